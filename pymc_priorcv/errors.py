@@ -1,0 +1,33 @@
+"""The library's warning and exception classes, and the wording that errors share."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class PriorSelectionWarning(UserWarning):
+    """A doubt about a result. Its text also stays in the result's ``notes``."""
+
+
+class NotRegularError(ValueError):
+    """The higher-order expansion does not hold for this model. The message is the reason."""
+
+
+def listing(items: Iterable[object], most: int = 8) -> str:
+    """Join items for a message, and count those past the first few."""
+    texts = [str(item) for item in items]
+    rest = f" and {len(texts) - most} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + rest
+
+
+def counted(number: int, noun: str) -> str:
+    """A number with its noun: "1 fit", "2 fits"."""
+    return f"{number:,} {noun}" + ("" if number == 1 else "s")
+
+
+def unknown(what: str, name: object, options: Iterable[str]) -> ValueError:
+    """The error for a name that is not among the options, with the nearest one."""
+    options = list(options)
+    near = get_close_matches(str(name), options, n=1, cutoff=0.5)
+    hint = f" Did you mean {near[0]!r}?" if near else ""
+    choices = f" Choose from {listing(map(repr, options), 12)}." if options else ""
+    return ValueError(f"Unknown {what} {name!r}.{hint}{choices}")

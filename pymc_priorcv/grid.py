@@ -1,0 +1,220 @@
+"""What the user typed, turned into validated candidates."""
+
+import itertools
+import math
+import numbers
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+MAX_CANDIDATES = 100_000
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Times:
+    """Multiples of a key's current value. Made by :func:`times`."""
+
+    factors: tuple[float, ...]
+
+
+def times(factors: Iterable[float]) -> Times:
+    """Sweep multiples of a key's current value, which may be a vector.
+
+    Examples
+    --------
+    >>> grid = {"beta.sigma": times([0.1, 1, 10])}
+    """
+    values = [_clean("times()", value) for value in _as_list("times()", factors)]
+    if not all(isinstance(value, int | float) for value in values):
+        raise TypeError("times() takes a list of numbers, such as times([0.1, 1, 10]).")
+    return Times(tuple(map(float, values)))
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One direction of the grid. ``positions`` is NaN where the values have no order."""
+
+    name: str
+    positions: np.ndarray
+    labels: list[str]
+    current: float = math.nan
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The candidates in the user's order, and the axes along which they are shown."""
+
+    rows: list[Row]
+    axes: list[Axis]
+
+    @property
+    def keys(self) -> list[str]:
+        return list(self.rows[0])
+
+
+def is_numeric(value: Any) -> bool:
+    """Whether a cleaned grid value is a number or an array of numbers."""
+    return isinstance(value, int | float | np.ndarray) and not isinstance(value, bool)
+
+
+def number_label(value: Any, digits: int = 3) -> str:
+    """A short text for a number or an array."""
+    array = np.asarray(value, dtype=float)
+    if array.ndim == 0:
+        return f"{float(f'{float(array):.{digits}g}'):.{max(digits, 6)}g}"
+    shown = [number_label(item, digits) for item in array.ravel()[:6]]
+    return "[" + ", ".join(shown + ["…"] * (array.size > 6)) + "]"
+
+
+def parse(grid: Any, current: Callable[[str], Any], label: Callable[[Any], str]) -> Grid:
+    """Validate a grid.
+
+    ``current`` gives a key's present value, or None, and ``label`` names a non-numeric value.
+    """
+    if isinstance(grid, Mapping):
+        return _product(grid, current, label)
+    if hasattr(grid, "to_dict") and hasattr(grid, "columns"):
+        grid = grid.to_dict("records")
+    if isinstance(grid, Sequence) and not isinstance(grid, str):
+        return _listed(grid, current, label)
+    raise TypeError(
+        f"grid must be a dict such as {{'beta.sigma': [0.1, 1, 10]}}, or a list of dicts; got {type(grid).__name__}."
+    )
+
+
+def _product(grid: Mapping, current: Callable[[str], Any], label: Callable[[Any], str]) -> Grid:
+    _check_size(math.prod(len(v) for v in grid.values() if isinstance(v, Sized) and np.iterable(v)))
+    groups = key_groups(grid)
+    columns = [_column(keys, values, current, label) for keys, values in zip(groups, grid.values())]
+    _check_size(math.prod(len(parts) for parts, _ in columns))
+    index = np.indices([len(parts) for parts, _ in columns]).reshape(len(columns), -1)
+    rows = [
+        {key: value for part in parts for key, value in part.items()}
+        for parts in itertools.product(*(parts for parts, _ in columns))
+    ]
+    axes = [
+        Axis(axis.name, axis.positions[picks], [axis.labels[i] for i in picks], axis.current)
+        for (_, axis), picks in zip(columns, index)
+    ]
+    return Grid(rows, axes)
+
+
+def _listed(grid: Sequence, current: Callable[[str], Any], label: Callable[[Any], str]) -> Grid:
+    _check_size(len(grid))
+    if not all(isinstance(row, Mapping) for row in grid):
+        raise TypeError("A grid given as a list must hold one dict per candidate: [{'beta.sigma': 1}, ...].")
+    first = grid[0] if grid else {}
+    groups = key_groups(first)
+    for number, row in enumerate(grid):
+        if set(row) != set(first):
+            raise ValueError(
+                f"Candidate {number} has the keys {list(row)}, but the first has {list(first)}. "
+                "Give every candidate the same keys."
+            )
+    columns = [_column(keys, [row[key] for row in grid], current, label) for keys, key in zip(groups, first)]
+    rows = [{k: v for parts, _ in columns for k, v in parts[i].items()} for i in range(len(grid))]
+    return Grid(rows, [axis for _, axis in columns])
+
+
+def key_groups(grid: Mapping) -> list[tuple[str, ...]]:
+    if not grid:
+        raise ValueError("The grid is empty. Give at least one key: hyperparameters(model) lists them.")
+    groups = [key if isinstance(key, tuple) else (key,) for key in grid]
+    flat = [key for keys in groups for key in keys]
+    if not all(groups) or not all(isinstance(key, str) for key in flat):
+        raise TypeError(f"Grid keys must be names, or tuples of names that share a value; got {list(grid)}.")
+    if repeated := {key for key in flat if flat.count(key) > 1}:
+        raise ValueError(f"The grid sets {sorted(repeated)} more than once. Name each key once.")
+    return groups
+
+
+def _column(
+    keys: tuple[str, ...], values: Any, current: Callable[[str], Any], label: Callable[[Any], str]
+) -> tuple[list[Row], Axis]:
+    name = " = ".join(keys)
+    now = [current(key) for key in keys]
+    if isinstance(values, Times):
+        for key, value in zip(keys, now):
+            if not is_numeric(value) or not np.any(value):
+                raise ValueError(f"times() needs a non-zero current value, and {key!r} has none. List values.")
+        parts = [{key: factor * value for key, value in zip(keys, now)} for factor in values.factors]
+        labels = [f"{text}×" for text in _number_labels(values.factors)]
+        return parts, Axis(name, np.array(values.factors), labels, 1.0)
+
+    cleaned = [_clean(name, value) for value in _as_list(name, values)]
+    parts = [dict.fromkeys(keys, value) for value in cleaned]
+    if all(is_numeric(value) and np.ndim(value) == 0 for value in cleaned):
+        here = np.unique(np.concatenate([np.ravel(v) if is_numeric(v) else [np.nan] for v in now]))
+        position = float(here[0]) if len(here) == 1 else math.nan
+        return parts, Axis(name, np.array(cleaned, dtype=float), _number_labels(cleaned), position)
+    labels = [number_label(value) if is_numeric(value) else label(value) for value in cleaned]
+    return parts, Axis(name, np.full(len(cleaned), np.nan), _tell_apart(labels, cleaned))
+
+
+def _number_labels(values: Sequence[float]) -> list[str]:
+    """The shortest labels that keep different numbers apart."""
+    distinct = set(values)
+    for digits in (3, 4, 5, 6, 9, 17):
+        labels = {value: number_label(value, digits) for value in distinct}
+        if len(set(labels.values())) == len(distinct):
+            break
+    return [labels[value] for value in values]
+
+
+def _tell_apart(labels: list[str], values: list[Any]) -> list[str]:
+    """Number the labels that different arrays share."""
+    seen: dict[str, list[bytes]] = {}
+    result = []
+    for text, value in zip(labels, values):
+        content = value.tobytes() if isinstance(value, np.ndarray) else b""
+        known = seen.setdefault(text, [])
+        if content not in known:
+            known.append(content)
+        result.append(text if content == known[0] else f"{text} #{known.index(content) + 1}")
+    return result
+
+
+def _as_list(name: str, values: Any) -> list[Any]:
+    if hasattr(values, "to_numpy"):
+        values = values.to_numpy()
+    if isinstance(values, str | bytes | Mapping) or hasattr(values, "owner") or not np.iterable(values):
+        raise TypeError(f"The values of {name!r} must be a list or array; for one value write [value].")
+    items = list(itertools.islice(values, MAX_CANDIDATES + 1))
+    _check_size(len(items))
+    if not items:
+        raise ValueError(f"The grid is empty: {name!r} has no values. Give at least one.")
+    return items
+
+
+def _clean(name: str, value: Any) -> Any:
+    """Numbers become Python numbers, arrays float64; anything else passes through."""
+    if isinstance(value, Times):
+        raise TypeError(f"times() stands for all the values of a key: write {{{name!r}: times([...])}}.")
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    if not (isinstance(value, numbers.Real | list | tuple | range | np.ndarray) or hasattr(value, "to_numpy")):
+        return value
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"A value of {name!r} is ragged: {value!r}. Give a rectangular array.") from error
+    if array.dtype.kind not in "iuf":
+        return value
+    if array.dtype.kind == "f" and array.dtype.itemsize < 8:
+        # By way of the decimal text, so that float32(0.1) is the 0.1 that the user wrote.
+        array = array.astype(str).astype(float)
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name!r} has the value {number_label(array)}. Remove NaN and infinite values.")
+    return array.item() if array.ndim == 0 else np.array(array, dtype=float, order="C")
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_CANDIDATES:
+        raise ValueError(
+            f"The grid has at least {size:,} candidates, and the limit is {MAX_CANDIDATES:,}. "
+            "Use fewer values, or search continuous ranges with optimize_prior."
+        )

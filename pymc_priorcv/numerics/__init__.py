@@ -1,0 +1,1 @@
+"""Pure functions of arrays: criteria, pooled weights, evidence, the expansion and diagnostics."""

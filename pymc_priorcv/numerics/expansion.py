@@ -1,0 +1,78 @@
+"""The algebra of Watanabe's expansion: CV(prior) - CV(flat) = M(log prior) / n² + O(1 / n³).
+
+References
+----------
+Watanabe (2015), Bayesian cross validation and WAIC for predictive prior design in regular
+asymptotic theory, arXiv:1503.07970.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import eigh
+
+#: WAICR is trusted while the prior moves the posterior by at most this many standard deviations,
+MAX_SHIFT = 1.0
+#: and its curvature is at most this fraction of the likelihood's.
+MAX_CURVATURE = 0.5
+#: At these distances from the MLE, in standard errors, the log prior may depart from its
+#: quadratic by at most these many nats. Kinks and spikes fail here.
+REMAINDERS = {1.0: 0.15, 2.0: 0.5, 3.0: 1.5}
+
+
+@dataclass(frozen=True)
+class Expansion:
+    """The prior-free tensors at the MLE, in unconstrained coordinates.
+
+    ``directions`` has columns v with vᵀJv = 1 and F v = kappa J v. ``C`` includes the
+    log-Jacobian's cross term, so that "flat" means flat in the model's own parameters.
+    """
+
+    count: int
+    directions: np.ndarray
+    kappa: np.ndarray
+    C: np.ndarray
+
+    @property
+    def A(self) -> np.ndarray:
+        return self.directions @ self.directions.T / 2
+
+    @property
+    def B(self) -> np.ndarray:
+        return (self.directions * (1 + self.kappa) / 2) @ self.directions.T
+
+    def relation(self, slope: np.ndarray, curvature: np.ndarray) -> np.ndarray:
+        """M, from the gradient (..., d) and Hessian (..., d, d) of the log prior."""
+        return ((slope @ self.A) * slope).sum(-1) + (curvature * self.B).sum((-1, -2)) + slope @ self.C
+
+    def shift(self, slope: np.ndarray) -> np.ndarray:
+        """How far the prior moves the posterior, in standard deviations."""
+        return np.linalg.norm(slope @ self.directions, axis=-1) / np.sqrt(self.count)
+
+    def relative_curvature(self, curvature: np.ndarray) -> np.ndarray:
+        """The prior's Hessian in units of the likelihood's."""
+        return self.directions.T @ curvature @ self.directions / self.count
+
+    def data_error(self, slope_difference: np.ndarray) -> np.ndarray:
+        """The paired standard error of a difference between two priors, in nats."""
+        return np.sqrt(np.square(slope_difference @ self.directions) @ self.kappa.clip(0) / self.count)
+
+
+def expand(
+    count: int,
+    J: np.ndarray,
+    F: np.ndarray,
+    third: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    jacobian_slope: np.ndarray,
+) -> Expansion:
+    """Build the tensors with no d³ array.
+
+    ``third(V, w)`` is the sum over the rows v of V of the gradient of
+    mean((D_v l)² / 2 + w D_v D_v l), with l the pointwise log-likelihood.
+    """
+    scale = 1 / np.sqrt(np.diag(J))
+    kappa, vectors = eigh(F * np.outer(scale, scale), J * np.outer(scale, scale))
+    directions = vectors * scale[:, None]
+    C = directions @ (directions.T @ (third(directions.T, (1 + kappa) / 2) + jacobian_slope))
+    return Expansion(count, directions, kappa, C)

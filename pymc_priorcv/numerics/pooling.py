@@ -1,0 +1,183 @@
+"""Pool the draws of several fits into one importance sample, and propagate its Monte Carlo error.
+
+References
+----------
+Shirts and Chodera (2008), Statistically optimal analysis of samples from multiple equilibrium
+states. Geyer (1994), Estimating normalizing constants and reweighting mixtures.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+#: In draws. Keeps the equations solvable when fits do not overlap; the errors then come out large.
+_RIDGE = 1e-3
+_FLOOR = 0.01
+
+
+def normalise(log_weights: np.ndarray, axis: int = -1) -> tuple[np.ndarray, np.ndarray]:
+    """Weights that sum to one along an axis, and the log of their former sum."""
+    peak = np.nan_to_num(log_weights.max(axis, keepdims=True), neginf=0.0)
+    weights = np.exp(log_weights - peak)
+    size = weights.sum(axis, keepdims=True)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        weights /= size
+        return weights, (peak + np.log(size)).squeeze(axis)
+
+
+def mirror_share(log_density: np.ndarray, log_mirrored: np.ndarray) -> np.ndarray:
+    """The part of each draw's weight that goes to its mirror image.
+
+    Rounding extreme shares to 0 or 1 treats both points alike, so the sample stays exact.
+    """
+    gap = np.nan_to_num(log_mirrored - log_density, nan=-np.inf)
+    return np.where(np.abs(gap) > 7, gap > 0, 1 / (1 + np.exp(-np.clip(gap, -7, 7))))
+
+
+@dataclass(frozen=True)
+class Design:
+    """Where each point comes from. A draw gives one point, or two when it is mirrored."""
+
+    draw_of_point: np.ndarray
+    batch_of_draw: np.ndarray
+    fit_of_draw: np.ndarray
+
+    @cached_property
+    def _pairs(self) -> sparse.csr_array:
+        return _indicator(self.draw_of_point)
+
+    @cached_property
+    def _fits(self) -> sparse.csr_array:
+        return _indicator(self.fit_of_draw)
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        return np.bincount(self.fit_of_draw)
+
+    def by_draw(self, values: np.ndarray) -> np.ndarray:
+        """Sum (points, columns) within draws, less the mean of each fit."""
+        summed = self._pairs @ values
+        return summed - (self._fits @ summed / self.counts[:, None])[self.fit_of_draw]
+
+    def by_batch(self, values: np.ndarray) -> np.ndarray:
+        """Sum (draws, columns) within batches. The squares add up to a Monte Carlo variance."""
+        fit_of_batch = np.zeros(self.batch_of_draw.max() + 1, dtype=int)
+        fit_of_batch[self.batch_of_draw] = self.fit_of_draw
+        batches = np.bincount(fit_of_batch)[fit_of_batch]
+        return np.sqrt(batches / (batches - 1))[:, None] * (_indicator(self.batch_of_draw) @ values)
+
+
+def _indicator(labels: np.ndarray) -> sparse.csr_array:
+    return sparse.csr_array((np.ones(len(labels)), (labels, np.arange(len(labels)))))
+
+
+class Pool:
+    """The mixture of the fits' posteriors, with their normalising constants solved for.
+
+    Parameters
+    ----------
+    log_density
+        (fits, points): each fit's unnormalised log posterior, up to a term that all share.
+    mass
+        Each point's share of its draw.
+    guess
+        The log normalising constants of the first few fits, if known.
+    """
+
+    def __init__(self, log_density: np.ndarray, mass: np.ndarray, design: Design, guess: np.ndarray) -> None:
+        self.log_density, self.mass, self.design = log_density, mass, design
+        self.counts = np.bincount(design.fit_of_draw[design.draw_of_point], mass)
+        self.log_z = self._solve(self._complete(guess))
+        self.responsibility, log_mixture = self._mixture(self.log_z)
+        #: Add a candidate's log prior to get its log weights.
+        self.log_base = np.log(mass) - log_mixture
+        #: (fits, fits), in draws.
+        self.overlap = (self.responsibility * mass) @ self.responsibility.T
+        #: After calibration: an orthonormal basis of the controls, and each point's change of mass.
+        self._controls: tuple[np.ndarray, np.ndarray] | None = None
+
+    def _mixture(self, log_z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        known = len(log_z)
+        return normalise(self.log_density[:known] + (np.log(self.counts[:known]) - log_z)[:, None], axis=0)
+
+    def _complete(self, guess: np.ndarray) -> np.ndarray:
+        """Start each new fit between its two one-sided importance estimates."""
+        guess = guess if len(guess) else np.zeros(1)
+        fit = self.design.fit_of_draw[self.design.draw_of_point]
+        old, log_mixture, log_mass = fit < len(guess), self._mixture(guess)[1], np.log(self.mass)
+        more = []
+        for k in range(len(guess), len(self.counts)):
+            with np.errstate(invalid="ignore"):
+                ratio = self.log_density[k] - log_mixture
+            low = normalise((log_mass + ratio)[old])[1]
+            high = np.log(self.counts[k] * self.counts[: len(guess)].sum()) - normalise((log_mass - ratio)[fit == k])[1]
+            finite = [x for x in (low, high) if np.isfinite(x)]
+            more.append(np.mean(finite) if finite else 0.0)
+        return np.r_[guess, more]
+
+    def _solve(self, log_z: np.ndarray) -> np.ndarray:
+        """Newton's method on the convex MBAR objective."""
+        share, log_mixture = self._mixture(log_z)
+        for _ in range(100):
+            claimed = share @ self.mass
+            if np.abs(claimed - self.counts).max() < 1e-5:
+                break
+            hessian = np.diag(claimed + _RIDGE) - (share * self.mass) @ share.T
+            step = np.linalg.solve(hessian, claimed - self.counts)
+            for _ in range(40):
+                share, trial = self._mixture(log_z + step)
+                if self.mass @ (trial - log_mixture) + self.counts @ step <= 1e-8:
+                    break
+                step /= 2
+            log_z, log_mixture = log_z + step, trial
+        return log_z
+
+    def influence(self, direct: np.ndarray) -> np.ndarray:
+        """(draws, estimates): each draw's part in the error of some estimates.
+
+        ``direct`` is (estimates, points), each point's part when the constants are taken as known.
+        """
+        if len(self.counts) > 1:
+            hessian = np.diag(self.overlap.sum(1) + _RIDGE) - self.overlap
+            through_constants = np.linalg.solve(hessian, self.responsibility @ direct.T).T
+            direct = direct + through_constants @ self.responsibility * self.mass
+        return self.design.by_draw(direct.T)
+
+    def errors(self, direct: np.ndarray) -> np.ndarray:
+        """(estimates, batches). The norm of a row, or of a difference of rows, is a standard error."""
+        if self._controls is None:
+            return self.design.by_batch(self.influence(direct)).T
+        basis, factor = self._controls
+        influence = self.influence(direct / factor)
+        # Residuals understate the error at draws of high leverage, so they are scaled as in a jackknife.
+        slack = (1 - np.square(basis).sum(1, keepdims=True)).clip(0.1)
+        return self.design.by_batch((influence - basis @ (basis.T @ influence)) / slack).T
+
+    def calibrated(self, controls: np.ndarray) -> "Pool":
+        """The pool with its draws reweighted so that sums whose expectation is zero come out zero.
+
+        ``controls`` is (controls, points). This is the regression estimator with control variates,
+        applied once for every quantity that the pool will be asked for.
+        """
+        sums, influence = controls.sum(1), self.influence(controls)
+        spread = np.linalg.norm(self.design.by_batch(influence), axis=0)
+        if not np.isfinite(sums).all() or (np.abs(sums) > 6 * spread).any():
+            return self  # The density has an edge or a jump, so the expectations are not zero.
+        basis, sizes, rotation = np.linalg.svd(influence / spread, full_matrices=False)
+        kept = sizes > 1e-3 * sizes[0]
+        basis, target = basis[:, kept], rotation[kept] @ (sums / spread) / sizes[kept]
+        factor, free = np.ones(len(basis)), np.ones(len(basis), dtype=bool)
+        # Masses must stay positive. Those that reach the floor are held there, and the rest make up for it.
+        for _ in range(10):
+            excess = target + (factor - 1) @ basis
+            factor[free] -= basis[free] @ np.linalg.solve(basis[free].T @ basis[free], excess)
+            if factor.min() >= _FLOOR:
+                break
+            free &= factor >= _FLOOR
+            factor = factor.clip(_FLOOR)
+        factor = factor[self.design.draw_of_point]
+        pool = Pool(self.log_density, self.mass * factor, self.design, self.log_z)
+        pool._controls = basis, factor
+        return pool
