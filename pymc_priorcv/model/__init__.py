@@ -1,0 +1,1 @@
+"""The user's model, turned into compiled densities, derivatives and samplers."""

@@ -1,0 +1,199 @@
+"""Graph utilities: substitution, simplification, and telling whether two graphs are the same."""
+
+import hashlib
+import uuid
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import pytensor.tensor as pt
+from pymc.logprob.utils import CheckParameterValue, local_check_parameter_to_ninf_switch
+from pymc.pytensorf import rewrite_pregrad
+from pytensor.compile import SharedVariable
+from pytensor.graph.basic import Constant
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.op import HasInnerGraph, Op
+from pytensor.graph.rewriting.basic import in2out, node_rewriter, out2in
+from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.traversal import ancestors, io_toposort
+from pytensor.tensor import TensorType
+from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.rewriting.math import local_pow_specialize
+
+
+def depends(outputs: Iterable[Any], inputs: Iterable[Any]) -> bool:
+    """Whether any of ``inputs`` feeds any of ``outputs``."""
+    return not set(inputs).isdisjoint(ancestors(list(outputs)))
+
+
+def substitute(outputs: Sequence[Any], replacements: Mapping[Any, Any], retype: bool = False) -> list[Any]:
+    """Copy the part of a graph that lies after the replaced variables.
+
+    With ``retype``, a node whose inputs change type is built anew to find its outputs' types.
+    """
+    memo = dict(replacements)
+    for node in io_toposort(list(memo), list(outputs)):
+        inputs = [memo.get(x, x) for x in node.inputs]
+        if any(new is not old for new, old in zip(inputs, node.inputs)):
+            for old, new in zip(node.outputs, node.clone_with_new_inputs(inputs, strict=not retype).outputs):
+                memo.setdefault(old, new)
+    return [memo.get(x, x) for x in outputs]
+
+
+def as_tensors(outputs: Sequence[Any]) -> list[Any]:
+    """Plain tensors for a graph that may use the labelled ones of ``pymc.dims``."""
+    tensors = [x.values if hasattr(x.type, "dims") else x for x in outputs]
+    if any(hasattr(x.type, "dims") for x in ancestors(tensors)):
+        return list(rewrite_graph(_copy(tensors), include=("lower_xtensor",)).outputs)
+    return tensors
+
+
+def with_dims(tensor: Any, dims: Sequence[str] | None) -> Any:
+    """The labelled tensor of ``pymc.dims``, or the plain one when ``dims`` is None."""
+    if dims is None:
+        return tensor
+    from pytensor.xtensor import as_xtensor  # May warn on import, so only for those who use it.
+
+    return as_xtensor(tensor, dims=dims)
+
+
+def freeze(outputs: Sequence[Any], keep: Iterable[Any] = ()) -> list[Any]:
+    """Replace shared variables by constants that hold their present values."""
+    keep = set(keep)
+    shared = [
+        x
+        for x in ancestors(list(outputs), blockers=keep)
+        if isinstance(x, SharedVariable) and x not in keep and not isinstance(x.type, RandomType)
+    ]
+    return substitute(outputs, {x: x.type.constant_type(x.type, x.get_value()) for x in shared})
+
+
+def checks(outputs: Sequence[Any]) -> list[Any]:
+    """The nodes that check a distribution's parameters."""
+    nodes = (x.owner for x in ancestors(list(outputs)) if x.owner)
+    return [node for node in nodes if isinstance(node.op, CheckParameterValue)]
+
+
+def unchecked(outputs: Sequence[Any]) -> list[Any]:
+    """The graph without its parameter checks."""
+    result = list(outputs)
+    while nodes := checks(result):
+        result = substitute(result, {node.outputs[0]: node.inputs[0] for node in nodes})
+    return result
+
+
+def simplify(outputs: Sequence[Any]) -> list[Any]:
+    """Make log-densities safe to differentiate three times, and minus infinity outside their domain."""
+    graph = _copy(outputs)
+    in2out(local_check_parameter_to_ninf_switch).rewrite(graph)
+    # Without this, a logit gives NaN at large values.
+    rewrite_pregrad(graph)
+    # Without this, the third derivative of a square is NaN at an exactly zero residual.
+    in2out(local_pow_specialize).rewrite(graph)
+    out2in(_share_branches, _sigmoid_is_bounded).rewrite(graph)
+    return list(graph.outputs)
+
+
+def _scalar_op(variable: Any) -> str:
+    return type(getattr(variable.owner and variable.owner.op, "scalar_op", None)).__name__
+
+
+@node_rewriter([Elemwise])
+def _share_branches(_: Any, node: Any) -> list[Any] | None:
+    """Write switch(y, f(-x), f(x)) as f(sign * x), which halves the cost of a logistic likelihood."""
+    if _scalar_op(node.outputs[0]) != "Switch" or not isinstance(node.inputs[0], Constant):
+        return None
+    condition, yes, no = node.inputs
+    outer = []
+    while _scalar_op(yes) == _scalar_op(no) and _scalar_op(yes) in ("Neg", "Softplus"):
+        outer.append(yes.owner.op)
+        yes, no = yes.owner.inputs[0], no.owner.inputs[0]
+    if _scalar_op(yes) != "Neg" or yes.owner.inputs[0] is not no:
+        return None
+    result = np.where(condition.data, -1.0, 1.0) * no
+    for op in reversed(outer):
+        result = op(result)
+    return [result] if node.outputs[0].type.is_super(result.type) else None
+
+
+@node_rewriter([Elemwise])
+def _sigmoid_is_bounded(_: Any, node: Any) -> list[Any] | None:
+    """Check x, not sigmoid(x) <= 1, which fails only for NaN and costs an exponential."""
+    if _scalar_op(node.outputs[0]) != "LE" or _scalar_op(node.inputs[0]) != "Sigmoid":
+        return None
+    value, bound = node.inputs
+    if not isinstance(bound, Constant) or bound.data.size != 1 or bound.data.item() != 1:
+        return None
+    return [pt.le(value.owner.inputs[0], np.inf)]
+
+
+def _copy(outputs: Sequence[Any]) -> Any:
+    """A graph that rewrites may change, over the same inputs."""
+    return FunctionGraph(outputs=list(outputs), clone=True, copy_inputs=False, copy_orphans=False)
+
+
+def skeleton(inputs: Sequence[Any], outputs: Sequence[Any]) -> tuple[str, list[Any]]:
+    """A digest of a graph that ignores the values of its float constants, and those constants."""
+    names = {x: f"input {i}" for i, x in enumerate(inputs)}
+    floats, lines = [], []
+
+    def name(x: Any) -> str:
+        if x not in names:
+            data = x.data if isinstance(x, Constant) else None
+            if isinstance(x.type, TensorType) and data is not None and data.dtype.kind == "f":
+                names[x] = f"float {len(floats)} {data.shape}"
+                floats.append(x)
+            else:
+                names[x] = _describe(data)
+        return names[x]
+
+    for number, node in enumerate(io_toposort(list(inputs), list(outputs))):
+        lines.append((_describe(node.op), [name(x) for x in node.inputs]))
+        names.update({x: f"node {number} {i}" for i, x in enumerate(node.outputs)})
+    return digest(lines, [name(x) for x in outputs]), floats
+
+
+def identity(inputs: Sequence[Any], outputs: Sequence[Any]) -> str:
+    """A digest that is equal only for graphs that compute the same function."""
+    shape, floats = skeleton(inputs, outputs)
+    return digest(shape, [x.data.astype(float) for x in floats])
+
+
+def digest(*parts: Any) -> str:
+    """A digest of arrays, texts and numbers that is the same in every process."""
+    return hashlib.blake2b(_describe(parts).encode(), digest_size=16).hexdigest()
+
+
+def _describe(item: Any) -> str:
+    if item is None or isinstance(item, str | int | float | np.generic | slice):
+        return repr(item)
+    if isinstance(item, np.ndarray):
+        return f"{item.dtype}{item.shape}{hashlib.blake2b(item.tobytes(), digest_size=16).hexdigest()}"
+    if isinstance(item, list | tuple):
+        return "(" + ",".join(map(_describe, item)) + ")"
+    if isinstance(item, Mapping):
+        return _describe(sorted(item.items()))
+    kind = type(item)
+    if isinstance(item, type):
+        return f"{item.__module__}.{item.__qualname__}"
+    if kind.__module__.startswith(("pytensor.", "pymc.")):
+        if not isinstance(item, Op):
+            return f"{kind.__name__} {item}"
+        props = _describe([getattr(item, prop) for prop in getattr(item, "__props__", ())])
+        if isinstance(item, HasInnerGraph):
+            inner = identity(item.inner_inputs, item.inner_outputs)
+            return f"{kind.__name__}{props}{inner}{getattr(item, 'info', '')}"
+        if kind.__name__ != "FromFunctionOp":
+            return f"{kind.__name__}{props}{item}"
+    # A user's own operation may hold data or code that only its pickle shows.
+    try:
+        return hashlib.blake2b(cloudpickle.dumps(item), digest_size=16).hexdigest()
+    except (TypeError, AttributeError, ValueError, cloudpickle.pickle.PicklingError):
+        return uuid.uuid4().hex
+
+
+def placeholder(value: np.ndarray, name: str | None = None) -> Any:
+    """A graph input with the type and the fixed shape of ``value``."""
+    return pt.tensor(name, dtype=str(value.dtype), shape=value.shape)

@@ -1,0 +1,74 @@
+"""Named arrays laid end to end in one vector."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One array. ``coords`` holds the labels along each axis, or None."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str = "float64"
+    coords: tuple[Sequence[Any] | None, ...] = ()
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def labels(self) -> list[str]:
+        if not self.shape:
+            return [self.name]
+        coords = self.coords or (None,) * len(self.shape)
+        axes = [range(size) if values is None else values for size, values in zip(self.shape, coords)]
+        return [f"{self.name}[{', '.join(map(str, index))}]" for index in itertools.product(*axes)]
+
+
+def entry(model: Any, name: str, value: np.ndarray, like: str | None = None) -> Entry:
+    """An entry with the coordinates that the model gives the variable ``like``, where they fit."""
+    dims = model.named_vars_to_dims.get(like or name) or ()
+    found = [model.coords.get(dim) for dim in dims] + [None] * value.ndim
+    coords = tuple(c if c is not None and len(c) == size else None for c, size in zip(found, value.shape))
+    return Entry(name, value.shape, str(value.dtype), coords)
+
+
+@dataclass(frozen=True)
+class Layout:
+    entries: tuple[Entry, ...]
+
+    @cached_property
+    def slices(self) -> list[slice]:
+        ends = list(itertools.accumulate(item.size for item in self.entries))
+        return [slice(end - item.size, end) for item, end in zip(self.entries, ends)]
+
+    @cached_property
+    def labels(self) -> list[str]:
+        return [label for item in self.entries for label in item.labels()]
+
+    @property
+    def size(self) -> int:
+        return sum(item.size for item in self.entries)
+
+    def owner(self, position: int) -> str:
+        """The name of the array that holds this position."""
+        return next(item.name for item, place in zip(self.entries, self.slices) if position < place.stop)
+
+    def split(self, flat: np.ndarray) -> list[np.ndarray]:
+        """The arrays in a vector, or in each row of a matrix."""
+        return [
+            np.ascontiguousarray(flat[..., place], dtype=item.dtype).reshape(flat.shape[:-1] + item.shape)
+            for item, place in zip(self.entries, self.slices)
+        ]
+
+
+def join(arrays: Sequence[np.ndarray], batch: int = 1) -> np.ndarray:
+    """Lay arrays end to end, keeping their first ``batch`` axes."""
+    flat = [np.reshape(x, (*x.shape[:batch], math.prod(x.shape[batch:]))) for x in arrays]
+    return np.asarray(flat[0], dtype=float) if len(flat) == 1 else np.concatenate(flat, axis=-1, dtype=float)

@@ -1,0 +1,176 @@
+"""Draw from one candidate's posterior, with or without one unit of the data."""
+
+import warnings
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import nutpie
+import pyarrow
+import pymc as pm
+from nutpie.compiled_pyfunc import from_pyfunc
+from threadpoolctl import threadpool_limits
+
+from .density import Density, Theta, gradient, total
+from .graphs import placeholder, substitute
+from .layout import join
+from .program import LOCK, Program, building
+
+Arrays = dict[str, np.ndarray]
+
+#: The samplers used last. numba never frees machine code, so repeated calls must reuse it.
+_COMPILED: OrderedDict[str, Any] = OrderedDict()
+_KEPT = 6
+_STATS = {
+    "diverging": "diverging",
+    "lp": "logp",
+    "energy": "energy",
+    "n_steps": "n_steps",
+    "step_size": "step_size",
+}
+
+
+@dataclass(frozen=True)
+class Job:
+    """One fit. The sampler moves in coordinates v, where the point is ``center + root @ v``.
+
+    The unit ``left_out`` has its log-likelihood multiplied by ``kept``. With ``native`` the
+    density is compiled by numba, and otherwise run by NumPy.
+    """
+
+    theta: Theta
+    left_out: int | None
+    kept: float
+    center: np.ndarray
+    root: np.ndarray
+    seed: int
+    draws: int
+    tune: int
+    chains: int
+    cores: int | None
+    target_accept: float
+    native: bool
+
+
+#: Up to this many parameters ``root`` is a matrix, and beyond it a diagonal.
+DENSE = 150
+
+
+def unit_root(size: int) -> np.ndarray:
+    return np.eye(size) if size <= DENSE else np.ones(size)
+
+
+def sample(density: Density, job: Job) -> Arrays:
+    """Run nutpie. Gives ``points`` as (chain, draw, parameter), and the sampler's statistics."""
+    mask = density.observations.mask(job.left_out, job.kept)
+    if job.native:
+        settings = join([*job.theta, job.center, job.root, mask], 0)
+        compiled = _cached(density, "numba", lambda: _compile(density, settings)).with_data(settings=settings)
+    else:
+        compiled = _interpreted(density, job, mask)
+    # One BLAS thread per chain is faster, and rounds the same way in every process.
+    with threadpool_limits(1, "blas"):
+        running = nutpie.sample(
+            compiled,
+            draws=job.draws,
+            tune=job.tune,
+            chains=job.chains,
+            cores=job.cores if job.native else 1,
+            seed=job.seed,
+            target_accept=job.target_accept,
+            progress_bar=False,
+            return_raw_trace=True,
+            blocking=False,  # A blocking call would swallow Ctrl-C and return a partial trace.
+        )
+        try:
+            draws, stats = running.wait().get_arrow_trace()
+        except KeyboardInterrupt:
+            running.cancel()
+            raise
+
+    def column(batches: list[Any], name: str) -> np.ndarray:
+        arrays = [pyarrow.array(batch.column(name))[-job.draws :] for batch in batches]
+        return np.stack([(x.flatten() if name == "v" else x).to_numpy(zero_copy_only=False) for x in arrays])
+
+    moves = column(draws, "v").reshape(job.chains, job.draws, -1)
+    points = job.center + (moves @ job.root.T if job.root.ndim == 2 else moves * job.root)
+    points = np.where(density.periodic, np.arctan2(np.sin(points), np.cos(points)), points)
+    return {"points": points} | {name: column(stats, source) for name, source in _STATS.items()}
+
+
+def _cached(density: Density, kind: str, make: Callable[[], Any]) -> Any:
+    key = f"{kind} {density.identity} {[x.type.shape for x in density.values + density.thetas]}"
+    with LOCK:
+        if key not in _COMPILED:
+            _COMPILED[key] = make()
+            while len(_COMPILED) > _KEPT:
+                _COMPILED.popitem(last=False)
+        _COMPILED.move_to_end(key)
+        return _COMPILED[key]
+
+
+def _masked(density: Density, masks: list[Any]) -> Any:
+    return total([*density.priors.values(), *(mask * term for mask, term in zip(masks, density.pointwise))])
+
+
+def _interpreted(density: Density, job: Job, mask: np.ndarray) -> Any:
+    """A nutpie model that calls back into NumPy: nothing to compile, but slow steps."""
+    masks, size = density.observations.layout.split(mask), density.layout.size
+
+    def make() -> Program:
+        with building():
+            inputs = [placeholder(x) for x in masks]
+            log_density = _masked(density, inputs)
+            return density.program([log_density, *gradient(log_density, density.values)], inputs)
+
+    program, apply = _cached(density, "numpy", make), np.dot if job.root.ndim == 2 else np.multiply
+
+    def value_and_slope(moves: np.ndarray) -> tuple[float, np.ndarray]:
+        value, *slopes = program(*density.layout.split(job.center + apply(job.root, moves)), *job.theta, *masks)
+        return float(value), apply(np.concatenate([x.ravel() for x in slopes], dtype=float), job.root)
+
+    return from_pyfunc(
+        size,
+        lambda: value_and_slope,
+        lambda *_: lambda moves: {"v": np.array(moves)},
+        [np.dtype("float64")],
+        [(size,)],
+        ["v"],
+        make_initial_point_fn=lambda seed: np.random.default_rng(seed).uniform(-1, 1, size),
+    )
+
+
+def _compile(density: Density, settings: np.ndarray) -> Any:
+    with building():
+        model = _sampling_model(density, settings)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"Numba will use object mode|Cannot cache|.*BLAS|.*np\.dot\(\) is faster")
+        return nutpie.compile_pymc_model(model)
+
+
+def _sampling_model(density: Density, example: np.ndarray) -> Any:
+    """The density as a model of one flat vector. All that changes between fits is one pm.Data."""
+    size = density.layout.size
+    with pm.Model(model=None) as model:
+        settings, moves = pm.Data("settings", example), pm.Flat("v", shape=size)
+
+        def reader(vector: Any) -> Any:
+            used = 0
+
+            def take(shape: tuple[int, ...]) -> Any:
+                nonlocal used
+                first, used = used, used + int(np.prod(shape))
+                return vector[first:used].reshape(shape) if shape else vector[first]
+
+            return take
+
+        take = reader(settings)
+        inputs = {x: take(x.type.shape).astype(x.dtype) for x in density.thetas}
+        center, root = take((size,)), take(unit_root(size).shape)
+        part = reader(center + (root @ moves if root.ndim == 2 else root * moves))
+        inputs |= {x: part(x.type.shape).astype(x.dtype) for x in density.values}
+        masks = [take(item.shape) for item in density.observations.layout.entries]
+        pm.Potential("density", substitute([_masked(density, masks)], inputs)[0])
+    return model

@@ -1,0 +1,180 @@
+"""Turn the rows of a grid into checked candidates."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..errors import listing
+from ..grid import Row, is_numeric
+from .candidate import Candidate, Variant, describe, share_densities
+from .domain import check_domain
+from .graphs import depends, identity
+from .keys import Keys
+from .observations import scored_names
+from .source import Source
+from .terms import Terms, build_terms
+
+
+class Space:
+    """Turns rows of a grid into candidates, building each structure once.
+
+    ``data`` names data that will be replaced later, and so must stay inputs of the graphs.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        rows: Sequence[Row],
+        var_names: Sequence[str] | None = None,
+        groups: Any = None,
+        data: Mapping[str, np.ndarray] | None = None,
+    ) -> None:
+        self.source, self.var_names, self.data = source, var_names, dict(data or {})
+        self.notes: list[str] = []
+        self.warnings: list[str] = []
+        if source.keys:
+            scored_names(source.keys, var_names)
+        present = self._current_row(list(rows[0]))
+        every = [*rows, *([] if present is None else [present])]
+        self._arrays = self._numeric(every) if source.keys else {}
+        self._symbolic = [key for key in self._arrays if not (source.keys and source.keys.needs_constant(key))]
+
+        variants: dict[tuple, Variant] = {}
+        chosen = []
+        for number, row in enumerate(every):
+            fixed = {key: value for key, value in row.items() if key not in self._symbolic}
+            name = tuple((key, _token(value)) for key, value in fixed.items())
+            if name not in variants:
+                variants[name] = Variant(self.terms(row, self._own(number)), fixed)
+            chosen.append(variants[name])
+        owns = [tuple(self._own(number).values()) for number in range(len(every))]
+        share_densities({variant: own for variant, own in zip(chosen[::-1], owns[::-1])}, groups)
+        made = [Candidate.of(*parts) for parts in zip(every, chosen, owns)]
+        self.candidates = made[: len(rows)]
+        self.observations = made[0].density.observations
+        self._check()
+        self.current = None if present is None else self._if_usable(made[-1])
+
+    def _current_row(self, keys: list[str]) -> Row | None:
+        values = {key: self.source.current(key) for key in keys}
+        if self.source.keys:
+            return {key: value for key, value in values.items() if value is not None}
+        return None if any(value is None for value in values.values()) else values
+
+    def _numeric(self, rows: list[Row]) -> dict[str, np.ndarray]:
+        """Check each key of a PyMC model, and stack the values of those that are numeric."""
+        keys = self.source.keys
+        assert keys is not None
+        arrays, seen = {}, {}
+        for key in rows[0]:
+            target, values = keys.target(key), [row[key] for row in rows if key in row]
+            if seen.setdefault((target.variable, target.path), key) != key:
+                raise ValueError(f"{key!r} and {seen[target.variable, target.path]!r} are the same key. Keep one.")
+            if target.parameter is None and target.variable in keys.model.free_RVs:
+                self.notes += keys.check_family(key, values)
+            elif target.parameter is None and keys.is_observed(target.variable):
+                raise ValueError(f"{key!r} is observed data, and scores on different data cannot be compared.")
+            else:
+                # The last row is the model's own value, which need not pass the checks of a grid.
+                arrays[key] = keys.arrays(key, [row[key] for row in rows[:-1]], rows[-1].get(key))
+                self.notes += keys.held_fixed(key, list(rows[0]))
+        return arrays
+
+    def _own(self, number: int) -> dict[str, np.ndarray]:
+        return {key: np.asarray(self._arrays[key][number]) for key in self._symbolic} | self.data
+
+    def _edited(self, row: Row, own: Mapping[str, np.ndarray], symbolic: Sequence[str]) -> tuple[Any, dict]:
+        if self.source.keys is None:
+            model = self.source.build(row)
+            return Keys(model).edit(own, symbolic) if own else (model, {})
+        keys = self.source.keys
+        fixed = {k: keys.arrays(k, [v])[0, ...] if is_numeric(v) else v for k, v in row.items() if k not in own}
+        return keys.edit(fixed | dict(own), symbolic)
+
+    def terms(self, row: Row, own: Mapping[str, np.ndarray], change: Callable[[Any], None] | None = None) -> Terms:
+        """The graphs of one structure. ``change`` may first alter the private copy of the model."""
+        model, shared = self._edited(row, own, list(own))
+        if change:
+            change(model)
+        return build_terms(model, shared, scored_names(Keys(model), self.var_names))
+
+    def model(self, candidate: Candidate) -> Any:
+        """A plain PyMC model with the candidate's prior."""
+        own = dict(zip(candidate.variant.terms.thetas, candidate.theta))
+        return self._edited(candidate.row, own, ())[0]
+
+    def _check(self) -> None:
+        for density in dict.fromkeys(c.density for c in self.candidates):
+            users = [c for c in self.candidates if c.density is density]
+            check_domain(density, [c.theta for c in users], lambda i, users=users: describe(users[i].row))  # type: ignore[misc]
+            if density.observations.layout.size != self.observations.layout.size:
+                raise ValueError(f"{describe(users[0].row)} changes the number of observations. Keep the data fixed.")
+        swept = list(dict.fromkeys(c.variant for c in self.candidates))
+        if len({_data_digest(variant) for variant in swept}) > 1:
+            raise ValueError("The candidates observe different data, so their scores cannot be compared.")
+        for key in self.candidates[0].row:
+            if not self._has_effect(key, swept):
+                raise ValueError(
+                    f"{key!r} has no effect on the model's density. Check that the model uses it, and that "
+                    "no other key replaces the parameter that it feeds."
+                )
+        terms = swept[0].terms
+        loose = [
+            x.name
+            for x in terms.model.potentials
+            if x.name in terms.priors and not any(self._holds_hyperparameter(v, x.name) for v in swept)
+        ]
+        if loose:
+            self.warnings.append(
+                f"Counted as part of the prior: the Potential {listing(map(repr, loose))}. If it is a "
+                "likelihood, name it in var_names."
+            )
+
+    def _has_effect(self, key: str, variants: list[Variant]) -> bool:
+        if key in self._symbolic:
+            terms = [variant.terms for variant in variants]
+            return any(depends([*t.priors.values(), *t.pointwise.values()], [t.thetas[key]]) for t in terms)
+        outcomes: dict[tuple, set] = {}
+        for c in self.candidates:
+            outcomes.setdefault(tuple(_token(v) for k, v in c.row.items() if k != key), set()).add(c)
+        varied = [group for group in outcomes.values() if len({_token(c.row[key]) for c in group}) > 1]
+        return bool(self.source.keys) or not varied or any(len({c.key for c in group}) > 1 for group in varied)
+
+    def _holds_hyperparameter(self, variant: Variant, name: str) -> bool:
+        inputs = [x for x in variant.density.thetas if x.name not in self.data]
+        return name in variant.density.priors and depends([variant.density.priors[name]], inputs)
+
+    def _if_usable(self, current: Candidate) -> Candidate | None:
+        """The model's own prior, unless it is only a placeholder that cannot be scored."""
+        try:
+            check_domain(current.density, [current.theta], lambda _: "its current value")
+        except ValueError as error:
+            self.notes.append(f"The current prior is not compared. {error}")
+            return None
+        return current if _data_digest(current.variant) == _data_digest(self.candidates[0].variant) else None
+
+    def log_integral(self, candidate: Candidate, given: Callable[[Row], float] | None) -> tuple[float, str]:
+        """The log of the integral of a candidate's prior, or NaN and the reason."""
+        if candidate.density.periodic.any():
+            return math.nan, "bridge sampling cannot integrate over a circular variable"
+        if given is None or len(candidate.row) < len(self.candidates[0].row):
+            return candidate.variant.log_integral
+        with np.errstate(all="ignore"):
+            value = given(dict(candidate.row))
+        if value is None or not np.isfinite(value):
+            return math.nan, "log_normalizer is not finite, so the prior is improper"
+        return float(value), ""
+
+
+def _token(value: Any) -> Any:
+    """Equal for grid values that are the same."""
+    if isinstance(value, np.ndarray):
+        return value.shape, value.tobytes()
+    return value if isinstance(value, str | int | float | None) else ("object", id(value))
+
+
+def _data_digest(variant: Variant) -> str:
+    terms = variant.terms
+    return identity(list(terms.thetas.values()), [graph for _, graph in terms.observed.values()])
