@@ -1,0 +1,22 @@
+"""Which prior predicts best, and does it matter? Cross-validated prior selection for PyMC."""
+
+from .errors import PriorSelectionWarning
+from .grid import times
+from .optimization import optimize_prior
+from .result import PriorSelection, load
+from .selection import hyperparameters, select_prior
+from .study import PriorStudy, simulation_study
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "PriorSelection",
+    "PriorSelectionWarning",
+    "PriorStudy",
+    "hyperparameters",
+    "load",
+    "optimize_prior",
+    "select_prior",
+    "simulation_study",
+    "times",
+]

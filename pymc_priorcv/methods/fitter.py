@@ -1,0 +1,101 @@
+"""Make fits: set up each one from those before it, run them, and retry the bad ones once."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..model import sampler, step_methods
+from ..model.candidate import Candidate
+from ..model.sampler import Arrays, Job
+from ..model.space import Space
+from .block import Block
+from .fits import Fit, State
+from .runner import Runner, Task
+from .settings import Settings
+
+#: Log-likelihood values kept between passes, over all fits. The rest are computed again.
+_ROOM = 60_000_000
+#: Up to this many iterations in all, NumPy's slow steps cost less than numba's compilation.
+_INTERPRETED_ITERATIONS = 12_000
+#: Tuning steps: nutpie's default, and fewer where earlier fits give the posterior's shape.
+_TUNE, _TUNE_WHITENED = 400, 200
+
+
+class Fitter:
+    def __init__(self, space: Space, settings: Settings, runner: Runner, expected_fits: int) -> None:
+        self.space, self.settings, self.runner = space, settings, runner
+        iterations = expected_fits * settings.chains * (settings.draws + (settings.tune or _TUNE))
+        self.native = iterations > _INTERPRETED_ITERATIONS
+        self.made: list[Fit] = []
+        self.count = 0
+
+    def fit(self, requests: Sequence[tuple[Block, State]]) -> None:
+        """Add a fit of each state to its block."""
+        again = []
+        was_careful = [block.careful for block, _ in requests]
+        for (block, state), careful, arrays in zip(
+            requests, was_careful, self.runner.run([self._task(*r) for r in requests])
+        ):
+            fit = None if arrays is None else self.adopt(block, state, arrays)
+            if fit is None:
+                block.tried[state.name] = "the sampler failed"
+            elif fit.problem and not careful:
+                again.append((block, state))
+        for block, _ in again:
+            block.careful = True
+        if again:
+            self.fit(again)
+
+    def adopt(self, block: Block, state: State, arrays: Arrays) -> Fit:
+        fit = Fit(state, arrays, _ROOM - sum(fit.cached for fit in self.made))
+        self.made.append(fit)
+        block.add(fit)
+        block.tried[state.name] = fit.problem
+        if fit.problem:
+            fit.forget()
+        return fit
+
+    def draws_at(self, block: Block, candidate: Candidate) -> Fit:
+        """A fit at a candidate, outside the sweep: it has the same seed whenever it is asked for."""
+        state = State(candidate)
+        for careful in (block.careful, True):
+            task = self._task(block, state, careful)
+            job = replace(task.job, seed=self.settings.stream(2, int(candidate.key[:8], 16)))
+            fit = Fit(state, task.function(task.subject, job), 0)
+            if not fit.problem or careful:
+                break
+        return fit
+
+    def _task(self, block: Block, state: State, careful: bool = False) -> Task:
+        settings, candidate = self.settings, state.candidate
+        density, careful = candidate.density, careful or block.careful
+        assert block.start is not None
+        center, root, accurate = block.start, sampler.unit_root(len(block.start)), False
+        by_nuts = density.differentiable
+        if by_nuts and block.fits and block.sample and density.smooth:
+            center, root, accurate = block.sample.frame(candidate)
+            if not np.isfinite(density.log_prior(center[None], [candidate.theta])).all():
+                center = block.start
+        tune = settings.tune or (1000 if not by_nuts else _TUNE_WHITENED if accurate else _TUNE)
+        self.count += 1
+        job = Job(
+            theta=candidate.theta,
+            left_out=state.left_out,
+            kept=state.kept,
+            center=center,
+            root=root,
+            seed=settings.stream(0, self.count),
+            draws=settings.draws if state.left_out is None else max(settings.draws // 4, min(settings.draws, 250)),
+            tune=max(2 * tune, 1000 * (settings.tune is None)) if careful else tune,
+            chains=settings.chains,
+            cores=settings.cores,
+            target_accept=max(settings.target_accept, 0.95) if careful else settings.target_accept,
+            native=self.native,
+        )
+        name = f"{self.count}-{candidate.key}-{state.left_out}-{state.kept}-{careful}"
+        if by_nuts:
+            return Task(name, sampler.sample, density, job)
+        subject: Any = (density, self.space.model(candidate))
+        return Task(name, step_methods.sample_with_pymc, subject, job)

@@ -1,0 +1,100 @@
+"""Repeat a sweep on simulated data sets, with the model compiled once."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..errors import unknown
+from ..model.keys import Keys
+from ..model.sampler import Arrays
+from ..model.space import Space
+from .asymptotic import Tools
+from .held_out import held_out_loss
+from .outcome import Outcome, add_asymptotic, add_sampled, distinct
+from .runner import Runner
+from .sampled import Engine
+from .settings import Settings
+
+#: WAICRS's simulation error in a study, in nats. The study averages over it.
+_TOLERANCE = 0.01
+
+
+def checked_data(keys: Keys, data: Any) -> Arrays:
+    """One simulated data set, in the shapes and types of the model's own."""
+    model = keys.model
+    if not isinstance(data, Mapping) or not data:
+        raise TypeError("simulate must return a dict from observed variables or pm.Data names to arrays.")
+    checked = {}
+    for name, given in data.items():
+        variable = keys.named(name)
+        if variable not in model.data_vars and variable not in model.observed_RVs:
+            raise unknown("simulated variable", name, [x.name for x in model.observed_RVs + model.data_vars])
+        present = keys.start[variable] if variable in model.observed_RVs else variable.get_value()
+        value = np.asarray(given)
+        if value.shape != present.shape or not np.isfinite(value).all():
+            raise ValueError(
+                f"simulate must give {name!r} finite values of shape {present.shape}, as in the model; "
+                f"got shape {value.shape}."
+            )
+        checked[name] = np.array(value, dtype=variable.dtype, order="C")
+        if not variable.dtype.startswith("float") and not np.array_equal(checked[name], value):
+            raise ValueError(f"simulate gave {name!r} fractions, but the model holds integers there.")
+    if not any(keys.is_observed(keys.named(name)) for name in checked):
+        raise ValueError("simulate replaces no observed values. Return the observed variable too.")
+    return checked
+
+
+@dataclass(frozen=True)
+class Replicate:
+    seed: int
+    train: Arrays
+    tests: list[Arrays]
+
+
+def draw_replicate(simulate: Callable[[np.random.Generator], Any], keys: Keys, seed: int, tests: int) -> Replicate:
+    rng = np.random.default_rng(seed)
+    train, *rest = (checked_data(keys, simulate(rng)) for _ in range(1 + tests))
+    return Replicate(seed, train, rest)
+
+
+@dataclass
+class Design:
+    """What the replicates share. A worker keeps it, and with it all that was compiled."""
+
+    space: Space
+    settings: Settings
+    count: int
+
+    @cached_property
+    def tools(self) -> Tools:
+        return Tools()
+
+
+def run_replicate(design: Design, replicate: Replicate) -> Arrays:
+    """``nats`` and ``trusted`` as (candidates, criteria), with the generalization loss last."""
+    space, settings = design.space, replace(design.settings, seed=replicate.seed)
+    rows = [c.with_values(replicate.train) for c in space.candidates]
+    outcome, keys = Outcome(distinct(rows)), {c.key for c in rows}
+    add_asymptotic(outcome, settings, keys, design.tools, tolerance=_TOLERANCE)
+    engine = Engine(space, settings, Runner(), repeats=design.count)
+    add_sampled(outcome, space, engine, keys)
+
+    losses = dict.fromkeys(keys, np.nan)
+    for name, block in engine.blocks.items():
+        members = [c for c, s in zip(outcome.candidates, outcome.scores) if s.block == name and s.covered]
+        if members and block.sample:
+            tests = [(members[0].density, members[0].with_values(data).theta) for data in replicate.tests]
+            found = held_out_loss(block.sample, block.sample.weights(members)[0], tests)[0]
+            losses.update(zip((c.key for c in members), found.sum(1)))
+    place = {c.key: i for i, c in enumerate(outcome.candidates)}
+    index = [place[c.key] for c in rows]
+    loss = np.array([losses[c.key] for c in rows])
+    return {
+        "nats": np.transpose([*(outcome.nats[name][index] for name in settings.columns), loss]),
+        "trusted": np.transpose(
+            [*(np.array(outcome.problems[name])[index] == "" for name in settings.columns), np.isfinite(loss)]
+        ),
+    }

@@ -1,0 +1,136 @@
+"""One sweep: its candidates, its fits, and the datasets and models that come out of them."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import xarray as xr
+
+from ..grid import Grid
+from ..model import traces
+from ..model.candidate import Candidate
+from ..model.graphs import digest
+from ..model.holdout import Holdout
+from ..model.program import building
+from ..model.space import Space
+from ..numerics.expansion import Expansion
+from . import dataset
+from .asymptotic import Asymptotics, Tools
+from .checkpoint import Checkpoint
+from .outcome import Outcome, add_asymptotic, add_sampled, check_request, distinct
+from .runner import Runner, as_executor
+from .sampled import Engine
+from .settings import ASYMPTOTIC, Settings
+
+PathLike = str | os.PathLike
+
+
+def open_checkpoint(
+    path: PathLike | None, space: Space, settings: Settings, *more: Any
+) -> tuple[Checkpoint | None, Settings]:
+    """The checkpoint at ``path``, and the settings with its seed."""
+    if path is None:
+        return None, settings
+    candidates, observations = distinct(space.candidates), space.observations
+    options = [
+        settings.columns,
+        settings.criterion,
+        settings.method,
+        settings.draws,
+        settings.tune,
+        settings.chains,
+    ]
+    parts = {
+        "model or data set": digest(sorted({c.density.identity for c in candidates})),
+        "grid": digest([c.key for c in candidates], space.current and space.current.key),
+        "setting": digest(options, settings.target_accept, settings.max_refits, observations.group_of, *more),
+    }
+    checkpoint = Checkpoint(path, parts, settings.seed, settings.seeded)
+    return checkpoint, replace(settings, seed=checkpoint.seed)
+
+
+class Sweep:
+    """Checks a request, and holds the fits made for it."""
+
+    def __init__(
+        self,
+        space: Space,
+        settings: Settings,
+        holdout: Any = None,
+        idata: Any = None,
+        executor: Any = None,
+        checkpoint: PathLike | None = None,
+    ) -> None:
+        check_request(space, settings)
+        executor = as_executor(executor)
+        self.notes, self.warnings = list(space.notes), list(space.warnings)
+        with building():
+            test_set = None if holdout is None else Holdout(space, holdout)
+            given = None if idata is None else _checked(space, idata)
+        marks = [given and given["points"], test_set and test_set(space.candidates[0])[0][0].identity]
+        stored, settings = open_checkpoint(checkpoint, space, settings, marks)
+        self.space, self.settings, self.tools = space, settings, Tools()
+        self.runner = Runner(executor, stored)
+        self.engine = Engine(space, settings, self.runner, test_set)
+        if given and space.current and (problem := self.engine.adopt(space.current, given)):
+            self.warnings.append(f"idata was not used: {problem}.")
+
+    def score(
+        self,
+        rows: Sequence[Candidate],
+        asymptotics: Asymptotics | None = None,
+        expansions: dict[str, Sequence[Expansion]] | None = None,
+        contenders: set[str] | None = None,
+    ) -> Outcome:
+        """Score the rows and the current prior. The expansion goes first, since it may refuse."""
+        current = self.space.current
+        outcome = Outcome(distinct([*rows, *([current] if current else [])]), asymptotics=asymptotics)
+        contenders = contenders or {c.key for c in rows}
+        add_asymptotic(outcome, self.settings, contenders, self.tools, expansions)
+        if self.settings.sampling:
+            add_sampled(outcome, self.space, self.engine, contenders)
+        return outcome
+
+    def finish(
+        self, outcome: Outcome, grid: Grid, rows: Sequence[Candidate], quiet: bool = False
+    ) -> tuple[xr.Dataset, list[str], list[str]]:
+        """The dataset, the notes, and the doubts that deserve a warning."""
+        data = dataset.assemble(outcome, grid, rows, self.space.current, self.settings, self.runner.asked)
+        for block in self.engine.blocks.values():
+            block.release()
+        failures = self.runner.warnings()
+        self.engine.fitter.runner = self.runner = Runner()
+        notes, doubts = self.notes + outcome.notes, self.warnings + failures
+        if holdout := [s for s in outcome.scores if s.impossible]:
+            doubts.append(f"generalization is not finite: {holdout[0].impossible}.")
+        # Wide grids always hold priors too strong for the expansion, and profiles reach past the fits.
+        expected = self.settings.criterion in ASYMPTOTIC or quiet
+        (notes if expected else doubts).extend(dataset.unreliable(data, rows))
+        return data, notes, doubts
+
+    def idata(self, candidate: Candidate) -> tuple[Any, str]:
+        """A candidate's posterior, from an anchor or a new fit, and what is wrong with it, if anything."""
+        block = self.engine.block(candidate)
+        if block.blocked:
+            raise ValueError(f"This candidate cannot be fitted: {block.blocked}.")
+        own = [fit for fit in block.fits if fit.state.name == (candidate.key, None, 0.0)]
+        fit = own[0] if own else self.engine.fitter.draws_at(block, candidate)
+        return traces.to_idata(candidate, fit.arrays), fit.problem
+
+
+def _checked(space: Space, idata: Any) -> Any:
+    if space.current is None:
+        raise ValueError(
+            "idata must be a fit of the model's current prior, and this model has none that can be scored. "
+            "For a function, give every key a default; or leave idata out."
+        )
+    try:
+        return traces.from_idata(space.current, idata)
+    except ValueError as error:
+        if space.source.bambi is None:
+            raise
+        raise ValueError(
+            f"{error} A trace from Bambi's fit() drops the offsets and shifts the intercept, so it is not a fit of "
+            "the underlying PyMC model."
+        ) from None

@@ -1,0 +1,1 @@
+"""Tables, verdicts, plots and files: functions of a result's dataset."""

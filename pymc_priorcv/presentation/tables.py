@@ -1,0 +1,74 @@
+"""A result as data frames."""
+
+import numpy as np
+import pandas as pd
+
+from .. import compat
+from .view import View, plain
+
+_DIAGNOSTICS = (
+    "fits",
+    "ess",
+    "pareto_k",
+    "loo_pareto_k",
+    "rhat",
+    "divergences",
+    "free_energy_mcse",
+    "shift",
+    "curvature",
+)
+
+
+def _frame(view: View, columns: dict[str, np.ndarray]) -> pd.DataFrame:
+    """The keys, then the columns. A key with the name of a column gets the suffix "_value"."""
+    keys = pd.DataFrame([view.values(row) for row in range(view.count)])
+    keys = keys.rename(columns={key: f"{key}_value" for key in view.keys if key in columns})
+    return pd.concat([keys, pd.DataFrame({name: x[: view.count] for name, x in columns.items()})], axis=1)
+
+
+def table(view: View) -> pd.DataFrame:
+    columns = dict(zip(view.criteria, view.data["score"].to_numpy().T))
+    return _frame(
+        view,
+        columns | {name: view.data[name].to_numpy() for name in ("elpd_diff", "dse", "mcse", "reliable")},
+    )
+
+
+def diagnostics(view: View) -> pd.DataFrame:
+    columns = {name: view.data[name].to_numpy() for name in _DIAGNOSTICS if name in view.data}
+    if "free_energy" not in view.criteria:
+        columns.pop("free_energy_mcse", None)
+    columns["waicr_reliable"] = view.data["trusted"].sel(criterion="waicr").to_numpy()
+    return _frame(view, columns | {"reliable": view.reliable, "problem": view.data["problem"].to_numpy()})
+
+
+def comparison(view: View, max_rows: int | None) -> pd.DataFrame:
+    """The frame that ``az.compare`` would give, thinned evenly over the ranks."""
+    rows = view.rows[np.isfinite(view.gap[view.rows])]
+    rows = rows[np.lexsort((view.gap[rows], ~view.reliable[rows]))]
+    ranks = np.arange(len(rows))
+    if max_rows is not None and len(rows) > max_rows:
+        pool = max(int(view.reliable[rows].sum()), max_rows)
+        ranks = np.linspace(0, pool - 1, max_rows).round().astype(int)
+    rows, data = rows[ranks], view.data
+    column = data.sel(criterion=view.criterion)
+    nats = (column["score"] * column["nats_per_score"]).to_numpy()[rows]
+    spread = penalty = np.full(len(rows), np.nan)
+    if "pointwise" in data:
+        spread = data["pointwise"].to_numpy()[rows].std(1) * np.sqrt(data.sizes["unit"])
+        if view.criterion != "generalization":
+            penalty = nats - data["training_loss"].to_numpy()[rows]
+    frame = pd.DataFrame(
+        {
+            "rank": ranks,
+            "elpd": -nats,
+            "p": penalty,
+            "elpd_diff": 0.0 - view.gap[rows],
+            "se": spread,
+            "dse": view.dse[rows],
+            "mcse": view.mcse[rows],
+            "warning": ~view.reliable[rows],
+        },
+        index=[plain(view.name(row)) for row in rows],
+    )
+    return compat.comparison(frame)

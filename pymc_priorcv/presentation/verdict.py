@@ -1,0 +1,180 @@
+"""The verdict: a few plain lines on which prior predicts best, and whether it matters."""
+
+import itertools
+
+import numpy as np
+
+from ..errors import counted, listing
+from ..grid import number_label
+from .view import AS_GOOD, CLEARLY_WORSE, View
+
+#: From this many optimised hyperparameters on, the verdict warns of overfitting.
+MANY = 5
+
+
+def verdict(view: View, notes: int) -> list[tuple[str, str]]:
+    """Headings with their text."""
+    attrs = view.data.attrs
+    effort = counted(int(attrs["fits"]), "fit") if attrs["method"] != "asymptotic" else "no sampling"
+    work = "a search" if view.tuned else counted(view.count, "candidate")
+    lines = [
+        (
+            "Scored",
+            f"{work} by {view.criterion} on {counted(int(attrs['units']), attrs['unit_noun'])}, with {effort}",
+        )
+    ]
+    if view.decided:
+        lines += [
+            ("Best", view.name(view.best) + _resolution(view)),
+            *_ranges(view),
+            *_current(view),
+            *_criteria(view),
+        ]
+    lines += [("Warning", text) for text in cautions(view)]
+    if view.decided:
+        caveat = "the winner's score is optimistic, since these data chose it"
+        if aimless := [name for name in ("dic", "free_energy") if name in view.criteria]:
+            caveat += f"; {' and '.join(aimless)} {'do' if len(aimless) > 1 else 'does'} not aim at prediction"
+        lines.append(("Mind", caveat))
+    if notes:
+        lines.append(("Notes", f"{notes} in .notes"))
+    return lines
+
+
+def as_text(lines: list[tuple[str, str]]) -> str:
+    return "\n".join(f"{heading + ':':<10}{text}" for heading, text in lines)
+
+
+def cautions(view: View) -> list[str]:
+    """Doubts about the winner that only the whole grid shows."""
+    if not view.decided:
+        problems = [p for p in view.data["problem"].to_numpy()[[view.best, *view.rows]] if p]
+        return [f"No candidate is reliable, so none is chosen: {problems[0] if problems else 'no score is finite'}."]
+    found, edges, beside = [], [], []
+    for axis, name in enumerate(view.axes):
+        grid, here = np.unique(view.positions[: view.count, axis]), view.positions[view.best, axis]
+        if not view.ordered(axis) or len(grid) < 2:
+            continue
+        if here in (grid[0], grid[-1]):
+            edges.append((name, _further(view, axis, grid, here == grid[-1])))
+        line = list(view.line(axis))
+        if (
+            view.best in line
+            and not view.reliable[line[max(line.index(view.best) - 1, 0) :][: 2 + (line[0] != view.best)]].all()
+        ):
+            beside.append(name)
+    if edges:
+        where = "optimum runs off to a bound" if view.tuned else "best value is at the edge of the grid"
+        found.append(f"The {where}. Extend {listing((f'{name} {how}' for name, how in edges), 3)}.")
+    if view.data.attrs.get("limited"):
+        found.append(
+            f"The search stopped where {view.criterion} ceases to be reliable, and a stronger prior may be "
+            "better. Use criterion='loo' to look further."
+        )
+    elif beside and not view.tuned:
+        fix = "Use criterion='loo' there" if view.criterion.startswith("waicr") else "See diagnostics, or raise draws"
+        found.append(
+            f"The best value of {listing(beside, 3)} is next to an unreliable one, which may be better. {fix}."
+        )
+    if view.tuned >= MANY:
+        found.append(
+            f"Tuning {view.tuned} hyperparameters overfits: the apparent gain can be a loss on new data. "
+            "Check with holdout=, or share one value or a hyperprior."
+        )
+    return found
+
+
+def is_geometric(values: np.ndarray) -> bool:
+    """Whether sorted, distinct values are spaced more evenly on a log scale."""
+    if len(values) < 3 or values[0] <= 0:
+        return False
+    plain, logs = np.diff(values), np.diff(np.log(values))
+    return bool(logs.std() / logs.mean() < plain.std() / plain.mean())
+
+
+def _further(view: View, axis: int, grid: np.ndarray, upwards: bool) -> str:
+    end = grid[-1] if upwards else grid[0]
+    if grid[0] > 0 and (not upwards or len(grid) < 3 or is_geometric(grid)):
+        target = end * (10 if upwards else 0.1)
+    else:
+        target = end + np.ptp(grid) * (1 if upwards else -1)
+    suffix = "×" if view.labels[view.best, axis].endswith("×") else ""
+    return f"{'above' if upwards else 'below'} {number_label(end)}{suffix}, say to {number_label(target)}{suffix}, if its domain allows"
+
+
+def _resolution(view: View) -> str:
+    rows = view.rows[view.rows != view.best]
+    close = rows[view.reliable[rows] & (view.gap[rows] < 2 * view.mcse[rows])]
+    return f" (Monte Carlo error cannot tell it from {counted(len(close), 'other')})" if len(close) else ""
+
+
+def _ranges(view: View) -> list[tuple[str, str]]:
+    good = view.reliable & (view.gap <= AS_GOOD)
+    bad = view.reliable & (view.gap > np.fmax(CLEARLY_WORSE, 2 * view.dse))
+    if len(view.rows) > 1 and good[view.rows].all():
+        return [
+            ("As good", f"every candidate, to within {AS_GOOD} nats: here the prior does not matter"),
+            ("Avoid", "none"),
+        ]
+    avoid = f"{_describe(view, bad)} (worse by over {CLEARLY_WORSE:g} nats and 2 standard errors)"
+    return [
+        ("As good", f"{_describe(view, good)} (within {AS_GOOD} nats)"),
+        ("Avoid", avoid if bad[view.rows].any() else "none is clearly worse"),
+    ]
+
+
+def _describe(view: View, chosen: np.ndarray) -> str:
+    """A set of candidates, as runs along each axis through the best."""
+    parts = []
+    for axis, name in enumerate(view.axes):
+        line, labels = view.line(axis), view.labels[:, axis]
+        if view.ordered(axis):
+            runs = [list(run) for inside, run in itertools.groupby(line, chosen.__getitem__) if inside]
+            texts = [labels[run[0]] + (f" to {labels[run[-1]]}" if len(run) > 1 else "") for run in runs]
+        else:
+            texts = [labels[row] for row in line if chosen[row]]
+        if texts:
+            parts.append(f"{name} = {listing(texts, 4)}")
+    if len(view.axes) == 1:
+        return parts[0] if parts else ""
+    share = f"{int(chosen[view.rows].sum())} of {len(view.rows)} candidates"
+    return share + (f"; one key at a time, {'; '.join(parts[:3])}{'; …' * (len(parts) > 3)}" if parts else "")
+
+
+def _current(view: View) -> list[tuple[str, str]]:
+    row = view.current
+    if row is None:
+        return []
+    if not view.reliable[row]:
+        return [("Current", f"could not be compared: {view.data['problem'].to_numpy()[row] or 'it has no score'}")]
+    known = len(view.axes) == 1 and np.isfinite(view.positions[row, 0]) and not view.labels[0, 0].endswith("×")
+    name = f"{view.axes[0]} = {number_label(view.positions[row, 0])}" if known else "your prior"
+    gap, error = view.gap[row], view.dse[row]
+    size = f"{_nats(abs(gap))} nats {'worse' if gap > 0 else 'better'}" + (
+        f" (± {_nats(error)})" if np.isfinite(error) else ""
+    )
+    if view.data["prior"][row] == view.data["prior"][view.best]:
+        return [("Current", f"{name} is the best: keep it")]
+    if gap <= AS_GOOD:
+        return [("Current", f"{name} is {size}: keep it")]
+    if gap > np.fmax(CLEARLY_WORSE, 2 * error):
+        return [("Current", f"{name} is {size}: change it")]
+    return [("Current", f"{name} is {size}: a change may help, but the evidence is weak")]
+
+
+def _nats(value: float) -> str:
+    return number_label(value, 2 if value < 100 else 4)
+
+
+def _criteria(view: View) -> list[tuple[str, str]]:
+    agree, differ = [], []
+    for name in view.criteria:
+        gaps = view.gaps(name)[: view.count]
+        if name != view.criterion and np.isfinite(gaps[view.best]):
+            pick = int(np.nanargmin(gaps))
+            if gaps[view.best] <= AS_GOOD and not view.gap[pick] > AS_GOOD:
+                agree.append(name)
+            else:
+                differ.append(f"{name} disagrees, and prefers {view.name(pick, 2)}")
+    parts = [f"{', '.join(agree)} {'agree' if len(agree) > 1 else 'agrees'} to within {AS_GOOD} nats"] * bool(agree)
+    return [("Criteria", "; ".join(parts + differ))] if agree or differ else []

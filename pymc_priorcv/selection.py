@@ -1,0 +1,133 @@
+"""Score a grid of priors."""
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor
+from typing import Any
+
+from .grid import parse
+from .methods.settings import make_settings
+from .methods.sweep import PathLike, Sweep
+from .model.distributions import label
+from .model.program import building
+from .model.source import Source
+from .model.space import Space
+from .result import PriorSelection, conclude
+
+
+def hyperparameters(model: Any) -> dict[str, Any]:
+    """The numeric keys that a grid can sweep, with their current values.
+
+    A parameter appears under each name that its distribution accepts, such as ``sigma`` and
+    ``tau``. For a function that builds the model, these are its arguments and their defaults.
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> with pm.Model() as model:
+    ...     _ = pm.Poisson("y", pm.HalfCauchy("rate", 5), observed=[2, 0, 3])
+    >>> hyperparameters(model)
+    {'rate.beta': 5.0}
+    """
+    source = Source(model)
+    with building():
+        return source.keys.sweepable() if source.keys else source.defaults()
+
+
+def select_prior(
+    model: Any,
+    grid: Mapping[Any, Any] | Sequence[Mapping[Any, Any]],
+    *,
+    criterion: str = "loo",
+    include: Sequence[str] = (),
+    method: str = "auto",
+    var_names: Sequence[str] | None = None,
+    groups: Any = None,
+    holdout: Mapping[str, Any] | None = None,
+    log_normalizer: Callable[[dict[str, Any]], float] | None = None,
+    idata: Any = None,
+    max_refits: int = 100,
+    executor: Executor | None = None,
+    checkpoint: PathLike | None = None,
+    random_seed: Any = None,
+    progressbar: bool = True,
+    draws: int = 1000,
+    tune: int | None = None,
+    chains: int = 4,
+    cores: int | None = None,
+    target_accept: float = 0.8,
+) -> PriorSelection:
+    """Find which prior in a grid predicts best, and whether it matters.
+
+    Parameters
+    ----------
+    model
+        A ``pm.Model``, a Bambi model, or a function from the grid's keys to a ``pm.Model``.
+        It is never modified.
+    grid
+        ``{key: values}`` for the product, last key fastest, or a list of dicts. A key is a
+        ``pm.Data`` name, ``"variable.parameter"``, a variable's name with distributions as
+        values, or a tuple of keys that share a value.
+    criterion
+        What ranks the candidates: ``loo``, ``iscv``, ``waic``, ``dic``, ``free_energy``,
+        ``waicr``, ``waicrs`` or ``generalization``.
+    include
+        Further criteria for the table.
+    method
+        ``reweight`` lets a few fits serve the grid, ``refit`` makes one each, and ``asymptotic``
+        makes none. ``auto`` takes the cheapest that is valid.
+    var_names
+        The observed variables and Potentials to score. By default, every observed variable.
+    groups
+        One label per observation, to leave out a whole group at a time.
+    holdout
+        ``{pm.Data name: test values}``. Adds the ``generalization`` column.
+    log_normalizer
+        A function of a candidate's dict that gives the log of the whole prior's integral, for the
+        free energy of a prior written as a Potential.
+    idata
+        A fit of ``model`` as it stands, used as the first anchor.
+    max_refits
+        The most leave-out fits to spend on observations with a high Pareto k.
+    executor
+        Spreads the fits. The result is the same as without it.
+    checkpoint
+        A folder that keeps each finished fit, so that the same call resumes.
+    random_seed, progressbar, draws, tune, chains, cores, target_accept
+        As in ``pm.sample``. They apply to each fit.
+
+    Returns
+    -------
+    PriorSelection
+
+    Raises
+    ------
+    ValueError, TypeError
+        For bad input, before any sampling.
+
+    References
+    ----------
+    Watanabe (2015), Bayesian cross validation and WAIC for predictive prior design in regular
+    asymptotic theory, arXiv:1503.07970.
+    """
+    settings = make_settings(
+        criterion,
+        include,
+        method,
+        random_seed,
+        holdout is not None,
+        log_normalizer=log_normalizer,
+        max_refits=max_refits,
+        draws=draws,
+        tune=tune,
+        chains=chains,
+        cores=cores,
+        target_accept=target_accept,
+    )
+    source = Source(model)
+    with building():
+        parsed = parse(grid, source.current, label)
+        space = Space(source, parsed.rows, var_names, groups)
+    sweep = Sweep(space, settings, holdout, idata, executor, checkpoint)
+    with sweep.runner.showing(progressbar and settings.sampling):
+        outcome = sweep.score(space.candidates)
+    return conclude(sweep, space.candidates, *sweep.finish(outcome, parsed, space.candidates))
