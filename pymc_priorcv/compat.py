@@ -9,6 +9,8 @@ import pandas as pd
 import pymc as pm
 import pytensor.gradient
 import xarray as xr
+from pymc.pytensorf import rewrite_pregrad
+from pytensor.graph.rewriting.utils import rewrite_graph
 
 ARVIZ_1 = int(az.__version__.split(".")[0]) >= 1
 PYMC_6 = int(pm.__version__.split(".")[0]) >= 6
@@ -20,6 +22,14 @@ if ARVIZ_1:
 CONSTANT_ONLY = frozenset() if PYMC_6 else frozenset({("LKJCorr", "eta"), ("LKJCholeskyCov", "eta")})
 #: Operations whose density does not integrate to one, by a factor that changes with eta.
 MISNORMALISED = frozenset() if PYMC_6 else frozenset({"LKJCorrRV", "_LKJCholeskyCovRV"})
+
+
+def stabilize(graph: Any) -> None:
+    """Apply, in place, the rewrites that PyMC applies to a log-density before differentiating it."""
+    if PYMC_6:
+        rewrite_pregrad(graph)
+    else:  # There, local_zero_div never stops on 0 / x with an x of fixed shape.
+        rewrite_graph(graph, include=("canonicalize", "stabilize"), exclude=("local_zero_div",))
 
 
 def pushforward(output: Any, inputs: Sequence[Any], directions: Sequence[Any]) -> Any:

@@ -4,10 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from typing import Any
 
-from .grid import parse
 from .methods.settings import make_settings
 from .methods.sweep import PathLike, Sweep
-from .model.distributions import label
 from .model.program import building
 from .model.source import Source
 from .model.space import Space
@@ -125,7 +123,7 @@ def select_prior(
     )
     source = Source(model)
     with building():
-        parsed = parse(grid, source.current, label)
+        parsed = source.parse(grid)
         space = Space(source, parsed.rows, var_names, groups)
     sweep = Sweep(space, settings, holdout, idata, executor, checkpoint)
     with sweep.runner.showing(progressbar and settings.sampling):

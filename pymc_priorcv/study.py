@@ -11,13 +11,12 @@ import pandas as pd
 import xarray as xr
 
 from .errors import PriorSelectionWarning, counted
-from .grid import Grid, is_numeric, parse
+from .grid import Grid, is_numeric
 from .methods.outcome import check_request
 from .methods.replicates import Design, checked_data, draw_replicate, run_replicate
 from .methods.runner import Runner, Task, as_executor
 from .methods.settings import make_settings, whole_number
 from .methods.sweep import PathLike, open_checkpoint
-from .model.distributions import label
 from .model.keys import Keys
 from .model.program import building
 from .model.source import Source
@@ -108,7 +107,7 @@ def simulation_study(
         raise TypeError("simulate must be a function from a NumPy generator to a dict of data.")
     source, executor = Source(model), as_executor(executor)
     with building():
-        parsed = parse(grid, source.current, label)
+        parsed = source.parse(grid)
         keys = source.keys or Keys(source.build(parsed.rows[0]))
         example = checked_data(keys, simulate(np.random.default_rng(0)))
         if shared := set(example) & set(parsed.keys):

@@ -24,7 +24,7 @@ from .scoring import Score, Scorer
 from .settings import Settings
 
 #: The budget: anchors per block, and further fits at the candidates that could win.
-MAX_ANCHORS, MAX_EXTRA = 16, 6
+MAX_ANCHORS, MAX_EXTRA = 16, 4
 #: The contenders are resolved when no rival's expected gain over the best exceeds REGRET, and
 #: differences within PLATEAU of the best have errors below PRECISION. All are in nats.
 REGRET, PLATEAU, PRECISION = 0.001, 0.5, 0.05

@@ -9,7 +9,6 @@ import cloudpickle
 import numpy as np
 import pytensor.tensor as pt
 from pymc.logprob.utils import CheckParameterValue, local_check_parameter_to_ninf_switch
-from pymc.pytensorf import rewrite_pregrad
 from pytensor.compile import SharedVariable
 from pytensor.graph.basic import Constant
 from pytensor.graph.fg import FunctionGraph
@@ -21,6 +20,8 @@ from pytensor.tensor import TensorType
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.rewriting.math import local_pow_specialize
+
+from .. import compat
 
 
 def depends(outputs: Iterable[Any], inputs: Iterable[Any]) -> bool:
@@ -89,7 +90,7 @@ def simplify(outputs: Sequence[Any]) -> list[Any]:
     graph = _copy(outputs)
     in2out(local_check_parameter_to_ninf_switch).rewrite(graph)
     # Without this, a logit gives NaN at large values.
-    rewrite_pregrad(graph)
+    compat.stabilize(graph)
     # Without this, the third derivative of a square is NaN at an exactly zero residual.
     in2out(local_pow_specialize).rewrite(graph)
     out2in(_share_branches, _sigmoid_is_bounded).rewrite(graph)
@@ -196,4 +197,4 @@ def _describe(item: Any) -> str:
 
 def placeholder(value: np.ndarray, name: str | None = None) -> Any:
     """A graph input with the type and the fixed shape of ``value``."""
-    return pt.tensor(name, dtype=str(value.dtype), shape=value.shape)
+    return TensorType(str(value.dtype), value.shape)(name)

@@ -113,12 +113,13 @@ class Keys:
                 return None
             value = np.asarray(target.variable.get_value())
         else:
-            value = self._value(target.parameter.expression)
+            value = self.value(target.parameter.expression)
             if self._is_random(target.parameter):
                 return None
         return float(value.item()) if value.size == 1 else np.array(value, dtype=float).squeeze()
 
-    def _value(self, expression: Any, fill: float | None = None) -> np.ndarray:
+    def value(self, expression: Any, fill: float | None = None) -> np.ndarray:
+        """A graph's value, with every random variable at its start or at ``fill``."""
         parents = [rv for rv in ancestors([expression], blockers=self.start) if rv in self.start]
         values = {rv: self.start[rv] if fill is None else np.full_like(self.start[rv], fill) for rv in parents}
         constants = {rv: rv.type.constant_type(rv.type, value.astype(rv.dtype)) for rv, value in values.items()}
@@ -129,7 +130,7 @@ class Keys:
         if len(random) == 1 or not any(random):
             return any(random)
         # In Gamma(mu=m, sigma=1) both stored parameters are random, yet sigma is not.
-        first, second = (self._value(parameter.expression, fill) for fill in (0.3, 0.45))
+        first, second = (self.value(parameter.expression, fill) for fill in (0.3, 0.45))
         return not np.allclose(first, second, rtol=1e-9, atol=0)
 
     def arrays(self, key: str, values: Sequence[Any], own: Any = None) -> np.ndarray:
@@ -148,7 +149,7 @@ class Keys:
             present = np.asarray(target.variable.get_value())
             widest = present.shape
         else:
-            present = self._value(target.parameter.expression)
+            present = self.value(target.parameter.expression)
             widest = self._check_parameter(key, target, present.shape, values)
         shapes = {np.shape(value) for value in values}
         for shape in shapes:

@@ -1,5 +1,6 @@
 """Which terms are scored, what counts as one observation, and how observations are grouped."""
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor.random.op import RandomVariable
 
 from ..errors import listing, unknown
 from .graphs import as_tensors
@@ -40,6 +42,17 @@ def scored_names(keys: Keys, var_names: Sequence[str] | str | None) -> list[str]
     for rv in model.observed_RVs:
         _check_observed(model, rv)
     return [name for name in options if name in names]
+
+
+def check_shapes(keys: Keys) -> None:
+    """Refuse observed data that are smaller than their own parameters."""
+    for rv in keys.model.observed_RVs:
+        if isinstance(rv.owner.op, RandomVariable):
+            op, data = rv.owner.op, keys.start[rv].shape
+            shapes = [keys.value(p).shape[: p.ndim - n] for p, n in zip(op.dist_params(rv.owner), op.ndims_params)]
+            with contextlib.suppress(ValueError):  # PyMC has its own error for shapes that cannot broadcast.
+                shapes = [np.broadcast_shapes(data[: len(data) - op.ndim_supp], *shapes)]
+            _check_broadcast(rv.name, data, shapes[0] if shapes else (), rv)
 
 
 def _check_observed(model: Any, rv: Any) -> None:

@@ -183,6 +183,8 @@ def _plain_builder(node: Any) -> Callable[[list[Any], dict[str, Any]], Any]:
     op = node.op
 
     def build(stored: list[Any], _: dict[str, Any]) -> Any:
+        if type(op).__name__ == "LogitNormal":
+            return pm.LogitNormal.dist(*stored, size=op.size_param(node))
         if isinstance(op, pm.SymbolicRandomVariable):
             return op.rebuild_rv(*stored, size=op.size_param(node))
         return op.make_node(op.rng_param(node), op.size_param(node), *stored).default_output()

@@ -7,9 +7,10 @@ from typing import Any
 import pymc as pm
 
 from ..errors import unknown
-from ..grid import Row
+from ..grid import Grid, Row, parse
 from . import bambi_models
 from .clone import copy_model
+from .distributions import label
 from .keys import Keys
 
 
@@ -42,6 +43,14 @@ class Source:
 
     def current(self, key: str) -> Any:
         return self.keys.current(key) if self.keys else self.defaults().get(key)
+
+    def parse(self, grid: Any) -> Grid:
+        """A model's keys hold reals. A function gets integers as they were given, since it may count with them."""
+        parsed = parse(grid, self.current, label)
+        if self.keys is None:
+            return parsed
+        rows = [{key: float(v) if type(v) is int else v for key, v in row.items()} for row in parsed.rows]
+        return Grid(rows, parsed.axes)
 
     def build(self, row: Row) -> Any:
         """Call the building function, shielded from any model in whose block we were called."""

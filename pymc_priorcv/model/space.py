@@ -12,7 +12,7 @@ from .candidate import Candidate, Variant, describe, share_densities
 from .domain import check_domain
 from .graphs import depends, identity
 from .keys import Keys
-from .observations import scored_names
+from .observations import check_shapes, scored_names
 from .source import Source
 from .terms import Terms, build_terms
 
@@ -34,8 +34,9 @@ class Space:
         self.source, self.var_names, self.data = source, var_names, dict(data or {})
         self.notes: list[str] = []
         self.warnings: list[str] = []
-        if source.keys:
-            scored_names(source.keys, var_names)
+        first = source.keys or Keys(source.build(rows[0]))
+        scored_names(first, var_names)
+        check_shapes(first)
         present = self._current_row(list(rows[0]))
         every = [*rows, *([] if present is None else [present])]
         self._arrays = self._numeric(every) if source.keys else {}

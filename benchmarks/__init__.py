@@ -1,0 +1,1 @@
+"""Benchmarks on simulated data: ``python -m benchmarks``."""

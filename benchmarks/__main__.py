@@ -1,0 +1,27 @@
+"""Run the benchmarks and print their tables. With no names, run them all."""
+
+import argparse
+import logging
+import warnings
+
+from . import accuracy, memory, speed, studies
+
+PARTS = {
+    "speed": lambda: speed.run(speed.SMALL, warm_calls=3),
+    "accuracy": accuracy.run,
+    "study": studies.slides,
+    "overfitting": studies.overfitting,
+    "memory": memory.run,
+    "large": lambda: speed.run(speed.LARGE, warm_calls=0),
+}
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(PARTS))
+names = parser.parse_args().names or list(PARTS)
+if unknown := set(names) - set(PARTS):
+    parser.error(f"unknown {sorted(unknown)}; choose from {list(PARTS)}")
+warnings.simplefilter("ignore")
+logging.getLogger("pymc").setLevel(logging.ERROR)
+for name in names:
+    print(f"\n## {name}\n", flush=True)
+    PARTS[name]()

@@ -1,0 +1,84 @@
+"""Time each contender in a process of its own, cold and then warm.
+
+Cold is the first call, with empty compilation caches. Warm is a later call in that process, with
+the library's own cache of samplers emptied, so that it compiles as a new model would.
+"""
+
+import json
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+
+import numpy as np
+
+#: (contender, case, its sizes, candidates). The first row of each set is its yardstick.
+SMALL = [
+    [
+        ("usual", "regression", (50, 6), 1),
+        ("expert", "regression", (50, 6), 40),
+        ("library", "regression", (50, 6), 40),
+        ("library", "regression", (50, 6), 400),
+        ("library", "regression", (50, 6), 1000),
+        ("waicr", "regression", (50, 6), 1000),
+        ("optimizer", "regression", (50, 6), 40),
+    ],
+    [("usual", "hierarchy", (900, 85), 1), ("library", "hierarchy", (900, 85), 20)],
+    [("library", "regression", (500, 6), 40), ("library", "regression", (5000, 6), 40)],
+]
+LARGE = [
+    [("mle_and_hessian", "logistic", (100_000, 200), 1), ("waicr", "logistic", (100_000, 200), 100)],
+    [("usual", "logistic", (100_000, 50), 1), ("library", "logistic", (100_000, 50), 100)],
+]
+
+
+def measure(contender, name, sizes, candidates, warm_calls):
+    from pymc_priorcv.model import sampler
+
+    from . import cases, contenders
+
+    warnings.simplefilter("ignore")
+    case = getattr(cases, name)(*sizes)
+    grid, seconds = case.grid(candidates) if candidates > 1 else [1.0], []
+    for seed in range(1 + warm_calls):
+        sampler._COMPILED.clear()
+        start = time.perf_counter()
+        found = getattr(contenders, contender)(case, grid, seed)
+        seconds.append(time.perf_counter() - start)
+    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
+    regret = error = np.nan
+    if case.exact and candidates > 1:
+        chosen = found if np.ndim(found) == 0 else grid[np.nanargmin(found)]
+        step = max(1, candidates // 40)
+        exact = np.array([case.exact(scale) for scale in grid[::step]])
+        regret = max(0, case.exact(chosen) - exact.min())
+        if np.ndim(found):
+            error = np.nanstd((found[::step] - exact)[exact < exact.min() + 0.5])
+    return [seconds[0], np.median(seconds[1:]) if warm_calls else np.nan, memory, regret, error]
+
+
+def run(sets, warm_calls):
+    print("| Work | Method | Candidates | Cold s | Warm s | Against the first | Peak GB | Regret | Curve error |")
+    print("|---" * 9 + "|")
+    for rows in sets:
+        yardstick = None
+        for row in rows:
+            with tempfile.TemporaryDirectory() as cache:
+                env = os.environ | {"PYTENSOR_FLAGS": f"base_compiledir={cache}", "NUMBA_CACHE_DIR": cache}
+                command = [sys.executable, "-m", "benchmarks.speed", json.dumps([*row, warm_calls])]
+                done = subprocess.run(command, env=env, capture_output=True, text=True)
+            if done.returncode:
+                print(f"| {row} failed with status {done.returncode}: {done.stderr[-300:]!r} |", flush=True)
+                continue
+            cold, warm, *rest = json.loads(done.stdout.splitlines()[-1])
+            taken = warm if warm_calls else cold
+            yardstick = yardstick or taken
+            figures = ["" if np.isnan(x) else f"{x:.3g}" for x in (cold, warm, taken / yardstick, *rest)]
+            print("|", " | ".join([f"{row[1]} {row[2]}", row[0], str(row[3]), *figures]), "|", flush=True)
+
+
+if __name__ == "__main__":
+    print(json.dumps(measure(*json.loads(sys.argv[1]))))

@@ -1,0 +1,33 @@
+import matplotlib
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from support import regression, regression_data, sweep
+
+from pymc_priorcv.model import sampler, step_methods
+
+matplotlib.use("agg")
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    plt.close("all")
+
+
+@pytest.fixture
+def no_sampling(monkeypatch):
+    def refuse(*_):
+        pytest.fail("the sampler was called")
+
+    monkeypatch.setattr(sampler, "sample", refuse)
+    monkeypatch.setattr(step_methods, "sample_with_pymc", refuse)
+
+
+@pytest.fixture(scope="session")
+def ridge():
+    """A sweep at the default settings, with its data and scales."""
+    X, y = regression_data()
+    scales = np.geomspace(0.03, 10, 25)
+    result = sweep(regression(X, y), {"beta.sigma": scales}, include=["free_energy"], draws=1000, chains=4, tune=None)
+    return result, X, y, scales

@@ -1,0 +1,116 @@
+"""Models, and exact answers that share no code with the library."""
+
+import warnings
+
+import numpy as np
+import pymc as pm
+from scipy import stats
+from scipy.special import digamma, gammaln, logsumexp
+
+import pymc_priorcv as pcv
+
+QUICK = {"draws": 400, "tune": 150, "chains": 2, "random_seed": 1, "progressbar": False}
+
+
+def quietly(function, *args, **options):
+    """Call with short fits. Warnings are left to the result's notes."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", pcv.PriorSelectionWarning)
+        return function(*args, **(QUICK | options))
+
+
+def sweep(*args, **options):
+    return quietly(pcv.select_prior, *args, **options)
+
+
+def noted(result, text):
+    return any(text in note for note in result.notes)
+
+
+def assert_exact(result, exact, column="loo", size=4):
+    """Differences within five of their own mcse, and the level within five of a plain fit's errors.
+
+    ``size`` bounds the number of parameters: a criterion's draws vary like a chi-squared of that many.
+    """
+    table, exact = result.table, np.asarray(exact, dtype=float)
+    assert table["reliable"].all(), result.notes
+    best = table["elpd_diff"].argmax()
+    level_error = np.sqrt(2 * size / result.diagnostics["ess"])
+    assert (table["mcse"] < 5 * level_error + 0.03 * np.abs(exact - exact[best])).all()
+    # The floor allows for the bias of self-normalised weights, which mcse leaves out.
+    floor = 3 * size / result.diagnostics["ess"]
+    np.testing.assert_array_less(np.abs(-table["elpd_diff"] - (exact - exact[best])), 5 * table["mcse"] + floor)
+    per = result._view.data["nats_per_score"].sel(criterion=column).item()
+    assert abs(per * table[column][best] - exact[best]) < 5 * level_error[best]
+
+
+def regression_data(n=30, d=3, seed=0):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, d))
+    return X, X @ np.resize([0.5, -0.3, 0.1], d) + rng.normal(size=n)
+
+
+def regression(X, y, scale=10):
+    with pm.Model() as model:
+        pm.Normal("y", X @ pm.Normal("beta", 0, scale, shape=X.shape[1]), 1, observed=y)
+    return model
+
+
+def gaussian(y, cov, groups=None):
+    """Leave-out loss and free energy, in nats, when y ~ N(0, cov) with the parameters integrated out."""
+    groups = np.arange(len(y)) if groups is None else np.asarray(groups)
+
+    def log_z(kept):
+        return stats.multivariate_normal.logpdf(y[kept], cov=cov[np.ix_(kept, kept)])
+
+    whole = log_z(np.ones(len(y), bool))
+    return sum(log_z(groups != g) - whole for g in np.unique(groups)), -whole
+
+
+def linear(X, y, prior_covs, groups=None):
+    """Both for y ~ N(X beta, 1), at each prior covariance or scale."""
+    covs = [c if np.ndim(c) == 2 else np.diag(np.broadcast_to(np.square(c), X.shape[1])) for c in prior_covs]
+    return np.transpose([gaussian(y, X @ c @ X.T + np.eye(len(y)), groups) for c in covs])
+
+
+def quadrature(log_priors, log_likelihood):
+    """Both from (priors, nodes) log masses and a (nodes, observations) log-likelihood."""
+    total = np.asarray(log_priors) + log_likelihood.sum(1)
+    whole = logsumexp(total, axis=1)
+    rest = logsumexp(total[:, :, None] - log_likelihood, axis=1)
+    return (rest - whole[:, None]).sum(1), logsumexp(log_priors, axis=1) - whole
+
+
+def slides_model(x, **precision_options):
+    """Watanabe's example: a normal in its mean and precision, under an improper prior."""
+    with pm.Model() as model:
+        mu, lam, data = pm.Data("mu", 0.0), pm.Data("lam", 0.01), pm.Data("x", x)
+        m, s = pm.Flat("m"), pm.HalfFlat("s", **precision_options)
+        pm.Potential("prior", mu * pm.math.log(s) - lam * s * (m**2 + 1) / 2)
+        pm.Normal("y", m, tau=s, observed=data, shape=data.shape)
+    return model
+
+
+def _normal_gamma(x, mu, lam):
+    weight = len(x) + lam
+    return weight, mu + (len(x) + 1) / 2, (x @ x + lam - x.sum() ** 2 / weight) / 2
+
+
+def slides_log_z(x, mu, lam=0.01):
+    weight, shape, rate = _normal_gamma(x, mu, lam)
+    return gammaln(shape) - shape * np.log(rate) - (np.log(weight) + (len(x) - 1) * np.log(2 * np.pi)) / 2
+
+
+def slides_log_normalizer(candidate):
+    return slides_log_z(np.zeros(0), candidate["mu"]) if candidate["mu"] > -0.5 else np.inf
+
+
+def slides_cv(x, mu, lam=0.01):
+    return sum(slides_log_z(np.delete(x, i), mu, lam) for i in range(len(x))) - len(x) * slides_log_z(x, mu, lam)
+
+
+def slides_dic(x, mu, lam=0.01):
+    weight, shape, rate = _normal_gamma(x, mu, lam)
+    mean = x.sum() / weight
+    expected = digamma(shape) - np.log(2 * np.pi * rate) - shape / rate * (x - mean) ** 2 - 1 / weight
+    return (stats.norm.logpdf(x, mean, np.sqrt(rate / shape)) - expected).sum()

@@ -1,0 +1,161 @@
+"""Executors, checkpoints and faults."""
+
+import gc
+import json
+import multiprocessing
+import os
+import subprocess
+import sys
+import weakref
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from support import QUICK, quietly, regression, regression_data, sweep
+
+import pymc_priorcv as pcv
+from pymc_priorcv.model import sampler
+
+X, Y = regression_data()
+GRID = {"beta.sigma": [0.1, 0.3, 1, 3]}
+OPTIONS = {"method": "refit", "draws": 1000}
+
+
+def run(**options):
+    return sweep(regression(X, Y), GRID, **OPTIONS | options)
+
+
+def assert_same(result, expected):
+    pd.testing.assert_frame_equal(result.table, expected.table, check_exact=True)
+
+
+@pytest.fixture(scope="module")
+def serial():
+    return run()
+
+
+def compiled_here():
+    return [id(x) for x in sampler._COMPILED.values()]
+
+
+def test_a_process_pool_compiles_once_and_survives_a_dead_worker(serial):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        assert_same(run(executor=pool), serial)
+        compiled = pool.submit(compiled_here).result()
+        assert_same(run(executor=pool), serial)
+        assert len(compiled) == 1
+        assert pool.submit(compiled_here).result() == compiled
+
+        class Fatal:
+            count = 0
+
+            def submit(self, *args):
+                self.count += 1
+                return pool.submit(os._exit, 1) if self.count == 3 else pool.submit(*args)
+
+        result = run(executor=Fatal())
+    assert_same(result, serial)
+    assert sum("BrokenProcessPool" in note for note in result.notes) == 1
+
+
+def test_a_dask_cluster_runs_sweeps_and_studies():
+    from distributed import Client, LocalCluster
+
+    def both(executor):
+        model, simulate = regression(X, Y), lambda rng: {"y": X[:, 0] + rng.normal(size=30)}
+        options = {"draws": 200, "tune": 100, "executor": executor}
+        study = quietly(pcv.simulation_study, model, {"beta.sigma": [0.5, 1]}, simulate, datasets=2, **options)
+        return sweep(model, GRID, method="refit", **options), study
+
+    where = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **where) as cluster, Client(cluster) as client:
+        spread = both(client.get_executor())
+    for found, expected in zip(spread, both(None)):
+        assert not any("executor lost" in note for note in found.notes)
+        pd.testing.assert_frame_equal(found.table, expected.table, rtol=1e-9)
+
+
+def test_threads(serial):
+    with ThreadPoolExecutor(2) as pool:
+        assert_same(run(executor=pool), serial)
+
+
+def failing(monkeypatch, error, when):
+    calls, original = [], sampler.sample
+
+    def sample(density, job):
+        calls.append(job)
+        if when(len(calls)):
+            raise error
+        return original(density, job)
+
+    monkeypatch.setattr(sampler, "sample", sample)
+    return calls
+
+
+def test_failed_fits_lose_only_themselves(serial, monkeypatch):
+    failing(monkeypatch, RuntimeError("no luck"), lambda call: call in (1, 4))
+    with pytest.warns(pcv.PriorSelectionWarning) as caught:
+        result = pcv.select_prior(regression(X, Y), GRID, **QUICK | OPTIONS)
+    assert sum("no luck (2×)" in str(w.message) for w in caught) == 1
+    assert list(result.table["reliable"]) == [False, True, True, False]
+    assert list(result.table["loo"][1:3]) == list(serial.table["loo"][1:3])
+
+
+def test_resuming_after_an_interrupt(serial, tmp_path, monkeypatch):
+    calls = failing(monkeypatch, KeyboardInterrupt(), lambda call: call == 3)
+    with pytest.raises(KeyboardInterrupt):
+        run(checkpoint=tmp_path)
+    assert len(list(tmp_path.glob("*.npz"))) == 2
+    assert_same(run(checkpoint=tmp_path, random_seed=None), serial)
+    assert len(calls) == serial._view.data.attrs["fits"] + 1
+
+    next(tmp_path.glob("*.npz")).write_bytes(b"PK\x03\x04 cut short")
+    assert_same(run(checkpoint=tmp_path), serial)
+
+
+def test_resuming_after_a_killed_process(tmp_path, monkeypatch):
+    script = f"""
+import os, test_execution
+from pymc_priorcv.model import sampler
+calls, original = [], sampler.sample
+sampler.sample = lambda *args: os._exit(9) if calls.append(1) or len(calls) == 2 else original(*args)
+test_execution.run(method="auto", draws=200, checkpoint={str(tmp_path)!r})
+"""
+    assert subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parent, timeout=300).returncode == 9
+    expected = run(method="auto", draws=200)
+    calls = failing(monkeypatch, None, lambda call: False)
+    assert_same(run(method="auto", draws=200, checkpoint=tmp_path), expected)
+    assert len(calls) == expected._view.data.attrs["fits"] - 1
+
+
+def test_foreign_checkpoints_are_refused(tmp_path):
+    folder = tmp_path / "fits"
+    run(checkpoint=folder)
+    before = sorted(folder.iterdir())
+    for model, grid, options, reason in [
+        (regression(X, Y + 1), GRID, {}, "model or data set"),
+        (regression(X[:, :2], Y), GRID, {}, "model or data set"),
+        (regression(X, Y), {"beta.sigma": [1, 2]}, {}, "grid"),
+        (regression(X, Y), GRID, {"draws": 500}, "setting"),
+        (regression(X, Y), GRID, {"random_seed": 2}, "random_seed"),
+    ]:
+        with pytest.raises(ValueError, match=f"another {reason}"):
+            sweep(model, grid, checkpoint=folder, **OPTIONS | options)
+    assert sorted(folder.iterdir()) == before
+    with pytest.raises(ValueError, match="not a checkpoint"):
+        run(checkpoint=tmp_path)
+    manifest = folder / "checkpoint.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 99}))
+    with pytest.raises(ValueError, match="format 99"):
+        run(checkpoint=folder)
+
+
+def test_nothing_outlives_a_result(serial):
+    compiled, result = set(compiled_here()), run()
+    watched = [weakref.ref(x) for x in (result._sweep.engine, *result._sweep.engine.fitter.made)]
+    del result
+    gc.collect()
+    assert not any(reference() for reference in watched)
+    assert len(set(compiled_here()) - compiled) <= 1

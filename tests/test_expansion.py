@@ -1,0 +1,175 @@
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from scipy.special import expit
+from support import linear, noted, regression, regression_data, slides_cv, slides_model, sweep
+
+pytestmark = pytest.mark.usefixtures("no_sampling")
+DATA = np.random.default_rng(1).normal(1, 1, 25)
+
+
+def waicr(model, grid, **options):
+    return sweep(model, grid, criterion="waicr", **options)
+
+
+def test_tensors_equal_the_closed_forms():
+    found = waicr(slides_model(DATA), {"mu": [0, 1]}).expansion
+    s, m3, m4 = 1 / DATA.var(), *(np.mean((DATA - DATA.mean()) ** k) for k in (3, 4))
+    assert list(found["coordinate"].values) == ["m", "s"]
+    np.testing.assert_allclose(found["mle"], [DATA.mean(), s], rtol=1e-9)
+    np.testing.assert_allclose(found["A"], np.diag([1 / (2 * s), s**2]), atol=1e-8)
+    cross = -(s**2) * m3 / 2
+    np.testing.assert_allclose(found["B"], [[1 / s, cross], [cross, (s**2 + s**4 * m4) / 2]], atol=1e-8)
+    np.testing.assert_allclose(found["C"], [0, s + s**3 * m4], atol=1e-8)
+
+
+def logistic(X, y):
+    with pm.Model() as model:
+        pm.Bernoulli("y", logit_p=X @ pm.Normal("beta", 0, 10, shape=X.shape[1]), observed=y)
+    return model
+
+
+def test_matrix_free_c_equals_the_dense_definition():
+    X, y = regression_data(200, 4)
+    found = waicr(logistic(X, y > 0), {"beta.sigma": [1, 2]}).expansion
+    p, n = expit(X @ found["mle"].values), len(y)
+    scores, hessians = X * ((y > 0) - p)[:, None], -np.einsum("i,ia,ib->iab", p * (1 - p), X, X)
+    third = np.einsum("i,ia,ib,ic->abc", p * (1 - p) * (1 - 2 * p), X, X, X) / n
+    g = np.linalg.inv(-hessians.mean(0))
+    B = (g + g @ scores.T @ scores @ g / n) / 2
+    C = g @ (np.einsum("iab,bc,ic->a", hessians, g, scores) / n - np.einsum("abc,bc->a", third, B))
+    np.testing.assert_allclose(scores.sum(0), 0, atol=1e-8)
+    np.testing.assert_allclose(found["B"], B, rtol=1e-8)
+    np.testing.assert_allclose(found["C"], C, rtol=1e-7)
+
+
+def test_the_remainder_shrinks_like_one_over_n():
+    remainders = []
+    for repeats in (4, 16, 64):  # Repeating the data keeps every sample moment, and so M, the same.
+        x = np.tile(DATA, repeats)
+        found = waicr(slides_model(x), {"mu": [-1.5, 0]}).table["waicr"][0]
+        exact = (slides_cv(x, -1.5) - slides_cv(x, 0, 1e-12)) / len(x)
+        remainders.append(len(x) ** 2 * (exact - found))
+    np.testing.assert_allclose(np.divide(remainders[:-1], remainders[1:]), 4, rtol=0.15)
+
+
+def test_the_transform_does_not_matter():
+    tables = [
+        waicr(slides_model(DATA, default_transform=transform), {"mu": [-2, 0, 2]}).table["waicr"]
+        for transform in (pm.distributions.transforms.log, pm.distributions.transforms.log_exp_m1, None)
+    ]
+    np.testing.assert_allclose(tables[1:], [tables[0]] * 2, atol=1e-10)
+
+
+def test_waicrs_matches_its_closed_form():
+    mus, n = np.array([-2.0, -1, 0, 1]), len(DATA)
+    table = sweep(slides_model(DATA), {"mu": mus, "lam": [0]}, criterion="waicrs").table
+    exact = (mus**2 + 2 * mus) / n
+    assert table["mcse"].max() < 0.01
+    np.testing.assert_array_less(np.abs(-table["elpd_diff"] - exact + exact[1]), 5 * table["mcse"] + 1e-9)
+
+
+def test_groups_follow_exact_group_cv():
+    X, y = regression_data(600)
+    groups, scales = np.arange(600) // 3, [0.3, 1, 10]
+    table = waicr(regression(X, y), {"beta.sigma": scales}, groups=groups).table
+
+    def cv(scale):
+        def log_z(kept):
+            precision, pull = X[kept].T @ X[kept] + np.eye(3) / scale**2, X[kept].T @ y[kept]
+            return (pull @ np.linalg.solve(precision, pull) - np.linalg.slogdet(precision)[1]) / 2
+
+        return sum(log_z(groups != g) - log_z(groups >= 0) for g in range(200))
+
+    exact = np.array([cv(scale) - cv(1e6) for scale in scales])
+    np.testing.assert_allclose(200 * table["waicr"], exact, rtol=0.15)  # The next order is a few times d / n.
+
+
+def test_strong_priors_are_marked_and_never_win():
+    X, y = regression_data(100)
+    scales = [0.01, 0.4, 1, 10]
+    result = waicr(regression(X, y), {"beta.sigma": scales})
+    assert list(result.table["reliable"]) == [False, True, True, True]
+    assert result.best == {"beta.sigma": scales[linear(X, y, scales)[0].argmin()]}
+
+
+def test_a_kink_near_the_mle_is_marked():
+    X, y = regression_data(100)
+    y = y - X @ np.linalg.lstsq(X, y)[0] + X @ [0.02, 0.6, 0.6]
+    with pm.Model() as model:
+        pm.Normal("y", X @ pm.Laplace("beta", 0, 1, shape=3), 1, observed=y)
+    assert list(waicr(model, {"beta.b": [0.3, 30]}).diagnostics["problem"]) == [
+        "the prior is not smooth near the MLE",
+        "",
+    ]
+
+
+@pytest.mark.parametrize("family", ["normal", "logistic"])
+def test_badly_scaled_predictors(family):
+    X, y = regression_data(200)
+    build = regression if family == "normal" else lambda X, y: logistic(X, y > 0)
+    units, scales = np.array([1e6, 1e-3, 1]), [0.7, 3]
+    plain = waicr(build(X, y), {"beta.sigma": scales}).table
+    scaled = waicr(build(X * units, y), {"beta.sigma": [scale / units for scale in scales]}).table
+    assert scaled["reliable"].all()
+    np.testing.assert_allclose(scaled["waicr"], plain["waicr"], rtol=1e-6)
+
+
+def test_an_exactly_zero_residual():
+    with pm.Model() as model:
+        pm.StudentT("y", nu=5, mu=pm.Normal("m", 1, 5), sigma=4, observed=np.arange(-7.0, 8))
+    assert np.isfinite(waicr(model, {"m.sigma": [5, 9]}).table["waicr"]).all()
+
+
+def irregular(kind):
+    X, y = regression_data(40)
+    group = np.arange(40) % 4
+    X = {"collinear": np.c_[X, X[:, 0] - X[:, 1]], "wide": regression_data(40, 45)[0]}.get(kind, X)
+    with pm.Model() as model:
+        mean = X @ pm.Normal("beta", 0, 10, shape=X.shape[1])
+        if kind == "centred":
+            mean += pm.Normal("a", 0, pm.HalfNormal("tau"), shape=4)[group]
+        if kind == "non-centred":
+            mean += pm.HalfNormal("tau") * pm.Normal("z", shape=4)[group]
+        if kind == "separated":
+            pm.Bernoulli("y", logit_p=mean, observed=X[:, 0] > 0)
+        elif kind == "quasi-separated":
+            pm.Bernoulli("y", logit_p=mean + pm.Normal("a") * (group == 0), observed=(y > 0) | (group == 0))
+        elif kind == "boundary":
+            pm.Normal("y", mean, pt.sqrt(9 + pm.HalfNormal("extra")), observed=y)
+        elif kind == "laplace":
+            pm.Laplace("y", mean, pm.HalfNormal("b"), observed=y)
+        elif kind == "no derivative":
+            gamma = pm.Gamma.dist(pm.HalfNormal("shape", 3), pt.exp(mean))
+            pm.Censored("y", gamma, lower=None, upper=2, observed=np.exp(y).clip(max=2))
+        else:
+            pm.Normal("y", mean, 1, observed=y)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("kind", "reason"),
+    [
+        ("centred", "does not involve 'tau'"),
+        ("non-centred", "does not identify .*'z'"),
+        ("wide", "45 parameters and only 40"),
+        ("collinear", "collinear"),
+        ("separated", "separated"),
+        ("quasi-separated", "separated"),
+        ("boundary", "boundary"),
+        ("laplace", "not smooth"),
+        ("no derivative", "cannot differentiate"),
+    ],
+)
+def test_irregular_models_are_refused_with_the_reason(kind, reason):
+    with pytest.raises(ValueError, match=f"{reason}.*criterion='loo'"):
+        waicr(irregular(kind), {"beta.sigma": [1, 2]})
+
+
+def test_a_potential_cannot_simulate():
+    with pm.Model() as model:
+        pm.Potential("fit", -((DATA - pm.Normal("m", 0, 5)) ** 2) / 2)
+    result = waicr(model, {"m.sigma": [1, 2]}, var_names=["fit"], include=["waicrs"])
+    assert result.table["waicrs"].isna().all()
+    assert noted(result, "cannot simulate")

@@ -1,0 +1,184 @@
+"""The verdict, the plots, ArviZ's own functions, and saved results."""
+
+from pathlib import Path
+
+import arviz as az
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+import xarray as xr
+from support import linear, regression, regression_data, sweep
+
+import pymc_priorcv as pcv
+from pymc_priorcv import compat
+
+X, Y = regression_data(200)
+
+
+def quick(grid, scale=10):
+    return sweep(regression(X, Y, scale), grid, criterion="waicr")
+
+
+def labels(ax):
+    ax.figure.canvas.draw()
+    return ax.get_legend_handles_labels()[1]
+
+
+def line(result, heading):
+    return next(text for text in str(result).splitlines() if text.startswith(heading))
+
+
+def test_the_verdict_states_the_exact_ranges(ridge):
+    result, X, y, scales = ridge
+    gaps = linear(X, y, scales)[0] - linear(X, y, scales)[0].min()
+    low, high = (float(x) for x in line(result, "As good").split(" = ")[1].split(" (")[0].split(" to "))
+    inside = (scales > 0.99 * low) & (scales < 1.01 * high)
+    error = 5 * result.table["mcse"].to_numpy()
+    assert (gaps - error)[inside].max() < 0.5 < (gaps + error)[~inside].min()
+    assert "optimistic" in line(result, "Mind")
+    assert "dic and free_energy do not aim at prediction" in line(result, "Mind")
+    assert "waic" in line(result, "Criteria")
+
+
+def test_the_verdict_on_the_current_prior():
+    X, y = regression_data()
+    strong = y + X.sum(1)
+    assert line(sweep(regression(X, strong, 2), {"beta.sigma": [1, 3]}), "Current").endswith("keep it")
+    result = sweep(regression(X, strong, 0.02), {"beta.sigma": [0.03, 1, 3]})
+    assert line(result, "Current").endswith("change it")
+    assert "0.03" in line(result, "Avoid")
+
+
+def test_edges_and_unreliable_neighbours_are_warned_of():
+    with pytest.warns(pcv.PriorSelectionWarning, match="edge of the grid.*below 2, say to 0.2"):
+        result = pcv.select_prior(regression(X, Y), {"beta.sigma": [2, 4, 8]}, criterion="waicr")
+    assert "the prior does not matter" in str(result)
+    assert "next to an unreliable" in line(quick({"beta.sigma": [0.01, 0.4, 8]}), "Warning")
+    assert "Warning" not in str(quick({"beta.sigma": [0.25, 0.35, 8]}))
+
+
+def test_the_curve(ridge):
+    result = ridge[0]
+    ax = result.plot(["waic"])
+    assert ax.get_xscale() == "log"
+    assert {"best", "current prior", "waic", "data error (± 1 dse)", "Monte Carlo error (± 2 mcse)"} <= set(labels(ax))
+    np.testing.assert_allclose(ax.lines[0].get_ydata(), -result.table["elpd_diff"])
+    own = plt.subplots(2)[1][1]
+    assert quick({"beta.sigma": np.linspace(0.01, 2, 9)}).plot(ax=own) is own
+    assert own.get_xscale() == "linear"
+    assert "unreliable" in labels(own)
+    assert own.get_ylim()[1] < 2
+
+
+def test_heat_maps_profiles_and_dots():
+    two = {"beta.sigma": [0.3, 0.5, 1], "beta.mu": [0, 0.1]}
+    result = quick(two)
+    np.testing.assert_allclose(result.plot().collections[0].get_array().ravel(), -result.table["elpd_diff"])
+    with pm.Model() as model:
+        pm.Normal("y", X @ pm.StudentT("beta", 4, sigma=2, shape=3), 1, observed=Y)
+    axes = sweep(model, two | {"beta.nu": [3, 9]}, criterion="waicr").plot()
+    assert [ax.get_xlabel() for ax in axes] == ["beta.sigma", "beta.mu", "beta.nu"]
+    ax = quick({"beta": [pm.Normal.dist(0, 1), pm.Cauchy.dist(0, 2)]}).plot()
+    assert "Cauchy(alpha=0, beta=2)" in [tick.get_text() for tick in ax.get_yticklabels()]
+
+
+def test_diagnostics_paths_and_pointwise(ridge):
+    result, X, y, scales = ridge
+    sizes, _, expansion = result.plot_diagnostics()
+    assert "anchor" in labels(sizes)
+    assert "waicr reliable" in labels(expansion)
+    exact = np.array([np.linalg.solve(X.T @ X + np.eye(3) / s**2, X.T @ y) for s in scales])
+    np.testing.assert_allclose(result.plot_paths("beta").lines[0].get_ydata(), exact[:, 0], atol=5 * 0.2 / np.sqrt(600))
+    ax = result.plot_pointwise("best", 0)
+    assert sum(line.get_ydata().sum() for line in ax.lines[:2]) == pytest.approx(-result.table["elpd_diff"][0])
+    with pytest.raises(ValueError, match="need draws"):
+        quick({"beta.sigma": [1, 2]}).plot_paths()
+
+
+def test_arviz_works_on_any_candidate(ridge):
+    result = ridge[0]
+    frame = result.compare()
+    assert frame.index[0] == line(result, "Best").split("Best:")[1].split(" (")[0].strip()
+    assert list(frame["rank"]) == sorted(frame["rank"])
+    assert (frame["elpd_diff"] <= 0).all() if compat.ARVIZ_1 else (frame["elpd_diff"] >= 0).all()
+    az.plot_compare(frame)
+    az.plot_compare(quick({"beta.sigma": np.geomspace(0.2, 9, 1000)}).compare())
+    fits = {"tight": result.idata(0), "good": result.idata(frame.index[1])}
+    assert az.compare(fits).index[0] == "good"
+    az.plot_khat(az.loo(fits["good"], pointwise=True))
+    az.plot_forest(fits["tight"])
+    assert list(az.summary(result.best_idata).index) == ["beta[0]", "beta[1]", "beta[2]"]
+
+
+def test_names_stay_text(tmp_path):
+    name = r"<script>$\broken$ & _x"
+    with pm.Model() as model:
+        pm.Normal("y", X @ pm.Normal(name, 0, 1, shape=3), 1, observed=Y)
+    sweep(model, {f"{name}.sigma": [0.5, 1]}).save(tmp_path / "odd.nc")
+    result = pcv.load(tmp_path / "odd.nc")
+    assert "<script>" not in result._repr_html_()
+    assert "&lt;script&gt;" in result._repr_html_()
+    assert list(result.best) == [f"{name}.sigma"]
+    for ax in (result.plot(), result.plot_paths(), result.plot_pointwise(0, 1), result.plot_diagnostics()[0]):
+        ax.figure.canvas.draw()
+
+
+def test_a_saved_result_is_whole(ridge, tmp_path):
+    families = quick({"beta": [pm.Normal.dist(0, 1), pm.Cauchy.dist(0, 2)]})
+    vectors = quick({"beta.sigma": [[1, 2, 3], 0.5]})
+    for result in (families, vectors, ridge[0]):
+        result.save(tmp_path / "result.nc")
+        loaded = pcv.load(tmp_path / "result.nc")
+        pd.testing.assert_frame_equal(loaded.table, result.table, check_exact=True)
+        pd.testing.assert_frame_equal(loaded.compare(), result.compare(), check_exact=True)
+        xr.testing.assert_equal(loaded.expansion, result.expansion)
+        assert (str(loaded), loaded.notes) == (str(result), result.notes)
+    assert loaded.best == result.best
+    assert [path.name for path in tmp_path.iterdir()] == ["result.nc"]
+    assert xr.load_dataset(tmp_path / "result.nc").attrs["format_version"] == 1
+    with pytest.raises(ValueError, match="holds no model"):
+        _ = loaded.best_idata
+
+
+@pytest.mark.parametrize("stack", ["pymc5", "pymc6"])
+def test_files_of_format_1_open(stack):
+    """Each holds the sweep of regression_data() over these scales, saved on one stack."""
+    result = pcv.load(Path(__file__).parent / "data" / f"format1-{stack}.nc")
+    scales = [0.1, 0.3, 1.0, 3.0]
+    exact = linear(*regression_data(), scales)[0]
+    assert list(result.table["beta.sigma"]) == scales
+    assert result.best == {"beta.sigma": scales[exact.argmin()]}
+    assert (np.abs(result.table["elpd_diff"] + exact - exact.min()) <= 5 * result.table["mcse"]).all()
+    assert "Best:" in str(result)
+    az.plot_compare(result.compare())
+    for plot in (result.plot, result.plot_diagnostics, result.plot_paths, result.plot_pointwise):
+        np.ravel(plot())[0].figure.canvas.draw()
+
+
+def test_bad_files(ridge, tmp_path, monkeypatch):
+    path = tmp_path / "result.nc"
+    ridge[0].save(path)
+    whole, data = path.read_bytes(), xr.load_dataset(path)
+
+    def interrupted(self, scratch, **_):
+        scratch.write_bytes(b"half")
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(xr.Dataset, "to_netcdf", interrupted)
+        ridge[0].save(path)
+    assert [p.read_bytes() for p in tmp_path.iterdir()] == [whole]
+
+    for content in (whole[: len(whole) // 2], b"", b"a,b\n1,2\n"):
+        path.write_bytes(content)
+        with pytest.raises(ValueError, match="truncated, damaged, or not a netCDF"):
+            pcv.load(path)
+    for other, message in (
+        (xr.Dataset({"a": 1}), "not one written by"),
+        (data.assign_attrs(format_version=2), "Upgrade"),
+    ):
+        other.to_netcdf(path, engine="h5netcdf")
+        with pytest.raises(ValueError, match=message):
+            pcv.load(path)
