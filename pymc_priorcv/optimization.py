@@ -75,19 +75,14 @@ def optimize_prior(
     with sweep.runner.showing(progressbar and settings.sampling):
         if smooth:
             search = (AsymptoticSearch if criterion in ASYMPTOTIC else SampledSearch)(sweep, box)
-            optimum = search.run()
-            points, extra = (
-                box.profiles(optimum),
-                {"tuned": box.size, "center": 0, "limited": int(search.limited(optimum))},
-            )
-            rows = [search.candidate(point) for point in points]
-            outcome = search.score(rows)
+            points, rows, outcome = search.run()
+            extra = {"tuned": box.size, "center": 0, "limited": int(search.limited(points[0]))}
         else:
             sweep.notes.append(
                 f"These keys have no usable gradient, so a grid of {len(points)} points stood in for the search."
             )
             rows, outcome = space.candidates, sweep.score(space.candidates)
-    data, notes, doubts = sweep.finish(outcome, box.grid(points, current), rows, quiet=smooth)
+    data, notes, doubts = sweep.finish(outcome, box.grid(points, current), rows, searched=smooth)
     return conclude(sweep, rows, data.assign_attrs(extra), notes, doubts)
 
 

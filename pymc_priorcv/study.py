@@ -120,7 +120,8 @@ def simulation_study(
     )
 
     design, runner = Design(space, settings, datasets), Runner(executor, stored, "data set")
-    tests, results = -(-test_size // space.observations.layout.size), {}
+    tests = -(-test_size // space.observations.layout.size)
+    results: dict[int, dict[str, np.ndarray]] = {}
     with runner.showing(progressbar, datasets):
         for first in range(0, datasets, _AT_ONCE):
             numbers = range(first, min(first + _AT_ONCE, datasets))

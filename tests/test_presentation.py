@@ -52,7 +52,7 @@ def test_the_verdict_on_the_current_prior():
 
 
 def test_edges_and_unreliable_neighbours_are_warned_of():
-    with pytest.warns(pcv.PriorSelectionWarning, match="edge of the grid.*below 2, say to 0.2"):
+    with pytest.warns(pcv.PriorSelectionWarning, match="edge of the grid.*below 2 .say to 0.2"):
         result = pcv.select_prior(regression(X, Y), {"beta.sigma": [2, 4, 8]}, criterion="waicr")
     assert "the prior does not matter" in str(result)
     assert "next to an unreliable" in line(quick({"beta.sigma": [0.01, 0.4, 8]}), "Warning")

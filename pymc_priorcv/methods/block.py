@@ -1,5 +1,6 @@
 """The fits that one set of candidates share, and the weights that take them to each candidate."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
@@ -125,7 +126,7 @@ class Sample:
         steps = sorted(rungs)
         others = [k for k, fit in enumerate(self.fits) if fit.state.left_out != unit]
         found = []
-        for low, high in zip(steps, steps[1:]):
+        for low, high in itertools.pairwise(steps):
             below = [k for step in steps if step <= low for k in rungs[step]]
             above = [k for step in steps[:-1] if step >= high for k in rungs[step]] + others
             found.append((low, high, float(self.pool.overlap[np.ix_(below, above)].sum())))

@@ -20,6 +20,8 @@ from .settings import ASYMPTOTIC, Settings
 
 #: Posterior paths are kept for this many candidates times parameters.
 _MAX_PATHS = 2_000_000
+#: A search's optimum stands unless a point on its profiles is better by this many nats.
+SEARCH_TOLERANCE = 0.01
 
 
 def assemble(
@@ -29,8 +31,12 @@ def assemble(
     current: Candidate | None,
     settings: Settings,
     fits: int,
+    searched: bool,
 ) -> xr.Dataset:
-    """One entry per row of the grid, and a last one for the current prior if there is one."""
+    """One entry per row of the grid, and a last one for the current prior if there is one.
+
+    After a search, the first row is its optimum.
+    """
     criterion, observations = settings.criterion, rows[0].density.observations
     place = {c.key: i for i, c in enumerate(outcome.candidates)}
     index = np.array([place[c.key] for c in [*rows, *([current] if current else [])]])
@@ -40,6 +46,8 @@ def assemble(
     reliable = (problems == "") & np.isfinite(nats)
     eligible = reliable & in_grid if (reliable & in_grid).any() else in_grid & np.isfinite(nats)
     best = int(np.where(eligible, nats, np.inf).argmin())
+    if searched and reliable[0] and nats[0] <= nats[best] + SEARCH_TOLERANCE:
+        best = 0
     dse, mcse = (x[index] for x in outcome.errors(criterion, index[best]))
 
     scale = {name: float(observations.count) for name in settings.columns}
@@ -152,7 +160,7 @@ def unreliable(dataset: xr.Dataset, rows: Sequence[Candidate]) -> list[str]:
     common = Counter(problem for problem in problems if problem).most_common()
     messages = []
     for problem, count in common[:4]:
-        hit = [rows[i] for i in np.flatnonzero(problems == problem)]
+        hit = [rows[i] for i in np.flatnonzero(problems == problem).tolist()]
         shown = " | ".join(describe(c.row) for c in hit[:2]) + (" | …" if count > 2 else "")
         messages.append(f"{counted(count, 'candidate')} ({shown}): {problem}")
     if len(common) > 4:

@@ -24,7 +24,7 @@ def review_tails(
     worst = np.full(len(weights), np.nan)
     suspects = moments.suspects(fewest) & covered[:, None]
     refitted = {fit.state.left_out for fit in sample.fits if fit.state.left_out is not None}
-    leader = tails.leaders(np.nan_to_num(weights)) if suspects.any() else np.zeros(0, dtype=int)
+    leader = tails.leaders(weights) if suspects.any() else np.zeros(0, dtype=int)
     for unit, column in _columns(sample, np.flatnonzero(suspects.any(0)).tolist()):
         if unit not in refitted:
             smoothed = criteria.smoothed_loss(weights, sample.reference, column, _SMOOTH_FROM)

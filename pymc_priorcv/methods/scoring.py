@@ -17,6 +17,9 @@ from .heavy_tails import review_tails
 from .held_out import held_out_loss
 from .settings import Settings
 
+#: Candidates are scored in chunks of at least this many, so that few passes over the data are made.
+_TALL = 104
+
 
 @dataclass
 class Score:
@@ -64,7 +67,7 @@ class Scorer:
         if sample is None:
             return [Score(name, block.blocked or _failure(block, c)) for c in candidates]
         sample.calibrate(candidates[:: max(1, len(candidates) // 64)], self.draws)
-        step = max(1, min(11_000_000 // len(sample.low), 8_000_000 // len(sample.points)))
+        step = max(1, min(11_000_000 // len(sample.low), max(_TALL, 6_000_000 // len(sample.points))))
         scores = []
         for first in range(0, len(candidates), step):
             with np.errstate(all="ignore"):
@@ -116,11 +119,11 @@ class Scorer:
                 direct, extra = -influence, bridge
         impossible = ""
         if self.test_set is not None:
-            losses, influence, impossible = held_out_loss(
+            losses, on_test, impossible = held_out_loss(
                 sample, weights, self.test_set(candidates[0]), target == "generalization"
             )
             record("generalization", losses)
-            direct = direct if influence is None else influence
+            direct = direct if on_test is None else on_test
         if target == "dic":
             slope = (
                 np.zeros_like(plug_in)
@@ -130,7 +133,7 @@ class Scorer:
             direct = criteria.centered(weights * (np.nan_to_num(slope) @ sample.points.T - 2 * sample.total), weights)
         elif direct is None:
             direct = moments.influence(target, sample.stream())
-        errors = np.c_[sample.pool.errors(np.nan_to_num(direct)), extra]
+        errors = np.c_[sample.pool.errors(direct), extra]
 
         shares = weights @ sample.pool.responsibility.T
         rhats, divergences = np.array([(fit.rhat, fit.divergences) for fit in sample.fits]).T

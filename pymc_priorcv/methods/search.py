@@ -14,11 +14,12 @@ from ..numerics import criteria, tails
 from ..numerics.expansion import MAX_CURVATURE, MAX_SHIFT, Expansion
 from .asymptotic import SIMULATION_ERROR, Asymptotics
 from .box import Box
+from .dataset import SEARCH_TOLERANCE
 from .fits import State
 from .outcome import Outcome, refusal
 from .sweep import Sweep
 
-_STARTS = 4
+_STARTS, _RESTARTS = 4, 3
 #: A search by reweighting stays where the effective sample size is this fraction of a fit's draws,
 _REACH = 0.25
 #: and moves its anchor at most this often.
@@ -72,7 +73,24 @@ class Search(ABC):
         )
         return found.x / 20
 
-    def run(self) -> np.ndarray:
+    def run(self) -> tuple[np.ndarray, list[Candidate], Outcome]:
+        """The optimum and its profiles, with their scores. A better point on a profile is a new start."""
+        optimum = self._from_design()
+        for attempt in range(_RESTARTS + 1):
+            points = self.box.profiles(optimum)
+            rows = [self.candidate(point) for point in points]
+            outcome = self.score(rows)
+            doubted = np.array(outcome.problems[self.criterion]) != ""
+            losses = dict(
+                zip((c.key for c in outcome.candidates), np.where(doubted, np.inf, outcome.nats[self.criterion]))
+            )
+            leader = int(np.argmin([losses[c.key] for c in rows]))
+            if attempt == _RESTARTS or losses[rows[0].key] <= losses[rows[leader].key] + SEARCH_TOLERANCE:
+                break
+            optimum = self.descend(points[leader])
+        return points, rows, outcome
+
+    def _from_design(self) -> np.ndarray:
         design = self.box.design()
         losses = self.losses(design)
         distances = np.linalg.norm(design[:, None] - design, axis=2)

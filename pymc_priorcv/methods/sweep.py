@@ -93,10 +93,10 @@ class Sweep:
         return outcome
 
     def finish(
-        self, outcome: Outcome, grid: Grid, rows: Sequence[Candidate], quiet: bool = False
+        self, outcome: Outcome, grid: Grid, rows: Sequence[Candidate], searched: bool = False
     ) -> tuple[xr.Dataset, list[str], list[str]]:
         """The dataset, the notes, and the doubts that deserve a warning."""
-        data = dataset.assemble(outcome, grid, rows, self.space.current, self.settings, self.runner.asked)
+        data = dataset.assemble(outcome, grid, rows, self.space.current, self.settings, self.runner.asked, searched)
         for block in self.engine.blocks.values():
             block.release()
         failures = self.runner.warnings()
@@ -105,7 +105,7 @@ class Sweep:
         if holdout := [s for s in outcome.scores if s.impossible]:
             doubts.append(f"generalization is not finite: {holdout[0].impossible}.")
         # Wide grids always hold priors too strong for the expansion, and profiles reach past the fits.
-        expected = self.settings.criterion in ASYMPTOTIC or quiet
+        expected = self.settings.criterion in ASYMPTOTIC or searched
         (notes if expected else doubts).extend(dataset.unreliable(data, rows))
         return data, notes, doubts
 

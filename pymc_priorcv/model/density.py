@@ -125,7 +125,7 @@ class Density:
     def log_prior_at(self, points: np.ndarray, thetas: Sequence[np.ndarray]) -> np.ndarray:
         """The log prior of stacked hyperparameters, each at its own point."""
         values = self.layout.split(points)
-        return sum(part.map(values, thetas, over=(0, 1))[0] for part in (self._swept, self._fixed))
+        return np.add(*(part.map(values, thetas, over=(0, 1))[0] for part in (self._swept, self._fixed)))
 
     def natural(self, points: np.ndarray, theta: Theta) -> list[np.ndarray]:
         """The free variables on their own scale."""

@@ -138,7 +138,8 @@ def _copy(outputs: Sequence[Any]) -> Any:
 def skeleton(inputs: Sequence[Any], outputs: Sequence[Any]) -> tuple[str, list[Any]]:
     """A digest of a graph that ignores the values of its float constants, and those constants."""
     names = {x: f"input {i}" for i, x in enumerate(inputs)}
-    floats, lines = [], []
+    floats: list[Any] = []
+    lines = []
 
     def name(x: Any) -> str:
         if x not in names:

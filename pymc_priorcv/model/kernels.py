@@ -12,6 +12,7 @@ import numpy as np
 import pytensor
 from pytensor.compile.mode import Mode
 from pytensor.graph.op import HasInnerGraph
+from pytensor.tensor import TensorType
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Dot, Sum
@@ -33,7 +34,7 @@ def _log1mexp(x: np.ndarray) -> np.ndarray:
 
 def _switch(condition: np.ndarray, yes: np.ndarray, no: np.ndarray) -> np.ndarray:
     # Parameter checks are switches that nearly always pass.
-    if np.shape(yes) == np.broadcast(condition, yes, no).shape and np.all(condition):
+    if np.shape(yes) == np.broadcast(condition, yes, no).shape and np.count_nonzero(condition) == np.size(condition):
         return yes
     return np.where(condition, yes, no)
 
@@ -139,7 +140,7 @@ def _perform(node: Any) -> Kernel:
         mode = Mode(linker="py", optimizer="merge")
         return pytensor.function(inputs, outputs[0] if single else outputs, mode, on_unused_input="ignore")
     node.op.prepare_node(node, None, None, "py")
-    tensors = [hasattr(x.type, "broadcastable") for x in node.inputs]
+    tensors = [type(x.type) is TensorType for x in node.inputs]
 
     def apply(*args: Any) -> Any:
         cells: list[list[Any]] = [[None] for _ in node.outputs]

@@ -66,8 +66,8 @@ class Keys:
         observed = self.model.observed_RVs
         return variable in observed or depends([self.model.rvs_to_values[rv] for rv in observed], [variable])
 
-    def named(self, name: str) -> Any | None:
-        """The variable of this name, with or without the prefix of a named model."""
+    def named(self, name: str) -> Any:
+        """The variable of this name, with or without the prefix of a named model, or None."""
         variables = self.model.named_vars
         name = self.aliases.get(name, name)
         matches = [name] if name in variables else [full for full in variables if full.endswith(f"::{name}")]

@@ -147,7 +147,7 @@ def _take_apart(rv: Any) -> _Parts | None:
         rho, sigma, init, steps = node.inputs[:4]
 
         def autoregression(stored: list[Any], new: dict[str, Any]) -> Any:
-            return pm.AR.rv_op(*stored, new["init_dist."], steps, op.ar_order, op.constant_term, rv.type.shape[:-1])
+            return pm.AR.rv_op(*stored, new["init_dist."], steps, op.ar_order, op.constant_term)
 
         family = Family("AR", ("rho", "sigma"), FAMILIES["NormalRV"].forms)
         return _Parts(family, [rho, sigma], autoregression, inner={"init_dist.": init})

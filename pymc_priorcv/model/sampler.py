@@ -162,6 +162,8 @@ def _sampling_model(density: Density, example: np.ndarray) -> Any:
             def take(shape: tuple[int, ...]) -> Any:
                 nonlocal used
                 first, used = used, used + int(np.prod(shape))
+                if len(shape) == 1 and shape[0] > 1:
+                    return vector[first:used]  # Each reshape adds to the time of compiling.
                 return vector[first:used].reshape(shape) if shape else vector[first]
 
             return take

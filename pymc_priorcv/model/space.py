@@ -51,7 +51,7 @@ class Space:
                 variants[name] = Variant(self.terms(row, self._own(number)), fixed)
             chosen.append(variants[name])
         owns = [tuple(self._own(number).values()) for number in range(len(every))]
-        share_densities({variant: own for variant, own in zip(chosen[::-1], owns[::-1])}, groups)
+        share_densities(dict(zip(chosen[::-1], owns[::-1])), groups)
         made = [Candidate.of(*parts) for parts in zip(every, chosen, owns)]
         self.candidates = made[: len(rows)]
         self.observations = made[0].density.observations
@@ -68,7 +68,8 @@ class Space:
         """Check each key of a PyMC model, and stack the values of those that are numeric."""
         keys = self.source.keys
         assert keys is not None
-        arrays, seen = {}, {}
+        arrays = {}
+        seen: dict[tuple, str] = {}
         for key in rows[0]:
             target, values = keys.target(key), [row[key] for row in rows if key in row]
             if seen.setdefault((target.variable, target.path), key) != key:
@@ -92,7 +93,13 @@ class Space:
             return Keys(model).edit(own, symbolic) if own else (model, {})
         keys = self.source.keys
         fixed = {k: keys.arrays(k, [v])[0, ...] if is_numeric(v) else v for k, v in row.items() if k not in own}
-        return keys.edit(fixed | dict(own), symbolic)
+        try:
+            return keys.edit(fixed | dict(own), symbolic)
+        except (NotImplementedError, TypeError) as error:
+            raise ValueError(
+                f"The model cannot be rebuilt with {describe(row)} ({str(error).splitlines()[0]}). Put the value in "
+                "a pm.Data that holds a float, or pass a function that builds the model."
+            ) from error
 
     def terms(self, row: Row, own: Mapping[str, np.ndarray], change: Callable[[Any], None] | None = None) -> Terms:
         """The graphs of one structure. ``change`` may first alter the private copy of the model."""

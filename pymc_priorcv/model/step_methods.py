@@ -44,11 +44,8 @@ def sample_with_pymc(subject: tuple[Density, Any], job: Job) -> Arrays:
     naturals = join([posterior[item.name].to_numpy() for item in density.natural_layout.entries], 2)
     points = density.unconstrained(naturals.reshape(job.chains * job.draws, -1), job.theta)
     shape = (job.chains, job.draws)
-    diverging = stats["diverging"].to_numpy().reshape(*shape, -1).any(-1) if "diverging" in stats else None
-    return {
-        "points": points.reshape(*shape, -1),
-        "diverging": np.zeros(shape, bool) if diverging is None else diverging,
-    }
+    flags = stats["diverging"].to_numpy() if "diverging" in stats else np.zeros(shape, bool)
+    return {"points": points.reshape(*shape, -1), "diverging": np.asarray(flags.reshape(*shape, -1).any(-1))}
 
 
 def _without(density: Density, model: Any, job: Job) -> Any:

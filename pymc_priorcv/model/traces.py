@@ -83,7 +83,7 @@ def from_idata(candidate: Candidate, idata: Any) -> Arrays:
     shape = naturals[0].shape[:2]
     if shape[1] < 50:
         raise ValueError(f"idata has {shape[1]} draws per chain, and at least 50 are needed. {_ADVICE}")
-    observed = compat.group(idata, "observed_data") or {}
+    observed = compat.group(idata, "observed_data") or xr.Dataset()
     for rv in model.observed_RVs:
         if rv.name in observed:
             ours, theirs = evaluate(as_tensors([model.rvs_to_values[rv]]))[0], observed[rv.name].to_numpy()

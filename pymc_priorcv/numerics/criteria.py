@@ -100,8 +100,9 @@ class Moments:
 
 
 def centered(weighted: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Take from weighted values their weighted mean, as self-normalisation does."""
-    return weighted - weights * weighted.sum(1, keepdims=True)
+    """Take from weighted values, in place, their weighted mean, as self-normalisation does."""
+    weighted -= weights * weighted.sum(1, keepdims=True)
+    return weighted
 
 
 def leave_out_weights(weights: np.ndarray, log_likelihood: np.ndarray) -> np.ndarray:

@@ -20,7 +20,8 @@ _FLOOR = 0.01
 def normalise(log_weights: np.ndarray, axis: int = -1) -> tuple[np.ndarray, np.ndarray]:
     """Weights that sum to one along an axis, and the log of their former sum."""
     peak = np.nan_to_num(log_weights.max(axis, keepdims=True), neginf=0.0)
-    weights = np.exp(log_weights - peak)
+    weights = log_weights - peak
+    np.exp(weights, out=weights)
     size = weights.sum(axis, keepdims=True)
     with np.errstate(divide="ignore", invalid="ignore"):
         weights /= size
@@ -38,7 +39,7 @@ def mirror_share(log_density: np.ndarray, log_mirrored: np.ndarray) -> np.ndarra
 
 @dataclass(frozen=True)
 class Design:
-    """Where each point comes from. A draw gives one point, or two when it is mirrored."""
+    """Where each point comes from. A draw gives one point, or two when mirrored. Fits follow in order."""
 
     draw_of_point: np.ndarray
     batch_of_draw: np.ndarray
@@ -49,17 +50,15 @@ class Design:
         return _indicator(self.draw_of_point)
 
     @cached_property
-    def _fits(self) -> sparse.csr_array:
-        return _indicator(self.fit_of_draw)
-
-    @cached_property
     def counts(self) -> np.ndarray:
         return np.bincount(self.fit_of_draw)
 
     def by_draw(self, values: np.ndarray) -> np.ndarray:
         """Sum (points, columns) within draws, less the mean of each fit."""
         summed = self._pairs @ values
-        return summed - (self._fits @ summed / self.counts[:, None])[self.fit_of_draw]
+        for block in np.split(summed, np.cumsum(self.counts)[:-1]):
+            block -= block.mean(0)
+        return summed
 
     def by_batch(self, values: np.ndarray) -> np.ndarray:
         """Sum (draws, columns) within batches. The squares add up to a Monte Carlo variance."""
@@ -134,6 +133,10 @@ class Pool:
             log_z, log_mixture = log_z + step, trial
         return log_z
 
+    @cached_property
+    def _share_by_draw(self) -> np.ndarray:
+        return self.design.by_draw((self.responsibility * self.mass).T)
+
     def influence(self, direct: np.ndarray) -> np.ndarray:
         """(draws, estimates): each draw's part in the error of some estimates.
 
@@ -142,7 +145,7 @@ class Pool:
         if len(self.counts) > 1:
             hessian = np.diag(self.overlap.sum(1) + _RIDGE) - self.overlap
             through_constants = np.linalg.solve(hessian, self.responsibility @ direct.T).T
-            direct = direct + through_constants @ self.responsibility * self.mass
+            return self.design.by_draw(direct.T) + self._share_by_draw @ through_constants.T
         return self.design.by_draw(direct.T)
 
     def errors(self, direct: np.ndarray) -> np.ndarray:

@@ -57,8 +57,8 @@ def danger(weights: np.ndarray) -> float:
 
 def leaders(weights: np.ndarray) -> np.ndarray:
     """For each row, a row so like it that their tails are the same. Few rows lead."""
-    gram = weights @ weights.T
-    alike = gram**2 >= 0.9 * np.outer(np.diag(gram), np.diag(gram))
+    gram = np.nan_to_num(weights @ weights.T)
+    alike = gram**2 > 0.9 * np.outer(np.diag(gram), np.diag(gram))
     leader = np.full(len(weights), -1)
     while (free := leader < 0).any():
         row = int(np.where(free, alike[:, free].sum(1), -1).argmax())

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from html import escape
 
-import numpy as np
-
 from .view import View
 
 _CELL = 'style="text-align:left;padding:1px 8px"'
@@ -14,7 +12,7 @@ def as_html(view: View, lines: list[tuple[str, str]], notes: Sequence[str]) -> s
     verdict = "".join(
         f"<tr><th {_CELL}>{head}</th><td {_CELL}>{escape(text)}</td></tr>" for head, text in lines if head != "Notes"
     )
-    rows = view.rows[np.lexsort((view.gap[view.rows], ~view.reliable[view.rows]))][:10]
+    rows = view.ranked[:10]
     heads = "".join(f"<th {_CELL}>{name}</th>" for name in ("candidate", "elpd_diff", "dse", "mcse", "reliable"))
     body = ""
     for row in rows:

@@ -44,8 +44,7 @@ def diagnostics(view: View) -> pd.DataFrame:
 
 def comparison(view: View, max_rows: int | None) -> pd.DataFrame:
     """The frame that ``az.compare`` would give, thinned evenly over the ranks."""
-    rows = view.rows[np.isfinite(view.gap[view.rows])]
-    rows = rows[np.lexsort((view.gap[rows], ~view.reliable[rows]))]
+    rows = view.ranked[np.isfinite(view.gap[view.ranked])]
     ranks = np.arange(len(rows))
     if max_rows is not None and len(rows) > max_rows:
         pool = max(int(view.reliable[rows].sum()), max_rows)

@@ -64,8 +64,9 @@ def cautions(view: View) -> list[str]:
         ):
             beside.append(name)
     if edges:
+        moves = [f"{name} {how}" for name, how in edges]
         where = "optimum runs off to a bound" if view.tuned else "best value is at the edge of the grid"
-        found.append(f"The {where}. Extend {listing((f'{name} {how}' for name, how in edges), 3)}.")
+        found.append(f"The {where}. If the domain allows, extend {listing(moves, 3)}.")
     if view.data.attrs.get("limited"):
         found.append(
             f"The search stopped where {view.criterion} ceases to be reliable, and a stronger prior may be "
@@ -99,7 +100,7 @@ def _further(view: View, axis: int, grid: np.ndarray, upwards: bool) -> str:
     else:
         target = end + np.ptp(grid) * (1 if upwards else -1)
     suffix = "×" if view.labels[view.best, axis].endswith("×") else ""
-    return f"{'above' if upwards else 'below'} {number_label(end)}{suffix}, say to {number_label(target)}{suffix}, if its domain allows"
+    return f"{'above' if upwards else 'below'} {number_label(end)}{suffix} (say to {number_label(target)}{suffix})"
 
 
 def _resolution(view: View) -> str:
@@ -111,7 +112,7 @@ def _resolution(view: View) -> str:
 def _ranges(view: View) -> list[tuple[str, str]]:
     good = view.reliable & (view.gap <= AS_GOOD)
     bad = view.reliable & (view.gap > np.fmax(CLEARLY_WORSE, 2 * view.dse))
-    if len(view.rows) > 1 and good[view.rows].all():
+    if len(view.rows) > 1 and good[view.rows].all() and not view.tuned:
         return [
             ("As good", f"every candidate, to within {AS_GOOD} nats: here the prior does not matter"),
             ("Avoid", "none"),
@@ -137,6 +138,8 @@ def _describe(view: View, chosen: np.ndarray) -> str:
             parts.append(f"{name} = {listing(texts, 4)}")
     if len(view.axes) == 1:
         return parts[0] if parts else ""
+    if view.tuned:
+        return f"one at a time, {'; '.join(parts[:3])}{'; …' * (len(parts) > 3)}"
     share = f"{int(chosen[view.rows].sum())} of {len(view.rows)} candidates"
     return share + (f"; one key at a time, {'; '.join(parts[:3])}{'; …' * (len(parts) > 3)}" if parts else "")
 
@@ -163,7 +166,7 @@ def _current(view: View) -> list[tuple[str, str]]:
 
 
 def _nats(value: float) -> str:
-    return number_label(value, 2 if value < 100 else 4)
+    return f"{value:.1f}" if value >= 0.995 else number_label(value, 2)
 
 
 def _criteria(view: View) -> list[tuple[str, str]]:

@@ -40,6 +40,11 @@ class View:
         return np.sort(np.unique(self.data["prior"].to_numpy()[: self.count], return_index=True)[1])
 
     @cached_property
+    def ranked(self) -> np.ndarray:
+        """Those rows from the best to the worst, with the unreliable ones last."""
+        return self.rows[np.lexsort((self.gap[self.rows], self.rows != self.best, ~self.reliable[self.rows]))]
+
+    @cached_property
     def _texts(self) -> np.ndarray:
         return self.data["value"].to_numpy()
 

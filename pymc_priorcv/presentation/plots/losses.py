@@ -25,8 +25,10 @@ def plot_losses(view: View, criteria: Sequence[str], ax: Any) -> Any:
     else:
         many = len(varied) > 9
         axes = panels(ax, len(varied), 6 if many else 3, (2.6, 2.0) if many else (4.0, 3.4))
-        for panel, axis in zip(axes, varied):
-            _curve(panel, view, view.line(axis) if view.tuned else _profile(view, axis), axis, overlays)
+        lines = [view.line(axis) if view.tuned else _profile(view, axis) for axis in varied]
+        top = max(zoom(view, rows) for rows in lines)
+        for panel, axis, rows in zip(axes, varied, lines):
+            _curve(panel, view, rows, axis, overlays, top)
         if len(axes) == 1:
             axes[0].set_ylabel(f"{view.criterion}: {LOSS}")
         elif ax is None:
@@ -41,13 +43,13 @@ def plot_losses(view: View, criteria: Sequence[str], ax: Any) -> Any:
 
 def _profile(view: View, axis: int) -> np.ndarray:
     """For each value along an axis, its best row; reliable ones first."""
-    ranked = view.rows[np.lexsort((view.gap[view.rows], ~view.reliable[view.rows]))]
+    ranked = view.ranked
     first = np.unique(view.labels[ranked, axis].astype(str), return_index=True)[1]
     return view.in_order(np.sort(ranked[first]), axis)
 
 
-def _curve(ax: Any, view: View, rows: np.ndarray, axis: int, overlays: dict[str, np.ndarray]) -> None:
-    x, top, trusted = along(ax, view, rows, axis), zoom(view, rows), view.reliable[rows]
+def _curve(ax: Any, view: View, rows: np.ndarray, axis: int, overlays: dict[str, np.ndarray], top: float) -> None:
+    x, trusted = along(ax, view, rows, axis), view.reliable[rows]
     gap, style = np.where(trusted, view.gap[rows], np.nan), "-" if view.ordered(axis) else "none"
     for error, color, alpha, name in (
         (view.dse, "C0", 0.18, "data error (± 1 dse)"),
@@ -100,7 +102,7 @@ def _near(value: float, x: np.ndarray, log: bool) -> bool:
 
 
 def _dots(ax: Any, view: View, overlays: dict[str, np.ndarray]) -> None:
-    rows = view.rows[np.lexsort((view.gap[view.rows], ~view.reliable[view.rows]))][:_DOTS]
+    rows = view.ranked[:_DOTS]
     single = len(view.axes) == 1
     names = [view.labels[row, 0] if single else view.name(row) for row in rows]
     if view.current is not None:
