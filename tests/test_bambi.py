@@ -33,7 +33,7 @@ def test_group_scales_go_back_to_bambi():
     assert rebuilt == pytest.approx(chosen)
     assert [rebuilt[key] for key in ("1|county_sigma.sigma", "slope.sigma", "z.b")] == pytest.approx([0.2, 0.5, 0.7])
     assert pcv.hyperparameters(model)["1|county_sigma.sigma"] != 0.2
-    with pytest.raises(ValueError, match=r"'1\|county_sigma.sigma'"):
+    with pytest.raises(TypeError, match=r"'1\|county.sigma.sigma'"):
         sweep(model, {"1|county.sigma": [1, 2]})
 
 

@@ -2,6 +2,9 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
+from pytensor.sparse import as_sparse_variable, structured_dot
+from scipy.optimize import curve_fit
+from scipy.sparse import csr_matrix
 from scipy.special import expit
 from support import linear, noted, regression, regression_data, slides_cv, slides_model, sweep
 
@@ -173,3 +176,22 @@ def test_a_potential_cannot_simulate():
     result = waicr(model, {"m.sigma": [1, 2]}, var_names=["fit"], include=["waicrs"])
     assert result.table["waicrs"].isna().all()
     assert noted(result, "cannot simulate")
+
+
+def test_a_growth_curve_from_a_poor_start():
+    age = np.geomspace(1, 30, 40)
+    y = 2.7 - 0.87**age + 0.1 * np.random.default_rng(0).normal(size=40)
+    with pm.Model() as model:
+        curve = pm.Normal("a", 0, 1000) - pm.Normal("b", 0, 1000) * pm.Uniform("rate", 0.5, 1) ** age
+        pm.Normal("y", curve, tau=pm.Gamma("tau", 1e-4, 1e-4), observed=y)
+    expected = curve_fit(lambda x, a, b, rate: a - b * rate**x, age, y, [2.7, 1, 0.87])[0]
+    np.testing.assert_allclose(waicr(model, {"tau.beta": [1e-3]}).expansion["mle"][:3], expected, rtol=1e-4)
+
+
+def test_sparse_predictors():
+    X, y = regression_data(100)
+    with pm.Model() as model:
+        mean = structured_dot(as_sparse_variable(csr_matrix(X)), pm.Normal("beta", 0, 10, shape=3)[:, None])
+        pm.Normal("y", mean[:, 0], 1, observed=y)
+    dense, sparse = (waicr(m, {"beta.sigma": [1, 2]}).table["waicr"] for m in (regression(X, y), model))
+    np.testing.assert_allclose(sparse, dense)

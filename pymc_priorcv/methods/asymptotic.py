@@ -75,9 +75,10 @@ class Asymptotics:
         values = self.base.density.layout.split(start)
         likelihood = self.derivatives.likelihood(theta)
         with np.errstate(all="ignore"):
-            self.mle, J, F = find_mle(likelihood, join([values[i] for i in self.derivatives.active], 0))
+            start = join([values[i] for i in self.derivatives.active], 0)
+            self.mle, J, F = find_mle(likelihood, start, lambda x: self.derivatives.log_jacobian(x, theta))
         self.count = self.derivatives.count
-        self._jacobian_slope = self.derivatives.jacobian_slope(self.mle, theta)
+        self._jacobian_slope = self.derivatives.log_jacobian(self.mle, theta)[1]
         self.expansion = expansion.expand(
             self.count,
             J,

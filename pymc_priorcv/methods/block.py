@@ -141,8 +141,8 @@ class Block:
         self.fits: list[Fit] = []
         #: Why each state that was tried gave no usable fit; empty where it did.
         self.tried: dict[tuple, str] = {}
-        #: Whether a bad fit has made the sampler take smaller steps from then on.
-        self.careful = False
+        #: Raised by bad fits, so that later ones tune longer and take smaller steps.
+        self.care = 0
         #: How many fits and attempts there were when the block was last scored.
         self.scored = -1
         self._fallback: list[Fit] = []

@@ -101,11 +101,15 @@ class Fit:
         return points, np.r_[1 - share, share], values, level[:count]
 
     @property
+    def divergent(self) -> bool:
+        return self.divergences > DIVERGENT_LIMIT * self.count
+
+    @property
     def problem(self) -> str:
         """Why the fit cannot be used, or an empty string."""
         if not self.finite:
             return "its log-likelihood is not finite at some draws"
-        if self.divergences > DIVERGENT_LIMIT * self.count:
+        if self.divergent:
             return f"{self.divergences / self.count:.1%} of its transitions diverged"
         # In short runs R-hat exceeds the limit by chance alone.
         if self.rhat > max(RHAT_LIMIT, 1 + 25 / self.length):

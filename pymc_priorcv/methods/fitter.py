@@ -1,4 +1,4 @@
-"""Make fits: set up each one from those before it, run them, and retry the bad ones once."""
+"""Make fits: set up each one from those before it, run them, and repeat the bad ones with more care."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,6 +21,8 @@ _ROOM = 60_000_000
 _INTERPRETED_ITERATIONS = 12_000
 #: Tuning steps: nutpie's default, and fewer where earlier fits give the posterior's shape.
 _TUNE, _TUNE_WHITENED = 400, 200
+#: The least target_accept at each level of care.
+_ACCEPT = (0.0, 0.95, 0.99)
 
 
 class Fitter:
@@ -34,17 +36,15 @@ class Fitter:
     def fit(self, requests: Sequence[tuple[Block, State]]) -> None:
         """Add a fit of each state to its block."""
         again = []
-        was_careful = [block.careful for block, _ in requests]
-        for (block, state), careful, arrays in zip(
-            requests, was_careful, self.runner.run([self._task(*r) for r in requests])
-        ):
+        levels = [block.care for block, _ in requests]
+        results = self.runner.run([self._task(block, state, block.care) for block, state in requests])
+        for (block, state), care, arrays in zip(requests, levels, results):
             fit = None if arrays is None else self.adopt(block, state, arrays)
             if fit is None:
                 block.tried[state.name] = "the sampler failed"
-            elif fit.problem and not careful:
+            elif _worth_repeating(fit, care):
+                block.care = care + 1
                 again.append((block, state))
-        for block, _ in again:
-            block.careful = True
         if again:
             self.fit(again)
 
@@ -60,17 +60,17 @@ class Fitter:
     def draws_at(self, block: Block, candidate: Candidate) -> Fit:
         """A fit at a candidate, outside the sweep: it has the same seed whenever it is asked for."""
         state = State(candidate)
-        for careful in (block.careful, True):
-            task = self._task(block, state, careful)
+        for care in range(block.care, len(_ACCEPT)):
+            task = self._task(block, state, care)
             job = replace(task.job, seed=self.settings.stream(2, int(candidate.key[:8], 16)))
             fit = Fit(state, task.function(task.subject, job), 0)
-            if not fit.problem or careful:
+            if not _worth_repeating(fit, care):
                 break
         return fit
 
-    def _task(self, block: Block, state: State, careful: bool = False) -> Task:
+    def _task(self, block: Block, state: State, care: int) -> Task:
         settings, candidate = self.settings, state.candidate
-        density, careful = candidate.density, careful or block.careful
+        density = candidate.density
         assert block.start is not None
         center, root, accurate = block.start, sampler.unit_root(len(block.start)), False
         by_nuts = density.differentiable
@@ -88,14 +88,19 @@ class Fitter:
             root=root,
             seed=settings.stream(0, self.count),
             draws=settings.draws if state.left_out is None else max(settings.draws // 4, min(settings.draws, 250)),
-            tune=max(2 * tune, 1000 * (settings.tune is None)) if careful else tune,
+            tune=max(2 * tune, 1000 * (settings.tune is None)) if care else tune,
             chains=settings.chains,
             cores=settings.cores,
-            target_accept=max(settings.target_accept, 0.95) if careful else settings.target_accept,
+            target_accept=max(settings.target_accept, _ACCEPT[care]),
             native=self.native,
         )
-        name = f"{self.count}-{candidate.key}-{state.left_out}-{state.kept}-{careful}"
+        name = f"{self.count}-{candidate.key}-{state.left_out}-{state.kept}-{care}"
         if by_nuts:
             return Task(name, sampler.sample, density, job)
         subject: Any = (density, self.space.model(candidate))
         return Task(name, step_methods.sample_with_pymc, subject, job)
+
+
+def _worth_repeating(fit: Fit, care: int) -> bool:
+    """Longer tuning is tried for any problem, and still smaller steps only for divergences."""
+    return bool(fit.problem) if care == 0 else fit.divergent and care + 1 < len(_ACCEPT)

@@ -185,7 +185,9 @@ class Scorer:
             )
         if target in ("loo", "iscv") and score.heavy:
             names = listing(observations.labels[i] for i in sorted(score.heavy, key=lambda i: -score.heavy[i]))
-            return f"leaving out {names} gives heavy-tailed weights; raise max_refits or draws"
+            failed = [text for (_, unit, _), text in block.tried.items() if text and unit in score.heavy]
+            fix = f"a leave-out fit is unusable: {failed[0]}" if failed else "raise max_refits or draws"
+            return f"leaving out {names} gives heavy-tailed weights; {fix}"
         if not np.isfinite(score.totals[target]):
             return score.impossible if score.impossible and target == "generalization" else f"its {target} is undefined"
         return ""

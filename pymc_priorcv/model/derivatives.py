@@ -202,10 +202,13 @@ class Derivatives:
             ]
             return [*naturals, *first, *bent]
 
-        return self.program(make, self.directions), self.program(lambda: gradient(self.density.jacobian, self.values))
+        return self.program(make, self.directions), self.program(
+            lambda: [self.density.jacobian, *gradient(self.density.jacobian, self.values)]
+        )
 
-    def jacobian_slope(self, flat: np.ndarray, theta: Theta) -> np.ndarray:
-        return join(self._chart[1](*self.point(flat), *theta), 0)
+    def log_jacobian(self, flat: np.ndarray, theta: Theta) -> tuple[float, np.ndarray]:
+        value, *slopes = self._chart[1](*self.point(flat), *theta)
+        return float(value), join(slopes, 0)
 
     def on_own_scale(self, flat: np.ndarray, theta: Theta, rows: np.ndarray) -> list[np.ndarray]:
         """The parameters on their own scale, and their first and second derivatives along each row."""

@@ -144,7 +144,7 @@ def skeleton(inputs: Sequence[Any], outputs: Sequence[Any]) -> tuple[str, list[A
     def name(x: Any) -> str:
         if x not in names:
             data = x.data if isinstance(x, Constant) else None
-            if isinstance(x.type, TensorType) and data is not None and data.dtype.kind == "f":
+            if type(x.type) is TensorType and data is not None and data.dtype.kind == "f":
                 names[x] = f"float {len(floats)} {data.shape}"
                 floats.append(x)
             else:

@@ -1,7 +1,7 @@
 """Find the maximum likelihood estimate, and say why when the expansion cannot stand on it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import minimize
@@ -27,9 +27,27 @@ class Likelihood:
         return listing(dict.fromkeys(repr(self.names[i]) for i in large))
 
 
-def find_mle(likelihood: Likelihood, start: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def find_mle(
+    likelihood: Likelihood, start: np.ndarray, log_jacobian: Callable[[np.ndarray], tuple[float, np.ndarray]]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The MLE with J and F there. Raises NotRegularError unless it is finite, unique and smooth."""
     point, root = _identified(likelihood, start)
+    try:
+        return _climb(likelihood, point, root)
+    except NotRegularError:
+        if not log_jacobian(point + 0.1)[1].any():
+            raise
+
+    # From a poor start the search can stall on a plateau near a bound. The log-Jacobian repels it.
+    def with_barrier(x: np.ndarray) -> tuple[float, np.ndarray]:
+        (value, slope), (barrier, push) = likelihood.value_and_slope(x), log_jacobian(x)
+        return value - barrier / likelihood.count, slope - push / likelihood.count
+
+    point = _descend(replace(likelihood, value_and_slope=with_barrier), point, root)
+    return _climb(likelihood, point, _inverse_root(np.nan_to_num(likelihood.outer_scores(point)))[1])
+
+
+def _climb(likelihood: Likelihood, point: np.ndarray, root: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     for _ in range(6):
         point = _descend(likelihood, point, root)
         J = likelihood.hessian(point)
