@@ -53,7 +53,10 @@ def overfitting(datasets=20, n=300, d=50):
         for low in (0.02, np.full(d, 0.02)):
             start = time.perf_counter()
             found = pcv.optimize_prior(model, {"beta.sigma": (low, 10)}, criterion="waicr")
-            row += [-n * found.table["waicr"].min(), loss(10.0) - loss(found.best["beta.sigma"])]
+            row += [
+                -n * found.table["waicr"][found.table["reliable"]].min(),
+                loss(10.0) - loss(found.best["beta.sigma"]),
+            ]
         gains.append(row)
         seconds.append(time.perf_counter() - start)
     mean, error = np.mean(gains, 0), np.std(gains, 0, ddof=1) / np.sqrt(datasets)

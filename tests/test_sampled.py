@@ -23,6 +23,7 @@ from support import (
 
 import pymc_priorcv as pcv
 from pymc_priorcv import compat
+from pymc_priorcv.__main__ import stock_returns
 from pymc_priorcv.methods.sampled import MAX_ANCHORS, MAX_EXTRA
 from pymc_priorcv.model import sampler
 
@@ -60,6 +61,15 @@ def test_mcse_is_honest_over_seeds():
         best = table["elpd_diff"].argmax()
         scores += list(((-table["elpd_diff"] - exact + exact[best]) / table["mcse"]).drop(best))
     assert 0.45 < np.sqrt(np.mean(np.square(scores))) < 1.5
+
+
+def test_mcse_stays_tight_with_many_anchors_and_leave_out_fits():
+    returns = stock_returns()
+    X, y, scales = returns.drop(columns="MSFT").to_numpy(), 2 * returns["MSFT"].to_numpy(), np.geomspace(0.02, 10, 20)
+    for seed in (1, 2):
+        result = sweep(regression(X, y), {"beta.sigma": scales}, random_seed=seed, **FULL)
+        assert_exact(result, linear(X, y, scales)[0], size=9)
+        assert result.table["mcse"].max() < 0.3
 
 
 def test_agreement_with_arviz(ridge):
@@ -145,6 +155,13 @@ def test_a_large_grid_is_as_exact():
     result = sweep(regression(X, Y), {"beta.sigma": scales}, **FULL)
     assert_exact(result, linear(X, Y, scales)[0])
     assert len(result.compare()) == 20
+
+
+def test_the_paths_for_large_data_are_as_exact(monkeypatch):
+    """No cached log-likelihood, no control variates, and a first fit that starts at the MLE."""
+    for name in ("fitter._ROOM", "block._CONTROL_WORK", "sweep._LARGE"):
+        monkeypatch.setattr(f"pymc_priorcv.methods.{name}", 0)
+    assert_exact(sweep(regression(X, Y), {"beta.sigma": SCALES}, **FULL), linear(X, Y, SCALES)[0])
 
 
 def test_a_hyperparameter_in_the_likelihood():

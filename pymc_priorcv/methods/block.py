@@ -18,6 +18,16 @@ COVERAGE = 0.15
 _CONTROL_WORK = 3e8
 
 
+def root_of(rows: np.ndarray, correlated: bool = True) -> np.ndarray:
+    """A square root of the covariance ``rows.T @ rows``, or of its diagonal, in the form that a fit takes."""
+    scale = np.maximum(np.linalg.norm(rows, axis=0), 1e-12)
+    if len(scale) > DENSE or not correlated:
+        return scale if len(scale) > DENSE else np.diag(scale)
+    # The symmetric root keeps each coordinate close to its parameter, for nutpie's own adaptation.
+    sizes, vectors = np.linalg.eigh((rows / scale).T @ (rows / scale))
+    return scale[:, None] * (vectors * np.sqrt(sizes.clip(1e-10))) @ vectors.T
+
+
 class Sample:
     """The pooled points of some fits. All that is derived from them is computed once."""
 
@@ -104,18 +114,12 @@ class Sample:
     def frame(self, candidate: Candidate) -> tuple[np.ndarray, np.ndarray, bool]:
         """A centre and a root that whiten the candidate's posterior, and whether they are accurate."""
         weights, size = self.weights([candidate])[0][0], self.points.shape[1]
-        accurate = tails.effective_size(weights) >= max(100, 10 * size)
+        accurate = bool(tails.effective_size(weights) >= max(100, 10 * size))
         if not accurate:
             nearest = int(np.argmax(self.pool.responsibility @ np.nan_to_num(weights)))
             weights = self.pool.responsibility[nearest] * self.pool.mass / self.pool.counts[nearest]
         center = weights @ self.points / weights.sum()
-        offsets = (self.points - center) * np.sqrt(weights)[:, None]
-        scale = np.maximum(np.linalg.norm(offsets, axis=0), 1e-12)
-        if size > DENSE or not accurate:
-            return center, scale if size > DENSE else np.diag(scale), bool(accurate)
-        # The symmetric root keeps each coordinate close to its parameter, for nutpie's own adaptation.
-        sizes, vectors = np.linalg.eigh((offsets / scale).T @ (offsets / scale))
-        return center, scale[:, None] * (vectors * np.sqrt(sizes.clip(1e-10))) @ vectors.T, True
+        return center, root_of((self.points - center) * np.sqrt(weights)[:, None], accurate), accurate
 
     def ladder(self, unit: int) -> list[tuple[float, float, float]]:
         """Neighbouring weights of a unit among the fits, from 0 to 1, with their overlap in draws."""
@@ -139,6 +143,8 @@ class Block:
     def __init__(self, start: np.ndarray | None, blocked: str = "") -> None:
         self.start, self.blocked = start, blocked
         self.fits: list[Fit] = []
+        #: A centre and a root for the first fit, where the posterior's shape is known beforehand.
+        self.guess: tuple[np.ndarray, np.ndarray] | None = None
         #: Why each state that was tried gave no usable fit; empty where it did.
         self.tried: dict[tuple, str] = {}
         #: Raised by bad fits, so that later ones tune longer and take smaller steps.

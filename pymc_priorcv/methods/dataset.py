@@ -20,8 +20,11 @@ from .settings import ASYMPTOTIC, Settings
 
 #: Posterior paths are kept for this many candidates times parameters.
 _MAX_PATHS = 2_000_000
-#: A search's optimum stands unless a point on its profiles is better by this many nats.
-SEARCH_TOLERANCE = 0.01
+
+
+def search_tolerance(hyperparameters: int) -> float:
+    """A search's optimum stands unless a point on its profiles is better by this many nats."""
+    return 0.01 * hyperparameters**0.5
 
 
 def assemble(
@@ -46,7 +49,7 @@ def assemble(
     reliable = (problems == "") & np.isfinite(nats)
     eligible = reliable & in_grid if (reliable & in_grid).any() else in_grid & np.isfinite(nats)
     best = int(np.where(eligible, nats, np.inf).argmin())
-    if searched and reliable[0] and nats[0] <= nats[best] + SEARCH_TOLERANCE:
+    if searched and reliable[0] and nats[0] <= nats[best] + search_tolerance(len(grid.axes)):
         best = 0
     dse, mcse = (x[index] for x in outcome.errors(criterion, index[best]))
 

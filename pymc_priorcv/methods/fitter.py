@@ -78,6 +78,8 @@ class Fitter:
             center, root, accurate = block.sample.frame(candidate)
             if not np.isfinite(density.log_prior(center[None], [candidate.theta])).all():
                 center = block.start
+        elif block.guess and not care:
+            (center, root), accurate = block.guess, True
         tune = settings.tune or (1000 if not by_nuts else _TUNE_WHITENED if accurate else _TUNE)
         self.count += 1
         job = Job(

@@ -14,7 +14,7 @@ from ..numerics import criteria, tails
 from ..numerics.expansion import MAX_CURVATURE, MAX_SHIFT, Expansion
 from .asymptotic import SIMULATION_ERROR, Asymptotics
 from .box import Box
-from .dataset import SEARCH_TOLERANCE
+from .dataset import search_tolerance
 from .fits import State
 from .outcome import Outcome, refusal
 from .sweep import Sweep
@@ -25,7 +25,7 @@ _REACH = 0.25
 #: and moves its anchor at most this often.
 _MOVES = 8
 #: The expansion's limits act as penalties that begin just inside them.
-_INSIDE, _STIFFNESS = 0.97, 1e3
+_INSIDE, _STIFFNESS = 0.998, 1e4
 
 
 class Search(ABC):
@@ -85,7 +85,9 @@ class Search(ABC):
                 zip((c.key for c in outcome.candidates), np.where(doubted, np.inf, outcome.nats[self.criterion]))
             )
             leader = int(np.argmin([losses[c.key] for c in rows]))
-            if attempt == _RESTARTS or losses[rows[0].key] <= losses[rows[leader].key] + SEARCH_TOLERANCE:
+            if attempt == _RESTARTS or losses[rows[0].key] <= losses[rows[leader].key] + search_tolerance(
+                self.box.size
+            ):
                 break
             optimum = self.descend(points[leader])
         return points, rows, outcome
@@ -157,7 +159,7 @@ class AsymptoticSearch(Search):
 
     def __init__(self, sweep: Sweep, box: Box) -> None:
         super().__init__(sweep, box)
-        candidates = sweep.space.candidates
+        candidates, self._stiffness = sweep.space.candidates, _STIFFNESS
         try:
             self.found = Asymptotics(candidates, sweep.tools)
             self.expansions: Sequence[Expansion] = [self.found.expansion]
@@ -175,17 +177,21 @@ class AsymptoticSearch(Search):
         return np.where([bool(p) for p in terms.problems()], np.inf, terms.relation.mean(1) / self.found.count)
 
     def descend(self, start: np.ndarray) -> np.ndarray:
-        point = self._minimize(start, 300)
+        point = start
+        for stiffness in (_STIFFNESS / 300, _STIFFNESS):  # A soft wall first: it is easier to slide along.
+            self._stiffness = stiffness
+            point = self._minimize(point, 300)
         # The penalties know nothing of kinks and spikes. Fall back along the path until none is near.
         path = start + (1 - np.r_[0, np.geomspace(0.002, 1, 30)])[:, None] * (point - start)
         return point if np.isfinite(self.losses(path[:1])[0]) else path[self.losses(path).argmin()]
 
     def limited(self, point: np.ndarray) -> bool:
-        slope = self.objective(point, 0.0)[1]
+        slope = self.objective(point, penalised=False)[1]
         beyond = (point - 0.02 * slope / max(np.abs(slope).max(), 1e-300)).clip(0, 1)
         return bool(np.abs(slope).max() > 1e-2 and np.isinf(self.losses(beyond[None])[0]))
 
-    def objective(self, point: np.ndarray, stiffness: float = _STIFFNESS) -> tuple[float, np.ndarray]:
+    def objective(self, point: np.ndarray, penalised: bool = True) -> tuple[float, np.ndarray]:
+        stiffness = self._stiffness * penalised
         theta, found, count = self.candidate(point).theta, self.found, self.found.count
         slope, hessian = (x[0] for x in found.derivatives.prior_terms(found.mle, stack([theta])))
         if not np.isfinite(hessian).all():

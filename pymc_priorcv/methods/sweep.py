@@ -17,6 +17,7 @@ from ..model.space import Space
 from ..numerics.expansion import Expansion
 from . import dataset
 from .asymptotic import Asymptotics, Tools
+from .block import root_of
 from .checkpoint import Checkpoint
 from .outcome import Outcome, add_asymptotic, add_sampled, check_request, distinct
 from .runner import Runner, as_executor
@@ -24,6 +25,8 @@ from .sampled import Engine
 from .settings import ASYMPTOTIC, Settings
 
 PathLike = str | os.PathLike
+#: Observations times parameters, from which the first fit starts at the MLE.
+_LARGE = 1_000_000
 
 
 def open_checkpoint(
@@ -89,8 +92,18 @@ class Sweep:
         contenders = contenders or {c.key for c in rows}
         add_asymptotic(outcome, self.settings, contenders, self.tools, expansions)
         if self.settings.sampling:
+            self._start_from_mle(outcome.asymptotics)
             add_sampled(outcome, self.space, self.engine, contenders)
         return outcome
+
+    def _start_from_mle(self, found: Asymptotics | None) -> None:
+        """On large data, finding the posterior from dispersed starts costs more than sampling it."""
+        if (
+            found
+            and found.derivatives.width * len(found.mle) >= _LARGE
+            and len(found.mle) == len(found.base.density.start)
+        ):
+            self.engine.block(found.base).guess = found.mle, root_of(found.expansion.directions.T / found.count**0.5)
 
     def finish(
         self, outcome: Outcome, grid: Grid, rows: Sequence[Candidate], searched: bool = False

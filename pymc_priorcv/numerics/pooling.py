@@ -14,7 +14,11 @@ from scipy import sparse
 
 #: In draws. Keeps the equations solvable when fits do not overlap; the errors then come out large.
 _RIDGE = 1e-3
+#: The least share of its mass that calibration leaves a draw.
 _FLOOR = 0.01
+#: A sample variance misses the rare, large weights that the sample lacks. Against exact values, errors
+#: without this margin were up to a third too small when tails were heavy.
+_MARGIN = 1.2
 
 
 def normalise(log_weights: np.ndarray, axis: int = -1) -> tuple[np.ndarray, np.ndarray]:
@@ -53,9 +57,11 @@ class Design:
     def counts(self) -> np.ndarray:
         return np.bincount(self.fit_of_draw)
 
-    def by_draw(self, values: np.ndarray) -> np.ndarray:
-        """Sum (points, columns) within draws, less the mean of each fit."""
+    def by_draw(self, values: np.ndarray, divisor: np.ndarray | None = None) -> np.ndarray:
+        """Sum (points, columns) within draws and divide, then take off the mean of each fit."""
         summed = self._pairs @ values
+        if divisor is not None:
+            summed /= divisor[:, None]
         for block in np.split(summed, np.cumsum(self.counts)[:-1]):
             block -= block.mean(0)
         return summed
@@ -94,7 +100,7 @@ class Pool:
         self.log_base = np.log(mass) - log_mixture
         #: (fits, fits), in draws.
         self.overlap = (self.responsibility * mass) @ self.responsibility.T
-        #: After calibration: an orthonormal basis of the controls, and each point's change of mass.
+        #: After calibration: an orthonormal basis of the controls, and each draw's change of mass.
         self._controls: tuple[np.ndarray, np.ndarray] | None = None
 
     def _mixture(self, log_z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -133,30 +139,34 @@ class Pool:
             log_z, log_mixture = log_z + step, trial
         return log_z
 
+    def _as_drawn(self, values: np.ndarray) -> np.ndarray:
+        """Sum (rows, points) by draw, at the masses that the draws had before any calibration."""
+        factor = None if self._controls is None else self._controls[1]
+        return self.design.by_draw(values.T, factor)
+
     @cached_property
-    def _share_by_draw(self) -> np.ndarray:
-        return self.design.by_draw((self.responsibility * self.mass).T)
+    def _shares(self) -> np.ndarray:
+        return self._as_drawn(self.responsibility * self.mass)
 
     def influence(self, direct: np.ndarray) -> np.ndarray:
         """(draws, estimates): each draw's part in the error of some estimates.
 
         ``direct`` is (estimates, points), each point's part when the constants are taken as known.
         """
-        if len(self.counts) > 1:
-            hessian = np.diag(self.overlap.sum(1) + _RIDGE) - self.overlap
-            through_constants = np.linalg.solve(hessian, self.responsibility @ direct.T).T
-            return self.design.by_draw(direct.T) + self._share_by_draw @ through_constants.T
-        return self.design.by_draw(direct.T)
+        if len(self.counts) == 1:
+            return self._as_drawn(direct)
+        hessian = np.diag(self.overlap.sum(1) + _RIDGE) - self.overlap
+        return self._as_drawn(direct) + self._shares @ np.linalg.solve(hessian, self.responsibility @ direct.T)
 
     def errors(self, direct: np.ndarray) -> np.ndarray:
         """(estimates, batches). The norm of a row, or of a difference of rows, is a standard error."""
-        if self._controls is None:
-            return self.design.by_batch(self.influence(direct)).T
-        basis, factor = self._controls
-        influence = self.influence(direct / factor)
-        # Residuals understate the error at draws of high leverage, so they are scaled as in a jackknife.
-        slack = (1 - np.square(basis).sum(1, keepdims=True)).clip(0.1)
-        return self.design.by_batch((influence - basis @ (basis.T @ influence)) / slack).T
+        influence = self.influence(direct)
+        if self._controls is not None:
+            # The jackknife of a regression estimator: each residual times its draw's weight, over 1 - leverage.
+            basis, factor = self._controls
+            influence -= basis @ (basis.T @ influence)
+            influence *= (factor / (1 - np.square(basis).sum(1)).clip(0.1))[:, None]
+        return _MARGIN * self.design.by_batch(influence).T
 
     def calibrated(self, controls: np.ndarray) -> "Pool":
         """The pool with its draws reweighted so that sums whose expectation is zero come out zero.
@@ -180,7 +190,6 @@ class Pool:
                 break
             free &= factor >= _FLOOR
             factor = factor.clip(_FLOOR)
-        factor = factor[self.design.draw_of_point]
-        pool = Pool(self.log_density, self.mass * factor, self.design, self.log_z)
+        pool = Pool(self.log_density, self.mass * factor[self.design.draw_of_point], self.design, self.log_z)
         pool._controls = basis, factor
         return pool

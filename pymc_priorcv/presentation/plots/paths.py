@@ -10,7 +10,7 @@ from ..view import View, plain
 from .canvas import along, mark_best, panels, pick_axis, returned
 
 #: By default this many variables are shown. A panel labels and shades up to _LABELLED lines.
-_VARIABLES, _LABELLED = 6, 8
+_VARIABLES, _LABELLED = 6, 10
 
 
 def plot_paths(view: View, var_names: Sequence[str] | None, key: str | None, ax: Any) -> Any:
