@@ -25,7 +25,7 @@ _REACH = 0.25
 #: and moves its anchor at most this often.
 _MOVES = 8
 #: The expansion's limits act as penalties that begin just inside them.
-_INSIDE, _STIFFNESS = 0.998, 1e4
+_INSIDE, _STIFFNESS = 0.97, 1e3
 
 
 class Search(ABC):
@@ -159,7 +159,7 @@ class AsymptoticSearch(Search):
 
     def __init__(self, sweep: Sweep, box: Box) -> None:
         super().__init__(sweep, box)
-        candidates, self._stiffness = sweep.space.candidates, _STIFFNESS
+        candidates = sweep.space.candidates
         try:
             self.found = Asymptotics(candidates, sweep.tools)
             self.expansions: Sequence[Expansion] = [self.found.expansion]
@@ -177,10 +177,7 @@ class AsymptoticSearch(Search):
         return np.where([bool(p) for p in terms.problems()], np.inf, terms.relation.mean(1) / self.found.count)
 
     def descend(self, start: np.ndarray) -> np.ndarray:
-        point = start
-        for stiffness in (_STIFFNESS / 300, _STIFFNESS):  # A soft wall first: it is easier to slide along.
-            self._stiffness = stiffness
-            point = self._minimize(point, 300)
+        point = self._minimize(start, 300)
         # The penalties know nothing of kinks and spikes. Fall back along the path until none is near.
         path = start + (1 - np.r_[0, np.geomspace(0.002, 1, 30)])[:, None] * (point - start)
         return point if np.isfinite(self.losses(path[:1])[0]) else path[self.losses(path).argmin()]
@@ -191,7 +188,7 @@ class AsymptoticSearch(Search):
         return bool(np.abs(slope).max() > 1e-2 and np.isinf(self.losses(beyond[None])[0]))
 
     def objective(self, point: np.ndarray, penalised: bool = True) -> tuple[float, np.ndarray]:
-        stiffness = self._stiffness * penalised
+        stiffness = _STIFFNESS * penalised
         theta, found, count = self.candidate(point).theta, self.found, self.found.count
         slope, hessian = (x[0] for x in found.derivatives.prior_terms(found.mle, stack([theta])))
         if not np.isfinite(hessian).all():
