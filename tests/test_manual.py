@@ -1,0 +1,68 @@
+"""The README, the docs, the docstrings and the notebooks run, and the layers hold."""
+
+import ast
+import doctest
+import functools
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+import pymc_priorcv as pcv
+
+ROOT = Path(__file__).parents[1]
+BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+PAGES = [page for page in sorted(ROOT.glob("docs/*.md")) if BLOCK.search(page.read_text("utf-8"))]
+LAYERS = ["errors", "files", "compat", "grid", "numerics", "model", "methods", "presentation"]
+
+
+@pytest.mark.filterwarnings("ignore::pymc_priorcv.PriorSelectionWarning")
+@pytest.mark.parametrize("page", [ROOT / "README.md", *PAGES], ids=lambda page: page.name)
+def test_examples_run(page, tmp_path, monkeypatch):
+    """Every page continues from the README's model."""
+    monkeypatch.chdir(tmp_path)
+    for name in ("select_prior", "optimize_prior", "simulation_study"):
+        monkeypatch.setattr(pcv, name, functools.partial(getattr(pcv, name), random_seed=1, progressbar=False))
+    blocks = BLOCK.findall(page.read_text("utf-8"))
+    names = {}
+    for block in [BLOCK.search((ROOT / "README.md").read_text("utf-8"))[1], *blocks[page.name == "README.md" :]]:
+        if "import bambi" not in block or sys.version_info >= (3, 12):
+            exec(block, names)
+    assert names["result"].table["reliable"].any()
+
+
+@pytest.mark.parametrize("module", [pcv.selection, pcv.grid])
+def test_docstring_examples(module):
+    failed, attempted = doctest.testmod(module)
+    assert attempted and not failed
+
+
+def test_the_worked_example(tmp_path):
+    done = subprocess.run([sys.executable, "-m", "pymc_priorcv"], cwd=tmp_path, capture_output=True, text=True)
+    assert re.search(r"Best: +beta.sigma = 0\.[1-4]", done.stdout), done.stderr
+    assert (tmp_path / "prior_selection.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+def test_notebooks_run_at_reduced_size(path, tmp_path, monkeypatch):
+    notebook = nbformat.read(path, 4)
+    assert any("image/png" in out.get("data", {}) for cell in notebook.cells for out in cell.get("outputs", []))
+    monkeypatch.setenv("PRIORCV_QUICK", "1")
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
+
+
+def test_each_layer_imports_only_from_those_before_it():
+    package = ROOT / "pymc_priorcv"
+    for path in package.rglob("*.py"):
+        parts = path.relative_to(package).with_suffix("").parts
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if parts[0] in LAYERS and isinstance(node, ast.ImportFrom) and node.level == len(parts):
+                imported = node.module.split(".")[0] if node.module else node.names[0].name
+                assert imported in LAYERS[: LAYERS.index(parts[0])], f"{path} imports {imported}"
+                assert not (parts[0] == "presentation" and imported in ("model", "methods")), path
