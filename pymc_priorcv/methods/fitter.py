@@ -31,7 +31,7 @@ class Fitter:
         iterations = expected_fits * settings.chains * (settings.draws + (settings.tune or _TUNE))
         self.native = iterations > _INTERPRETED_ITERATIONS
         self.made: list[Fit] = []
-        self.count = 0
+        self.count = self._iterations = 0
 
     def fit(self, requests: Sequence[tuple[Block, State]]) -> None:
         """Add a fit of each state to its block."""
@@ -96,6 +96,9 @@ class Fitter:
             target_accept=max(settings.target_accept, _ACCEPT[care]),
             native=self.native,
         )
+        # Leave-out fits and repeats can make the work far larger than was expected.
+        self._iterations += job.chains * (job.draws + job.tune)
+        self.native |= self._iterations > _INTERPRETED_ITERATIONS
         name = f"{self.count}-{candidate.key}-{state.left_out}-{state.kept}-{care}"
         if by_nuts:
             return Task(name, sampler.sample, density, job)
