@@ -27,15 +27,16 @@ def noted(result, text):
     return any(text in note for note in result.notes)
 
 
-def assert_exact(result, exact, column="loo", size=4):
+def assert_exact(result, exact, column="loo", size=4, draws=np.inf):
     """Differences within five of their own mcse, and the level within five of a plain fit's errors.
 
     ``size`` bounds the number of parameters: a criterion's draws vary like a chi-squared of that many.
+    ``draws`` caps the effective sample size, for a level that rests on short leave-out fits.
     """
     table, exact = result.table, np.asarray(exact, dtype=float)
     assert table["reliable"].all(), result.notes
     best = table["elpd_diff"].argmax()
-    level_error = np.sqrt(2 * size / result.diagnostics["ess"])
+    level_error = np.sqrt(2 * size / np.minimum(result.diagnostics["ess"], draws))
     assert (table["mcse"] < 5 * level_error + 0.03 * np.abs(exact - exact[best])).all()
     # The floor allows for the bias of self-normalised weights, which mcse leaves out.
     floor = 3 * size / result.diagnostics["ess"]

@@ -203,7 +203,7 @@ def test_groups_with_their_own_effect():
         pm.Normal("y", pm.Normal("m", 0, 2) + pm.Normal("a", 0, 1, shape=6)[group], 1, observed=y)
     result = sweep(model, {"a.sigma": scales}, groups=np.array(list("abcdef"))[group], **FULL)
     exact = [gaussian(y, 4 + s**2 * (group[:, None] == group) + np.eye(90), group)[0] for s in scales]
-    assert_exact(result, exact, size=30)
+    assert_exact(result, exact, size=7, draws=1000)
     assert noted(result, "repaired")
 
 
