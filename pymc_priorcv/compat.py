@@ -10,6 +10,7 @@ import pymc as pm
 import pytensor.gradient
 import xarray as xr
 from pymc.pytensorf import rewrite_pregrad
+from pytensor.compile.mode import get_mode
 from pytensor.graph.rewriting.utils import rewrite_graph
 
 ARVIZ_1 = int(az.__version__.split(".")[0]) >= 1
@@ -22,14 +23,20 @@ if ARVIZ_1:
 CONSTANT_ONLY = frozenset() if PYMC_6 else frozenset({("LKJCorr", "eta"), ("LKJCholeskyCov", "eta")})
 #: Operations whose density does not integrate to one, by a factor that changes with eta.
 MISNORMALISED = frozenset() if PYMC_6 else frozenset({"LKJCorrRV", "_LKJCholeskyCovRV"})
+#: In PyTensor 2 this rewrite never stops on 0 / x with an x of fixed shape.
+_ENDLESS = () if PYMC_6 else ("local_zero_div",)
 
 
 def stabilize(graph: Any) -> None:
     """Apply, in place, the rewrites that PyMC applies to a log-density before differentiating it."""
     if PYMC_6:
         rewrite_pregrad(graph)
-    else:  # There, local_zero_div never stops on 0 / x with an x of fixed shape.
-        rewrite_graph(graph, include=("canonicalize", "stabilize"), exclude=("local_zero_div",))
+    else:
+        rewrite_graph(graph, include=("canonicalize", "stabilize"), exclude=_ENDLESS)
+
+
+def numba_mode() -> Any:
+    return get_mode("NUMBA").excluding(*_ENDLESS)
 
 
 def pushforward(output: Any, inputs: Sequence[Any], directions: Sequence[Any]) -> Any:

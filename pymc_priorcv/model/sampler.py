@@ -1,6 +1,6 @@
 """Draw from one candidate's posterior, with or without one unit of the data."""
 
-import warnings
+import math
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 import nutpie
 import pyarrow
-import pymc as pm
+import pytensor.tensor as pt
 from nutpie.compiled_pyfunc import from_pyfunc
 from threadpoolctl import threadpool_limits
 
 from .density import Density, Theta, gradient, total
 from .graphs import placeholder, substitute
 from .layout import join
-from .program import LOCK, Program, building
+from .native import Native
+from .program import Program, building
 
 Arrays = dict[str, np.ndarray]
 
@@ -67,7 +68,8 @@ def sample(density: Density, job: Job) -> Arrays:
     mask = density.observations.mask(job.left_out, job.kept)
     if job.native:
         settings = join([*job.theta, job.center, job.root, mask], 0)
-        compiled = _cached(density, "numba", lambda: _compile(density, settings)).with_data(settings=settings)
+        native = _cached(density, "numba", lambda: _compile(density, settings))
+        compiled = native.model(settings, _start(density.layout.size))
     else:
         compiled = _interpreted(density, job, mask)
     # One BLAS thread per chain is faster, and rounds the same way in every process.
@@ -102,7 +104,7 @@ def sample(density: Density, job: Job) -> Arrays:
 
 def _cached(density: Density, kind: str, make: Callable[[], Any]) -> Any:
     key = f"{kind} {density.identity} {[x.type.shape for x in density.values + density.thetas]}"
-    with LOCK:
+    with building():
         if key not in _COMPILED:
             _COMPILED[key] = make()
             while len(_COMPILED) > _KEPT:
@@ -111,8 +113,15 @@ def _cached(density: Density, kind: str, make: Callable[[], Any]) -> Any:
         return _COMPILED[key]
 
 
-def _masked(density: Density, masks: list[Any]) -> Any:
-    return total([*density.priors.values(), *(mask * term for mask, term in zip(masks, density.pointwise))])
+def _start(size: int) -> Callable[[int], np.ndarray]:
+    return lambda seed: np.random.default_rng(seed).uniform(-1, 1, size)
+
+
+def _graph(density: Density) -> tuple[list[Any], list[Any]]:
+    """Inputs for each observation's weight, and the weighted log posterior followed by its gradient."""
+    masks = [placeholder(x) for x in density.observations.layout.split(density.observations.mask(None))]
+    log_density = total([*density.priors.values(), *(mask * term for mask, term in zip(masks, density.pointwise))])
+    return masks, [log_density, *gradient(log_density, density.values)]
 
 
 def _interpreted(density: Density, job: Job, mask: np.ndarray) -> Any:
@@ -120,10 +129,8 @@ def _interpreted(density: Density, job: Job, mask: np.ndarray) -> Any:
     masks, size = density.observations.layout.split(mask), density.layout.size
 
     def make() -> Program:
-        with building():
-            inputs = [placeholder(x) for x in masks]
-            log_density = _masked(density, inputs)
-            return density.program([log_density, *gradient(log_density, density.values)], inputs)
+        inputs, outputs = _graph(density)
+        return density.program(outputs, inputs)
 
     program, apply = _cached(density, "numpy", make), np.dot if job.root.ndim == 2 else np.multiply
 
@@ -138,41 +145,33 @@ def _interpreted(density: Density, job: Job, mask: np.ndarray) -> Any:
         [np.dtype("float64")],
         [(size,)],
         ["v"],
-        make_initial_point_fn=lambda seed: np.random.default_rng(seed).uniform(-1, 1, size),
+        make_initial_point_fn=_start(size),
     )
 
 
-def _compile(density: Density, settings: np.ndarray) -> Any:
-    with building():
-        model = _sampling_model(density, settings)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", r"Numba will use object mode|Cannot cache|.*BLAS|.*np\.dot\(\) is faster")
-        return nutpie.compile_pymc_model(model)
-
-
-def _sampling_model(density: Density, example: np.ndarray) -> Any:
-    """The density as a model of one flat vector. All that changes between fits is one pm.Data."""
+def _compile(density: Density, example: np.ndarray) -> Native:
+    """The density of the moves v. All that changes between fits is one vector like ``example``."""
     size = density.layout.size
-    with pm.Model(model=None) as model:
-        settings, moves = pm.Data("settings", example), pm.Flat("v", shape=size)
+    moves, settings = placeholder(np.zeros(size)), placeholder(example)
+    masks, outputs = _graph(density)
+    frame = [placeholder(np.zeros(size)), placeholder(unit_root(size))]
+    inputs = _unpack(settings, [*density.thetas, *frame, *masks])
+    center, root = (inputs.pop(x) for x in frame)
+    inputs |= _unpack(center + (root @ moves if root.ndim == 2 else root * moves), density.values)
+    value, *slopes = substitute(outputs, inputs)
+    slope = pt.concatenate([x.ravel() for x in slopes]).astype("float64")
+    return Native(moves, settings, value[None], slope @ root if root.ndim == 2 else slope * root)
 
-        def reader(vector: Any) -> Any:
-            used = 0
 
-            def take(shape: tuple[int, ...]) -> Any:
-                nonlocal used
-                first, used = used, used + int(np.prod(shape))
-                if len(shape) == 1 and shape[0] > 1:
-                    return vector[first:used]  # Each reshape adds to the time of compiling.
-                return vector[first:used].reshape(shape) if shape else vector[first]
-
-            return take
-
-        take = reader(settings)
-        inputs = {x: take(x.type.shape).astype(x.dtype) for x in density.thetas}
-        center, root = take((size,)), take(unit_root(size).shape)
-        part = reader(center + (root @ moves if root.ndim == 2 else root * moves))
-        inputs |= {x: part(x.type.shape).astype(x.dtype) for x in density.values}
-        masks = [take(item.shape) for item in density.observations.layout.entries]
-        pm.Potential("density", substitute([_masked(density, masks)], inputs)[0])
-    return model
+def _unpack(vector: Any, inputs: list[Any]) -> dict[Any, Any]:
+    """The stretch of ``vector`` that stands for each of the inputs, laid end to end."""
+    found, used = {}, 0
+    for x in inputs:
+        shape = x.type.shape
+        first, used = used, used + math.prod(shape)
+        if len(shape) == 1 and shape[0] > 1:
+            part = vector[first:used]  # Each reshape adds to the time of compiling.
+        else:
+            part = vector[first:used].reshape(shape) if shape else vector[first]
+        found[x] = part.astype(x.dtype)
+    return found
