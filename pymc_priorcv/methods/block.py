@@ -14,8 +14,6 @@ from .fits import Fit
 
 #: A candidate needs this effective sample size, as a fraction of one fit's draws.
 COVERAGE = 0.15
-#: Control variates cost a gradient per point, and are skipped past this many log-likelihood values.
-_CONTROL_WORK = 3e8
 
 
 def root_of(rows: np.ndarray, correlated: bool = True) -> np.ndarray:
@@ -95,9 +93,8 @@ class Sample:
     def calibrate(self, candidates: Sequence[Candidate], draws: int) -> None:
         """Apply control variates, once, at a few candidates that span the rest."""
         done, self._calibrated = self._calibrated, True
-        work = len(self.points) * self.density.observations.layout.size
         rough = any(fit.has_edge or fit.problem or not fit.density.differentiable for fit in self.fits)
-        if done or rough or not self.density.smooth or work > _CONTROL_WORK:
+        if done or rough or not self.density.smooth:
             return
         usable = [c for c in candidates if c.density.differentiable]
         weights = self.weights(usable)[0]

@@ -20,8 +20,16 @@ from scipy import sparse, special
 
 Kernel = Callable[..., Any]
 
+#: A kernel of many steps works on this many numbers at a time, so that they stay in the cache.
+_CACHED = 8192
+
 
 def _softplus(x: np.ndarray) -> np.ndarray:
+    if np.size(x) > _CACHED:
+        flat, result = x.ravel(), np.empty(x.size, x.dtype)
+        for first in range(0, x.size, _CACHED):
+            result[first : first + _CACHED] = _softplus(flat[first : first + _CACHED])
+        return result.reshape(x.shape)
     # log1p is three times slower than log. The last term puts back what 1 + small rounds away.
     small = np.exp(-np.abs(x))
     rounded = 1 + small

@@ -14,7 +14,7 @@ import pytensor
 from pytensor.graph.basic import Constant
 from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import io_toposort
-from pytensor.tensor import TensorType
+from pytensor.tensor import TensorType, second
 from pytensor.tensor.shape import Shape, Shape_i
 
 from .kernels import kernel
@@ -96,14 +96,21 @@ def _agree(got: np.ndarray, want: np.ndarray) -> bool:
 
 
 def _fix_shapes(inputs: list[Any], outputs: list[Any], example: list[np.ndarray]) -> list[Any]:
-    """Replace every shape, and whatever else is constant, by its value."""
+    """Replace every shape, and whatever else is constant, by its value.
+
+    Gradients use ``second(like, x)`` for the shape of ``like``, which then need not be computed.
+    """
     nodes = io_toposort(inputs, outputs)
     shapes = [node.outputs[0] for node in nodes if isinstance(node.op, Shape | Shape_i)]
+    likes = {node: node.inputs[0].shape for node in nodes if node.op == second}
+    shapes += likes.values()
     memo = {x: x.type.make_constant(np.asarray(v)) for x, v in zip(shapes, _link(inputs, shapes)(*example))}
     for node in nodes:
         if node.outputs[0] in memo:
             continue
         args = [memo.get(x, x) for x in node.inputs]
+        if node in likes:
+            args[0] = args[0].type.make_constant(np.broadcast_to(np.zeros((), args[0].dtype), memo[likes[node]].data))
         first = node.outputs[0].type
         small = len(node.outputs) == 1 and isinstance(first, TensorType) and first.dtype.startswith("int")
         if small and all(isinstance(x, Constant) for x in args):
