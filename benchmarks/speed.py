@@ -27,6 +27,7 @@ SMALL = [
         ("optimizer", "regression", (50, 6), 40),
     ],
     [("usual", "hierarchy", (900, 85), 1), ("library", "hierarchy", (900, 85), 20)],
+    [("usual", "logistic", (3000, 3), 1), ("optimizer", "logistic", (3000, 3), 40)],
     [("library", "regression", (500, 6), 40), ("library", "regression", (5000, 6), 40)],
 ]
 LARGE = [

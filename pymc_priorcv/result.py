@@ -32,11 +32,7 @@ class PriorSelection:
     """
 
     def __init__(
-        self,
-        data: xr.Dataset,
-        notes: Sequence[str],
-        sweep: Sweep | None = None,
-        rows: Sequence[Candidate] = (),
+        self, data: xr.Dataset, notes: Sequence[str], sweep: Sweep | None = None, rows: Sequence[Candidate] = ()
     ) -> None:
         self._view, self._notes, self._sweep, self._rows = View(data), tuple(notes), sweep, list(rows)
         if sweep and sweep.space.current:

@@ -11,9 +11,9 @@ import pandas as pd
 import xarray as xr
 
 from .errors import PriorSelectionWarning, counted
-from .grid import Grid, is_numeric
+from .grid import is_numeric
 from .methods.outcome import check_request
-from .methods.replicates import Design, checked_data, draw_replicate, run_replicate
+from .methods.replicates import Plan, checked_data, collect, draw_replicate, run_replicate
 from .methods.runner import Runner, Task, as_executor
 from .methods.settings import make_settings, whole_number
 from .methods.sweep import PathLike, open_checkpoint
@@ -119,21 +119,21 @@ def simulation_study(
         checkpoint, space, settings, "study", test_size, [c.key for c in space.candidates]
     )
 
-    design, runner = Design(space, settings, datasets), Runner(executor, stored, "data set")
+    plan, runner = Plan(space, settings, datasets), Runner(executor, stored, "data set")
     tests = -(-test_size // space.observations.layout.size)
     results: dict[int, dict[str, np.ndarray]] = {}
     with runner.showing(progressbar, datasets):
         for first in range(0, datasets, _AT_ONCE):
             numbers = range(first, min(first + _AT_ONCE, datasets))
             jobs = [draw_replicate(simulate, keys, settings.stream(4, number), tests) for number in numbers]
-            done = runner.run([Task(f"dataset-{n}", run_replicate, design, job) for n, job in zip(numbers, jobs)])
+            done = runner.run([Task(f"dataset-{n}", run_replicate, plan, job) for n, job in zip(numbers, jobs)])
             results |= {number: arrays for number, arrays in zip(numbers, done) if arrays is not None}
     doubts = space.warnings + runner.warnings()
     if not results:
         raise RuntimeError(" ".join(doubts))
     for doubt in doubts:
         warnings.warn(doubt, PriorSelectionWarning, stacklevel=2)
-    data = _dataset(design, parsed, results, base)
+    data = collect(plan, parsed, results, base)
     empty = [str(name) for name in data["criterion"].to_numpy() if not data["trusted"].sel(criterion=name).any()]
     absent = [f"Never reliable here: {', '.join(empty)}. select_prior on one data set gives the reason."] * bool(empty)
     return PriorStudy(data, doubts + space.notes + absent)
@@ -155,34 +155,10 @@ def _reference(reference: Any, space: Space) -> int:
 
 def _matches(row: Mapping[str, Any], values: Mapping[str, Any]) -> bool:
     return row.keys() == values.keys() and all(
-        np.allclose(row[key], value, rtol=1e-9, atol=1e-12) if is_numeric(row[key]) else row[key] is value
+        np.allclose(row[key], value, rtol=1e-9, atol=1e-12) if is_numeric(row[key]) else _equal(row[key], value)
         for key, value in values.items()
     )
 
 
-def _dataset(design: Design, grid: Grid, results: dict[int, dict[str, np.ndarray]], reference: int) -> xr.Dataset:
-    space, names = design.space, [*design.settings.columns, "generalization"]
-    sizes = {"free_energy": 1, "generalization": space.observations.layout.size}
-    scale = [sizes.get(name, space.observations.count) for name in names]
-    dims, axis = ("dataset", "candidate", "criterion"), " and ".join(axis.name for axis in grid.axes)
-    labels = [", ".join(texts) for texts in zip(*(axis.labels for axis in grid.axes))]
-    integrals = [space.log_integral(c, design.settings.log_normalizer) for c in space.candidates]
-    return xr.Dataset(
-        {
-            "score": (dims, np.array([found["nats"] for found in results.values()]) / scale),
-            "trusted": (dims, np.array([found["trusted"] for found in results.values()])),
-            "positions": (("candidate", "key"), np.transpose([axis.positions for axis in grid.axes])),
-            "improper": ("candidate", ["improper" in reason for _, reason in integrals]),
-        },
-        {
-            "dataset": list(results),
-            "criterion": names,
-            "key": [axis.name for axis in grid.axes],
-            "label": ("candidate", labels),
-            "position": (
-                "candidate",
-                grid.axes[0].positions if len(grid.axes) == 1 else np.full(len(labels), np.nan),
-            ),
-        },
-        {"axis": axis, "reference": reference, "reference_label": f"{axis} = {labels[reference]}"},
-    )
+def _equal(first: Any, second: Any) -> bool:
+    return first == second if isinstance(first, str) else first is second

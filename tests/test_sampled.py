@@ -158,8 +158,8 @@ def test_a_large_grid_is_as_exact():
 
 
 def test_the_paths_for_large_data_are_as_exact(monkeypatch):
-    """No cached log-likelihood, no control variates, and a first fit that starts at the MLE."""
-    for name in ("fitter._ROOM", "block._CONTROL_WORK", "sweep._LARGE"):
+    """No cached log-likelihood, and a first fit that starts at the MLE."""
+    for name in ("fitter._ROOM", "sweep._LARGE"):
         monkeypatch.setattr(f"pymc_priorcv.methods.{name}", 0)
     assert_exact(sweep(regression(X, Y), {"beta.sigma": SCALES}, **FULL), linear(X, Y, SCALES)[0])
 

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import xarray as xr
 
 from ..errors import NotRegularError, listing
-from ..model.candidate import Candidate
+from ..model.candidate import Candidate, Variant
 from ..model.density import Density
 from ..model.derivatives import Derivatives
 from ..model.domain import feasible_start, stack
@@ -44,11 +43,11 @@ class PriorTerms:
 
 
 class Tools:
-    """Compiled derivatives and simulators, kept while their density lives."""
+    """The derivatives and simulators of a sweep or a study, each built once."""
 
     def __init__(self) -> None:
         self._derivatives: dict[Density, Derivatives] = {}
-        self._simulations: WeakKeyDictionary = WeakKeyDictionary()
+        self._simulations: dict[Variant, Simulation] = {}
 
     def derivatives(self, density: Density) -> Derivatives:
         if density not in self._derivatives:
@@ -80,11 +79,7 @@ class Asymptotics:
         self.count = self.derivatives.count
         self._jacobian_slope = self.derivatives.log_jacobian(self.mle, theta)[1]
         self.expansion = expansion.expand(
-            self.count,
-            J,
-            F,
-            lambda *args: self.derivatives.third_order(self.mle, theta, *args),
-            self._jacobian_slope,
+            self.count, J, F, lambda *args: self.derivatives.third_order(self.mle, theta, *args), self._jacobian_slope
         )
         if not np.isfinite(self.expansion.C).all():
             raise NotRegularError("the likelihood's third derivatives are not finite at the MLE")

@@ -10,7 +10,7 @@ from ..model.candidate import Candidate
 from ..model.sampler import DENSE
 from ..numerics import controls, tails
 from ..numerics.pooling import Design, Pool, normalise
-from .fits import Fit
+from .fits import Fit, State
 
 #: A candidate needs this effective sample size, as a fraction of one fit's draws.
 COVERAGE = 0.15
@@ -156,6 +156,10 @@ class Block:
             self.fits.append(fit)
         elif fit.finite and fit.state.left_out is None:
             self._fallback = [fit]
+
+    def anchors_at(self, candidate: Candidate) -> list[Fit]:
+        """The usable fits of this candidate to all the data."""
+        return [fit for fit in self.fits if fit.state.name == State(candidate).name]
 
     @property
     def sample(self) -> Sample | None:

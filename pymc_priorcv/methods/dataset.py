@@ -15,6 +15,7 @@ from ..errors import counted
 from ..grid import Grid, is_numeric
 from ..model import distributions
 from ..model.candidate import Candidate, describe
+from ..model.observations import Observations
 from .outcome import Outcome
 from .settings import ASYMPTOTIC, Settings
 
@@ -25,6 +26,12 @@ _MAX_PATHS = 2_000_000
 def search_tolerance(hyperparameters: int) -> float:
     """A search's optimum stands unless a point on its profiles is better by this many nats."""
     return 0.01 * hyperparameters
+
+
+def nats_per_score(criteria: Sequence[str], observations: Observations) -> list[float]:
+    """Scores are means over what is predicted, except the free energy, which is a total."""
+    sizes = {"free_energy": 1, "generalization": observations.layout.size}
+    return [float(sizes.get(name, observations.count)) for name in criteria]
 
 
 def assemble(
@@ -41,8 +48,7 @@ def assemble(
     After a search, the first row is its optimum.
     """
     criterion, observations = settings.criterion, rows[0].density.observations
-    place = {c.key: i for i, c in enumerate(outcome.candidates)}
-    index = np.array([place[c.key] for c in [*rows, *([current] if current else [])]])
+    index = outcome.places([*rows, *([current] if current else [])])
     in_grid = np.arange(len(index)) < len(rows)
     problems = np.array(outcome.problems[criterion], dtype=object)[index]
     nats = outcome.nats[criterion][index]
@@ -53,19 +59,11 @@ def assemble(
         best = 0
     dse, mcse = (x[index] for x in outcome.errors(criterion, index[best]))
 
-    scale = {name: float(observations.count) for name in settings.columns}
-    scale |= {
-        name: size
-        for name, size in (("free_energy", 1.0), ("generalization", observations.layout.size))
-        if name in scale
-    }
+    scale = dict(zip(settings.columns, nats_per_score(settings.columns, observations)))
     one, two = ("candidate",), ("candidate", "criterion")
     variables: dict[str, Any] = {
         "score": (two, np.transpose([outcome.nats[name][index] / scale[name] for name in scale])),
-        "trusted": (
-            two,
-            np.transpose([np.array(outcome.problems[name], dtype=object)[index] == "" for name in scale]),
-        ),
+        "trusted": (two, np.transpose([outcome.trusted(name)[index] for name in scale])),
         "nats_per_score": ("criterion", list(scale.values())),
         "elpd_diff": (one, nats[best] - nats),
         "dse": (one, dse),
@@ -125,10 +123,7 @@ def _add_sampled(
 ) -> None:
     scores = [outcome.scores[i] for i in index]
     for name in dict.fromkeys(name for score in scores for name in score.diagnostics):
-        variables[name] = (
-            "candidate",
-            np.array([score.diagnostics.get(name, np.nan) for score in scores], dtype=float),
-        )
+        variables[name] = ("candidate", np.array([s.diagnostics.get(name, np.nan) for s in scores], dtype=float))
     variables["training_loss"] = ("candidate", outcome.nats["training"][index])
     sizes = {len(score.pointwise) for score in scores if score.pointwise is not None}
     if sizes and criterion not in ASYMPTOTIC:

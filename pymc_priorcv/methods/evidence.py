@@ -28,11 +28,7 @@ class Levels:
         own = {k: normalise(pool.log_density[k] + pool.log_base) for k in set(anchors)}
         level = np.array([self.offset[k] - own[k][1] for k in anchors])
         influence = weights - np.array([own[k][0] for k in anchors])
-        return (
-            log_z + level,
-            influence,
-            (anchors[:, None] == np.unique(self.anchor)) * self.error[anchors, None],
-        )
+        return (log_z + level, influence, (anchors[:, None] == np.unique(self.anchor)) * self.error[anchors, None])
 
 
 def levels(sample: Sample, seed: int) -> Levels:

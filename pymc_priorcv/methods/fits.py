@@ -42,41 +42,38 @@ class Fit:
         self.state, self.arrays = state, arrays
         self.density, self.theta = state.candidate.density, state.candidate.theta
         self.chains, self.length, size = arrays["points"].shape
-        draws = arrays["points"].reshape(-1, size)
-        self.count = len(draws)
+        self.count = self.chains * self.length
         units = self.density.observations.count
+        #: Bounds on each unit's log-likelihood over the points.
         self.low, self.high = np.full(units, np.inf), np.full(units, -np.inf)
         #: How often each unit alone made an otherwise likely point impossible.
         self.walls = np.zeros(units, dtype=int)
         self.has_edge = False
-        self._kept: list[np.ndarray] | None = [] if 2 * self.count * units <= room else None
+        keep = 2 * self.count * units <= room
+        parts = zip(*self._mirrored(arrays["points"].reshape(-1, size), keep))
+        self.points, self.mass, self.origin, self.total, level, values = map(np.concatenate, parts)
+        self._cache = values if keep else None
+        self._priors: dict[str, np.ndarray] = {}
+        self._columns: dict[int, np.ndarray] = {}
 
-        center = draws.mean(0)
-        pilot = draws[:: max(1, self.count // 64)]
-        mirrored = self.density.smooth and self._weigh(pilot, 2 * center - pilot)[1][len(pilot) :].mean() > 0.1
-        parts, log_density = [], []
+        self.finite = bool(np.isfinite(self.total).all() and np.isfinite(level).all())
+        watched = np.concatenate([arrays["points"], level.reshape(self.chains, self.length, 1)], axis=2)
+        self.rhat, self.ess = tails.convergence(watched) if self.finite else (np.inf, 0.0)
+        self.divergences = int(arrays["diverging"].sum())
+
+    def _mirrored(self, draws: np.ndarray, keep: bool) -> Iterator[tuple[np.ndarray, ...]]:
+        """For each chunk of draws: points, masses, origins, total log-likelihoods, the draws' log posterior, and
+        with ``keep`` each unit's log-likelihood. Images are made only where a pilot shows that they carry weight."""
+        center, pilot = draws.mean(0), draws[:: max(1, self.count // 64)]
+        useful = self.density.smooth and self._weigh(pilot, 2 * center - pilot)[1][len(pilot) :].mean() > 0.1
         for part in chunks(self.count, 2 * self.density.observations.layout.size):
             own = draws[part]
-            points, mass, values, level = self._weigh(own, 2 * center - own if mirrored else own[:0])
+            points, mass, values, level = self._weigh(own, 2 * center - own if useful else own[:0])
             used = mass > 0
             values = values if used.all() else values[used]
             self.low, self.high = np.minimum(self.low, values.min(0)), np.maximum(self.high, values.max(0))
             origin = np.resize(np.arange(part.start, part.stop), len(points))
-            parts.append((points[used], mass[used], origin[used], values.sum(1)))
-            log_density.append(level)
-            if self._kept is not None:
-                self._kept.append(values)
-        self.points, self.mass, self.origin, self.total = map(np.concatenate, zip(*parts))
-        self._cache = None if self._kept is None else np.concatenate(self._kept)
-        self._kept = None
-        self._priors: dict[str, np.ndarray] = {}
-        self._columns: dict[int, np.ndarray] = {}
-
-        level = np.concatenate(log_density).reshape(self.chains, self.length, 1)
-        self.finite = bool(np.isfinite(self.total).all() and np.isfinite(level).all())
-        watched = np.concatenate([arrays["points"], level], axis=2)
-        self.rhat, self.ess = tails.convergence(watched) if self.finite else (np.inf, 0.0)
-        self.divergences = int(arrays["diverging"].sum())
+            yield points[used], mass[used], origin[used], values.sum(1), level, values if keep else np.zeros(0)
 
     def _weigh(self, draws: np.ndarray, images: np.ndarray) -> tuple[np.ndarray, ...]:
         """Draws then images: the points, their masses and log-likelihoods, and the draws' log posterior."""

@@ -17,8 +17,10 @@ from .settings import Settings
 
 #: Log-likelihood values kept between passes, over all fits. The rest are computed again.
 _ROOM = 60_000_000
-#: Up to this many iterations in all, NumPy's slow steps cost less than numba's compilation.
-_INTERPRETED_ITERATIONS = 12_000
+#: Up to this many leapfrog steps in all, NumPy's slow ones cost less than numba's compilation.
+_INTERPRETED_STEPS = 84_000
+#: Leapfrog steps per iteration, until a fit has shown otherwise.
+_USUAL_LENGTH = 7.0
 #: Tuning steps: nutpie's default, and fewer where earlier fits give the posterior's shape.
 _TUNE, _TUNE_WHITENED = 400, 200
 #: The least target_accept at each level of care.
@@ -29,15 +31,19 @@ class Fitter:
     def __init__(self, space: Space, settings: Settings, runner: Runner, expected_fits: int) -> None:
         self.space, self.settings, self.runner = space, settings, runner
         iterations = expected_fits * settings.chains * (settings.draws + (settings.tune or _TUNE))
-        self.native = iterations > _INTERPRETED_ITERATIONS
+        self.native = iterations * _USUAL_LENGTH > _INTERPRETED_STEPS
         self.made: list[Fit] = []
-        self.count = self._iterations = 0
+        self.count, self._steps, self._length = 0, 0.0, _USUAL_LENGTH
 
     def fit(self, requests: Sequence[tuple[Block, State]]) -> None:
         """Add a fit of each state to its block."""
         again = []
         levels = [block.care for block, _ in requests]
-        results = self.runner.run([self._task(block, state, block.care) for block, state in requests])
+        tasks = [self._task(block, state, block.care) for block, state in requests]
+        # Leave-out fits, repeats and long trajectories can make the work far larger than was expected.
+        self._steps += self._length * sum(t.job.chains * (t.job.draws + t.job.tune) for t in tasks)
+        self.native |= self._steps > _INTERPRETED_STEPS
+        results = self.runner.run([replace(t, job=replace(t.job, native=self.native)) for t in tasks])
         for (block, state), care, arrays in zip(requests, levels, results):
             fit = None if arrays is None else self.adopt(block, state, arrays)
             if fit is None:
@@ -51,6 +57,8 @@ class Fitter:
     def adopt(self, block: Block, state: State, arrays: Arrays) -> Fit:
         fit = Fit(state, arrays, _ROOM - sum(fit.cached for fit in self.made))
         self.made.append(fit)
+        if "n_steps" in arrays:
+            self._length = float(arrays["n_steps"].mean())
         block.add(fit)
         block.tried[state.name] = fit.problem
         if fit.problem:
@@ -96,9 +104,6 @@ class Fitter:
             target_accept=max(settings.target_accept, _ACCEPT[care]),
             native=self.native,
         )
-        # Leave-out fits and repeats can make the work far larger than was expected.
-        self._iterations += job.chains * (job.draws + job.tune)
-        self.native |= self._iterations > _INTERPRETED_ITERATIONS
         name = f"{self.count}-{candidate.key}-{state.left_out}-{state.kept}-{care}"
         if by_nuts:
             return Task(name, sampler.sample, density, job)

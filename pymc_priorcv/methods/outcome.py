@@ -35,6 +35,14 @@ class Outcome:
     prior_terms: dict[str, PriorTerms] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
+    def places(self, candidates: Sequence[Candidate]) -> np.ndarray:
+        """Where each of these candidates has its scores."""
+        place = {c.key: i for i, c in enumerate(self.candidates)}
+        return np.array([place[c.key] for c in candidates])
+
+    def trusted(self, criterion: str) -> np.ndarray:
+        return np.array([not problem for problem in self.problems[criterion]])
+
     def errors(self, criterion: str, best: int) -> tuple[np.ndarray, np.ndarray]:
         """The data error and the Monte Carlo error of each difference from ``best``."""
         if criterion in ASYMPTOTIC:

@@ -6,12 +6,15 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from ..errors import unknown
+from ..grid import Grid
 from ..model.keys import Keys
 from ..model.sampler import Arrays
 from ..model.space import Space
 from .asymptotic import Tools
+from .dataset import nats_per_score
 from .held_out import held_out_loss
 from .outcome import Outcome, add_asymptotic, add_sampled, distinct
 from .runner import Runner
@@ -61,7 +64,7 @@ def draw_replicate(simulate: Callable[[np.random.Generator], Any], keys: Keys, s
 
 
 @dataclass
-class Design:
+class Plan:
     """What the replicates share. A worker keeps it, and with it all that was compiled."""
 
     space: Space
@@ -73,13 +76,13 @@ class Design:
         return Tools()
 
 
-def run_replicate(design: Design, replicate: Replicate) -> Arrays:
+def run_replicate(plan: Plan, replicate: Replicate) -> Arrays:
     """``nats`` and ``trusted`` as (candidates, criteria), with the generalization loss last."""
-    space, settings = design.space, replace(design.settings, seed=replicate.seed)
+    space, settings = plan.space, replace(plan.settings, seed=replicate.seed)
     rows = [c.with_values(replicate.train) for c in space.candidates]
     outcome, keys = Outcome(distinct(rows)), {c.key for c in rows}
-    add_asymptotic(outcome, settings, keys, design.tools, tolerance=_TOLERANCE)
-    engine = Engine(space, settings, Runner(), repeats=design.count)
+    add_asymptotic(outcome, settings, keys, plan.tools, tolerance=_TOLERANCE)
+    engine = Engine(space, settings, Runner(), repeats=plan.count)
     add_sampled(outcome, space, engine, keys)
 
     losses = dict.fromkeys(keys, np.nan)
@@ -89,12 +92,33 @@ def run_replicate(design: Design, replicate: Replicate) -> Arrays:
             tests = [(members[0].density, members[0].with_values(data).theta) for data in replicate.tests]
             found = held_out_loss(block.sample, block.sample.weights(members)[0], tests)[0]
             losses.update(zip((c.key for c in members), found.sum(1)))
-    place = {c.key: i for i, c in enumerate(outcome.candidates)}
-    index = [place[c.key] for c in rows]
-    loss = np.array([losses[c.key] for c in rows])
+    index, loss = outcome.places(rows), np.array([losses[c.key] for c in rows])
     return {
         "nats": np.transpose([*(outcome.nats[name][index] for name in settings.columns), loss]),
-        "trusted": np.transpose(
-            [*(np.array(outcome.problems[name])[index] == "" for name in settings.columns), np.isfinite(loss)]
-        ),
+        "trusted": np.transpose([*(outcome.trusted(name)[index] for name in settings.columns), np.isfinite(loss)]),
     }
+
+
+def collect(plan: Plan, grid: Grid, results: dict[int, Arrays], reference: int) -> xr.Dataset:
+    """The results of :func:`run_replicate`, by number of data set, as one labelled dataset."""
+    space, names = plan.space, [*plan.settings.columns, "generalization"]
+    scale = nats_per_score(names, space.observations)
+    dims, axis = ("dataset", "candidate", "criterion"), " and ".join(axis.name for axis in grid.axes)
+    labels = [", ".join(texts) for texts in zip(*(axis.labels for axis in grid.axes))]
+    integrals = [space.log_integral(c, plan.settings.log_normalizer) for c in space.candidates]
+    return xr.Dataset(
+        {
+            "score": (dims, np.array([found["nats"] for found in results.values()]) / scale),
+            "trusted": (dims, np.array([found["trusted"] for found in results.values()])),
+            "positions": (("candidate", "key"), np.transpose([axis.positions for axis in grid.axes])),
+            "improper": ("candidate", ["improper" in reason for _, reason in integrals]),
+        },
+        {
+            "dataset": list(results),
+            "criterion": names,
+            "key": [axis.name for axis in grid.axes],
+            "label": ("candidate", labels),
+            "position": ("candidate", grid.axes[0].positions if len(grid.axes) == 1 else np.full(len(labels), np.nan)),
+        },
+        {"axis": axis, "reference": reference, "reference_label": f"{axis} = {labels[reference]}"},
+    )

@@ -65,12 +65,7 @@ class Runner:
         if not shown:
             yield
             return
-        columns = (
-            TextColumn(f"{self.noun.capitalize()}s"),
-            BarColumn(),
-            MofNCompleteColumn(),
-            TimeElapsedColumn(),
-        )
+        columns = (TextColumn(f"{self.noun.capitalize()}s"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
         with Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as self._bar:
             self._bar.add_task("", total=total or None)
             try:

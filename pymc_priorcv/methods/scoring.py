@@ -8,12 +8,11 @@ import numpy as np
 
 from ..errors import listing
 from ..model.candidate import Candidate
-from ..model.density import chunks
 from ..model.holdout import TestSet
-from ..numerics import criteria
 from . import evidence
 from .block import Block, Sample
-from .heavy_tails import review_tails
+from .estimates import POINTWISE, Estimates
+from .fits import State
 from .held_out import held_out_loss
 from .settings import Settings
 
@@ -75,104 +74,52 @@ class Scorer:
         return scores
 
     def _score(self, name: str, block: Block, sample: Sample, candidates: Sequence[Candidate]) -> list[Score]:
-        target, density = self.settings.target, sample.density
-        weights, log_z = sample.weights(candidates)
-        covered, sizes, ks = sample.coverage(candidates, weights, self.draws)
-        moments = criteria.Moments(weights, sample.stream(), sample.low, sample.high)
-        mean = weights @ sample.tracked
-        spread = np.sqrt(
-            (weights @ np.square(sample.tracked - sample.tracked[0]) - np.square(mean - sample.tracked[0])).clip(0)
-        )
-
-        totals: dict[str, np.ndarray] = {}
-        chosen: dict[str, np.ndarray] = {}
-
-        def record(criterion: str, pointwise: np.ndarray) -> None:
-            totals[criterion] = pointwise.sum(1)
-            if criterion == target:
-                chosen["pointwise"] = pointwise
-
-        record("iscv", moments.iscv())
-        record("waic", moments.waic())
-        totals["training"] = moments.training_loss().sum(1)
-        plug_in = self._plug_in(sample, mean)
-        at_mean = [density.log_likelihood(plug_in[p], sample.theta) for p in chunks(len(plug_in), len(sample.low))]
-        record("dic", moments.dic(np.concatenate(at_mean) + (0 if density.smooth else np.nan)))
-        if sample.reference is None:
-            sample.reference = weights[
-                np.where(covered, np.nan_to_num(totals["iscv"], nan=np.inf), np.inf).argmin()
-            ].copy()
-        loo = moments.iscv()
-        heavy, worst = review_tails(sample, moments, covered, self.draws, loo)
-        record("loo", loo)
-
-        extra = np.zeros((len(candidates), 0))
-        direct = None
-        level_error = np.full(len(candidates), np.nan)
+        found = Estimates(sample, candidates, self.draws)
+        target = self.settings.target
+        totals = {criterion: found.pointwise(criterion).sum(1) for criterion in POINTWISE}
+        pointwise, errors, impossible = None, None, ""
+        level_errors = np.full((len(candidates), 1), np.nan)
+        if target in POINTWISE:
+            pointwise, errors = found.pointwise(target), sample.pool.errors(found.influence(target))
         if "free_energy" in self.settings.columns:
-            if sample not in self._levels:
-                self._levels[sample] = evidence.levels(sample, self.settings.stream(1, int(name[:8], 16)))
-            log_evidence, influence, bridge = self._levels[sample].apply(sample, weights, log_z)
-            totals["free_energy"] = np.array([self.log_integral(c) for c in candidates]) - log_evidence
-            level_error = np.linalg.norm(np.c_[sample.pool.errors(np.nan_to_num(influence)), bridge], axis=1)
-            if target == "free_energy":
-                direct, extra = -influence, bridge
-        impossible = ""
+            totals["free_energy"], level_errors = self._free_energy(name, found, candidates)
         if self.test_set is not None:
-            losses, on_test, impossible = held_out_loss(
-                sample, weights, self.test_set(candidates[0]), target == "generalization"
-            )
-            record("generalization", losses)
-            direct = direct if on_test is None else on_test
-        if target == "dic":
-            slope = (
-                np.zeros_like(plug_in)
-                if not density.differentiable
-                else density.likelihood_score(plug_in, sample.theta)
-            )
-            direct = criteria.centered(weights * (np.nan_to_num(slope) @ sample.points.T - 2 * sample.total), weights)
-        elif direct is None:
-            direct = moments.influence(target, sample.stream())
-        errors = np.c_[sample.pool.errors(direct), extra]
+            tests = self.test_set(candidates[0])
+            losses, influence, impossible = held_out_loss(sample, found.weights, tests, target == "generalization")
+            totals["generalization"] = losses.sum(1)
+            if influence is not None:
+                pointwise, errors = losses, sample.pool.errors(influence)
 
-        shares = weights @ sample.pool.responsibility.T
-        rhats, divergences = np.array([(fit.rhat, fit.divergences) for fit in sample.fits]).T
-        labels = density.natural_layout.labels + density.derived_layout.labels
+        diagnostics = _diagnostics(block, found, candidates) | {
+            "free_energy_mcse": np.linalg.norm(level_errors, axis=1)
+        }
+        labels = sample.density.natural_layout.labels + sample.density.derived_layout.labels
         walls = np.flatnonzero(sum(fit.walls for fit in sample.fits) >= 3)
         scores = []
         for i, candidate in enumerate(candidates):
-            used = shares[i] >= min(0.05, np.nan_to_num(shares[i]).max())
             score = Score(
                 block=name,
                 totals={criterion: float(values[i]) for criterion, values in totals.items()},
-                pointwise=chosen["pointwise"][i] if chosen else None,
-                errors=errors[i],
-                covered=bool(covered[i] and block.fits),
-                heavy=heavy[i],
+                pointwise=None if pointwise is None else pointwise[i],
+                errors=(level_errors if errors is None else errors)[i],
+                covered=bool(found.covered[i] and block.fits),
+                heavy=found.heavy[i],
                 impossible=impossible,
-                diagnostics={
-                    "ess": sizes[i],
-                    "pareto_k": ks[i],
-                    "loo_pareto_k": worst[i],
-                    "rhat": rhats[used].max(initial=1),
-                    "divergences": divergences[used].sum(),
-                    "fits": sum(f.state.name == (candidate.key, None, 0.0) for f in block.fits),
-                    "waic_variance": moments.variance[i].max(),
-                    "free_energy_mcse": level_error[i],
-                },
-                paths=(labels, mean[i], spread[i]),
+                diagnostics={column: values[i] for column, values in diagnostics.items()},
+                paths=(labels, found.mean[i], found.sd[i]),
             )
             score.problem = self._problem(block, candidate, score, walls)
             scores.append(score)
         return scores
 
-    @staticmethod
-    def _plug_in(sample: Sample, mean: np.ndarray) -> np.ndarray:
-        """The posterior means on the parameters' own scale, as unconstrained points."""
-        density = sample.density
-        if not density.smooth:
-            return np.tile(sample.points[0], (len(mean), 1))  # No such mean exists, and DIC is left NaN.
-        return density.unconstrained(mean[:, : density.natural_layout.size], sample.theta)
+    def _free_energy(self, name: str, found: Estimates, candidates: Sequence[Candidate]) -> tuple[np.ndarray, ...]:
+        """Each candidate's free energy, and the terms of its error: the pool's batches, then the bridges."""
+        sample = found.sample
+        if sample not in self._levels:
+            self._levels[sample] = evidence.levels(sample, self.settings.stream(1, int(name[:8], 16)))
+        log_evidence, influence, bridge = self._levels[sample].apply(sample, found.weights, found.log_z)
+        values = np.array([self.log_integral(c) for c in candidates]) - log_evidence
+        return values, np.c_[sample.pool.errors(np.nan_to_num(-influence)), bridge]
 
     def _problem(self, block: Block, candidate: Candidate, score: Score, walls: np.ndarray) -> str:
         target, observations = self.settings.target, candidate.density.observations
@@ -193,8 +140,24 @@ class Scorer:
         return ""
 
 
+def _diagnostics(block: Block, found: Estimates, candidates: Sequence[Candidate]) -> dict[str, np.ndarray]:
+    """R-hat and divergences are those of the fits on which a candidate's weights rest."""
+    shares = found.weights @ found.sample.pool.responsibility.T
+    used = shares >= np.minimum(0.05, np.nan_to_num(shares).max(1, keepdims=True))
+    rhats, divergences = np.array([(fit.rhat, fit.divergences) for fit in found.sample.fits]).T
+    return {
+        "ess": found.ess,
+        "pareto_k": found.pareto_k,
+        "loo_pareto_k": found.loo_pareto_k,
+        "rhat": np.where(used, rhats, 1).max(1, initial=1),
+        "divergences": used @ divergences,
+        "fits": np.array([len(block.anchors_at(c)) for c in candidates]),
+        "waic_variance": found.moments.variance.max(1),
+    }
+
+
 def _failure(block: Block, candidate: Candidate) -> str:
-    own = block.tried.get((candidate.key, None, 0.0))
+    own = block.tried.get(State(candidate).name)
     if own or not block.fits:
         cause = own or next((text for text in block.tried.values() if text), "no fit was made")
         return f"{'its own' if own else 'the nearest'} fit is unusable: {cause}"

@@ -80,14 +80,11 @@ class Search(ABC):
             points = self.box.profiles(optimum)
             rows = [self.candidate(point) for point in points]
             outcome = self.score(rows)
-            doubted = np.array(outcome.problems[self.criterion]) != ""
-            losses = dict(
-                zip((c.key for c in outcome.candidates), np.where(doubted, np.inf, outcome.nats[self.criterion]))
-            )
-            leader = int(np.argmin([losses[c.key] for c in rows]))
-            if attempt == _RESTARTS or losses[rows[0].key] <= losses[rows[leader].key] + search_tolerance(
-                self.box.size
-            ):
+            losses = np.where(outcome.trusted(self.criterion), outcome.nats[self.criterion], np.inf)[
+                outcome.places(rows)
+            ]
+            leader = int(losses.argmin())
+            if attempt == _RESTARTS or losses[0] <= losses[leader] + search_tolerance(self.box.size):
                 break
             optimum = self.descend(points[leader])
         return points, rows, outcome

@@ -36,14 +36,7 @@ def open_checkpoint(
     if path is None:
         return None, settings
     candidates, observations = distinct(space.candidates), space.observations
-    options = [
-        settings.columns,
-        settings.criterion,
-        settings.method,
-        settings.draws,
-        settings.tune,
-        settings.chains,
-    ]
+    options = [settings.columns, settings.criterion, settings.method, settings.draws, settings.tune, settings.chains]
     parts = {
         "model or data set": digest(sorted({c.density.identity for c in candidates})),
         "grid": digest([c.key for c in candidates], space.current and space.current.key),
@@ -84,12 +77,11 @@ class Sweep:
         rows: Sequence[Candidate],
         asymptotics: Asymptotics | None = None,
         expansions: dict[str, Sequence[Expansion]] | None = None,
-        contenders: set[str] | None = None,
     ) -> Outcome:
         """Score the rows and the current prior. The expansion goes first, since it may refuse."""
         current = self.space.current
         outcome = Outcome(distinct([*rows, *([current] if current else [])]), asymptotics=asymptotics)
-        contenders = contenders or {c.key for c in rows}
+        contenders = {c.key for c in rows}
         add_asymptotic(outcome, self.settings, contenders, self.tools, expansions)
         if self.settings.sampling:
             self._start_from_mle(outcome.asymptotics)
@@ -115,8 +107,8 @@ class Sweep:
         failures = self.runner.warnings()
         self.engine.fitter.runner = self.runner = Runner()
         notes, doubts = self.notes + outcome.notes, self.warnings + failures
-        if holdout := [s for s in outcome.scores if s.impossible]:
-            doubts.append(f"generalization is not finite: {holdout[0].impossible}.")
+        if impossible := next((s.impossible for s in outcome.scores if s.impossible), ""):
+            doubts.append(f"generalization is not finite: {impossible}.")
         # Wide grids always hold priors too strong for the expansion, and profiles reach past the fits.
         expected = self.settings.criterion in ASYMPTOTIC or searched
         (notes if expected else doubts).extend(dataset.unreliable(data, rows))
@@ -127,7 +119,7 @@ class Sweep:
         block = self.engine.block(candidate)
         if block.blocked:
             raise ValueError(f"This candidate cannot be fitted: {block.blocked}.")
-        own = [fit for fit in block.fits if fit.state.name == (candidate.key, None, 0.0)]
+        own = block.anchors_at(candidate)
         fit = own[0] if own else self.engine.fitter.draws_at(block, candidate)
         return traces.to_idata(candidate, fit.arrays), fit.problem
 

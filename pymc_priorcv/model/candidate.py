@@ -19,7 +19,6 @@ class Variant:
     """One structure of the model: a family, or one result of the function that builds it."""
 
     terms: Terms
-    fixed: Row
     density: Density = field(init=False)
     lifted: Theta = ()
     #: Equal for variants whose likelihood is the same function of the same unconstrained space.

@@ -133,11 +133,7 @@ class Derivatives:
 
         names = [e.name for e, own in zip(self.natural_layout.entries, self.layout.entries) for _ in range(own.size)]
         return Likelihood(
-            self.count,
-            names,
-            value_and_slope,
-            lambda x: -matrix(self.second, x),
-            lambda x: matrix(self._outer, x),
+            self.count, names, value_and_slope, lambda x: -matrix(self.second, x), lambda x: matrix(self._outer, x)
         )
 
     def third_order(self, flat: np.ndarray, theta: Theta, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -56,10 +56,6 @@ class Layout:
     def size(self) -> int:
         return sum(item.size for item in self.entries)
 
-    def owner(self, position: int) -> str:
-        """The name of the array that holds this position."""
-        return next(item.name for item, place in zip(self.entries, self.slices) if position < place.stop)
-
     def split(self, flat: np.ndarray) -> list[np.ndarray]:
         """The arrays in a vector, or in each row of a matrix."""
         return [

@@ -21,16 +21,21 @@ from .. import compat
 from .graphs import digest
 from .program import building
 
+#: The compilers' remarks on a graph that the user did not write.
+_ABOUT_SPEED = r"Numba will use object mode|Cannot cache|Loop fusion failed|.*BLAS|.*np\.dot\(\) is faster"
 _VECTOR = types.CPointer(types.double)
 _DENSITY_TYPE = types.int64(types.uint64, _VECTOR, _VECTOR, _VECTOR, types.voidptr)
 _COPY_TYPE = types.int64(types.uint64, types.uint64, _VECTOR, _VECTOR, types.voidptr)
 
-# nutpie counts a positive status as a divergence.
+# nutpie counts a positive status as a divergence. An error raised in object mode slips past numba's
+# ``except``, and leaves the results empty.
 _DENSITY = """
 def call(size, point, slope, value, settings):
     try:
         level, gradient = graph(carray(point, {size}), carray(settings, {settings}, float64))
     except Exception:
+        return 1
+    if len(gradient) != {size}:
         return 1
     value[0] = level[0]
     for i in range({size}):
@@ -53,7 +58,7 @@ class Native:
     def __init__(self, point: Any, settings: Any, value: Any, slope: Any) -> None:
         (self.size,) = point.type.shape
         with warnings.catch_warnings(), building():
-            warnings.filterwarnings("ignore", r"Numba will use object mode|Cannot cache|.*BLAS|.*np\.dot\(\) is faster")
+            warnings.filterwarnings("ignore", _ABOUT_SPEED)
             graph = pytensor.function([point, settings], [value, slope], compat.numba_mode()).vm.jit_fn
             source = _DENSITY.format(size=self.size, settings=settings.type.shape[0])
             self._density = _callback(source, _DENSITY_TYPE, CACHED_SRC_FUNCTIONS.get(graph.py_func), graph=graph)

@@ -24,13 +24,7 @@ Arrays = dict[str, np.ndarray]
 #: The samplers used last. numba never frees machine code, so repeated calls must reuse it.
 _COMPILED: OrderedDict[str, Any] = OrderedDict()
 _KEPT = 6
-_STATS = {
-    "diverging": "diverging",
-    "lp": "logp",
-    "energy": "energy",
-    "n_steps": "n_steps",
-    "step_size": "step_size",
-}
+_STATS = {"diverging": "diverging", "lp": "logp", "energy": "energy", "n_steps": "n_steps", "step_size": "step_size"}
 
 
 @dataclass(frozen=True)

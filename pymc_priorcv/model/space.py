@@ -45,10 +45,9 @@ class Space:
         variants: dict[tuple, Variant] = {}
         chosen = []
         for number, row in enumerate(every):
-            fixed = {key: value for key, value in row.items() if key not in self._symbolic}
-            name = tuple((key, _token(value)) for key, value in fixed.items())
+            name = tuple((key, _token(value)) for key, value in row.items() if key not in self._symbolic)
             if name not in variants:
-                variants[name] = Variant(self.terms(row, self._own(number)), fixed)
+                variants[name] = Variant(self.terms(row, self._own(number)))
             chosen.append(variants[name])
         owns = [tuple(self._own(number).values()) for number in range(len(every))]
         share_densities(dict(zip(chosen[::-1], owns[::-1])), groups)

@@ -18,9 +18,7 @@ def natural_start(model: Any) -> list[np.ndarray]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(Support point|Moment) not defined")
         graphs = make_initial_point_expression(
-            free_rvs=model.free_RVs,
-            rvs_to_transforms={},
-            initval_strategies=model.rvs_to_initial_values,
+            free_rvs=model.free_RVs, rvs_to_transforms={}, initval_strategies=model.rvs_to_initial_values
         )
     generators = [x for x in ancestors(graphs) if x.owner is None and isinstance(x.type, RandomGeneratorType)]
     seeded = {x: pytensor.shared(np.random.default_rng(i)) for i, x in enumerate(generators)}

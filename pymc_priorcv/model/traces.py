@@ -32,10 +32,7 @@ def to_idata(candidate: Candidate, arrays: Arrays) -> Any:
         return [np.concatenate(x).reshape(chains, draws, *x[0].shape[1:]) for x in zip(*parts)]
 
     posterior = dict(
-        zip(
-            (e.name for e in density.natural_layout.entries),
-            gather(lambda x: density.natural(x, candidate.theta)),
-        )
+        zip((e.name for e in density.natural_layout.entries), gather(lambda x: density.natural(x, candidate.theta)))
     )
     posterior |= zip(terms.deterministics, gather(lambda x: derived.map(density.layout.split(x), own)))
     groups = {

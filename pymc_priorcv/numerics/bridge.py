@@ -44,10 +44,7 @@ class _Proposal:
 
 
 def log_evidence(
-    draws: np.ndarray,
-    log_density: Callable[[np.ndarray], np.ndarray],
-    discrete: np.ndarray,
-    rng: np.random.Generator,
+    draws: np.ndarray, log_density: Callable[[np.ndarray], np.ndarray], discrete: np.ndarray, rng: np.random.Generator
 ) -> tuple[float, float]:
     """The estimate and its standard error, from (chain, draw, parameter) posterior draws.
 

@@ -76,11 +76,7 @@ def convergence(draws: np.ndarray) -> tuple[float, float]:
         return np.inf, 0.0
     scaled = (draws - draws.mean((0, 1))) / draws.std((0, 1))
     halves = scaled.reshape(2 * len(draws), -1, draws.shape[2])
-    signs = (
-        halves.mean(1).var(0),
-        np.abs(halves).mean(1).var(0),
-        (scaled[:, 1:] * scaled[:, :-1]).mean((0, 1)),
-    )
+    signs = (halves.mean(1).var(0), np.abs(halves).mean(1).var(0), (scaled[:, 1:] * scaled[:, :-1]).mean((0, 1)))
     worst = {int(sign.argmax()) for sign in signs} | {draws.shape[2] - 1}
     with np.errstate(all="ignore"):
         rhats, sizes = zip(*(compat.rhat_and_ess(draws[..., i]) for i in sorted(worst)))

@@ -19,10 +19,7 @@ def as_html(view: View, lines: list[tuple[str, str]], notes: Sequence[str]) -> s
         numbers = (f"{x:.3f}" for x in (0.0 - view.gap[row], view.dse[row], view.mcse[row]))
         cells = (view.name(row), *numbers, "yes" if view.reliable[row] else "no")
         body += "<tr>" + "".join(f"<td {_CELL}>{escape(cell)}</td>" for cell in cells) + "</tr>"
-    parts = [
-        f"<table>{verdict}</table>",
-        _folded("Leading candidates", f"<table><tr>{heads}</tr>{body}</table>"),
-    ]
+    parts = [f"<table>{verdict}</table>", _folded("Leading candidates", f"<table><tr>{heads}</tr>{body}</table>")]
     if notes:
         parts.append(_folded(f"Notes ({len(notes)})", f"<ul>{''.join(f'<li>{escape(n)}</li>' for n in notes)}</ul>"))
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'

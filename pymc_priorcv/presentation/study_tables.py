@@ -32,10 +32,7 @@ def _columns(data: xr.Dataset) -> list[str]:
 
 def summary(data: xr.Dataset, chosen: pd.DataFrame) -> pd.DataFrame:
     by_criterion = chosen.groupby("criterion", sort=False)
-    columns = {
-        "datasets": by_criterion.size(),
-        "commonest": by_criterion["chosen"].agg(lambda x: x.mode().iloc[0]),
-    }
+    columns = {"datasets": by_criterion.size(), "commonest": by_criterion["chosen"].agg(lambda x: x.mode().iloc[0])}
     for name in (name for name in _columns(data) if name in chosen):
         suffix = name.removeprefix("value")
         columns |= {f"mean{suffix}": by_criterion[name].mean(), f"sd{suffix}": by_criterion[name].std()}

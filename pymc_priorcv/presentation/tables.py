@@ -29,8 +29,7 @@ def _frame(view: View, columns: dict[str, np.ndarray]) -> pd.DataFrame:
 def table(view: View) -> pd.DataFrame:
     columns = dict(zip(view.criteria, view.data["score"].to_numpy().T))
     return _frame(
-        view,
-        columns | {name: view.data[name].to_numpy() for name in ("elpd_diff", "dse", "mcse", "reliable")},
+        view, columns | {name: view.data[name].to_numpy() for name in ("elpd_diff", "dse", "mcse", "reliable")}
     )
 
 

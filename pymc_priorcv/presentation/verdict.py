@@ -6,7 +6,7 @@ import numpy as np
 
 from ..errors import counted, listing
 from ..grid import number_label
-from .view import AS_GOOD, CLEARLY_WORSE, View
+from .view import AS_GOOD, CLEARLY_WORSE, View, is_geometric
 
 #: From this many optimised hyperparameters on, the verdict warns of overfitting.
 MANY = 5
@@ -17,19 +17,10 @@ def verdict(view: View, notes: int) -> list[tuple[str, str]]:
     attrs = view.data.attrs
     effort = counted(int(attrs["fits"]), "fit") if attrs["method"] != "asymptotic" else "no sampling"
     work = "a search" if view.tuned else counted(view.count, "candidate")
-    lines = [
-        (
-            "Scored",
-            f"{work} by {view.criterion} on {counted(int(attrs['units']), attrs['unit_noun'])}, with {effort}",
-        )
-    ]
+    units = counted(int(attrs["units"]), attrs["unit_noun"])
+    lines = [("Scored", f"{work} by {view.criterion} on {units}, with {effort}")]
     if view.decided:
-        lines += [
-            ("Best", view.name(view.best) + _resolution(view)),
-            *_ranges(view),
-            *_current(view),
-            *_criteria(view),
-        ]
+        lines += [("Best", view.name(view.best) + _resolution(view)), *_ranges(view), *_current(view), *_criteria(view)]
     lines += [("Warning", text) for text in cautions(view)]
     if view.decided:
         caveat = "the winner's score is optimistic, since these data chose it"
@@ -58,11 +49,9 @@ def cautions(view: View) -> list[str]:
         if here in (grid[0], grid[-1]):
             edges.append((name, _further(view, axis, grid, here == grid[-1])))
         line = list(view.line(axis))
-        if (
-            view.best in line
-            and not view.reliable[line[max(line.index(view.best) - 1, 0) :][: 2 + (line[0] != view.best)]].all()
-        ):
-            beside.append(name)
+        if view.best in line:
+            place = line.index(view.best)
+            beside += [name] * (not view.reliable[line[max(place - 1, 0) : place + 2]].all())
     if edges:
         moves = [f"{name} {how}" for name, how in edges]
         where = "optimum runs off to a bound" if view.tuned else "best value is at the edge of the grid"
@@ -83,14 +72,6 @@ def cautions(view: View) -> list[str]:
             "Check with holdout=, or share one value or a hyperprior."
         )
     return found
-
-
-def is_geometric(values: np.ndarray) -> bool:
-    """Whether sorted, distinct values are spaced more evenly on a log scale."""
-    if len(values) < 3 or values[0] <= 0:
-        return False
-    plain, logs = np.diff(values), np.diff(np.log(values))
-    return bool(logs.std() / logs.mean() < plain.std() / plain.mean())
 
 
 def _further(view: View, axis: int, grid: np.ndarray, upwards: bool) -> str:

@@ -104,6 +104,14 @@ def plain(text: str) -> str:
     return text.replace("$", r"\$")
 
 
+def is_geometric(values: np.ndarray) -> bool:
+    """Whether sorted, distinct values are spaced more evenly on a log scale."""
+    if len(values) < 3 or values[0] <= 0:
+        return False
+    steps, logs = np.diff(values), np.diff(np.log(values))
+    return bool(logs.std() / logs.mean() < steps.std() / steps.mean())
+
+
 def _same(stored: Any, asked: Any) -> bool:
     if isinstance(stored, str | None) or np.asarray(asked).dtype.kind not in "biuf":
         return bool(isinstance(asked, str | None) and stored == asked)

@@ -8,8 +8,7 @@ import numpy as np
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from ...errors import unknown
-from ..verdict import is_geometric
-from ..view import View, plain
+from ..view import View, is_geometric, plain
 
 LOSS = "nats worse than the best"
 
@@ -83,19 +82,15 @@ def zoom(view: View, rows: np.ndarray) -> float:
     return float(1.15 * min(gaps.max(), typical if len(gaps) < 8 else min(typical, max(8.0, 4 * np.sort(gaps)[3]))))
 
 
-def legend(axes: np.ndarray, **options: Any) -> None:
+def legend_beside(ax: Any, *entries: Any, **options: Any) -> None:
+    ax.legend(*entries, fontsize="small", loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, **options)
+
+
+def legend(axes: np.ndarray) -> None:
     """One legend for some axes: under a figure of our own making, and otherwise on the first axes."""
     found = {label: handle for ax in axes for handle, label in zip(*ax.get_legend_handles_labels())}
     figure = axes[0].figure
     if len(figure.axes) <= len(axes) + 1 and type(figure.get_layout_engine()).__name__ == "ConstrainedLayoutEngine":
-        figure.legend(
-            found.values(),
-            found,
-            loc="outside lower center",
-            ncols=4,
-            frameon=False,
-            fontsize="small",
-            **options,
-        )
+        figure.legend(found.values(), found, loc="outside lower center", ncols=4, frameon=False, fontsize="small")
     else:
-        axes[0].legend(found.values(), found, fontsize="small", **options)
+        axes[0].legend(found.values(), found, fontsize="small")

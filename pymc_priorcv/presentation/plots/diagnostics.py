@@ -7,7 +7,7 @@ import numpy as np
 from ...numerics.expansion import MAX_CURVATURE, MAX_SHIFT
 from ...numerics.tails import K_LIMIT
 from ..view import View
-from .canvas import along, ink, mark_best, panels, pick_axis, returned
+from .canvas import along, ink, legend_beside, mark_best, panels, pick_axis, returned
 
 
 def plot_diagnostics(view: View, key: str | None, ax: Any) -> Any:
@@ -19,7 +19,7 @@ def plot_diagnostics(view: View, key: str | None, ax: Any) -> Any:
         x = along(panel, view, rows, axis)
         draw(panel, view, rows, x, "-" if view.ordered(axis) else "none")
         mark_best(panel, view, rows, x)
-        panel.legend(fontsize="small", loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
+        legend_beside(panel)
         if ax is None:
             panel.label_outer()
     return returned(axes)
@@ -48,13 +48,7 @@ def _pareto_k(ax: Any, view: View, rows: np.ndarray, x: np.ndarray, style: str) 
             ax.plot(x, k.clip(max=1.45), "o", markersize=4, color=f"C{number}", label=name)
     ax.axhline(K_LIMIT, color=ink(), linestyle="--", linewidth=1, label="limit")
     ax.text(
-        0.01,
-        0.96,
-        "no dot: no tail heavy enough to matter",
-        transform=ax.transAxes,
-        va="top",
-        size="small",
-        alpha=0.7,
+        0.01, 0.96, "no dot: no tail heavy enough to matter", transform=ax.transAxes, va="top", size="small", alpha=0.7
     )
     ax.set(ylabel="Pareto k", ylim=(-0.1, 1.5))
 

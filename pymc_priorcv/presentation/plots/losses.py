@@ -29,9 +29,7 @@ def plot_losses(view: View, criteria: Sequence[str], ax: Any) -> Any:
         top = max(zoom(view, rows) for rows in lines)
         for panel, axis, rows in zip(axes, varied, lines):
             _curve(panel, view, rows, axis, overlays, top)
-        if len(axes) == 1:
-            axes[0].set_ylabel(f"{view.criterion}: {LOSS}")
-        elif ax is None:
+        if len(axes) > 1 and ax is None:
             axes[0].figure.supylabel(f"{view.criterion}: {LOSS}")
             others = "the others at their optimum" if view.tuned else "the best over the other keys"
             axes[0].figure.suptitle(f"Each panel shows {others}")

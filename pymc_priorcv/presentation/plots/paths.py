@@ -7,7 +7,7 @@ import numpy as np
 
 from ...errors import unknown
 from ..view import View, plain
-from .canvas import along, mark_best, panels, pick_axis, returned
+from .canvas import along, legend_beside, mark_best, panels, pick_axis, returned
 
 #: By default this many variables are shown. A panel labels and shades up to _LABELLED lines.
 _VARIABLES, _LABELLED = 6, 10
@@ -62,13 +62,5 @@ def plot_paths(view: View, var_names: Sequence[str] | None, key: str | None, ax:
         panel.set_ylabel("posterior mean" + " ± 1 sd" * few)
         if few and len(found) > 1:
             texts = [plain(labels[i][len(owners[i]) :]) for i in found]
-            panel.legend(
-                lines,
-                texts,
-                fontsize="small",
-                loc="center left",
-                bbox_to_anchor=(1, 0.5),
-                frameon=False,
-                handlelength=1,
-            )
+            legend_beside(panel, lines, texts, handlelength=1)
     return returned(axes)

@@ -21,10 +21,8 @@ TITLES = {
 def plot_study(data: xr.Dataset, reference: int, ax: Any) -> np.ndarray:
     data = data.assign(score=data["score"] - data["score"].isel(candidate=reference))
     data = data.isel(candidate=np.argsort(data["position"].to_numpy(), kind="stable"))
-    axes, alpha = (
-        panels(ax, len(TITLES), size=(4.0, 3.4)),
-        float(np.clip(12 / data.sizes["dataset"], 0.05, 0.5)),
-    )
+    axes = panels(ax, len(TITLES), size=(4.0, 3.4))
+    alpha = float(np.clip(12 / data.sizes["dataset"], 0.05, 0.5))
     improper = data["improper"].to_numpy()
     for panel, (name, title) in zip(axes, TITLES.items()):
         x = scale_x(panel, data.attrs["axis"], data["position"].to_numpy(), data["label"].to_numpy())
@@ -36,12 +34,7 @@ def plot_study(data: xr.Dataset, reference: int, ax: Any) -> np.ndarray:
             mean = curves.mean("dataset").to_numpy()
             panel.plot(x, mean, color="C1", linewidth=2.2, label="mean")
             panel.plot(
-                x[np.nanargmin(mean)],
-                np.nanmin(mean),
-                "*",
-                color=ink(),
-                markersize=11,
-                label="minimum of the mean",
+                x[np.nanargmin(mean)], np.nanmin(mean), "*", color=ink(), markersize=11, label="minimum of the mean"
             )
             low, high = np.nanquantile(curves, [0.005, 0.99])
             if high > low:

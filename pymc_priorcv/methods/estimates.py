@@ -1,0 +1,67 @@
+"""What one pass over a block's pooled points gives for some candidates."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from ..model.candidate import Candidate
+from ..model.density import chunks
+from ..numerics import criteria
+from .block import Sample
+from .heavy_tails import review_tails
+
+#: The quantities that are sums over the units.
+POINTWISE = ("loo", "iscv", "waic", "dic", "training")
+
+
+class Estimates:
+    """Every array has one row per candidate. ``draws`` is the size of one fit."""
+
+    def __init__(self, sample: Sample, candidates: Sequence[Candidate], draws: int) -> None:
+        self.sample = sample
+        self.weights, self.log_z = sample.weights(candidates)
+        self.covered, self.ess, self.pareto_k = sample.coverage(candidates, self.weights, draws)
+        self.moments = criteria.Moments(self.weights, sample.stream(), sample.low, sample.high)
+
+        origin = sample.tracked[0]
+        self.mean = self.weights @ sample.tracked
+        self.sd = np.sqrt((self.weights @ np.square(sample.tracked - origin) - np.square(self.mean - origin)).clip(0))
+
+        self._loo = self.moments.iscv()
+        if sample.reference is None:
+            totals = np.where(self.covered, np.nan_to_num(self._loo.sum(1), nan=np.inf), np.inf)
+            sample.reference = self.weights[totals.argmin()].copy()
+        self.heavy, self.loo_pareto_k = review_tails(sample, self.moments, self.covered, draws, self._loo)
+
+    def pointwise(self, name: str) -> np.ndarray:
+        """Each unit's part of one of the ``POINTWISE`` quantities, in nats."""
+        if name == "loo":
+            return self._loo
+        moments = self.moments
+        return {"iscv": moments.iscv, "waic": moments.waic, "dic": self._dic, "training": moments.training_loss}[name]()
+
+    def influence(self, criterion: str) -> np.ndarray:
+        """Each point's first-order part in the error of a pointwise criterion's total."""
+        sample, density = self.sample, self.sample.density
+        if criterion != "dic":
+            return self.moments.influence(criterion, sample.stream())
+        through_mean = np.zeros(1)
+        if density.differentiable:
+            through_mean = np.nan_to_num(density.likelihood_score(self._plug_in, sample.theta)) @ sample.points.T
+        return criteria.centered(self.weights * (through_mean - 2 * sample.total), self.weights)
+
+    def _dic(self) -> np.ndarray:
+        density, points = self.sample.density, self._plug_in
+        parts = [
+            density.log_likelihood(points[p], self.sample.theta) for p in chunks(len(points), len(self.sample.low))
+        ]
+        return self.moments.dic(np.concatenate(parts) + (0 if density.smooth else np.nan))
+
+    @cached_property
+    def _plug_in(self) -> np.ndarray:
+        """The posterior means on the parameters' own scale, as unconstrained points."""
+        density = self.sample.density
+        if not density.smooth:
+            return np.tile(self.sample.points[0], (len(self.mean), 1))  # No such mean exists, and DIC is left NaN.
+        return density.unconstrained(self.mean[:, : density.natural_layout.size], self.sample.theta)
