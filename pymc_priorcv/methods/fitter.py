@@ -17,10 +17,10 @@ from .settings import Settings
 
 #: Log-likelihood values kept between passes, over all fits. The rest are computed again.
 _ROOM = 60_000_000
-#: Up to this many leapfrog steps in all, NumPy's slow ones cost less than numba's compilation.
-_INTERPRETED_STEPS = 84_000
-#: Leapfrog steps per iteration, until a fit has shown otherwise.
-_USUAL_LENGTH = 7.0
+#: A sweep that may need no more iterations than this starts on NumPy, which has nothing to compile.
+_FEW_ITERATIONS = 12_000
+#: It moves to numba at this many leapfrog steps, which cost NumPy about as much as compiling does.
+_INTERPRETED_STEPS = 30_000
 #: Tuning steps: nutpie's default, and fewer where earlier fits give the posterior's shape.
 _TUNE, _TUNE_WHITENED = 400, 200
 #: The least target_accept at each level of care.
@@ -31,9 +31,11 @@ class Fitter:
     def __init__(self, space: Space, settings: Settings, runner: Runner, expected_fits: int) -> None:
         self.space, self.settings, self.runner = space, settings, runner
         iterations = expected_fits * settings.chains * (settings.draws + (settings.tune or _TUNE))
-        self.native = iterations * _USUAL_LENGTH > _INTERPRETED_STEPS
+        self.native = iterations > _FEW_ITERATIONS
         self.made: list[Fit] = []
-        self.count, self._steps, self._length = 0, 0.0, _USUAL_LENGTH
+        self.count = 0
+        #: Leapfrog steps: in all, and per iteration of the last fit.
+        self._steps, self._length = 0.0, 5.0
 
     def fit(self, requests: Sequence[tuple[Block, State]]) -> None:
         """Add a fit of each state to its block."""
