@@ -25,7 +25,7 @@ _MAX_PATHS = 2_000_000
 
 def search_tolerance(hyperparameters: int) -> float:
     """A search's optimum stands unless a point on its profiles is better by this many nats."""
-    return 0.01 * hyperparameters
+    return 0.01 * hyperparameters**0.5
 
 
 def nats_per_score(criteria: Sequence[str], observations: Observations) -> list[float]:
