@@ -79,6 +79,7 @@ def test_fifty_scales(no_sampling):
     many = optimize(model, {"beta.sigma": (np.full(50, 0.02), 10)}, criterion="waicr")
     one = optimize(model, {"beta.sigma": (0.02, 10)}, criterion="waicr")
     assert "Tuning 50 hyperparameters overfits" in str(many)
+    assert "only on the data that did the tuning" in str(many) and "Monte Carlo" not in str(many)
     assert many.table["waicr"][0] < one.table["waicr"][0]
     assert np.diff(linear(X, y, [many.best["beta.sigma"], one.best["beta.sigma"]], np.arange(500) // 10)[0]) > 0
 

@@ -90,9 +90,8 @@ class Scorer:
             if influence is not None:
                 pointwise, errors = losses, sample.pool.errors(influence)
 
-        diagnostics = _diagnostics(block, found, candidates) | {
-            "free_energy_mcse": np.linalg.norm(level_errors, axis=1)
-        }
+        diagnostics = _diagnostics(block, found, candidates)
+        diagnostics["free_energy_mcse"] = np.linalg.norm(level_errors, axis=1)
         labels = sample.density.natural_layout.labels + sample.density.derived_layout.labels
         walls = np.flatnonzero(sum(fit.walls for fit in sample.fits) >= 3)
         scores = []

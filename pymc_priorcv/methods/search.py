@@ -80,9 +80,8 @@ class Search(ABC):
             points = self.box.profiles(optimum)
             rows = [self.candidate(point) for point in points]
             outcome = self.score(rows)
-            losses = np.where(outcome.trusted(self.criterion), outcome.nats[self.criterion], np.inf)[
-                outcome.places(rows)
-            ]
+            scores = np.where(outcome.trusted(self.criterion), outcome.nats[self.criterion], np.inf)
+            losses = scores[outcome.places(rows)]
             leader = int(losses.argmin())
             if attempt == _RESTARTS or losses[0] <= losses[leader] + search_tolerance(self.box.size):
                 break

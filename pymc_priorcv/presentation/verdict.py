@@ -86,7 +86,7 @@ def _further(view: View, axis: int, grid: np.ndarray, upwards: bool) -> str:
 
 def _resolution(view: View) -> str:
     rows = view.rows[view.rows != view.best]
-    close = rows[view.reliable[rows] & (view.gap[rows] < 2 * view.mcse[rows])]
+    close = rows[view.reliable[rows] & (np.abs(view.gap[rows]) < 2 * view.mcse[rows])]
     return f" (Monte Carlo error cannot tell it from {counted(len(close), 'other')})" if len(close) else ""
 
 
@@ -141,6 +141,8 @@ def _current(view: View) -> list[tuple[str, str]]:
         return [("Current", f"{name} is the best: keep it")]
     if gap <= AS_GOOD:
         return [("Current", f"{name} is {size}: keep it")]
+    if view.tuned >= MANY:
+        return [("Current", f"{name} is {size}, but only on the data that did the tuning")]
     if gap > np.fmax(CLEARLY_WORSE, 2 * error):
         return [("Current", f"{name} is {size}: change it")]
     return [("Current", f"{name} is {size}: a change may help, but the evidence is weak")]
