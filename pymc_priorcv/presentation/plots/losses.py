@@ -10,6 +10,8 @@ from .canvas import LOSS, along, ink, legend, panels, returned, zoom
 
 #: A dot plot shows this many of the leading candidates.
 _DOTS = 30
+#: A curve has room for this many markers.
+_MARKERS = 60
 
 
 def plot_losses(view: View, criteria: Sequence[str], ax: Any) -> Any:
@@ -31,8 +33,8 @@ def plot_losses(view: View, criteria: Sequence[str], ax: Any) -> Any:
             _curve(panel, view, rows, axis, overlays, top)
         if len(axes) > 1 and ax is None:
             axes[0].figure.supylabel(f"{view.criterion}: {LOSS}")
-            others = "the others at their optimum" if view.tuned else "the best over the other keys"
-            axes[0].figure.suptitle(f"Each panel shows {others}")
+            others = "holds the rest at their optimum" if view.tuned else "shows the best over the other keys"
+            axes[0].figure.suptitle(f"Each panel {others}")
         else:
             axes[0].set_ylabel(f"{view.criterion}: {LOSS}")
     legend(axes)
@@ -62,7 +64,7 @@ def _curve(ax: Any, view: View, rows: np.ndarray, axis: int, overlays: dict[str,
         gap,
         color="C0",
         linestyle=style,
-        marker="o" if len(rows) <= 60 else None,
+        marker="o" if len(rows) <= _MARKERS else None,
         markersize=3.5,
         label=view.criterion,
     )
@@ -75,8 +77,8 @@ def _curve(ax: Any, view: View, rows: np.ndarray, axis: int, overlays: dict[str,
             marker=None if view.ordered(axis) else "s",
             label=name,
         )
-    if (off := gap > top).any():
-        ax.plot(x[off], np.full(off.sum(), 0.97 * top), "^", color="C0", markersize=5, label="off the scale")
+    if len(off := x[gap > top][:: -(-len(rows) // _MARKERS)]):
+        ax.plot(off, np.full(len(off), 0.97 * top), "^", color="C0", markersize=5, label="off the scale")
     if not trusted.all():
         heights = np.nan_to_num(view.gap[rows][~trusted], nan=top).clip(-0.3 * top, 0.97 * top)
         ax.plot(x[~trusted], heights, "x", color="0.5", markersize=5, label="unreliable")

@@ -40,7 +40,7 @@ def plot_pointwise(view: View, first: Any, second: Any, ax: Any) -> Any:
             rasterized=dense,
             label=f"favours {name}",
         )
-    for i in np.argsort(-np.abs(gain))[:_NAMED]:
+    for i in _named(gain):
         name = plain(str(view.data["unit"].to_numpy()[i]))
         panel.annotate(
             name,
@@ -57,3 +57,12 @@ def plot_pointwise(view: View, first: Any, second: Any, ax: Any) -> Any:
     panel.set_title(f"In all: {gain.sum():.2f} ± {gain.std() * np.sqrt(len(gain)):.2f} nats")
     panel.legend(fontsize="small", loc="upper center", bbox_to_anchor=(0.5, -0.16), ncols=2, frameon=False)
     return panel
+
+
+def _named(gain: np.ndarray) -> list[int]:
+    """The units that matter most, without those whose names would collide with a greater one's."""
+    chosen: list[int] = []
+    for i in np.argsort(-np.abs(gain))[:_NAMED]:
+        if all(abs(i - j) > 0.12 * len(gain) or abs(gain[i] - gain[j]) > 0.06 * np.ptp(gain) for j in chosen):
+            chosen.append(int(i))
+    return chosen
