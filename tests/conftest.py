@@ -2,7 +2,7 @@ import matplotlib
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
-from support import regression, regression_data, sweep
+from support import FULL, regression, regression_data, sweep
 
 from pymc_priorcv.model import sampler, step_methods
 
@@ -29,5 +29,5 @@ def ridge():
     """A sweep at the default settings, with its data and scales."""
     X, y = regression_data()
     scales = np.geomspace(0.03, 10, 25)
-    result = sweep(regression(X, y), {"beta.sigma": scales}, include=["free_energy"], draws=1000, chains=4, tune=None)
+    result = sweep(regression(X, y), {"beta.sigma": scales}, include=["free_energy"], **FULL)
     return result, X, y, scales

@@ -9,7 +9,10 @@ from scipy.special import digamma, gammaln, logsumexp
 
 import pymc_priorcv as pcv
 
+#: Chains this short run on NumPy, which saves compiling a model that needs only a few fits.
 QUICK = {"draws": 400, "tune": 150, "chains": 2, "random_seed": 1, "progressbar": False}
+#: The defaults, which compile. That is sooner done for many fits, or for a model that tests share.
+FULL = {"draws": 1000, "chains": 4, "tune": None}
 
 
 def quietly(function, *args, **options):

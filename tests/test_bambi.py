@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
-from support import assert_exact, gaussian, regression_data, sweep
+from support import FULL, assert_exact, gaussian, regression_data, sweep
 
 import pymc_priorcv as pcv
 
@@ -26,7 +26,7 @@ def test_group_scales_go_back_to_bambi():
     model = bmb.Model("y ~ x + z + (1|county)", DATA)
     model.set_alias({"x": "slope"})
     grid = {"1|county.sigma.sigma": [0.2], "x.tau": [4], "z": [pm.Laplace.dist(0, 0.7)], "sigma.nu": [7]}
-    result = sweep(model, grid, target_accept=0.95)
+    result = sweep(model, grid, target_accept=0.95, **FULL)
     again = bmb.Model("y ~ x + z + (1|county)", DATA, priors=result.bambi_priors)
     again.set_alias({"x": "slope"})
     chosen, rebuilt = pcv.hyperparameters(result.best_model), pcv.hyperparameters(again)

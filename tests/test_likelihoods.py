@@ -5,7 +5,7 @@ import pymc as pm
 import pytest
 from scipy import stats
 from scipy.special import expit, log_softmax
-from support import QUICK, assert_exact, gaussian, noted, quadrature, regression_data, sweep
+from support import FULL, QUICK, assert_exact, gaussian, noted, quadrature, regression_data, sweep
 
 import pymc_priorcv as pcv
 
@@ -141,7 +141,7 @@ def test_an_observation_that_bounds_the_parameter_is_named():
     y = np.array([0.2, 0.5, 0.3, 0.9, 0.1, 0.4])
     with pm.Model() as model:
         pm.Uniform("y", 0, pm.HalfNormal("top", 2), observed=y)
-    result = sweep(model, {"top.sigma": [1, 2]})
+    result = sweep(model, {"top.sigma": [1, 2]}, **FULL)
     assert not result.table["reliable"].any()
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pymc as pm
 import pytest
 from scipy.optimize import minimize, minimize_scalar
-from support import linear, noted, quietly, regression, regression_data, slides_cv, slides_model
+from support import FULL, linear, noted, quietly, regression, regression_data, slides_cv, slides_model
 
 import pymc_priorcv as pcv
 from pymc_priorcv.methods.box import Box
@@ -24,7 +24,7 @@ def test_the_exact_optimum_is_found(criterion):
     def exact(log_scale):
         return linear(X, Y, [np.exp(log_scale)])[int(criterion == "free_energy")].item()
 
-    result = optimize(regression(X, Y), {"beta.sigma": (0.01, 30)}, criterion=criterion)
+    result = optimize(regression(X, Y), {"beta.sigma": (0.01, 30)}, criterion=criterion, **FULL)
     regret = exact(np.log(result.best["beta.sigma"])) - minimize_scalar(exact, bounds=(-3, 2)).fun
     assert regret < (0.05 if criterion.startswith("waicr") else 0.02)
     assert result.plot().get_xscale() == "log"

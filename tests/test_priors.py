@@ -7,13 +7,12 @@ import pytest
 from scipy import stats
 from scipy.interpolate import BSpline
 from scipy.special import logsumexp
-from support import assert_exact, gaussian, linear, quadrature, regression, regression_data, sweep
+from support import FULL, assert_exact, gaussian, linear, quadrature, regression, regression_data, sweep
 
 import pymc_priorcv as pcv
 
 X, Y = regression_data()
 NODES = np.linspace(-4, 4, 4000)
-FULL = {"draws": 1000, "chains": 4, "tune": None}
 
 
 def location_model(y):
@@ -100,7 +99,7 @@ def test_structured_gaussian_priors(name):
 
 
 def test_dirichlet():
-    y, values = np.array([0, 0, 0, 1, 0, 2, 0, 0, 1, 0, 0, 0, 2, 0]), [0.7, 2, 8]
+    y, values = np.repeat([0, 1, 2], [18, 7, 5]), [0.7, 4]
     with pm.Model() as model:
         pm.Categorical("y", pm.Dirichlet("p", np.ones(3)), observed=y)
     counts = np.bincount(y)

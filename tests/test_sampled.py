@@ -5,6 +5,7 @@ import pymc as pm
 import pytest
 from scipy import stats
 from support import (
+    FULL,
     QUICK,
     assert_exact,
     gaussian,
@@ -29,7 +30,6 @@ from pymc_priorcv.model import sampler
 
 X, Y = regression_data()
 SCALES = [0.1, 0.3, 1, 5]
-FULL = {"draws": 1000, "chains": 4, "tune": None}
 
 
 def test_loo_and_free_energy_are_exact(ridge):
@@ -97,7 +97,8 @@ def test_reweighting_agrees_with_refitting_which_compiles_once(monkeypatch):
 
 
 def test_the_same_seed_gives_the_same_table():
-    first, second, other = (sweep(regression(X, Y), {"beta.sigma": [0.3, 1]}, random_seed=s).table for s in (3, 3, 4))
+    grid = {"beta.sigma": [0.3, 1]}
+    first, second, other = (sweep(regression(X, Y), grid, random_seed=seed, **FULL).table for seed in (3, 3, 4))
     pd.testing.assert_frame_equal(first, second, check_exact=True)
     assert not first.equals(other)
 
@@ -111,16 +112,16 @@ def test_the_improper_example(criterion):
         "free_energy": lambda mu: slides_log_normalizer({"mu": mu}) - slides_log_z(x, mu),
         "generalization": lambda mu: 25 * np.mean([slides_log_z(x, mu) - slides_log_z(np.r_[x, t], mu) for t in test]),
     }[criterion]
-    options = {"criterion": criterion, "holdout": {"x": test}, "log_normalizer": slides_log_normalizer}
+    options = {"criterion": criterion, "holdout": {"x": test}, "log_normalizer": slides_log_normalizer, **FULL}
     assert_exact(sweep(slides_model(x), {"mu": mus}, **options), [exact(mu) for mu in mus], criterion)
 
 
 def test_improper_priors_have_no_free_energy():
-    options = {"include": ["free_energy"]}
-    result = sweep(slides_model(Y), {"mu": [-1, 1]}, **options)
+    options = {"include": ["free_energy"], **FULL}
+    result = sweep(slides_model(Y[:25] + 1), {"mu": [-1, 1]}, **options)
     assert result.table["free_energy"].isna().all()
     assert noted(result, "free_energy is NaN")
-    partly = sweep(slides_model(Y), {"mu": [-1, 1]}, log_normalizer=slides_log_normalizer, **options)
+    partly = sweep(slides_model(Y[:25] + 1), {"mu": [-1, 1]}, log_normalizer=slides_log_normalizer, **options)
     assert list(partly.table["free_energy"].isna()) == [True, False]
 
 
@@ -237,6 +238,6 @@ def test_the_users_fit_is_reused_after_a_check(ridge):
 
 
 def test_one_progress_bar_and_no_logs(capfd, caplog):
-    sweep(regression(X, Y), {"beta.sigma": [0.3, 1]}, progressbar=True)
+    sweep(regression(X, Y), {"beta.sigma": [0.3, 1]}, progressbar=True, **FULL)
     out, err = capfd.readouterr()
     assert (out, err.count("Fits"), len(err.strip().splitlines()), caplog.text) == ("", 1, 1, "")
