@@ -72,6 +72,18 @@ def test_mcse_stays_tight_with_many_anchors_and_leave_out_fits():
         assert result.table["mcse"].max() < 0.3
 
 
+def test_contenders_do_not_rest_on_a_few_draws():
+    """Near-collinear predictors: the loss is flat up to the widest prior, whose posterior is far wider."""
+    rng, scales = np.random.default_rng(0), np.geomspace(0.2, 10, 15)
+    X = rng.normal(size=(60, 4))
+    X[:, 3] = X[:, 2] + 0.15 * X[:, 3]
+    y = X @ [0.5, -0.3, -2, 2] + rng.normal(size=60)
+    for seed in (1, 2, 3):
+        result = sweep(regression(X, y), {"beta.sigma": scales}, random_seed=seed, **FULL)
+        assert_exact(result, linear(X, y, scales)[0])
+        assert not (result.diagnostics["pareto_k"][result.table["elpd_diff"] > -0.5] > 0).any()
+
+
 def test_agreement_with_arviz(ridge):
     result = ridge[0]
     idata, row = result.best_idata, result.table.loc[result.table["elpd_diff"].idxmax()]

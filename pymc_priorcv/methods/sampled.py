@@ -199,6 +199,16 @@ class Engine:
         if unserved:
             return [min(unserved, key=self._loss)]
         gaps = np.array([self._loss(c) - self._loss(best) for c in trusted])
+        # Where a few weights stand out, still larger ones are missing, and the errors below are too small.
+        stretched = [
+            c
+            for c, gap in zip(trusted, gaps)
+            if gap < PLATEAU
+            and self._scores[c.key].diagnostics["pareto_k"] > 0
+            and State(c).name not in self.block(c).tried
+        ]
+        if stretched:
+            return [min(stretched, key=lambda c: self._scores[c.key].diagnostics["ess"])]
         errors = np.array([self._scores[c.key].mcse(top) for c in trusted]) + 1e-12
         regret = errors * norm.pdf(gaps / errors) - gaps * norm.sf(gaps / errors)
         need = np.maximum(regret / REGRET, np.where(gaps < PLATEAU, errors / PRECISION, 0))
