@@ -99,7 +99,7 @@ def test_structured_gaussian_priors(name):
 
 
 def test_dirichlet():
-    y, values = np.repeat([0, 1, 2], [18, 7, 5]), [0.7, 4]
+    y, values = np.array([0, 0, 0, 1, 0, 2, 0, 0, 1, 0, 0, 0, 2, 0]), [0.7, 2, 8]
     with pm.Model() as model:
         pm.Categorical("y", pm.Dirichlet("p", np.ones(3)), observed=y)
     counts = np.bincount(y)
