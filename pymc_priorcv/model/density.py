@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.gradient import NullTypeGradError, grad
+from pytensor.graph.traversal import io_toposort
 from pytensor.graph.utils import MethodNotDefined
 
-from .graphs import depends, identity, simplify, substitute
+from .graphs import depends, identity, signature, simplify, substitute
+from .kernels import is_slow
 from .layout import Layout, entry, join
 from .observations import Observations, find_observations
 from .program import Program, building
@@ -57,6 +59,8 @@ class Density:
         self.start = join(terms.start, 0)
         self.raw = substitute(graphs, lifted, retype=True)
         self.identity = identity([*self.values, *self.naturals, *self.thetas], self.raw)
+        #: Stricter than ``identity``, which checkpoints store. This is the key for anything compiled.
+        self.signature = signature([*self.values, *self.naturals, *self.thetas], self.raw)
         parts = iter(simplify(self.raw[: -len(self.values)]))
         self.priors = {name: next(parts) for name in terms.priors}
         self.pointwise = [next(parts) for _ in terms.pointwise]
@@ -162,6 +166,14 @@ class Density:
     @property
     def differentiable(self) -> bool:
         return self._likelihood_score is not None and self._prior_score is not None
+
+    @cached_property
+    def cheap_scores(self) -> bool:
+        """Whether both scores at tens of thousands of points cost little beside a fit. Never decided by timing."""
+        if self._likelihood_score is None or self._prior_score is None:
+            return False
+        outputs = [*self._likelihood_score.outputs, *self._prior_score.outputs]
+        return not any(is_slow(node) for node in io_toposort([], outputs) if depends(node.inputs, self.values))
 
     def likelihood_score(self, points: np.ndarray, theta: Theta) -> np.ndarray:
         """The gradient of the total log-likelihood at each point."""

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pytensor
 from pytensor.compile.mode import Mode
+from pytensor.compile.ops import FromFunctionOp
 from pytensor.graph.op import HasInnerGraph
 from pytensor.tensor import TensorType
 from pytensor.tensor.blockwise import Blockwise
@@ -78,6 +79,14 @@ def kernel(node: Any) -> Kernel:
     elif isinstance(op, Blockwise) and type(op.core_op).__name__.startswith("AdvancedIncSubtensor"):
         fast = _batched_scatter(node)
     return fast or _perform(node)
+
+
+def is_slow(node: Any) -> bool:
+    """Whether the node is a loop, or Python code that must be called once for each point."""
+    op = getattr(node.op, "core_op", node.op)
+    op = getattr(op, "scalar_op", op)
+    foreign = isinstance(op, FromFunctionOp) or not type(op).__module__.startswith("pytensor.")
+    return foreign or isinstance(op, HasInnerGraph)
 
 
 def _sum(x: np.ndarray, axis: tuple[int, ...] | None, dtype: str) -> np.ndarray:
