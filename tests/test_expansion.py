@@ -3,10 +3,18 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from pytensor.sparse import as_sparse_variable, structured_dot
-from scipy.optimize import curve_fit
+from scipy import stats
+from scipy.optimize import curve_fit, minimize_scalar
 from scipy.sparse import csr_matrix
 from scipy.special import expit
 from support import linear, noted, regression, regression_data, slides_cv, slides_model, sweep
+
+from pymc_priorcv.methods.asymptotic import Tools
+from pymc_priorcv.methods.outcome import Outcome, add_asymptotic
+from pymc_priorcv.methods.settings import Settings
+from pymc_priorcv.model.derivatives import Derivatives
+from pymc_priorcv.model.source import Source
+from pymc_priorcv.model.space import Space
 
 pytestmark = pytest.mark.usefixtures("no_sampling")
 DATA = np.random.default_rng(1).normal(1, 1, 25)
@@ -195,3 +203,61 @@ def test_sparse_predictors():
         pm.Normal("y", mean[:, 0], 1, observed=y)
     dense, sparse = (waicr(m, {"beta.sigma": [1, 2]}).table["waicr"] for m in (regression(X, y), model))
     np.testing.assert_allclose(sparse, dense)
+
+
+def test_a_component_that_is_impossible_for_some_data():
+    y = np.tile([0, 2, 0, 3, 1, 0, 2, 4], 10)
+    with pm.Model() as model:
+        seen = pm.Beta("seen", 2, 2)
+        pm.Mixture("y", [0.4, 0.6], pm.Binomial.dist(4, seen * np.array([0.0, 1.0])), observed=y)
+
+    def loss(p):
+        return -np.log(0.4 * (y == 0) + 0.6 * stats.binom.pmf(y, 4, p)).sum()
+
+    expected = minimize_scalar(loss, bounds=(0.1, 0.9), options={"xatol": 1e-9}).x
+    np.testing.assert_allclose(waicr(model, {"seen.alpha": [1, 2]}).expansion["mle"], [expected], rtol=1e-6)
+
+
+def beside_loo(model, **options):
+    """The waicr column and the notes of a sweep whose criterion is loo."""
+    outcome = Outcome(Space(Source(model), [{"beta.sigma": 1.0}, {"beta.sigma": 2.0}]).candidates)
+    add_asymptotic(outcome, Settings(**options), {c.key for c in outcome.candidates}, Tools())
+    return outcome.nats["waicr"], " ".join(outcome.notes)
+
+
+def with_python_code(kind):
+    with pm.Model() as model:
+        mean = pm.Normal("beta", 0, 1) * np.linspace(-1, 1, 25)
+        if kind == "interpolated":
+            knots = np.linspace(-3, 3, 25)
+            mean += pm.Interpolated("a", knots, np.exp(-np.abs(knots - 0.5)))
+        else:
+            decay = pm.ode.DifferentialEquation(
+                lambda y, t, p: -p[0] * y[0], np.arange(1, 26) / 25, n_states=1, n_theta=1
+            )
+            mean += decay([2.0], [pm.HalfNormal("rate")])[:, 0]
+        pm.Normal("y", mean, 1, observed=DATA)
+    return model
+
+
+@pytest.mark.parametrize("kind", ["interpolated", "ode"])
+def test_python_code_is_expanded_only_on_request(kind):
+    column, notes = beside_loo(with_python_code(kind))
+    assert np.isnan(column).all()
+    assert "only when asked for" in notes
+
+
+def test_an_operation_that_fails_under_differentiation_is_refused():
+    with pytest.raises(ValueError, match=r"does not hold.*criterion='loo'"):
+        waicr(with_python_code("interpolated"), {"beta.sigma": [1, 2]})
+
+
+@pytest.mark.parametrize("stage", ["likelihood", "third_order", "on_own_scale", "prior_terms"])
+def test_any_error_in_the_derivatives_only_empties_the_column(stage, monkeypatch):
+    def fail(*_):
+        raise KeyError("out of order")
+
+    monkeypatch.setattr(Derivatives, stage, fail)
+    column, notes = beside_loo(regression(*regression_data()))
+    assert np.isnan(column).all()
+    assert "KeyError: 'out of order'" in notes

@@ -1,6 +1,7 @@
 """WAICR and WAICRS: score every candidate from derivatives at the MLE, with no sampling."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -60,9 +61,22 @@ class Tools:
         return self._simulations[candidate.variant]
 
 
+@contextlib.contextmanager
+def _failure_is_refusal() -> Iterator[None]:
+    """An operation may raise anything when it is differentiated further than a sampler needs."""
+    try:
+        yield
+    except NotRegularError:
+        raise
+    except Exception as error:
+        detail = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:120]}"
+        raise NotRegularError(f"its expansion could not be computed ({detail})") from error
+
+
 class Asymptotics:
     """The expansion of one likelihood. Raises NotRegularError where it does not hold."""
 
+    @_failure_is_refusal()
     def __init__(self, candidates: Sequence[Candidate], tools: Tools) -> None:
         if len({c.block for c in candidates}) > 1:
             raise NotRegularError("the candidates differ in their likelihood or support, not just in their prior")
@@ -93,7 +107,10 @@ class Asymptotics:
         reaches = [sign * reach for reach in REMAINDERS for sign in (1, -1)]
         self._steps = np.concatenate([reach * covariance / errors[:, None] for reach in reaches])
         self._allowed = np.repeat([REMAINDERS[abs(reach)] for reach in reaches], len(errors))
+        rows = np.r_[self.expansion.directions.T, self.expansion.C[None]]
+        self._on_own_scale = self.derivatives.on_own_scale(self.mle, theta, rows)
 
+    @_failure_is_refusal()
     def prior_terms(self, candidates: Sequence[Candidate], expansions: Sequence[Expansion]) -> PriorTerms:
         size = len(self.mle)
         found = PriorTerms(
@@ -117,6 +134,7 @@ class Asymptotics:
                     found.relation[rows] = np.transpose([e.relation(slope, hessian) for e in expansions]) + possible
         return found
 
+    @_failure_is_refusal()
     def self_averaged(self, candidates: Sequence[Candidate], seed: int, tolerance: float) -> list[Expansion]:
         """Independent estimates of the expansion under the fitted model. Their spread is their error."""
         simulation, base = self.tools.simulation(self.base), self.base
@@ -153,8 +171,7 @@ class Asymptotics:
     def tensors(self) -> xr.Dataset:
         """The MLE and A, B, C on the parameters' own scale, where M needs no Jacobian."""
         found = self.expansion
-        rows = np.r_[found.directions.T, found.C[None]]
-        value, first, second = self.derivatives.on_own_scale(self.mle, self.base.theta, rows)
+        value, first, second = self._on_own_scale
         moved, weight = first[:-1], (1 + found.kappa) / 2
         labels, square = self.derivatives.natural_layout.labels, ("coordinate", "coordinate_2")
         return xr.Dataset(

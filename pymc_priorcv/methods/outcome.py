@@ -117,29 +117,29 @@ def add_asymptotic(
     shared = [c if c.block in blocks else None for c in candidates]
     stand_in = next(c for c in candidates if c.key in contenders)
     scored = [c or stand_in for c in shared]
-    failure = None
+    found, failure = outcome.asymptotics, None
     for criterion in (name for name in settings.columns if name in ASYMPTOTIC):
         try:
             if failure:
                 raise failure
-            if outcome.asymptotics is None:
-                _check_work(stand_in, settings)
-                outcome.asymptotics = Asymptotics(scored, tools)
-            found = outcome.asymptotics
+            if found is None:
+                _check_work(scored, settings, tools)
+                found = Asymptotics(scored, tools)
             made = (expansions or {}).get(criterion) or (
                 [found.expansion]
                 if criterion == "waicr"
                 else found.self_averaged(scored, settings.stream(3), tolerance)
             )
+            terms = found.prior_terms(scored, made)
         except NotRegularError as error:
             if criterion == settings.criterion:
                 raise refusal(criterion, error) from None
-            failure = error if outcome.asymptotics is None else None
+            failure = error if found is None else None
             outcome.nats[criterion] = np.full(len(candidates), np.nan)
             outcome.problems[criterion] = [str(error)] * len(candidates)
             outcome.notes.append(f"{criterion} is NaN: {error}.")
             continue
-        terms = outcome.prior_terms[criterion] = found.prior_terms(scored, made)
+        outcome.asymptotics, outcome.prior_terms[criterion] = found, terms
         outcome.nats[criterion] = np.where([c is None for c in shared], np.nan, terms.relation.mean(1) / found.count)
         outcome.problems[criterion] = [p if c else "its support differs" for c, p in zip(shared, terms.problems())]
         doubted = [c for c, p in zip(candidates, outcome.problems[criterion]) if p and c.key in contenders]
@@ -154,11 +154,17 @@ def refusal(criterion: str, error: NotRegularError) -> NotRegularError:
     return NotRegularError(f"{criterion!r} does not hold for this model: {error}. Use criterion='loo'.")
 
 
-def _check_work(candidate: Candidate, settings: Settings) -> None:
-    density = candidate.density
-    asked = set(ASYMPTOTIC) & {settings.criterion, *settings.include}
-    if not asked and density.observations.layout.size * density.layout.size**2 > _UNASKED_WORK:
-        raise NotRegularError("the model is large, so it is tried only when asked for with include=['waicr']")
+def _check_work(candidates: Sequence[Candidate], settings: Settings, tools: Tools) -> None:
+    """Refuse an expansion that nobody asked for, where it would hold up the criterion that was."""
+    if set(ASYMPTOTIC) & {settings.criterion, *settings.include}:
+        return
+    on_request = "so it is tried only when asked for with include=['waicr']"
+    for density in dict.fromkeys(c.density for c in candidates):
+        if density.observations.layout.size * density.layout.size**2 > _UNASKED_WORK:
+            raise NotRegularError(f"the model is large, {on_request}")
+        if density.slow:
+            tools.derivatives(density)  # Gives the better reason where asking would not help.
+            raise NotRegularError(f"the model has a loop, Python code or a large matrix to factorise, {on_request}")
 
 
 def add_sampled(outcome: Outcome, space: Space, engine: Engine, contenders: set[str]) -> None:

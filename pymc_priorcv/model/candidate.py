@@ -64,15 +64,20 @@ def describe(row: Row) -> str:
 def share_densities(examples: dict[Variant, Theta], groups: Any) -> None:
     """Give variants that differ only in their float constants one density, with those as inputs."""
     alike: dict[tuple, list[tuple[Variant, list[Any], list[Any]]]] = {}
+    likelihoods: dict[str, list[str]] = {}
+    identities: dict[str, list[str]] = {}
     for variant in examples:
         terms = variant.terms
         thetas, graphs = list(terms.thetas.values()), graphs_of(terms)
         likelihood = terms.bound([*terms.pointwise.values(), *terms.backward])
         variant.reaching = tuple(i for i, x in enumerate(thetas) if depends(likelihood, [x]))
         shapes = [(item.name, item.shape) for item in terms.layout.entries]
-        variant.likelihood = digest(shapes, identity([*terms.values, *thetas], likelihood))
+        inputs = [*terms.values, *thetas]
+        name = digest(shapes, identity(inputs, likelihood))
+        used = [*terms.values, *(thetas[i] for i in variant.reaching)]
+        variant.likelihood = _unique(name, skeleton(used, likelihood, strict=True)[0], likelihoods)
         variant.log_integral = log_integral(terms)
-        shape, floats = skeleton([*terms.values, *terms.naturals, *thetas], graphs)
+        shape, floats = skeleton([*terms.values, *terms.naturals, *thetas], graphs, strict=True)
         alike.setdefault((shape, *shapes, *terms.deterministics), []).append((variant, graphs, floats))
     for members in alike.values():
         first, graphs, floats = members[0]
@@ -85,5 +90,14 @@ def share_densities(examples: dict[Variant, Theta], groups: Any) -> None:
             variant.lifted = tuple(np.array(own[i].data, dtype=float) for i in differ)
         lifted = {floats[i]: placeholder(value) for i, value in zip(differ, first.lifted)}
         density = Density(first.terms, graphs, lifted, (*examples[first], *first.lifted), groups)
+        density.identity = _unique(density.identity, density.signature, identities)
         for variant, _, _ in members:
             variant.density = density
+
+
+def _unique(name: str, strict: str, taken: dict[str, list[str]]) -> str:
+    """``name``, which checkpoints store, or another if it already stands for a graph with another ``strict`` digest."""
+    meanings = taken.setdefault(name, [])
+    if strict not in meanings:
+        meanings.append(strict)
+    return name if strict == meanings[0] else digest(name, meanings.index(strict))

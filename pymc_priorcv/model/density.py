@@ -10,9 +10,10 @@ from pytensor.gradient import NullTypeGradError, grad
 from pytensor.graph.traversal import io_toposort
 from pytensor.graph.utils import MethodNotDefined
 
-from .graphs import depends, identity, signature, simplify, substitute
-from .kernels import is_slow
+from .graphs import cut_at_zero, depends, identity, signature, simplify, stable_slopes, substitute
+from .kernels import is_factorisation
 from .layout import Layout, entry, join
+from .loops import is_slow
 from .observations import Observations, find_observations
 from .program import Program, building
 from .terms import Terms
@@ -23,6 +24,8 @@ Theta = tuple[np.ndarray, ...]
 NO_DERIVATIVE = (NullTypeGradError, MethodNotDefined, NotImplementedError)
 #: Deterministics with more entries than this get no posterior path.
 MAX_TRACKED = 100
+#: Up to this many entries, factorising a matrix at every point costs no more than the rest of a density.
+_SMALL_MATRIX = 400
 
 
 def chunks(rows: int, width: int) -> Iterator[slice]:
@@ -32,6 +35,12 @@ def chunks(rows: int, width: int) -> Iterator[slice]:
 
 
 def gradient(cost: Any, inputs: Sequence[Any]) -> list[Any]:
+    """The gradient of a scalar, finite wherever PyMC's compiled one is."""
+    return stable_slopes(plain_gradient(cut_at_zero(cost, inputs), inputs))
+
+
+def plain_gradient(cost: Any, inputs: Sequence[Any]) -> list[Any]:
+    """The gradient with no rewrites: quick to build and fit to differentiate again, but NaN at 0 * inf."""
     return grad(cost, list(inputs), disconnected_inputs="ignore", return_disconnected="zero")
 
 
@@ -56,7 +65,7 @@ class Density:
         self.layout, self.natural_layout = terms.layout, terms.natural_layout
         self.values, self.naturals = terms.values, terms.naturals
         self.thetas = [*terms.thetas.values(), *lifted.values()]
-        self.start = join(terms.start, 0)
+        self.start, self.example = join(terms.start, 0), example
         self.raw = substitute(graphs, lifted, retype=True)
         self.identity = identity([*self.values, *self.naturals, *self.thetas], self.raw)
         #: Stricter than ``identity``, which checkpoints store. This is the key for anything compiled.
@@ -168,12 +177,24 @@ class Density:
         return self._likelihood_score is not None and self._prior_score is not None
 
     @cached_property
+    def slow(self) -> bool:
+        """Whether each point needs a loop, a call of Python code or a large matrix factorised, in value or score."""
+        scores = [x for program in (self._likelihood_score, self._prior_score) if program for x in program.outputs]
+        varying, nodes = set(self.values), []
+        for node in io_toposort([], [*self.priors.values(), *self.pointwise, *scores]):
+            if not varying.isdisjoint(node.inputs):
+                varying.update(node.outputs)
+                nodes.append(node)
+        if any(map(is_slow, nodes)):
+            return True
+        matrices = [node.inputs[0] for node in nodes if is_factorisation(node) and node.inputs[0] in varying]
+        sizes = self.program([x.size for x in matrices])(*self.layout.split(self.start), *self.example)
+        return any(size > _SMALL_MATRIX for size in sizes)
+
+    @property
     def cheap_scores(self) -> bool:
         """Whether both scores at tens of thousands of points cost little beside a fit. Never decided by timing."""
-        if self._likelihood_score is None or self._prior_score is None:
-            return False
-        outputs = [*self._likelihood_score.outputs, *self._prior_score.outputs]
-        return not any(is_slow(node) for node in io_toposort([], outputs) if depends(node.inputs, self.values))
+        return self.differentiable and not self.slow
 
     def likelihood_score(self, points: np.ndarray, theta: Theta) -> np.ndarray:
         """The gradient of the total log-likelihood at each point."""

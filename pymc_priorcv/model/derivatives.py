@@ -11,8 +11,8 @@ from pytensor.gradient import disconnected_grad
 from .. import compat
 from ..errors import NotRegularError, listing
 from ..numerics.mle import Likelihood
-from .density import NO_DERIVATIVE, Density, Theta, chunks, gradient, total
-from .graphs import depends
+from .density import NO_DERIVATIVE, Density, Theta, chunks, plain_gradient, total
+from .graphs import depends, stable_slopes
 from .layout import Layout, join
 from .program import Program, building
 
@@ -53,9 +53,24 @@ class Derivatives:
         """A function of the point, the hyperparameters, any data, and ``more``."""
         with building():
             try:
-                return self.density.program(make(), [*self.data, *more])
+                outputs = make()
             except NO_DERIVATIVE as error:
                 raise NotRegularError(f"PyTensor cannot differentiate it three times ({str(error)[:120]})") from error
+            further = [*self.data, *more]
+            program = self.density.program(outputs, further)
+            # Rewriting third derivatives takes longer than the rest of the expansion, and few models need it.
+            trial = program(
+                *self._trial_point, *self.density.example, *(np.ones(x.type.shape, x.dtype) for x in further)
+            )
+            if all(np.isfinite(x).all() for x in trial):
+                return program
+            return self.density.program(stable_slopes(outputs), further)
+
+    @cached_property
+    def _trial_point(self) -> list[np.ndarray]:
+        """A point near the start, where nothing is zero by chance."""
+        start = self.density.layout.split(self.density.start)
+        return self.point(join([start[i] for i in self.active], 0) + np.linspace(0.01, 0.02, self.layout.size))
 
     def along(self, slopes: Sequence[Any]) -> Any:
         return total([slope * direction for slope, direction in zip(slopes, self.directions)])
@@ -70,7 +85,7 @@ class Derivatives:
 
     @cached_property
     def _slopes(self) -> list[Any]:
-        return gradient(total(self.pointwise), self.values)
+        return plain_gradient(total(self.pointwise), self.values)
 
     @cached_property
     def _scores(self) -> list[Any]:
@@ -80,7 +95,7 @@ class Derivatives:
 
     @cached_property
     def _curvature(self) -> list[Any]:
-        return gradient(self.along(self._slopes), self.values)
+        return plain_gradient(self.along(self._slopes), self.values)
 
     @cached_property
     def _first(self) -> Program:
@@ -95,7 +110,7 @@ class Derivatives:
     def _outer(self) -> Program:
         def make() -> list[Any]:
             used = [x for x in self._units if depends([x], self.values)]
-            return gradient(total([x * disconnected_grad(s) for x, s in zip(used, self._scores)]), self.values)
+            return plain_gradient(total([x * disconnected_grad(s) for x, s in zip(used, self._scores)]), self.values)
 
         return self.program(make, self.directions)
 
@@ -106,7 +121,7 @@ class Derivatives:
 
         def make() -> list[Any]:
             squares = total([score * score for score in self._scores])
-            return gradient(squares / 2 + weight * self.along(self._curvature), self.values)
+            return plain_gradient(squares / 2 + weight * self.along(self._curvature), self.values)
 
         return self.program(make, [*self.directions, weight])
 
@@ -147,14 +162,14 @@ class Derivatives:
 
     @cached_property
     def _prior_slopes(self) -> list[Any]:
-        return gradient(self._log_prior, self.values)
+        return plain_gradient(self._log_prior, self.values)
 
     @cached_property
     def _prior(self) -> tuple[Program, Program, Program]:
         return (
             self.program(lambda: [self._log_prior]),
             self.program(lambda: self._prior_slopes),
-            self.program(lambda: gradient(self.along(self._prior_slopes), self.values), self.directions),
+            self.program(lambda: plain_gradient(self.along(self._prior_slopes), self.values), self.directions),
         )
 
     def prior_terms(self, flat: np.ndarray, thetas: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -177,8 +192,8 @@ class Derivatives:
 
         def make() -> list[Any]:
             along = self.along(self._prior_slopes)
-            bent = total([x * y for x, y in zip(gradient(along, self.values), partners)])
-            return gradient(share * along + bent, self.density.thetas)
+            bent = total([x * y for x, y in zip(plain_gradient(along, self.values), partners)])
+            return plain_gradient(share * along + bent, self.density.thetas)
 
         return self.program(make, [*self.directions, *partners, share])
 
@@ -199,7 +214,7 @@ class Derivatives:
             return [*naturals, *first, *bent]
 
         return self.program(make, self.directions), self.program(
-            lambda: [self.density.jacobian, *gradient(self.density.jacobian, self.values)]
+            lambda: [self.density.jacobian, *plain_gradient(self.density.jacobian, self.values)]
         )
 
     def log_jacobian(self, flat: np.ndarray, theta: Theta) -> tuple[float, np.ndarray]:

@@ -10,6 +10,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pymc.logprob.utils import CheckParameterValue, local_check_parameter_to_ninf_switch
 from pytensor.compile import SharedVariable
+from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import FromFunctionOp
 from pytensor.graph.basic import Constant
 from pytensor.graph.fg import FunctionGraph
@@ -21,8 +22,12 @@ from pytensor.tensor import TensorType
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.rewriting.math import local_pow_specialize
+from pytensor.tensor.rewriting.shape import ShapeFeature
 
 from .. import compat
+
+#: In PyTensor 2 the first of these rewrites can fail on a valid gradient, and the second may never stop.
+UNSOUND_REWRITES = () if compat.PYMC_6 else ("local_merge_alloc", "local_zero_div")
 
 
 def depends(outputs: Iterable[Any], inputs: Iterable[Any]) -> bool:
@@ -96,6 +101,57 @@ def simplify(outputs: Sequence[Any]) -> list[Any]:
     in2out(local_pow_specialize).rewrite(graph)
     out2in(_share_branches, _sigmoid_is_bounded).rewrite(graph)
     return list(graph.outputs)
+
+
+def stable_slopes(slopes: Sequence[Any]) -> list[Any]:
+    """Rewrite derivatives as PyTensor's compiler would, so that a branch not taken adds 0 and not 0 * inf."""
+    graph = _copy(slopes)
+    graph.attach_feature(ShapeFeature())
+    out2in(_inline).rewrite(graph)
+    rewrite_graph(graph, include=("canonicalize", "stabilize"), exclude=UNSOUND_REWRITES)
+    in2out(local_pow_specialize).rewrite(graph)
+    return list(graph.outputs)
+
+
+def cut_at_zero(cost: Any, inputs: Sequence[Any]) -> Any:
+    """``cost``, with no gradient in ``inputs`` through a product whose other factor is a setting of zero.
+
+    PyMC knows such a factor as a constant, and drops the product. Here it is known only at run time.
+    """
+    nodes = io_toposort([], [cost])
+    varying = set(inputs)
+    settings = {x for x in ancestors([cost]) if x.owner is None and not isinstance(x, Constant)} - varying
+    memo: dict[Any, Any] = {}
+    for node in nodes:
+        if not varying.isdisjoint(node.inputs):
+            varying.update(node.outputs)
+            memo.update(zip(node.outputs, node.clone_with_new_inputs([memo.get(x, x) for x in node.inputs]).outputs))
+            if node.op == pt.mul:
+                for factor in (x for x in node.inputs if x in settings):
+                    memo[node.outputs[0]] = pt.switch(pt.neq(factor, 0), memo[node.outputs[0]], 0)
+        elif not settings.isdisjoint(node.inputs):
+            settings.update(node.outputs)
+    return memo.get(cost, cost)
+
+
+def inner_graph(op: Any) -> tuple[list[Any], list[Any]]:
+    """The inputs and outputs of the graph that an operation holds."""
+    # PyTensor 3 freezes inner graphs, and frozen nodes cannot be copied.
+    graph = op.fgraph.unfreeze() if hasattr(op.fgraph, "unfreeze") else op.fgraph
+    return list(graph.inputs), list(graph.outputs)
+
+
+def is_named_formula(op: Any) -> bool:
+    """Whether the operation is a subclass of OpFromGraph, like logsumexp. Rewriting its graph gives it back."""
+    return isinstance(op, OpFromGraph) and type(op) is not OpFromGraph
+
+
+@node_rewriter([OpFromGraph])
+def _inline(_: Any, node: Any) -> list[Any] | None:
+    if is_named_formula(node.op):
+        return None
+    inputs, outputs = inner_graph(node.op)
+    return substitute(outputs, dict(zip(inputs, node.inputs)), retype=True)
 
 
 def _scalar_op(variable: Any) -> str:

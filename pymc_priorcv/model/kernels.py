@@ -5,24 +5,30 @@ whole-array versions here, and every other operation runs its own ``perform``.
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pytensor
 from pytensor.compile.mode import Mode
-from pytensor.compile.ops import FromFunctionOp
 from pytensor.graph.op import HasInnerGraph
-from pytensor.tensor import TensorType
+from pytensor.tensor import TensorType, dmatrix
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.linalg import solve_triangular
 from pytensor.tensor.math import Dot, Sum
+from pytensor.tensor.subtensor import IncSubtensor
 from scipy import sparse, special
+
+from .graphs import UNSOUND_REWRITES
 
 Kernel = Callable[..., Any]
 
 #: A kernel of many steps works on this many numbers at a time, so that they stay in the cache.
 _CACHED = 8192
+#: The class lives in another module in each major version of PyTensor.
+_SOLVE_TRIANGULAR = type(solve_triangular(dmatrix(), dmatrix()).owner.op.core_op)
 
 
 def _softplus(x: np.ndarray) -> np.ndarray:
@@ -78,15 +84,17 @@ def kernel(node: Any) -> Kernel:
         fast = _batched_dot(node)
     elif isinstance(op, Blockwise) and type(op.core_op).__name__.startswith("AdvancedIncSubtensor"):
         fast = _batched_scatter(node)
+    elif isinstance(op, Blockwise) and isinstance(op.core_op, IncSubtensor):
+        fast = _batched_assignment(node)
+    elif isinstance(op, Blockwise) and isinstance(op.core_op, _SOLVE_TRIANGULAR):
+        fast = _batched_substitution(node)
     return fast or _perform(node)
 
 
-def is_slow(node: Any) -> bool:
-    """Whether the node is a loop, or Python code that must be called once for each point."""
+def is_factorisation(node: Any) -> bool:
+    """Whether the node is linear algebra on its first input, a matrix, other than a product."""
     op = getattr(node.op, "core_op", node.op)
-    op = getattr(op, "scalar_op", op)
-    foreign = isinstance(op, FromFunctionOp) or not type(op).__module__.startswith("pytensor.")
-    return foreign or isinstance(op, HasInnerGraph)
+    return bool(getattr(op, "gufunc_signature", None)) and not isinstance(op, Dot) and node.inputs[0].ndim >= 2
 
 
 def _sum(x: np.ndarray, axis: tuple[int, ...] | None, dtype: str) -> np.ndarray:
@@ -149,12 +157,52 @@ def _batched_scatter(node: Any) -> Kernel | None:
     return apply
 
 
+def _batched_assignment(node: Any) -> Kernel | None:
+    """``x[slices] = y`` or ``+= y`` for every draw at once, as in an ordered transform."""
+    axes = node.op.batch_ndim(node)
+    if node.outputs[0].dtype != "float64" or not all(all(x.type.broadcastable) for x in node.inputs[2:]):
+        return None
+    slow, replaces = _perform(node), node.op.core_op.set_instead_of_inc
+
+    def apply(x: np.ndarray, y: np.ndarray, *index: np.ndarray) -> np.ndarray:
+        one, size = (1,) * axes, math.prod(y.shape[axes:])
+        # Assigning the numbers 1, 2, ... to zeros shows where each entry of y goes.
+        source = slow(np.zeros(one + x.shape[axes:]), np.arange(1.0, size + 1).reshape(one + y.shape[axes:]), *index)
+        source = source.reshape(x.shape[axes:]).astype(int)
+        result = np.broadcast_to(x, np.broadcast_shapes(x.shape[:axes], y.shape[:axes]) + source.shape).copy()
+        moved = y.reshape(*y.shape[:axes], size)[..., source[source > 0] - 1]
+        result[..., source > 0] = moved if replaces else result[..., source > 0] + moved
+        return result
+
+    return apply
+
+
+def _batched_substitution(node: Any) -> Kernel:
+    """Many small triangular systems, one row at a time: a multivariate normal has one per draw and observation."""
+    core, slow = node.op.core_op, _perform(node)
+
+    def apply(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        columns, size = b[..., None] if core.b_ndim == 1 else b, a.shape[-1]
+        batch = np.broadcast_shapes(a.shape[:-2], columns.shape[:-2])
+        if math.prod(batch) < size or size * columns.shape[-1] > 400:
+            return slow(a, b)
+        x = np.empty(batch + columns.shape[-2:], node.outputs[0].dtype)
+        for i in range(size) if core.lower else reversed(range(size)):
+            solved = slice(i) if core.lower else slice(i + 1, size)
+            rest = columns[..., i, :] - np.einsum("...j,...jk->...k", a[..., i, solved], x[..., solved, :])
+            x[..., i, :] = rest if core.unit_diagonal else rest / a[..., i, i, None]
+        return x[..., 0] if core.b_ndim == 1 else x
+
+    return apply
+
+
 def _perform(node: Any) -> Kernel:
     single = len(node.outputs) == 1
     if isinstance(node.op, HasInnerGraph) or isinstance(getattr(node.op, "core_op", None), HasInnerGraph):
         inputs = [x.type() for x in node.inputs]
         outputs = node.clone_with_new_inputs(inputs).outputs
-        mode = Mode(linker="py", optimizer="merge")
+        # The graph inside may be a gradient, which is NaN at 0 * inf unless it is rewritten.
+        mode = Mode(linker="py", optimizer="fast_run").excluding("fusion", "cxx_only", "BlasOpt", *UNSOUND_REWRITES)
         return pytensor.function(inputs, outputs[0] if single else outputs, mode, on_unused_input="ignore")
     node.op.prepare_node(node, None, None, "py")
     tensors = [type(x.type) is TensorType for x in node.inputs]

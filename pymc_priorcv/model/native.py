@@ -18,7 +18,7 @@ from nutpie.compile_pymc import CompiledPyMCModel
 from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS, compile_numba_function_src
 
 from .. import compat
-from .graphs import digest
+from .graphs import digest, signature
 from .program import building
 
 #: The compilers' remarks on a graph that the user did not write.
@@ -57,11 +57,15 @@ class Native:
 
     def __init__(self, point: Any, settings: Any, value: Any, slope: Any) -> None:
         (self.size,) = point.type.shape
-        with warnings.catch_warnings(), building():
+        # Fast math lets each inlined copy of a function round in its own way, and a process that has just
+        # compiled calls other copies than one that read the cache: the same seed would give other draws.
+        with warnings.catch_warnings(), building(), pytensor.config.change_flags(numba__fastmath=False):
             warnings.filterwarnings("ignore", _ABOUT_SPEED)
             graph = pytensor.function([point, settings], [value, slope], compat.numba_mode()).vm.jit_fn
             source = _DENSITY.format(size=self.size, settings=settings.type.shape[0])
-            self._density = _callback(source, _DENSITY_TYPE, CACHED_SRC_FUNCTIONS.get(graph.py_func), graph=graph)
+            key = CACHED_SRC_FUNCTIONS.get(graph.py_func)
+            key = key and digest(key, signature([point, settings], [value, slope]))
+            self._density = _callback(source, _DENSITY_TYPE, key, graph=graph)
             self._copy = _callback(_COPY, _COPY_TYPE, "")
 
     def model(self, settings: np.ndarray, start: Callable[[int], np.ndarray]) -> CompiledPyMCModel:
@@ -80,9 +84,9 @@ class Native:
         return CompiledPyMCModel(**(fields | used))
 
 
-def _callback(source: str, signature: Any, key: str | None, **names: Any) -> Any:
+def _callback(source: str, c_type: Any, key: str | None, **names: Any) -> Any:
     """A C function. ``key`` identifies the code in ``names``, and is None where PyTensor cannot cache it."""
     names |= {"carray": numba.carray, "float64": np.float64, "isfinite": np.isfinite, "__name__": __name__}
     cached = key is not None and pytensor.config.numba__cache
     function = compile_numba_function_src(source, "call", names, cache_key=digest(source, key) if cached else None)
-    return numba.cfunc(signature, cache=cached)(function)
+    return numba.cfunc(c_type, cache=cached)(function)

@@ -17,12 +17,16 @@ from pytensor.graph.traversal import io_toposort
 from pytensor.tensor import TensorType, second
 from pytensor.tensor.shape import Shape, Shape_i
 
-from .kernels import kernel
+from .kernels import Kernel, kernel
+from .loops import loop_kernel
 
 #: Held while graphs are built: PyTensor's settings and PyMC's caches are shared between threads.
 LOCK = threading.RLock()
 
 Linked = Callable[..., list[np.ndarray]]
+
+#: A batch has as many rows as keep its intermediate values within this many bytes.
+_BATCH_BYTES = 64 * 2**20
 
 
 @contextlib.contextmanager
@@ -85,9 +89,38 @@ class Program:
             outputs = vectorize_graph(fixed, {a: b for a, b in zip(self.inputs, inputs) if a is not b})
             outputs = [new[None] if new.ndim == old.ndim else new for old, new in zip(fixed, outputs)]
             fast = _link(inputs, outputs)
-            if all(map(_agree, fast(*trial), expected)):
-                return fast
-        return loop
+            three_rows: list[int] = []
+            if all(map(_agree, fast(*trial, held=three_rows), expected)):
+                two_rows: list[int] = []
+                fast(*(x[:2] if b else x for x, b in zip(trial, batched)), held=two_rows)
+                row_bytes = np.subtract(three_rows, two_rows).max(initial=1)
+                return _in_batches(fast, batched, max(1, int(_BATCH_BYTES // row_bytes)))
+        return _in_batches(loop, batched, 1)
+
+
+def _in_batches(function: Linked, batched: tuple[bool, ...], step: int) -> Linked:
+    """Give the function at most ``step`` rows at a time."""
+
+    def run(*args: np.ndarray) -> list[np.ndarray]:
+        rows = len(args[batched.index(True)])
+        if rows <= step:
+            return function(*args)
+        results: list[np.ndarray] = []
+        for first in range(0, rows, step):
+            parts = function(*(x[first : first + step] if b else x for x, b in zip(args, batched)))
+            results = results or [np.empty((rows, *part.shape[1:]), part.dtype) for part in parts]
+            for result, part in zip(results, parts):
+                result[first : first + step] = part
+        return results
+
+    return run
+
+
+def _kernel(node: Any) -> Kernel:
+    loop = loop_kernel(node, Program)
+    if loop is None:
+        return kernel(node)
+    return loop if len(node.outputs) > 1 else lambda *args: loop(*args)[0]
 
 
 def _agree(got: np.ndarray, want: np.ndarray) -> bool:
@@ -114,7 +147,7 @@ def _fix_shapes(inputs: list[Any], outputs: list[Any], example: list[np.ndarray]
         first = node.outputs[0].type
         small = len(node.outputs) == 1 and isinstance(first, TensorType) and first.dtype.startswith("int")
         if small and all(isinstance(x, Constant) for x in args):
-            value = np.asarray(kernel(node)(*(x.data for x in args)), dtype=first.dtype)
+            value = np.asarray(_kernel(node)(*(x.data for x in args)), dtype=first.dtype)
             memo[node.outputs[0]] = first.make_constant(value)
         elif args != node.inputs:
             memo.update(zip(node.outputs, node.clone_with_new_inputs(args).outputs))
@@ -149,11 +182,11 @@ def _link(inputs: Sequence[Any], outputs: Sequence[Any]) -> Linked:
         sources = tuple(slot(x) for x in node.inputs)
         if (node.op, sources) not in merged:
             if known.issuperset(sources):
-                result = kernel(node)(*(start[i] for i in sources))
+                result = _kernel(node)(*(start[i] for i in sources))
                 targets = [store(value, True) for value in (result if len(node.outputs) > 1 else [result])]
             else:
                 targets = [store(None, False) for _ in node.outputs]
-                steps.append((kernel(node), sources, targets))
+                steps.append((_kernel(node), sources, targets))
             merged[node.op, sources] = targets
         slots.update(zip(node.outputs, merged[node.op, sources]))
     wanted = [slot(x) for x in outputs]
@@ -165,13 +198,16 @@ def _link(inputs: Sequence[Any], outputs: Sequence[Any]) -> Linked:
     start = [value if i in last_use or i in wanted else None for i, value in enumerate(start)]
     lock = threading.Lock()
 
-    def run(*args: Any) -> list[np.ndarray]:
+    def run(*args: Any, held: list[int] | None = None) -> list[np.ndarray]:
+        """The outputs. ``held`` receives the bytes that are in use after each step."""
         values = [*args, *start[len(args) :]]
         with lock, np.errstate(all="ignore"):
             for function, sources, targets, dead in plan:
                 result = function(*[values[i] for i in sources])
                 for i, value in zip(targets, result if len(targets) > 1 else [result]):
                     values[i] = value
+                if held is not None:
+                    held.append(sum(x.nbytes for x in values if isinstance(x, np.ndarray)))
                 for i in dead:
                     values[i] = None
         return [np.asarray(values[i]) for i in wanted]

@@ -79,12 +79,15 @@ def _identified(likelihood: Likelihood, start: np.ndarray) -> tuple[np.ndarray, 
     """A point where the scores span every direction. That fails at once for most irregular models."""
     rng, point = np.random.default_rng(0), start
     for _ in range(3):
-        F = np.nan_to_num(likelihood.outer_scores(point), posinf=0, neginf=0)
+        outer = likelihood.outer_scores(point)
+        F = np.nan_to_num(outer, posinf=0, neginf=0)
         sizes, root = _inverse_root(F)
         if sizes[0] > _SINGULAR * sizes[-1]:
             return point, root
         trial = point + 0.3 * rng.standard_normal(len(point)) / np.sqrt(np.maximum(np.diag(F), 1))
         point = trial if np.isfinite(likelihood.value_and_slope(trial)[0]) else point
+    if not np.isfinite(outer).all():
+        raise NotRegularError("the likelihood's derivatives are not finite near the starting point")
     flat = (root * np.sqrt(np.where(np.diag(F) > 0, np.diag(F), 1))[:, None])[:, sizes <= _SINGULAR * sizes[-1]]
     raise NotRegularError(
         f"the likelihood alone does not identify {likelihood.blame(np.linalg.norm(flat, axis=1))}, as in a "

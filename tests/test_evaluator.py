@@ -1,0 +1,197 @@
+"""The evaluator against SciPy: branches, loops, memory and the keys of its caches."""
+
+import ctypes
+import tracemalloc
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+import pytest
+from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.ops import FromFunctionOp
+from pytensor.scalar.loop import ScalarLoop
+from pytensor.scan.op import Scan
+from scipy import linalg, signal, special, stats
+
+from pymc_priorcv.model import program
+from pymc_priorcv.model.density import gradient
+from pymc_priorcv.model.graphs import identity, placeholder, signature
+from pymc_priorcv.model.native import Native
+from pymc_priorcv.model.program import Program, building
+from pymc_priorcv.model.source import Source
+from pymc_priorcv.model.space import Space
+
+Y = np.array([0.7, -1.2, 0.0, 0.4, 1.9, -0.3])
+COUNTS = np.array([0, 2, 0, 4, 1, 0])
+POINTS = np.random.default_rng(0).normal(0, 0.5, (40, 1))
+
+
+def candidate_of(likelihood, row=None):
+    with pm.Model() as model:
+        likelihood(pm.Normal("b", 0, 1))
+    return Space(Source(model), [row or {"b.sigma": 1.0}]).candidates[0]
+
+
+def assert_matches(candidate, exact):
+    """``exact`` gives (points, observations) from a column of b. Its slope is taken by differences."""
+    density, theta = candidate.density, candidate.theta
+    np.testing.assert_allclose(density.log_likelihood(POINTS, theta), exact(POINTS), rtol=1e-7)
+    slope = (exact(POINTS + 1e-6) - exact(POINTS - 1e-6)).sum(1, keepdims=True) / 2e-6
+    np.testing.assert_allclose(density.likelihood_score(POINTS, theta), slope, rtol=1e-5, atol=1e-6)
+
+
+def root(x):
+    return pt.switch(x > 0, pt.sqrt(x), 0)
+
+
+def exact_root(x):
+    return np.sqrt(x.clip(0))
+
+
+def impossible_component(b):
+    pm.Mixture("y", [0.4, 0.6], pm.Binomial.dist(4, pm.math.sigmoid(b) * np.array([0.0, 1.0])), observed=COUNTS)
+
+
+def exact_impossible_component(b):
+    return np.log(0.4 * (COUNTS == 0) + 0.6 * stats.binom.pmf(COUNTS, 4, special.expit(b)))
+
+
+def wrapped_branch(b):
+    x = pt.dscalar()
+    pm.Normal("y", OpFromGraph([x], [root(x * Y)])(b), 1, observed=Y)
+
+
+def recursion(b):
+    def step(shock, older, old, b):
+        return 0.5 * old - 0.2 * older + root(b * shock)
+
+    past = {"initial": pt.zeros(2), "taps": [-2, -1]}
+    pm.Normal("y", pytensor.scan(step, [pt.as_tensor(Y)], [past], [b], return_updates=False), 1, observed=Y)
+
+
+def censored_gamma(b):
+    pm.Censored("y", pm.Gamma.dist(pt.exp(b), 1), None, 3, observed=[0.5, 3.0])
+
+
+def censored_beta(b):
+    pm.Censored("y", pm.Beta.dist(pt.exp(b), 2), 0.3, None, observed=[0.3, 0.5])
+
+
+BRANCHES = {
+    "mixture": (impossible_component, exact_impossible_component),
+    "switch": (lambda b: pm.Normal("y", root(b * Y), 1, observed=Y), lambda b: stats.norm.logpdf(Y, exact_root(b * Y))),
+    "wrapped": (wrapped_branch, lambda b: stats.norm.logpdf(Y, exact_root(b * Y))),
+}
+LOOPS = {
+    "scan": (recursion, lambda b: stats.norm.logpdf(Y, signal.lfilter([1], [1, -0.5, 0.2], exact_root(b * Y)))),
+    "gamma": (censored_gamma, lambda b: np.c_[stats.gamma.logpdf(0.5, np.exp(b)), stats.gamma.logsf(3, np.exp(b))]),
+    "beta": (
+        censored_beta,
+        lambda b: np.c_[stats.beta.logcdf(0.3, np.exp(b), 2), stats.beta.logpdf(0.5, np.exp(b), 2)],
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", BRANCHES)
+def test_a_branch_not_taken_adds_nothing_to_the_gradient(kind):
+    likelihood, exact = BRANCHES[kind]
+    candidate = candidate_of(likelihood)
+    assert_matches(candidate, exact)
+    assert candidate.density.cheap_scores
+
+
+def test_a_hyperparameter_of_zero_cuts_the_gradient():
+    def likelihood(b):
+        pm.Normal("y", b + pt.sqrt(pm.Data("share", 1.0) * pt.exp(b)), 1, observed=Y)
+
+    assert_matches(candidate_of(likelihood, {"share": 0.0}), lambda b: stats.norm.logpdf(Y, b))
+    assert_matches(candidate_of(likelihood, {"share": 4.0}), lambda b: stats.norm.logpdf(Y, b + 2 * np.exp(b / 2)))
+
+
+@pytest.mark.parametrize("kind", LOOPS)
+def test_loops_run_for_all_points_at_once(kind, monkeypatch):
+    likelihood, exact = LOOPS[kind]
+    candidate = candidate_of(likelihood)
+    assert_matches(candidate, exact)
+    assert candidate.density.differentiable
+    assert not candidate.density.cheap_scores
+
+    def refuse(*_, **__):
+        pytest.fail("a loop ran for one point")
+
+    for owner, method in ((ScalarLoop, "perform"), (Scan, "perform"), (pytensor.compile.Function, "__call__")):
+        monkeypatch.setattr(owner, method, refuse)
+    assert_matches(candidate, exact)
+
+
+def test_the_compiled_gradient_is_finite_and_compiled_without_fast_math():
+    point, settings = placeholder(np.zeros(1)), placeholder(np.zeros(1))
+    with building():
+        value = pt.sqrt(settings[0] * point[0]) + root(point[0] * Y).sum()
+        native = Native(point, settings, value[None], gradient(value, [point])[0])
+    at, slope, level, share = np.array([0.8]), np.zeros(1), np.zeros(1), np.zeros(1)
+    pointers = [x.ctypes.data_as(ctypes.POINTER(ctypes.c_double)) for x in (at, slope, level)]
+    assert native._density.ctypes(1, *pointers, share.ctypes.data) == 0
+    np.testing.assert_allclose([level[0], slope[0]], exact_root(0.8 * Y).sum() * np.array([1, 1 / 1.6]))
+    # With fast math, rounding depends on whether the code came from the cache.
+    assert not native._density._pyfunc.__globals__["graph"].targetoptions["fastmath"]
+
+
+@pytest.mark.parametrize("lower", [True, False])
+def test_batched_triangular_systems_and_assignments(lower):
+    rng = np.random.default_rng(0)
+    matrices, vectors = rng.normal(size=(9, 3, 3)) + 3 * np.eye(3), rng.normal(size=(9, 3))
+    a, b = placeholder(matrices[0]), placeholder(vectors[0])
+    outputs = [pt.linalg.solve_triangular(a, b, lower=lower), a[1:, ::-1].inc(b), a[0].set(b[1])]
+    solved, added, replaced = Program([a, b], outputs).map([matrices, vectors])
+    np.testing.assert_allclose(solved, [linalg.solve_triangular(*x, lower=lower) for x in zip(matrices, vectors)])
+    np.testing.assert_allclose(added, matrices + np.array([[0], [1], [1]]) * vectors[:, None, ::-1])
+    np.testing.assert_allclose(replaced, np.where([[1], [0], [0]], vectors[:, 1, None, None], matrices))
+
+
+def test_memory_does_not_grow_with_the_number_of_points(monkeypatch):
+    monkeypatch.setattr(program, "_BATCH_BYTES", 2**20)
+    x, points = np.linspace(0, 5, 40), np.linspace(-1, 1, 1000)[:, None]
+
+    def likelihood(b):
+        process = pm.gp.Marginal(cov_func=pm.gp.cov.ExpQuad(1, pt.exp(b)))
+        process.marginal_likelihood("y", x[:, None], np.sin(x), sigma=0.5, jitter=0.0)
+
+    candidate = candidate_of(likelihood)
+    assert not candidate.density.cheap_scores
+    candidate.density.log_likelihood(points[:3], candidate.theta)
+    tracemalloc.start()
+    try:
+        values = candidate.density.log_likelihood(points, candidate.theta)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 4 * 2**20  # One covariance matrix for each point would take 12 MiB.
+    for row in (0, 501, 999):
+        covariance = np.exp(-(((x[:, None] - x) / np.exp(points[row])) ** 2) / 2) + np.eye(40) / 4
+        np.testing.assert_allclose(values[row], stats.multivariate_normal.logpdf(np.sin(x), cov=covariance))
+
+
+def test_the_signature_tells_types_and_shapes_apart():
+    inputs = [placeholder(x) for x in (np.zeros(2), np.zeros(2), np.zeros(3), np.zeros(2, int), np.zeros(2, "f"))]
+    assert len({identity([x], [x * x]) for x in inputs}) == 1
+    signatures = [signature([x], [x * x]) for x in inputs]
+    assert signatures[0] == signatures[1]
+    assert len(set(signatures)) == 4
+
+
+def test_candidates_that_differ_in_an_operations_state_stay_apart(monkeypatch):
+    # In a notebook, such an operation is pickled by its name alone.
+    monkeypatch.setattr(FromFunctionOp, "__reduce__", lambda self: (str, ("scaled",)))
+
+    def build(factor):
+        op = FromFunctionOp(lambda x: np.asarray(factor * x), [pt.dscalar], [pt.dscalar], None)
+        with pm.Model() as model:
+            pm.Normal("y", op(pm.Normal("b")), 1, observed=Y)
+        return model
+
+    candidates = Space(Source(build), [{"factor": 1.0}, {"factor": 2.0}]).candidates
+    assert len({c.key for c in candidates}) == len({c.block for c in candidates}) == 2
+    for factor, c in zip((1, 2), candidates):
+        np.testing.assert_allclose(c.density.log_likelihood(POINTS, c.theta), stats.norm.logpdf(Y, factor * POINTS))
