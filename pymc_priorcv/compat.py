@@ -9,20 +9,22 @@ import pandas as pd
 import pymc as pm
 import pytensor.gradient
 import xarray as xr
+from pymc.distributions.multivariate import _LKJCholeskyCov
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.compile.mode import get_mode
 from pytensor.graph.rewriting.utils import rewrite_graph
 
 ARVIZ_1 = int(az.__version__.split(".")[0]) >= 1
-PYMC_6 = int(pm.__version__.split(".")[0]) >= 6
+_PYMC_RELEASE = tuple(map(int, pm.__version__.split(".")[:2]))
+PYMC_6 = _PYMC_RELEASE >= (6, 0)
 
 if ARVIZ_1:
     from arviz_stats.base import array_stats
 
 #: (family, parameter) pairs whose log-density PyMC can only build from a constant.
 CONSTANT_ONLY = frozenset() if PYMC_6 else frozenset({("LKJCorr", "eta"), ("LKJCholeskyCov", "eta")})
-#: Operations whose density does not integrate to one, by a factor that changes with eta.
-MISNORMALISED = frozenset() if PYMC_6 else frozenset({"LKJCorrRV", "_LKJCholeskyCovRV"})
+#: Distributions of matrices that integrate to one. Before PyMC 6.5, LKJ's constant is not known to be right.
+NORMALISED_MATRICES = (pm.LKJCorr, _LKJCholeskyCov, pm.Wishart) if _PYMC_RELEASE >= (6, 5) else ()
 #: In PyTensor 2 this rewrite never stops on 0 / x with an x of fixed shape.
 _ENDLESS = () if PYMC_6 else ("local_zero_div",)
 

@@ -11,7 +11,6 @@ import xarray as xr
 
 from .errors import PriorSelectionWarning
 from .methods.sweep import Sweep
-from .model import bambi_models
 from .model.candidate import Candidate
 from .model.program import building
 from .presentation import html, storage, tables, verdict
@@ -40,7 +39,10 @@ class PriorSelection:
 
     @property
     def best(self) -> dict[str, Any]:
-        """``{key: value}`` of the best reliable candidate. Raises ValueError when none is reliable."""
+        """``{key: value}`` of the best reliable candidate. Raises ValueError when none is reliable.
+
+        Where unreliable candidates may be better, the sweep warns, and the verdict calls this one only leading.
+        """
         row = self._find("best")
         return dict(self._rows[row].row) if self._rows else self._view.values(row)
 
@@ -85,7 +87,10 @@ class PriorSelection:
         if source.bambi is None or source.keys is None:
             raise ValueError("bambi_priors needs a result of a Bambi model. Use best or best_model.")
         targets = [(source.keys.target(key), value) for key, value in self.best.items()]
-        return bambi_models.priors_for(source.bambi, {(t.variable.name, t.path): value for t, value in targets})
+        changes = {(target.variable.name, target.path): value for target, value in targets}
+        chosen = self.model("best")
+        with building():
+            return source.bambi.changed(chosen, changes)
 
     def model(self, candidate: Which) -> Any:
         """A plain PyMC model with any candidate's prior."""

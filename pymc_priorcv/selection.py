@@ -5,7 +5,7 @@ from concurrent.futures import Executor
 from typing import Any
 
 from .methods.settings import make_settings
-from .methods.sweep import PathLike, Sweep
+from .methods.sweep import PathLike, Sweep, check_size
 from .model.program import building
 from .model.source import Source
 from .model.space import Space
@@ -60,7 +60,7 @@ def select_prior(
     ----------
     model
         A ``pm.Model``, a Bambi model, or a function from the grid's keys to a ``pm.Model``.
-        It is never modified.
+        It is never modified, and later changes to it do not reach the result.
     grid
         ``{key: values}`` for the product, last key fastest, or a list of dicts. A key is a
         ``pm.Data`` name, ``"variable.parameter"``, a variable's name with distributions as
@@ -81,9 +81,10 @@ def select_prior(
         ``{pm.Data name: test values}``. Adds the ``generalization`` column.
     log_normalizer
         A function of a candidate's dict that gives the log of the whole prior's integral, for the
-        free energy of a prior written as a Potential.
+        free energy of a model that is not known to be normalised. Add the log of the likelihood's
+        integral over the data, if that is not zero.
     idata
-        A fit of ``model`` as it stands, used as the first anchor.
+        An MCMC fit of ``model`` as it stands, used as the first anchor if its draws follow the posterior.
     max_refits
         The most leave-out fits to spend on observations with a high Pareto k.
     executor
@@ -124,6 +125,7 @@ def select_prior(
     source = Source(model)
     with building():
         parsed = source.parse(grid)
+        check_size(source, parsed.rows, settings, var_names, groups)
         space = Space(source, parsed.rows, var_names, groups)
     sweep = Sweep(space, settings, holdout, idata, executor, checkpoint)
     with sweep.runner.showing(progressbar and settings.sampling):

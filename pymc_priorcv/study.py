@@ -12,11 +12,13 @@ import xarray as xr
 
 from .errors import PriorSelectionWarning, counted
 from .grid import is_numeric
+from .methods.checkpoint import Checkpoint
 from .methods.outcome import check_request
 from .methods.replicates import Plan, checked_data, collect, draw_replicate, run_replicate
 from .methods.runner import Runner, Task, as_executor
 from .methods.settings import make_settings, whole_number
-from .methods.sweep import PathLike, open_checkpoint
+from .methods.sweep import PathLike, check_size, open_checkpoint
+from .model.graphs import digest
 from .model.keys import Keys
 from .model.program import building
 from .model.source import Source
@@ -112,11 +114,14 @@ def simulation_study(
         example = checked_data(keys, simulate(np.random.default_rng(0)))
         if shared := set(example) & set(parsed.keys):
             raise ValueError(f"{sorted(shared)} is both swept and simulated. Keep it in one.")
+        check_size(source, parsed.rows, settings, var_names, groups)
         space = Space(source, parsed.rows, var_names, groups, example)
     check_request(space, settings)
     base = _reference(reference, space)
+    integrals = [float(space.log_integral(c, settings.log_normalizer)[0]) for c in space.candidates]
+    functions = {"simulate": digest(example), "log_normalizer": digest(integrals)}
     stored, settings = open_checkpoint(
-        checkpoint, space, settings, "study", test_size, [c.key for c in space.candidates]
+        checkpoint, space, settings, "study", test_size, [c.key for c in space.candidates], optional=functions
     )
 
     plan, runner = Plan(space, settings, datasets), Runner(executor, stored, "data set")
@@ -126,7 +131,10 @@ def simulation_study(
         for first in range(0, datasets, _AT_ONCE):
             numbers = range(first, min(first + _AT_ONCE, datasets))
             jobs = [draw_replicate(simulate, keys, settings.stream(4, number), tests) for number in numbers]
-            done = runner.run([Task(f"dataset-{n}", run_replicate, plan, job) for n, job in zip(numbers, jobs)])
+            tasks = [Task(f"dataset-{n}", run_replicate, plan, job) for n, job in zip(numbers, jobs)]
+            if stored:
+                _check_stored(stored, tasks)
+            done = runner.run(tasks)
             results |= {number: arrays for number, arrays in zip(numbers, done) if arrays is not None}
     doubts = space.warnings + runner.warnings()
     if not results:
@@ -136,7 +144,20 @@ def simulation_study(
     data = collect(plan, parsed, results, base)
     empty = [str(name) for name in data["criterion"].to_numpy() if not data["trusted"].sel(criterion=name).any()]
     absent = [f"Never reliable here: {', '.join(empty)}. select_prior on one data set gives the reason."] * bool(empty)
-    return PriorStudy(data, doubts + space.notes + absent)
+    notes = doubts + space.notes + absent
+    if stored and "log_normalizer" in stored.unchecked:
+        notes.append(
+            "The checkpoint did not record its log_normalizer. Its free energies hold only if that is unchanged."
+        )
+    return PriorStudy(data, notes)
+
+
+def _check_stored(stored: Checkpoint, tasks: Sequence[Task]) -> None:
+    """Two simulators may agree on one data set, so each stored result names its own."""
+    for task in tasks:
+        arrays = stored.get(task.name) or {}
+        if "data" in arrays and arrays["data"].item() != task.job.identity:
+            raise stored.mismatch("simulate")
 
 
 def _reference(reference: Any, space: Space) -> int:

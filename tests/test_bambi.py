@@ -2,9 +2,11 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
+from scipy import stats
 from support import FULL, assert_exact, gaussian, regression_data, sweep
 
 import pymc_priorcv as pcv
+from pymc_priorcv.model.program import evaluate
 
 bmb = pytest.importorskip("bambi")
 X, Y = regression_data(40, 2)
@@ -42,3 +44,38 @@ def test_a_trace_with_bambis_shifted_intercept_is_refused():
     trace = model.fit(draws=200, tune=200, chains=1, random_seed=1, progressbar=False)
     with pytest.raises(ValueError, match="shifts the intercept"):
         sweep(model, {"x.sigma": [1, 2]}, idata=trace)
+
+
+def log_prior(model, name):
+    return evaluate([pm.logp(model[name], np.array([0.3, 0.8]))])[0]
+
+
+@pytest.mark.parametrize(
+    ("prior", "key", "value", "truth"),
+    [
+        (bmb.Prior("Gamma", alpha=4, beta=2), "mu", 1, stats.gamma(1)),
+        (bmb.Prior("Gamma", mu=2, sigma=1), "alpha", 3, stats.gamma(3, scale=0.5)),
+        (bmb.Prior("InverseGamma", mu=1, sigma=1), "beta", 4, stats.invgamma(3, scale=4)),
+        (bmb.Prior("Exponential", lam=2), "scale", 3, stats.expon(scale=3)),
+        (bmb.Prior("Wald", mu=2, phi=2), "lam", 1, stats.invgauss(2)),
+        (bmb.Prior("Own", dist=lambda name, a, **_: pm.HalfNormal(name, 2 * a), a=1), "sigma", 3, stats.halfnorm(0, 3)),
+    ],
+)
+def test_any_parametrisation_rebuilds_as_the_chosen_prior(prior, key, value, truth):
+    data = pd.DataFrame({"y": regression_data(400)[1]})
+    model = bmb.Model("y ~ 1", data, priors={"sigma": prior})
+    result = sweep(model, {f"sigma.{key}": [value]}, criterion="waicr")
+    model.set_priors({"Intercept": bmb.Prior("Normal", mu=50, sigma=1)})
+    again = bmb.Model("y ~ 1", data, priors=result.bambi_priors)
+    again.build()
+    np.testing.assert_allclose(log_prior(again.backend.model, "sigma"), truth.logpdf([0.3, 0.8]), rtol=1e-6)
+    assert pcv.hyperparameters(again) == pytest.approx(pcv.hyperparameters(result.best_model))
+
+
+def test_a_prior_with_its_own_dist_is_scored_as_that():
+    def own(name, scale, dims, shape=None):
+        return pm.Cauchy(name, 0, scale, dims=dims, shape=shape)
+
+    result = sweep(bmb.Model("y ~ x", DATA), {"x": [bmb.Prior("Normal", dist=own, scale=3)]}, criterion="waicr")
+    np.testing.assert_allclose(log_prior(result.model(0), "x"), stats.cauchy.logpdf([0.3, 0.8], 0, 3))
+    assert result.table["x"][0] == "Cauchy(alpha=0, beta=3)"

@@ -71,6 +71,9 @@ def test_a_dask_cluster_runs_sweeps_and_studies():
     where = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
     with LocalCluster(n_workers=2, threads_per_worker=1, **where) as cluster, Client(cluster) as client:
         spread = both(client.get_executor())
+    closed = sweep(regression(X, Y), GRID, method="refit", draws=200, tune=100, executor=client)
+    assert any("executor lost" in note for note in closed.notes)
+    pd.testing.assert_frame_equal(closed.table, spread[0].table, rtol=1e-9)
     for found, expected in zip(spread, both(None)):
         assert not any("executor lost" in note for note in found.notes)
         pd.testing.assert_frame_equal(found.table, expected.table, rtol=1e-9)

@@ -13,7 +13,7 @@ from pymc_priorcv.numerics.pooling import Design, Pool, normalise
 
 def moments(weights, values, step=7):
     stream = ((slice(i, i + step), values[i : i + step]) for i in range(0, len(values), step))
-    return criteria.Moments(weights, stream, values.min(0), values.max(0))
+    return criteria.Moments(np.log(weights), stream, values.min(0), values.max(0))
 
 
 @settings(derandomize=True, max_examples=25, deadline=None, database=None)
@@ -34,11 +34,10 @@ def test_loo_and_waic_equal_arviz_on_the_same_draws():
     data = {"posterior": {"m": values[None, :, 0]}, "log_likelihood": {"y": values[None]}}
     idata = az.from_dict(data) if compat.ARVIZ_1 else az.from_dict(**data)
     theirs = az.loo(idata, pointwise=True, reff=1.0)
-    ours = criteria.smoothed_loss(weights, weights[0], values[:, 2], 0)
+    ours = criteria.smoothed_loss(weights, np.log(weights[0]), values[:, 2], 0)
     assert -ours.item() == pytest.approx((theirs.elpd_i if compat.ARVIZ_1 else theirs.loo_i).values[2], abs=1e-3)
-    assert tails.danger(criteria.leave_out_weights(weights[0], values[:, 2])) == pytest.approx(
-        theirs.pareto_k.values[2], abs=0.02
-    )
+    [left] = moments(weights, values, 500).leave_out_weights(np.array([0]), values[:, 2])
+    assert tails.danger(left) == pytest.approx(theirs.pareto_k.values[2], abs=0.02)
     if not compat.ARVIZ_1:
         assert -moments(weights, values, 500).waic().sum() == pytest.approx(az.waic(idata).elpd_waic, abs=1e-5)
 
@@ -58,7 +57,7 @@ def test_pooled_constants_and_their_errors():
     design = Design(np.arange(3 * count), np.arange(3 * count) // 25, np.arange(3 * count) // count)
     for seed in range(60):
         x = (np.random.default_rng(seed).normal(size=(3, count)) * scales[:, None]).ravel()
-        pool = Pool(-((x / scales[:, None]) ** 2) / 2, np.ones(len(x)), design, np.zeros(0))
+        pool = Pool(-((x / scales[:, None]) ** 2) / 2, np.ones(len(x)), design, np.zeros(3))
         weights, log_z = normalise(pool.log_base - (x / np.array([[0.7], [6.0]])) ** 2 / 2)
         scores.append((np.diff(log_z).item() - np.log(6 / 0.7)) / np.linalg.norm(pool.errors(np.diff(weights, axis=0))))
     assert abs(np.mean(scores)) < 4 / np.sqrt(60)

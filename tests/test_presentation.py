@@ -9,7 +9,8 @@ import pandas as pd
 import pymc as pm
 import pytest
 import xarray as xr
-from support import linear, regression, regression_data, sweep
+from scipy import stats
+from support import QUICK, linear, regression, regression_data, sweep
 
 import pymc_priorcv as pcv
 from pymc_priorcv import compat
@@ -53,8 +54,7 @@ def test_the_verdict_on_the_current_prior():
 
 def test_edges_and_unreliable_neighbours_are_warned_of():
     with pytest.warns(pcv.PriorSelectionWarning, match="edge of the grid.*below 2 .say to 0.2"):
-        result = pcv.select_prior(regression(X, Y), {"beta.sigma": [2, 4, 8]}, criterion="waicr")
-    assert "the prior does not matter" in str(result)
+        pcv.select_prior(regression(X, Y, 0.4), {"beta.mu": [2, 3, 4.5]}, **QUICK)
     assert "next to an unreliable" in line(quick({"beta.sigma": [0.01, 0.4, 8]}), "Warning")
     assert "Warning" not in str(quick({"beta.sigma": [0.25, 0.35, 8]}))
 
@@ -182,3 +182,78 @@ def test_bad_files(ridge, tmp_path, monkeypatch):
         other.to_netcdf(path, engine="h5netcdf")
         with pytest.raises(ValueError, match=message):
             pcv.load(path)
+
+
+@pytest.mark.parametrize("scales", [[2, 4, 8], [0.02, 10, 100, 1000]])
+def test_no_advice_to_extend_a_flat_curve(scales):
+    result = sweep(regression(X, 30 * X.sum(1) + Y if scales[0] < 1 else Y), {"beta.sigma": scales}, criterion="waicr")
+    assert "extend" not in str(result)
+    assert ("the prior does not matter for prediction" in str(result)) == (scales[0] > 1)
+
+
+def edited(ridge, unreliable=(), gains=None):
+    """The sweep, with some rows made unreliable and given other scores."""
+    data = ridge[0]._view.data.copy(deep=True)
+    data["reliable"][list(unreliable)] = False
+    if gains is not None:
+        data["elpd_diff"][list(unreliable)] = gains
+    return pcv.PriorSelection(data, [])
+
+
+def test_no_winner_by_elimination(ridge):
+    best = ridge[0]._view.best
+    others = [row for row in range(25) if row != best]
+    for result, counts in (
+        (edited(ridge, [0, 24], [-9, 3]), "2 of 25 candidates could not be judged, and 1 of them scored better"),
+        (edited(ridge, [24], [np.nan]), "1 of 25 candidates could not be judged."),
+        (edited(ridge, others), "24 of 25 candidates could not be judged."),
+    ):
+        assert counts in str(result)
+        assert not any(text in str(result) for text in ("Best", "keep it", "As good", "agree"))
+        assert result.best == ridge[0].best
+    assert "leading" in labels(result.plot())
+    assert "Best:" in str(edited(ridge, [0]))
+    wide = quick({"beta.sigma": np.geomspace(1e-5, 10, 40)})
+    assert wide.table["reliable"].mean() < 0.5
+    assert "Best:" in str(wide)
+
+
+def test_a_criterion_agrees_only_if_it_can_tell(ridge):
+    def criteria(untrusted, lowered=0.0):
+        data = ridge[0]._view.data.copy(deep=True)
+        data["trusted"][untrusted, 1] = False
+        data["score"][untrusted, 1] -= lowered
+        return line(pcv.PriorSelection(data, []), "Criteria")
+
+    assert criteria([0]).startswith("Criteria: iscv, waic")
+    assert "iscv cannot tell, being unreliable for 1 of 25" in criteria([0], lowered=2.0)
+    assert "iscv cannot tell" in criteria([row for row in range(25) if abs(row - ridge[0]._view.best) > 1])
+
+
+def test_generalization_is_a_total_over_the_test_points(tmp_path):
+    with pm.Model() as model:
+        mean = pm.math.dot(pm.Data("X", X[:60]), pm.Normal("beta", 0, 1, shape=3))
+        pm.Normal("y", mean, 1, observed=pm.Data("data", Y[:60]), shape=mean.shape)
+    scales, test = [0.05, 1], slice(60, 72)
+    result = sweep(model, {"beta.sigma": scales}, criterion="generalization", holdout={"X": X[test], "data": Y[test]})
+    exact = []
+    for scale in scales:
+        cov = np.linalg.inv(X[:60].T @ X[:60] + np.eye(3) / scale**2)
+        spread = np.sqrt(1 + ((X[test] @ cov) * X[test]).sum(1))
+        exact.append(stats.norm.logpdf(Y[test], X[test] @ cov @ X[:60].T @ Y[:60], spread).sum())
+    assert np.ptp(exact) > 0.5
+    np.testing.assert_allclose(result.table["elpd_diff"], exact - max(exact), atol=0.15)
+    np.testing.assert_allclose(-12 * result.table["generalization"], exact, atol=0.15)
+    np.testing.assert_allclose(result.compare().filter(regex="^elpd(_loo)?$").squeeze(), sorted(exact)[::-1], atol=0.15)
+    assert "on 12 test points" in str(result)
+
+    # A file without the attribute "tested" holds totals over as many points as were fitted.
+    result.save(tmp_path / "new.nc")
+    old = xr.load_dataset(tmp_path / "new.nc")
+    old = old.assign({name: 5 * old[name] for name in ("elpd_diff", "dse", "mcse", "pointwise")})
+    old["nats_per_score"].loc["generalization"] = 60
+    del old.attrs["tested"]
+    old.to_netcdf(tmp_path / "old.nc", engine="h5netcdf")
+    for name in ("new.nc", "old.nc"):
+        pd.testing.assert_frame_equal(pcv.load(tmp_path / name).table, result.table)
+        pd.testing.assert_frame_equal(pcv.load(tmp_path / name).compare(), result.compare())

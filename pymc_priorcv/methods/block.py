@@ -1,8 +1,8 @@
 """The fits that one set of candidates share, and the weights that take them to each candidate."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +14,11 @@ from .fits import Fit, State
 
 #: A candidate needs this effective sample size, as a fraction of one fit's draws.
 COVERAGE = 0.15
+#: A posterior rests on each fit whose draws hold this share of its weights.
+RESTS = 0.01
+#: The largest variance, in nats², of the log ratio of normalising constants between the fits that
+#: an estimate joins. It means an overlap of ten draws; with less, the errors are no longer linear.
+LOOSEST = 0.1
 
 
 def root_of(rows: np.ndarray, correlated: bool = True) -> np.ndarray:
@@ -29,8 +34,9 @@ def root_of(rows: np.ndarray, correlated: bool = True) -> np.ndarray:
 class Sample:
     """The pooled points of some fits. All that is derived from them is computed once."""
 
-    def __init__(self, fits: Sequence[Fit], guess: np.ndarray) -> None:
-        self.fits = list(fits)
+    def __init__(self, fits: Sequence[Fit]) -> None:
+        self.fits, self.candidate = list(fits), fits[0].state.candidate
+        self._firsts = np.cumsum([0, *(len(fit.points) for fit in fits[:-1])])
         self.density, self.theta = fits[0].density, fits[0].theta
         self.points = np.concatenate([fit.points for fit in fits])
         self.low, self.high = np.min([f.low for f in fits], axis=0), np.max([f.high for f in fits], axis=0)
@@ -49,9 +55,12 @@ class Sample:
         partial = [k for k, fit in enumerate(fits) if fit.state.left_out is not None]
         for k, column in zip(partial, self.columns([int(fits[k].state.left_out or 0) for k in partial])):
             log_density[k] -= (1 - fits[k].state.kept) * column
+        guess = np.array([fit.rough_log_z for fit in fits])
         self.pool = Pool(log_density, np.concatenate([fit.mass for fit in fits]), design, guess)
+        #: The fits whose draws contradict the others'.
+        self.disputed = self._disputed()
         self._calibrated = False
-        #: The weights at which heavy tails are smoothed for every candidate.
+        #: The log weights at which heavy tails are smoothed for every candidate.
         self.reference: np.ndarray | None = None
 
     def log_prior(self, candidates: Sequence[Candidate]) -> np.ndarray:
@@ -61,13 +70,49 @@ class Sample:
         """(candidates, points) normalised weights, and log normalising constants on the pool's scale."""
         return normalise(self.log_prior(candidates) + self.pool.log_base)
 
+    def log_weights(self, candidates: Sequence[Candidate]) -> tuple[np.ndarray, np.ndarray]:
+        """The same, with the weights in logs."""
+        logs = self.log_prior(candidates) + self.pool.log_base
+        log_z = normalise(logs)[1]
+        return logs - log_z[:, None], log_z
+
+    def shares(self, weights: np.ndarray) -> np.ndarray:
+        """(rows, fits): the part of each row of weights that lies on each fit's points."""
+        return np.add.reduceat(weights, self._firsts, axis=1)
+
+    def within(self, points: np.ndarray) -> np.ndarray:
+        """(fits, points): whether each fit's range holds each point."""
+        return np.array([fit.holds(points) for fit in self.fits])
+
+    def looseness(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """The variance of the log ratio of constants between rows of (rows, fits) shares."""
+        return ((first - second) @ self.pool.looseness * (first - second)).sum(-1)
+
+    def _disputed(self) -> np.ndarray:
+        """Pooling must leave each fit's means where its own draws put them, as it does not across modes."""
+        if len(self.fits) == 1:
+            return np.zeros(1, dtype=bool)
+        first, pool = self.fits[0], self.pool
+        values = np.arcsinh((self.points - first.draws.mean(0)) / first.spread.clip(1e-300))
+        pooled = (pool.responsibility * pool.mass) @ values / pool.counts[:, None]
+        disputed = []
+        for fit, own, theirs in zip(self.fits, np.split(values, self._firsts[1:]), pooled):
+            mean = fit.mass @ own / fit.count
+            sd = np.sqrt(fit.mass @ np.square(own - mean) / fit.count) + 0.1 * self.density.discrete + 1e-9
+            disputed.append((np.abs(theirs - mean) > sd * (0.1 + 6 / np.sqrt(fit.ess))).any())
+        return np.array(disputed)
+
     def coverage(self, candidates: Sequence[Candidate], weights: np.ndarray, draws: float) -> tuple[np.ndarray, ...]:
         """Whether each candidate's weights can be trusted, their effective size, and their Pareto k."""
         sizes, ks = tails.effective_size(weights), np.full(len(weights), np.nan)
-        for row in np.flatnonzero(sizes >= COVERAGE * draws):
+        heavy = sizes < COVERAGE * draws
+        for row in np.flatnonzero(~heavy):
             ks[row] = tails.danger(weights[row])
-        fitted = np.array([c.key in self.anchors for c in candidates])
-        return fitted | ((sizes >= COVERAGE * draws) & ~(ks > tails.k_limit(draws))), sizes, ks
+        rows = np.flatnonzero(~np.isnan(ks))
+        heavy[rows] = (ks[rows] > tails.k_limit(draws)) | (tails.hill(weights[rows])[0] > tails.HILL_LIMIT)
+        fitted, shares = np.array([c.key in self.anchors for c in candidates]), self.shares(weights)
+        torn = shares @ np.diag(self.pool.looseness) - self.looseness(shares, 0 * shares)
+        return (fitted | ~heavy) & (torn <= LOOSEST) & self.pool.solved, sizes, ks
 
     def stream(self) -> Iterator[tuple[slice, np.ndarray]]:
         offset = 0
@@ -94,7 +139,7 @@ class Sample:
         """Apply control variates, once, at a few candidates that span the rest."""
         done, self._calibrated = self._calibrated, True
         rough = any(fit.has_edge or fit.problem or not fit.density.differentiable for fit in self.fits)
-        if done or rough or not self.density.smooth:
+        if done or rough or not self.density.smooth or not self.density.cheap_scores or not self.pool.solved:
             return
         usable = [c for c in candidates if c.density.differentiable]
         weights = self.weights(usable)[0]
@@ -108,30 +153,23 @@ class Sample:
             terms.append(controls.stein(weights[row], self.points, likelihood_score, score))
         self.pool = self.pool.calibrated(np.concatenate(terms))
 
-    def frame(self, candidate: Candidate) -> tuple[np.ndarray, np.ndarray, bool]:
-        """A centre and a root that whiten the candidate's posterior, and whether they are accurate."""
-        weights, size = self.weights([candidate])[0][0], self.points.shape[1]
-        accurate = bool(tails.effective_size(weights) >= max(100, 10 * size))
+    def frame(self, candidate: Candidate, unit: int | None, kept: float) -> tuple[np.ndarray, np.ndarray, bool]:
+        """A centre and a root that whiten a posterior, and whether they are accurate."""
+        logs, size = self.log_weights([candidate])[0][0], self.points.shape[1]
+        whole, enough = np.exp(logs), max(100, 10 * size)
+        weights = whole if unit is None else normalise(logs - (1 - kept) * self.columns([unit])[0])[0]
+        accurate = bool(tails.effective_size(weights) >= enough)
         if not accurate:
             nearest = int(np.argmax(self.pool.responsibility @ np.nan_to_num(weights)))
             weights = self.pool.responsibility[nearest] * self.pool.mass / self.pool.counts[nearest]
+        if not accurate and unit is not None and self.fits[nearest].state.left_out != unit:
+            weights = whole
         center = weights @ self.points / weights.sum()
-        return center, root_of((self.points - center) * np.sqrt(weights)[:, None], accurate), accurate
-
-    def ladder(self, unit: int) -> list[tuple[float, float, float]]:
-        """Neighbouring weights of a unit among the fits, from 0 to 1, with their overlap in draws."""
-        rungs: dict[float, list[int]] = {}
-        for k, fit in enumerate(self.fits):
-            if fit.state.left_out in (None, unit):
-                rungs.setdefault(1.0 if fit.state.left_out is None else fit.state.kept, []).append(k)
-        steps = sorted(rungs)
-        others = [k for k, fit in enumerate(self.fits) if fit.state.left_out != unit]
-        found = []
-        for low, high in itertools.pairwise(steps):
-            below = [k for step in steps if step <= low for k in rungs[step]]
-            above = [k for step in steps[:-1] if step >= high for k in rungs[step]] + others
-            found.append((low, high, float(self.pool.overlap[np.ix_(below, above)].sum())))
-        return found
+        return (
+            center,
+            root_of((self.points - center) * np.sqrt(weights)[:, None], accurate or unit is not None),
+            accurate,
+        )
 
 
 class Block:
@@ -148,14 +186,19 @@ class Block:
         self.care = 0
         #: How many fits and attempts there were when the block was last scored.
         self.scored = -1
+        #: Where the chains of unusable fits ended, the modes found, and the searches that found them.
+        self.strays: list[np.ndarray] = []
+        self.modes: list[Any] = []
+        self.searched: set[str] = set()
         self._fallback: list[Fit] = []
         self._sample: Sample | None = None
 
     def add(self, fit: Fit) -> None:
         if not fit.problem:
             self.fits.append(fit)
-        elif fit.finite and fit.state.left_out is None:
-            self._fallback = [fit]
+        elif fit.finite:
+            self.strays += list(fit.arrays["points"][:, -1])
+            self._fallback = [fit] if fit.state.left_out is None else self._fallback
 
     def anchors_at(self, candidate: Candidate) -> list[Fit]:
         """The usable fits of this candidate to all the data."""
@@ -166,8 +209,7 @@ class Block:
         """The usable fits pooled. Failing those, a bad one, whose scores are shown but never trusted."""
         fits, old = self.fits or self._fallback, self._sample
         if fits and (old is None or old.fits != fits):
-            extends = old is not None and old.fits == fits[: len(old.fits)]
-            self._sample = Sample(fits, old.pool.log_z if old and extends else np.zeros(0))
+            self._sample = Sample(fits)
         return self._sample
 
     def release(self) -> None:

@@ -28,9 +28,9 @@ def search_tolerance(hyperparameters: int) -> float:
     return 0.01 * hyperparameters**0.5
 
 
-def nats_per_score(criteria: Sequence[str], observations: Observations) -> list[float]:
+def nats_per_score(criteria: Sequence[str], observations: Observations, tested: int) -> list[float]:
     """Scores are means over what is predicted, except the free energy, which is a total."""
-    sizes = {"free_energy": 1, "generalization": observations.layout.size}
+    sizes = {"free_energy": 1, "generalization": tested}
     return [float(sizes.get(name, observations.count)) for name in criteria]
 
 
@@ -42,10 +42,11 @@ def assemble(
     settings: Settings,
     fits: int,
     searched: bool,
+    tested: int,
 ) -> xr.Dataset:
     """One entry per row of the grid, and a last one for the current prior if there is one.
 
-    After a search, the first row is its optimum.
+    After a search, the first row is its optimum. ``tested`` counts the held-out points.
     """
     criterion, observations = settings.criterion, rows[0].density.observations
     index = outcome.places([*rows, *([current] if current else [])])
@@ -59,7 +60,7 @@ def assemble(
         best = 0
     dse, mcse = (x[index] for x in outcome.errors(criterion, index[best]))
 
-    scale = dict(zip(settings.columns, nats_per_score(settings.columns, observations)))
+    scale = dict(zip(settings.columns, nats_per_score(settings.columns, observations, tested)))
     one, two = ("candidate",), ("candidate", "criterion")
     variables: dict[str, Any] = {
         "score": (two, np.transpose([outcome.nats[name][index] / scale[name] for name in scale])),
@@ -90,6 +91,7 @@ def assemble(
         best=best,
         units=observations.count,
         unit_noun=observations.noun,
+        tested=tested,
         fits=fits,
         center=best,
         tuned=0,

@@ -8,8 +8,11 @@ import numpy as np
 from ..model.candidate import Candidate
 from ..model.density import chunks
 from ..numerics import criteria
+from . import evidence, probing
 from .block import Sample
 from .heavy_tails import review_tails
+from .modes import Mode
+from .unseen import unseen_mass
 
 #: The quantities that are sums over the units.
 POINTWISE = ("loo", "iscv", "waic", "dic", "training")
@@ -18,11 +21,12 @@ POINTWISE = ("loo", "iscv", "waic", "dic", "training")
 class Estimates:
     """Every array has one row per candidate. ``draws`` is the size of one fit."""
 
-    def __init__(self, sample: Sample, candidates: Sequence[Candidate], draws: int) -> None:
+    def __init__(self, sample: Sample, candidates: Sequence[Candidate], draws: int, modes: Sequence[Mode]) -> None:
         self.sample = sample
-        self.weights, self.log_z = sample.weights(candidates)
+        log_weights, self.log_z = sample.log_weights(candidates)
+        self.moments = criteria.Moments(log_weights, sample.stream(), sample.low, sample.high)
+        self.weights = self.moments.weights
         self.covered, self.ess, self.pareto_k = sample.coverage(candidates, self.weights, draws)
-        self.moments = criteria.Moments(self.weights, sample.stream(), sample.low, sample.high)
 
         origin = sample.tracked[0]
         self.mean = self.weights @ sample.tracked
@@ -31,8 +35,17 @@ class Estimates:
         self._loo = self.moments.iscv()
         if sample.reference is None:
             totals = np.where(self.covered, np.nan_to_num(self._loo.sum(1), nan=np.inf), np.inf)
-            sample.reference = self.weights[totals.argmin()].copy()
-        self.heavy, self.loo_pareto_k = review_tails(sample, self.moments, self.covered, draws, self._loo)
+            sample.reference = log_weights[totals.argmin()].copy()
+        self.tails = review_tails(sample, candidates, self.moments, self.covered, draws, self._loo)
+        losses, refitted = self.moments.iscv(), self.tails.refitted
+        self.unseen = unseen_mass(
+            sample, candidates, log_weights, self.log_z, losses, refitted, modes, lambda: self.evidence[0]
+        )
+
+    @cached_property
+    def evidence(self) -> tuple[np.ndarray, ...]:
+        """Each candidate's log evidence, its influence by point, and its errors from the bridges."""
+        return evidence.levels(self.sample).apply(self.sample, self.weights, self.log_z)
 
     def pointwise(self, name: str) -> np.ndarray:
         """Each unit's part of one of the ``POINTWISE`` quantities, in nats."""
@@ -54,7 +67,7 @@ class Estimates:
     def _dic(self) -> np.ndarray:
         density, points = self.sample.density, self._plug_in
         parts = [
-            density.log_likelihood(points[p], self.sample.theta) for p in chunks(len(points), len(self.sample.low))
+            probing.unit_terms(self.sample.candidate, points[p]) for p in chunks(len(points), len(self.sample.low))
         ]
         return self.moments.dic(np.concatenate(parts) + (0 if density.smooth else np.nan))
 

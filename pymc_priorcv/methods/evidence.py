@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from ..numerics.bridge import log_evidence
 from ..numerics.pooling import normalise
 from .block import Sample
 
@@ -31,7 +30,7 @@ class Levels:
         return (log_z + level, influence, (anchors[:, None] == np.unique(self.anchor)) * self.error[anchors, None])
 
 
-def levels(sample: Sample, seed: int) -> Levels:
+def levels(sample: Sample) -> Levels:
     fits = sample.fits
     full = np.array([k for k, fit in enumerate(fits) if fit.state.left_out is None])
     _, labels = connected_components(sample.pool.overlap[np.ix_(full, full)] > _LINKED, directed=False)
@@ -39,13 +38,8 @@ def levels(sample: Sample, seed: int) -> Levels:
     offset, error = np.full(len(fits), np.nan), np.zeros(len(fits))
     for label in np.unique(labels):
         k = max(full[labels == label], key=lambda k: fits[k].ess)
-        fit, anchor[full[labels == label]] = fits[k], k
-
-        def log_density(points: np.ndarray, fit=fit) -> np.ndarray:  # type: ignore[no-untyped-def]
-            return fit.density.log_prior(points, [fit.theta])[0] + fit.density.total_log_likelihood(points, fit.theta)
-
-        rng = np.random.default_rng([seed, k])
-        offset[k], error[k] = log_evidence(fit.arrays["points"], log_density, fit.density.discrete, rng)
+        anchor[full[labels == label]] = k
+        offset[k], error[k] = fits[k].log_evidence
     for k in set(range(len(fits))) - set(full):
         anchor[k] = anchor[full[sample.pool.overlap[k, full].argmax()]]
     return Levels(anchor, offset, error)

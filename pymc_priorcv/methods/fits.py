@@ -2,20 +2,24 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from ..model.candidate import Candidate
 from ..model.density import chunks
+from ..model.graphs import digest
 from ..model.sampler import Arrays
-from ..numerics import tails
+from ..numerics import bridge, scouting, tails
 from ..numerics.pooling import mirror_share
+from . import probing
 
 #: A fit past any of these is not used. R-hat above RHAT_NOTE only earns a note.
 RHAT_LIMIT, DIVERGENT_LIMIT, FEWEST_EFFECTIVE = 1.05, 0.005, 100
 RHAT_NOTE = 1.01
 _REMEMBERED = 140
+#: In nats. A scout whose likelihood is this far below its draw's, even without its worst unit, is dropped.
+_HOPELESS = 40
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,28 @@ class State:
     @property
     def name(self) -> tuple[str, int | None, float]:
         return self.candidate.key, self.left_out, self.kept
+
+
+@dataclass(frozen=True)
+class Scouts:
+    """Points where no chain has been. Add a candidate's log prior to ``log_base`` to get their log weights.
+
+    ``worst`` is the lowest log-likelihood of any unit at each.
+    """
+
+    points: np.ndarray
+    log_base: np.ndarray
+    worst: np.ndarray
+
+    @classmethod
+    def at(cls, candidate: Candidate, points: np.ndarray, log_volume: np.ndarray) -> "Scouts":
+        """An impossible unit counts as ``FLOOR``, so that leaving it out restores the point."""
+        total, worst = np.zeros((2, len(points)))
+        for part in chunks(len(points), candidate.density.observations.layout.size):
+            values = probing.unit_terms(candidate, points[part])
+            values = np.where(np.isfinite(values), values, probing.FLOOR)
+            total[part], worst[part] = values.sum(1), values.min(1)
+        return cls(points, total + log_volume, worst)
 
 
 class Fit:
@@ -46,8 +72,6 @@ class Fit:
         units = self.density.observations.count
         #: Bounds on each unit's log-likelihood over the points.
         self.low, self.high = np.full(units, np.inf), np.full(units, -np.inf)
-        #: How often each unit alone made an otherwise likely point impossible.
-        self.walls = np.zeros(units, dtype=int)
         self.has_edge = False
         keep = 2 * self.count * units <= room
         parts = zip(*self._mirrored(arrays["points"].reshape(-1, size), keep))
@@ -60,6 +84,10 @@ class Fit:
         watched = np.concatenate([arrays["points"], level.reshape(self.chains, self.length, 1)], axis=2)
         self.rhat, self.ess = tails.convergence(watched) if self.finite else (np.inf, 0.0)
         self.divergences = int(arrays["diverging"].sum())
+        #: The draws, their log posterior, and each parameter's standard deviation.
+        self.draws, self.level = arrays["points"].reshape(-1, size), level
+        self.spread = np.maximum(self.draws.std(0), 0.4 * self.density.discrete)
+        self.box = scouting.box(self.points, self.density.discrete)
 
     def _mirrored(self, draws: np.ndarray, keep: bool) -> Iterator[tuple[np.ndarray, ...]]:
         """For each chunk of draws: points, masses, origins, total log-likelihoods, the draws' log posterior, and
@@ -78,8 +106,8 @@ class Fit:
     def _weigh(self, draws: np.ndarray, images: np.ndarray) -> tuple[np.ndarray, ...]:
         """Draws then images: the points, their masses and log-likelihoods, and the draws' log posterior."""
         points, state, count = np.r_[draws, images], self.state, len(draws)
-        values = self.density.log_likelihood(points, self.theta)
-        prior = self.density.log_prior(points, [self.theta])[0]
+        values = probing.unit_terms(state.candidate, points)
+        prior = probing.log_priors([state.candidate], points)[0]
         with np.errstate(invalid="ignore"):
             level = prior + values.sum(1)
             if state.left_out is not None:
@@ -88,13 +116,7 @@ class Fit:
             if not len(images):
                 return points, np.ones(count), values, level
             share = mirror_share(level[:count], level[count:])
-        for row in count + np.flatnonzero(np.isinf(level[count:])):
-            self.has_edge, bad = True, ~np.isfinite(values[row])
-            if (
-                bad.sum() == 1
-                and prior[row] + values[row, ~bad].sum() > prior[row - count] + values[row - count, ~bad].sum() - 5
-            ):
-                self.walls[bad] += 1
+        self.has_edge |= bool(np.isinf(level[count:]).any())
         return points, np.r_[1 - share, share], values, level[:count]
 
     @property
@@ -102,10 +124,18 @@ class Fit:
         return self.divergences > DIVERGENT_LIMIT * self.count
 
     @property
+    def mixes_slowly(self) -> bool:
+        """Whether its only fault is one that longer chains may mend."""
+        return self.problem.startswith("its chains")
+
+    @cached_property
     def problem(self) -> str:
         """Why the fit cannot be used, or an empty string."""
         if not self.finite:
             return "its log-likelihood is not finite at some draws"
+        recorded = self.arrays["lp"].ravel() if "lp" in self.arrays else self.level
+        if not np.std(self.level - recorded) < 1e-3 + 1e-6 * np.abs(self.level).max():
+            return "the sampler's log-density differs from the model's"
         if self.divergent:
             return f"{self.divergences / self.count:.1%} of its transitions diverged"
         # In short runs R-hat exceeds the limit by chance alone.
@@ -124,10 +154,8 @@ class Fit:
 
     def log_prior(self, candidates: Sequence[Candidate]) -> np.ndarray:
         """(candidates, points). The first few candidates asked for are remembered."""
-        found = dict(self._priors)
-        for density in dict.fromkeys(c.density for c in candidates):
-            if new := [c for c in candidates if c.density is density and c.key not in found]:
-                found.update(zip((c.key for c in new), density.log_prior(self.points, [c.theta for c in new])))
+        new = [c for c in candidates if c.key not in self._priors]
+        found = self._priors | dict(zip((c.key for c in new), probing.log_priors(new, self.points)))
         if len(found) <= _REMEMBERED:
             self._priors = found
         return np.array([found[c.key] for c in candidates]).reshape(len(candidates), len(self.points))
@@ -144,7 +172,7 @@ class Fit:
             values = (
                 self._cache[part]
                 if self._cache is not None
-                else self.density.log_likelihood(self.points[part], self.theta)
+                else probing.unit_terms(self.state.candidate, self.points[part])
             )
             yield slice(part.start + offset, part.stop + offset), values
 
@@ -155,6 +183,44 @@ class Fit:
         if new := [unit for unit in units if unit not in self._columns]:
             self._columns.update(zip(new, np.concatenate([values[:, new] for _, values in self.stream(0)]).T))
         return np.array([self._columns[unit] for unit in units]).reshape(len(units), len(self.points))
+
+    def _rng(self) -> np.random.Generator:
+        """A generator that the draws decide, so that what is derived from a fit needs no seed of its own."""
+        return np.random.default_rng(int(digest(self.draws[:8]), 16))
+
+    @cached_property
+    def rough_log_z(self) -> float:
+        """The log normalising constant, were the posterior normal."""
+        size, spread = len(self.spread), self.spread.clip(1e-300)
+        volume = np.log(spread).sum() + size * np.log(2 * np.pi * np.e) / 2
+        if self.count > 5 * size:
+            white = (self.draws - self.draws.mean(0))[:, ~self.density.discrete] / spread[~self.density.discrete]
+            volume += np.log(np.linalg.eigvalsh(white.T @ white / self.count).clip(1e-12)).sum() / 2
+        return float(self.level.mean() + volume)
+
+    @cached_property
+    def log_evidence(self) -> tuple[float, float]:
+        """The log normalising constant of an anchor, and its standard error."""
+        level = partial(probing.log_posterior, self.state.candidate)
+        return bridge.log_evidence(self.arrays["points"], level, self.density.discrete, self._rng())
+
+    @cached_property
+    def scouts(self) -> Scouts:
+        """An anchor's draws, stretched beyond its range. Their weights are relative to its normalising constant."""
+        axes, candidate = np.flatnonzero(~self.density.periodic), self.state.candidate
+        if not len(axes):
+            return Scouts(self.draws[:0], np.zeros(0), np.zeros(0))
+        count = int(np.clip(40 * len(axes), 400, 3000))
+        points, source, log_volume = scouting.stretch(self.draws, axes, self.density.discrete, count, self._rng())
+        new = ~self.holds(points)
+        found = Scouts.at(candidate, points[new], log_volume[new] - self.level[source[new]])
+        prior = probing.log_priors([candidate], self.draws[source[new]])[0]
+        kept = found.log_base + prior + (self.high.max() - found.worst) > -_HOPELESS
+        return Scouts(found.points[kept], found.log_base[kept], found.worst[kept])
+
+    def holds(self, points: np.ndarray) -> np.ndarray:
+        """Whether each point is within the range of this fit's."""
+        return ((points >= self.box[0]) & (points <= self.box[1])).all(1)
 
     @cached_property
     def likelihood_score(self) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from ..model import sampler, step_methods
 from ..model.candidate import Candidate
 from ..model.sampler import Arrays, Job
 from ..model.space import Space
-from .block import Block
+from .block import Block, root_of
 from .fits import Fit, State
 from .runner import Runner, Task
 from .settings import Settings
@@ -25,36 +26,41 @@ _INTERPRETED_STEPS = 30_000
 _TUNE, _TUNE_WHITENED = 400, 200
 #: The least target_accept at each level of care.
 _ACCEPT = (0.0, 0.95, 0.99)
+#: A fit that mixes slowly is run once more, this many times as long, and thinned.
+_LONGER = 5
 
 
 class Fitter:
     def __init__(self, space: Space, settings: Settings, runner: Runner, expected_fits: int) -> None:
         self.space, self.settings, self.runner = space, settings, runner
         iterations = expected_fits * settings.chains * (settings.draws + (settings.tune or _TUNE))
-        self.native = iterations > _FEW_ITERATIONS
+        self.native = iterations > _FEW_ITERATIONS or not space.candidates[0].density.cheap_scores
         self.made: list[Fit] = []
         self.count = 0
         #: Leapfrog steps: in all, and per iteration of the last fit.
         self._steps, self._length = 0.0, 5.0
 
-    def fit(self, requests: Sequence[tuple[Block, State]]) -> None:
-        """Add a fit of each state to its block."""
-        again = []
+    def fit(self, requests: Sequence[tuple[Block, State]], failed: Sequence[Fit] = (), thin: int = 1) -> None:
+        """Add a fit of each state to its block. When they are repeats, ``failed`` holds the last attempts."""
         levels = [block.care for block, _ in requests]
-        tasks = [self._task(block, state, block.care) for block, state in requests]
+        tasks = [self._task(*request, care, old, thin) for request, care, old in zip_longest(requests, levels, failed)]
         # Leave-out fits, repeats and long trajectories can make the work far larger than was expected.
-        self._steps += self._length * sum(t.job.chains * (t.job.draws + t.job.tune) for t in tasks)
+        self._steps += self._length * sum(t.job.chains * (t.job.draws * thin + t.job.tune) for t in tasks)
         self.native |= self._steps > _INTERPRETED_STEPS
         results = self.runner.run([replace(t, job=replace(t.job, native=self.native)) for t in tasks])
+        careful, longer = [], []
         for (block, state), care, arrays in zip(requests, levels, results):
             fit = None if arrays is None else self.adopt(block, state, arrays)
             if fit is None:
                 block.tried[state.name] = "the sampler failed"
-            elif _worth_repeating(fit, care):
+            elif fit.mixes_slowly and thin == 1 and (care or state.left_out is not None):
+                longer.append((block, fit))
+            elif thin == 1 and _worth_repeating(fit, care):
                 block.care = care + 1
-                again.append((block, state))
-        if again:
-            self.fit(again)
+                careful.append((block, fit))
+        for again, length in ((careful, 1), (longer, _LONGER)):
+            if again:
+                self.fit([(block, fit.state) for block, fit in again], [fit for _, fit in again], length)
 
     def adopt(self, block: Block, state: State, arrays: Arrays) -> Fit:
         fit = Fit(state, arrays, _ROOM - sum(fit.cached for fit in self.made))
@@ -78,14 +84,17 @@ class Fitter:
                 break
         return fit
 
-    def _task(self, block: Block, state: State, care: int) -> Task:
+    def _task(self, block: Block, state: State, care: int, failed: Fit | None = None, thin: int = 1) -> Task:
         settings, candidate = self.settings, state.candidate
         density = candidate.density
         assert block.start is not None
         center, root, accurate = block.start, sampler.unit_root(len(block.start)), False
         by_nuts = density.differentiable
-        if by_nuts and block.fits and block.sample and density.smooth:
-            center, root, accurate = block.sample.frame(candidate)
+        if failed and failed.mixes_slowly and by_nuts and density.smooth:
+            center = failed.draws.mean(0)
+            root = root_of((failed.draws - center) / failed.count**0.5, failed.count > 10 * len(center))
+        elif by_nuts and block.fits and block.sample and density.smooth:
+            center, root, accurate = block.sample.frame(candidate, state.left_out, state.kept)
             if not np.isfinite(density.log_prior(center[None], [candidate.theta])).all():
                 center = block.start
         elif block.guess and not care:
@@ -100,13 +109,15 @@ class Fitter:
             root=root,
             seed=settings.stream(0, self.count),
             draws=settings.draws if state.left_out is None else max(settings.draws // 4, min(settings.draws, 250)),
-            tune=max(2 * tune, 1000 * (settings.tune is None)) if care else tune,
+            tune=max(2 * tune, 1000 * (settings.tune is None)) if care or thin > 1 else tune,
+            thin=thin,
+            correlated=not accurate and bool(block.fits or failed) and root.ndim == 2 and not care,
             chains=settings.chains,
             cores=settings.cores,
             target_accept=max(settings.target_accept, _ACCEPT[care]),
             native=self.native,
         )
-        name = f"{self.count}-{candidate.key}-{state.left_out}-{state.kept}-{care}"
+        name = f"{self.count}-{candidate.key}-{state.left_out}-{state.kept}-{care}" + f"-{thin}" * (thin > 1)
         if by_nuts:
             return Task(name, sampler.sample, density, job)
         subject: Any = (density, self.space.model(candidate))

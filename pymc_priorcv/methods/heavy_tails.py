@@ -1,49 +1,71 @@
 """Which leave-out estimates can be trusted, which need smoothing, and which need a fit of their own."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
+from ..model.candidate import Candidate
 from ..numerics import criteria, tails
-from .block import Sample
+from .block import LOOSEST, Sample
 
 #: Tails with a k above this are smoothed.
 _SMOOTH_FROM = 0.5
-#: A leave-out posterior needs this effective sample size, and this overlap with the other fits,
-#: as fractions of one fit's draws.
-_FEWEST, LEAST_OVERLAP = 0.02, 0.002
+#: A leave-out posterior needs this effective sample size, as a fraction of one fit's draws.
+_FEWEST = 0.02
+
+
+@dataclass(frozen=True)
+class Tails:
+    """For each candidate: its untrustworthy units with their k, its largest k, and the nats that its tails hide.
+
+    ``refitted`` has, for each unit with fits of its own, the (candidates, fits) shares of its leave-out weights.
+    """
+
+    heavy: list[dict[int, float]]
+    worst: np.ndarray
+    hidden: np.ndarray
+    refitted: dict[int, np.ndarray]
 
 
 def review_tails(
-    sample: Sample, moments: criteria.Moments, covered: np.ndarray, draws: int, loo: np.ndarray
-) -> tuple[list[dict[int, float]], np.ndarray]:
-    """Each candidate's untrustworthy units with their k, and its largest k. Smooths ``loo`` in place."""
+    sample: Sample,
+    candidates: Sequence[Candidate],
+    moments: criteria.Moments,
+    covered: np.ndarray,
+    draws: int,
+    loo: np.ndarray,
+) -> Tails:
+    """Check the leave-out weights of each covered candidate and each suspect unit. Smooths ``loo`` in place."""
     assert sample.reference is not None
-    weights, fewest = moments.weights, _FEWEST * draws
-    heavy: list[dict[int, float]] = [{} for _ in weights]
-    worst = np.full(len(weights), np.nan)
-    suspects = moments.suspects(fewest) & covered[:, None]
-    refitted = {fit.state.left_out for fit in sample.fits if fit.state.left_out is not None}
-    leader = tails.leaders(weights) if suspects.any() else np.zeros(0, dtype=int)
+    count, fewest = len(candidates), _FEWEST * draws
+    found = Tails([{} for _ in candidates], np.full(count, np.nan), np.zeros(count), {})
+    fitted = {fit.state.name for fit in sample.fits}
+    refitted = {fit.state.left_out for fit in sample.fits} - {None}
+    suspects = moments.suspects(fewest)
+    suspects[:, list(refitted)] = True
+    suspects &= covered[:, None]
+    whole = sample.shares(moments.weights)
     for unit, column in _columns(sample, np.flatnonzero(suspects.any(0)).tolist()):
         if unit not in refitted:
-            smoothed = criteria.smoothed_loss(weights, sample.reference, column, _SMOOTH_FROM)
+            smoothed = criteria.smoothed_loss(moments.weights, sample.reference, column, _SMOOTH_FROM)
             loo[:, unit] = loo[:, unit] if smoothed is None else smoothed
-        for row in np.unique(leader[suspects[:, unit]]):
-            left = criteria.leave_out_weights(weights[row], column)
-            size = tails.effective_size(left)
-            if unit in refitted and size > 3 * fewest:
-                continue  # The unit's own fit bounds these weights, whatever k says.
-            k = tails.danger(left)
-            for member in np.flatnonzero((leader == row) & covered):
-                worst[member] = np.fmax(worst[member], k)
-                if k > tails.k_limit(draws) or size < fewest:
-                    heavy[member][unit] = k
-    for unit in refitted:
-        if any(overlap < LEAST_OVERLAP * draws for *_, overlap in sample.ladder(unit)):
-            for found in heavy:
-                found.setdefault(unit, np.inf)
-    return heavy, worst
+        rows = np.flatnonzero(suspects[:, unit])
+        left = moments.leave_out_weights(rows, column)
+        k, hidden = tails.hill(left)
+        shares = sample.shares(left)
+        if unit in refitted:
+            found.refitted[unit] = np.zeros(whole.shape)
+            found.refitted[unit][rows] = shares
+        # A fit of this very posterior bounds its weights, whatever k says.
+        own = np.array([(candidates[row].key, unit, 0.0) in fitted for row in rows])
+        heavy = ~own & ((k > tails.HILL_LIMIT) | (tails.effective_size(left) < fewest))
+        loose = ~(sample.looseness(shares, whole[rows]) <= LOOSEST)
+        found.worst[rows] = np.fmax(found.worst[rows], np.where(own, np.nan, k))
+        found.hidden[rows] += np.where(own, 0, hidden)
+        for row, value in zip(rows[heavy | loose], k[heavy | loose]):
+            found.heavy[row][unit] = value
+    return found
 
 
 def _columns(sample: Sample, units: list[int]) -> Iterator[tuple[int, np.ndarray]]:

@@ -15,7 +15,6 @@ def held_out_loss(
     sample: Sample, weights: np.ndarray, tests: TestSet, with_influence: bool = False
 ) -> tuple[np.ndarray, np.ndarray | None, str]:
     """Each test point's part of the loss in nats, the influence if asked for, and any impossible points."""
-    scale = sample.density.observations.layout.size / sum(d.observations.layout.size for d, _ in tests)
     influence = np.zeros_like(weights) if with_influence else None
     losses, impossible = [], []
     for density, theta in tests:
@@ -27,8 +26,8 @@ def held_out_loss(
             peak = higher
         if influence is not None:
             for part, values in _stream(sample, density, theta):
-                influence[:, part] -= scale * weights[:, part] * (1 / predictive @ np.exp(values - peak).T)
-        losses.append(-scale * (np.log(predictive) + peak))
+                influence[:, part] -= weights[:, part] * (1 / predictive @ np.exp(values - peak).T)
+        losses.append(-(np.log(predictive) + peak))
         impossible += [labels[i] for i in np.flatnonzero(~np.isfinite(losses[-1]).any(0))]
     return (
         np.concatenate(losses, axis=1),

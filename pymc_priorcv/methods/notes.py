@@ -53,7 +53,7 @@ def evidence_notes(space: Space, settings: Settings, grid: list[tuple[Candidate,
     for reason in dict.fromkeys(reason for _, reason in reasons if reason):
         hit = [c for c, own in reasons if own == reason]
         where = "" if len(hit) == len(grid) else f" for {listing((describe(c.row) for c in hit), 3)}"
-        fix = "" if settings.log_normalizer or "circular" in reason else " If the prior is proper, give log_normalizer."
+        fix = "" if settings.log_normalizer or "circular" in reason else " If it is proper, give log_normalizer."
         notes.append(f"free_energy is NaN{where}: {reason}.{fix}")
     errors = [s.diagnostics["free_energy_mcse"] for _, s in grid if s.covered and np.isfinite(s.totals["free_energy"])]
     if errors:

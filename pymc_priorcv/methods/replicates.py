@@ -10,6 +10,7 @@ import xarray as xr
 
 from ..errors import unknown
 from ..grid import Grid
+from ..model.graphs import digest
 from ..model.keys import Keys
 from ..model.sampler import Arrays
 from ..model.space import Space
@@ -56,6 +57,10 @@ class Replicate:
     train: Arrays
     tests: list[Arrays]
 
+    @property
+    def identity(self) -> str:
+        return digest(self.train, self.tests)
+
 
 def draw_replicate(simulate: Callable[[np.random.Generator], Any], keys: Keys, seed: int, tests: int) -> Replicate:
     rng = np.random.default_rng(seed)
@@ -77,7 +82,10 @@ class Plan:
 
 
 def run_replicate(plan: Plan, replicate: Replicate) -> Arrays:
-    """``nats`` and ``trusted`` as (candidates, criteria), with the generalization loss last."""
+    """``nats`` and ``trusted`` as (candidates, criteria), with the generalization loss last.
+
+    That loss is for a test set as large as the training set. ``data`` identifies the replicate.
+    """
     space, settings = plan.space, replace(plan.settings, seed=replicate.seed)
     rows = [c.with_values(replicate.train) for c in space.candidates]
     outcome, keys = Outcome(distinct(rows)), {c.key for c in rows}
@@ -91,9 +99,10 @@ def run_replicate(plan: Plan, replicate: Replicate) -> Arrays:
         if members and block.sample:
             tests = [(members[0].density, members[0].with_values(data).theta) for data in replicate.tests]
             found = held_out_loss(block.sample, block.sample.weights(members)[0], tests)[0]
-            losses.update(zip((c.key for c in members), found.sum(1)))
+            losses.update(zip((c.key for c in members), found.mean(1) * space.observations.layout.size))
     index, loss = outcome.places(rows), np.array([losses[c.key] for c in rows])
     return {
+        "data": np.array(replicate.identity),
         "nats": np.transpose([*(outcome.nats[name][index] for name in settings.columns), loss]),
         "trusted": np.transpose([*(outcome.trusted(name)[index] for name in settings.columns), np.isfinite(loss)]),
     }
@@ -102,7 +111,7 @@ def run_replicate(plan: Plan, replicate: Replicate) -> Arrays:
 def collect(plan: Plan, grid: Grid, results: dict[int, Arrays], reference: int) -> xr.Dataset:
     """The results of :func:`run_replicate`, by number of data set, as one labelled dataset."""
     space, names = plan.space, [*plan.settings.columns, "generalization"]
-    scale = nats_per_score(names, space.observations)
+    scale = nats_per_score(names, space.observations, space.observations.layout.size)
     dims, axis = ("dataset", "candidate", "criterion"), " and ".join(axis.name for axis in grid.axes)
     labels = [", ".join(texts) for texts in zip(*(axis.labels for axis in grid.axes))]
     integrals = [space.log_integral(c, plan.settings.log_normalizer) for c in space.candidates]

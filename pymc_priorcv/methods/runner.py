@@ -5,7 +5,7 @@ import threading
 import uuid
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, CancelledError, Future, as_completed
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from dataclasses import dataclass
 from typing import Any
 
@@ -105,9 +105,9 @@ class Runner:
                 packed = self._pack(task.subject)
                 try:
                     futures[self.executor.submit(_in_worker, task.function, *packed, task.job)] = number
-                except (BrokenExecutor, RuntimeError) as error:
+                except Exception as error:  # Each kind of executor has its own error for being closed.
                     self.lost.append(type(error).__name__)
-            for future in as_completed(futures):
+            for future in self._completed(list(futures)):
                 try:
                     outcome = future.result()
                 except (Exception, CancelledError) as error:
@@ -117,6 +117,17 @@ class Runner:
         finally:
             for future in futures:
                 future.cancel()
+
+    def _completed(self, pending: list[Future]) -> Iterator[Future]:
+        """Each future as it ends. Those of a Dask client that was closed never would, so they are cancelled."""
+        while pending:
+            wait(pending, timeout=1, return_when=FIRST_COMPLETED)
+            if getattr(getattr(self.executor, "_client", None), "status", None) == "closed":
+                for future in pending:
+                    future.cancel()
+            for future in [future for future in pending if future.done()]:
+                pending.remove(future)
+                yield future
 
     def _pack(self, subject: Any) -> tuple[str, bytes]:
         if id(subject) not in self._packed:

@@ -13,12 +13,14 @@ from ..errors import listing
 from ..model.candidate import Candidate
 from ..model.domain import feasible_start
 from ..model.holdout import TestSet
+from ..model.program import building
 from ..model.sampler import Arrays
 from ..model.space import Space
-from .block import Block
+from ..numerics.pooling import normalise
+from .block import LOOSEST, Block, Sample
 from .fits import State
 from .fitter import Fitter
-from .heavy_tails import LEAST_OVERLAP
+from .modes import find_modes
 from .runner import Runner
 from .scoring import Score, Scorer
 from .settings import Settings
@@ -32,6 +34,8 @@ REGRET, PLATEAU, PRECISION = 0.001, 0.5, 0.05
 _WORKING = 128
 #: Anchors are placed with this margin, so that candidates stay served when more fits join the pool.
 _MARGIN = 1.3
+#: Modes are sought under this many candidates of a block, and under more once one of this mass is found.
+_SEARCHED, _SEARCHED_AFTER_A_FIND, _FIND = 3, 24, 1e-7
 
 
 class Engine:
@@ -45,7 +49,7 @@ class Engine:
         test_set: Callable[[Candidate], TestSet] | None = None,
         repeats: int = 1,
     ) -> None:
-        self.settings = settings
+        self.space, self.settings = space, settings
         blocks = len({self.block_name(c) for c in space.candidates})
         self.fitter = Fitter(space, settings, runner, repeats * (4 + 2 * blocks))
         self.scorer = Scorer(settings, lambda c: space.log_integral(c, settings.log_normalizer)[0], test_set)
@@ -109,8 +113,10 @@ class Engine:
         for name in self._members:
             self._cover(name)
             self._refresh(name)
-            if not all(self._scores[c.key].covered for c in self._working[name]):
-                self._cover(name)  # Control variates have changed the weights a little.
+            # Scouts find mass that the weights cannot show, and control variates change the weights a little.
+            while unserved := self._fittable(name, [c for c in self._working[name] if self._may_be_served(c)]):
+                worst = min(unserved, key=lambda c: self._scores[c.key].diagnostics.get("ess", 0))
+                self.fitter.fit([(self.blocks[name], State(worst))])
                 self._refresh(name)
         if self.settings.target in ("loo", "iscv"):
             for name in sorted(self._members, key=lambda n: min(self._loss(c) for c in self._working[n])):
@@ -130,7 +136,11 @@ class Engine:
         """Score a block's working candidates, unless its fits are as they were."""
         block, working = self.blocks[name], self._working[name]
         if block.scored != len(block.tried) + len(block.fits) or any(c.key not in self._scores for c in working):
+            self._seek_modes(block, working, _SEARCHED)
             self._score(name, working)
+            found = any(self._scores[c.key].in_modes > _FIND for c in working)
+            if found and self._seek_modes(block, working, _SEARCHED_AFTER_A_FIND):
+                self._score(name, working)
             block.scored = len(block.tried) + len(block.fits)
         if len(self._members) > 4:
             block.release()
@@ -139,14 +149,39 @@ class Engine:
         loss = self._scores[candidate.key].totals.get(self.settings.target, np.inf)
         return loss if np.isfinite(loss) else np.inf
 
+    def _seek_modes(self, block: Block, working: list[Candidate], count: int) -> bool:
+        """Search under candidates spread over the grid, one of each family, and from where bad chains ended."""
+        spread = [working[i] for i in np.linspace(0, len(working) - 1, count).round().astype(int)]
+        families = list({c.density: c for c in working}.values())[:_SEARCHED_AFTER_A_FIND]
+        new = [c for c in dict.fromkeys(spread + families) if block.strays or c.key not in block.searched]
+        if not new or not block.fits or block.sample is None:
+            return False
+        with building():
+            searched = [(c, self.space.model(c)) for c in new]
+        strays = np.reshape(block.strays[-16:], (-1, new[0].density.layout.size))
+        rng = np.random.default_rng(self.settings.stream(1, len(block.searched), len(block.tried)))
+        with np.errstate(all="ignore"):
+            modes = find_modes(block.sample, searched, strays, rng)
+        block.modes, block.strays = block.modes + modes, []
+        block.searched |= {c.key for c in new}
+        return bool(modes)
+
+    def _may_be_served(self, candidate: Candidate) -> bool:
+        """Whether an anchor could mend it. No chain can be relied on to cross between modes."""
+        score = self._scores[candidate.key]
+        return not score.covered and (score.in_modes < 0.5 or len(self.block(candidate).fits) < 4)
+
+    def _fittable(self, name: str, candidates: list[Candidate]) -> list[Candidate]:
+        """Those that have had no fit, while the block's budget of anchors lasts."""
+        block = self.blocks[name]
+        anchors = [problem for state, problem in block.tried.items() if state[1] is None]
+        spent = block.blocked or len(anchors) >= MAX_ANCHORS or sum(map(bool, anchors)) >= 4
+        return [] if spent else [c for c in candidates if State(c).name not in block.tried]
+
     def _cover(self, name: str) -> None:
         """Add an anchor at the worst-served candidate until all are served."""
-        block, working = self.blocks[name], self._working[name]
-        while not block.blocked:
-            anchors = [problem for state, problem in block.tried.items() if state[1] is None]
-            untried = [c for c in working if State(c).name not in block.tried]
-            if not untried or len(anchors) >= MAX_ANCHORS or sum(map(bool, anchors)) >= 4:
-                return
+        block = self.blocks[name]
+        while untried := self._fittable(name, self._working[name]):
             if block.fits and block.sample:
                 weights = block.sample.weights(untried)[0]
                 covered, sizes, _ = block.sample.coverage(untried, weights, _MARGIN * self.scorer.draws)
@@ -154,31 +189,38 @@ class Engine:
                     return
                 choice = untried[int(np.where(covered, np.inf, sizes).argmin())]
             else:
-                choice = untried[-(len(anchors) % 2)]
+                choice = untried[-(len(block.tried) % 2)]
             self.fitter.fit([(block, State(choice))])
 
     def _repair(self, name: str) -> None:
-        """Fit without each heavy-tailed unit, and at weights in between when that moves the posterior far."""
+        """Fit without each heavy-tailed unit, and at weights in between when that moves the posterior far.
+
+        Rounds alternate between the candidate that leads and the one whose tail is worst. The first
+        matters most, and the second's fit often serves all the rest.
+        """
         block = self.blocks[name]
-        for _ in range(8):
-            wanted: dict[int, list[State]] = {}
+        for round_ in range(16):
+            left = self.settings.max_refits - self.refits
+            failed = [state[1] for state, problem in block.tried.items() if problem]
+            needy: dict[int, list[Candidate]] = {}
             for candidate in sorted(self._working[name], key=self._loss):
-                heavy = self._scores[candidate.key].heavy
-                if len(heavy) > 3 * self.settings.max_refits:
-                    continue  # The budget could not make this candidate reliable.
-                for unit in sorted(heavy, key=lambda i: -np.nan_to_num(heavy[i])):
-                    if not wanted.get(unit) and block.sample:
-                        gaps = [r for r in block.sample.ladder(unit) if r[2] < 10 * LEAST_OVERLAP * self.scorer.draws]
-                        weights = [_between(low, high) for low, high, _ in gaps] or [0.0]
-                        states = [State(candidate, unit, kept) for kept in weights]
-                        wanted[unit] = [state for state in states if state.name not in block.tried]
-            failed = {state[1] for state, problem in block.tried.items() if problem}
-            states = [state for unit, group in wanted.items() for state in group if unit not in failed]
-            states = states[: self.settings.max_refits - self.refits]
+                score = self._scores[candidate.key]
+                # Beyond twice the budget, or behind a wall, no fits could make the candidate reliable.
+                if len(score.heavy) <= 2 * left and not score.walls:
+                    for unit in sorted(score.heavy, key=lambda i: -score.heavy[i]):
+                        needy.setdefault(unit, []).append(candidate)
+            states: list[State] = []
+            for unit, candidates in needy.items():
+                if round_ % 2:
+                    candidates.sort(key=lambda c: -self._scores[c.key].heavy[unit])
+                if failed.count(unit) < 2 and block.sample and len(states) < left:
+                    wanted = (_leave_out_states(block.sample, c, unit) for c in candidates)
+                    untried = ([state for state in group if state.name not in block.tried] for group in wanted)
+                    states += next(filter(None, untried), [])
             if not states:
                 return
-            self.refits += len(states)
-            self.fitter.fit([(block, state) for state in states])
+            self.refits += len(states[:left])
+            self.fitter.fit([(block, state) for state in states[:left]])
             self._refresh(name)
 
     def _unresolved(self) -> list[Candidate]:
@@ -192,7 +234,7 @@ class Engine:
         unserved = [
             c
             for c in pool
-            if not self._scores[c.key].covered
+            if self._may_be_served(c)
             and self._loss(c) < self._loss(best) + 2
             and State(c).name not in self.block(c).tried
         ]
@@ -242,6 +284,20 @@ def _thinned(group: list[Candidate], contenders: set[str]) -> list[Candidate]:
     return [group[i] for i in sorted(picks | set(others))]
 
 
-def _between(low: float, high: float) -> float:
-    """The next weight to try for a unit. An outlier acts strongly even at small weights."""
-    return high / 4 if low == 0 else float(np.sqrt(low * high))
+def _leave_out_states(sample: Sample, candidate: Candidate, unit: int) -> list[State]:
+    """Fits that bridge to the leave-out fit on which a candidate rests, if the link is loose, or else its own."""
+    log_weights, column = sample.log_weights([candidate])[0], sample.columns([unit])[0]
+    whole, left = (sample.shares(normalise(logs)[0])[0] for logs in (log_weights, log_weights - column))
+    far = sample.fits[int(left.argmax())].state
+    if far.left_out != unit or far.kept or sample.looseness(left, whole) <= LOOSEST:
+        return [State(candidate, unit)]
+    each = np.eye(len(sample.fits))
+    rungs = {fit.state.kept: k for k, fit in enumerate(sample.fits) if fit.state.name[:2] == far.name[:2]}
+    steps, places = [*sorted(rungs), 1.0], np.array([*(each[rungs[kept]] for kept in sorted(rungs)), whole])
+    gaps = sample.looseness(places[1:], places[:-1])
+    # At a weight below this, the unit hardly moves the posterior from that without it.
+    least = 1 / np.abs(np.median(sample.fits[rungs[0.0]].columns([unit])) - sample.high[unit]).clip(16, 1e7)
+    wide = np.flatnonzero(gaps >= min(gaps.max(), LOOSEST / 3))
+    return [
+        State(far.candidate, unit, float(np.sqrt((steps[i] or min(least, steps[1] / 4)) * steps[i + 1]))) for i in wide
+    ]

@@ -2,15 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ..errors import listing
 from ..model.candidate import Candidate
 from ..model.holdout import TestSet
-from . import evidence
-from .block import Block, Sample
+from .block import RESTS, Block, Sample
 from .estimates import POINTWISE, Estimates
 from .fits import State
 from .held_out import held_out_loss
@@ -18,6 +16,15 @@ from .settings import Settings
 
 #: Candidates are scored in chunks of at least this many, so that few passes over the data are made.
 _TALL = 104
+#: The most mass that may lie where no fit has been, relative to that seen: of a posterior, and of one without a unit.
+_UNSEEN, _UNSEEN_WITHOUT = 0.02, 0.05
+#: In nats. A smaller effect of that mass on the loss goes into the error, and a larger one withholds the score.
+_UNSEEN_EFFECT = 0.5
+_OTHER_MODE = (
+    "its posterior has another mode, in which chains disagree or which none visits; order or constrain the "
+    "parameters, or choose priors that leave one mode"
+)
+_BEYOND = "its posterior has mass where no chain has been; reparametrise, or raise draws"
 
 
 @dataclass
@@ -36,6 +43,10 @@ class Score:
     covered: bool = False
     #: Pareto k of the units whose leave-out weights cannot be trusted.
     heavy: dict[int, float] = field(default_factory=dict)
+    #: The units without which impossible parameters become likely.
+    walls: tuple[int, ...] = ()
+    #: The relative mass of the modes that no fit has visited.
+    in_modes: float = 0.0
     #: Names the held-out points that have no finite log-likelihood, if any.
     impossible: str = ""
     diagnostics: dict[str, float] = field(default_factory=dict)
@@ -59,7 +70,6 @@ class Scorer:
     ) -> None:
         self.settings, self.log_integral, self.test_set = settings, log_integral, test_set
         self.draws = settings.draws * settings.chains
-        self._levels: WeakKeyDictionary[Sample, evidence.Levels] = WeakKeyDictionary()
 
     def __call__(self, name: str, block: Block, candidates: Sequence[Candidate]) -> list[Score]:
         sample = block.sample
@@ -74,7 +84,7 @@ class Scorer:
         return scores
 
     def _score(self, name: str, block: Block, sample: Sample, candidates: Sequence[Candidate]) -> list[Score]:
-        found = Estimates(sample, candidates, self.draws)
+        found = Estimates(sample, candidates, self.draws, block.modes)
         target = self.settings.target
         totals = {criterion: found.pointwise(criterion).sum(1) for criterion in POINTWISE}
         pointwise, errors, impossible = None, None, ""
@@ -82,7 +92,7 @@ class Scorer:
         if target in POINTWISE:
             pointwise, errors = found.pointwise(target), sample.pool.errors(found.influence(target))
         if "free_energy" in self.settings.columns:
-            totals["free_energy"], level_errors = self._free_energy(name, found, candidates)
+            totals["free_energy"], level_errors = self._free_energy(found, candidates)
         if self.test_set is not None:
             tests = self.test_set(candidates[0])
             losses, influence, impossible = held_out_loss(sample, found.weights, tests, target == "generalization")
@@ -93,40 +103,51 @@ class Scorer:
         diagnostics = _diagnostics(block, found, candidates)
         diagnostics["free_energy_mcse"] = np.linalg.norm(level_errors, axis=1)
         labels = sample.density.natural_layout.labels + sample.density.derived_layout.labels
-        walls = np.flatnonzero(sum(fit.walls for fit in sample.fits) >= 3)
+        unseen, leaves_out = found.unseen, target in ("loo", "iscv")
+        # What the sample lacks is a bias, and so enters the error with one sign for all candidates.
+        effect = unseen.effect if leaves_out else np.minimum(unseen.effect, 100 * (unseen.beyond + unseen.in_modes))
+        errors = np.c_[level_errors if errors is None else errors, effect, found.tails.hidden * leaves_out]
+        disputed = sample.shares(found.weights) @ sample.disputed > RESTS
         scores = []
         for i, candidate in enumerate(candidates):
+            lacking = np.flatnonzero(unseen.without[i] > _UNSEEN_WITHOUT).tolist()
+            gap = (
+                _OTHER_MODE if unseen.in_modes[i] > _UNSEEN or disputed[i]
+                else _BEYOND if unseen.beyond[i] > _UNSEEN or (effect[i] > _UNSEEN_EFFECT and not lacking)
+                else ""
+            )  # fmt: skip
+            covered = bool(found.covered[i] and block.fits)
             score = Score(
                 block=name,
                 totals={criterion: float(values[i]) for criterion, values in totals.items()},
                 pointwise=None if pointwise is None else pointwise[i],
-                errors=(level_errors if errors is None else errors)[i],
-                covered=bool(found.covered[i] and block.fits),
-                heavy=found.heavy[i],
+                errors=errors[i],
+                covered=covered and not gap,
+                heavy=found.tails.heavy[i] | dict.fromkeys(lacking if covered and not gap else (), np.inf),
+                walls=tuple(unit for unit in lacking if unseen.walls[i, unit]),
+                in_modes=float(np.inf if disputed[i] else unseen.in_modes[i]),
                 impossible=impossible,
                 diagnostics={column: values[i] for column, values in diagnostics.items()},
                 paths=(labels, found.mean[i], found.sd[i]),
             )
-            score.problem = self._problem(block, candidate, score, walls)
+            score.problem = gap if covered and gap else self._problem(block, candidate, score)
             scores.append(score)
         return scores
 
-    def _free_energy(self, name: str, found: Estimates, candidates: Sequence[Candidate]) -> tuple[np.ndarray, ...]:
+    def _free_energy(self, found: Estimates, candidates: Sequence[Candidate]) -> tuple[np.ndarray, ...]:
         """Each candidate's free energy, and the terms of its error: the pool's batches, then the bridges."""
         sample = found.sample
-        if sample not in self._levels:
-            self._levels[sample] = evidence.levels(sample, self.settings.stream(1, int(name[:8], 16)))
-        log_evidence, influence, bridge = self._levels[sample].apply(sample, found.weights, found.log_z)
+        log_evidence, influence, bridge = found.evidence
         values = np.array([self.log_integral(c) for c in candidates]) - log_evidence
         return values, np.c_[sample.pool.errors(np.nan_to_num(-influence)), bridge]
 
-    def _problem(self, block: Block, candidate: Candidate, score: Score, walls: np.ndarray) -> str:
+    def _problem(self, block: Block, candidate: Candidate, score: Score) -> str:
         target, observations = self.settings.target, candidate.density.observations
         if not score.covered:
             return _failure(block, candidate)
-        if target in ("loo", "iscv") and len(walls):
+        if target in ("loo", "iscv") and score.walls:
             return (
-                f"{listing(observations.labels[i] for i in walls)} limits the parameters' support, which "
+                f"{listing(observations.labels[i] for i in score.walls)} limits the parameters' support, which "
                 "importance sampling cannot undo; use criterion='waic' or holdout="
             )
         if target in ("loo", "iscv") and score.heavy:
@@ -147,7 +168,7 @@ def _diagnostics(block: Block, found: Estimates, candidates: Sequence[Candidate]
     return {
         "ess": found.ess,
         "pareto_k": found.pareto_k,
-        "loo_pareto_k": found.loo_pareto_k,
+        "loo_pareto_k": found.tails.worst,
         "rhat": np.where(used, rhats, 1).max(1, initial=1),
         "divergences": used @ divergences,
         "fits": np.array([len(block.anchors_at(c)) for c in candidates]),

@@ -129,14 +129,15 @@ class SampledSearch(Search):
         candidate, engine = self.candidate(point), self.sweep.engine
         sample = engine.block(candidate).sample
         assert sample is not None
-        weights, log_z = sample.weights([candidate])
+        log_weights, log_z = sample.log_weights([candidate])
+        weights = np.exp(log_weights)
         extra = np.zeros(len(point))
         if self.criterion == "free_energy":
             value, direct = self._log_integral(point) - log_z[0], -weights[0]
             if self.sweep.settings.log_normalizer:
                 extra = approx_fprime(point, self._log_integral, np.where(point < 0.5, 1e-7, -1e-7))
         else:
-            moments = criteria.Moments(weights, sample.stream(), sample.low, sample.high)
+            moments = criteria.Moments(log_weights, sample.stream(), sample.low, sample.high)
             value = (moments.waic() if self.criterion == "waic" else moments.iscv()).sum()
             # A point's influence is also the criterion's derivative in that point's log prior.
             direct = moments.influence(self.criterion, sample.stream())[0]

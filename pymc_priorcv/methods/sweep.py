@@ -7,19 +7,20 @@ from typing import Any
 
 import xarray as xr
 
-from ..grid import Grid
+from ..grid import Grid, Row
 from ..model import traces
 from ..model.candidate import Candidate
 from ..model.graphs import digest
 from ..model.holdout import Holdout
 from ..model.program import building
+from ..model.source import Source
 from ..model.space import Space
 from ..numerics.expansion import Expansion
 from . import dataset
 from .asymptotic import Asymptotics, Tools
 from .block import root_of
 from .checkpoint import Checkpoint
-from .outcome import Outcome, add_asymptotic, add_sampled, check_request, distinct
+from .outcome import MAX_CELLS, MAX_SAMPLED, Outcome, add_asymptotic, add_sampled, check_request, distinct
 from .runner import Runner, as_executor
 from .sampled import Engine
 from .settings import ASYMPTOTIC, Settings
@@ -27,12 +28,28 @@ from .settings import ASYMPTOTIC, Settings
 PathLike = str | os.PathLike
 #: Observations times parameters, from which the first fit starts at the MLE.
 _LARGE = 1_000_000
+#: With more candidates than this, a model function is first built once to count the observations.
+_QUICKLY_BUILT = 50
+
+
+def check_size(source: Source, rows: Sequence[Row], settings: Settings, var_names: Any, groups: Any) -> None:
+    """Refuse a grid that is too large to sample before its models are built."""
+    if not settings.sampling:
+        return
+    too_many = len(rows) > MAX_SAMPLED
+    if not too_many and source.function and len(rows) > _QUICKLY_BUILT:
+        too_many = len(rows) * Space(source, rows[:1], var_names, groups).observations.count > MAX_CELLS
+    if too_many:
+        raise ValueError(
+            f"{len(rows):,} candidates exceed the limits for sampled criteria: {MAX_SAMPLED:,} candidates, and "
+            f"{MAX_CELLS:,} candidates times observations. Use fewer candidates, criterion='waicr', or optimize_prior."
+        )
 
 
 def open_checkpoint(
-    path: PathLike | None, space: Space, settings: Settings, *more: Any
+    path: PathLike | None, space: Space, settings: Settings, *more: Any, optional: dict[str, str] | None = None
 ) -> tuple[Checkpoint | None, Settings]:
-    """The checkpoint at ``path``, and the settings with its seed."""
+    """The checkpoint at ``path``, and the settings with its seed. Older checkpoints may lack ``optional`` parts."""
     if path is None:
         return None, settings
     candidates, observations = distinct(space.candidates), space.observations
@@ -42,7 +59,7 @@ def open_checkpoint(
         "grid": digest([c.key for c in candidates], space.current and space.current.key),
         "setting": digest(options, settings.target_accept, settings.max_refits, observations.group_of, *more),
     }
-    checkpoint = Checkpoint(path, parts, settings.seed, settings.seeded)
+    checkpoint = Checkpoint(path, parts, settings.seed, settings.seeded, optional)
     return checkpoint, replace(settings, seed=checkpoint.seed)
 
 
@@ -69,8 +86,11 @@ class Sweep:
         self.space, self.settings, self.tools = space, settings, Tools()
         self.runner = Runner(executor, stored)
         self.engine = Engine(space, settings, self.runner, test_set)
-        if given and space.current and (problem := self.engine.adopt(space.current, given)):
-            self.warnings.append(f"idata was not used: {problem}.")
+        self.tested = sum(d.observations.layout.size for d, _ in test_set(space.candidates[0])) if test_set else 0
+        if given and space.current:
+            problem = traces.doubt_about(space.current, given["points"]) or self.engine.adopt(space.current, given)
+            if problem:
+                self.warnings.append(f"idata was not used: {problem}.")
 
     def score(
         self,
@@ -101,7 +121,8 @@ class Sweep:
         self, outcome: Outcome, grid: Grid, rows: Sequence[Candidate], searched: bool = False
     ) -> tuple[xr.Dataset, list[str], list[str]]:
         """The dataset, the notes, and the doubts that deserve a warning."""
-        data = dataset.assemble(outcome, grid, rows, self.space.current, self.settings, self.runner.asked, searched)
+        current, fits = self.space.current, self.runner.asked
+        data = dataset.assemble(outcome, grid, rows, current, self.settings, fits, searched, self.tested)
         for block in self.engine.blocks.values():
             block.release()
         failures = self.runner.warnings()

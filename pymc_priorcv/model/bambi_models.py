@@ -7,13 +7,17 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from ..grid import is_numeric
 from . import distributions
+from .clone import added_transform
+from .families import FAMILIES
 from .parameters import family_name, parameters
 from .program import evaluate
+from .terms import is_random
 
-#: Parameters that say the same thing, of which a prior may hold only one.
-_SAME = ({"sigma", "tau"}, {"sigma", "lam"}, {"lam", "scale"})
+#: Families that their named parameters describe in full.
+_WRITABLE = {family.name for family in FAMILIES.values()} - {"Binomial", "ICAR", "LKJCorr"}
+#: Arguments of a prior that are not parameters of its distribution.
+_OPTIONS = ("initval", "n_zerosum_axes", "shape")
 
 
 def is_bambi(model: Any) -> bool:
@@ -61,33 +65,65 @@ def aliases(model: Any) -> dict[str, str]:
     return names
 
 
-def priors_for(model: Any, changes: Mapping[tuple[str, str | None], Any]) -> dict[str, Any]:
-    """Every prior of the model as Bambi's ``priors`` argument, with changes by (variable, parameter)."""
-    priors = {place: _fixed(prior) for place, _, prior, _ in _priors(model) if prior is not None}
-    places = {variable: (place, argument) for place, variable, argument in _variables(model)}
-    for (variable, name), value in changes.items():
-        if variable not in places:
-            raise ValueError(f"{variable!r} is internal to Bambi, so no priors argument can set it. Use best_model.")
-        place, argument = places[variable]
-        holder: Any = priors
-        slot: Any = place
-        if argument:
-            holder, slot = getattr(priors[place], "args", priors[place]), argument
-        if name is None:
-            holder[slot] = _as_bambi(value, type(holder[slot]))
-            continue
-        for other in {other for same in _SAME if name in same for other in same}:
-            if holder[slot].name != "Wald":
-                holder[slot].args.pop(other, None)
-        holder[slot].update(**{name: np.asarray(value, dtype=float) if is_numeric(value) else value})
-    result: dict[str, Any] = {}
-    for place, prior in priors.items():
-        (result.setdefault(place[0], {}) if len(place) == 2 else result)[place[-1]] = prior
-    return result
+class Priors:
+    """A Bambi model's priors as they were on entry."""
+
+    def __init__(self, model: Any) -> None:
+        self._priors = {place: _fixed(prior) for place, _, prior, _ in _priors(model) if prior is not None}
+        self._places = {variable: (place, argument) for place, variable, argument in _variables(model)}
+
+    def changed(self, chosen: Any, changes: Mapping[tuple[str, str | None], Any]) -> dict[str, Any]:
+        """Every prior as Bambi's ``priors`` argument.
+
+        ``changes`` is by (variable, parameter), and ``chosen`` is the PyMC model that has them.
+        """
+        priors = _fixed(self._priors)
+        for (variable, name), value in changes.items():
+            if variable not in self._places:
+                raise ValueError(
+                    f"{variable!r} is internal to Bambi, so no priors argument can set it. Use best_model."
+                )
+            place, argument = self._places[variable]
+            holder: Any = priors
+            slot: Any = place
+            if argument:
+                holder, slot = getattr(priors[place], "args", priors[place]), argument
+            old, rv = holder[slot], chosen.named_vars[variable]
+            has_hyperprior = any(hasattr(arg, "args") for arg in old.args.values())
+            if name is not None and has_hyperprior and getattr(old, "dist", None) is None:
+                _set_parameter(old, rv, name, value)
+                continue
+            new = holder[slot] = _fixed(value) if isinstance(value, type(old)) else _as_bambi(rv, type(old))
+            if name is not None:
+                new.args |= {key: old.args[key] for key in _OPTIONS if key in old.args}
+            if (transform := added_transform(chosen, rv)) is not None:
+                new.args["transform"] = transform
+                new.args |= {key: old.args[key] for key in ("initval",) if key in old.args}
+        result: dict[str, Any] = {}
+        for place, prior in priors.items():
+            (result.setdefault(place[0], {}) if len(place) == 2 else result)[place[-1]] = prior
+        return result
+
+
+def _set_parameter(prior: Any, rv: Any, name: str, value: Any) -> None:
+    """Set one parameter beside a hyperprior, and remove the other ways to write it."""
+    found = parameters(rv)
+    partners = form.names if (form := found[name].form) else ()
+    for other in (set(prior.args) & set(found)) - {name, *partners}:
+        if set(found[other].sources) & set(found[name].sources):
+            if hasattr(prior.args[other], "args") or len(found[other].sources) > 1 or len(partners) > 1:
+                raise ValueError(
+                    f"The prior of {rv.name!r} is written with {other!r}, so it cannot also take {name!r}. "
+                    "Sweep a parameter that it is written with, or use best_model."
+                )
+            del prior.args[other]
+    prior.update(**{name: np.asarray(value, dtype=float)})
 
 
 def _fixed(prior: Any) -> Any:
-    """A copy that Bambi will not rescale."""
+    """A copy that shares no arrays, and that Bambi will not rescale."""
+    if isinstance(prior, list):
+        return [_fixed(value) for value in prior]
     if isinstance(prior, Mapping):
         return {name: _fixed(value) for name, value in prior.items()}
     prior = copy.copy(prior)
@@ -96,10 +132,10 @@ def _fixed(prior: Any) -> Any:
     return prior
 
 
-def _as_bambi(value: Any, prior_class: Any) -> Any:
-    if isinstance(value, prior_class):
-        return _fixed(value)
-    rv = distributions.as_pymc(value)
-    found = parameters(rv)
-    arguments = {name: evaluate([found[name].expression])[0] for name in distributions.written_names(rv)}
-    return prior_class(family_name(rv), auto_scale=False, **arguments)
+def _as_bambi(rv: Any, prior_class: Any) -> Any:
+    """The variable's distribution in one parametrisation, since PyMC ignores some parameters beside others."""
+    found, family = parameters(rv), family_name(rv)
+    expressions = {name: found[name].expression for name in distributions.written_names(rv)}
+    if family not in _WRITABLE or is_random(list(expressions.values())):
+        raise ValueError(f"The chosen prior of {rv.name!r} cannot be written as a bmb.Prior. Use best_model.")
+    return prior_class(family, auto_scale=False, **dict(zip(expressions, evaluate(list(expressions.values())))))

@@ -8,12 +8,15 @@ import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 import pymc as pm
 from pymc.distributions.transforms import ChainedTransform, _default_transform
 from pymc.model.fgraph import deepcopy_shared_variable
 from pytensor.compile import SharedVariable
 from pytensor.graph.traversal import io_toposort
+from scipy.sparse import issparse
 
+from .graphs import digest
 from .parameters import rebuilt
 
 #: Given a function that copies any graph of the old model, returns the replacement.
@@ -31,7 +34,23 @@ def copy_model(
     ``edits`` replaces variables, ``observed`` gives observed variables new values, and the
     variables in ``reborn`` have a new family and so get a new default transform.
     """
-    visit = _Copier(edits or {})
+    return _copy_with(_Copier(edits or {}), model, observed or {}, reborn)
+
+
+class Snapshot:
+    """A copy of a model that nothing done later to the user's data or arrays can change.
+
+    Constants may be views of the user's arrays. ``arrays`` holds one private copy of each, by its
+    content, so that many snapshots of the same data cost its memory once.
+    """
+
+    def __init__(self, model: Any, arrays: dict[str, np.ndarray]) -> None:
+        #: Copies a graph over the user's variables into one over the snapshot's.
+        self.adopt = _Copier({}, arrays)
+        self.model = _copy_with(self.adopt, model, {}, ())
+
+
+def _copy_with(visit: "_Copier", model: Any, observed: Mapping[Any, Any], reborn: tuple[Any, ...]) -> Any:
     new = pm.Model(name=model.name, model=None, check_bounds=model.check_bounds)
     new._coords = dict(model.coords)
     new._dim_lengths = {dim: visit(length) for dim, length in model.dim_lengths.items()}
@@ -43,7 +62,7 @@ def copy_model(
         getattr(new, group).extend(map(visit, getattr(model, group)))
 
     for rv in model.observed_RVs:
-        value = (observed or {}).get(rv)
+        value = observed.get(rv)
         value = visit(model.rvs_to_values[rv]) if value is None else value
         new.create_value_var(visit(rv), default_transform=None, transform=None, value_var=value)
         visit(rv).tag.observations = value
@@ -77,8 +96,8 @@ def added_transform(model: Any, rv: Any) -> Any | None:
 class _Copier:
     """Copies graphs, each variable once."""
 
-    def __init__(self, edits: Mapping[Any, Edit]) -> None:
-        self.edits = dict(edits)
+    def __init__(self, edits: Mapping[Any, Edit], arrays: dict[str, np.ndarray] | None = None) -> None:
+        self.edits, self.arrays = dict(edits), arrays
         self.memo: dict[Any, Any] = {}
         self.open: set[Any] = set()
 
@@ -88,13 +107,22 @@ class _Copier:
         if variable in self.edits:
             self.memo[variable] = self._edit(variable)
         elif variable.owner is None:
-            shared = isinstance(variable, SharedVariable)
-            self.memo[variable] = deepcopy_shared_variable(variable) if shared else copy.copy(variable)
+            self.memo[variable] = self._leaf(variable)
         else:
             for node in io_toposort([*self.memo, *self.edits], [variable]):
                 if node.outputs[0] not in self.memo:
                     self._copy(node)
         return self.memo[variable]
+
+    def _leaf(self, variable: Any) -> Any:
+        if isinstance(variable, SharedVariable):
+            return deepcopy_shared_variable(variable)
+        new, data = copy.copy(variable), getattr(variable, "data", None)
+        if self.arrays is not None and isinstance(data, np.ndarray):
+            new.data = self.arrays.setdefault(digest(data), data.copy(order="K"))
+        elif self.arrays is not None and issparse(data):
+            new.data = copy.deepcopy(data)
+        return new
 
     def _edit(self, variable: Any) -> Any:
         if variable in self.open:

@@ -1,5 +1,6 @@
 """Whole distributions as grid values: PyMC's, PreliZ's, and the priors of pymc-extras and Bambi."""
 
+import inspect
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 
 from ..grid import number_label
+from .clone import added_transform
 from .parameters import family_name, parameters
 from .program import evaluate
 
@@ -40,14 +42,23 @@ def as_pymc(value: Any) -> Any:
         elif any(hasattr(arg, "auto_scale") for arg in value.args.values()):
             rv = None
         else:
-            rv = getattr(pm, value.name)("prior", **value.args)
-    if scratch.free_RVs != [rv]:
+            rv = _from_bambi(value)
+    if scratch.free_RVs != [rv] or scratch.potentials or added_transform(scratch, rv):
         raise ValueError(
             f"{value} has a hyperprior or a transform of its own, so it changes the model's variables. "
             "Pass a function that builds the model from the prior."
         )
     rv.name = None
     return rv
+
+
+def _from_bambi(prior: Any) -> Any:
+    """Bambi calls a prior's own ``dist``, if it has one, and then ignores its name."""
+    if getattr(prior, "dist", None) is None:
+        return getattr(pm, prior.name)("prior", **prior.args)
+    accepted = inspect.signature(prior.dist).parameters
+    unsized = {name: None for name in ("dims", "shape") if name in accepted}
+    return prior.dist("prior", **unsized | prior.args)
 
 
 def resized(key: str, value: Any, shape: tuple[int, ...]) -> Any:

@@ -1,6 +1,6 @@
 """What a grid's keys mean in a model, and the model with other values in their place."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -31,10 +31,15 @@ class Target:
 
 
 class Keys:
-    """Looks up keys in one model, which it never changes."""
+    """Looks up keys in one model, which it never changes.
 
-    def __init__(self, model: Any, aliases: Mapping[str, str] | None = None) -> None:
-        self.model = model
+    If the model is a snapshot, ``adopt`` brings into it a distribution that refers to the user's variables.
+    """
+
+    def __init__(
+        self, model: Any, aliases: Mapping[str, str] | None = None, adopt: Callable[[Any], Any] | None = None
+    ) -> None:
+        self.model, self.adopt = model, adopt
         self.aliases = dict(aliases or {})
         self._targets: dict[str, Target] = {}
 
@@ -236,6 +241,7 @@ class Keys:
                 shared[key] = new
             elif variable in self.model.free_RVs:
                 dist = distributions.resized(key, value, self.start[variable].shape)
+                dist = self.adopt(dist) if self.adopt else dist
                 edits[variable] = lambda fresh, dist=dist: fresh(dist)  # type: ignore[misc]
                 reborn.append(variable)
             elif variable in self.model.data_vars:

@@ -1,18 +1,25 @@
 """Which terms are scored, what counts as one observation, and how observations are grouped."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pymc as pm
+from pymc.distributions.custom import CustomSymbolicDistRV
+from pymc.distributions.distribution import inline_symbolic_random_variable
+from pymc.distributions.truncated import TruncatedRV
+from pymc.logprob.abstract import MeasurableOp
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.op import RandomVariable
 
 from ..errors import listing, unknown
 from .graphs import as_tensors
+from .groups import flat_labels
 from .keys import Keys
 from .layout import Entry, Layout, entry
 from .program import Program
@@ -41,18 +48,55 @@ def scored_names(keys: Keys, var_names: Sequence[str] | str | None) -> list[str]
         raise ValueError("The model has no free variables, so it has no prior to choose.")
     for rv in model.observed_RVs:
         _check_observed(model, rv)
+    _check_separate(model, names)
     return [name for name in options if name in names]
 
 
 def check_shapes(keys: Keys) -> None:
     """Refuse observed data that are smaller than their own parameters."""
     for rv in keys.model.observed_RVs:
-        if isinstance(rv.owner.op, RandomVariable):
-            op, data = rv.owner.op, keys.start[rv].shape
-            shapes = [keys.value(p).shape[: p.ndim - n] for p, n in zip(op.dist_params(rv.owner), op.ndims_params)]
-            with contextlib.suppress(ValueError):  # PyMC has its own error for shapes that cannot broadcast.
-                shapes = [np.broadcast_shapes(data[: len(data) - op.ndim_supp], *shapes)]
-            _check_broadcast(rv.name, data, shapes[0] if shapes else (), rv)
+        data = keys.start[rv].shape
+        points = data[: len(data) - (getattr(rv.owner.op, "ndim_supp", 0) or 0)]
+        with contextlib.suppress(ValueError):  # PyMC has its own error for shapes that cannot broadcast.
+            points = np.broadcast_shapes(points, *_batch_shapes(keys, rv, len(points)))
+        _check_broadcast(rv.name, data, points, rv)
+
+
+def _batch_shapes(keys: Keys, rv: Any, ndim: int) -> Iterator[tuple[int, ...]]:
+    """The shapes over which the parameters vary, in ``rv`` and in the distributions that it is made from."""
+    node, op = rv.owner, rv.owner.op
+    if isinstance(op, TruncatedRV):
+        base = op.base_rv_op.make_node(*node.inputs[:-2]).default_output()
+        parameters = [(base, 0), *((bound, 0) for bound in node.inputs[-2:])]
+    elif isinstance(op, CustomSymbolicDistRV):
+        # Its own parameters may have axes that no signature declares, so look at the graph inside.
+        inlined = inline_symbolic_random_variable.transform(None, node)
+        parameters = [(inlined[rv.index], 0)] if inlined else []
+    elif isinstance(op, Elemwise):
+        parameters = [(x, 0) for x in node.inputs]
+    elif isinstance(op, RandomVariable | pm.SymbolicRandomVariable) and op.ndims_params is not None:
+        parameters = list(zip(op.dist_params(node), op.ndims_params))
+    else:
+        return
+    # A mixture's components and a walk's steps lie along further axes, which are not the data's.
+    extra = max(rv.ndim - (getattr(op, "ndim_supp", 0) or 0) - ndim, 0)
+    for parameter, core in parameters:
+        if is_random([parameter], keys.model.basic_RVs):
+            yield from _batch_shapes(keys, parameter, ndim)
+        else:
+            yield keys.value(parameter).shape[: max(parameter.ndim - core - extra, 0)]
+
+
+def _check_separate(model: Any, names: Sequence[str]) -> None:
+    """Refuse a variable that shares one joint density with others, which PyMC books to the first of them."""
+    for rv in model.observed_RVs:
+        together = [x.name for x in rv.owner.outputs if x in model.basic_RVs]
+        if rv.name in names and len(together) > 1 and isinstance(rv.owner.op, MeasurableOp):
+            raise ValueError(
+                f"{listing(map(repr, together))} have one joint density, as after marginalize, so {rv.name!r} has no "
+                "terms of its own to score. Pass the model from before marginalize, or write them as one "
+                "observed pm.Mixture."
+            )
 
 
 def _check_observed(model: Any, rv: Any) -> None:
@@ -111,7 +155,7 @@ class Observations:
 
 def find_observations(terms: Terms, pointwise: Sequence[np.ndarray], groups: Any) -> Observations:
     """Label the values of the scored terms, after checking that there is one per data point."""
-    model, entries, kept = terms.model, [], []
+    model, entries, wholes, kept = terms.model, [], [], []
     for name, value in zip(terms.pointwise, pointwise):
         if name in terms.observed:
             _check_broadcast(name, terms.observed[name][0].type.shape, value.shape, model.named_vars[name])
@@ -120,30 +164,33 @@ def find_observations(terms: Terms, pointwise: Sequence[np.ndarray], groups: Any
             present, full = _not_missing(terms, whole)
             labels = [label[len(whole) + 1 : -1] for label in np.array(full.labels())[present]]
             entries.append(Entry(whole, value.shape, coords=(labels,)))
+            wholes.append(full)
             kept.append(present)
         else:
             entries.append(entry(model, name, value.astype(float)))
+            wholes.append(entries[-1])
             kept.append(np.ones(value.size, dtype=bool))
     layout = Layout(tuple(entries))
     if groups is None:
         return Observations(layout)
 
-    given, present = np.asarray(groups).ravel(), np.concatenate(kept)
+    given, missing = flat_labels(groups, wholes, model.named_vars_to_dims.get(wholes[0].name) or ())
+    present = np.concatenate(kept)
     if len(given) == len(present):
-        given = given[present]
+        given, missing = given[present], missing[present]
     if len(given) != layout.size:
         sizes = listing(f"{item.name}: {item.size}" for item in entries)
         raise ValueError(f"groups has {len(given)} labels for {layout.size} observations ({sizes}). Give one each.")
+    if missing.any():
+        raise ValueError(f"groups has no label for {layout.labels[int(missing.argmax())]}. Label every one.")
     codes, names = pd.factorize(given)
-    if (codes < 0).any():
-        raise ValueError(f"groups has no label for {layout.labels[int(np.argmin(codes))]}. Label every one.")
     if len(names) < 2:
         raise ValueError("groups has a single label, so leaving it out leaves no data. Use two or more groups.")
     return Observations(layout, codes, tuple(map(str, names)))
 
 
 def _check_broadcast(name: str, data: tuple[int, ...], terms: tuple[int, ...], rv: Any) -> None:
-    points = data[: len(data) - getattr(rv.owner.op, "ndim_supp", 0)]
+    points = data[: len(data) - (getattr(rv.owner.op, "ndim_supp", 0) or 0)]
     if np.prod(terms) > np.prod(points):
         raise ValueError(
             f"The data of {name!r} have shape {data}, but its log-likelihood has shape {terms}: they broadcast "

@@ -1,5 +1,6 @@
 """Draw from one candidate's posterior, with or without one unit of the data."""
 
+import inspect
 import math
 from collections import OrderedDict
 from collections.abc import Callable
@@ -24,6 +25,11 @@ Arrays = dict[str, np.ndarray]
 #: The samplers used last. numba never frees machine code, so repeated calls must reuse it.
 _COMPILED: OrderedDict[str, Any] = OrderedDict()
 _KEPT = 6
+_LOW_RANK: dict[str, Any] = (
+    {"adaptation": "low_rank"}
+    if "adaptation" in inspect.signature(nutpie.sample).parameters
+    else {"low_rank_modified_mass_matrix": True}
+)
 _STATS = {"diverging": "diverging", "lp": "logp", "energy": "energy", "n_steps": "n_steps", "step_size": "step_size"}
 
 
@@ -32,7 +38,8 @@ class Job:
     """One fit. The sampler moves in coordinates v, where the point is ``center + root @ v``.
 
     The unit ``left_out`` has its log-likelihood multiplied by ``kept``. With ``native`` the
-    density is compiled by numba, and otherwise run by NumPy.
+    density is compiled by numba, and otherwise run by NumPy. One draw in ``thin`` is kept.
+    ``correlated`` asks tuning to find correlations that the root may have missed.
     """
 
     theta: Theta
@@ -47,6 +54,8 @@ class Job:
     cores: int | None
     target_accept: float
     native: bool
+    thin: int = 1
+    correlated: bool = False
 
 
 #: Up to this many parameters ``root`` is a matrix, and beyond it a diagonal.
@@ -70,12 +79,13 @@ def sample(density: Density, job: Job) -> Arrays:
     with threadpool_limits(1, "blas"):
         running = nutpie.sample(
             compiled,
-            draws=job.draws,
+            draws=job.draws * job.thin,
             tune=job.tune,
             chains=job.chains,
             cores=job.cores if job.native else 1,
             seed=job.seed,
             target_accept=job.target_accept,
+            **(_LOW_RANK if job.correlated else {}),
             progress_bar=False,
             return_raw_trace=True,
             blocking=False,  # A blocking call would swallow Ctrl-C and return a partial trace.
@@ -87,17 +97,18 @@ def sample(density: Density, job: Job) -> Arrays:
             raise
 
     def column(batches: list[Any], name: str) -> np.ndarray:
-        arrays = [pyarrow.array(batch.column(name))[-job.draws :] for batch in batches]
-        return np.stack([(x.flatten() if name == "v" else x).to_numpy(zero_copy_only=False) for x in arrays])
+        arrays = [pyarrow.array(batch.column(name))[-job.draws * job.thin :] for batch in batches]
+        flat = np.stack([(x.flatten() if name == "v" else x).to_numpy(zero_copy_only=False) for x in arrays])
+        return flat.reshape(job.chains, job.draws, job.thin, -1)[:, :, -1]
 
-    moves = column(draws, "v").reshape(job.chains, job.draws, -1)
+    moves = column(draws, "v")
     points = job.center + (moves @ job.root.T if job.root.ndim == 2 else moves * job.root)
     points = np.where(density.periodic, np.arctan2(np.sin(points), np.cos(points)), points)
-    return {"points": points} | {name: column(stats, source) for name, source in _STATS.items()}
+    return {"points": points} | {name: column(stats, source)[..., 0] for name, source in _STATS.items()}
 
 
 def _cached(density: Density, kind: str, make: Callable[[], Any]) -> Any:
-    key = f"{kind} {density.identity} {[x.type.shape for x in density.values + density.thetas]}"
+    key = f"{kind} {density.signature}"
     with building():
         if key not in _COMPILED:
             _COMPILED[key] = make()
@@ -129,7 +140,10 @@ def _interpreted(density: Density, job: Job, mask: np.ndarray) -> Any:
     program, apply = _cached(density, "numpy", make), np.dot if job.root.ndim == 2 else np.multiply
 
     def value_and_slope(moves: np.ndarray) -> tuple[float, np.ndarray]:
-        value, *slopes = program(*density.layout.split(job.center + apply(job.root, moves)), *job.theta, *masks)
+        try:
+            value, *slopes = program(*density.layout.split(job.center + apply(job.root, moves)), *job.theta, *masks)
+        except Exception:  # A rejection, as in the compiled density. nutpie would turn it into a panic.
+            return -np.inf, np.zeros(size)
         return float(value), apply(np.concatenate([x.ravel() for x in slopes], dtype=float), job.root)
 
     return from_pyfunc(

@@ -4,28 +4,34 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import pymc as pm
 
 from ..errors import unknown
 from ..grid import Grid, Row, parse
 from . import bambi_models
-from .clone import copy_model
+from .clone import Snapshot
 from .distributions import label
 from .keys import Keys
 
 
 class Source:
-    """What the user passed as the model: a PyMC model, a Bambi model, or a function that builds one."""
+    """What the user passed as the model: a PyMC model, a Bambi model, or a function that builds one.
+
+    A model is copied on entry, and a function's result when it is built.
+    """
 
     def __init__(self, model: Any) -> None:
-        self.bambi: Any = None
+        self.bambi: bambi_models.Priors | None = None
+        self._arrays: dict[str, np.ndarray] = {}
         self.keys: Keys | None = None
         self.function: Callable[..., Any] | None = None
         if isinstance(model, pm.Model) or hasattr(model, "free_RVs"):
-            self.keys = Keys(model.root)
+            self.keys = self._snapshot(model, {})
         elif bambi_models.is_bambi(model):
-            self.bambi = bambi_models.built(model)
-            self.keys = Keys(self.bambi.backend.model.root, bambi_models.aliases(self.bambi))
+            built = bambi_models.built(model)
+            self.bambi = bambi_models.Priors(built)
+            self.keys = self._snapshot(built.backend.model, bambi_models.aliases(built))
         elif callable(model):
             self.function = model
         else:
@@ -33,6 +39,10 @@ class Source:
                 "model must be a pm.Model, a Bambi model, or a function that returns a pm.Model; "
                 f"got {type(model).__name__}."
             )
+
+    def _snapshot(self, model: Any, aliases: dict[str, str]) -> Keys:
+        snapshot = Snapshot(model.root, self._arrays)
+        return Keys(snapshot.model, aliases, snapshot.adopt)
 
     def defaults(self) -> dict[str, Any]:
         """The arguments of the building function, with their defaults or None."""
@@ -65,4 +75,4 @@ class Source:
             model = bambi_models.built(model).backend.model
         if not isinstance(model, pm.Model):
             raise TypeError(f"The model function must return a pm.Model; it returned {type(model).__name__}.")
-        return copy_model(model.root)
+        return Snapshot(model.root, self._arrays).model

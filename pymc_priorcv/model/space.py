@@ -5,14 +5,19 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pytensor.tensor as pt
 
 from ..errors import listing
 from ..grid import Row, is_numeric
 from .candidate import Candidate, Variant, describe, share_densities
+from .clone import Edit, copy_model
+from .dependence import dependence_notes
 from .domain import check_domain
 from .graphs import depends, identity
 from .keys import Keys
+from .normalizer import is_normalised, lacks_a_constant
 from .observations import check_shapes, scored_names
+from .own_steps import check_own_steps
 from .source import Source
 from .terms import Terms, build_terms
 
@@ -36,6 +41,7 @@ class Space:
         self.warnings: list[str] = []
         first = source.keys or Keys(source.build(rows[0]))
         scored_names(first, var_names)
+        check_own_steps(first)
         check_shapes(first)
         present = self._current_row(list(rows[0]))
         every = [*rows, *([] if present is None else [present])]
@@ -88,8 +94,9 @@ class Space:
 
     def _edited(self, row: Row, own: Mapping[str, np.ndarray], symbolic: Sequence[str]) -> tuple[Any, dict]:
         if self.source.keys is None:
-            model = self.source.build(row)
-            return Keys(model).edit(own, symbolic) if own else (model, {})
+            built = Keys(self.source.build(row))
+            check_own_steps(built)
+            return built.edit(own, symbolic) if own else (built.model, {})
         keys = self.source.keys
         fixed = {k: keys.arrays(k, [v])[0, ...] if is_numeric(v) else v for k, v in row.items() if k not in own}
         try:
@@ -108,9 +115,16 @@ class Space:
         return build_terms(model, shared, scored_names(Keys(model), self.var_names))
 
     def model(self, candidate: Candidate) -> Any:
-        """A plain PyMC model with the candidate's prior."""
-        own = dict(zip(candidate.variant.terms.thetas, candidate.theta))
-        return self._edited(candidate.row, own, ())[0]
+        """A plain PyMC model with the candidate's prior: a copy of the very model that was scored."""
+        terms = candidate.variant.terms
+        edits: dict[Any, Edit] = {}
+        for old, value in zip(terms.shared, candidate.theta):
+            if old in terms.model.data_vars:
+                new = type(old)(type=old.type, value=np.array(value), strict=False)
+            else:
+                new = pt.constant(np.array(value))
+            edits[old] = lambda _, new=new: new  # type: ignore[misc]
+        return copy_model(terms.model, edits)
 
     def _check(self) -> None:
         for density in dict.fromkeys(c.density for c in self.candidates):
@@ -127,7 +141,10 @@ class Space:
                     f"{key!r} has no effect on the model's density. Check that the model uses it, and that "
                     "no other key replaces the parameter that it feeds."
                 )
+        _check_constants(swept)
+        self._note_likelihoods(swept)
         terms = swept[0].terms
+        self.notes += dependence_notes(terms)
         loose = [
             x.name
             for x in terms.model.potentials
@@ -138,6 +155,16 @@ class Space:
                 f"Counted as part of the prior: the Potential {listing(map(repr, loose))}. If it is a "
                 "likelihood, name it in var_names."
             )
+
+    def _note_likelihoods(self, variants: list[Variant]) -> None:
+        for name in variants[0].terms.observed:
+            models = [v.terms.model for v in variants if name in v.terms.observed]
+            known = [is_normalised(model, model.named_vars[name]) for model in models]
+            if not all(known):
+                (self.warnings if any(known) else self.notes).append(
+                    f"The likelihood of {name!r} is not known to integrate to one. If it leaves out a constant, "
+                    "so does every score that rests on it."
+                )
 
     def _has_effect(self, key: str, variants: list[Variant]) -> bool:
         if key in self._symbolic:
@@ -157,6 +184,7 @@ class Space:
         """The model's own prior, unless it is only a placeholder that cannot be scored."""
         try:
             check_domain(current.density, [current.theta], lambda _: "its current value")
+            _check_constants([self.candidates[0].variant, current.variant])
         except ValueError as error:
             self.notes.append(f"The current prior is not compared. {error}")
             return None
@@ -173,6 +201,17 @@ class Space:
         if value is None or not np.isfinite(value):
             return math.nan, "log_normalizer is not finite, so the prior is improper"
         return float(value), ""
+
+
+def _check_constants(variants: list[Variant]) -> None:
+    """A constant that a likelihood leaves out cancels only if every candidate lacks it."""
+    models = [(variant.terms.model, variant.terms.observed) for variant in variants]
+    lacking = {tuple(n for n in names if lacks_a_constant(model, model.named_vars[n])) for model, names in models}
+    if len(lacking) > 1:
+        raise ValueError(
+            f"PyMC's CAR and ICAR leave a constant out of the likelihood of {listing(map(repr, max(lacking)))}, and "
+            "only some candidates use them, so the scores cannot be compared. Write it as an MvNormal."
+        )
 
 
 def _token(value: Any) -> Any:

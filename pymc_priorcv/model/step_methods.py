@@ -20,14 +20,14 @@ from .sampler import Arrays, Job
 
 
 def sample_with_pymc(subject: tuple[Density, Any], job: Job) -> Arrays:
-    """Sample a candidate's model. Gives ``points`` as (chain, draw, parameter), and ``diverging``."""
+    """Sample a candidate's model. Gives ``points`` as (chain, draw, parameter), ``diverging`` and ``lp``."""
     density, model = subject
     with LOCK, _quiet():
         if job.left_out is not None:
             model = _without(density, model, job)
         options = {"nuts": {"target_accept": job.target_accept}} if model.continuous_value_vars else {}
         trace = pm.sample(
-            draws=job.draws,
+            draws=job.draws * job.thin,
             tune=job.tune,
             chains=job.chains,
             cores=1,
@@ -39,13 +39,18 @@ def sample_with_pymc(subject: tuple[Density, Any], job: Job) -> Arrays:
             var_names=[rv.name for rv in model.free_RVs],
             **(options if density.discrete.any() else {}),
         )
+        log_density = model.compile_logp()
     posterior, stats = compat.group(trace, "posterior"), compat.group(trace, "sample_stats")
     assert posterior is not None and stats is not None
+    posterior, stats = (x.isel(draw=slice(job.thin - 1, None, job.thin)) for x in (posterior, stats))
     naturals = join([posterior[item.name].to_numpy() for item in density.natural_layout.entries], 2)
     points = density.unconstrained(naturals.reshape(job.chains * job.draws, -1), job.theta)
     shape = (job.chains, job.draws)
     flags = stats["diverging"].to_numpy() if "diverging" in stats else np.zeros(shape, bool)
-    return {"points": points.reshape(*shape, -1), "diverging": np.asarray(flags.reshape(*shape, -1).any(-1))}
+    names = [model.rvs_to_values[rv].name for rv in model.free_RVs]
+    levels = [log_density(dict(zip(names, density.layout.split(point)))) for point in points]
+    diverging = np.asarray(flags.reshape(*shape, -1).any(-1))
+    return {"points": points.reshape(*shape, -1), "diverging": diverging, "lp": np.reshape(levels, shape)}
 
 
 def _without(density: Density, model: Any, job: Job) -> Any:

@@ -26,6 +26,8 @@ class Terms:
         Inputs: the free variables in unconstrained space, and on their own scale.
     thetas
         Inputs: the hyperparameters, by key.
+    shared
+        The variables that hold those hyperparameters in ``model``.
     observed
         For each scored observed variable, the input that stands for its data, and the data's graph.
     priors
@@ -43,6 +45,7 @@ class Terms:
     values: list[Any]
     naturals: list[Any]
     thetas: dict[str, Any]
+    shared: list[Any]
     observed: dict[str, tuple[Any, Any]]
     priors: dict[str, Any]
     pointwise: dict[str, Any]
@@ -57,9 +60,10 @@ class Terms:
         return substitute(graphs, dict(self.observed.values()))
 
 
-def is_random(graphs: Sequence[Any]) -> bool:
-    """Whether evaluating the graphs would draw random numbers."""
-    return any(x.owner and isinstance(x.owner.op, RNGConsumerOp) for x in ancestors(list(graphs)))
+def is_random(graphs: Sequence[Any], given: Sequence[Any] = ()) -> bool:
+    """Whether evaluating the graphs would draw random numbers, once the variables in ``given`` have values."""
+    drawn = (x for x in ancestors(list(graphs), blockers=given) if x not in given)
+    return any(x.owner and isinstance(x.owner.op, RNGConsumerOp) for x in drawn)
 
 
 def build_terms(model: Any, shared: Mapping[str, Any], scored: Sequence[str]) -> Terms:
@@ -119,6 +123,7 @@ def build_terms(model: Any, shared: Mapping[str, Any], scored: Sequence[str]) ->
         values=values,
         naturals=naturals,
         thetas=thetas,
+        shared=list(shared.values()),
         observed=observed,
         priors={name: graph.sum() for name, graph in named.items() if name not in scored},
         pointwise={name: named[name] for name in scored},

@@ -10,11 +10,14 @@ from ..errors import listing
 from .candidate import Candidate
 from .density import chunks
 from .graphs import as_tensors
+from .invariance import is_invariant
 from .layout import join
 from .program import Program, building, evaluate
 from .sampler import Arrays
 
 _ADVICE = "Pass a fit of this very model, or leave idata out."
+#: The share of a chain's moves that must reach a new point.
+_LEAST_DISTINCT = 0.95
 
 
 def to_idata(candidate: Candidate, arrays: Arrays) -> Any:
@@ -41,7 +44,12 @@ def to_idata(candidate: Candidate, arrays: Arrays) -> Any:
         "sample_stats": {name: value for name, value in arrays.items() if name != "points"},
     }
     datasets = {name: _dataset(terms.model, found, ("chain", "draw")) for name, found in groups.items()}
-    return compat.container(datasets | {"observed_data": _dataset(terms.model, dict(zip(terms.observed, data)), ())})
+    datasets["observed_data"] = _dataset(terms.model, dict(zip(terms.observed, map(np.array, data))), ())
+    # Without these, PyMC takes the model's data as changed, and draws what depends on them from the prior.
+    swept = dict(zip(terms.shared, own))
+    if constants := {x.name: np.array(swept[x] if x in swept else x.get_value()) for x in terms.model.data_vars}:
+        datasets["constant_data"] = _dataset(terms.model, constants, ())
+    return compat.container(datasets)
 
 
 def _dataset(model: Any, arrays: Arrays, leading: tuple[str, ...]) -> xr.Dataset:
@@ -63,7 +71,7 @@ def _index(labels: Any) -> Any:
 
 
 def from_idata(candidate: Candidate, idata: Any) -> Arrays:
-    """The unconstrained draws of a user's fit, after checking that they come from this posterior."""
+    """The unconstrained draws of a user's fit, after checking that it belongs to this model."""
     density, model = candidate.density, candidate.variant.terms.model
     posterior, stats = compat.group(idata, "posterior"), compat.group(idata, "sample_stats")
     if posterior is None or not {"chain", "draw"} <= set(posterior.dims):
@@ -96,14 +104,42 @@ def from_idata(candidate: Candidate, idata: Any) -> Arrays:
     if theirs is not None and not density.discrete.any():
         # Some samplers record minus the log-density.
         agrees = min(np.std(ours - sign * theirs.ravel()) for sign in (1, -1)) < 1e-3
-    elif density.differentiable:
-        agrees = _scores_vanish(candidate, points)
+    elif density.discrete.any():
+        raise ValueError("idata cannot be checked against a model with discrete parameters. Leave it out.")
     else:
-        raise ValueError("idata cannot be checked against a model with discrete or non-smooth parts. Leave it out.")
+        agrees = not density.differentiable or _scores_vanish(candidate, points)
     if not agrees:
-        raise ValueError(f"idata was drawn under another prior, other data or another parametrisation. {_ADVICE}")
-    diverging = recorded.get("diverging", np.zeros(shape, dtype=bool))
+        raise ValueError(
+            "idata was drawn under another prior, other data or another parametrisation, or from an "
+            f"approximation to the posterior. {_ADVICE}"
+        )
+    diverging = np.array(recorded.get("diverging", np.zeros(shape, dtype=bool)))
     return {"points": points.reshape(*shape, -1), "diverging": diverging, "lp": ours.reshape(shape)}
+
+
+def doubt_about(candidate: Candidate, points: np.ndarray) -> str:
+    """Why (chain, draw, parameter) draws cannot stand for the candidate's posterior, or an empty string.
+
+    A recorded log-density shows which model was evaluated, but not how the draws were made.
+    """
+    density, flat = candidate.density, points.reshape(-1, points.shape[-1])
+
+    def log_density(at: np.ndarray) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            level = density.log_prior(at, [candidate.theta])[0] + density.total_log_likelihood(at, candidate.theta)
+        inside = np.isfinite(level) & (np.abs(at[:, density.periodic]) <= np.pi).all(1)
+        return np.where(inside, level, -np.inf)
+
+    # A chain repeats a draw only by staying where it is.
+    visits = 1 + np.count_nonzero((flat[1:] != flat[:-1]).any(1))
+    if len(np.unique(flat, axis=0)) < _LEAST_DISTINCT * visits:
+        return "its draws are resampled or copied, so their Monte Carlo error is unknown; pass a fit by pm.sample"
+    if not is_invariant(points, log_density):
+        return (
+            "its draws do not follow the posterior, as with a variational or Laplace approximation, an edited trace "
+            "or chains that have not converged; pass a converged fit by pm.sample"
+        )
+    return ""
 
 
 def _scores_vanish(candidate: Candidate, points: np.ndarray) -> bool:

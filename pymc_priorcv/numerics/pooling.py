@@ -14,6 +14,10 @@ from scipy import sparse
 
 #: In draws. Keeps the equations solvable when fits do not overlap; the errors then come out large.
 _RIDGE = 1e-3
+#: In draws. The constants are solved when each fit claims its own number of draws to within this.
+_SETTLED = 1e-4
+#: In nats. Where fits barely overlap, Newton's step is far too long.
+_LONGEST_STEP = 10.0
 #: The least share of its mass that calibration leaves a draw.
 _FLOOR = 0.01
 #: A sample variance misses the rare, large weights that the sample lacks. Against exact values, errors
@@ -88,14 +92,16 @@ class Pool:
     mass
         Each point's share of its draw.
     guess
-        The log normalising constants of the first few fits, if known.
+        Each fit's log normalising constant, roughly. Fits that do not overlap stay near it.
     """
 
     def __init__(self, log_density: np.ndarray, mass: np.ndarray, design: Design, guess: np.ndarray) -> None:
         self.log_density, self.mass, self.design = log_density, mass, design
         self.counts = np.bincount(design.fit_of_draw[design.draw_of_point], mass)
-        self.log_z = self._solve(self._complete(guess))
+        self.log_z = self._solve(guess)
         self.responsibility, log_mixture = self._mixture(self.log_z)
+        #: Whether the constants were found. Nothing may be concluded from a pool where they were not.
+        self.solved = bool(np.abs(self.responsibility @ mass - self.counts).max() < 100 * _SETTLED)
         #: Add a candidate's log prior to get its log weights.
         self.log_base = np.log(mass) - log_mixture
         #: (fits, fits), in draws.
@@ -104,40 +110,39 @@ class Pool:
         self._controls: tuple[np.ndarray, np.ndarray] | None = None
 
     def _mixture(self, log_z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        known = len(log_z)
-        return normalise(self.log_density[:known] + (np.log(self.counts[:known]) - log_z)[:, None], axis=0)
-
-    def _complete(self, guess: np.ndarray) -> np.ndarray:
-        """Start each new fit between its two one-sided importance estimates."""
-        guess = guess if len(guess) else np.zeros(1)
-        fit = self.design.fit_of_draw[self.design.draw_of_point]
-        old, log_mixture, log_mass = fit < len(guess), self._mixture(guess)[1], np.log(self.mass)
-        more = []
-        for k in range(len(guess), len(self.counts)):
-            with np.errstate(invalid="ignore"):
-                ratio = self.log_density[k] - log_mixture
-            low = normalise((log_mass + ratio)[old])[1]
-            high = np.log(self.counts[k] * self.counts[: len(guess)].sum()) - normalise((log_mass - ratio)[fit == k])[1]
-            finite = [x for x in (low, high) if np.isfinite(x)]
-            more.append(np.mean(finite) if finite else 0.0)
-        return np.r_[guess, more]
+        return normalise(self.log_density + (np.log(self.counts) - log_z)[:, None], axis=0)
 
     def _solve(self, log_z: np.ndarray) -> np.ndarray:
-        """Newton's method on the convex MBAR objective."""
+        """Newton's method on the convex MBAR objective, after fixed-point steps while a fit is far off."""
         share, log_mixture = self._mixture(log_z)
         for _ in range(100):
             claimed = share @ self.mass
-            if np.abs(claimed - self.counts).max() < 1e-5:
+            if not np.abs(claimed - self.counts).max() > _SETTLED:
                 break
-            hessian = np.diag(claimed + _RIDGE) - (share * self.mass) @ share.T
+            if (claimed < self.counts / 3).any():
+                log_z = normalise(self.log_density + np.log(self.mass) - log_mixture)[1]
+                share, log_mixture = self._mixture(log_z)
+                continue
+            hessian = np.diag(claimed + _RIDGE * _SETTLED) - (share * self.mass) @ share.T
             step = np.linalg.solve(hessian, claimed - self.counts)
-            for _ in range(40):
+            step /= max(1, np.abs(step).max() / _LONGEST_STEP)
+            for _ in range(10):
                 share, trial = self._mixture(log_z + step)
-                if self.mass @ (trial - log_mixture) + self.counts @ step <= 1e-8:
+                if self.mass @ (trial - log_mixture) + self.counts @ step <= _SETTLED:
                     break
                 step /= 2
+            else:
+                break
             log_z, log_mixture = log_z + step, trial
         return log_z
+
+    @cached_property
+    def looseness(self) -> np.ndarray:
+        """(fits, fits). For contrasts a of the fits, aᵀ looseness a is the variance of a · log Z.
+
+        It is the resistance of a network whose conductances are the overlaps.
+        """
+        return np.linalg.inv(np.diag(self.overlap.sum(1) + _RIDGE) - self.overlap)
 
     def _as_drawn(self, values: np.ndarray) -> np.ndarray:
         """Sum (rows, points) by draw, at the masses that the draws had before any calibration."""
@@ -155,8 +160,7 @@ class Pool:
         """
         if len(self.counts) == 1:
             return self._as_drawn(direct)
-        hessian = np.diag(self.overlap.sum(1) + _RIDGE) - self.overlap
-        return self._as_drawn(direct) + self._shares @ np.linalg.solve(hessian, self.responsibility @ direct.T)
+        return self._as_drawn(direct) + self._shares @ (self.looseness @ (self.responsibility @ direct.T))
 
     def errors(self, direct: np.ndarray) -> np.ndarray:
         """(estimates, batches). The norm of a row, or of a difference of rows, is a standard error."""
@@ -176,7 +180,7 @@ class Pool:
         """
         sums, influence = controls.sum(1), self.influence(controls)
         spread = np.linalg.norm(self.design.by_batch(influence), axis=0)
-        if not np.isfinite(sums).all() or (np.abs(sums) > 6 * spread).any():
+        if not (np.isfinite(spread) & (np.abs(sums) < 6 * spread)).all():
             return self  # The density has an edge or a jump, so the expectations are not zero.
         basis, sizes, rotation = np.linalg.svd(influence / spread, full_matrices=False)
         kept = sizes > 1e-3 * sizes[0]
@@ -185,7 +189,7 @@ class Pool:
         # Masses must stay positive. Those that reach the floor are held there, and the rest make up for it.
         for _ in range(10):
             excess = target + (factor - 1) @ basis
-            factor[free] -= basis[free] @ np.linalg.solve(basis[free].T @ basis[free], excess)
+            factor[free] -= basis[free] @ np.linalg.lstsq(basis[free].T @ basis[free], excess)[0]
             if factor.min() >= _FLOOR:
                 break
             free &= factor >= _FLOOR

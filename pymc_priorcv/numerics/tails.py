@@ -8,6 +8,11 @@ K_LIMIT = 0.7
 #: When the largest weight holds less than this share of the sum of squares, the tail is no danger,
 #: whatever k says. With a true k above 0.7 that share is almost always far larger.
 SHARE = 0.02
+#: Nor is it when no weight is above this. With k near 1 the largest is about 1 / log(draws).
+SLIGHT = 0.005
+#: The limit on Hill's k. Leaving out a normal observation of leverage 0.7 gives this, and one of
+#: leverage 1, whose weights have no finite mean, gives 0.85 ± 0.1.
+HILL_LIMIT = 0.6
 
 
 def effective_size(weights: np.ndarray) -> np.ndarray:
@@ -55,15 +60,19 @@ def danger(weights: np.ndarray) -> float:
     return smooth(weights)[1] if stands_out(weights) else np.nan
 
 
-def leaders(weights: np.ndarray) -> np.ndarray:
-    """For each row, a row so like it that their tails are the same. Few rows lead."""
-    gram = np.nan_to_num(weights @ weights.T)
-    alike = gram**2 > 0.9 * np.outer(np.diag(gram), np.diag(gram))
-    leader = np.full(len(weights), -1)
-    while (free := leader < 0).any():
-        row = int(np.where(free, alike[:, free].sum(1), -1).argmax())
-        leader[free & alike[row]], leader[row] = row, row
-    return leader
+def hill(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Hill's estimate of Pareto k for each row of normalised weights, and the mass that such a tail hides.
+
+    With w₁ ≥ w₂ ≥ …, k = mean log(wⱼ / wₘ) over the m largest. Its variance is a quarter of that of
+    the fit in PSIS, which passes one tail in six whose true k is 1. A shorter tail is read too, with
+    an allowance for its noise, for when a few weights tower over a flat rest. The hidden mass is
+    half of the tail's excess over its expected largest weight: a typical sample lacks that much.
+    """
+    count = min(int(np.clip(1.5 * np.sqrt(weights.shape[1]), 30, 120)), weights.shape[1])
+    top = np.log(np.sort(np.partition(weights, -count)[:, -count:]).clip(1e-300))
+    long, short = (top[:, -m:].mean(1) - top[:, -m] for m in (count, count // 5))
+    k = long.clip(max=HILL_LIMIT)
+    return np.nan_to_num(np.maximum(long, short - 0.3), nan=np.inf), np.exp(top[:, 0]) * count**k * k / (1 - k) / 2
 
 
 def convergence(draws: np.ndarray) -> tuple[float, float]:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import xarray as xr
 
 from ..files import atomic
@@ -15,7 +16,7 @@ FORMAT_VERSION = 1
 
 
 def write(path: str | os.PathLike, data: xr.Dataset, notes: Sequence[str]) -> None:
-    path = Path(path)
+    path = Path(path).expanduser()
     if path.is_dir() or not path.parent.is_dir():
         raise ValueError(f"Cannot save to {path}: name a file in a folder that exists.")
     stored = data.assign_attrs(format=FORMAT, format_version=FORMAT_VERSION, notes=json.dumps(list(notes)))
@@ -26,7 +27,8 @@ def write(path: str | os.PathLike, data: xr.Dataset, notes: Sequence[str]) -> No
 
 
 def read(path: str | os.PathLike) -> tuple[xr.Dataset, list[str]]:
-    if not Path(path).is_file():
+    path = Path(path).expanduser()
+    if not path.is_file():
         raise FileNotFoundError(f"There is no file {path}.")
     damaged = f"{path} is truncated, damaged, or not a netCDF file. Save the result again."
     try:
@@ -43,6 +45,23 @@ def read(path: str | os.PathLike) -> tuple[xr.Dataset, list[str]]:
         )
     try:
         View(data)
-        return data, json.loads(data.attrs.pop("notes"))
+        notes = json.loads(data.attrs.pop("notes"))
+        if "generalization" in data["criterion"] and "tested" not in data.attrs:
+            return _over_test_points(data, notes)
+        return data, notes
     except (KeyError, ValueError) as error:
         raise ValueError(damaged) from error
+
+
+def _over_test_points(data: xr.Dataset, notes: list[str]) -> tuple[xr.Dataset, list[str]]:
+    """A file without ``tested`` has the generalization loss scaled to the training set. Undo that."""
+    column = {"criterion": "generalization"}
+    if data.attrs["criterion"] != "generalization" or "pointwise" not in data:
+        data["nats_per_score"].loc[column] = np.nan
+        unknown = "This file does not record the size of the test set, so generalization has no differences in nats."
+        return data.assign_attrs(tested=0), [*notes, unknown]
+    tested = data.sizes["unit"]
+    factor = tested / data["nats_per_score"].sel(column).item()
+    data["nats_per_score"].loc[column] = tested
+    totals = {name: factor * data[name] for name in ("elpd_diff", "dse", "mcse", "pointwise")}
+    return data.assign(totals).assign_attrs(tested=tested), notes

@@ -18,11 +18,16 @@ def verdict(view: View, notes: int) -> list[tuple[str, str]]:
     effort = counted(int(attrs["fits"]), "fit") if attrs["method"] != "asymptotic" else "no sampling"
     work = "a search" if view.tuned else counted(view.count, "candidate")
     units = counted(int(attrs["units"]), attrs["unit_noun"])
+    if view.criterion == "generalization" and attrs.get("tested"):
+        units = counted(int(attrs["tested"]), "test point")
     lines = [("Scored", f"{work} by {view.criterion} on {units}, with {effort}")]
-    if view.decided:
+    if view.by_elimination:
+        judged = f"{int(view.reliable[view.rows].sum())} of {len(view.rows)}"
+        lines += [("Leading", f"{view.name(view.best)}, but only {judged} could be judged"), *_current(view)]
+    elif view.decided:
         lines += [("Best", view.name(view.best) + _resolution(view)), *_ranges(view), *_current(view), *_criteria(view)]
     lines += [("Warning", text) for text in cautions(view)]
-    if view.decided:
+    if view.decided and not view.by_elimination:
         caveat = "the winner's score is optimistic, since these data chose it"
         if aimless := [name for name in ("dic", "free_energy") if name in view.criteria]:
             caveat += f"; {' and '.join(aimless)} {'do' if len(aimless) > 1 else 'does'} not aim at prediction"
@@ -41,21 +46,8 @@ def cautions(view: View) -> list[str]:
     if not view.decided:
         problems = [p for p in view.data["problem"].to_numpy()[[view.best, *view.rows]] if p]
         return [f"No candidate is reliable, so none is chosen: {problems[0] if problems else 'no score is finite'}."]
-    found, edges, beside = [], [], []
-    for axis, name in enumerate(view.axes):
-        grid, here = np.unique(view.positions[: view.count, axis]), view.positions[view.best, axis]
-        if not view.ordered(axis) or len(grid) < 2:
-            continue
-        if here in (grid[0], grid[-1]):
-            edges.append((name, _further(view, axis, grid, here == grid[-1])))
-        line = list(view.line(axis))
-        if view.best in line:
-            place = line.index(view.best)
-            beside += [name] * (not view.reliable[line[max(place - 1, 0) : place + 2]].all())
-    if edges:
-        moves = [f"{name} {how}" for name, how in edges]
-        where = "optimum runs off to a bound" if view.tuned else "best value is at the edge of the grid"
-        found.append(f"The {where}. If the domain allows, extend {listing(moves, 3)}.")
+    found = [] if view.by_elimination else _edges(view)
+    beside = [name for axis, name in enumerate(view.axes) if view.ordered(axis) and len(view.beside[name])]
     if view.data.attrs.get("limited"):
         found.append(
             f"The search stopped where {view.criterion} ceases to be reliable, and a stronger prior may be "
@@ -66,12 +58,57 @@ def cautions(view: View) -> list[str]:
         found.append(
             f"The best value of {listing(beside, 3)} is next to an unreliable one, which may be better. {fix}."
         )
+    if view.by_elimination:
+        found.append(_unjudged(view))
     if view.tuned >= MANY:
         found.append(
             f"Tuning {view.tuned} hyperparameters overfits: the apparent gain can be a loss on new data. "
             "Check with holdout=, or share one value or a hyperprior."
         )
     return found
+
+
+def _unjudged(view: View) -> str:
+    doubted = view.rows[~view.reliable[view.rows]]
+    if view.criterion.startswith("waicr"):
+        better, fix = "", "Use criterion='loo', which holds for strong priors too"
+    else:
+        count = int((view.gap[doubted] < 0).sum())
+        better = f", and {count} of them scored better" if count else ""
+        fix = "Mend the problem that diagnostics gives for each: more draws or max_refits, or method='refit', may do"
+    return (
+        f"No winner is named: {len(doubted)} of {counted(len(view.rows), 'candidate')} could not be judged{better}. "
+        f"best is only the best of the rest. {fix}."
+    )
+
+
+def _edges(view: View) -> list[str]:
+    """Advice to extend the grid, where the best is at its edge and the curve still falls there."""
+    moves: list[str] = []
+    flat: list[str] = []
+    for axis, name in enumerate(view.axes):
+        grid, here = np.unique(view.positions[: view.count, axis]), view.positions[view.best, axis]
+        if view.ordered(axis) and len(grid) > 1 and here in (grid[0], grid[-1]):
+            move = f"{name} {_further(view, axis, grid, here == grid[-1])}"
+            (flat if _is_flat(view, axis, grid) else moves).append(move)
+    if moves:
+        where = "optimum runs off to a bound" if view.tuned else "best value is at the edge of the grid"
+        return [f"The {where}. If the domain allows, extend {listing(moves, 3)}."]
+    if flat and view.tuned:
+        beyond = listing((move.rpartition(" (say")[0] for move in flat), 3)
+        return [f"The optimum runs off to a bound, where the curve is flat: nothing suggests a gain with {beyond}."]
+    return []
+
+
+def _is_flat(view: View, axis: int, grid: np.ndarray) -> bool:
+    """Whether all is as good as the best within a factor of ten of it, or else in its half of the axis."""
+    line = view.line(axis)
+    others, here = line[(line != view.best) & view.reliable[line]], view.positions[view.best, axis]
+    if not len(others):
+        return bool((view.gap[view.rows] <= AS_GOOD).all())
+    positions = view.positions[others, axis]
+    distance = np.abs(np.log10(positions / here)) if grid[0] > 0 else 2 * np.abs(positions - here) / np.ptp(grid)
+    return bool((view.gap[others[distance <= max(1 + 1e-9, distance.min())]] <= AS_GOOD).all())
 
 
 def _further(view: View, axis: int, grid: np.ndarray, upwards: bool) -> str:
@@ -95,7 +132,7 @@ def _ranges(view: View) -> list[tuple[str, str]]:
     bad = view.reliable & (view.gap > np.fmax(CLEARLY_WORSE, 2 * view.dse))
     if len(view.rows) > 1 and good[view.rows].all() and not view.tuned:
         return [
-            ("As good", f"every candidate, to within {AS_GOOD} nats: here the prior does not matter"),
+            ("As good", f"every candidate, to within {AS_GOOD} nats: here the prior does not matter for prediction"),
             ("Avoid", "none"),
         ]
     avoid = f"{_describe(view, bad)} (worse by over {CLEARLY_WORSE:g} nats and 2 standard errors)"
@@ -137,7 +174,10 @@ def _current(view: View) -> list[tuple[str, str]]:
     size = f"{_nats(abs(gap))} nats {'worse' if gap > 0 else 'better'}" + (
         f" (± {_nats(error)})" if np.isfinite(error) else ""
     )
-    if view.data["prior"][row] == view.data["prior"][view.best]:
+    leads = view.data["prior"][row] == view.data["prior"][view.best]
+    if view.by_elimination:
+        return [("Current", f"{name} is the one that leads" if leads else f"{name} is {size} than the one that leads")]
+    if leads:
         return [("Current", f"{name} is the best: keep it")]
     if gap <= AS_GOOD:
         return [("Current", f"{name} is {size}: keep it")]
@@ -158,9 +198,21 @@ def _criteria(view: View) -> list[tuple[str, str]]:
         gaps = view.gaps(name)[: view.count]
         if name != view.criterion and np.isfinite(gaps[view.best]):
             pick = int(np.nanargmin(gaps))
-            if gaps[view.best] <= AS_GOOD and not view.gap[pick] > AS_GOOD:
+            if gaps[view.best] > AS_GOOD or (view.reliable[pick] and view.gap[pick] > AS_GOOD):
+                differ.append(f"{name} disagrees, and prefers {view.name(pick, 2)}")
+            elif _can_agree(view, name, gaps):
                 agree.append(name)
             else:
-                differ.append(f"{name} disagrees, and prefers {view.name(pick, 2)}")
+                doubted = int(np.isnan(gaps[view.rows]).sum())
+                differ.append(f"{name} cannot tell, being unreliable for {doubted} of {len(view.rows)}")
     parts = [f"{', '.join(agree)} {'agree' if len(agree) > 1 else 'agrees'} to within {AS_GOOD} nats"] * bool(agree)
     return [("Criteria", "; ".join(parts + differ))] if agree or differ else []
+
+
+def _can_agree(view: View, criterion: str, gaps: np.ndarray) -> bool:
+    """Whether a column judged most of the rivals, and prefers none of those that it could not judge."""
+    rivals = view.rows[view.reliable[view.rows] & (view.rows != view.best)]
+    column = view.data.sel(criterion=criterion)
+    nats = (column["score"] * column["nats_per_score"]).to_numpy()
+    outscored = (nats[view.rows] < nats[view.best] - AS_GOOD).any()
+    return not outscored and 2 * np.isfinite(gaps[rivals]).sum() >= len(rivals)

@@ -70,6 +70,39 @@ class View:
         same = np.delete(self.labels[self.rows] == self.labels[self.center], axis, axis=1).all(1)
         return self.in_order(self.rows[same], axis)
 
+    @cached_property
+    def beside(self) -> dict[str, np.ndarray]:
+        """By axis, the unreliable rows next to the best. Values without an order are all next to each other."""
+        found = {}
+        for axis, name in enumerate(self.axes):
+            line = self.line(axis)
+            if self.ordered(axis):
+                place = np.flatnonzero(line == self.best)
+                line = line[max(place[0] - 1, 0) : place[0] + 2] if len(place) else line[:0]
+            found[name] = line[~self.reliable[line]]
+        return found
+
+    @cached_property
+    def by_elimination(self) -> bool:
+        """Whether the best reliable candidate may lead only because its rivals could not be judged."""
+        doubted = self.rows[~self.reliable[self.rows]]
+        if not self.decided or not len(doubted):
+            return False
+        expansion = self.criterion.startswith("waicr")
+        if self.tuned:
+            # Profiles reach past the fits, and a search by the expansion says so itself when it is stopped.
+            return not expansion and bool((self.gap[doubted] < -AS_GOOD).any())
+        # Wide grids always hold priors too strong for the expansion. Only beside the best do their scores matter.
+        rivals = np.concatenate(list(self.beside.values())) if expansion else doubted
+        judged = len(self.rows) - len(doubted)
+        outnumbered = not expansion and judged < len(doubted)
+        return judged == 1 or outnumbered or not (self.gap[rivals] >= 0).all()
+
+    @property
+    def title(self) -> str:
+        """What plots call the best reliable candidate."""
+        return "leading" if self.by_elimination else "best"
+
     def gaps(self, criterion: str) -> np.ndarray:
         """Nats worse than that criterion's own best, and NaN where it is not trusted."""
         if criterion not in self.criteria:

@@ -69,7 +69,7 @@ def pick_axis(view: View, key: str | None) -> int:
 
 def mark_best(ax: Any, view: View, rows: np.ndarray, x: np.ndarray) -> None:
     if view.decided and view.best in rows:
-        ax.axvline(x[rows == view.best][0], color=ink(), linestyle=":", linewidth=1, label="best")
+        ax.axvline(x[rows == view.best][0], color=ink(), linestyle=":", linewidth=1, label=view.title)
 
 
 def zoom(view: View, rows: np.ndarray) -> float:

@@ -83,7 +83,7 @@ def _curve(ax: Any, view: View, rows: np.ndarray, axis: int, overlays: dict[str,
         heights = np.nan_to_num(view.gap[rows][~trusted], nan=top).clip(-0.3 * top, 0.97 * top)
         ax.plot(x[~trusted], heights, "x", color="0.5", markersize=5, label="unreliable")
     if view.decided and view.best in rows:
-        ax.plot(x[rows == view.best], [0], "*", color=ink(), markersize=13, label="best")
+        ax.plot(x[rows == view.best], [0], "*", color=ink(), markersize=13, label=view.title)
     row = view.current
     if row is not None and np.isfinite(here := view.positions[row, axis]) and _near(here, x, ax.get_xscale() == "log"):
         ax.axvline(here, color=ink(), linestyle="--", linewidth=1, label="current prior")
@@ -140,7 +140,7 @@ def _dots(ax: Any, view: View, overlays: dict[str, np.ndarray]) -> None:
     for number, (name, gaps) in enumerate(overlays.items()):
         ax.plot(gaps[rows], y - 0.2, "s", markersize=4, color=f"C{number + 2}", label=name)
     if view.decided:
-        ax.plot([0], [0], "*", color=ink(), markersize=13, label="best")
+        ax.plot([0], [0], "*", color=ink(), markersize=13, label=view.title)
     ax.axvline(0, color=ink(), linewidth=0.5, alpha=0.4)
     ax.set_yticks(y, [plain(name) for name in names], size="small")
     ax.set(xlim=(-0.5 * right, right), ylim=(y[-1] - 0.6, 0.6), xlabel=f"{view.criterion}: {LOSS}")
@@ -178,4 +178,4 @@ def _heat_map(ax: Any, view: View, *pair: int) -> None:
     if np.isfinite(current).all():
         ax.plot(current[1], current[0], "o", markersize=10, label="current prior", **marks)
     if view.decided:
-        ax.plot(x[view.rows == view.best], y[view.rows == view.best], "*", markersize=17, label="best", **marks)
+        ax.plot(x[view.rows == view.best], y[view.rows == view.best], "*", markersize=17, label=view.title, **marks)

@@ -53,7 +53,8 @@ def plot_pointwise(view: View, first: Any, second: Any, ax: Any) -> Any:
         )
     panel.axhline(0, color=ink(), linewidth=0.5)
     panel.margins(y=0.18)
-    panel.set(xlabel=view.data.attrs["unit_noun"], ylabel=f"difference in {view.criterion} (nats)")
+    noun = "test point" if view.criterion == "generalization" else view.data.attrs["unit_noun"]
+    panel.set(xlabel=noun, ylabel=f"difference in {view.criterion} (nats)")
     panel.set_title(f"In all: {gain.sum():.2f} ± {gain.std() * np.sqrt(len(gain)):.2f} nats")
     panel.legend(fontsize="small", loc="upper center", bbox_to_anchor=(0.5, -0.16), ncols=2, frameon=False)
     return panel

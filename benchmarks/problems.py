@@ -1,0 +1,219 @@
+"""Problems drawn at random, with their exact leave-out losses in nats, by closed form or quadrature."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pymc as pm
+from scipy import stats
+from scipy.special import log_expit, logsumexp
+
+N = stats.norm.logpdf
+
+
+@dataclass(frozen=True)
+class Problem:
+    model: pm.Model
+    grid: dict
+    exact: np.ndarray
+    options: dict = field(default_factory=dict)
+
+
+def scales(rng, typical=1.0):
+    """A grid around a scale: narrow, ordinary or very wide."""
+    decades = rng.choice([0.3, 1.0, 1.5, 4.0], p=[0.25, 0.3, 0.25, 0.2])
+    return typical * 10 ** (rng.uniform(-0.5, 0.5) + np.linspace(-decades, decades, rng.integers(4, 11)))
+
+
+def over_nodes(log_masses, held_out):
+    """The loss from (candidates, nodes) log posterior masses and (nodes, units) leave-out log densities."""
+    return np.array([(logsumexp(m[:, None] - held_out, axis=0) - logsumexp(m)).sum() for m in log_masses])
+
+
+def by_quadrature(log_priors, terms):
+    """The same from log prior masses and the (nodes, observations) log-likelihood."""
+    return over_nodes(np.asarray(log_priors) + terms.sum(1), terms)
+
+
+def linear_given(X, y, prior_sd, noise, groups):
+    """The log evidence, and each group's log density given the rest, for y ~ N(X b, noise²), b ~ N(0, prior_sd²)."""
+    vectors, sizes, _ = np.linalg.svd(X * prior_sd)
+    variances = np.r_[sizes**2, np.zeros(len(y) - len(sizes))] + noise**2
+    precision = vectors / variances @ vectors.T
+    pull = precision @ y
+    evidence = N(y @ vectors, 0, np.sqrt(variances)).sum()
+    if groups is None:
+        return evidence, N(pull / np.diag(precision), 0, np.diag(precision) ** -0.5)
+    held = []
+    for rows in (np.flatnonzero(groups == g) for g in np.unique(groups)):
+        block = precision[np.ix_(rows, rows)]
+        held.append((np.linalg.slogdet(block / (2 * np.pi))[1] - pull[rows] @ np.linalg.solve(block, pull[rows])) / 2)
+    return evidence, np.array(held)
+
+
+def _linear(rng, X, groups=None, unit=1.0, outliers=0):
+    """The coefficients' scale is swept. The noise is known in half of the problems."""
+    noise = unit * rng.choice([0.3, 1.0])
+    y = X @ rng.normal(0, 0.6 * unit, X.shape[1]) + rng.normal(0, noise, len(X))
+    y[:outliers] += noise * rng.uniform(4, 9, outliers)
+    grid, known = scales(rng, 0.6 * unit), rng.random() < 0.5
+    with pm.Model() as model:
+        sigma = noise if known else pm.LogNormal("sigma", np.log(noise), 0.5)
+        pm.Normal("y", X @ pm.Normal("b", 0, grid[len(grid) // 2], shape=X.shape[1]), sigma, observed=y)
+    logs, exact = np.zeros(1) if known else np.linspace(-3, 4, 176), []
+    for scale in grid:
+        evidence, held = map(np.array, zip(*(linear_given(X, y, scale, noise * np.exp(x), groups) for x in logs)))
+        exact.append(over_nodes([evidence + N(logs, 0, 0.5)], held)[0])
+    return Problem(model, {"b.sigma": grid}, np.array(exact), {} if groups is None else {"groups": groups})
+
+
+def _design(rng):
+    n, d = rng.integers(20, 80), rng.integers(1, 7)
+    return rng.normal(size=(n, d)) + rng.choice([0, 1, 3]) * rng.normal(size=(n, 1))
+
+
+def regression(rng):
+    return _linear(rng, _design(rng), outliers=rng.choice([0, 0, 1, 2]))
+
+
+def rare_columns(rng):
+    X = _design(rng)
+    rare = [np.isin(np.arange(len(X)), rng.choice(len(X), rng.integers(1, 4))) for _ in range(rng.integers(1, 4))]
+    return _linear(rng, np.c_[X, np.transpose(rare)])
+
+
+def odd_units(rng):
+    X = _design(rng)
+    return _linear(rng, X * 10 ** rng.uniform(-1.5, 1.5, X.shape[1]), unit=10 ** rng.uniform(-5, 5))
+
+
+def more_columns_than_rows(rng):
+    n = rng.integers(6, 14)
+    d = n + rng.integers(1, 8)
+    return _linear(rng, rng.normal(size=(n, d)) / np.sqrt(d))
+
+
+def group_effects(rng):
+    count = rng.integers(3, 9)
+    group = np.repeat(np.arange(count), rng.integers(1, 15, count))
+    X = np.c_[np.eye(count)[group], rng.normal(size=len(group))]
+    return _linear(rng, X, group if rng.random() < 0.6 else None)
+
+
+def hierarchy(rng):
+    count = int(rng.integers(5, 13))
+    group = np.repeat(np.arange(count), rng.integers(1, 8, count))
+    y = rng.normal(0, rng.choice([0.2, 1.0]), count)[group] + rng.normal(size=len(group))
+    grid, groups, centred = scales(rng, 0.7), group if rng.random() < 0.4 else None, rng.random() < 0.25
+    with pm.Model() as model:
+        tau = pm.HalfNormal("tau", 1)
+        effect = pm.Normal("a", 0, tau, shape=count) if centred else tau * pm.Normal("z", shape=count)
+        pm.Normal("y", pm.Normal("m", 0, 2) + effect[group], 1, observed=y)
+    X, taus = np.c_[np.ones(len(y)), np.eye(count)[group]], np.geomspace(1e-10, 1e4, 400)
+    evidence, held = map(np.array, zip(*(linear_given(X, y, np.r_[2, [t] * count], 1, groups) for t in taus)))
+    exact = over_nodes([evidence + N(taus, 0, s) + np.log(taus) for s in grid], held)
+    return Problem(model, {"tau.sigma": grid}, exact, {} if groups is None else {"groups": groups})
+
+
+def _line(count=20001, finest=1e-8):
+    """Nodes that are dense near zero and reach a million, with the log of their spacing."""
+    steps = np.linspace(-1, 1, count) * np.arcsinh(1e6 / finest)
+    return finest * np.sinh(steps), np.log(np.cosh(steps))
+
+
+def heavy_tails(rng):
+    """A location with a heavy-tailed prior, likelihood or both, perhaps in conflict."""
+    nu, centre = rng.choice([2, 4, 30]), rng.choice([0, 0.7, 2, 6])
+    y, grid = centre + rng.standard_t(nu, rng.integers(5, 30)), scales(rng)
+    prior_nu = rng.choice([1, 3, 30])
+    with pm.Model() as model:
+        pm.StudentT("y", nu=float(nu), mu=pm.StudentT("m", nu=float(prior_nu), sigma=1), sigma=1, observed=y)
+    m, spacing = _line()
+    priors = [stats.t.logpdf(m, prior_nu, 0, s) + spacing for s in grid]
+    return Problem(model, {"m.sigma": grid}, by_quadrature(priors, stats.t.logpdf(y, nu, m[:, None])))
+
+
+def conflict(rng):
+    """A location and a scale, where the prior's centre moves away from the data, which may form two clusters."""
+    n, nu, width = rng.integers(6, 25), rng.choice([3, 30]), rng.choice([0.3, 1.0, 3.0])
+    y = rng.normal(size=n) + rng.choice([0, 0, 8]) * (np.arange(n) < n // 2)
+    grid = np.linspace(-1, 1, rng.integers(4, 9)) * rng.choice([1, 4, 10])
+    with pm.Model() as model:
+        pm.StudentT("y", nu=float(nu), mu=pm.Normal("m", 0, width), sigma=pm.LogNormal("s", 0, 0.7), observed=y)
+    m, log_s = (x.ravel() for x in np.meshgrid(np.linspace(-20, 20, 801), np.linspace(-3, 4.5, 101)))
+    terms = stats.t.logpdf(y, nu, m[:, None], np.exp(log_s)[:, None])
+    return Problem(model, {"m.mu": grid}, by_quadrature([N(m, c, width) + N(log_s, 0, 0.7) for c in grid], terms))
+
+
+def bounds(rng):
+    """A bound on a location, hard or soft, that cuts into the posterior for some candidates."""
+    y, stiffness = rng.normal(1, 1, rng.integers(5, 30)), rng.choice([0, 30, 300, 3000])
+    grid, m = np.sort(rng.uniform(-0.3, 2.5, rng.integers(3, 7))), np.linspace(-5, 7, 48001)
+    with pm.Model() as model:
+        cap = pm.Data("cap", 0.5)
+        if stiffness:
+            location = pm.Normal("m", 0, 1)
+            pm.Potential("wall", -float(stiffness) * pm.math.maximum(location - cap, 0) ** 2)
+        else:
+            location = pm.TruncatedNormal("m", 0, 1, upper=cap)
+        pm.Normal("y", location, 1, observed=y)
+    priors = [N(m) - (stiffness or 1e15) * np.maximum(m - c, 0) ** 2 for c in grid]
+    return Problem(model, {"cap": grid}, by_quadrature(priors, N(y, m[:, None])))
+
+
+def counts(rng):
+    """A Poisson or logistic regression on one predictor, which may be rare or separate the data."""
+    n, poisson, grid = rng.integers(8, 40), rng.random() < 0.5, scales(rng)
+    x = rng.normal(size=n) if rng.random() < 0.6 else 1.0 * (np.arange(n) < rng.integers(1, 4))
+    mean = x * rng.normal(0, 0.7 if poisson else 3)
+    y = rng.poisson(np.exp(mean)) if poisson else mean + rng.logistic(size=n) > 0
+    with pm.Model() as model:
+        eta = x * pm.Normal("b", 0, 1)
+        pm.Poisson("y", pm.math.exp(eta), observed=y) if poisson else pm.Bernoulli("y", logit_p=eta, observed=y)
+    b, spacing = _line()
+    eta = b[:, None] * x
+    terms = (
+        y * eta - np.exp(eta.clip(max=20)) - eta.clip(20) ** 2 + 400 if poisson else log_expit(np.where(y, eta, -eta))
+    )
+    return Problem(model, {"b.sigma": grid}, by_quadrature([N(b, 0, s) + spacing for s in grid], terms))
+
+
+def rates(rng):
+    """Positive parameters under Gamma priors, from a spike at zero to a tight peak."""
+    y, grid = rng.gamma(2, rng.choice([0.1, 1, 10]), rng.integers(4, 30)), scales(rng, 2).clip(0.01, 3000)
+    with pm.Model() as model:
+        pm.Weibull("y", pm.LogNormal("shape", 0, 0.4), 1 / pm.Gamma("rate", 2, 1), observed=y)
+    rate, shape = (x.reshape(-1, 1) for x in np.meshgrid(np.geomspace(1e-5, 1e4, 2000), np.geomspace(0.02, 12, 200)))
+    terms = (np.log(shape * rate) + (shape - 1) * np.log(y * rate) - (y * rate) ** shape).clip(-1e8)
+    priors = [(a * np.log(rate) - rate + N(np.log(shape), 0, 0.4))[:, 0] for a in grid]
+    return Problem(model, {"rate.alpha": grid}, by_quadrature(priors, terms))
+
+
+def discrete(rng):
+    """A changepoint whose range is swept, or an effect whose chance of inclusion is."""
+    n = rng.integers(15, 40)
+    if rng.random() < 0.5:
+        t, grid = np.arange(n), np.sort(rng.choice(np.arange(3, n), 4, replace=False))
+        y = rng.poisson(np.where(t < rng.integers(3, n), 3.0, 1.0))
+        with pm.Model() as model:
+            at = pm.DiscreteUniform("at", 0, pm.Data("upper", n // 2))
+            pm.Poisson("y", pm.math.switch(t < at, 3.0, 1.0), observed=y)
+        terms = stats.poisson.logpmf(y, np.where(t < t[:, None], 3.0, 1.0))
+        return Problem(model, {"upper": grid}, by_quadrature([np.where(t <= u, 0, -np.inf) for u in grid], terms))
+    y, grid = rng.normal(rng.choice([0, 0.4, 0.8]), 1, n), np.sort(rng.choice([0, 0.01, 0.1, 0.5, 0.9, 1], 3, False))
+    with pm.Model() as model:
+        pm.Normal("y", pm.Bernoulli("on", 0.5) * pm.Normal("m", 0, 1), 1, observed=y)
+    m = np.linspace(-6, 6, 2001)
+    with np.errstate(divide="ignore"):
+        priors = [np.r_[np.log(1 - p), np.log(p) + N(m) - logsumexp(N(m))] for p in grid]
+    return Problem(model, {"on.p": grid}, by_quadrature(priors, N(y, np.r_[0, m][:, None])))
+
+
+KINDS = [
+    regression, rare_columns, odd_units, more_columns_than_rows, group_effects, hierarchy,
+    heavy_tails, conflict, bounds, counts, rates, discrete,
+]  # fmt: skip
+
+
+def generate(seed):
+    """Consecutive seeds go through the kinds in turn."""
+    return KINDS[seed % len(KINDS)](np.random.default_rng(seed))
