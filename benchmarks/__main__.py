@@ -4,11 +4,12 @@ import argparse
 import logging
 import warnings
 
-from . import accuracy, memory, speed, studies
+from . import accuracy, generated, memory, speed, studies
 
 PARTS = {
     "speed": lambda: speed.run(speed.SMALL, warm_calls=3),
     "accuracy": accuracy.run,
+    "generated": lambda: generated.run(1200, 300),
     "study": studies.slides,
     "overfitting": studies.overfitting,
     "memory": memory.run,

@@ -30,22 +30,21 @@ def noted(result, text):
     return any(text in note for note in result.notes)
 
 
-def assert_exact(result, exact, column="loo", size=4, draws=np.inf):
-    """Differences within five of their own mcse, and the level within five of a plain fit's errors.
+def assert_exact(result, exact, column="loo", within=0.25, level=0.6):
+    """Differences from the best are right to ``within`` nats and 5%, and the best's level to ``level`` nats.
 
-    ``size`` bounds the number of parameters: a criterion's draws vary like a chi-squared of that many.
-    ``draws`` caps the effective sample size, for a level that rests on short leave-out fits.
+    The library has no say in these limits. Its own mcse must cover each error as well.
     """
     table, exact = result.table, np.asarray(exact, dtype=float)
     assert table["reliable"].all(), result.notes
     best = table["elpd_diff"].argmax()
-    level_error = np.sqrt(2 * size / np.minimum(result.diagnostics["ess"], draws))
-    assert (table["mcse"] < 5 * level_error + 0.03 * np.abs(exact - exact[best])).all()
-    # The floor allows for the bias of self-normalised weights, which mcse leaves out.
-    floor = 3 * size / result.diagnostics["ess"]
-    np.testing.assert_array_less(np.abs(-table["elpd_diff"] - (exact - exact[best])), 5 * table["mcse"] + floor)
+    gaps = exact - exact[best]
+    errors = np.abs(table["elpd_diff"] + gaps).to_numpy()
+    # The second limit fails a table of zeros, however close the candidates are.
+    np.testing.assert_array_less(errors, np.minimum(within + 0.05 * np.abs(gaps), 0.7 * np.ptp(exact)))
+    np.testing.assert_array_less(errors, 5 * table["mcse"] + 0.02)
     per = result._view.data["nats_per_score"].sel(criterion=column).item()
-    assert abs(per * table[column][best] - exact[best]) < 5 * level_error[best]
+    assert abs(per * table[column][best] - exact[best]) < level
 
 
 def regression_data(n=30, d=3, seed=0):

@@ -53,10 +53,11 @@ class Positive(Op):
     pullback = L_op
 
 
-def test_an_error_inside_the_compiled_density_is_a_rejection():
+@pytest.mark.parametrize("native", [True, False])
+def test_an_error_inside_the_density_is_a_rejection(native):
     with pm.Model() as model:
         pm.Normal("y", Positive()(pm.Normal("beta", 0, 1, initval=0.5)), 1, observed=[0.3, 0.1])
-    beta, level = draw(model, 1.0, native=True)
+    beta, level = draw(model, 1.0, native)
     assert beta.min() >= 0
     np.testing.assert_allclose(level, stats.norm.logpdf([0, 0.3, 0.1], beta).sum(1), rtol=1e-7)
 

@@ -68,7 +68,7 @@ def test_mcse_stays_tight_with_many_anchors_and_leave_out_fits():
     X, y, scales = returns.drop(columns="MSFT").to_numpy(), 2 * returns["MSFT"].to_numpy(), np.geomspace(0.02, 10, 20)
     for seed in (1, 2):
         result = sweep(regression(X, y), {"beta.sigma": scales}, random_seed=seed, **FULL)
-        assert_exact(result, linear(X, y, scales)[0], size=9)
+        assert_exact(result, linear(X, y, scales)[0])
         assert result.table["mcse"].max() < 0.3
 
 
@@ -122,7 +122,7 @@ def test_the_improper_example(criterion):
         "iscv": lambda mu: slides_cv(x, mu),
         "dic": lambda mu: slides_dic(x, mu),
         "free_energy": lambda mu: slides_log_normalizer({"mu": mu}) - slides_log_z(x, mu),
-        "generalization": lambda mu: 25 * np.mean([slides_log_z(x, mu) - slides_log_z(np.r_[x, t], mu) for t in test]),
+        "generalization": lambda mu: sum(slides_log_z(x, mu) - slides_log_z(np.r_[x, t], mu) for t in test),
     }[criterion]
     options = {"criterion": criterion, "holdout": {"x": test}, "log_normalizer": slides_log_normalizer, **FULL}
     assert_exact(sweep(slides_model(x), {"mu": mus}, **options), [exact(mu) for mu in mus], criterion)
@@ -199,7 +199,7 @@ def test_an_outlier_is_repaired_or_named():
     x, mus = np.r_[Y[:24], 14.0], [-1, 0, 1]
     result = sweep(slides_model(x), {"mu": mus}, **FULL)
     assert noted(result, "repaired by fits without y[24]")
-    assert_exact(result, [slides_cv(x, mu) for mu in mus], size=40)
+    assert_exact(result, [slides_cv(x, mu) for mu in mus], within=0.6, level=1.5)
     with pytest.warns(pcv.PriorSelectionWarning) as caught:
         unrepaired = pcv.select_prior(slides_model(x), {"mu": mus}, max_refits=0, **QUICK | FULL)
     assert any("y[24]" in str(w.message) for w in caught)
@@ -216,7 +216,7 @@ def test_groups_with_their_own_effect():
         pm.Normal("y", pm.Normal("m", 0, 2) + pm.Normal("a", 0, 1, shape=6)[group], 1, observed=y)
     result = sweep(model, {"a.sigma": scales}, groups=np.array(list("abcdef"))[group], **FULL)
     exact = [gaussian(y, 4 + s**2 * (group[:, None] == group) + np.eye(90), group)[0] for s in scales]
-    assert_exact(result, exact, size=7, draws=1000)
+    assert_exact(result, exact, within=0.5, level=1)
     assert noted(result, "repaired")
 
 

@@ -16,8 +16,8 @@ from .settings import Settings
 
 #: Candidates are scored in chunks of at least this many, so that few passes over the data are made.
 _TALL = 104
-#: The most mass that may lie where no fit has been, relative to that seen: of a posterior, and of one without a unit.
-_UNSEEN, _UNSEEN_WITHOUT = 0.02, 0.05
+#: The most mass, relative to that seen, that may lie in another mode, and beyond the fits' range.
+_IN_MODES, _UNSEEN = 0.02, 0.05
 #: In nats. A smaller effect of that mass on the loss goes into the error, and a larger one withholds the score.
 _UNSEEN_EFFECT = 0.5
 _OTHER_MODE = (
@@ -106,13 +106,14 @@ class Scorer:
         unseen, leaves_out = found.unseen, target in ("loo", "iscv")
         # What the sample lacks is a bias, and so enters the error with one sign for all candidates.
         effect = unseen.effect if leaves_out else np.minimum(unseen.effect, 100 * (unseen.beyond + unseen.in_modes))
+        effect = np.log1p(unseen.beyond + unseen.in_modes) if target == "free_energy" else effect
         errors = np.c_[level_errors if errors is None else errors, effect, found.tails.hidden * leaves_out]
         disputed = sample.shares(found.weights) @ sample.disputed > RESTS
         scores = []
         for i, candidate in enumerate(candidates):
-            lacking = np.flatnonzero(unseen.without[i] > _UNSEEN_WITHOUT).tolist()
+            lacking = np.flatnonzero(unseen.without[i] > _UNSEEN).tolist()
             gap = (
-                _OTHER_MODE if unseen.in_modes[i] > _UNSEEN or disputed[i]
+                _OTHER_MODE if unseen.in_modes[i] > _IN_MODES or disputed[i]
                 else _BEYOND if unseen.beyond[i] > _UNSEEN or (effect[i] > _UNSEEN_EFFECT and not lacking)
                 else ""
             )  # fmt: skip

@@ -1,0 +1,124 @@
+"""Inputs on which sampling invites a confident, wrong answer. What is marked reliable must be right."""
+
+import numpy as np
+import pymc as pm
+import pytest
+from scipy import stats
+from support import FULL, gaussian, linear, quadrature, regression, regression_data, sweep
+
+from benchmarks import generated
+from pymc_priorcv.model import sampler
+
+X, Y = regression_data()
+NODES = np.linspace(-12, 12, 24001)
+N = stats.norm.logpdf
+
+
+def judged(model, grid, exact, **options):
+    """The result, after checking its reliable candidates."""
+    result = sweep(model, grid, **FULL | {"method": "reweight"} | options)
+    table = result.table.assign(exact=exact).query("reliable")
+    if len(table):
+        errors = table["elpd_diff"] + table["exact"] - table["exact"][table["elpd_diff"].idxmax()]
+        np.testing.assert_array_less(errors.abs(), np.minimum(4 * table["mcse"] + 0.05, 1.5))
+    return result
+
+
+def answered(*args, **options):
+    assert judged(*args, **options).table["reliable"].all()
+
+
+@pytest.mark.parametrize("seed", range(600, 612))
+def test_generated_problems(seed):
+    trial = generated.trial(seed)
+    assert trial["excess"] <= generated.SLACK
+    assert trial["reliable"] > 0.5
+
+
+def test_a_row_with_a_parameter_of_its_own():
+    design, scales = np.c_[X[:, :2], np.arange(30) == 7], np.geomspace(0.3, 300, 5)
+    answered(regression(design, Y), {"beta.sigma": scales}, linear(design, Y, scales)[0])
+
+
+def test_large_groups_with_their_own_effect():
+    group, scales = np.repeat(np.arange(3), 200), [1, 5, 50]
+    y = 2.0 * group - 2 + np.random.default_rng(0).normal(size=600)
+    design = np.eye(3)[group]
+    answered(regression(design, y), {"beta.sigma": scales}, linear(design, y, scales, group)[0], groups=group)
+
+
+def test_anchors_that_are_far_apart():
+    scales = [1e-9, 1e-4, 0.3, 1e3]
+    answered(regression(X, Y), {"beta.sigma": scales}, linear(X, Y, scales)[0])
+
+
+def test_a_wall_that_hides_mass_from_every_fit():
+    y, floors = Y[:15] - 1, [-2.5, -0.5, -0.3, -0.1, 0]
+    with pm.Model() as model:
+        m = pm.Normal("m")
+        pm.Potential("wall", -2000 * pm.math.maximum(pm.Data("floor", -0.3) - m, 0) ** 2)
+        pm.Normal("y", m, observed=y)
+    priors = [N(NODES) - 2000 * np.maximum(floor - NODES, 0) ** 2 for floor in floors]
+    answered(model, {"floor": floors}, quadrature(priors, N(y, NODES[:, None]))[0])
+
+
+def test_a_certain_inclusion_beside_an_uncertain_one():
+    y = Y[:20] - Y[:20].mean()
+    with pm.Model() as model:
+        pm.Normal("y", pm.Bernoulli("on", 0.5) * pm.Normal("m"), observed=y)
+    slab = stats.norm.pdf(NODES) / stats.norm.pdf(NODES).sum()
+    priors = np.log([np.r_[1 - p, p * slab] + 1e-300 for p in (0.5, 1)])
+    exact = quadrature(priors, N(y, np.r_[0, NODES][:, None]))[0]
+    answered(model, {"on.p": [0.5, 1]}, exact, draws=1500, tune=300, chains=2)
+
+
+def test_a_mode_that_no_chain_visits():
+    y, centres = np.r_[0.3 * Y[:8] - 5, 0.3 * Y[8:16] + 5], np.linspace(-8, 8, 5)
+    with pm.Model() as model:
+        pm.StudentT("y", nu=2, mu=pm.Normal("m", 0, 3), sigma=0.3, observed=y)
+    exact = quadrature([N(NODES, c, 3) for c in centres], stats.t.logpdf(y, 2, NODES[:, None], 0.3))[0]
+    result = judged(model, {"m.mu": centres}, exact)
+    assert "another mode" in result.diagnostics["problem"][2]
+
+
+def test_an_observation_that_bounds_a_discrete_parameter():
+    with pm.Model() as model:
+        pm.Binomial("y", pm.Poisson("n", 20, initval=40), 0.9, observed=[4, 5, 3, 19])
+    result = sweep(model, {"n.mu": [5, 20]}, draws=1000, tune=300)
+    assert not result.table["reliable"].any()
+
+
+def test_an_integer_grid_leaves_no_sampler_behind():
+    y = Y[:6] + 0.5
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("m", pm.Data("centre", np.array(1)), 0.4), observed=y)
+    for centres in ([0, 1], [0.3, 0.6, 0.9]):
+        answered(model, {"centre": centres}, [gaussian(y - c, 0.16 + np.eye(6))[0] for c in centres])
+
+
+def test_draws_from_another_density_are_not_used(monkeypatch):
+    original = sampler.sample
+
+    def shifted(density, job):
+        arrays = original(density, job)
+        return arrays | {"points": arrays["points"] + 0.05}
+
+    monkeypatch.setattr(sampler, "sample", shifted)
+    result = sweep(regression(X, Y), {"beta.sigma": [0.5, 1]}, **FULL, method="reweight")
+    assert not result.table["reliable"].any()
+    assert "log-density differs" in str(result)
+
+
+def test_a_leave_out_fit_that_mixes_slowly_is_run_longer(monkeypatch):
+    original, lengths = sampler.sample, []
+
+    def sticky(density, job):
+        arrays = original(density, job)
+        lengths.append(job.thin)
+        stuck = np.arange(job.draws) // 125 * 125
+        return {name: x[:, stuck] for name, x in arrays.items()} if job.draws < 1000 and job.thin == 1 else arrays
+
+    monkeypatch.setattr(sampler, "sample", sticky)
+    design = np.c_[X[:, :2], np.arange(30) == 7]
+    answered(regression(design, Y), {"beta.sigma": [3, 5]}, linear(design, Y, [3, 5])[0])
+    assert max(lengths) > 1
