@@ -92,8 +92,8 @@ def test_structured_gaussian_priors(name):
     design, prior, key, cov = GAUSSIAN[name]
     with pm.Model() as model:
         pm.Normal("y", design @ prior(), 1, observed=Y)
-    result = sweep(model, {key: pcv.times([0.4, 1])}, include=["free_energy"])
-    loo, free_energy = linear(design, Y, [cov(0.4), cov(1.0)])
+    result = sweep(model, {key: pcv.times([0.2, 2])}, include=["free_energy"])
+    loo, free_energy = linear(design, Y, [cov(0.2), cov(2.0)])
     assert_exact(result, loo)
     assert (np.abs(result.table["free_energy"] - free_energy) < 5 * result.diagnostics["free_energy_mcse"]).all()
 

@@ -9,7 +9,7 @@ import numpy as np
 from ..model.candidate import Candidate
 from ..model.sampler import DENSE
 from ..numerics import controls, tails
-from ..numerics.pooling import Design, Pool, normalise
+from ..numerics.pooling import Design, Pool, normalise, resistance
 from .fits import Fit, State
 
 #: A candidate needs this effective sample size, as a fraction of one fit's draws.
@@ -86,7 +86,13 @@ class Sample:
 
     def looseness(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """The variance of the log ratio of constants between rows of (rows, fits) shares."""
-        return ((first - second) @ self.pool.looseness * (first - second)).sum(-1)
+        return ((first - second) @ self._resistance * (first - second)).sum(-1)
+
+    @cached_property
+    def _resistance(self) -> np.ndarray:
+        """The pool's looseness, with the draws of slow chains discounted: ten of them may be one visit."""
+        worth = np.array([min(1, 3 * fit.ess / fit.count) for fit in self.fits])
+        return resistance(self.pool.overlap * np.minimum.outer(worth, worth))
 
     def _disputed(self) -> np.ndarray:
         """Pooling must leave each fit's means where its own draws put them, as it does not across modes."""
@@ -111,7 +117,7 @@ class Sample:
         rows = np.flatnonzero(~np.isnan(ks))
         heavy[rows] = (ks[rows] > tails.k_limit(draws)) | (tails.hill(weights[rows])[0] > tails.HILL_LIMIT)
         fitted, shares = np.array([c.key in self.anchors for c in candidates]), self.shares(weights)
-        torn = shares @ np.diag(self.pool.looseness) - self.looseness(shares, 0 * shares)
+        torn = shares @ np.diag(self._resistance) - self.looseness(shares, 0 * shares)
         return (fitted | ~heavy) & (torn <= LOOSEST) & self.pool.solved, sizes, ks
 
     def stream(self) -> Iterator[tuple[slice, np.ndarray]]:

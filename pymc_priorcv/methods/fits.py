@@ -82,12 +82,20 @@ class Fit:
 
         self.finite = bool(np.isfinite(self.total).all() and np.isfinite(level).all())
         watched = np.concatenate([arrays["points"], level.reshape(self.chains, self.length, 1)], axis=2)
+        if state.left_out is not None:
+            # The direction that leaving out frees can be stuck while every parameter mixes along others.
+            watched = np.dstack([watched, self._own_term(state.left_out).reshape(self.chains, self.length)])
         self.rhat, self.ess = tails.convergence(watched) if self.finite else (np.inf, 0.0)
         self.divergences = int(arrays["diverging"].sum())
         #: The draws, their log posterior, and each parameter's standard deviation.
         self.draws, self.level = arrays["points"].reshape(-1, size), level
         self.spread = np.maximum(self.draws.std(0), 0.4 * self.density.discrete)
         self.box = scouting.box(self.points, self.density.discrete)
+
+    def _own_term(self, unit: int) -> np.ndarray:
+        draws = self.arrays["points"].reshape(self.count, -1)
+        parts = chunks(self.count, self.density.observations.layout.size)
+        return np.concatenate([probing.unit_terms(self.state.candidate, draws[part])[:, unit] for part in parts])
 
     def _mirrored(self, draws: np.ndarray, keep: bool) -> Iterator[tuple[np.ndarray, ...]]:
         """For each chunk of draws: points, masses, origins, total log-likelihoods, the draws' log posterior, and

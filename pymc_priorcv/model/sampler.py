@@ -141,10 +141,12 @@ def _interpreted(density: Density, job: Job, mask: np.ndarray) -> Any:
 
     def value_and_slope(moves: np.ndarray) -> tuple[float, np.ndarray]:
         try:
-            value, *slopes = program(*density.layout.split(job.center + apply(job.root, moves)), *job.theta, *masks)
+            with np.errstate(all="ignore"):
+                point = density.layout.split(job.center + apply(job.root, moves))
+                value, *slopes = program(*point, *job.theta, *masks)
+                return float(value), apply(np.concatenate([x.ravel() for x in slopes], dtype=float), job.root)
         except Exception:  # A rejection, as in the compiled density. nutpie would turn it into a panic.
             return -np.inf, np.zeros(size)
-        return float(value), apply(np.concatenate([x.ravel() for x in slopes], dtype=float), job.root)
 
     return from_pyfunc(
         size,

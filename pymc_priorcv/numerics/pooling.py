@@ -78,6 +78,11 @@ class Design:
         return np.sqrt(batches / (batches - 1))[:, None] * (_indicator(self.batch_of_draw) @ values)
 
 
+def resistance(overlap: np.ndarray) -> np.ndarray:
+    """(fits, fits): the inverse Laplacian of a network whose conductances are the overlaps."""
+    return np.linalg.inv(np.diag(overlap.sum(1) + _RIDGE) - overlap)
+
+
 def _indicator(labels: np.ndarray) -> sparse.csr_array:
     return sparse.csr_array((np.ones(len(labels)), (labels, np.arange(len(labels)))))
 
@@ -138,11 +143,8 @@ class Pool:
 
     @cached_property
     def looseness(self) -> np.ndarray:
-        """(fits, fits). For contrasts a of the fits, aᵀ looseness a is the variance of a · log Z.
-
-        It is the resistance of a network whose conductances are the overlaps.
-        """
-        return np.linalg.inv(np.diag(self.overlap.sum(1) + _RIDGE) - self.overlap)
+        """(fits, fits). For contrasts a of the fits, aᵀ looseness a is the variance of a · log Z."""
+        return resistance(self.overlap)
 
     def _as_drawn(self, values: np.ndarray) -> np.ndarray:
         """Sum (rows, points) by draw, at the masses that the draws had before any calibration."""

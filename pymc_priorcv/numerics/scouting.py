@@ -38,8 +38,8 @@ def stretch(
     """Move draws outwards along one of the ``axes`` each: the scouts, their draws' numbers, and log volumes.
 
     A scout x' of a draw x from p has the weight volume * f(x') / p(x) in an integral of f, where
-    volume = Jacobian * kinds of move / count. Half of the moves take the other parameters along,
-    by their regression on the one that moves.
+    volume = Jacobian * share * kinds of move / count. The stretches share each place by their chance
+    of reaching it. Half of the moves take the other parameters along, by their regression on the one that moves.
     """
     axis = np.resize(rng.permutation(axes), count)
     source, whole = rng.integers(len(draws), size=count), discrete[axis]
@@ -51,7 +51,9 @@ def stretch(
         together = ~whole & (rng.random(count) < 0.5)
         directions[together] = (covariance / np.diag(covariance).clip(1e-300)[:, None])[axis[together]]
     directions[np.arange(count), axis] = 1
-    volume = np.where(whole, len(_STEPS), len(_STRETCHES) * factor) * len(axes) / count
+    reach = factor * offsets[source, axis] / draws.std(0).clip(1e-300)[axis]
+    share = norm.pdf(reach / factor) / factor / (norm.pdf(reach[:, None] / _STRETCHES) / _STRETCHES).sum(1).clip(1e-300)
+    volume = np.where(whole, len(_STEPS), len(_STRETCHES) * factor * share.clip(1e-300)) * len(axes) / count
     return draws[source] + distance[:, None] * directions, source, np.log(volume)
 
 
