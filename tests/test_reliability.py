@@ -28,7 +28,7 @@ def answered(*args, **options):
     assert judged(*args, **options).table["reliable"].all()
 
 
-@pytest.mark.parametrize("seed", range(600, 612))
+@pytest.mark.parametrize("seed", [*range(600, 612), 1386])
 def test_generated_problems(seed):
     trial = generated.trial(seed)
     assert trial["excess"] <= generated.SLACK

@@ -69,7 +69,7 @@ def test_mcse_stays_tight_with_many_anchors_and_leave_out_fits():
     for seed in (1, 2):
         result = sweep(regression(X, y), {"beta.sigma": scales}, random_seed=seed, **FULL)
         assert_exact(result, linear(X, y, scales)[0])
-        assert result.table["mcse"].max() < 0.3
+        assert (result.table["mcse"] < 0.15 - 0.02 * result.table["elpd_diff"]).all()
 
 
 def test_contenders_do_not_rest_on_a_few_draws():

@@ -200,7 +200,7 @@ class Fit:
     def rough_log_z(self) -> float:
         """The log normalising constant, were the posterior normal."""
         size, spread = len(self.spread), self.spread.clip(1e-300)
-        volume = np.log(spread).sum() + size * np.log(2 * np.pi * np.e) / 2
+        volume = np.log(spread).sum() + size * np.log(2 * np.pi * np.exp(1)) / 2
         if self.count > 5 * size:
             white = (self.draws - self.draws.mean(0))[:, ~self.density.discrete] / spread[~self.density.discrete]
             volume += np.log(np.linalg.eigvalsh(white.T @ white / self.count).clip(1e-12)).sum() / 2

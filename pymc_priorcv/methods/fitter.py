@@ -43,7 +43,9 @@ class Fitter:
     def fit(self, requests: Sequence[tuple[Block, State]], failed: Sequence[Fit] = (), thin: int = 1) -> None:
         """Add a fit of each state to its block. When they are repeats, ``failed`` holds the last attempts."""
         levels = [block.care for block, _ in requests]
-        tasks = [self._task(*request, care, old, thin) for request, care, old in zip_longest(requests, levels, failed)]
+        tasks = [
+            self._task(block, state, block.care, old, thin) for (block, state), old in zip_longest(requests, failed)
+        ]
         # Leave-out fits, repeats and long trajectories can make the work far larger than was expected.
         self._steps += self._length * sum(t.job.chains * (t.job.draws * thin + t.job.tune) for t in tasks)
         self.native |= self._steps > _INTERPRETED_STEPS

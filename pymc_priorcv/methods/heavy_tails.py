@@ -41,11 +41,13 @@ def review_tails(
     count, fewest = len(candidates), _FEWEST * draws
     found = Tails([{} for _ in candidates], np.full(count, np.nan), np.zeros(count), {})
     fitted = {fit.state.name for fit in sample.fits}
-    refitted = {fit.state.left_out for fit in sample.fits} - {None}
+    refitted = {fit.state.left_out for fit in sample.fits if fit.state.left_out is not None}
     suspects = moments.suspects(fewest)
     suspects[:, list(refitted)] = True
     suspects &= covered[:, None]
     whole = sample.shares(moments.weights)
+    # What the candidate's own weights hide is lacking with and without a unit, and cancels.
+    shared = tails.hill(moments.weights)[1] if suspects.any() else np.zeros(count)
     for unit, column in _columns(sample, np.flatnonzero(suspects.any(0)).tolist()):
         if unit not in refitted:
             smoothed = criteria.smoothed_loss(moments.weights, sample.reference, column, _SMOOTH_FROM)
@@ -58,11 +60,11 @@ def review_tails(
             found.refitted[unit] = np.zeros(whole.shape)
             found.refitted[unit][rows] = shares
         # A fit of this very posterior bounds its weights, whatever k says.
-        own = np.array([(candidates[row].key, unit, 0.0) in fitted for row in rows])
+        own = np.array([(candidates[row].key, unit, 0.0) in fitted for row in rows.tolist()])
         heavy = ~own & ((k > tails.HILL_LIMIT) | (tails.effective_size(left) < fewest))
         loose = ~(sample.looseness(shares, whole[rows]) <= LOOSEST)
         found.worst[rows] = np.fmax(found.worst[rows], np.where(own, np.nan, k))
-        found.hidden[rows] += np.where(own, 0, hidden)
+        found.hidden[rows] += np.where(own, 0, (hidden - shared[rows]).clip(0))
         for row, value in zip(rows[heavy | loose], k[heavy | loose]):
             found.heavy[row][unit] = value
     return found

@@ -23,6 +23,8 @@ _FLOOR = 0.01
 #: A sample variance misses the rare, large weights that the sample lacks. Against exact values, errors
 #: without this margin were up to a third too small when tails were heavy.
 _MARGIN = 1.2
+#: Control variates can fit the few draws that carry an estimate, and so hide its error. They may cut it only this far.
+_MOST_GAIN = 10
 
 
 def normalise(log_weights: np.ndarray, axis: int = -1) -> tuple[np.ndarray, np.ndarray]:
@@ -167,12 +169,14 @@ class Pool:
     def errors(self, direct: np.ndarray) -> np.ndarray:
         """(estimates, batches). The norm of a row, or of a difference of rows, is a standard error."""
         influence = self.influence(direct)
-        if self._controls is not None:
-            # The jackknife of a regression estimator: each residual times its draw's weight, over 1 - leverage.
-            basis, factor = self._controls
-            influence -= basis @ (basis.T @ influence)
-            influence *= (factor / (1 - np.square(basis).sum(1)).clip(0.1))[:, None]
-        return _MARGIN * self.design.by_batch(influence).T
+        plain = self.design.by_batch(influence).T
+        if self._controls is None:
+            return _MARGIN * plain
+        # The jackknife of a regression estimator: each residual times its draw's weight, over 1 - leverage.
+        basis, factor = self._controls
+        influence -= basis @ (basis.T @ influence)
+        influence *= (factor / (1 - np.square(basis).sum(1)).clip(0.1))[:, None]
+        return _MARGIN * np.c_[self.design.by_batch(influence).T, plain / _MOST_GAIN]
 
     def calibrated(self, controls: np.ndarray) -> "Pool":
         """The pool with its draws reweighted so that sums whose expectation is zero come out zero.
