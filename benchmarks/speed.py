@@ -37,7 +37,7 @@ LARGE = [
 
 
 def measure(contender, name, sizes, candidates, warm_calls):
-    from pymc_priorcv.model import sampler
+    from pymc_priorcv.sampling import nuts
 
     from . import cases, contenders
 
@@ -45,7 +45,7 @@ def measure(contender, name, sizes, candidates, warm_calls):
     case = getattr(cases, name)(*sizes)
     grid, seconds = case.grid(candidates) if candidates > 1 else [1.0], []
     for seed in range(1 + warm_calls):
-        sampler._COMPILED.clear()
+        nuts._COMPILED.clear()
         start = time.perf_counter()
         found = getattr(contenders, contender)(case, grid, seed)
         seconds.append(time.perf_counter() - start)

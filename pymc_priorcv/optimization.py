@@ -10,12 +10,12 @@ import numpy as np
 from .errors import unknown
 from .methods.box import Box
 from .methods.search import AsymptoticSearch, SampledSearch
-from .methods.settings import ASYMPTOTIC, make_settings
 from .methods.sweep import PathLike, Sweep
-from .model.program import building
-from .model.source import Source
+from .model.editing.source import Source
+from .model.graph.program import building
 from .model.space import Space
 from .result import PriorSelection, conclude
+from .settings import ASYMPTOTIC, make_settings
 
 _CRITERIA = ("loo", "iscv", "waic", "free_energy", *ASYMPTOTIC)
 #: Where there is no gradient: the points per axis of the grid that stands in, by number of axes.

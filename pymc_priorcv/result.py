@@ -12,7 +12,7 @@ import xarray as xr
 from .errors import PriorSelectionWarning
 from .methods.sweep import Sweep
 from .model.candidate import Candidate
-from .model.program import building
+from .model.graph.program import building
 from .presentation import html, storage, tables, verdict
 from .presentation.plots.diagnostics import plot_diagnostics
 from .presentation.plots.losses import plot_losses

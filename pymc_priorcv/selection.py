@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from typing import Any
 
-from .methods.settings import make_settings
 from .methods.sweep import PathLike, Sweep, check_size
-from .model.program import building
-from .model.source import Source
+from .model.editing.source import Source
+from .model.graph.program import building
 from .model.space import Space
 from .result import PriorSelection, conclude
+from .settings import make_settings
 
 
 def hyperparameters(model: Any) -> dict[str, Any]:

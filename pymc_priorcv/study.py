@@ -12,19 +12,19 @@ import xarray as xr
 
 from .errors import PriorSelectionWarning, counted
 from .grid import is_numeric
-from .methods.checkpoint import Checkpoint
 from .methods.outcome import check_request
 from .methods.replicates import Plan, checked_data, collect, draw_replicate, run_replicate
-from .methods.runner import Runner, Task, as_executor
-from .methods.settings import make_settings, whole_number
 from .methods.sweep import PathLike, check_size, open_checkpoint
-from .model.graphs import digest
-from .model.keys import Keys
-from .model.program import building
-from .model.source import Source
+from .model.editing.keys import Keys
+from .model.editing.source import Source
+from .model.graph.digests import digest
+from .model.graph.program import building
 from .model.space import Space
 from .presentation.plots.study import plot_study
 from .presentation.study_tables import choices, summary
+from .sampling.checkpoint import Checkpoint
+from .sampling.runner import Runner, Task, as_executor
+from .settings import make_settings, whole_number
 
 #: Data sets are simulated and sent off this many at a time, to bound memory.
 _AT_ONCE = 64

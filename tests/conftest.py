@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import FULL, regression, regression_data, sweep
 
-from pymc_priorcv.model import sampler, step_methods
+from pymc_priorcv.sampling import nuts, step_methods
 
 matplotlib.use("agg")
 
@@ -20,7 +20,7 @@ def no_sampling(monkeypatch):
     def refuse(*_):
         pytest.fail("the sampler was called")
 
-    monkeypatch.setattr(sampler, "sample", refuse)
+    monkeypatch.setattr(nuts, "sample", refuse)
     monkeypatch.setattr(step_methods, "sample_with_pymc", refuse)
 
 

@@ -10,25 +10,27 @@ from scipy import stats
 from scipy.special import expit
 from support import regression, regression_data
 
-from pymc_priorcv.model import sampler
-from pymc_priorcv.model.program import Program
-from pymc_priorcv.model.source import Source
+from pymc_priorcv.model.editing.source import Source
+from pymc_priorcv.model.graph.program import Program
 from pymc_priorcv.model.space import Space
+from pymc_priorcv.sampling import nuts
 
 
 def draw(model, scale, native, left_out=None):
     [candidate] = Space(Source(model), [{"beta.sigma": scale}]).candidates
     size = candidate.density.layout.size
     frame = np.full(size, 0.1), 0.3 * np.tril(np.ones((size, size)))
-    job = sampler.Job(candidate.theta, left_out, 0.25, *frame, 1, 500, 200, 2, None, 0.8, native)
-    found = sampler.sample(candidate.density, job)
+    job = nuts.Job(
+        candidate.theta, candidate.density.observations.mask(left_out, 0.25), *frame, 1, 500, 200, 2, None, 0.8, native
+    )
+    found = nuts.sample(candidate.density, job)
     return found["points"].reshape(-1, size), found["lp"].ravel()
 
 
 @pytest.mark.parametrize("native", [True, False])
 def test_each_model_gets_its_own_density_from_the_caches(native):
     for seed, scale in ((0, 0.5), (1, 0.5), (0, 2.0)):
-        sampler._COMPILED.clear()
+        nuts._COMPILED.clear()
         X, y = regression_data(seed=seed)
         beta, level = draw(regression(X, y), scale, native, left_out=4)
         weights = np.where(np.arange(len(y)) == 4, 0.25, 1)

@@ -6,7 +6,7 @@ from scipy import stats
 from support import FULL, assert_exact, gaussian, regression_data, sweep
 
 import pymc_priorcv as pcv
-from pymc_priorcv.model.program import evaluate
+from pymc_priorcv.model.graph.program import evaluate
 
 bmb = pytest.importorskip("bambi")
 X, Y = regression_data(40, 2)

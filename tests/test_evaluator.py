@@ -14,13 +14,14 @@ from pytensor.scalar.loop import ScalarLoop
 from pytensor.scan.op import Scan
 from scipy import linalg, signal, special, stats
 
-from pymc_priorcv.model import program
-from pymc_priorcv.model.density import gradient
-from pymc_priorcv.model.graphs import identity, placeholder, signature
-from pymc_priorcv.model.native import Native
-from pymc_priorcv.model.program import Program, building
-from pymc_priorcv.model.source import Source
+from pymc_priorcv.model.density.joint import gradient
+from pymc_priorcv.model.editing.source import Source
+from pymc_priorcv.model.graph import program
+from pymc_priorcv.model.graph.digests import identity, signature
+from pymc_priorcv.model.graph.program import Program, building
+from pymc_priorcv.model.graph.rewrites import placeholder
 from pymc_priorcv.model.space import Space
+from pymc_priorcv.sampling.native import Native
 
 Y = np.array([0.7, -1.2, 0.0, 0.4, 1.9, -0.3])
 COUNTS = np.array([0, 2, 0, 4, 1, 0])

@@ -15,7 +15,7 @@ import pytest
 from support import QUICK, quietly, regression, regression_data, sweep
 
 import pymc_priorcv as pcv
-from pymc_priorcv.model import sampler
+from pymc_priorcv.sampling import nuts
 
 X, Y = regression_data()
 GRID = {"beta.sigma": [0.1, 0.3, 1, 3]}
@@ -36,7 +36,7 @@ def serial():
 
 
 def compiled_here():
-    return [id(x) for x in sampler._COMPILED.values()]
+    return [id(x) for x in nuts._COMPILED.values()]
 
 
 def test_a_process_pool_compiles_once_and_survives_a_dead_worker(serial):
@@ -85,7 +85,7 @@ def test_threads(serial):
 
 
 def failing(monkeypatch, error, when):
-    calls, original = [], sampler.sample
+    calls, original = [], nuts.sample
 
     def sample(density, job):
         calls.append(job)
@@ -93,7 +93,7 @@ def failing(monkeypatch, error, when):
             raise error
         return original(density, job)
 
-    monkeypatch.setattr(sampler, "sample", sample)
+    monkeypatch.setattr(nuts, "sample", sample)
     return calls
 
 
@@ -121,9 +121,9 @@ def test_resuming_after_an_interrupt(serial, tmp_path, monkeypatch):
 def test_resuming_after_a_killed_process(tmp_path, monkeypatch):
     script = f"""
 import os, test_execution
-from pymc_priorcv.model import sampler
-calls, original = [], sampler.sample
-sampler.sample = lambda *args: os._exit(9) if calls.append(1) or len(calls) == 2 else original(*args)
+from pymc_priorcv.sampling import nuts
+calls, original = [], nuts.sample
+nuts.sample = lambda *args: os._exit(9) if calls.append(1) or len(calls) == 2 else original(*args)
 test_execution.run(method="auto", draws=200, checkpoint={str(tmp_path)!r})
 """
     assert subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parent, timeout=300).returncode == 9

@@ -9,12 +9,12 @@ from scipy.sparse import csr_matrix
 from scipy.special import expit
 from support import linear, noted, regression, regression_data, slides_cv, slides_model, sweep
 
-from pymc_priorcv.methods.asymptotic import Tools
+from pymc_priorcv.methods.expansion.asymptotics import Tools
 from pymc_priorcv.methods.outcome import Outcome, add_asymptotic
-from pymc_priorcv.methods.settings import Settings
-from pymc_priorcv.model.derivatives import Derivatives
-from pymc_priorcv.model.source import Source
+from pymc_priorcv.model.density.derivatives import Derivatives
+from pymc_priorcv.model.editing.source import Source
 from pymc_priorcv.model.space import Space
+from pymc_priorcv.settings import Settings
 
 pytestmark = pytest.mark.usefixtures("no_sampling")
 DATA = np.random.default_rng(1).normal(1, 1, 25)

@@ -10,9 +10,9 @@ from support import regression, regression_data, sweep
 
 import pymc_priorcv as pcv
 from pymc_priorcv.grid import parse
-from pymc_priorcv.model.families import FAMILIES
-from pymc_priorcv.model.program import building, evaluate
-from pymc_priorcv.model.source import Source
+from pymc_priorcv.model.editing.families import FAMILIES
+from pymc_priorcv.model.editing.source import Source
+from pymc_priorcv.model.graph.program import building, evaluate
 from pymc_priorcv.model.space import Space
 
 COV = np.array([[2.0, 0.5], [0.5, 1.0]])

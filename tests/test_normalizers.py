@@ -10,8 +10,8 @@ from scipy import stats
 from support import sweep
 
 from pymc_priorcv import compat
-from pymc_priorcv.model import normalizer
-from pymc_priorcv.model.program import evaluate
+from pymc_priorcv.model.density import normalizer
+from pymc_priorcv.model.graph.program import evaluate
 
 pytestmark = pytest.mark.usefixtures("no_sampling")
 W = np.roll(np.eye(4), 1, 0) + np.roll(np.eye(4), -1, 0)

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from scipy.special import logsumexp
 
 from pymc_priorcv import compat
-from pymc_priorcv.numerics import criteria, tails
+from pymc_priorcv.numerics import moments as criteria
+from pymc_priorcv.numerics import tails
 from pymc_priorcv.numerics.bridge import log_evidence
 from pymc_priorcv.numerics.pooling import Design, Pool, normalise
 

@@ -7,10 +7,10 @@ from support import FULL, linear, noted, quietly, regression, regression_data, s
 import pymc_priorcv as pcv
 from pymc_priorcv.methods.box import Box
 from pymc_priorcv.methods.search import AsymptoticSearch, SampledSearch
-from pymc_priorcv.methods.settings import make_settings
 from pymc_priorcv.methods.sweep import Sweep
-from pymc_priorcv.model.source import Source
+from pymc_priorcv.model.editing.source import Source
 from pymc_priorcv.model.space import Space
+from pymc_priorcv.settings import make_settings
 
 X, Y = regression_data(80)
 

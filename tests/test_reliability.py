@@ -7,7 +7,7 @@ from scipy import stats
 from support import FULL, gaussian, linear, quadrature, regression, regression_data, sweep
 
 from benchmarks import generated
-from pymc_priorcv.model import sampler
+from pymc_priorcv.sampling import nuts
 
 X, Y = regression_data()
 NODES = np.linspace(-12, 12, 24001)
@@ -97,20 +97,20 @@ def test_an_integer_grid_leaves_no_sampler_behind():
 
 
 def test_draws_from_another_density_are_not_used(monkeypatch):
-    original = sampler.sample
+    original = nuts.sample
 
     def shifted(density, job):
         arrays = original(density, job)
         return arrays | {"points": arrays["points"] + 0.05}
 
-    monkeypatch.setattr(sampler, "sample", shifted)
+    monkeypatch.setattr(nuts, "sample", shifted)
     result = sweep(regression(X, Y), {"beta.sigma": [0.5, 1]}, **FULL, method="reweight")
     assert not result.table["reliable"].any()
     assert "log-density differs" in str(result)
 
 
 def test_a_leave_out_fit_that_mixes_slowly_is_run_longer(monkeypatch):
-    original, lengths = sampler.sample, []
+    original, lengths = nuts.sample, []
 
     def sticky(density, job):
         arrays = original(density, job)
@@ -118,7 +118,7 @@ def test_a_leave_out_fit_that_mixes_slowly_is_run_longer(monkeypatch):
         stuck = np.arange(job.draws) // 125 * 125
         return {name: x[:, stuck] for name, x in arrays.items()} if job.draws < 1000 and job.thin == 1 else arrays
 
-    monkeypatch.setattr(sampler, "sample", sticky)
+    monkeypatch.setattr(nuts, "sample", sticky)
     design = np.c_[X[:, :2], np.arange(30) == 7]
     answered(regression(design, Y), {"beta.sigma": [3, 5]}, linear(design, Y, [3, 5])[0])
     assert max(lengths) > 1

@@ -25,8 +25,8 @@ from support import (
 import pymc_priorcv as pcv
 from pymc_priorcv import compat
 from pymc_priorcv.__main__ import stock_returns
-from pymc_priorcv.methods.sampled import MAX_ANCHORS, MAX_EXTRA
-from pymc_priorcv.model import sampler
+from pymc_priorcv.methods.reweighting.method import MAX_ANCHORS, MAX_EXTRA
+from pymc_priorcv.sampling import nuts
 
 X, Y = regression_data()
 SCALES = [0.1, 0.3, 1, 5]
@@ -97,9 +97,9 @@ def test_agreement_with_arviz(ridge):
 
 
 def test_reweighting_agrees_with_refitting_which_compiles_once(monkeypatch):
-    compiled, original = [], sampler._compile
-    monkeypatch.setattr(sampler, "_compile", lambda *args: compiled.append(1) or original(*args))
-    sampler._COMPILED.clear()
+    compiled, original = [], nuts._compile
+    monkeypatch.setattr(nuts, "_compile", lambda *args: compiled.append(1) or original(*args))
+    nuts._COMPILED.clear()
     refit, reweight = (sweep(regression(X, Y), {"beta.sigma": SCALES}, method=m, **FULL) for m in ("refit", "reweight"))
     assert len(compiled) == 1
     assert (refit.diagnostics["fits"] == 1).all()

@@ -13,8 +13,8 @@ from support import noted, quietly, regression, regression_data, sweep
 
 import pymc_priorcv as pcv
 from pymc_priorcv import compat
-from pymc_priorcv.model.invariance import is_invariant
-from pymc_priorcv.model.program import evaluate
+from pymc_priorcv.model.graph.program import evaluate
+from pymc_priorcv.numerics.invariance import is_invariant
 
 X, Y = regression_data(100)
 

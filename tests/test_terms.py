@@ -12,8 +12,8 @@ from pymc.step_methods.compound import Competence
 from pytensor.tensor.random.op import RandomVariable
 from support import noted, regression, regression_data, sweep
 
-from pymc_priorcv.model import own_steps
-from pymc_priorcv.model.source import Source
+from pymc_priorcv.model.density import own_steps
+from pymc_priorcv.model.editing.source import Source
 from pymc_priorcv.model.space import Space
 
 pytestmark = pytest.mark.usefixtures("no_sampling")

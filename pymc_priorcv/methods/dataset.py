@@ -13,11 +13,11 @@ import xarray as xr
 
 from ..errors import counted
 from ..grid import Grid, is_numeric
-from ..model import distributions
 from ..model.candidate import Candidate, describe
-from ..model.observations import Observations
+from ..model.density.observations import Observations
+from ..model.editing import distributions
+from ..settings import ASYMPTOTIC, Settings
 from .outcome import Outcome
-from .settings import ASYMPTOTIC, Settings
 
 #: Posterior paths are kept for this many candidates times parameters.
 _MAX_PATHS = 2_000_000

@@ -7,15 +7,15 @@ import numpy as np
 
 from ..errors import NotRegularError, counted, listing
 from ..grid import is_numeric
-from ..model import distributions
 from ..model.candidate import Candidate
+from ..model.editing import distributions
 from ..model.space import Space
 from ..numerics.expansion import Expansion
-from .asymptotic import SIMULATION_ERROR, Asymptotics, PriorTerms, Tools, simulation_error
-from .notes import evidence_notes, sampling_notes
-from .sampled import Engine
-from .scoring import Score
-from .settings import ASYMPTOTIC, Settings
+from ..settings import ASYMPTOTIC, Settings
+from .expansion.asymptotics import SIMULATION_ERROR, Asymptotics, PriorTerms, Tools, simulation_error
+from .reweighting.method import Engine
+from .reweighting.notes import evidence_notes, sampling_notes
+from .reweighting.scoring import Score
 
 MAX_SAMPLED, MAX_CELLS = 10_000, 50_000_000
 #: The waicr column is computed unasked only while observations times parameters squared stay below this.

@@ -10,17 +10,17 @@ import xarray as xr
 
 from ..errors import unknown
 from ..grid import Grid
-from ..model.graphs import digest
-from ..model.keys import Keys
-from ..model.sampler import Arrays
+from ..model.editing.keys import Keys
+from ..model.graph.digests import digest
 from ..model.space import Space
-from .asymptotic import Tools
+from ..sampling.job import Arrays
+from ..sampling.runner import Runner
+from ..settings import Settings
 from .dataset import nats_per_score
-from .held_out import held_out_loss
+from .expansion.asymptotics import Tools
 from .outcome import Outcome, add_asymptotic, add_sampled, distinct
-from .runner import Runner
-from .sampled import Engine
-from .settings import Settings
+from .reweighting.generalization import held_out_loss
+from .reweighting.method import Engine
 
 #: WAICRS's simulation error in a study, in nats. The study averages over it.
 _TOLERANCE = 0.01

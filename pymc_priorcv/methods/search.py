@@ -9,13 +9,14 @@ from scipy.optimize import approx_fprime, minimize
 
 from ..errors import NotRegularError
 from ..model.candidate import Candidate
-from ..model.domain import stack
-from ..numerics import criteria, tails
+from ..model.density.domain import stack
+from ..numerics import moments as criteria
+from ..numerics import tails
 from ..numerics.expansion import MAX_CURVATURE, MAX_SHIFT, Expansion
-from .asymptotic import SIMULATION_ERROR, Asymptotics
+from ..sampling.fit import State
 from .box import Box
 from .dataset import search_tolerance
-from .fits import State
+from .expansion.asymptotics import SIMULATION_ERROR, Asymptotics
 from .outcome import Outcome, refusal
 from .sweep import Sweep
 

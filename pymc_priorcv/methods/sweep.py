@@ -8,22 +8,22 @@ from typing import Any
 import xarray as xr
 
 from ..grid import Grid, Row
-from ..model import traces
 from ..model.candidate import Candidate
-from ..model.graphs import digest
+from ..model.editing.source import Source
+from ..model.graph.digests import digest
+from ..model.graph.program import building
 from ..model.holdout import Holdout
-from ..model.program import building
-from ..model.source import Source
 from ..model.space import Space
 from ..numerics.expansion import Expansion
+from ..sampling import traces
+from ..sampling.checkpoint import Checkpoint
+from ..sampling.runner import Runner, as_executor
+from ..settings import ASYMPTOTIC, Settings
 from . import dataset
-from .asymptotic import Asymptotics, Tools
-from .block import root_of
-from .checkpoint import Checkpoint
+from .expansion.asymptotics import Asymptotics, Tools
 from .outcome import MAX_CELLS, MAX_SAMPLED, Outcome, add_asymptotic, add_sampled, check_request, distinct
-from .runner import Runner, as_executor
-from .sampled import Engine
-from .settings import ASYMPTOTIC, Settings
+from .reweighting.method import Engine
+from .reweighting.pooled import root_of
 
 PathLike = str | os.PathLike
 #: Observations times parameters, from which the first fit starts at the MLE.

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from ..grid import Row, is_numeric, number_label
-from . import distributions
-from .density import Density, Theta, graphs_of
-from .graphs import depends, digest, identity, placeholder, skeleton
-from .normalizer import log_integral
-from .terms import Terms
+from .density.joint import Density, Theta, graphs_of
+from .density.normalizer import log_integral
+from .density.terms import Terms
+from .editing import distributions
+from .graph.digests import digest, identity, skeleton
+from .graph.rewrites import depends, placeholder
 
 
 @dataclass(eq=False)

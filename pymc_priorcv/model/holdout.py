@@ -8,10 +8,10 @@ from pytensor.compile import SharedVariable
 
 from ..errors import listing, unknown
 from .candidate import Candidate
-from .density import Density, Theta, graphs_of
-from .graphs import depends
-from .keys import Keys
-from .observations import scored_names
+from .density.joint import Density, Theta, graphs_of
+from .density.observations import scored_names
+from .editing.keys import Keys
+from .graph.rewrites import depends
 from .space import Space
 
 #: Densities with the hyperparameters at which to evaluate them. Their observations are the test set.

@@ -10,16 +10,17 @@ import pytensor.tensor as pt
 from ..errors import listing
 from ..grid import Row, is_numeric
 from .candidate import Candidate, Variant, describe, share_densities
-from .clone import Edit, copy_model
-from .dependence import dependence_notes
-from .domain import check_domain
-from .graphs import depends, identity
-from .keys import Keys
-from .normalizer import is_normalised, lacks_a_constant
-from .observations import check_shapes, scored_names
-from .own_steps import check_own_steps
-from .source import Source
-from .terms import Terms, build_terms
+from .density.dependence import dependence_notes
+from .density.domain import check_domain
+from .density.normalizer import is_normalised, lacks_a_constant
+from .density.observations import check_shapes, scored_names
+from .density.own_steps import check_own_steps
+from .density.terms import Terms, build_terms
+from .editing.clone import Edit, copy_model
+from .editing.keys import Keys
+from .editing.source import Source
+from .graph.digests import identity
+from .graph.rewrites import depends
 
 
 class Space:

@@ -1,0 +1,1 @@
+"""Score priors from derivatives at the MLE: WAICR and WAICRS."""

@@ -1,0 +1,1 @@
+"""Score priors by reweighting the pooled draws of a few fits."""

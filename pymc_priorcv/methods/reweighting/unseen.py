@@ -1,0 +1,94 @@
+"""How much of each posterior, with and without each unit, lies where no fit has been."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import logsumexp
+
+from ...model import probing
+from ...model.candidate import Candidate
+from ...model.density.joint import chunks
+from ...numerics.moments import log_product
+from ...sampling.fit import Scouts
+from .modes import Mode
+from .pooled import RESTS, Sample
+
+#: The log of a weight that is not worth a pass over the data.
+_TRIFLE = -14.0
+
+
+@dataclass(frozen=True)
+class Unseen:
+    """Masses relative to those that the pool has seen. Each array has one row per candidate.
+
+    ``beyond`` is outside the fits' range, and ``in_modes`` at peaks that they lack. ``without`` is
+    (candidates, units), for the leave-out posteriors. ``walls`` marks the units without which
+    impossible points become likely. ``effect`` is the change in the total leave-out loss, in nats.
+    """
+
+    beyond: np.ndarray
+    in_modes: np.ndarray
+    without: np.ndarray
+    walls: np.ndarray
+    effect: np.ndarray
+
+
+def unseen_mass(
+    sample: Sample,
+    candidates: Sequence[Candidate],
+    log_weights: np.ndarray,
+    log_z: np.ndarray,
+    losses: np.ndarray,
+    refitted: dict[int, np.ndarray],
+    modes: Sequence[Mode],
+    log_evidence: Callable[[], np.ndarray],
+) -> Unseen:
+    """The largest finding of any anchor's scouts or any mode's.
+
+    ``losses`` is (candidates, units) leave-out losses. ``refitted`` has, for each unit with fits of
+    its own, the (candidates, fits) shares of its leave-out weights. A scout of weight w adds w to
+    a posterior's mass, and w exp(-l_i - loss_i) to that without unit i.
+    """
+    count = len(candidates)
+    rests = sample.shares(np.exp(log_weights)) >= RESTS
+    beyond, in_modes, effect = np.zeros((3, count))
+    without, walls = np.zeros(losses.shape), np.zeros(losses.shape, dtype=bool)
+
+    def weigh(scouts: Scouts, log_scale: np.ndarray, seen: np.ndarray | None, largest: np.ndarray) -> None:
+        """``log_scale`` is each candidate's normaliser, and ``seen`` (fits, scouts) says whose range holds them."""
+        logs = probing.log_priors(candidates, scouts.points) + scouts.log_base - log_scale[:, None]
+        if seen is not None:
+            logs[rests @ seen] = -np.inf
+        mass = np.exp(logsumexp(logs, axis=1).clip(max=50)) if logs.size else np.zeros(count)
+        ratios, bound = np.zeros(losses.shape), np.zeros(losses.shape, dtype=bool)
+        worthy = np.flatnonzero((logs - scouts.worst - losses.min(1, keepdims=True) > _TRIFLE).any(0))
+        for part in chunks(len(worthy), sample.density.observations.layout.size):
+            rows = worthy[part]
+            values = probing.unit_terms(sample.candidate, scouts.points[rows])
+            impossible = ~np.isfinite(values)
+            values = np.where(impossible, probing.FLOOR, values)
+            summed = log_product(logs[:, rows], -values)
+            for unit, shares in refitted.items() if seen is not None else ():
+                kept = np.where((shares >= RESTS) @ seen[:, rows], -np.inf, logs[:, rows])  # type: ignore[index]
+                summed[:, unit] = logsumexp(kept - values[:, unit], axis=1)
+            found = np.nan_to_num(np.exp((summed - losses).clip(max=50)))
+            ratios += found
+            bound |= impossible.any(0) & (found > 0.01)
+        np.fmax(largest, mass, out=largest)
+        np.fmax(without, ratios, out=without)
+        np.fmax(effect, np.abs((np.log1p(ratios) - np.log1p(mass)[:, None]).sum(1)), out=effect)
+        np.logical_or(walls, bound, out=walls)
+
+    for k, fit in enumerate(sample.fits):
+        if fit.state.left_out is None and len(fit.scouts.points):
+            weigh(fit.scouts, log_z - sample.pool.log_z[k], sample.within(fit.scouts.points), beyond)
+    levels = log_evidence() if modes else np.zeros(count)
+    for mode in modes:
+        scouted = logsumexp(probing.log_priors(candidates, mode.scouts.points) + mode.scouts.log_base, axis=1) - levels
+        pooled = logsumexp(np.where(mode.bump.holds(sample.points), log_weights, -np.inf), axis=1)
+        # Both are noisy, so only what exceeds twice the pool's own mass there counts as unseen.
+        excess = np.log(np.nan_to_num(1 - 2 * np.exp(pooled - scouted)).clip(1e-300))
+        weigh(mode.scouts, levels - excess, None, in_modes)
+    in_modes[~np.isfinite(levels)] = np.inf
+    return Unseen(beyond, in_modes, without, walls, effect)

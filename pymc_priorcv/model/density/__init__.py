@@ -1,0 +1,1 @@
+"""A model's log-density, split into prior and pointwise terms, with its derivatives."""

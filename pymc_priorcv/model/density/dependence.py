@@ -1,0 +1,98 @@
+"""Find scored terms that depend on observed values other than their own."""
+
+from typing import Any
+
+import numpy as np
+from pytensor.compile import SharedVariable
+from pytensor.graph.basic import Constant
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.shape import Shape, Shape_i
+
+from ...errors import listing
+from ..graph.program import Program, evaluate
+from ..graph.rewrites import as_tensors, simplify
+from .normalizer import is_normalised, nested_nodes
+from .terms import Terms
+
+#: Predictors are compared with the data at lags up to this, in series of at least this length.
+_LONGEST_LAG, _SHORTEST_SERIES = 52, 10
+
+
+def dependence_notes(terms: Terms) -> list[str]:
+    """A note for each scored variable whose terms are conditional on observed values."""
+    model, notes = terms.model, []
+    for name in terms.observed:
+        rv = model.named_vars[name]
+        inputs = _inputs(model, rv)
+        sources = [other.name for other in model.observed_RVs if not inputs.isdisjoint(_holders(model, other))]
+        data = evaluate(as_tensors([model.rvs_to_values[rv]]))[0]
+        if name not in sources and (_has_lagged_copy(inputs, data) or _terms_interact(terms, name, data)):
+            sources.append(name)
+        if sources:
+            notes.append(
+                f"The terms of {name!r} depend on observed values of {listing(map(repr, sources))}. Each is scored "
+                "given those values, and a value that is left out still enters the terms that depend on it, so "
+                "this is neither a forecast nor a full leave-one-out. Use groups= to leave dependent terms out "
+                "together, or holdout= to test on later data."
+            )
+    return notes
+
+
+def _inputs(model: Any, rv: Any) -> set[Any]:
+    """What the variable's parameters are computed from, apart from shapes."""
+    shapes = [x for x in ancestors([rv]) if x.owner and isinstance(x.owner.op, Shape | Shape_i)]
+    return set(ancestors(rv.owner.inputs, blockers=[*model.basic_RVs, *shapes]))
+
+
+def _holders(model: Any, rv: Any) -> list[Any]:
+    """An observed variable, and the containers of its data."""
+    return [rv, *(x for x in ancestors([model.rvs_to_values[rv]]) if isinstance(x, SharedVariable) and x.ndim)]
+
+
+def _has_lagged_copy(inputs: set[Any], data: np.ndarray) -> bool:
+    """Whether a predictor is the series itself, shifted, as in an autoregression written as a regression."""
+    if data.ndim != 1 or len(data) < _SHORTEST_SERIES:
+        return False
+    arrays = [x.data for x in inputs if isinstance(x, Constant)]
+    arrays += [x.get_value(borrow=True) for x in inputs if isinstance(x, SharedVariable)]
+    tables = [x.reshape(len(data), -1) for x in arrays if isinstance(x, np.ndarray) and x.shape[:1] == data.shape]
+    for lag in range(1, min(_LONGEST_LAG, len(data) // 3) + 1):
+        earlier = data[:-lag]
+        # A series that hardly changes matches an indicator or an intercept by chance.
+        if np.count_nonzero(earlier[1:] != earlier[:-1]) < _SHORTEST_SERIES // 2:
+            continue
+        for table in tables:
+            if any(np.array_equal(table[lag:, j], earlier) for j in np.flatnonzero(table[lag] == earlier[0])):
+                return True
+    return False
+
+
+def _terms_interact(terms: Terms, name: str, data: np.ndarray) -> bool:
+    """Whether changing one value changes several terms, where the density is not one of PyMC's own."""
+    model = terms.model
+    rv = model.named_vars[name]
+    derived = any(getattr(node.op, "inline_logprob", False) for node in nested_nodes(model, rv))
+    is_distribution = isinstance(rv.owner.op, RandomVariable) or hasattr(rv.owner.op, "inline_logprob")
+    if data.size < 2 or (is_distribution and not derived and is_normalised(model, rv)):
+        return False
+    stand_in = terms.observed[name][0]
+    others = Program(list(terms.thetas.values()), [graph for _, graph in terms.observed.values()])
+    stand_ins = [x for x, _ in terms.observed.values()]
+    program = Program([*terms.values, *terms.thetas.values(), *stand_ins], simplify([terms.pointwise[name]]))
+    thetas = [np.asarray(x.get_value()) for x in terms.shared]
+    observed = dict(zip(stand_ins, others(*thetas)))
+    # At the start a coefficient is often zero, which hides what it multiplies.
+    rng = np.random.default_rng(0)
+    point = [x + rng.uniform(0.05, 0.2, x.shape).astype(x.dtype) for x in terms.start]
+
+    def pointwise(values: np.ndarray) -> np.ndarray:
+        return program(*point, *thetas, *(observed | {stand_in: values}).values())[0]
+
+    before = pointwise(data)
+    for place in {0, data.size // 2, data.size - 1}:
+        changed = data.copy()
+        changed.flat[place] = data.max() if data.flat[place] < data.max() else data.min()
+        if np.count_nonzero(~np.isclose(pointwise(changed), before, rtol=1e-12, atol=0, equal_nan=True)) > 1:
+            return True
+    return False

@@ -1,0 +1,164 @@
+"""The integral of a model's density, which the free energy needs.
+
+A distribution counts as normalised only if it is listed here, and so is all that is nested in it.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.scalar as ps
+from pymc.distributions.distribution import PartialObservedRV
+from pymc.distributions.mixture import _Hurdle
+from pymc.distributions.multivariate import _LKJCholeskyCov
+from pymc.distributions.timeseries import RandomWalk
+from pymc.distributions.transforms import _default_transform
+from pymc.logprob.abstract import MeasurableOp
+from pymc.logprob.transforms import LogTransform
+from pytensor.graph.op import HasInnerGraph
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.random.op import RNGConsumerOp
+
+from ... import compat
+from ..editing.clone import added_transform
+from ..graph.rewrites import is_random
+from .terms import Terms
+
+
+def _classes(*distributions: Any) -> frozenset[type]:
+    """Exact classes: a subclass may register another density."""
+    return frozenset(distribution.rv_type for distribution in distributions)
+
+
+_UNIVARIATE = _classes(
+    pm.AsymmetricLaplace, pm.Beta, pm.Cauchy, pm.ExGaussian, pm.Exponential, pm.Gamma, pm.Gumbel, pm.HalfCauchy,
+    pm.HalfNormal, pm.HalfStudentT, pm.Interpolated, pm.InverseGamma, pm.Kumaraswamy, pm.Laplace, pm.Logistic,
+    pm.LogNormal, pm.Moyal, pm.Normal, pm.Pareto, pm.Rice, pm.SkewNormal, pm.SkewStudentT, pm.StudentT,
+    pm.Triangular, pm.TruncatedNormal, pm.Uniform, pm.VonMises, pm.Wald, pm.Weibull,
+    pm.Bernoulli, pm.BetaBinomial, pm.Binomial, pm.Categorical, pm.DiscreteUniform, pm.DiscreteWeibull, pm.Geometric,
+    pm.HyperGeometric, pm.NegativeBinomial, pm.Poisson,
+)  # fmt: skip
+_MULTIVARIATE = _classes(
+    pm.Dirichlet, pm.DirichletMultinomial, pm.KroneckerNormal, pm.MatrixNormal, pm.Multinomial, pm.MvNormal,
+    pm.MvStudentT, pm.StickBreakingWeights, pm.ZeroSumNormal, *compat.NORMALISED_MATRICES,
+)  # fmt: skip
+#: Normalised if the distributions that they are made from are.
+_COMPOSED = _classes(pm.AR, pm.EulerMaruyama, pm.GARCH11, pm.Mixture, pm.Truncated, RandomWalk) | {PartialObservedRV}
+#: With point masses: right for data, but an integral over a real parameter misses them.
+_WITH_ATOMS = _classes(pm.Censored, pm.DiracDelta, _Hurdle)
+_MAKES_ATOMS = (ps.Clip, ps.Floor, ps.Ceil, ps.RoundHalfToEven, type(ps.maximum), type(ps.minimum))
+#: These have no transform of their own, so in ``pymc.dims`` any transform on them is the user's.
+_UNBOUNDED = _classes(pm.Cauchy, pm.Laplace, pm.Logistic, pm.MvNormal, pm.Normal, pm.StudentT)
+_IMPROPER = _classes(pm.Flat, pm.HalfFlat, pm.ICAR)
+_LACKS_A_CONSTANT = _classes(pm.CAR, pm.ICAR)
+
+
+def log_integral(terms: Terms) -> tuple[float, str]:
+    """The log of the integral over parameters and data, or NaN and the reason that it is unknown."""
+    model = terms.model
+    for potential in model.potentials:
+        if potential.name not in terms.pointwise:
+            return math.nan, f"the Potential {potential.name!r} leaves the prior unnormalised"
+    total = 0.0
+    for rv, item in zip(model.free_RVs, terms.natural_layout.entries):
+        if any(type(_core(node.op)) in _IMPROPER for node in nested_nodes(model, rv)):
+            return math.nan, f"the prior of {rv.name!r} is improper"
+        if not is_normalised(model, rv):
+            return math.nan, f"the density of {rv.name!r} is not known to integrate to one"
+        transform = _restriction(model, rv)
+        if transform is None:
+            continue
+        only_orders = type(transform).__name__ == "Ordered" and not getattr(transform, "positive", False)
+        if not only_orders or not _is_exchangeable(rv):
+            return math.nan, f"the transform of {rv.name!r} restricts its support by an unknown amount"
+        # Each of the k! orders of exchangeable variables is equally likely.
+        total -= np.prod(item.shape[:-1]) * math.lgamma(item.shape[-1] + 1)
+    for rv in model.observed_RVs:
+        if not is_normalised(model, rv):
+            return math.nan, f"the likelihood of {rv.name!r} is not known to integrate to one"
+    return float(total), ""
+
+
+def is_normalised(model: Any, rv: Any) -> bool:
+    """Whether the variable's density is known to integrate to one, whatever its parents are."""
+    real_parameter = rv in model.free_RVs and rv.dtype.startswith("float")
+    for node in nested_nodes(model, rv):
+        op = _core(node.op)
+        makes_atoms = isinstance(getattr(op, "scalar_op", None), _MAKES_ATOMS) and _draws(model, node)
+        if type(op) in _WITH_ATOMS or makes_atoms:
+            known = not real_parameter
+        elif type(op) is _LKJCholeskyCov.rv_type:
+            scales = node.inputs[-1]
+            positive = isinstance(_default_transform(scales.owner.op, scales), LogTransform)
+            known = type(op) in _MULTIVARIATE and positive
+        else:
+            known = not _has_density(op) or _is_derived(op) or type(op) in _UNIVARIATE | _MULTIVARIATE | _COMPOSED
+        if not known:
+            return False
+    return True
+
+
+def lacks_a_constant(model: Any, rv: Any) -> bool:
+    """Whether PyMC is known to leave a constant out of the variable's density."""
+    return any(type(_core(node.op)) in _LACKS_A_CONSTANT for node in nested_nodes(model, rv))
+
+
+def nested_nodes(model: Any, rv: Any) -> Iterator[Any]:
+    """The nodes between a variable and its parents, and those inside them from which a density is derived."""
+    return _nodes([rv], [x for x in model.basic_RVs if x is not rv])
+
+
+def _nodes(outputs: Sequence[Any], parents: Sequence[Any]) -> Iterator[Any]:
+    stop = set(parents)
+    for node in dict.fromkeys(x.owner for x in ancestors(outputs, blockers=stop) if x.owner and x not in stop):
+        yield node
+        op = _core(node.op)
+        if type(op) is pm.Truncated.rv_type:
+            yield from _nodes(op.base_rv_op.make_node(*node.inputs[:-2]).outputs, node.inputs)
+        elif isinstance(op, HasInnerGraph) and (_is_derived(op) or not _has_density(op)):
+            yield from _nodes(op.inner_outputs, ())
+
+
+def _core(op: Any) -> Any:
+    """The plain operation behind one of ``pymc.dims``."""
+    return getattr(op, "core_op", op)
+
+
+def _has_density(op: Any) -> bool:
+    return isinstance(op, MeasurableOp | RNGConsumerOp)
+
+
+def _is_derived(op: Any) -> bool:
+    """Whether the density follows from the inner graph: by PyMC's inference, or by pymc-extras' exact sum."""
+    return getattr(op, "inline_logprob", False) or type(op).__name__ == "MarginalFiniteDiscreteRV"
+
+
+def _draws(model: Any, node: Any) -> bool:
+    """Whether the node acts on the variable's own randomness, and not only on its parents."""
+    return is_random(node.inputs, model.basic_RVs)
+
+
+def _restriction(model: Any, rv: Any) -> Any | None:
+    """The transform that the user added, which may cut off some of the support."""
+    transform = model.rvs_to_transforms[rv]
+    if not hasattr(rv.type, "dims") or transform is None:
+        return added_transform(model, rv)
+    kinds = [type(_core(node.op)) for node in nested_nodes(model, rv) if _has_density(_core(node.op))]
+    return transform if kinds[0] in _UNBOUNDED else added_transform(model, rv)
+
+
+def _is_exchangeable(rv: Any) -> bool:
+    op = rv.owner.op
+    if type(op) is pm.Truncated.rv_type and type(op.base_rv_op) in _UNIVARIATE:
+        base = op.base_rv_op.make_node(*rv.owner.inputs[:-2])
+        return _is_exchangeable(base.default_output()) and all(map(_is_shared, rv.owner.inputs[-2:]))
+    if type(op) not in _UNIVARIATE and type(op).__name__ != "LogitNormal":
+        return False
+    return all(map(_is_shared, op.dist_params(rv.owner)))
+
+
+def _is_shared(parameter: Any) -> bool:
+    """Whether one value serves the whole last axis."""
+    return parameter.ndim == 0 or parameter.type.shape[-1] == 1

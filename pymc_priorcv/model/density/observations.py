@@ -1,0 +1,213 @@
+"""Which terms are scored, what counts as one observation, and how observations are grouped."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+from pymc.distributions.custom import CustomSymbolicDistRV
+from pymc.distributions.distribution import inline_symbolic_random_variable
+from pymc.distributions.truncated import TruncatedRV
+from pymc.logprob.abstract import MeasurableOp
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.random.op import RandomVariable
+
+from ...errors import listing, unknown
+from ..editing.keys import Keys
+from ..graph.layout import Entry, Layout, entry
+from ..graph.program import Program
+from ..graph.rewrites import as_tensors, is_random
+from .groups import flat_labels
+from .terms import Terms
+
+
+def scored_names(keys: Keys, var_names: Sequence[str] | str | None) -> list[str]:
+    """The observed variables and Potentials to score, in the model's order."""
+    model = keys.model
+    options = [x.name for x in model.observed_RVs + model.potentials]
+    if var_names is None:
+        names = [rv.name for rv in model.observed_RVs]
+    else:
+        names = []
+        for name in [var_names] if isinstance(var_names, str) else var_names:
+            found = [x.name for x in (keys.named(name), keys.named(f"{name}_observed")) if x is not None]
+            if not set(found) & set(options):
+                raise unknown("observed variable or Potential", name, options)
+            names += found
+    if not names:
+        raise ValueError(
+            "The model has nothing observed, so there is nothing to predict. Add observed=..., or name "
+            "the Potential that is its likelihood in var_names."
+        )
+    if not model.free_RVs:
+        raise ValueError("The model has no free variables, so it has no prior to choose.")
+    for rv in model.observed_RVs:
+        _check_observed(model, rv)
+    _check_separate(model, names)
+    return [name for name in options if name in names]
+
+
+def check_shapes(keys: Keys) -> None:
+    """Refuse observed data that are smaller than their own parameters."""
+    for rv in keys.model.observed_RVs:
+        data = keys.start[rv].shape
+        points = data[: len(data) - (getattr(rv.owner.op, "ndim_supp", 0) or 0)]
+        with contextlib.suppress(ValueError):  # PyMC has its own error for shapes that cannot broadcast.
+            points = np.broadcast_shapes(points, *_batch_shapes(keys, rv, len(points)))
+        _check_broadcast(rv.name, data, points, rv)
+
+
+def _batch_shapes(keys: Keys, rv: Any, ndim: int) -> Iterator[tuple[int, ...]]:
+    """The shapes over which the parameters vary, in ``rv`` and in the distributions that it is made from."""
+    node, op = rv.owner, rv.owner.op
+    if isinstance(op, TruncatedRV):
+        base = op.base_rv_op.make_node(*node.inputs[:-2]).default_output()
+        parameters = [(base, 0), *((bound, 0) for bound in node.inputs[-2:])]
+    elif isinstance(op, CustomSymbolicDistRV):
+        # Its own parameters may have axes that no signature declares, so look at the graph inside.
+        inlined = inline_symbolic_random_variable.transform(None, node)
+        parameters = [(inlined[rv.index], 0)] if inlined else []
+    elif isinstance(op, Elemwise):
+        parameters = [(x, 0) for x in node.inputs]
+    elif isinstance(op, RandomVariable | pm.SymbolicRandomVariable) and op.ndims_params is not None:
+        parameters = list(zip(op.dist_params(node), op.ndims_params))
+    else:
+        return
+    # A mixture's components and a walk's steps lie along further axes, which are not the data's.
+    extra = max(rv.ndim - (getattr(op, "ndim_supp", 0) or 0) - ndim, 0)
+    for parameter, core in parameters:
+        if is_random([parameter], keys.model.basic_RVs):
+            yield from _batch_shapes(keys, parameter, ndim)
+        else:
+            yield keys.value(parameter).shape[: max(parameter.ndim - core - extra, 0)]
+
+
+def _check_separate(model: Any, names: Sequence[str]) -> None:
+    """Refuse a variable that shares one joint density with others, which PyMC books to the first of them."""
+    for rv in model.observed_RVs:
+        together = [x.name for x in rv.owner.outputs if x in model.basic_RVs]
+        if rv.name in names and len(together) > 1 and isinstance(rv.owner.op, MeasurableOp):
+            raise ValueError(
+                f"{listing(map(repr, together))} have one joint density, as after marginalize, so {rv.name!r} has no "
+                "terms of its own to score. Pass the model from before marginalize, or write them as one "
+                "observed pm.Mixture."
+            )
+
+
+def _check_observed(model: Any, rv: Any) -> None:
+    kind = type(rv.owner.op).__name__
+    minibatch = any(x.owner and "Minibatch" in type(x.owner.op).__name__ for x in ancestors([rv]))
+    if minibatch or is_random([model.rvs_to_values[rv]]):
+        raise ValueError(
+            f"{rv.name!r} uses minibatches or total_size, which rescale each observation's log-likelihood. "
+            "Give the model its full data, without total_size."
+        )
+    if kind == "PartialObservedRV" and getattr(rv.owner.inputs[0].owner.op, "ndim_supp", 0) > 0:
+        raise ValueError(
+            f"{rv.name!r} is multivariate with missing entries, and PyMC cannot score the observed entries "
+            "apart from the imputed ones. Drop the incomplete rows, or observe them through their marginal."
+        )
+
+
+@dataclass(frozen=True)
+class Observations:
+    """The scored terms laid end to end. A *unit* is what is left out: one observation, or one group."""
+
+    layout: Layout
+    group_of: np.ndarray | None = None
+    group_names: tuple[str, ...] = ()
+
+    @property
+    def count(self) -> int:
+        return self.layout.size if self.group_of is None else len(self.group_names)
+
+    @property
+    def labels(self) -> Sequence[str]:
+        return self.layout.labels if self.group_of is None else self.group_names
+
+    @property
+    def noun(self) -> str:
+        return "observation" if self.group_of is None else "group"
+
+    @cached_property
+    def _sorted(self) -> tuple[np.ndarray, np.ndarray]:
+        assert self.group_of is not None
+        order = np.argsort(self.group_of, kind="stable")
+        return order, np.searchsorted(self.group_of[order], np.arange(self.count))
+
+    def by_unit(self, pointwise: np.ndarray) -> np.ndarray:
+        """Sum the last axis within units."""
+        if self.group_of is None:
+            return pointwise
+        order, starts = self._sorted
+        return np.add.reduceat(pointwise[..., order], starts, axis=-1)
+
+    def mask(self, left_out: int | None, kept: float = 0.0) -> np.ndarray:
+        """Each observation's weight in a fit: one, but ``kept`` in the unit that is left out."""
+        units = np.arange(self.count) if self.group_of is None else self.group_of
+        return np.where(units == left_out, kept, 1.0)
+
+
+def find_observations(terms: Terms, pointwise: Sequence[np.ndarray], groups: Any) -> Observations:
+    """Label the values of the scored terms, after checking that there is one per data point."""
+    model, entries, wholes, kept = terms.model, [], [], []
+    for name, value in zip(terms.pointwise, pointwise):
+        if name in terms.observed:
+            _check_broadcast(name, terms.observed[name][0].type.shape, value.shape, model.named_vars[name])
+        whole = name.removesuffix("_observed")
+        if value.ndim == 1 and f"{whole}_unobserved" in model.named_vars:
+            present, full = _not_missing(terms, whole)
+            labels = [label[len(whole) + 1 : -1] for label in np.array(full.labels())[present]]
+            entries.append(Entry(whole, value.shape, coords=(labels,)))
+            wholes.append(full)
+            kept.append(present)
+        else:
+            entries.append(entry(model, name, value.astype(float)))
+            wholes.append(entries[-1])
+            kept.append(np.ones(value.size, dtype=bool))
+    layout = Layout(tuple(entries))
+    if groups is None:
+        return Observations(layout)
+
+    given, missing = flat_labels(groups, wholes, model.named_vars_to_dims.get(wholes[0].name) or ())
+    present = np.concatenate(kept)
+    if len(given) == len(present):
+        given, missing = given[present], missing[present]
+    if len(given) != layout.size:
+        sizes = listing(f"{item.name}: {item.size}" for item in entries)
+        raise ValueError(f"groups has {len(given)} labels for {layout.size} observations ({sizes}). Give one each.")
+    if missing.any():
+        raise ValueError(f"groups has no label for {layout.labels[int(missing.argmax())]}. Label every one.")
+    codes, names = pd.factorize(given)
+    if len(names) < 2:
+        raise ValueError("groups has a single label, so leaving it out leaves no data. Use two or more groups.")
+    return Observations(layout, codes, tuple(map(str, names)))
+
+
+def _check_broadcast(name: str, data: tuple[int, ...], terms: tuple[int, ...], rv: Any) -> None:
+    points = data[: len(data) - (getattr(rv.owner.op, "ndim_supp", 0) or 0)]
+    if np.prod(terms) > np.prod(points):
+        raise ValueError(
+            f"The data of {name!r} have shape {data}, but its log-likelihood has shape {terms}: they broadcast "
+            "against the parameters, so each point counts many times. Match the shapes, as with ravel()."
+        )
+
+
+def _not_missing(terms: Terms, name: str) -> tuple[np.ndarray, Entry]:
+    """Which entries of a partly imputed variable were observed."""
+    model = terms.model
+    parts = [model.named_vars[f"{name}_{part}"] for part in ("observed", "unobserved")]
+    imputed = next(item for item in terms.natural_layout.entries if item.name == parts[1].name)
+    [joined] = terms.bound([terms.deterministics[name]])
+    inputs = [*terms.values, *terms.thetas.values()]
+    place = terms.natural_layout.entries.index(imputed)
+    thetas = [np.ones(x.type.shape, x.dtype) for x in terms.thetas.values()]
+    program = Program(inputs, as_tensors([joined]))
+    moved = [x + 1 if i == place else x for i, x in enumerate(terms.start)]
+    before, after = (program(*point, *thetas)[0] for point in (terms.start, moved))
+    return (before == after).ravel(), entry(model, name, before)

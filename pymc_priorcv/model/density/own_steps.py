@@ -1,0 +1,55 @@
+"""Refuse variables whose prior lives in a step method, and so is missing from the model's log-density."""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pymc.step_methods import STEP_METHODS
+from pytensor.tensor.random.op import RandomVariable
+
+from ..editing.keys import Keys
+from .normalizer import is_normalised, nested_nodes
+
+
+def check_own_steps(keys: Keys) -> None:
+    model = keys.model
+    for rv in model.free_RVs:
+        if is_normalised(model, rv):
+            continue
+        step = _claimed_by(rv)
+        if step or _has_placeholder_density(keys, rv):
+            where = f"the step method {step}" if step else "a step method of its own"
+            raise ValueError(
+                f"The prior of {rv.name!r} lives in {where}, as BART's does, and not in the model's log-density, so "
+                "it would be scored as if it were flat. Use a prior that has a density, such as a spline or an "
+                "HSGP, or fit each candidate with pm.sample and compare them with az.loo."
+            )
+
+
+def _is_foreign(kind: type) -> bool:
+    return not kind.__module__.startswith(("pymc.", "pytensor."))
+
+
+def _claimed_by(rv: Any) -> str:
+    """The name of a step method from outside PyMC that suits this variable at least as well as PyMC's own."""
+    # On PyMC 5 a package may rebind the list in the root namespace, where PyMC 6 no longer has it.
+    steps: list[Any] = list({*STEP_METHODS, *vars(pm).get("STEP_METHODS", ())})
+    competence = {step: step._competence(rv, True)[0] for step in steps}
+    rivals = [step.__name__ for step in steps if _is_foreign(step) and competence[step] == max(competence.values())]
+    return min(rivals, default="")
+
+
+def _has_placeholder_density(keys: Keys, rv: Any) -> bool:
+    """Whether a distribution from outside PyMC gives the same log-density everywhere."""
+    ops = [node.op for node in nested_nodes(keys.model, rv)]
+    kinds = [type(op) for op in ops if isinstance(op, RandomVariable | pm.SymbolicRandomVariable)]
+    # A CustomDist is a class made on the spot, and a flat one is what its author asked for.
+    if not any(_is_foreign(kind) and not kind.__base__.__module__.endswith(".custom") for kind in kinds):  # type: ignore[union-attr]
+        return False
+    start = keys.start[rv]
+    moves = np.random.default_rng(0).normal(size=start.shape) * np.reshape([0, 1, 1e3], (3,) + (1,) * start.ndim)
+    try:
+        levels = [keys.value(pm.logp(rv, (start + move).astype(rv.dtype), warn_rvs=False)).sum() for move in moves]
+    except (NotImplementedError, TypeError, ValueError):
+        return False  # Building the model's log-density reports this.
+    return bool(np.isfinite(levels).all() and np.ptp(levels) == 0)

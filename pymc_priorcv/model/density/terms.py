@@ -1,0 +1,134 @@
+"""Split a model's log-density into its prior and its pointwise likelihood, as graphs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+
+from ...errors import listing
+from ..editing.start import natural_start
+from ..graph.layout import Layout, entry
+from ..graph.program import Program, evaluate
+from ..graph.rewrites import as_tensors, freeze, is_random, placeholder, substitute, with_dims
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The graphs of one model. Everything but the listed inputs is a constant.
+
+    Attributes
+    ----------
+    values, naturals
+        Inputs: the free variables in unconstrained space, and on their own scale.
+    thetas
+        Inputs: the hyperparameters, by key.
+    shared
+        The variables that hold those hyperparameters in ``model``.
+    observed
+        For each scored observed variable, the input that stands for its data, and the data's graph.
+    priors
+        By name, each term that is not scored, Jacobian included.
+    pointwise
+        By name, each scored term, one value per observation.
+    backward, forward
+        The free variables on their own scale from ``values``, and the way back from ``naturals``.
+    """
+
+    model: Any
+    layout: Layout
+    natural_layout: Layout
+    start: list[np.ndarray]
+    values: list[Any]
+    naturals: list[Any]
+    thetas: dict[str, Any]
+    shared: list[Any]
+    observed: dict[str, tuple[Any, Any]]
+    priors: dict[str, Any]
+    pointwise: dict[str, Any]
+    jacobian: Any
+    backward: list[Any]
+    forward: list[Any]
+    deterministics: dict[str, Any]
+    simulators: list[Any]
+
+    def bound(self, graphs: Sequence[Any]) -> list[Any]:
+        """The graphs with the observed data in place."""
+        return substitute(graphs, dict(self.observed.values()))
+
+
+def build_terms(model: Any, shared: Mapping[str, Any], scored: Sequence[str]) -> Terms:
+    """The graphs of ``model``, a private copy whose hyperparameters are the ``shared`` variables."""
+    free = model.free_RVs
+    start = natural_start(model)
+    thetas = {key: placeholder(np.asarray(x.get_value()), key) for key, x in shared.items()}
+    inputs = {x: _standing_for(x, thetas[key]) for key, x in shared.items()}
+
+    def finish(graphs: Sequence[Any], more: Mapping[Any, Any]) -> list[Any]:
+        return as_tensors(freeze(substitute(graphs, inputs | dict(more))))
+
+    naturals = [placeholder(value.astype(rv.dtype), rv.name) for rv, value in zip(free, start)]
+    on_own_scale = {rv: _standing_for(rv, x) for rv, x in zip(free, naturals)}
+    on_own_scale |= {rv: freeze([model.rvs_to_values[rv]])[0] for rv in model.observed_RVs}
+    transformed = [(rv, model.rvs_to_transforms[rv]) for rv in free]
+    forward = finish([t.forward(rv, *rv.owner.inputs) if t else rv for rv, t in transformed], on_own_scale)
+    present = [np.asarray(x.get_value()) for x in shared.values()]
+    unconstrained = Program([*naturals, *thetas.values()], forward)(*start, *present)
+    unconstrained = [np.nan_to_num(x, posinf=0, neginf=0).astype(rv.dtype) for rv, x in zip(free, unconstrained)]
+    value_vars = [model.rvs_to_values[rv] for rv in free]
+    values = [placeholder(x, var.name) for x, var in zip(unconstrained, value_vars)]
+    points = {var: _standing_for(var, x) for var, x in zip(value_vars, values)}
+
+    targets = [model.named_vars[name] for name in scored if model.named_vars[name] in model.observed_RVs]
+    simulators = finish(targets, {rv: x for rv, x in on_own_scale.items() if rv not in targets})
+    observed, data = {}, {rv: model.rvs_to_values[rv] for rv in targets}
+    for rv, value in data.items():
+        stand_in = placeholder(evaluate(as_tensors([value]))[0], rv.name)
+        observed[rv.name] = (stand_in, finish([value], {})[0])
+        model.rvs_to_values[rv] = rv.type()
+        points[model.rvs_to_values[rv]] = _standing_for(rv, stand_in)
+    try:
+        sources = model.basic_RVs + model.potentials
+        logps = model.logp(vars=sources, sum=False)
+        jacobians = [t.log_jac_det(model.rvs_to_values[rv], *rv.owner.inputs).sum() for rv, t in transformed if t]
+        others = model.replace_rvs_by_values([*free, *model.deterministics, *jacobians])
+    except (NotImplementedError, RuntimeError, ValueError) as error:
+        raise ValueError(f"PyMC cannot build this model's log-density, so it cannot be scored: {error}") from error
+    finally:
+        model.rvs_to_values.update(data)
+
+    graphs = finish([*logps, *others], points)
+    named = dict(zip((x.name for x in sources), graphs))
+    if noisy := [name for name, graph in named.items() if is_random([graph])]:
+        raise ValueError(
+            f"The log-density of {listing(map(repr, noisy))} is random, as with a Simulator or an unregistered "
+            ".dist(). Cross-validation needs an exact one: make each random input a variable of the model."
+        )
+    rest = graphs[len(sources) :]
+    split = len(free) + len(model.deterministics)
+    return Terms(
+        model=model,
+        layout=Layout(tuple(entry(model, v.name, x, rv.name) for v, x, rv in zip(values, unconstrained, free))),
+        natural_layout=Layout(tuple(entry(model, rv.name, x.astype(rv.dtype)) for rv, x in zip(free, start))),
+        start=unconstrained,
+        values=values,
+        naturals=naturals,
+        thetas=thetas,
+        shared=list(shared.values()),
+        observed=observed,
+        priors={name: graph.sum() for name, graph in named.items() if name not in scored},
+        pointwise={name: named[name] for name in scored},
+        jacobian=sum(rest[split:], pt.constant(np.float64(0))),
+        backward=rest[: len(free)],
+        forward=forward,
+        deterministics={
+            x.name: graph for x, graph in zip(model.deterministics, rest[len(free) :]) if not is_random([graph])
+        },
+        simulators=simulators,
+    )
+
+
+def _standing_for(variable: Any, tensor: Any) -> Any:
+    """``tensor`` with the dimension names of ``variable``, if it has any."""
+    return with_dims(tensor, getattr(variable.type, "dims", None))

@@ -1,0 +1,1 @@
+"""A user's model with other priors in it: keys, families, copies and Bambi."""

@@ -1,0 +1,141 @@
+"""Bambi models, by duck typing: Bambi is never imported here."""
+
+import copy
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pymc as pm
+
+from ..graph.program import evaluate
+from ..graph.rewrites import is_random
+from . import distributions
+from .clone import added_transform
+from .families import FAMILIES
+from .parameters import family_name, parameters
+
+#: Families that their named parameters describe in full.
+_WRITABLE = {family.name for family in FAMILIES.values()} - {"Binomial", "ICAR", "LKJCorr"}
+#: Arguments of a prior that are not parameters of its distribution.
+_OPTIONS = ("initval", "n_zerosum_axes", "shape")
+
+
+def is_bambi(model: Any) -> bool:
+    return any(cls.__module__.startswith("bambi.") and cls.__name__ == "Model" for cls in type(model).__mro__)
+
+
+def built(model: Any) -> Any:
+    """A built copy of the model, which itself stays as it was."""
+    model = copy.copy(model)
+    with pm.Model(model=None):  # Or the new model would join one in whose block we were called.
+        model.build()
+    return model
+
+
+def _priors(model: Any) -> Iterator[tuple[tuple[str, ...], str, Any, Any]]:
+    """For each term: its place in a ``priors`` dict, its variable's name, its prior, and the term."""
+    parent = model.family.likelihood.parent
+    for name, component in model.conditional_parameters.items():
+        for key, term in component.terms.items():
+            yield (key,) if name == parent else (name, key), term.alias or term.name, term.prior, term
+    for name, component in model.marginal_parameters.items():
+        yield (name,), component.alias or name, component.prior, component
+
+
+def _variables(model: Any) -> Iterator[tuple[tuple[str, ...], str, str | None]]:
+    """For each prior and hyperprior: its term's place, its variable's name, and its argument in the term."""
+    for place, variable, prior, term in _priors(model):
+        if isinstance(prior, Mapping):
+            yield from ((place, f"{variable}_{argument}", argument) for argument in prior)
+        elif hasattr(prior, "args"):
+            yield place, variable, None
+            renamed = getattr(term, "hyperprior_alias", {})
+            for argument, value in prior.args.items():
+                if hasattr(value, "args"):
+                    yield place, f"{variable}_{renamed.get(argument, argument)}", argument
+
+
+def aliases(model: Any) -> dict[str, str]:
+    """Term names, and "term.argument" for hyperpriors, with the PyMC variables that they stand for."""
+    names = {}
+    for place, variable, argument in _variables(model):
+        for term in {"_".join(place), ".".join(place)}:
+            for name in (f"{term}.{argument}", f"{term}_{argument}") if argument else (term,):
+                names[name] = variable
+    return names
+
+
+class Priors:
+    """A Bambi model's priors as they were on entry."""
+
+    def __init__(self, model: Any) -> None:
+        self._priors = {place: _fixed(prior) for place, _, prior, _ in _priors(model) if prior is not None}
+        self._places = {variable: (place, argument) for place, variable, argument in _variables(model)}
+
+    def changed(self, chosen: Any, changes: Mapping[tuple[str, str | None], Any]) -> dict[str, Any]:
+        """Every prior as Bambi's ``priors`` argument.
+
+        ``changes`` is by (variable, parameter), and ``chosen`` is the PyMC model that has them.
+        """
+        priors = _fixed(self._priors)
+        for (variable, name), value in changes.items():
+            if variable not in self._places:
+                raise ValueError(
+                    f"{variable!r} is internal to Bambi, so no priors argument can set it. Use best_model."
+                )
+            place, argument = self._places[variable]
+            holder: Any = priors
+            slot: Any = place
+            if argument:
+                holder, slot = getattr(priors[place], "args", priors[place]), argument
+            old, rv = holder[slot], chosen.named_vars[variable]
+            has_hyperprior = any(hasattr(arg, "args") for arg in old.args.values())
+            if name is not None and has_hyperprior and getattr(old, "dist", None) is None:
+                _set_parameter(old, rv, name, value)
+                continue
+            new = holder[slot] = _fixed(value) if isinstance(value, type(old)) else _as_bambi(rv, type(old))
+            if name is not None:
+                new.args |= {key: old.args[key] for key in _OPTIONS if key in old.args}
+            if (transform := added_transform(chosen, rv)) is not None:
+                new.args["transform"] = transform
+                new.args |= {key: old.args[key] for key in ("initval",) if key in old.args}
+        result: dict[str, Any] = {}
+        for place, prior in priors.items():
+            (result.setdefault(place[0], {}) if len(place) == 2 else result)[place[-1]] = prior
+        return result
+
+
+def _set_parameter(prior: Any, rv: Any, name: str, value: Any) -> None:
+    """Set one parameter beside a hyperprior, and remove the other ways to write it."""
+    found = parameters(rv)
+    partners = form.names if (form := found[name].form) else ()
+    for other in (set(prior.args) & set(found)) - {name, *partners}:
+        if set(found[other].sources) & set(found[name].sources):
+            if hasattr(prior.args[other], "args") or len(found[other].sources) > 1 or len(partners) > 1:
+                raise ValueError(
+                    f"The prior of {rv.name!r} is written with {other!r}, so it cannot also take {name!r}. "
+                    "Sweep a parameter that it is written with, or use best_model."
+                )
+            del prior.args[other]
+    prior.update(**{name: np.asarray(value, dtype=float)})
+
+
+def _fixed(prior: Any) -> Any:
+    """A copy that shares no arrays, and that Bambi will not rescale."""
+    if isinstance(prior, list):
+        return [_fixed(value) for value in prior]
+    if isinstance(prior, Mapping):
+        return {name: _fixed(value) for name, value in prior.items()}
+    prior = copy.copy(prior)
+    if hasattr(prior, "args"):
+        prior.auto_scale, prior.args = False, _fixed(prior.args)
+    return prior
+
+
+def _as_bambi(rv: Any, prior_class: Any) -> Any:
+    """The variable's distribution in one parametrisation, since PyMC ignores some parameters beside others."""
+    found, family = parameters(rv), family_name(rv)
+    expressions = {name: found[name].expression for name in distributions.written_names(rv)}
+    if family not in _WRITABLE or is_random(list(expressions.values())):
+        raise ValueError(f"The chosen prior of {rv.name!r} cannot be written as a bmb.Prior. Use best_model.")
+    return prior_class(family, auto_scale=False, **dict(zip(expressions, evaluate(list(expressions.values())))))

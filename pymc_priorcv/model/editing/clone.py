@@ -1,0 +1,153 @@
+"""Copy a model, replacing some of its variables on the way.
+
+PyMC's ``clone_model`` refuses initial values, reorders variables, and shares raw shared
+variables with the original, so the copy is made here.
+"""
+
+import copy
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pymc.distributions.transforms import ChainedTransform, _default_transform
+from pymc.model.fgraph import deepcopy_shared_variable
+from pytensor.compile import SharedVariable
+from pytensor.graph.traversal import io_toposort
+from scipy.sparse import issparse
+
+from ..graph.digests import digest
+from .parameters import rebuilt
+
+#: Given a function that copies any graph of the old model, returns the replacement.
+Edit = Callable[[Callable[[Any], Any]], Any]
+
+
+def copy_model(
+    model: Any,
+    edits: Mapping[Any, Edit] | None = None,
+    observed: Mapping[Any, Any] | None = None,
+    reborn: tuple[Any, ...] = (),
+) -> Any:
+    """A model that shares no mutable state with ``model``.
+
+    ``edits`` replaces variables, ``observed`` gives observed variables new values, and the
+    variables in ``reborn`` have a new family and so get a new default transform.
+    """
+    return _copy_with(_Copier(edits or {}), model, observed or {}, reborn)
+
+
+class Snapshot:
+    """A copy of a model that nothing done later to the user's data or arrays can change.
+
+    Constants may be views of the user's arrays. ``arrays`` holds one private copy of each, by its
+    content, so that many snapshots of the same data cost its memory once.
+    """
+
+    def __init__(self, model: Any, arrays: dict[str, np.ndarray]) -> None:
+        #: Copies a graph over the user's variables into one over the snapshot's.
+        self.adopt = _Copier({}, arrays)
+        self.model = _copy_with(self.adopt, model, {}, ())
+
+
+def _copy_with(visit: "_Copier", model: Any, observed: Mapping[Any, Any], reborn: tuple[Any, ...]) -> Any:
+    new = pm.Model(name=model.name, model=None, check_bounds=model.check_bounds)
+    new._coords = dict(model.coords)
+    new._dim_lengths = {dim: visit(length) for dim, length in model.dim_lengths.items()}
+    for name, variable in model.named_vars.items():
+        visit(variable).name = name
+        new.named_vars[name] = visit(variable)
+    new.named_vars_to_dims.update(model.named_vars_to_dims)
+    for group in ("free_RVs", "observed_RVs", "potentials", "deterministics", "data_vars"):
+        getattr(new, group).extend(map(visit, getattr(model, group)))
+
+    for rv in model.observed_RVs:
+        value = observed.get(rv)
+        value = visit(model.rvs_to_values[rv]) if value is None else value
+        new.create_value_var(visit(rv), default_transform=None, transform=None, value_var=value)
+        visit(rv).tag.observations = value
+    for rv in model.free_RVs:
+        transform, initval = model.rvs_to_transforms[rv], model.rvs_to_initial_values.get(rv)
+        default = None
+        if rv in reborn:
+            default, transform = _default_transform(visit(rv).owner.op, visit(rv)), added_transform(model, rv)
+            initval = initval if transform else None
+            default, transform = (default, transform) if transform else (None, default)
+        new.create_value_var(visit(rv), default_transform=default, transform=transform)
+        new.rvs_to_initial_values[visit(rv)] = visit(initval) if hasattr(initval, "owner") else copy.copy(initval)
+    return new
+
+
+def added_transform(model: Any, rv: Any) -> Any | None:
+    """The transform that the user put on ``rv`` beyond its distribution's own, such as ``ordered``."""
+    transform = model.rvs_to_transforms[rv]
+    if transform is None or hasattr(rv.type, "dims"):
+        return transform if type(transform).__name__.startswith("Ordered") else None
+    default = _default_transform(rv.owner.op, rv)
+    if isinstance(transform, ChainedTransform) and type(transform.transform_list[0]) is type(default):
+        rest = transform.transform_list[1:]
+        return rest[0] if len(rest) == 1 else ChainedTransform(rest)
+    if type(transform) is not type(default):
+        return transform
+    own = getattr(getattr(transform, "args_fn", None), "__module__", "pymc.")
+    return None if own.startswith("pymc.") and type(transform).__name__ != "Interval" else transform
+
+
+class _Copier:
+    """Copies graphs, each variable once."""
+
+    def __init__(self, edits: Mapping[Any, Edit], arrays: dict[str, np.ndarray] | None = None) -> None:
+        self.edits, self.arrays = dict(edits), arrays
+        self.memo: dict[Any, Any] = {}
+        self.open: set[Any] = set()
+
+    def __call__(self, variable: Any) -> Any:
+        if variable in self.memo:
+            return self.memo[variable]
+        if variable in self.edits:
+            self.memo[variable] = self._edit(variable)
+        elif variable.owner is None:
+            self.memo[variable] = self._leaf(variable)
+        else:
+            for node in io_toposort([*self.memo, *self.edits], [variable]):
+                if node.outputs[0] not in self.memo:
+                    self._copy(node)
+        return self.memo[variable]
+
+    def _leaf(self, variable: Any) -> Any:
+        if isinstance(variable, SharedVariable):
+            return deepcopy_shared_variable(variable)
+        new, data = copy.copy(variable), getattr(variable, "data", None)
+        if self.arrays is not None and isinstance(data, np.ndarray):
+            new.data = self.arrays.setdefault(digest(data), data.copy(order="K"))
+        elif self.arrays is not None and issparse(data):
+            new.data = copy.deepcopy(data)
+        return new
+
+    def _edit(self, variable: Any) -> Any:
+        if variable in self.open:
+            raise ValueError(f"The new prior of {variable.name!r} depends on {variable.name!r} itself.")
+        self.open.add(variable)
+
+        def fresh(graph: Any) -> Any:
+            if graph is not variable:
+                return self(graph)
+            node = graph.owner
+            return _remake(node, [self(x) for x in node.inputs])[graph.index]
+
+        return self.edits[variable](fresh)
+
+    def _copy(self, node: Any) -> None:
+        for old, new in zip(node.outputs, _remake(node, [self(x) for x in node.inputs])):
+            if old not in self.edits:
+                self.memo[old] = new
+
+
+def _remake(node: Any, inputs: list[Any]) -> list[Any]:
+    dtypes = [[getattr(x.type, "dtype", None) for x in group] for group in (node.inputs, inputs)]
+    if dtypes[0] == dtypes[1]:
+        return node.clone_with_new_inputs(inputs).outputs
+    # An integer became a float. A symbolic distribution has its input types built in.
+    if isinstance(node.op, pm.SymbolicRandomVariable) and (new := rebuilt(node, inputs)) is not None:
+        return new.owner.outputs
+    return node.op.make_node(*inputs).outputs

@@ -1,0 +1,103 @@
+"""Whole distributions as grid values: PyMC's, PreliZ's, and the priors of pymc-extras and Bambi."""
+
+import inspect
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pymc.distributions.shape_utils import change_dist_size
+from pymc.pytensorf import constant_fold
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.random.op import RandomVariable
+
+from ...grid import number_label
+from ..graph.program import evaluate
+from .clone import added_transform
+from .parameters import family_name, parameters
+
+_PREFERRED = {"Exponential": ("lam",), "Gamma": ("alpha", "beta")}
+
+
+def is_distribution(value: Any) -> bool:
+    """Whether ``value`` is one of the kinds of distribution that a grid may hold."""
+    if hasattr(value, "owner"):
+        return isinstance(getattr(value.owner, "op", None), RandomVariable | pm.SymbolicRandomVariable)
+    return hasattr(value, "to_pymc") or hasattr(value, "create_variable") or hasattr(value, "auto_scale")
+
+
+def as_pymc(value: Any) -> Any:
+    """The unnamed PyMC variable for a distribution."""
+    if hasattr(value, "owner"):
+        if value.name:
+            raise ValueError(f"{value.name!r} is a variable of a model. Use the .dist() form in a grid.")
+        return value
+    dims = [dim for dim in getattr(value, "dims", None) or () if dim]
+    with pm.Model(model=None, coords={dim: [0] for dim in dims}) as scratch:
+        if hasattr(value, "to_pymc"):
+            rv = value.to_pymc("prior")
+        elif hasattr(value, "create_variable"):
+            plain = value.deepcopy()
+            plain.dims = ()
+            rv = plain.create_variable("prior")
+        elif any(hasattr(arg, "auto_scale") for arg in value.args.values()):
+            rv = None
+        else:
+            rv = _from_bambi(value)
+    if scratch.free_RVs != [rv] or scratch.potentials or added_transform(scratch, rv):
+        raise ValueError(
+            f"{value} has a hyperprior or a transform of its own, so it changes the model's variables. "
+            "Pass a function that builds the model from the prior."
+        )
+    rv.name = None
+    return rv
+
+
+def _from_bambi(prior: Any) -> Any:
+    """Bambi calls a prior's own ``dist``, if it has one, and then ignores its name."""
+    if getattr(prior, "dist", None) is None:
+        return getattr(pm, prior.name)("prior", **prior.args)
+    accepted = inspect.signature(prior.dist).parameters
+    unsized = {name: None for name in ("dims", "shape") if name in accepted}
+    return prior.dist("prior", **unsized | prior.args)
+
+
+def resized(key: str, value: Any, shape: tuple[int, ...]) -> Any:
+    """The distribution as a variable of this shape."""
+    dist = as_pymc(value)
+    own = tuple(int(size) for size in constant_fold(tuple(dist.shape), raise_not_constant=False) if _known(size))
+    batch = len(shape) - dist.owner.op.ndim_supp
+    fits = len(own) <= len(shape) and all(a in (1, b) for a, b in zip(own[::-1], shape[::-1]))
+    if batch < 0 or not fits or own[len(own) - dist.owner.op.ndim_supp :] != shape[batch:]:
+        raise ValueError(f"{label(value)} has shape {own}, which does not fit {key!r} of shape {shape}.")
+    return change_dist_size(dist, shape[:batch])
+
+
+def _known(size: Any) -> bool:
+    return not hasattr(size, "owner")
+
+
+def label(value: Any) -> str:
+    """A readable name for any grid value that is not a number."""
+    if not is_distribution(value):
+        return str(getattr(value, "__name__", value))
+    if hasattr(value, "owner") and value.name:
+        return value.name
+    try:
+        rv = as_pymc(value)
+    except ValueError:
+        return str(value)
+    found = parameters(rv)
+    return f"{family_name(rv)}({', '.join(f'{n}={_text(found[n].expression)}' for n in written_names(rv))})"
+
+
+def written_names(rv: Any) -> list[str]:
+    """The parameters with which this distribution is usually written."""
+    return list(_PREFERRED.get(family_name(rv)) or (n for n, p in parameters(rv).items() if p.form is None))
+
+
+def _text(expression: Any) -> str:
+    for variable in ancestors([expression]):
+        if is_distribution(variable):
+            return variable.name or "random"
+    value = evaluate([expression])[0]
+    return number_label(value.flat[0] if len(np.unique(value)) == 1 else value)

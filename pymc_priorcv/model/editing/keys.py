@@ -1,0 +1,266 @@
+"""What a grid's keys mean in a model, and the model with other values in their place."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+from pytensor.graph.traversal import ancestors
+
+from ... import compat
+from ...errors import listing, unknown
+from ...grid import is_numeric, number_label
+from ..graph.program import evaluate
+from ..graph.rewrites import as_tensors, depends, substitute, with_dims
+from . import distributions
+from .clone import Edit, copy_model
+from .parameters import Parameter, parameters, with_parameters
+from .start import natural_start
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where a key points: a ``pm.Data``, a parameter of a variable, or a whole variable."""
+
+    variable: Any
+    path: str | None = None
+    parameter: Parameter | None = None
+
+
+class Keys:
+    """Looks up keys in one model, which it never changes.
+
+    If the model is a snapshot, ``adopt`` brings into it a distribution that refers to the user's variables.
+    """
+
+    def __init__(
+        self, model: Any, aliases: Mapping[str, str] | None = None, adopt: Callable[[Any], Any] | None = None
+    ) -> None:
+        self.model, self.adopt = model, adopt
+        self.aliases = dict(aliases or {})
+        self._targets: dict[str, Target] = {}
+
+    @cached_property
+    def start(self) -> dict[Any, np.ndarray]:
+        """A value for every random variable."""
+        observed = evaluate(as_tensors([self.model.rvs_to_values[rv] for rv in self.model.observed_RVs]))
+        return dict(zip(self.model.free_RVs + self.model.observed_RVs, natural_start(self.model) + observed))
+
+    def sweepable(self) -> dict[str, Any]:
+        """Every numeric key that belongs to a prior, and scalar settings of the likelihood."""
+        model = self.model
+        priors = set(ancestors(model.free_RVs + model.potentials))
+        likelihood = set(ancestors(model.observed_RVs))
+        keys = [
+            data.name
+            for data in model.data_vars
+            if not self.is_observed(data) and (data in priors or (data in likelihood and data.ndim == 0))
+        ]
+        for rv in model.free_RVs + model.observed_RVs:
+            for path, parameter in parameters(rv).items():
+                self._targets[f"{rv.name}.{path}"] = Target(rv, path, parameter)
+                value = self.current(f"{rv.name}.{path}")
+                if value is not None and np.isfinite(value).all() and (rv in priors or np.ndim(value) == 0):
+                    keys.append(f"{rv.name}.{path}")
+        return {key: self.current(key) for key in keys}
+
+    def is_observed(self, variable: Any) -> bool:
+        observed = self.model.observed_RVs
+        return variable in observed or depends([self.model.rvs_to_values[rv] for rv in observed], [variable])
+
+    def named(self, name: str) -> Any:
+        """The variable of this name, with or without the prefix of a named model, or None."""
+        variables = self.model.named_vars
+        name = self.aliases.get(name, name)
+        matches = [name] if name in variables else [full for full in variables if full.endswith(f"::{name}")]
+        if len(matches) > 1:
+            raise ValueError(f"{name!r} could mean {listing(map(repr, matches))}. Use the full name.")
+        return variables[matches[0]] if matches else None
+
+    def target(self, key: str) -> Target:
+        if key not in self._targets:
+            self._targets[key] = self._find(key)
+        return self._targets[key]
+
+    def _find(self, key: str) -> Target:
+        model, variable = self.model, self.named(key)
+        if variable in model.data_vars or variable in model.basic_RVs:
+            return Target(variable)
+        for cut in reversed([i for i, letter in enumerate(key) if letter == "."]):
+            rv = self.named(key[:cut])
+            if rv in model.basic_RVs:
+                found = parameters(rv)
+                if key[cut + 1 :] in found:
+                    return Target(rv, key[cut + 1 :], found[key[cut + 1 :]])
+                if not found:
+                    raise ValueError(
+                        f"The parameters of {rv.name!r} cannot be reached by name. Put the value in a "
+                        "pm.Data, sweep whole distributions, or pass a function that builds the model."
+                    )
+            variable = variable if rv is None or rv in model.basic_RVs else rv
+        if variable is not None:
+            parents = {x.name for x in ancestors([variable]) if x in model.free_RVs or x in model.data_vars}
+            options = [k for k in self.sweepable() if k in parents or k.rpartition(".")[0] in parents]
+            raise ValueError(
+                f"{variable.name!r} is computed from other variables and has no prior of its own, so "
+                f"{key!r} cannot be swept. Sweep what it is made from: {listing(map(repr, options))}."
+            )
+        raise unknown("key", key, [*self.sweepable(), *(rv.name for rv in model.free_RVs)])
+
+    def current(self, key: str) -> Any:
+        """The key's value in the model; None for a whole variable or a random parameter."""
+        target = self.target(key)
+        if target.parameter is None:
+            if target.variable not in self.model.data_vars:
+                return None
+            value = np.asarray(target.variable.get_value())
+        else:
+            value = self.value(target.parameter.expression)
+            if self._is_random(target.parameter):
+                return None
+        return float(value.item()) if value.size == 1 else np.array(value, dtype=float).squeeze()
+
+    def value(self, expression: Any, fill: float | None = None) -> np.ndarray:
+        """A graph's value, with every random variable at its start or at ``fill``."""
+        parents = [rv for rv in ancestors([expression], blockers=self.start) if rv in self.start]
+        values = {rv: self.start[rv] if fill is None else np.full_like(self.start[rv], fill) for rv in parents}
+        constants = {rv: rv.type.constant_type(rv.type, value.astype(rv.dtype)) for rv, value in values.items()}
+        return evaluate(as_tensors(substitute([expression], constants)))[0]
+
+    def _is_random(self, parameter: Parameter) -> bool:
+        random = [depends([source], self.model.basic_RVs) for source in parameter.sources]
+        if len(random) == 1 or not any(random):
+            return any(random)
+        # In Gamma(mu=m, sigma=1) both stored parameters are random, yet sigma is not.
+        first, second = (self.value(parameter.expression, fill) for fill in (0.3, 0.45))
+        return not np.allclose(first, second, rtol=1e-9, atol=0)
+
+    def arrays(self, key: str, values: Sequence[Any], own: Any = None) -> np.ndarray:
+        """Check a numeric key's values, and stack them in the shape that the model needs.
+
+        When ``own`` is given, the model's present value follows as a last, unchecked row.
+        """
+        target = self.target(key)
+        for value in values:
+            if not is_numeric(value):
+                raise TypeError(
+                    f"{key!r} takes numbers, not {distributions.label(value)}. To try whole "
+                    "distributions, use a variable's name as the key."
+                )
+        if target.parameter is None:
+            present = np.asarray(target.variable.get_value())
+            widest = present.shape
+        else:
+            present = self.value(target.parameter.expression)
+            widest = self._check_parameter(key, target, present.shape, values)
+        shapes = {np.shape(value) for value in values}
+        for shape in shapes:
+            if len(shape) > len(widest) or any(a not in (1, b) for a, b in zip(shape[::-1], widest[::-1])):
+                fits = f"a number or an array of shape {widest}" if widest else "single numbers"
+                raise ValueError(f"{key!r} has a value of shape {shape}, but it takes {fits}.")
+        values = [*values, *([] if own is None else [present])]
+        stacked = np.empty((len(values), *np.broadcast_shapes(present.shape, *shapes)))
+        for row, value in enumerate(values):
+            stacked[row] = value
+        whole = target.parameter is None and present.dtype.kind in "iub" and (stacked % 1 == 0).all()
+        return stacked.astype(present.dtype) if whole else stacked
+
+    def _check_parameter(self, key: str, target: Target, shape: tuple, values: Sequence[Any]) -> tuple:
+        """Refuse what cannot be swept, and return the largest shape that the parameter may take."""
+        parameter = target.parameter
+        assert parameter is not None
+        if self._is_random(parameter):
+            parents = [rv.name for rv in ancestors([parameter.expression]) if rv in self.model.free_RVs]
+            options = [k for k in self.sweepable() if any(k.startswith(f"{name}.") for name in parents)]
+            raise ValueError(
+                f"{key!r} is itself random: it comes from {listing(map(repr, parents))}. Sweep that "
+                "hyperprior instead" + (f": {listing(map(repr, options))}." if options else ".")
+            )
+        core = parameter.core_ndim
+        for value in values:
+            if core == 2 and np.ndim(value) < 2:
+                raise ValueError(f"{key!r} takes matrices. To scale the present one, use times([...]).")
+            if parameter.form is not None and core != 2 and np.min(value) <= 0:
+                raise ValueError(f"{key!r} must be positive, but one value is {number_label(value)}.")
+        if core is None:
+            return shape
+        full = self.start[target.variable].shape
+        op = target.variable.owner.op
+        support = getattr(getattr(op, "core_op", op), "ndim_supp", 0)
+        return full[: len(full) - support] + shape[len(shape) - core :]
+
+    def check_family(self, key: str, values: Sequence[Any]) -> list[str]:
+        """Check the values of a key that names a variable, and return any notes."""
+        rv = self.target(key).variable
+        if not all(map(distributions.is_distribution, values)):
+            options = listing(f"'{key}.{name}'" for name in parameters(rv))
+            raise TypeError(
+                f"{key!r} is a variable, so its values must be distributions such as pm.Normal.dist(0, 1)."
+                + (f" For numbers, name a parameter: {options}." if options else "")
+            )
+        if hasattr(rv.type, "dims"):
+            raise ValueError(f"To change the family of {key!r}, from pymc.dims, pass a function that builds the model.")
+        parents = [x.name for x in ancestors(rv.owner.inputs) if x in self.model.free_RVs]
+        if not parents:
+            return []
+        return [f"The families replace the whole prior of {key!r}, its link to {listing(map(repr, parents))} included."]
+
+    def held_fixed(self, key: str, swept: Sequence[str]) -> list[str]:
+        """A note for a parameter that has a partner, since the model does not record which was written."""
+        parameter = self.target(key).parameter
+        names = parameter.form.names if parameter and parameter.form else ()
+        stem = key.rpartition(".")[0]
+        if len(names) < 2 or sum(other.rpartition(".")[0] == stem for other in swept) > 1:
+            return []
+        return [f"Sweeping {key!r} holds {stem}.{name} fixed." for name in names if f"{stem}.{name}" != key]
+
+    def needs_constant(self, key: str) -> bool:
+        """Whether each value of a numeric key needs a graph of its own."""
+        target = self.target(key)
+        if target.parameter is not None:
+            return (target.parameter.family, target.parameter.name) in compat.CONSTANT_ONLY
+        if not target.variable.dtype.startswith(("int", "uint")):
+            return False
+        sizes = [x for rv in self.model.basic_RVs for x in rv.owner.inputs if getattr(x, "ndim", 0) == 1]
+        return depends([x for x in sizes if x.dtype == "int64"], [target.variable])
+
+    def edit(self, values: Mapping[str, Any], symbolic: Sequence[str] = ()) -> tuple[Any, dict[str, Any]]:
+        """A copy of the model with these values, and the shared variables that hold ``symbolic`` keys."""
+        edits: dict[Any, Edit] = {}
+        changes: dict[Any, dict[str, Any]] = {}
+        shared, observed, reborn = {}, {}, []
+        for key, value in values.items():
+            target = self.target(key)
+            variable = target.variable
+            if target.parameter is not None:
+                new = pytensor.shared(value, shape=value.shape) if key in symbolic else pt.constant(value)
+                changes.setdefault(variable, {})[str(target.path)] = _like(new, target)
+                shared[key] = new
+            elif variable in self.model.free_RVs:
+                dist = distributions.resized(key, value, self.start[variable].shape)
+                dist = self.adopt(dist) if self.adopt else dist
+                edits[variable] = lambda fresh, dist=dist: fresh(dist)  # type: ignore[misc]
+                reborn.append(variable)
+            elif variable in self.model.data_vars:
+                kind = variable.type.clone(dtype=str(value.dtype))
+                shared[key] = type(variable)(type=kind, value=value.copy(), strict=False)
+                edits[variable] = lambda _, new=shared[key]: new  # type: ignore[misc]
+            else:
+                shared[key] = observed[variable] = pytensor.shared(value.copy())
+        for variable, change in changes.items():
+            if variable in edits:
+                raise ValueError(f"The grid sets both {variable.name!r} and one of its parameters. Keep one.")
+            edits[variable] = lambda fresh, rv=variable, new=change: with_parameters(fresh(rv), new)  # type: ignore[misc]
+        return copy_model(self.model, edits, observed, tuple(reborn)), {key: shared[key] for key in symbolic}
+
+
+def _like(value: Any, target: Target) -> Any:
+    """Give a new parameter the dimension names of a ``pymc.dims`` variable."""
+    assert target.parameter is not None
+    dims = getattr(target.parameter.expression.type, "dims", None)
+    if dims is not None and len(dims) != value.ndim:
+        dims = target.variable.type.dims[target.variable.ndim - value.ndim :]
+    return with_dims(value, dims)

@@ -1,0 +1,212 @@
+"""Read and replace the parameters of one random variable, under the names that users write."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pymc as pm
+
+from ..graph.program import evaluate
+from .families import CHI_SQUARED, FAMILIES, Family, Form
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One parameter of a variable.
+
+    ``sources`` are the stored parameters that it is computed from. ``core_ndim`` counts its
+    axes per draw, and is None when it cannot take a larger shape than it has.
+    """
+
+    family: str
+    name: str
+    expression: Any
+    sources: tuple[Any, ...]
+    core_ndim: int | None
+    form: Form | None = None
+
+
+@dataclass(frozen=True)
+class _Parts:
+    """A variable taken apart. ``inner`` holds the distributions inside it, by key prefix."""
+
+    family: Family
+    stored: list[Any]
+    build: Callable[[list[Any], dict[str, Any]], Any]
+    core_ndims: list[int] | None = None
+    inner: dict[str, Any] = field(default_factory=dict)
+
+
+def parameters(rv: Any) -> dict[str, Parameter]:
+    """Every parameter of ``rv`` that has a name."""
+    parts = _take_apart(rv)
+    if parts is None:
+        return {}
+    found = {}
+    for prefix, inner in parts.inner.items():
+        for name, p in parameters(inner).items():
+            found[prefix + name] = Parameter(p.family, p.name, p.expression, p.sources, None, p.form)
+    family = parts.family
+    stored = dict(zip(family.stored, parts.stored))
+    core = dict(zip(family.stored, parts.core_ndims or []))
+    for name, value in stored.items():
+        if not name.startswith("_"):
+            found[name] = Parameter(family.name, name, value, (value,), core.get(name))
+    for form in _forms(parts):
+        sources = tuple(stored[name] for name in form.stored)
+        for name, value in zip(form.names, form.read(*(x.astype("float64") for x in sources))):
+            found.setdefault(name, Parameter(family.name, name, value, sources, core.get(form.stored[0]), form))
+    return found
+
+
+def with_parameters(rv: Any, values: Mapping[str, Any]) -> Any:
+    """A new variable like ``rv``, with the named parameters replaced."""
+    parts = _take_apart(rv)
+    assert parts is not None
+    forms = _forms(parts)
+    own = {*parts.family.stored, *(name for form in forms for name in form.names)} & set(values)
+    inner = dict(parts.inner)
+    for prefix, variable in parts.inner.items():
+        names = {name: prefix + name for name in parameters(variable) if prefix + name in set(values) - own}
+        if names:
+            inner[prefix] = with_parameters(variable, {name: values[key] for name, key in names.items()})
+
+    stored = dict(zip(parts.family.stored, parts.stored))
+    direct = own & set(stored)
+    if derived := own - direct:
+        fitting = [form for form in forms if derived <= set(form.names) and direct.isdisjoint(form.stored)]
+        if not fitting:
+            raise ValueError(
+                f"{parts.family.name} cannot take {' and '.join(sorted(own))} together: "
+                "they are different ways to write the same thing. Sweep one form."
+            )
+        form = fitting[0]
+        present = form.read(*(stored[name].astype("float64") for name in form.stored))
+        written = form.write(*(values.get(name, old) for name, old in zip(form.names, present)))
+        stored.update(zip(form.stored, written))
+    stored.update({name: values[name] for name in direct})
+    return parts.build(list(stored.values()), inner)
+
+
+def rebuilt(node: Any, inputs: list[Any]) -> Any | None:
+    """The variable of ``node`` over inputs of other types, or None if its family is unknown."""
+    rv = node.default_output()
+    parts = _take_apart(rv)
+    if parts is None:
+        return None
+    new = dict(zip(node.inputs, inputs))
+    return parts.build([new.get(x, x) for x in parts.stored], {k: new.get(x, x) for k, x in parts.inner.items()})
+
+
+def family_name(rv: Any) -> str:
+    """The name of the variable's distribution."""
+    parts = _take_apart(rv)
+    return parts.family.name if parts else type(rv.owner.op).__name__.removesuffix("RV")
+
+
+def _forms(parts: _Parts) -> tuple[Form, ...]:
+    if parts.family.name == "Gamma" and _is_constant(parts.stored[1], 2.0):
+        return (*parts.family.forms, CHI_SQUARED)
+    if parts.family.name.startswith("Mv") and hasattr(parts.stored[0].type, "dims"):
+        return ()
+    return parts.family.forms
+
+
+def _is_constant(expression: Any, value: float) -> bool:
+    while expression.owner and len(expression.owner.inputs) == 1 and not hasattr(expression.type, "dims"):
+        if hasattr(expression.owner.inputs[0], "data"):
+            return bool(np.all(evaluate([expression])[0] == value))
+        if type(expression.owner.op).__name__ != "DimShuffle":
+            break
+        expression = expression.owner.inputs[0]
+    return False
+
+
+def _take_apart(rv: Any) -> _Parts | None:
+    node = rv.owner
+    op, kind = node.op, type(node.op).__name__
+
+    def swap(replacements: dict[int, Any]) -> Any:
+        inputs = [replacements.get(i, x) for i, x in enumerate(node.inputs)]
+        return node.clone_with_new_inputs(inputs).outputs[rv.index]
+
+    if kind in FAMILIES:
+        return _Parts(FAMILIES[kind], list(op.dist_params(node)), _plain_builder(node), list(op.ndims_params))
+    if kind == "XRV" and type(op.core_op).__name__ in FAMILIES:
+        return _labelled(node)
+    if kind == "Transpose":
+        order = rv.type.dims
+        return _Parts(Family("", ()), [], lambda _, new: new[""].transpose(*order), inner={"": node.inputs[0]})
+    if kind == "RandomWalkRV":
+        inner = {"": node.inputs[1], "init_dist.": node.inputs[0]}
+        return _Parts(
+            Family("RandomWalk", ()), [], lambda _, new: swap({0: new["init_dist."], 1: new[""]}), inner=inner
+        )
+    if kind == "AutoRegressiveRV":
+        rho, sigma, init, steps = node.inputs[:4]
+
+        def autoregression(stored: list[Any], new: dict[str, Any]) -> Any:
+            return pm.AR.rv_op(*stored, new["init_dist."], steps, op.ar_order, op.constant_term)
+
+        family = Family("AR", ("rho", "sigma"), FAMILIES["NormalRV"].forms)
+        return _Parts(family, [rho, sigma], autoregression, inner={"init_dist.": init})
+    if kind == "TruncatedRV":
+        base = op.base_rv_op.make_node(*node.inputs[:-2]).default_output()
+
+        def truncated(stored: list[Any], new: dict[str, Any]) -> Any:
+            size = op.base_rv_op.size_param(base.owner)
+            return pm.Truncated.rv_op(new[""], *stored, max_n_steps=op.max_n_steps, size=size)
+
+        return _Parts(Family("Truncated", ("lower", "upper")), node.inputs[-2:], truncated, inner={"": base})
+    if kind == "_LKJCholeskyCovRV":
+        _, n, eta, scales = node.inputs
+        return _Parts(
+            Family("LKJCholeskyCov", ("eta",)),
+            [eta],
+            lambda stored, new: op.rv_op(n, stored[0], new["sd_dist."]),
+            inner={"sd_dist.": scales},
+        )
+    if kind in ("MixtureRV", "MarginalMixtureRV"):
+        _, weights, *components = node.inputs
+        prefixes = [""] if len(components) == 1 else [f"comp_dists.{i}." for i in range(len(components))]
+        return _Parts(
+            Family("Mixture", ("w",)),
+            [weights],
+            lambda stored, new: pm.Mixture.rv_op(stored[0], *new.values()),
+            inner=dict(zip(prefixes, components)),
+        )
+    return None
+
+
+def _plain_builder(node: Any) -> Callable[[list[Any], dict[str, Any]], Any]:
+    op = node.op
+
+    def build(stored: list[Any], _: dict[str, Any]) -> Any:
+        if type(op).__name__ == "LogitNormal":
+            return pm.LogitNormal.dist(*stored, size=op.size_param(node))
+        if isinstance(op, pm.SymbolicRandomVariable):
+            return op.rebuild_rv(*stored, size=op.size_param(node))
+        return op.make_node(op.rng_param(node), op.size_param(node), *stored).default_output()
+
+    return build
+
+
+def _labelled(node: Any) -> _Parts:
+    """A variable of ``pymc.dims``."""
+    op, core = node.op, node.op.core_op
+    first = 1 + len(op.extra_dims)
+
+    def build(stored: list[Any], _: dict[str, Any]) -> Any:
+        taken = {dim for value in stored for dim in value.type.dims}
+        extra = {dim: size for dim, size in zip(op.extra_dims, node.inputs[1:first]) if dim not in taken}
+        new_core = core
+        if isinstance(core, pm.SymbolicRandomVariable):
+            slots = core.dist_params(core.make_node(*core.inner_inputs))
+            typed = [slot.type.clone(dtype=value.dtype)() for slot, value in zip(slots, stored)]
+            new_core = core.rebuild_rv(*typed).owner.op
+        new_op = type(op)(core_op=new_core, core_dims=op.core_dims, extra_dims=tuple(extra), name=op.name)
+        new = new_op.make_node(node.inputs[0], *extra.values(), *stored).default_output()
+        return new.transpose(*node.default_output().type.dims)
+
+    return _Parts(FAMILIES[type(core).__name__], node.inputs[first:], build, list(core.ndims_params))

@@ -1,0 +1,1 @@
+"""PyTensor graphs: substituting in them, telling them apart, and evaluating them."""

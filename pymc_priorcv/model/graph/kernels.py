@@ -1,0 +1,215 @@
+"""One PyTensor node as a plain NumPy function.
+
+PyTensor's Python linker calls a few common operations once per element or per draw. Those get
+whole-array versions here, and every other operation runs its own ``perform``.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pytensor
+from pytensor.compile.mode import Mode
+from pytensor.graph.op import HasInnerGraph
+from pytensor.tensor import TensorType, dmatrix
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.linalg import solve_triangular
+from pytensor.tensor.math import Dot, Sum
+from pytensor.tensor.subtensor import IncSubtensor
+from scipy import sparse, special
+
+from .rewrites import UNSOUND_REWRITES
+
+Kernel = Callable[..., Any]
+
+#: A kernel of many steps works on this many numbers at a time, so that they stay in the cache.
+_CACHED = 8192
+#: The class lives in another module in each major version of PyTensor.
+_SOLVE_TRIANGULAR = type(solve_triangular(dmatrix(), dmatrix()).owner.op.core_op)
+
+
+def _softplus(x: np.ndarray) -> np.ndarray:
+    if np.size(x) > _CACHED:
+        flat, result = x.ravel(), np.empty(x.size, x.dtype)
+        for first in range(0, x.size, _CACHED):
+            result[first : first + _CACHED] = _softplus(flat[first : first + _CACHED])
+        return result.reshape(x.shape)
+    # log1p is three times slower than log. The last term puts back what 1 + small rounds away.
+    small = np.exp(-np.abs(x))
+    rounded = 1 + small
+    return np.log(rounded) + np.maximum(x, 0) + (small - (rounded - 1))
+
+
+def _log1mexp(x: np.ndarray) -> np.ndarray:
+    return np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
+
+
+def _switch(condition: np.ndarray, yes: np.ndarray, no: np.ndarray) -> np.ndarray:
+    # Parameter checks are switches that nearly always pass.
+    if np.shape(yes) == np.broadcast(condition, yes, no).shape and np.count_nonzero(condition) == np.size(condition):
+        return yes
+    return np.where(condition, yes, no)
+
+
+_SCALAR: dict[str, Kernel] = {
+    "Add": lambda *terms: functools.reduce(np.add, terms),
+    "Mul": lambda *terms: functools.reduce(np.multiply, terms),
+    "Cast": lambda x: x,
+    "Identity": lambda x: x,
+    "Clip": np.clip,
+    "Second": lambda like, x: np.broadcast_to(x, np.broadcast(like, x).shape),
+    "Softplus": _softplus,
+    "Log1mexp": _log1mexp,
+    "Switch": _switch,
+    "TriGamma": lambda x: special.polygamma(1, x),
+}
+
+
+def kernel(node: Any) -> Kernel:
+    """A function of the node's inputs that gives its output, or a list when there are several."""
+    op = node.op
+    fast = None
+    if isinstance(op, Elemwise) and len(node.outputs) == 1:
+        fast = _elemwise(node)
+    elif isinstance(op, DimShuffle):
+        order = [*op.shuffle, *op.drop]
+        index = (*(None if axis == "x" else slice(None) for axis in op.new_order), *(0 for _ in op.drop))
+        fast = lambda x: np.asarray(x).transpose(order)[index]  # noqa: E731
+    elif isinstance(op, Sum):
+        fast = functools.partial(_sum, axis=op.axis, dtype=node.outputs[0].dtype)
+    elif isinstance(op, Blockwise) and isinstance(op.core_op, Dot):
+        fast = _batched_dot(node)
+    elif isinstance(op, Blockwise) and type(op.core_op).__name__.startswith("AdvancedIncSubtensor"):
+        fast = _batched_scatter(node)
+    elif isinstance(op, Blockwise) and isinstance(op.core_op, IncSubtensor):
+        fast = _batched_assignment(node)
+    elif isinstance(op, Blockwise) and isinstance(op.core_op, _SOLVE_TRIANGULAR):
+        fast = _batched_substitution(node)
+    return fast or _perform(node)
+
+
+def is_factorisation(node: Any) -> bool:
+    """Whether the node is linear algebra on its first input, a matrix, other than a product."""
+    op = getattr(node.op, "core_op", node.op)
+    return bool(getattr(op, "gufunc_signature", None)) and not isinstance(op, Dot) and node.inputs[0].ndim >= 2
+
+
+def _sum(x: np.ndarray, axis: tuple[int, ...] | None, dtype: str) -> np.ndarray:
+    if axis == (1,) and x.ndim == 2 and x.dtype == np.float64 and x.shape[1] < 64:
+        return x @ np.ones(x.shape[1])  # NumPy is slow to reduce a short last axis.
+    return np.sum(x, axis=axis, dtype=dtype)
+
+
+def _elemwise(node: Any) -> Kernel | None:
+    scalar_op = node.op.scalar_op
+    name = type(scalar_op).__name__
+    found = _SCALAR.get(name) if type(scalar_op).__module__.startswith("pytensor.") else None
+    spec = getattr(scalar_op, "nfunc_spec", None)
+    if found is None and spec and spec[1] == len(node.inputs):
+        found = getattr(special if "scipy" in spec[0] else np, spec[0].rpartition(".")[2], None)
+    if found is None:
+        return None
+    function, dtype = found, node.outputs[0].dtype
+    # NumPy would take the log of an int8 in half precision, so inputs are widened first.
+    first = 1 if name in ("Switch", "Second") else 0
+    widen = [i for i, x in enumerate(node.inputs) if i >= first and x.dtype != dtype and dtype != "bool"]
+
+    def apply(*args: Any) -> np.ndarray:
+        if widen:
+            args = tuple(np.asarray(x).astype(dtype) if i in widen else x for i, x in enumerate(args))
+        return np.asarray(function(*args), dtype=dtype)
+
+    return apply
+
+
+def _batched_dot(node: Any) -> Kernel | None:
+    """One matrix product, not one per draw, when only one side is batched."""
+    if [len(core) for core in node.op.inputs_sig] != [2, 2]:
+        return None
+
+    def apply(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        if a.size == a.shape[-2] * a.shape[-1] and b.size != b.shape[-2] * b.shape[-1]:
+            return apply(b.swapaxes(-1, -2), a.swapaxes(-1, -2)).swapaxes(-1, -2)
+        if b.size == b.shape[-2] * b.shape[-1]:
+            return (a.reshape(-1, a.shape[-1]) @ b.reshape(b.shape[-2:])).reshape(*a.shape[:-1], b.shape[-1])
+        return a @ b
+
+    return apply
+
+
+def _batched_scatter(node: Any) -> Kernel | None:
+    """``x[index] += y`` for every draw at once: the gradient of a varying intercept."""
+    core = node.op.core_op
+    plain = not core.set_instead_of_inc and not getattr(core, "ignore_duplicates", False)
+    if not plain or [len(sig) for sig in node.op.inputs_sig] != [1, 1, 1] or node.outputs[0].ndim != 2:
+        return None
+    slow = _perform(node)
+
+    def apply(x: np.ndarray, y: np.ndarray, index: np.ndarray) -> np.ndarray:
+        if len(index) != 1 or index.dtype == bool or y.shape[1] != index.size:
+            return slow(x, y, index)
+        places = (np.arange(index.size), index[0].astype(int) % x.shape[1])
+        return x + y @ sparse.csr_array((np.ones(index.size), places), shape=(index.size, x.shape[1]))
+
+    return apply
+
+
+def _batched_assignment(node: Any) -> Kernel | None:
+    """``x[slices] = y`` or ``+= y`` for every draw at once, as in an ordered transform."""
+    axes = node.op.batch_ndim(node)
+    if node.outputs[0].dtype != "float64" or not all(all(x.type.broadcastable) for x in node.inputs[2:]):
+        return None
+    slow, replaces = _perform(node), node.op.core_op.set_instead_of_inc
+
+    def apply(x: np.ndarray, y: np.ndarray, *index: np.ndarray) -> np.ndarray:
+        one, size = (1,) * axes, math.prod(y.shape[axes:])
+        # Assigning the numbers 1, 2, ... to zeros shows where each entry of y goes.
+        source = slow(np.zeros(one + x.shape[axes:]), np.arange(1.0, size + 1).reshape(one + y.shape[axes:]), *index)
+        source = source.reshape(x.shape[axes:]).astype(int)
+        result = np.broadcast_to(x, np.broadcast_shapes(x.shape[:axes], y.shape[:axes]) + source.shape).copy()
+        moved = y.reshape(*y.shape[:axes], size)[..., source[source > 0] - 1]
+        result[..., source > 0] = moved if replaces else result[..., source > 0] + moved
+        return result
+
+    return apply
+
+
+def _batched_substitution(node: Any) -> Kernel:
+    """Many small triangular systems, one row at a time: a multivariate normal has one per draw and observation."""
+    core, slow = node.op.core_op, _perform(node)
+
+    def apply(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        columns, size = b[..., None] if core.b_ndim == 1 else b, a.shape[-1]
+        batch = np.broadcast_shapes(a.shape[:-2], columns.shape[:-2])
+        if math.prod(batch) < size or size * columns.shape[-1] > 400:
+            return slow(a, b)
+        x = np.empty(batch + columns.shape[-2:], node.outputs[0].dtype)
+        for i in range(size) if core.lower else reversed(range(size)):
+            solved = slice(i) if core.lower else slice(i + 1, size)
+            rest = columns[..., i, :] - np.einsum("...j,...jk->...k", a[..., i, solved], x[..., solved, :])
+            x[..., i, :] = rest if core.unit_diagonal else rest / a[..., i, i, None]
+        return x[..., 0] if core.b_ndim == 1 else x
+
+    return apply
+
+
+def _perform(node: Any) -> Kernel:
+    single = len(node.outputs) == 1
+    if isinstance(node.op, HasInnerGraph) or isinstance(getattr(node.op, "core_op", None), HasInnerGraph):
+        inputs = [x.type() for x in node.inputs]
+        outputs = node.clone_with_new_inputs(inputs).outputs
+        # The graph inside may be a gradient, which is NaN at 0 * inf unless it is rewritten.
+        mode = Mode(linker="py", optimizer="fast_run").excluding("fusion", "cxx_only", "BlasOpt", *UNSOUND_REWRITES)
+        return pytensor.function(inputs, outputs[0] if single else outputs, mode, on_unused_input="ignore")
+    node.op.prepare_node(node, None, None, "py")
+    tensors = [type(x.type) is TensorType for x in node.inputs]
+
+    def apply(*args: Any) -> Any:
+        cells: list[list[Any]] = [[None] for _ in node.outputs]
+        node.op.perform(node, [np.asarray(x) if t else x for x, t in zip(args, tensors)], cells)
+        return cells[0][0] if single else [cell[0] for cell in cells]
+
+    return apply

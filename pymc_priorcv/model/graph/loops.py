@@ -1,0 +1,171 @@
+"""Operations that hold a graph of their own, run for all draws at once.
+
+PyTensor's Python code runs a whole loop for each draw in turn. Here each step runs for every draw.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.ops import FromFunctionOp
+from pytensor.graph.op import HasInnerGraph
+from pytensor.graph.traversal import io_toposort
+from pytensor.raise_op import CheckAndRaise
+from pytensor.scalar.basic import Composite
+from pytensor.scalar.loop import ScalarLoop
+from pytensor.scan.op import Scan
+from pytensor.tensor import TensorType, constant
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import Elemwise
+
+from .kernels import Kernel
+from .rewrites import inner_graph, is_named_formula, stable_slopes
+
+#: Makes a ``Program`` of inputs and outputs.
+Linker = Callable[[Sequence[Any], Sequence[Any]], Any]
+Arrays = list[np.ndarray]
+
+
+def loop_kernel(node: Any, link: Linker) -> Kernel | None:
+    """A function that gives the list of the node's outputs, or None where PyTensor's own must do."""
+    op = node.op
+    if not all(isinstance(x.type, TensorType) for x in [*node.inputs, *node.outputs]):
+        return None
+    if isinstance(op, Elemwise) and isinstance(op.scalar_op, ScalarLoop | Composite):
+        return _elementwise(node, link(*_on_vectors(op.scalar_op)))
+    if isinstance(op, OpFromGraph):
+        return link(*_body(op))
+    if isinstance(op, Blockwise) and isinstance(op.core_op, OpFromGraph):
+        return _blockwise(node, partial(_rows, link(*_body(op.core_op))))
+    if isinstance(op, Blockwise) and isinstance(op.core_op, Scan) and _has_fixed_steps(node):
+        return _blockwise(node, partial(_scan, op.core_op.info, link(*_body(op.core_op))))
+    return None
+
+
+def is_slow(node: Any) -> bool:
+    """Whether the node is or holds a loop, or Python code that must be called once for each point."""
+    op = getattr(node.op, "core_op", node.op)
+    op = getattr(op, "scalar_op", op)
+    if isinstance(op, OpFromGraph | Composite):
+        return any(map(is_slow, io_toposort(op.inner_inputs, op.inner_outputs)))
+    own = type(op).__module__.startswith("pytensor.") or isinstance(op, CheckAndRaise)
+    return not own or isinstance(op, FromFunctionOp | HasInnerGraph)
+
+
+def _body(op: Any) -> tuple[list[Any], list[Any]]:
+    """An operation's graph. It may be a gradient, which needs the rewrites that PyTensor would give it."""
+    inputs, outputs = inner_graph(op)
+    return inputs, outputs if is_named_formula(op) else stable_slopes(outputs)
+
+
+def _rows(body: Any, args: Arrays, batched: Sequence[bool]) -> Arrays:
+    return body.map(*([x] for x in args), over=[i for i, flag in enumerate(batched) if flag])
+
+
+def _on_vectors(op: Any) -> tuple[list[Any], list[Any]]:
+    """The inputs and outputs of a scalar operation's graph, with a vector in place of each scalar."""
+    inputs = [TensorType(x.dtype, (None,))() for x in op.inputs]
+    vectors = dict(zip(op.inputs, inputs))
+
+    def vector(x: Any) -> Any:
+        return vectors[x] if x in vectors else constant(np.array([x.data], dtype=x.dtype))
+
+    for node in io_toposort(op.inputs, op.outputs):
+        vectors.update(zip(node.outputs, Elemwise(node.op).make_node(*map(vector, node.inputs)).outputs))
+    return inputs, [vector(x) for x in op.outputs]
+
+
+def _elementwise(node: Any, body: Any) -> Kernel:
+    op = node.op.scalar_op
+
+    def apply(*args: Any) -> Arrays:
+        shape = np.broadcast_shapes(*map(np.shape, args))
+        flat = [np.broadcast_to(x, shape).ravel() for x in args]
+        results = _iterate(body, op.is_while, *flat) if isinstance(op, ScalarLoop) else body(*flat)
+        return [
+            np.broadcast_to(x, flat[0].shape).reshape(shape).astype(output.dtype)
+            for x, output in zip(results, node.outputs)
+        ]
+
+    return apply
+
+
+def _iterate(body: Any, is_while: bool, steps: np.ndarray, *args: np.ndarray) -> Arrays:
+    """Each element's final state, then whether it met the loop's condition. Finished elements drop out."""
+    carried = len(body.outputs) - is_while
+    results = [x.copy() for x in args[:carried]] + [np.zeros(len(steps), bool)] * is_while
+    running, step = np.flatnonzero(steps > 0), 0
+    state = [x[running] for x in args]
+    while running.size:
+        step += 1
+        updated = [x if x.shape == running.shape else np.broadcast_to(x, running.shape) for x in body(*state)]
+        state[:carried] = updated[:carried]
+        done = (steps[running] <= step) | (is_while and updated[-1])
+        if done.any():
+            for result, x in zip(results, updated):
+                result[running[done]] = x[done]
+            running, state = running[~done], [x[~done] for x in state]
+    return results
+
+
+def _blockwise(node: Any, run: Callable[[Arrays, list[bool]], Arrays]) -> Kernel:
+    """Give ``run`` one batch axis on the inputs that vary, and none on the others."""
+    axes = node.op.batch_ndim(node)
+    batched = [not all(x.type.broadcastable[:axes]) for x in node.inputs]
+
+    def apply(*args: Any) -> Arrays:
+        batch = np.broadcast_shapes(*(np.shape(x)[:axes] for x in args))
+        flat = []
+        for x, varies in zip(map(np.asarray, args), batched):
+            core = x.shape[axes:]
+            flat.append(
+                np.broadcast_to(x, batch + core).reshape(math.prod(batch), *core) if varies else x.reshape(core)
+            )
+        return [x.reshape(batch + x.shape[1:]) for x in run(flat, batched)]
+
+    return apply
+
+
+def _has_fixed_steps(node: Any) -> bool:
+    """Whether a batch of Scans all take the same number of steps, and carry nothing but their traces."""
+    info = node.op.core_op.info
+    return all(node.inputs[0].type.broadcastable) and not info.as_while and not info.n_untraced_sit_sot
+
+
+def _scan(info: Any, body: Any, args: Arrays, batched: list[bool]) -> Arrays:
+    """The outputs of a Scan, as (draw, step, ...).
+
+    Its inputs are the number of steps, the sequences, the traces that feed back, the lengths of
+    those that do not, and the constants. A trace that is shorter than the loop keeps its last steps.
+    """
+    steps, rows = int(args[0]), max((len(x) for x, flag in zip(args, batched) if flag), default=1)
+    first_trace = 1 + info.n_seqs
+    first_length = first_trace + len(info.tap_array)
+    first_constant = first_length + info.n_nit_sot
+    by_step = [x.swapaxes(0, 1) if flag else x for x, flag in zip(args[1:first_trace], batched[1:])]
+    traces = [
+        np.broadcast_to(x, (rows, *x.shape[flag:])).swapaxes(0, 1).copy()
+        for x, flag in zip(args[first_trace:first_length], batched[first_trace:])
+    ]
+    lengths = [len(trace) for trace in traces] + [int(x.flat[0]) for x in args[first_length:first_constant]]
+    starts = [-min(taps) for taps in info.tap_array] + [0] * info.n_nit_sot
+    reads = [(i, tap) for i, taps in enumerate(info.tap_array) for tap in taps]
+    writes = [(i, tap) for i, taps in enumerate(info.mit_mot_out_slices) for tap in taps]
+    writes += [(i, 0) for i in range(info.n_mit_mot, len(lengths))]
+    varying = [*batched[1:first_trace], *(True for _ in reads), *batched[first_constant:]]
+    for step in range(steps):
+        past = [traces[i][(starts[i] + step + tap) % lengths[i]] for i, tap in reads]
+        results = _rows(body, [*(x[step] for x in by_step), *past, *args[first_constant:]], varying)
+        for (i, tap), result in zip(writes, [x.copy() for x in results]):
+            if i == len(traces):
+                traces.append(np.zeros((lengths[i], rows, *result.shape[1:]), result.dtype))
+            traces[i][(starts[i] + step + tap) % lengths[i]] = result
+    for i in range(info.n_mit_mot, len(traces)):
+        end = starts[i] + steps
+        traces[i][end:] = 0
+        if end > lengths[i]:
+            traces[i] = np.roll(traces[i], -end, axis=0)
+    return [trace.swapaxes(0, 1) for trace in traces]

@@ -1,0 +1,199 @@
+"""Substitute in graphs, and simplify them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.logprob.utils import CheckParameterValue, local_check_parameter_to_ninf_switch
+from pytensor.compile import SharedVariable
+from pytensor.compile.builders import OpFromGraph
+from pytensor.graph.basic import Constant
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.rewriting.basic import in2out, node_rewriter, out2in
+from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.traversal import ancestors, io_toposort
+from pytensor.tensor import TensorType
+from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.random.op import RNGConsumerOp
+from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.rewriting.math import local_pow_specialize
+from pytensor.tensor.rewriting.shape import ShapeFeature
+
+from ... import compat
+
+#: In PyTensor 2 the first of these rewrites can fail on a valid gradient, and the second may never stop.
+UNSOUND_REWRITES = () if compat.PYMC_6 else ("local_merge_alloc", "local_zero_div")
+
+
+def depends(outputs: Iterable[Any], inputs: Iterable[Any]) -> bool:
+    """Whether any of ``inputs`` feeds any of ``outputs``."""
+    return not set(inputs).isdisjoint(ancestors(list(outputs)))
+
+
+def substitute(outputs: Sequence[Any], replacements: Mapping[Any, Any], retype: bool = False) -> list[Any]:
+    """Copy the part of a graph that lies after the replaced variables.
+
+    With ``retype``, a node whose inputs change type is built anew to find its outputs' types.
+    """
+    memo = dict(replacements)
+    for node in io_toposort(list(memo), list(outputs)):
+        inputs = [memo.get(x, x) for x in node.inputs]
+        if any(new is not old for new, old in zip(inputs, node.inputs)):
+            for old, new in zip(node.outputs, node.clone_with_new_inputs(inputs, strict=not retype).outputs):
+                memo.setdefault(old, new)
+    return [memo.get(x, x) for x in outputs]
+
+
+def as_tensors(outputs: Sequence[Any]) -> list[Any]:
+    """Plain tensors for a graph that may use the labelled ones of ``pymc.dims``."""
+    tensors = [x.values if hasattr(x.type, "dims") else x for x in outputs]
+    if any(hasattr(x.type, "dims") for x in ancestors(tensors)):
+        return list(rewrite_graph(_copy(tensors), include=("lower_xtensor",)).outputs)
+    return tensors
+
+
+def with_dims(tensor: Any, dims: Sequence[str] | None) -> Any:
+    """The labelled tensor of ``pymc.dims``, or the plain one when ``dims`` is None."""
+    if dims is None:
+        return tensor
+    from pytensor.xtensor import as_xtensor  # May warn on import, so only for those who use it.
+
+    return as_xtensor(tensor, dims=dims)
+
+
+def freeze(outputs: Sequence[Any], keep: Iterable[Any] = ()) -> list[Any]:
+    """Replace shared variables by constants that hold their present values."""
+    keep = set(keep)
+    shared = [
+        x
+        for x in ancestors(list(outputs), blockers=keep)
+        if isinstance(x, SharedVariable) and x not in keep and not isinstance(x.type, RandomType)
+    ]
+    return substitute(outputs, {x: x.type.constant_type(x.type, x.get_value()) for x in shared})
+
+
+def checks(outputs: Sequence[Any]) -> list[Any]:
+    """The nodes that check a distribution's parameters."""
+    nodes = (x.owner for x in ancestors(list(outputs)) if x.owner)
+    return [node for node in nodes if isinstance(node.op, CheckParameterValue)]
+
+
+def unchecked(outputs: Sequence[Any]) -> list[Any]:
+    """The graph without its parameter checks."""
+    result = list(outputs)
+    while nodes := checks(result):
+        result = substitute(result, {node.outputs[0]: node.inputs[0] for node in nodes})
+    return result
+
+
+def simplify(outputs: Sequence[Any]) -> list[Any]:
+    """Make log-densities safe to differentiate three times, and minus infinity outside their domain."""
+    graph = _copy(outputs)
+    in2out(local_check_parameter_to_ninf_switch).rewrite(graph)
+    # Without this, a logit gives NaN at large values.
+    compat.stabilize(graph)
+    # Without this, the third derivative of a square is NaN at an exactly zero residual.
+    in2out(local_pow_specialize).rewrite(graph)
+    out2in(_share_branches, _sigmoid_is_bounded).rewrite(graph)
+    return list(graph.outputs)
+
+
+def stable_slopes(slopes: Sequence[Any]) -> list[Any]:
+    """Rewrite derivatives as PyTensor's compiler would, so that a branch not taken adds 0 and not 0 * inf."""
+    graph = _copy(slopes)
+    graph.attach_feature(ShapeFeature())
+    out2in(_inline).rewrite(graph)
+    rewrite_graph(graph, include=("canonicalize", "stabilize"), exclude=UNSOUND_REWRITES)
+    in2out(local_pow_specialize).rewrite(graph)
+    return list(graph.outputs)
+
+
+def cut_at_zero(cost: Any, inputs: Sequence[Any]) -> Any:
+    """``cost``, with no gradient in ``inputs`` through a product whose other factor is a setting of zero.
+
+    PyMC knows such a factor as a constant, and drops the product. Here it is known only at run time.
+    """
+    nodes = io_toposort([], [cost])
+    varying = set(inputs)
+    settings = {x for x in ancestors([cost]) if x.owner is None and not isinstance(x, Constant)} - varying
+    memo: dict[Any, Any] = {}
+    for node in nodes:
+        if not varying.isdisjoint(node.inputs):
+            varying.update(node.outputs)
+            memo.update(zip(node.outputs, node.clone_with_new_inputs([memo.get(x, x) for x in node.inputs]).outputs))
+            if node.op == pt.mul:
+                for factor in (x for x in node.inputs if x in settings):
+                    memo[node.outputs[0]] = pt.switch(pt.neq(factor, 0), memo[node.outputs[0]], 0)
+        elif not settings.isdisjoint(node.inputs):
+            settings.update(node.outputs)
+    return memo.get(cost, cost)
+
+
+def inner_graph(op: Any) -> tuple[list[Any], list[Any]]:
+    """The inputs and outputs of the graph that an operation holds."""
+    # PyTensor 3 freezes inner graphs, and frozen nodes cannot be copied.
+    graph = op.fgraph.unfreeze() if hasattr(op.fgraph, "unfreeze") else op.fgraph
+    return list(graph.inputs), list(graph.outputs)
+
+
+def is_named_formula(op: Any) -> bool:
+    """Whether the operation is a subclass of OpFromGraph, like logsumexp. Rewriting its graph gives it back."""
+    return isinstance(op, OpFromGraph) and type(op) is not OpFromGraph
+
+
+@node_rewriter([OpFromGraph])
+def _inline(_: Any, node: Any) -> list[Any] | None:
+    if is_named_formula(node.op):
+        return None
+    inputs, outputs = inner_graph(node.op)
+    return substitute(outputs, dict(zip(inputs, node.inputs)), retype=True)
+
+
+def _scalar_op(variable: Any) -> str:
+    return type(getattr(variable.owner and variable.owner.op, "scalar_op", None)).__name__
+
+
+@node_rewriter([Elemwise])
+def _share_branches(_: Any, node: Any) -> list[Any] | None:
+    """Write switch(y, f(-x), f(x)) as f(sign * x), which halves the cost of a logistic likelihood."""
+    if _scalar_op(node.outputs[0]) != "Switch" or not isinstance(node.inputs[0], Constant):
+        return None
+    condition, yes, no = node.inputs
+    outer = []
+    while _scalar_op(yes) == _scalar_op(no) and _scalar_op(yes) in ("Neg", "Softplus"):
+        outer.append(yes.owner.op)
+        yes, no = yes.owner.inputs[0], no.owner.inputs[0]
+    if _scalar_op(yes) != "Neg" or yes.owner.inputs[0] is not no:
+        return None
+    result = np.where(condition.data, -1.0, 1.0) * no
+    for op in reversed(outer):
+        result = op(result)
+    return [result] if node.outputs[0].type.is_super(result.type) else None
+
+
+@node_rewriter([Elemwise])
+def _sigmoid_is_bounded(_: Any, node: Any) -> list[Any] | None:
+    """Check x, not sigmoid(x) <= 1, which fails only for NaN and costs an exponential."""
+    if _scalar_op(node.outputs[0]) != "LE" or _scalar_op(node.inputs[0]) != "Sigmoid":
+        return None
+    value, bound = node.inputs
+    if not isinstance(bound, Constant) or bound.data.size != 1 or bound.data.item() != 1:
+        return None
+    return [pt.le(value.owner.inputs[0], np.inf)]
+
+
+def _copy(outputs: Sequence[Any]) -> Any:
+    """A graph that rewrites may change, over the same inputs."""
+    return FunctionGraph(outputs=list(outputs), clone=True, copy_inputs=False, copy_orphans=False)
+
+
+def is_random(graphs: Sequence[Any], given: Sequence[Any] = ()) -> bool:
+    """Whether evaluating the graphs would draw random numbers, once the variables in ``given`` have values."""
+    drawn = (x for x in ancestors(list(graphs), blockers=given) if x not in given)
+    return any(x.owner and isinstance(x.owner.op, RNGConsumerOp) for x in drawn)
+
+
+def placeholder(value: np.ndarray, name: str | None = None) -> Any:
+    """A graph input with the type and the fixed shape of ``value``."""
+    return TensorType(str(value.dtype), value.shape)(name)

@@ -1,0 +1,76 @@
+"""A candidate's density at points that no sampler has vouched for."""
+
+import warnings
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from .candidate import Candidate
+from .density.joint import chunks
+
+#: A unit's log-likelihood is taken as no lower than this. Without the unit it can reach -1e100, and
+#: adding it and taking it off again would then round all the other terms away.
+FLOOR = -1e10
+
+
+def guarded(function: Callable[[np.ndarray], np.ndarray], points: np.ndarray, width: int) -> np.ndarray:
+    """(points, width). An operation that raises, as a sampler would find, spoils only its own point with NaN."""
+    if not len(points):
+        return np.zeros((0, width))
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return function(points)
+    except MemoryError:
+        raise
+    except Exception:
+        if len(points) == 1:
+            return np.full((1, width), np.nan)
+        return np.concatenate([guarded(function, half, width) for half in np.array_split(points, 2)])
+
+
+def unit_terms(candidate: Candidate, points: np.ndarray) -> np.ndarray:
+    """(points, units): each unit's log-likelihood, its finite values raised to ``FLOOR``."""
+    density = candidate.density
+    values = guarded(lambda x: density.log_likelihood(x, candidate.theta), points, density.observations.count)
+    return np.where(values < FLOOR, np.where(np.isinf(values), values, FLOOR), values) if _sinks(values) else values
+
+
+def _sinks(values: np.ndarray) -> bool:
+    return not values.min(initial=0) >= FLOOR
+
+
+def log_priors(candidates: Sequence[Candidate], points: np.ndarray) -> np.ndarray:
+    """(candidates, points). An angle counts only within its first turn."""
+    result = np.empty((len(candidates), len(points)))
+    for density in dict.fromkeys(c.density for c in candidates):
+        rows = [i for i, c in enumerate(candidates) if c.density is density]
+        thetas = [candidates[i].theta for i in rows]
+        result[rows] = guarded(lambda x: density.log_prior(x, thetas).T, points, len(rows)).T  # noqa: B023
+        result[:, (np.abs(points[:, density.periodic]) > np.pi).any(1)] = -np.inf
+    result[np.isnan(result)] = -np.inf
+    return result
+
+
+def log_likelihood(candidate: Candidate, points: np.ndarray) -> np.ndarray:
+    """(points,): the total, and minus infinity where it is undefined."""
+    parts = chunks(len(points), candidate.density.observations.layout.size)
+    totals = np.concatenate([np.zeros(0), *(unit_terms(candidate, points[part]).sum(1) for part in parts)])
+    return np.where(np.isfinite(totals), totals, -np.inf)
+
+
+def log_posterior(candidate: Candidate, points: np.ndarray) -> np.ndarray:
+    """(points,), unnormalised."""
+    levels = log_priors([candidate], points)[0]
+    possible = np.isfinite(levels)
+    levels[possible] += log_likelihood(candidate, points[possible])
+    return levels
+
+
+def slopes(candidates: Sequence[Candidate], points: np.ndarray) -> np.ndarray:
+    """(points, parameters): the log posterior's gradient. Each candidate has an equal stretch of the points."""
+
+    def of(score: Callable[..., np.ndarray], candidate: Candidate, part: np.ndarray) -> np.ndarray:
+        return guarded(lambda x: score(x, candidate.theta), part, points.shape[1])
+
+    priors = [of(c.density.prior_score, c, part) for c, part in zip(candidates, np.split(points, len(candidates)))]
+    return of(candidates[0].density.likelihood_score, candidates[0], points) + np.concatenate(priors)

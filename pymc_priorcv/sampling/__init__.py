@@ -1,0 +1,1 @@
+"""Samplers, the store of fits, executors and checkpoints."""

@@ -1,0 +1,239 @@
+"""One fit, checked and mirrored, ready to be pooled."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from ..model import probing
+from ..model.candidate import Candidate
+from ..model.density.joint import chunks
+from ..model.graph.digests import digest
+from ..numerics import bridge, scouting, tails
+from ..numerics.pooling import mirror_share
+from .job import Arrays
+
+#: A fit past any of these is not used. R-hat above RHAT_NOTE only earns a note.
+RHAT_LIMIT, DIVERGENT_LIMIT, FEWEST_EFFECTIVE = 1.05, 0.005, 100
+RHAT_NOTE = 1.01
+_REMEMBERED = 140
+#: In nats. A scout whose likelihood is this far below its draw's, even without its worst unit, is dropped.
+_HOPELESS = 40
+
+
+@dataclass(frozen=True)
+class State:
+    """A posterior: a candidate's, with the log-likelihood of the unit ``left_out`` multiplied by ``kept``."""
+
+    candidate: Candidate
+    left_out: int | None = None
+    kept: float = 0.0
+
+    @property
+    def name(self) -> tuple[str, int | None, float]:
+        return self.candidate.key, self.left_out, self.kept
+
+
+@dataclass(frozen=True)
+class Scouts:
+    """Points where no chain has been. Add a candidate's log prior to ``log_base`` to get their log weights.
+
+    ``worst`` is the lowest log-likelihood of any unit at each.
+    """
+
+    points: np.ndarray
+    log_base: np.ndarray
+    worst: np.ndarray
+
+    @classmethod
+    def at(cls, candidate: Candidate, points: np.ndarray, log_volume: np.ndarray) -> "Scouts":
+        """An impossible unit counts as ``FLOOR``, so that leaving it out restores the point."""
+        total, worst = np.zeros((2, len(points)))
+        for part in chunks(len(points), candidate.density.observations.layout.size):
+            values = probing.unit_terms(candidate, points[part])
+            values = np.where(np.isfinite(values), values, probing.FLOOR)
+            total[part], worst[part] = values.sum(1), values.min(1)
+        return cls(points, total + log_volume, worst)
+
+
+class Fit:
+    """The draws of one state.
+
+    ``points`` holds the draws and their mirror images, ``mass`` each one's share of its draw, and
+    ``origin`` that draw's number. ``room`` is how many log-likelihood values it may keep.
+    """
+
+    def __init__(self, state: State, arrays: Arrays, room: int) -> None:
+        self.state, self.arrays = state, arrays
+        self.density, self.theta = state.candidate.density, state.candidate.theta
+        self.chains, self.length, size = arrays["points"].shape
+        self.count = self.chains * self.length
+        units = self.density.observations.count
+        #: Bounds on each unit's log-likelihood over the points.
+        self.low, self.high = np.full(units, np.inf), np.full(units, -np.inf)
+        self.has_edge = False
+        keep = 2 * self.count * units <= room
+        parts = zip(*self._mirrored(arrays["points"].reshape(-1, size), keep))
+        self.points, self.mass, self.origin, self.total, level, values = map(np.concatenate, parts)
+        self._cache = values if keep else None
+        self._priors: dict[str, np.ndarray] = {}
+        self._columns: dict[int, np.ndarray] = {}
+
+        self.finite = bool(np.isfinite(self.total).all() and np.isfinite(level).all())
+        watched = np.concatenate([arrays["points"], level.reshape(self.chains, self.length, 1)], axis=2)
+        if state.left_out is not None:
+            # The direction that leaving out frees can be stuck while every parameter mixes along others.
+            watched = np.dstack([watched, self._own_term(state.left_out).reshape(self.chains, self.length)])
+        self.rhat, self.ess = tails.convergence(watched) if self.finite else (np.inf, 0.0)
+        self.divergences = int(arrays["diverging"].sum())
+        #: The draws, their log posterior, and each parameter's standard deviation.
+        self.draws, self.level = arrays["points"].reshape(-1, size), level
+        self.spread = np.maximum(self.draws.std(0), 0.4 * self.density.discrete)
+        self.box = scouting.box(self.points, self.density.discrete)
+
+    def _own_term(self, unit: int) -> np.ndarray:
+        draws = self.arrays["points"].reshape(self.count, -1)
+        parts = chunks(self.count, self.density.observations.layout.size)
+        return np.concatenate([probing.unit_terms(self.state.candidate, draws[part])[:, unit] for part in parts])
+
+    def _mirrored(self, draws: np.ndarray, keep: bool) -> Iterator[tuple[np.ndarray, ...]]:
+        """For each chunk of draws: points, masses, origins, total log-likelihoods, the draws' log posterior, and
+        with ``keep`` each unit's log-likelihood. Images are made only where a pilot shows that they carry weight."""
+        center, pilot = draws.mean(0), draws[:: max(1, self.count // 64)]
+        useful = self.density.smooth and self._weigh(pilot, 2 * center - pilot)[1][len(pilot) :].mean() > 0.1
+        for part in chunks(self.count, 2 * self.density.observations.layout.size):
+            own = draws[part]
+            points, mass, values, level = self._weigh(own, 2 * center - own if useful else own[:0])
+            used = mass > 0
+            values = values if used.all() else values[used]
+            self.low, self.high = np.minimum(self.low, values.min(0)), np.maximum(self.high, values.max(0))
+            origin = np.resize(np.arange(part.start, part.stop), len(points))
+            yield points[used], mass[used], origin[used], values.sum(1), level, values if keep else np.zeros(0)
+
+    def _weigh(self, draws: np.ndarray, images: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Draws then images: the points, their masses and log-likelihoods, and the draws' log posterior."""
+        points, state, count = np.r_[draws, images], self.state, len(draws)
+        values = probing.unit_terms(state.candidate, points)
+        prior = probing.log_priors([state.candidate], points)[0]
+        with np.errstate(invalid="ignore"):
+            level = prior + values.sum(1)
+            if state.left_out is not None:
+                level -= (1 - state.kept) * values[:, state.left_out]
+            level[~np.isfinite(level)] = -np.inf
+            if not len(images):
+                return points, np.ones(count), values, level
+            share = mirror_share(level[:count], level[count:])
+        self.has_edge |= bool(np.isinf(level[count:]).any())
+        return points, np.r_[1 - share, share], values, level[:count]
+
+    @property
+    def divergent(self) -> bool:
+        return self.divergences > DIVERGENT_LIMIT * self.count
+
+    @property
+    def mixes_slowly(self) -> bool:
+        """Whether its only fault is one that longer chains may mend."""
+        return self.problem.startswith("its chains")
+
+    @cached_property
+    def problem(self) -> str:
+        """Why the fit cannot be used, or an empty string."""
+        if not self.finite:
+            return "its log-likelihood is not finite at some draws"
+        recorded = self.arrays["lp"].ravel() if "lp" in self.arrays else self.level
+        if not np.std(self.level - recorded) < 1e-3 + 1e-6 * np.abs(self.level).max():
+            return "the sampler's log-density differs from the model's"
+        if self.divergent:
+            return f"{self.divergences / self.count:.1%} of its transitions diverged"
+        # In short runs R-hat exceeds the limit by chance alone.
+        if self.rhat > max(RHAT_LIMIT, 1 + 25 / self.length):
+            return f"its chains disagree (R-hat {self.rhat:.2f})"
+        if self.ess < min(FEWEST_EFFECTIVE, self.count / 25):
+            return f"its chains mix slowly (effective sample size {self.ess:.0f})"
+        return ""
+
+    @property
+    def cached(self) -> int:
+        return 0 if self._cache is None else self._cache.size
+
+    def forget(self) -> None:
+        self._cache, self._priors = None, {}
+
+    def log_prior(self, candidates: Sequence[Candidate]) -> np.ndarray:
+        """(candidates, points). The first few candidates asked for are remembered."""
+        new = [c for c in candidates if c.key not in self._priors]
+        found = self._priors | dict(zip((c.key for c in new), probing.log_priors(new, self.points)))
+        if len(found) <= _REMEMBERED:
+            self._priors = found
+        return np.array([found[c.key] for c in candidates]).reshape(len(candidates), len(self.points))
+
+    def batches(self) -> np.ndarray:
+        """Each draw's batch: a stretch of one chain, long beside the autocorrelation time."""
+        longest = max(100, 5 * self.count / max(self.ess, 1))
+        each = int(np.clip(self.length // longest, -(-8 // self.chains), 10))
+        return (np.arange(self.chains)[:, None] * each + np.arange(self.length) * each // self.length).ravel()
+
+    def stream(self, offset: int) -> Iterator[tuple[slice, np.ndarray]]:
+        """The log-likelihood of the points, in chunks, with their places in a pool."""
+        for part in chunks(len(self.points), self.density.observations.layout.size):
+            values = (
+                self._cache[part]
+                if self._cache is not None
+                else probing.unit_terms(self.state.candidate, self.points[part])
+            )
+            yield slice(part.start + offset, part.stop + offset), values
+
+    def columns(self, units: list[int]) -> np.ndarray:
+        """(units, points): the log-likelihood of a few units."""
+        if self._cache is not None:
+            return self._cache[:, units].T
+        if new := [unit for unit in units if unit not in self._columns]:
+            self._columns.update(zip(new, np.concatenate([values[:, new] for _, values in self.stream(0)]).T))
+        return np.array([self._columns[unit] for unit in units]).reshape(len(units), len(self.points))
+
+    def _rng(self) -> np.random.Generator:
+        """A generator that the draws decide, so that what is derived from a fit needs no seed of its own."""
+        return np.random.default_rng(int(digest(self.draws[:8]), 16))
+
+    @cached_property
+    def rough_log_z(self) -> float:
+        """The log normalising constant, were the posterior normal."""
+        size, spread = len(self.spread), self.spread.clip(1e-300)
+        volume = np.log(spread).sum() + size * np.log(2 * np.pi * np.exp(1)) / 2
+        if self.count > 5 * size:
+            white = (self.draws - self.draws.mean(0))[:, ~self.density.discrete] / spread[~self.density.discrete]
+            volume += np.log(np.linalg.eigvalsh(white.T @ white / self.count).clip(1e-12)).sum() / 2
+        return float(self.level.mean() + volume)
+
+    @cached_property
+    def log_evidence(self) -> tuple[float, float]:
+        """The log normalising constant of an anchor, and its standard error."""
+        level = partial(probing.log_posterior, self.state.candidate)
+        return bridge.log_evidence(self.arrays["points"], level, self.density.discrete, self._rng())
+
+    @cached_property
+    def scouts(self) -> Scouts:
+        """An anchor's draws, stretched beyond its range. Their weights are relative to its normalising constant."""
+        axes, candidate = np.flatnonzero(~self.density.periodic), self.state.candidate
+        if not len(axes):
+            return Scouts(self.draws[:0], np.zeros(0), np.zeros(0))
+        count = int(np.clip(40 * len(axes), 400, 3000))
+        points, source, log_volume = scouting.stretch(self.draws, axes, self.density.discrete, count, self._rng())
+        new = ~self.holds(points)
+        found = Scouts.at(candidate, points[new], log_volume[new] - self.level[source[new]])
+        prior = probing.log_priors([candidate], self.draws[source[new]])[0]
+        kept = found.log_base + prior + (self.high.max() - found.worst) > -_HOPELESS
+        return Scouts(found.points[kept], found.log_base[kept], found.worst[kept])
+
+    def holds(self, points: np.ndarray) -> np.ndarray:
+        """Whether each point is within the range of this fit's."""
+        return ((points >= self.box[0]) & (points <= self.box[1])).all(1)
+
+    @cached_property
+    def likelihood_score(self) -> np.ndarray:
+        return self.density.likelihood_score(self.points, self.theta)
+
+    @cached_property
+    def tracked(self) -> np.ndarray:
+        return self.density.tracked(self.points, self.theta)
