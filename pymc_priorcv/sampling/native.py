@@ -88,5 +88,7 @@ def _callback(source: str, c_type: Any, key: str | None, **names: Any) -> Any:
     """A C function. ``key`` identifies the code in ``names``, and is None where PyTensor cannot cache it."""
     names |= {"carray": numba.carray, "float64": np.float64, "isfinite": np.isfinite, "__name__": __name__}
     cached = key is not None and pytensor.config.numba__cache
-    function = compile_numba_function_src(source, "call", names, cache_key=digest(source, key) if cached else None)
+    # A cached function imports the module that made it, so one from a module that has since moved must not match.
+    name = digest(source, key, __name__) if cached else None
+    function = compile_numba_function_src(source, "call", names, cache_key=name)
     return numba.cfunc(c_type, cache=cached)(function)
