@@ -7,17 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from .box import Box
+from .criteria import CRITERIA
 from .errors import unknown
-from .methods.box import Box
-from .methods.search import AsymptoticSearch, SampledSearch
+from .methods.search import search, tolerance
+from .methods.surface import Surface
 from .methods.sweep import PathLike, Sweep
 from .model.editing.source import Source
 from .model.graph.program import building
 from .model.space import Space
 from .result import PriorSelection, conclude
-from .settings import ASYMPTOTIC, make_settings
+from .settings import make_settings
 
-_CRITERIA = ("loo", "iscv", "waic", "free_energy", *ASYMPTOTIC)
 #: Where there is no gradient: the points per axis of the grid that stands in, by number of axes.
 _FALLBACK = {1: 25, 2: 7}
 
@@ -59,8 +60,8 @@ def optimize_prior(
         The first row of its table is the optimum, and the rest move one hyperparameter at a time.
     """
     settings = make_settings(criterion, include, "auto", random_seed, holdout is not None, **options)
-    if criterion not in _CRITERIA:
-        raise unknown("criterion for optimize_prior", criterion, _CRITERIA)
+    if not settings.criterion.searchable:
+        raise unknown("criterion for optimize_prior", criterion, [c.name for c in CRITERIA.values() if c.searchable])
     box, source = Box(bounds), Source(model)
     with building():
         current = [source.current(keys[0]) for keys in box.groups]
@@ -71,19 +72,18 @@ def optimize_prior(
             points = _fallback(box)
             space = Space(source, box.grid(points, current).rows, var_names, groups)
     sweep = Sweep(space, settings, holdout, idata, executor, checkpoint)
-    extra: dict[str, Any] = {}
-    with sweep.runner.showing(progressbar and settings.sampling):
+    with sweep.store.runner.showing(progressbar and settings.sampling):
         if smooth:
-            search = (AsymptoticSearch if criterion in ASYMPTOTIC else SampledSearch)(sweep, box)
-            points, rows, outcome = search.run()
-            extra = {"tuned": box.size, "center": 0, "limited": int(search.limited(points[0]))}
+            optimum = search(sweep.evaluator, Surface(sweep.problem, box))
+            points, problem, scores = optimum.points, optimum.problem, optimum.scores
+            extra = {"tuned": box.size, "center": 0, "limited": int(optimum.limited)}
         else:
             sweep.notes.append(
                 f"These keys have no usable gradient, so a grid of {len(points)} points stood in for the search."
             )
-            rows, outcome = space.candidates, sweep.score(space.candidates)
-    data, notes, doubts = sweep.finish(outcome, box.grid(points, current), rows, searched=smooth)
-    return conclude(sweep, rows, data.assign_attrs(extra), notes, doubts)
+            problem, scores, extra = sweep.problem, sweep.evaluator.evaluate(sweep.problem), {}
+    data, notes, doubts = sweep.finish(problem, scores, box.grid(points, current), smooth * tolerance(box.size))
+    return conclude(sweep, problem.rows, data.assign_attrs(extra), notes, doubts)
 
 
 def _has_gradient(space: Space) -> bool:

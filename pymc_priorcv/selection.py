@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from typing import Any
 
-from .methods.sweep import PathLike, Sweep, check_size
+from .methods.sweep import PathLike, Sweep, check_grid
 from .model.editing.source import Source
 from .model.graph.program import building
 from .model.space import Space
@@ -125,9 +125,9 @@ def select_prior(
     source = Source(model)
     with building():
         parsed = source.parse(grid)
-        check_size(source, parsed.rows, settings, var_names, groups)
+        check_grid(source, parsed.rows, settings, var_names, groups)
         space = Space(source, parsed.rows, var_names, groups)
     sweep = Sweep(space, settings, holdout, idata, executor, checkpoint)
-    with sweep.runner.showing(progressbar and settings.sampling):
-        outcome = sweep.score(space.candidates)
-    return conclude(sweep, space.candidates, *sweep.finish(outcome, parsed, space.candidates))
+    with sweep.store.runner.showing(progressbar and settings.sampling):
+        scores = sweep.evaluator.evaluate(sweep.problem)
+    return conclude(sweep, space.candidates, *sweep.finish(sweep.problem, scores, parsed))

@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from . import policy
+from .criteria import CRITERIA, GENERALIZATION, LOO, Criterion, Need
 from .errors import unknown
 
-SAMPLED = ("loo", "iscv", "waic", "dic", "free_energy", "generalization")
-ASYMPTOTIC = ("waicr", "waicrs")
-CRITERIA = ("loo", "iscv", "waic", "dic", "free_energy", "waicr", "waicrs", "generalization")
 OPTIONS = ("log_normalizer", "max_refits", "draws", "tune", "chains", "cores", "target_accept")
 METHODS = ("auto", "reweight", "refit", "asymptotic")
 
@@ -21,8 +20,8 @@ METHODS = ("auto", "reweight", "refit", "asymptotic")
 class Settings:
     """See :func:`pymc_priorcv.select_prior` for the meaning of each field."""
 
-    criterion: str = "loo"
-    include: tuple[str, ...] = ()
+    criterion: Criterion = LOO
+    include: tuple[Criterion, ...] = ()
     method: str = "auto"
     log_normalizer: Callable[[dict[str, Any]], float] | None = None
     draws: int = 1000
@@ -34,20 +33,32 @@ class Settings:
     seed: int = 0
     #: Whether the user chose the seed. If not, a checkpoint's own seed is taken over.
     seeded: bool = True
+    simulation_error: float = policy.SIMULATION_ERROR
 
     @property
     def sampling(self) -> bool:
         return self.method != "asymptotic"
 
     @property
-    def columns(self) -> list[str]:
-        default = ("loo", "iscv", "waic", "dic", "waicr") if self.sampling else ("waicr",)
-        return [name for name in CRITERIA if name in (self.criterion, *self.include, *default)]
+    def total_draws(self) -> int:
+        """The size of one fit."""
+        return self.draws * self.chains
 
     @property
-    def target(self) -> str:
-        """The sampled criterion on which fits are spent."""
-        return next((name for name in (self.criterion, *self.include) if name in SAMPLED), "loo")
+    def asked(self) -> tuple[Criterion, ...]:
+        return self.criterion, *self.include
+
+    @property
+    def columns(self) -> list[Criterion]:
+        return [c for c in CRITERIA.values() if c in self.asked or (c.default and (self.sampling or c.asymptotic))]
+
+    def columns_with(self, need: Need) -> list[Criterion]:
+        return [c for c in self.columns if c.need is need]
+
+    @property
+    def target(self) -> Criterion:
+        """Of the criteria that need a posterior, the one on which effort is spent."""
+        return next((c for c in self.asked if not c.asymptotic), LOO)
 
     def stream(self, *path: int) -> int:
         """A seed of its own for each path."""
@@ -69,11 +80,10 @@ def make_settings(
             raise unknown("criterion", name, CRITERIA)
     if method not in METHODS:
         raise unknown("method", method, METHODS)
-    if has_holdout:
-        include = (*include, "generalization")
-    elif "generalization" in (criterion, *include):
+    asked = [CRITERIA[name] for name in (criterion, *include)] + [GENERALIZATION] * has_holdout
+    if GENERALIZATION in asked and not has_holdout:
         raise ValueError("'generalization' needs test data. Pass holdout={pm.Data name: test values}.")
-    drawn = [name for name in (criterion, *include) if name in SAMPLED]
+    drawn = [c.name for c in asked if not c.asymptotic]
     if method == "asymptotic" and drawn:
         raise ValueError(
             f"{drawn[0]!r} needs posterior draws, and method='asymptotic' makes none. "
@@ -87,7 +97,7 @@ def make_settings(
     for name, least in (("draws", 50), ("tune", 20), ("chains", 1), ("cores", 1), ("max_refits", 0)):
         if name in given:
             given[name] = whole_number(name, given[name], least)
-    settings = Settings(criterion, include, method, **given)
+    settings = Settings(asked[0], tuple(asked[1:]), method, **given)
     if not isinstance(settings.target_accept, numbers.Real) or not 0 < settings.target_accept < 1:
         raise ValueError(f"target_accept must lie between 0 and 1; got {settings.target_accept!r}.")
     if settings.log_normalizer is not None and not callable(settings.log_normalizer):

@@ -12,13 +12,14 @@ import xarray as xr
 
 from .errors import PriorSelectionWarning, counted
 from .grid import is_numeric
-from .methods.outcome import check_request
+from .methods.evaluation import check_request
 from .methods.replicates import Plan, checked_data, collect, draw_replicate, run_replicate
-from .methods.sweep import PathLike, check_size, open_checkpoint
+from .methods.sweep import PathLike, check_grid, open_checkpoint
 from .model.editing.keys import Keys
 from .model.editing.source import Source
 from .model.graph.digests import digest
 from .model.graph.program import building
+from .model.problem import Problem
 from .model.space import Space
 from .presentation.plots.study import plot_study
 from .presentation.study_tables import choices, summary
@@ -114,9 +115,9 @@ def simulation_study(
         example = checked_data(keys, simulate(np.random.default_rng(0)))
         if shared := set(example) & set(parsed.keys):
             raise ValueError(f"{sorted(shared)} is both swept and simulated. Keep it in one.")
-        check_size(source, parsed.rows, settings, var_names, groups)
+        check_grid(source, parsed.rows, settings, var_names, groups)
         space = Space(source, parsed.rows, var_names, groups, example)
-    check_request(space, settings)
+    check_request(Problem(space, settings, space.candidates))
     base = _reference(reference, space)
     integrals = [float(space.log_integral(c, settings.log_normalizer)[0]) for c in space.candidates]
     functions = {"simulate": digest(example), "log_normalizer": digest(integrals)}
@@ -124,7 +125,7 @@ def simulation_study(
         checkpoint, space, settings, "study", test_size, [c.key for c in space.candidates], optional=functions
     )
 
-    plan, runner = Plan(space, settings, datasets), Runner(executor, stored, "data set")
+    plan, runner = Plan(Problem(space, settings, space.candidates), datasets), Runner(executor, stored, "data set")
     tests = -(-test_size // space.observations.layout.size)
     results: dict[int, dict[str, np.ndarray]] = {}
     with runner.showing(progressbar, datasets):

@@ -4,15 +4,18 @@ import gc
 import json
 import multiprocessing
 import os
+import shutil
 import subprocess
 import sys
 import weakref
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
-from support import QUICK, quietly, regression, regression_data, sweep
+from support import QUICK, assert_exact, gaussian, quietly, regression, regression_data, sweep
 
 import pymc_priorcv as pcv
 from pymc_priorcv.sampling import nuts
@@ -157,8 +160,29 @@ def test_foreign_checkpoints_are_refused(tmp_path):
 
 def test_nothing_outlives_a_result(serial):
     compiled, result = set(compiled_here()), run()
-    watched = [weakref.ref(x) for x in (result._sweep.engine, *result._sweep.engine.fitter.made)]
+    watched = [weakref.ref(x) for x in (result._sweep.store, *result._sweep.store.fits)]
     del result
     gc.collect()
     assert not any(reference() for reference in watched)
     assert len(set(compiled_here()) - compiled) <= 1
+
+
+def test_checkpoints_of_the_first_release_resume(tmp_path, monkeypatch):
+    """The plan is no longer the one that wrote them, yet every fit is used."""
+    shutil.copytree(Path(__file__).parent / "data" / f"checkpoint1-pymc{pm.__version__[0]}", tmp_path / "old")
+    y, scales = np.array([0.3, -0.4, 1.1, 0.6, 0.2, 0.9, -0.1, 0.5, 1.4, 9.0]), [0.05, 0.3, 1, 3]
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("m", 0, 1), 1, observed=y)
+    stored = [np.load(path)["points"] for path in (tmp_path / "old/sweep").glob("*.npz")]
+    first = sweep(model, {"m.sigma": scales}, checkpoint=tmp_path / "old/sweep", draws=200)
+    assert_exact(first, [gaussian(y, s**2 + np.eye(10))[0] for s in scales])
+    for points in stored:
+        assert any(np.array_equal(points, fit.arrays["points"]) for fit in first._sweep.store.fits)
+
+    failing(monkeypatch, KeyboardInterrupt(), lambda call: True)
+    assert_same(sweep(model, {"m.sigma": scales}, checkpoint=tmp_path / "old/sweep", draws=200), first)
+    options = {"datasets": 2, "checkpoint": tmp_path / "old/study", "draws": 200}
+    study = quietly(
+        pcv.simulation_study, model, {"m.sigma": [0.3, 3]}, lambda rng: {"y": rng.normal(1, 1, 10)}, **options
+    )
+    np.testing.assert_allclose(10 * study.scores[0, :, 0], np.load(tmp_path / "old/study/dataset-0.npz")["nats"][:, 0])

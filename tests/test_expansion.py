@@ -9,12 +9,15 @@ from scipy.sparse import csr_matrix
 from scipy.special import expit
 from support import linear, noted, regression, regression_data, slides_cv, slides_model, sweep
 
-from pymc_priorcv.methods.expansion.asymptotics import Tools
-from pymc_priorcv.methods.outcome import Outcome, add_asymptotic
+from pymc_priorcv.criteria import WAICR, Need
+from pymc_priorcv.methods.evaluation import Evaluator
 from pymc_priorcv.model.density.derivatives import Derivatives
 from pymc_priorcv.model.editing.source import Source
+from pymc_priorcv.model.problem import Problem
 from pymc_priorcv.model.space import Space
-from pymc_priorcv.settings import Settings
+from pymc_priorcv.sampling.runner import Runner
+from pymc_priorcv.sampling.store import FitStore
+from pymc_priorcv.settings import make_settings
 
 pytestmark = pytest.mark.usefixtures("no_sampling")
 DATA = np.random.default_rng(1).normal(1, 1, 25)
@@ -220,9 +223,10 @@ def test_a_component_that_is_impossible_for_some_data():
 
 def beside_loo(model, **options):
     """The waicr column and the notes of a sweep whose criterion is loo."""
-    outcome = Outcome(Space(Source(model), [{"beta.sigma": 1.0}, {"beta.sigma": 2.0}]).candidates)
-    add_asymptotic(outcome, Settings(**options), {c.key for c in outcome.candidates}, Tools())
-    return outcome.nats["waicr"], " ".join(outcome.notes)
+    space = Space(Source(model), [{"beta.sigma": 1.0}, {"beta.sigma": 2.0}])
+    problem = Problem(space, make_settings("loo", options.get("include", ()), "auto", 1), space.candidates)
+    scores = Evaluator(FitStore(space, problem.settings, Runner())).evaluate(problem, Need.EXPANSION)
+    return scores.columns[WAICR].nats, " ".join(scores.notes)
 
 
 def with_python_code(kind):

@@ -18,7 +18,23 @@ import pymc_priorcv as pcv
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 PAGES = [page for page in sorted(ROOT.glob("docs/*.md")) if BLOCK.search(page.read_text("utf-8"))]
-LAYERS = ["errors", "files", "compat", "grid", "numerics", "model", "methods", "presentation"]
+#: A module imports only from its own entry and from earlier rows. The longest prefix of its name decides its entry.
+LAYERS = [
+    ["aliases", "errors", "files", "criteria", "policy", "status"],
+    ["compat", "grid", "settings"],
+    ["box", "upstream"],
+    ["numerics"],
+    ["model.graph"],
+    ["model.editing"],
+    ["model.density"],
+    ["model"],
+    ["sampling"],
+    ["methods.surface"],
+    ["methods.scores"],
+    ["methods.expansion", "methods.reweighting"],
+    ["methods", "presentation"],
+    [""],
+]
 
 
 @pytest.mark.filterwarnings("ignore::pymc_priorcv.PriorSelectionWarning")
@@ -57,12 +73,25 @@ def test_notebooks_run_at_reduced_size(path, tmp_path, monkeypatch):
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
 
 
+def layer(module):
+    entries = [(entry, row) for row, names in enumerate(LAYERS) for entry in names]
+    return max((x for x in entries if f"{module}.".startswith(f"{x[0]}.") or not x[0]), key=lambda x: len(x[0]))
+
+
+def imported(path, module):
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = module.split(".")[: -node.level] if node.level else []
+            yield from (".".join([*base, *filter(None, [node.module]), alias.name]) for alias in node.names)
+
+
 def test_each_layer_imports_only_from_those_before_it():
-    package = ROOT / "pymc_priorcv"
-    for path in package.rglob("*.py"):
-        parts = path.relative_to(package).with_suffix("").parts
-        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-            if parts[0] in LAYERS and isinstance(node, ast.ImportFrom) and node.level == len(parts):
-                imported = node.module.split(".")[0] if node.module else node.names[0].name
-                assert imported in LAYERS[: LAYERS.index(parts[0])], f"{path} imports {imported}"
-                assert not (parts[0] == "presentation" and imported in ("model", "methods")), path
+    for path in (ROOT / "pymc_priorcv").rglob("*.py"):
+        module = ".".join(path.relative_to(ROOT).with_suffix("").parts)
+        entry, row = layer(module.removeprefix("pymc_priorcv."))
+        for name in (name for name in imported(path, module) if name.startswith("pymc_priorcv")):
+            other, other_row = layer(name.removeprefix("pymc_priorcv."))
+            assert other == entry or other_row < row, f"{module} imports {name}"
+            assert entry != "presentation" or other_row <= layer("numerics")[1], f"{module} imports {name}"

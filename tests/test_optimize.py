@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pymc as pm
 import pytest
@@ -5,8 +7,9 @@ from scipy.optimize import minimize, minimize_scalar
 from support import FULL, linear, noted, quietly, regression, regression_data, slides_cv, slides_model
 
 import pymc_priorcv as pcv
-from pymc_priorcv.methods.box import Box
-from pymc_priorcv.methods.search import AsymptoticSearch, SampledSearch
+from pymc_priorcv.box import Box
+from pymc_priorcv.methods.reweighting import descent
+from pymc_priorcv.methods.surface import Surface
 from pymc_priorcv.methods.sweep import Sweep
 from pymc_priorcv.model.editing.source import Source
 from pymc_priorcv.model.space import Space
@@ -35,12 +38,17 @@ def test_gradients_match_finite_differences(criterion):
     box = Box({"beta.sigma": (np.full(3, 0.05), 3), "beta.mu": (-1, 1)})
     space = Space(Source(regression(X, Y)), [box.row(np.full(4, 0.5))])
     sweep = Sweep(space, make_settings(criterion, (), "auto", 1, draws=200, tune=100, chains=2))
-    sweep.score(space.candidates)
-    search = (AsymptoticSearch if criterion == "waicr" else SampledSearch)(sweep, box)
+    surface, evaluator = Surface(sweep.problem, box), sweep.evaluator
+    evaluator.evaluate(sweep.problem)
+    method = evaluator.method(sweep.problem, sweep.problem.settings.criterion.need)
+    if criterion == "waicr":
+        objective = method.descent(surface).objective
+    else:
+        objective = partial(descent.objective, surface, method.survey(space.candidates[0]).pooled)
     for point in (np.array([0.5, 0.6, 0.7, 0.45]), np.array([0.2, 0.3, 0.1, 0.4])):  # The second is penalised.
         steps = 1e-4 * np.eye(4)
-        numeric = [(search.objective(point + h)[0] - search.objective(point - h)[0]) / 2e-4 for h in steps]
-        np.testing.assert_allclose(search.objective(point)[1], numeric, rtol=2e-3, atol=2e-3)
+        numeric = [(objective(point + h)[0] - objective(point - h)[0]) / 2e-4 for h in steps]
+        np.testing.assert_allclose(objective(point)[1], numeric, rtol=2e-3, atol=2e-3)
 
 
 def test_two_keys_on_a_plain_scale(no_sampling):

@@ -25,7 +25,7 @@ from support import (
 import pymc_priorcv as pcv
 from pymc_priorcv import compat
 from pymc_priorcv.__main__ import stock_returns
-from pymc_priorcv.methods.reweighting.method import MAX_ANCHORS, MAX_EXTRA
+from pymc_priorcv.policy import MAX_ANCHORS, MAX_EXTRA
 from pymc_priorcv.sampling import nuts
 
 X, Y = regression_data()
@@ -172,8 +172,8 @@ def test_a_large_grid_is_as_exact():
 
 def test_the_paths_for_large_data_are_as_exact(monkeypatch):
     """No cached log-likelihood, and a first fit that starts at the MLE."""
-    for name in ("fitter._ROOM", "sweep._LARGE"):
-        monkeypatch.setattr(f"pymc_priorcv.methods.{name}", 0)
+    for name in ("KEPT_VALUES", "START_AT_MLE"):
+        monkeypatch.setattr(f"pymc_priorcv.policy.{name}", 0)
     assert_exact(sweep(regression(X, Y), {"beta.sigma": SCALES}, **FULL), linear(X, Y, SCALES)[0])
 
 

@@ -99,7 +99,7 @@ def test_only_posterior_draws_are_used(change, used, no_sampling):
     idata = gaussian_trace(design, change)
     result = sweep(regression(design, Y), {"beta.sigma": [3, 5]}, idata=idata, criterion="waicr")
     assert noted(result, "idata was not used") != used
-    assert len(result._sweep.engine.fitter.made) == used
+    assert len(result._sweep.store.fits) == used
 
 
 def test_a_gaussian_with_the_right_moments_is_told_from_a_skewed_posterior():

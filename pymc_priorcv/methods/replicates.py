@@ -2,28 +2,24 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from .. import policy
+from ..criteria import GENERALIZATION
 from ..errors import unknown
 from ..grid import Grid
 from ..model.editing.keys import Keys
 from ..model.graph.digests import digest
-from ..model.space import Space
+from ..model.problem import Problem
 from ..sampling.job import Arrays
 from ..sampling.runner import Runner
-from ..settings import Settings
+from ..sampling.store import FitStore
+from ..status import Reason
 from .dataset import nats_per_score
-from .expansion.asymptotics import Tools
-from .outcome import Outcome, add_asymptotic, add_sampled, distinct
-from .reweighting.generalization import held_out_loss
-from .reweighting.method import Engine
-
-#: WAICRS's simulation error in a study, in nats. The study averages over it.
-_TOLERANCE = 0.01
+from .evaluation import Evaluator
 
 
 def checked_data(keys: Keys, data: Any) -> Arrays:
@@ -68,17 +64,12 @@ def draw_replicate(simulate: Callable[[np.random.Generator], Any], keys: Keys, s
     return Replicate(seed, train, rest)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Plan:
-    """What the replicates share. A worker keeps it, and with it all that was compiled."""
+    """What ``count`` replicates share. A worker keeps it, and with it all that was compiled."""
 
-    space: Space
-    settings: Settings
+    problem: Problem
     count: int
-
-    @cached_property
-    def tools(self) -> Tools:
-        return Tools()
 
 
 def run_replicate(plan: Plan, replicate: Replicate) -> Arrays:
@@ -86,41 +77,36 @@ def run_replicate(plan: Plan, replicate: Replicate) -> Arrays:
 
     That loss is for a test set as large as the training set. ``data`` identifies the replicate.
     """
-    space, settings = plan.space, replace(plan.settings, seed=replicate.seed)
-    rows = [c.with_values(replicate.train) for c in space.candidates]
-    outcome, keys = Outcome(distinct(rows)), {c.key for c in rows}
-    add_asymptotic(outcome, settings, keys, plan.tools, tolerance=_TOLERANCE)
-    engine = Engine(space, settings, Runner(), repeats=plan.count)
-    add_sampled(outcome, space, engine, keys)
-
-    losses = dict.fromkeys(keys, np.nan)
-    for name, block in engine.blocks.items():
-        members = [c for c, s in zip(outcome.candidates, outcome.scores) if s.block == name and s.covered]
-        if members and block.sample:
-            tests = [(members[0].density, members[0].with_values(data).theta) for data in replicate.tests]
-            found = held_out_loss(block.sample, block.sample.weights(members)[0], tests)[0]
-            losses.update(zip((c.key for c in members), found.mean(1) * space.observations.layout.size))
-    index, loss = outcome.places(rows), np.array([losses[c.key] for c in rows])
-    return {
-        "data": np.array(replicate.identity),
-        "nats": np.transpose([*(outcome.nats[name][index] for name in settings.columns), loss]),
-        "trusted": np.transpose([*(outcome.trusted(name)[index] for name in settings.columns), np.isfinite(loss)]),
-    }
+    space, settings = plan.problem.space, plan.problem.settings
+    include = (*settings.include, GENERALIZATION)
+    settings = replace(settings, seed=replicate.seed, include=include, simulation_error=policy.STUDY_SIMULATION_ERROR)
+    problem = Problem(
+        space,
+        settings,
+        [c.with_values(replicate.train) for c in space.candidates],
+        tests=lambda c: [(c.density, c.with_values(data).theta) for data in replicate.tests],
+    )
+    scores = Evaluator(FitStore(space, settings, Runner(), repeats=plan.count)).evaluate(problem)
+    index, columns = problem.places(problem.rows), [scores.columns[c] for c in settings.columns]
+    nats, trusted = np.transpose([c.nats[index] for c in columns]), np.transpose([c.trusted[index] for c in columns])
+    nats[:, -1] = np.where(trusted[:, -1], nats[:, -1] / len(replicate.tests), np.nan)
+    return {"data": np.array(replicate.identity), "nats": nats, "trusted": trusted}
 
 
 def collect(plan: Plan, grid: Grid, results: dict[int, Arrays], reference: int) -> xr.Dataset:
     """The results of :func:`run_replicate`, by number of data set, as one labelled dataset."""
-    space, names = plan.space, [*plan.settings.columns, "generalization"]
-    scale = nats_per_score(names, space.observations, space.observations.layout.size)
+    problem, criteria = plan.problem, plan.problem.settings.columns
+    names = [c.name for c in (*criteria, GENERALIZATION)]
+    scale = [*(nats_per_score(problem, c) for c in criteria), problem.observations.layout.size]
     dims, axis = ("dataset", "candidate", "criterion"), " and ".join(axis.name for axis in grid.axes)
     labels = [", ".join(texts) for texts in zip(*(axis.labels for axis in grid.axes))]
-    integrals = [space.log_integral(c, plan.settings.log_normalizer) for c in space.candidates]
+    reasons = [doubt and doubt.reason for _, doubt in map(problem.log_integral, problem.rows)]
     return xr.Dataset(
         {
             "score": (dims, np.array([found["nats"] for found in results.values()]) / scale),
             "trusted": (dims, np.array([found["trusted"] for found in results.values()])),
             "positions": (("candidate", "key"), np.transpose([axis.positions for axis in grid.axes])),
-            "improper": ("candidate", ["improper" in reason for _, reason in integrals]),
+            "improper": ("candidate", [reason in (Reason.IMPROPER, Reason.DECLARED_IMPROPER) for reason in reasons]),
         },
         {
             "dataset": list(results),

@@ -7,43 +7,36 @@ from typing import Any
 
 import xarray as xr
 
+from .. import policy
 from ..grid import Grid, Row
 from ..model.candidate import Candidate
 from ..model.editing.source import Source
 from ..model.graph.digests import digest
 from ..model.graph.program import building
 from ..model.holdout import Holdout
+from ..model.problem import Problem, distinct
 from ..model.space import Space
-from ..numerics.expansion import Expansion
 from ..sampling import traces
 from ..sampling.checkpoint import Checkpoint
+from ..sampling.job import Arrays
 from ..sampling.runner import Runner, as_executor
-from ..settings import ASYMPTOTIC, Settings
-from . import dataset
-from .expansion.asymptotics import Asymptotics, Tools
-from .outcome import MAX_CELLS, MAX_SAMPLED, Outcome, add_asymptotic, add_sampled, check_request, distinct
-from .reweighting.method import Engine
-from .reweighting.pooled import root_of
+from ..sampling.store import FitStore
+from ..settings import Settings
+from ..status import Status
+from . import dataset, notes
+from .evaluation import Evaluator, check_request, check_size
+from .scores import Scores
 
 PathLike = str | os.PathLike
-#: Observations times parameters, from which the first fit starts at the MLE.
-_LARGE = 1_000_000
 #: With more candidates than this, a model function is first built once to count the observations.
 _QUICKLY_BUILT = 50
 
 
-def check_size(source: Source, rows: Sequence[Row], settings: Settings, var_names: Any, groups: Any) -> None:
-    """Refuse a grid that is too large to sample before its models are built."""
-    if not settings.sampling:
-        return
-    too_many = len(rows) > MAX_SAMPLED
-    if not too_many and source.function and len(rows) > _QUICKLY_BUILT:
-        too_many = len(rows) * Space(source, rows[:1], var_names, groups).observations.count > MAX_CELLS
-    if too_many:
-        raise ValueError(
-            f"{len(rows):,} candidates exceed the limits for sampled criteria: {MAX_SAMPLED:,} candidates, and "
-            f"{MAX_CELLS:,} candidates times observations. Use fewer candidates, criterion='waicr', or optimize_prior."
-        )
+def check_grid(source: Source, rows: Sequence[Row], settings: Settings, var_names: Any, groups: Any) -> None:
+    """Refuse a grid that is too large before its models are built."""
+    if settings.sampling and len(rows) > (_QUICKLY_BUILT if source.function else policy.MAX_SCORED):
+        observations = Space(source, rows[:1], var_names, groups).observations
+        check_size(len(rows), observations.count, observations.noun)
 
 
 def open_checkpoint(
@@ -53,7 +46,8 @@ def open_checkpoint(
     if path is None:
         return None, settings
     candidates, observations = distinct(space.candidates), space.observations
-    options = [settings.columns, settings.criterion, settings.method, settings.draws, settings.tune, settings.chains]
+    names = [c.name for c in settings.columns]
+    options = [names, settings.criterion.name, settings.method, settings.draws, settings.tune, settings.chains]
     parts = {
         "model or data set": digest(sorted({c.density.identity for c in candidates})),
         "grid": digest([c.key for c in candidates], space.current and space.current.key),
@@ -75,77 +69,47 @@ class Sweep:
         executor: Any = None,
         checkpoint: PathLike | None = None,
     ) -> None:
-        check_request(space, settings)
+        problem = Problem(space, settings, space.candidates, space.current)
+        check_request(problem)
         executor = as_executor(executor)
-        self.notes, self.warnings = list(space.notes), list(space.warnings)
         with building():
-            test_set = None if holdout is None else Holdout(space, holdout)
+            tests = None if holdout is None else Holdout(space, holdout)
             given = None if idata is None else _checked(space, idata)
-        marks = [given and given["points"], test_set and test_set(space.candidates[0])[0][0].identity]
+        marks = [given and given["points"], tests and tests(space.candidates[0])[0][0].identity]
         stored, settings = open_checkpoint(checkpoint, space, settings, marks)
-        self.space, self.settings, self.tools = space, settings, Tools()
-        self.runner = Runner(executor, stored)
-        self.engine = Engine(space, settings, self.runner, test_set)
-        self.tested = sum(d.observations.layout.size for d, _ in test_set(space.candidates[0])) if test_set else 0
+        self.space, self.problem = space, replace(problem, settings=settings, tests=tests)
+        self.store = FitStore(space, settings, Runner(executor, stored))
+        self.evaluator = Evaluator(self.store)
+        self.notes, self.warnings = list(space.notes), list(space.warnings)
         if given and space.current:
-            problem = traces.doubt_about(space.current, given["points"]) or self.engine.adopt(space.current, given)
-            if problem:
-                self.warnings.append(f"idata was not used: {problem}.")
-
-    def score(
-        self,
-        rows: Sequence[Candidate],
-        asymptotics: Asymptotics | None = None,
-        expansions: dict[str, Sequence[Expansion]] | None = None,
-    ) -> Outcome:
-        """Score the rows and the current prior. The expansion goes first, since it may refuse."""
-        current = self.space.current
-        outcome = Outcome(distinct([*rows, *([current] if current else [])]), asymptotics=asymptotics)
-        contenders = {c.key for c in rows}
-        add_asymptotic(outcome, self.settings, contenders, self.tools, expansions)
-        if self.settings.sampling:
-            self._start_from_mle(outcome.asymptotics)
-            add_sampled(outcome, self.space, self.engine, contenders)
-        return outcome
-
-    def _start_from_mle(self, found: Asymptotics | None) -> None:
-        """On large data, finding the posterior from dispersed starts costs more than sampling it."""
-        if (
-            found
-            and found.derivatives.width * len(found.mle) >= _LARGE
-            and len(found.mle) == len(found.base.density.start)
-        ):
-            self.engine.block(found.base).guess = found.mle, root_of(found.expansion.directions.T / found.count**0.5)
+            doubt = traces.doubt_about(space.current, given["points"]) or self.store.adopt(space.current, given)
+            if doubt:
+                self.warnings.append(f"idata was not used: {doubt}.")
 
     def finish(
-        self, outcome: Outcome, grid: Grid, rows: Sequence[Candidate], searched: bool = False
+        self, problem: Problem, scores: Scores, grid: Grid, head_start: float = 0.0
     ) -> tuple[xr.Dataset, list[str], list[str]]:
-        """The dataset, the notes, and the doubts that deserve a warning."""
-        current, fits = self.space.current, self.runner.asked
-        data = dataset.assemble(outcome, grid, rows, current, self.settings, fits, searched, self.tested)
-        for block in self.engine.blocks.values():
-            block.release()
-        failures = self.runner.warnings()
-        self.engine.fitter.runner = self.runner = Runner()
-        notes, doubts = self.notes + outcome.notes, self.warnings + failures
-        if impossible := next((s.impossible for s in outcome.scores if s.impossible), ""):
-            doubts.append(f"generalization is not finite: {impossible}.")
+        """The dataset, the notes, and the doubts that deserve a warning. Only a search's first row has a head start."""
+        runner = self.store.runner
+        data = dataset.assemble(problem, scores, grid, runner.asked, head_start)
+        remarks = [*self.notes, *scores.notes, *notes.model_notes(problem, scores)]
+        doubts = [*self.warnings, *runner.warnings(), *scores.warnings]
         # Wide grids always hold priors too strong for the expansion, and profiles reach past the fits.
-        expected = self.settings.criterion in ASYMPTOTIC or searched
-        (notes if expected else doubts).extend(dataset.unreliable(data, rows))
-        return data, notes, doubts
+        expected = problem.settings.criterion.asymptotic or head_start
+        (remarks if expected else doubts).extend(notes.unreliable(problem, scores))
+        # A result keeps the draws, but neither what was derived from them nor the executor.
+        self.evaluator, self.store.runner = Evaluator(self.store), Runner()
+        for fit in self.store.fits:
+            fit.forget()
+        return data, remarks, doubts
 
-    def idata(self, candidate: Candidate) -> tuple[Any, str]:
-        """A candidate's posterior, from an anchor or a new fit, and what is wrong with it, if anything."""
-        block = self.engine.block(candidate)
-        if block.blocked:
-            raise ValueError(f"This candidate cannot be fitted: {block.blocked}.")
-        own = block.anchors_at(candidate)
-        fit = own[0] if own else self.engine.fitter.draws_at(block, candidate)
-        return traces.to_idata(candidate, fit.arrays), fit.problem
+    def idata(self, candidate: Candidate) -> tuple[Any, Status]:
+        """A candidate's posterior, from an anchor or a new fit, and what is wrong with it."""
+        fit = self.store.fit_apart(candidate)
+        return traces.to_idata(candidate, fit.arrays), fit.fault
 
 
-def _checked(space: Space, idata: Any) -> Any:
+def _checked(space: Space, idata: Any) -> Arrays:
     if space.current is None:
         raise ValueError(
             "idata must be a fit of the model's current prior, and this model has none that can be scored. "

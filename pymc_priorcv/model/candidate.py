@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..grid import Row, is_numeric, number_label
+from ..status import Status
 from .density.joint import Density, Theta, graphs_of
 from .density.normalizer import log_integral
 from .density.terms import Terms
@@ -26,7 +27,7 @@ class Variant:
     likelihood: str = ""
     #: The positions of the hyperparameters that reach the likelihood or move a support.
     reaching: tuple[int, ...] = ()
-    log_integral: tuple[float, str] = (0.0, "")
+    log_integral: tuple[float, Status] = (0.0, None)
 
 
 @dataclass(frozen=True, eq=False)

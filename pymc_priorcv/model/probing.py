@@ -7,6 +7,7 @@ import numpy as np
 
 from .candidate import Candidate
 from .density.joint import chunks
+from .folds import Fold
 
 #: A unit's log-likelihood is taken as no lower than this. Without the unit it can reach -1e100, and
 #: adding it and taking it off again would then round all the other terms away.
@@ -33,6 +34,14 @@ def unit_terms(candidate: Candidate, points: np.ndarray) -> np.ndarray:
     density = candidate.density
     values = guarded(lambda x: density.log_likelihood(x, candidate.theta), points, density.observations.count)
     return np.where(values < FLOOR, np.where(np.isinf(values), values, FLOOR), values) if _sinks(values) else values
+
+
+def dropped(
+    candidate: Candidate, points: np.ndarray, folds: Sequence[Fold], terms: np.ndarray | None = None
+) -> np.ndarray:
+    """(folds, points): the log-likelihood of what each fold drops. ``terms`` are ``unit_terms``, if known."""
+    terms = unit_terms(candidate, points) if terms is None else terms
+    return np.array([terms[:, fold.dropped].sum(1) for fold in folds])
 
 
 def _sinks(values: np.ndarray) -> bool:

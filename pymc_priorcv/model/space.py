@@ -1,14 +1,15 @@
 """Turn the rows of a grid into checked candidates."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 import pytensor.tensor as pt
 
 from ..errors import listing
 from ..grid import Row, is_numeric
+from ..status import Reason, Status
 from .candidate import Candidate, Variant, describe, share_densities
 from .density.dependence import dependence_notes
 from .density.domain import check_domain
@@ -21,6 +22,8 @@ from .editing.keys import Keys
 from .editing.source import Source
 from .graph.digests import identity
 from .graph.rewrites import depends
+
+T = TypeVar("T")
 
 
 class Space:
@@ -40,6 +43,7 @@ class Space:
         self.source, self.var_names, self.data = source, var_names, dict(data or {})
         self.notes: list[str] = []
         self.warnings: list[str] = []
+        self._derived: dict[Hashable, Any] = {}
         first = source.keys or Keys(source.build(rows[0]))
         scored_names(first, var_names)
         check_own_steps(first)
@@ -63,6 +67,12 @@ class Space:
         self.observations = made[0].density.observations
         self._check()
         self.current = None if present is None else self._if_usable(made[-1])
+
+    def derived(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Something built from the graphs alone, once for all the passes of a search or data sets of a study."""
+        if key not in self._derived:
+            self._derived[key] = make()
+        return self._derived[key]
 
     def _current_row(self, keys: list[str]) -> Row | None:
         values = {key: self.source.current(key) for key in keys}
@@ -191,17 +201,17 @@ class Space:
             return None
         return current if _data_digest(current.variant) == _data_digest(self.candidates[0].variant) else None
 
-    def log_integral(self, candidate: Candidate, given: Callable[[Row], float] | None) -> tuple[float, str]:
+    def log_integral(self, candidate: Candidate, given: Callable[[Row], float] | None) -> tuple[float, Status]:
         """The log of the integral of a candidate's prior, or NaN and the reason."""
         if candidate.density.periodic.any():
-            return math.nan, "bridge sampling cannot integrate over a circular variable"
+            return math.nan, Reason.CIRCULAR()
         if given is None or len(candidate.row) < len(self.candidates[0].row):
             return candidate.variant.log_integral
         with np.errstate(all="ignore"):
             value = given(dict(candidate.row))
         if value is None or not np.isfinite(value):
-            return math.nan, "log_normalizer is not finite, so the prior is improper"
-        return float(value), ""
+            return math.nan, Reason.DECLARED_IMPROPER()
+        return float(value), None
 
 
 def _check_constants(variants: list[Variant]) -> None:

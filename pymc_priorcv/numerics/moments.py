@@ -89,9 +89,8 @@ class Moments:
         ratios = self.weights[rows] * np.exp(log_likelihood.min() - log_likelihood)
         return ratios / ratios.sum(1, keepdims=True)
 
-    def influence(self, criterion: str, stream: Stream) -> np.ndarray:
+    def influence(self, inverse: bool, stream: Stream) -> np.ndarray:
         """(candidates, points): each point's first-order part in the error of a criterion's total."""
-        inverse = criterion in ("loo", "iscv")
         sign, log_mean = (1, self._log_ratio) if inverse else (-1, self._log_density)
         scale = np.exp(-np.clip(log_mean, -_WILD, _WILD))
         scale[:, self.wild] = 0
@@ -102,7 +101,7 @@ class Moments:
             if len(self.wild):
                 summed = log_product(-log_mean[:, self.wild], -sign * offset[:, self.wild].T)
                 found += sign * np.exp(self.log_weights[:, part] + summed)
-            if criterion == "waic":
+            if not inverse:
                 found += w * (np.square(offset).sum(1) - 2 * self._mean @ offset.T)
             result[:, part] = found
         return centered(result, self.weights)

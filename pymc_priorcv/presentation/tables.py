@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from .. import compat
+from ..criteria import Scale
 from .view import View, plain
 
 _DIAGNOSTICS = (
@@ -54,7 +55,7 @@ def comparison(view: View, max_rows: int | None) -> pd.DataFrame:
     spread = penalty = np.full(len(rows), np.nan)
     if "pointwise" in data:
         spread = data["pointwise"].to_numpy()[rows].std(1) * np.sqrt(data.sizes["unit"])
-        if view.criterion != "generalization":
+        if view.kind.scale is Scale.UNITS:
             penalty = nats - data["training_loss"].to_numpy()[rows]
     frame = pd.DataFrame(
         {

@@ -4,12 +4,11 @@ import itertools
 
 import numpy as np
 
+from ..criteria import CRITERIA, Scale
 from ..errors import counted, listing
 from ..grid import number_label
-from .view import AS_GOOD, CLEARLY_WORSE, View, is_geometric
-
-#: From this many optimised hyperparameters on, the verdict warns of overfitting.
-MANY = 5
+from ..policy import AS_GOOD, CLEARLY_WORSE, MANY_HYPERPARAMETERS
+from .view import View, is_geometric
 
 
 def verdict(view: View, notes: int) -> list[tuple[str, str]]:
@@ -18,7 +17,7 @@ def verdict(view: View, notes: int) -> list[tuple[str, str]]:
     effort = counted(int(attrs["fits"]), "fit") if attrs["method"] != "asymptotic" else "no sampling"
     work = "a search" if view.tuned else counted(view.count, "candidate")
     units = counted(int(attrs["units"]), attrs["unit_noun"])
-    if view.criterion == "generalization" and attrs.get("tested"):
+    if view.kind.scale is Scale.TEST_POINTS and attrs.get("tested"):
         units = counted(int(attrs["tested"]), "test point")
     lines = [("Scored", f"{work} by {view.criterion} on {units}, with {effort}")]
     if view.by_elimination:
@@ -29,7 +28,7 @@ def verdict(view: View, notes: int) -> list[tuple[str, str]]:
     lines += [("Warning", text) for text in cautions(view)]
     if view.decided and not view.by_elimination:
         caveat = "the winner's score is optimistic, since these data chose it"
-        if aimless := [name for name in ("dic", "free_energy") if name in view.criteria]:
+        if aimless := [name for name in view.criteria if not CRITERIA[name].predictive]:
             caveat += f"; {' and '.join(aimless)} {'do' if len(aimless) > 1 else 'does'} not aim at prediction"
         lines.append(("Mind", caveat))
     if notes:
@@ -54,13 +53,13 @@ def cautions(view: View) -> list[str]:
             "better. Use criterion='loo' to look further."
         )
     elif beside and not view.tuned:
-        fix = "Use criterion='loo' there" if view.criterion.startswith("waicr") else "See diagnostics, or raise draws"
+        fix = "Use criterion='loo' there" if view.kind.asymptotic else "See diagnostics, or raise draws"
         found.append(
             f"The best value of {listing(beside, 3)} is next to an unreliable one, which may be better. {fix}."
         )
     if view.by_elimination:
         found.append(_unjudged(view))
-    if view.tuned >= MANY:
+    if view.tuned >= MANY_HYPERPARAMETERS:
         found.append(
             f"Tuning {view.tuned} hyperparameters overfits: the apparent gain can be a loss on new data. "
             "Check with holdout=, or share one value or a hyperprior."
@@ -70,7 +69,7 @@ def cautions(view: View) -> list[str]:
 
 def _unjudged(view: View) -> str:
     doubted = view.rows[~view.reliable[view.rows]]
-    if view.criterion.startswith("waicr"):
+    if view.kind.asymptotic:
         better, fix = "", "Use criterion='loo', which holds for strong priors too"
     else:
         count = int((view.gap[doubted] < 0).sum())
@@ -181,7 +180,7 @@ def _current(view: View) -> list[tuple[str, str]]:
         return [("Current", f"{name} is the best: keep it")]
     if gap <= AS_GOOD:
         return [("Current", f"{name} is {size}: keep it")]
-    if view.tuned >= MANY:
+    if view.tuned >= MANY_HYPERPARAMETERS:
         return [("Current", f"{name} is {size}, but only on the data that did the tuning")]
     if gap > np.fmax(CLEARLY_WORSE, 2 * error):
         return [("Current", f"{name} is {size}: change it")]

@@ -8,12 +8,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from ..criteria import CRITERIA
 from ..errors import unknown
-
-#: Within this many nats of the best, a prior is practically as good.
-AS_GOOD = 0.5
-#: A prior is one to avoid when it is this many nats worse, and also two standard errors worse.
-CLEARLY_WORSE = 2.0
+from ..policy import AS_GOOD
 
 
 class View:
@@ -22,6 +19,8 @@ class View:
     def __init__(self, data: xr.Dataset) -> None:
         self.data = data
         self.criterion: str = data.attrs["criterion"]
+        #: The ranking criterion's row of the table of criteria.
+        self.kind = CRITERIA[self.criterion]
         self.best, self.center = int(data.attrs["best"]), int(data.attrs["center"])
         self.count = int(data["in_grid"].sum())
         self.current = self.count if data.sizes["candidate"] > self.count else None
@@ -88,7 +87,7 @@ class View:
         doubted = self.rows[~self.reliable[self.rows]]
         if not self.decided or not len(doubted):
             return False
-        expansion = self.criterion.startswith("waicr")
+        expansion = self.kind.asymptotic
         if self.tuned:
             # Profiles reach past the fits, and a search by the expansion says so itself when it is stopped.
             return not expansion and bool((self.gap[doubted] < -AS_GOOD).any())

@@ -64,6 +64,10 @@ class Checkpoint:
         with atomic(self.folder / _MANIFEST) as scratch:
             scratch.write_text(json.dumps({"format_version": FORMAT_VERSION, "parts": parts, "seed": seed}))
 
+    def names(self) -> list[str]:
+        """The numbered fits that are stored."""
+        return [path.stem for path in self.folder.glob("[0-9]*-*-*-*-*.npz")]
+
     def get(self, name: str) -> Arrays | None:
         """A stored result. One that is missing or damaged will be made again."""
         try:

@@ -6,33 +6,35 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from .. import policy
 from ..model import probing
 from ..model.candidate import Candidate
 from ..model.density.joint import chunks
+from ..model.folds import WHOLE, Fold
 from ..model.graph.digests import digest
 from ..numerics import bridge, scouting, tails
 from ..numerics.pooling import mirror_share
+from ..status import Reason, Status
 from .job import Arrays
 
-#: A fit past any of these is not used. R-hat above RHAT_NOTE only earns a note.
-RHAT_LIMIT, DIVERGENT_LIMIT, FEWEST_EFFECTIVE = 1.05, 0.005, 100
-RHAT_NOTE = 1.01
+#: The log priors of this many candidates are kept.
 _REMEMBERED = 140
 #: In nats. A scout whose likelihood is this far below its draw's, even without its worst unit, is dropped.
 _HOPELESS = 40
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class State:
-    """A posterior: a candidate's, with the log-likelihood of the unit ``left_out`` multiplied by ``kept``."""
+    """A posterior: a candidate's, on a fold's training data."""
 
     candidate: Candidate
-    left_out: int | None = None
-    kept: float = 0.0
+    fold: Fold = WHOLE
 
-    @property
-    def name(self) -> tuple[str, int | None, float]:
-        return self.candidate.key, self.left_out, self.kept
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, State) and (self.candidate.key, self.fold) == (other.candidate.key, other.fold)
+
+    def __hash__(self) -> int:
+        return hash((self.candidate.key, self.fold))
 
 
 @dataclass(frozen=True)
@@ -78,13 +80,13 @@ class Fit:
         self.points, self.mass, self.origin, self.total, level, values = map(np.concatenate, parts)
         self._cache = values if keep else None
         self._priors: dict[str, np.ndarray] = {}
-        self._columns: dict[int, np.ndarray] = {}
+        self._dropped: dict[tuple[int, ...], np.ndarray] = {}
 
         self.finite = bool(np.isfinite(self.total).all() and np.isfinite(level).all())
         watched = np.concatenate([arrays["points"], level.reshape(self.chains, self.length, 1)], axis=2)
-        if state.left_out is not None:
+        if not state.fold.whole:
             # The direction that leaving out frees can be stuck while every parameter mixes along others.
-            watched = np.dstack([watched, self._own_term(state.left_out).reshape(self.chains, self.length)])
+            watched = np.dstack([watched, self._dropped_at_draws().reshape(self.chains, self.length)])
         self.rhat, self.ess = tails.convergence(watched) if self.finite else (np.inf, 0.0)
         self.divergences = int(arrays["diverging"].sum())
         #: The draws, their log posterior, and each parameter's standard deviation.
@@ -92,10 +94,10 @@ class Fit:
         self.spread = np.maximum(self.draws.std(0), 0.4 * self.density.discrete)
         self.box = scouting.box(self.points, self.density.discrete)
 
-    def _own_term(self, unit: int) -> np.ndarray:
+    def _dropped_at_draws(self) -> np.ndarray:
         draws = self.arrays["points"].reshape(self.count, -1)
         parts = chunks(self.count, self.density.observations.layout.size)
-        return np.concatenate([probing.unit_terms(self.state.candidate, draws[part])[:, unit] for part in parts])
+        return np.concatenate([probing.dropped(self.state.candidate, draws[p], [self.state.fold])[0] for p in parts])
 
     def _mirrored(self, draws: np.ndarray, keep: bool) -> Iterator[tuple[np.ndarray, ...]]:
         """For each chunk of draws: points, masses, origins, total log-likelihoods, the draws' log posterior, and
@@ -118,8 +120,8 @@ class Fit:
         prior = probing.log_priors([state.candidate], points)[0]
         with np.errstate(invalid="ignore"):
             level = prior + values.sum(1)
-            if state.left_out is not None:
-                level -= (1 - state.kept) * values[:, state.left_out]
+            if not state.fold.whole:
+                level -= (1 - state.fold.weight) * probing.dropped(state.candidate, points, [state.fold], values)[0]
             level[~np.isfinite(level)] = -np.inf
             if not len(images):
                 return points, np.ones(count), values, level
@@ -129,29 +131,29 @@ class Fit:
 
     @property
     def divergent(self) -> bool:
-        return self.divergences > DIVERGENT_LIMIT * self.count
+        return self.divergences > policy.DIVERGENT_LIMIT * self.count
 
     @property
     def mixes_slowly(self) -> bool:
         """Whether its only fault is one that longer chains may mend."""
-        return self.problem.startswith("its chains")
+        return self.fault is not None and self.fault.reason in (Reason.CHAINS_DISAGREE, Reason.MIXES_SLOWLY)
 
     @cached_property
-    def problem(self) -> str:
-        """Why the fit cannot be used, or an empty string."""
+    def fault(self) -> Status:
+        """Why the fit cannot be used."""
         if not self.finite:
-            return "its log-likelihood is not finite at some draws"
+            return Reason.NOT_FINITE()
         recorded = self.arrays["lp"].ravel() if "lp" in self.arrays else self.level
         if not np.std(self.level - recorded) < 1e-3 + 1e-6 * np.abs(self.level).max():
-            return "the sampler's log-density differs from the model's"
+            return Reason.WRONG_DENSITY()
         if self.divergent:
-            return f"{self.divergences / self.count:.1%} of its transitions diverged"
+            return Reason.DIVERGED(self.divergences / self.count)
         # In short runs R-hat exceeds the limit by chance alone.
-        if self.rhat > max(RHAT_LIMIT, 1 + 25 / self.length):
-            return f"its chains disagree (R-hat {self.rhat:.2f})"
-        if self.ess < min(FEWEST_EFFECTIVE, self.count / 25):
-            return f"its chains mix slowly (effective sample size {self.ess:.0f})"
-        return ""
+        if self.rhat > max(policy.RHAT_LIMIT, 1 + 25 / self.length):
+            return Reason.CHAINS_DISAGREE(self.rhat)
+        if self.ess < min(policy.FEWEST_EFFECTIVE, self.count / 25):
+            return Reason.MIXES_SLOWLY(self.ess)
+        return None
 
     @property
     def cached(self) -> int:
@@ -184,13 +186,14 @@ class Fit:
             )
             yield slice(part.start + offset, part.stop + offset), values
 
-    def columns(self, units: list[int]) -> np.ndarray:
-        """(units, points): the log-likelihood of a few units."""
-        if self._cache is not None:
-            return self._cache[:, units].T
-        if new := [unit for unit in units if unit not in self._columns]:
-            self._columns.update(zip(new, np.concatenate([values[:, new] for _, values in self.stream(0)]).T))
-        return np.array([self._columns[unit] for unit in units]).reshape(len(units), len(self.points))
+    def dropped(self, folds: Sequence[Fold]) -> np.ndarray:
+        """(folds, points): the log-likelihood of what each fold drops."""
+        if self._cache is not None and all(fold.unit is not None for fold in folds):
+            return self._cache[:, [fold.dropped[0] for fold in folds]].T
+        if new := [fold for fold in folds if fold.dropped not in self._dropped]:
+            parts = [probing.dropped(self.state.candidate, self.points[p], new, values) for p, values in self.stream(0)]
+            self._dropped.update(zip((fold.dropped for fold in new), np.concatenate(parts, axis=1)))
+        return np.array([self._dropped[fold.dropped] for fold in folds]).reshape(len(folds), len(self.points))
 
     def _rng(self) -> np.random.Generator:
         """A generator that the draws decide, so that what is derived from a fit needs no seed of its own."""

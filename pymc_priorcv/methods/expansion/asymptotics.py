@@ -8,21 +8,21 @@ from functools import cached_property
 import numpy as np
 import xarray as xr
 
+from ... import policy
 from ...errors import NotRegularError, listing
-from ...model.candidate import Candidate, Variant
+from ...model.candidate import Candidate
 from ...model.density.derivatives import Derivatives
 from ...model.density.domain import feasible_start, stack
 from ...model.density.joint import Density
 from ...model.graph.layout import join
+from ...model.space import Space
 from ...numerics import expansion
 from ...numerics.expansion import MAX_CURVATURE, MAX_SHIFT, REMAINDERS, Expansion
 from ...numerics.mle import find_mle
+from ...status import Reason, Status
 from .simulation import Simulation
 
-#: WAICRS averages batches of simulated data until differences near the best have this error, in nats,
-SIMULATION_ERROR = 0.003
-#: or until this many observations times parameters have been simulated.
-_SIMULATION_BUDGET = 2e7
+#: WAICRS averages this many batches of simulated data. Their spread is its error.
 _BATCHES = 8
 
 
@@ -36,29 +36,15 @@ class PriorTerms:
     curvature: np.ndarray
     remainder: np.ndarray
 
-    def problems(self) -> list[str]:
+    def status(self) -> list[Status]:
         strong = (self.shift > MAX_SHIFT) | (self.curvature > MAX_CURVATURE)
         rough = ~(self.remainder <= 1) | ~np.isfinite(self.relation).all(1)
-        texts = ["", "the prior is too strong for the expansion", "the prior is not smooth near the MLE"]
-        return [texts[i] for i in np.where(strong, 1, 2 * rough)]
+        options = [None, Reason.TOO_STRONG(), Reason.NOT_SMOOTH()]
+        return [options[i] for i in np.where(strong, 1, 2 * rough)]
 
 
-class Tools:
-    """The derivatives and simulators of a sweep or a study, each built once."""
-
-    def __init__(self) -> None:
-        self._derivatives: dict[Density, Derivatives] = {}
-        self._simulations: dict[Variant, Simulation] = {}
-
-    def derivatives(self, density: Density) -> Derivatives:
-        if density not in self._derivatives:
-            self._derivatives[density] = Derivatives(density)
-        return self._derivatives[density]
-
-    def simulation(self, candidate: Candidate) -> Simulation:
-        if candidate.variant not in self._simulations:
-            self._simulations[candidate.variant] = Simulation(candidate)
-        return self._simulations[candidate.variant]
+def derivatives_of(space: Space, density: Density) -> Derivatives:
+    return space.derived((Derivatives, density), lambda: Derivatives(density))
 
 
 @contextlib.contextmanager
@@ -77,11 +63,11 @@ class Asymptotics:
     """The expansion of one likelihood. Raises NotRegularError where it does not hold."""
 
     @_failure_is_refusal()
-    def __init__(self, candidates: Sequence[Candidate], tools: Tools) -> None:
+    def __init__(self, candidates: Sequence[Candidate], space: Space) -> None:
         if len({c.block for c in candidates}) > 1:
             raise NotRegularError("the candidates differ in their likelihood or support, not just in their prior")
-        self.base, self.tools = candidates[0], tools
-        theta, self.derivatives = self.base.theta, tools.derivatives(self.base.density)
+        self.base, self.space = candidates[0], space
+        theta, self.derivatives = self.base.theta, derivatives_of(space, self.base.density)
         start, blamed = feasible_start(self.base.density, theta)
         if start is None:
             raise NotRegularError(f"the log-likelihood of {listing(blamed)} is NaN or infinite")
@@ -118,7 +104,7 @@ class Asymptotics:
         )
         step = max(1, 150_000 // size**2)
         for density in dict.fromkeys(c.density for c in candidates):
-            derivatives = self.tools.derivatives(density)
+            derivatives = derivatives_of(self.space, density)
             every = [i for i, c in enumerate(candidates) if c.density is density]
             for rows in (every[first : first + step] for first in range(0, len(every), step)):
                 thetas = stack([candidates[i].theta for i in rows])
@@ -137,7 +123,8 @@ class Asymptotics:
     @_failure_is_refusal()
     def self_averaged(self, candidates: Sequence[Candidate], seed: int, tolerance: float) -> list[Expansion]:
         """Independent estimates of the expansion under the fitted model. Their spread is their error."""
-        simulation, base = self.tools.simulation(self.base), self.base
+        base = self.base
+        simulation = self.space.derived((Simulation, base.variant), lambda: Simulation(base))
         size, width = len(self.mle), self.derivatives.width
         seeds = iter(np.random.default_rng(seed).integers(2**31, size=4 * _BATCHES).tolist())
         probes = candidates[:: max(1, len(candidates) // 200)]
@@ -156,16 +143,23 @@ class Asymptotics:
             return expansion.expand(self.count, J, J, third, self._jacobian_slope)
 
         sets = max(1, 200 * size // self.count, 2500 // self.count)
-        most = max(sets, int(min(_SIMULATION_BUDGET / (_BATCHES * width * size), 20_000)))
+        most = max(sets, int(min(policy.SIMULATION_BUDGET / (_BATCHES * width * size), 20_000)))
         found = [batch(sets) for _ in range(_BATCHES)]
         terms = self.prior_terms(probes, found)
-        trusted = terms.relation[[not problem for problem in terms.problems()]] / self.count
+        trusted = terms.relation[[not doubt for doubt in terms.status()]] / self.count
         if len(trusted):
             gaps = trusted - trusted[trusted.mean(1).argmin()]
-            error = simulation_error(gaps[gaps.mean(1) < 0.5]).max()
+            error = gaps[gaps.mean(1) < policy.AS_GOOD].std(1, ddof=1).max() / np.sqrt(_BATCHES)
             if error > tolerance and most > sets:
                 found = [batch(min(most, int(sets * (1.2 * error / tolerance) ** 2))) for _ in range(_BATCHES)]
         return found
+
+    @property
+    def peak(self) -> tuple[Candidate, np.ndarray, np.ndarray] | None:
+        """The likelihood's centre and shape, where the data are so many that a fit should start there."""
+        size = len(self.mle)
+        large = self.derivatives.width * size >= policy.START_AT_MLE and size == len(self.base.density.start)
+        return (self.base, self.mle, self.expansion.directions.T / self.count**0.5) if large else None
 
     @cached_property
     def tensors(self) -> xr.Dataset:
@@ -183,9 +177,3 @@ class Asymptotics:
             },
             dict.fromkeys(square, labels),
         )
-
-
-def simulation_error(batches: np.ndarray) -> np.ndarray:
-    """The standard error of the mean of each row; zero for a single, exact column."""
-    count = batches.shape[1]
-    return batches.std(1, ddof=1) / np.sqrt(count) if count > 1 else np.zeros(len(batches))

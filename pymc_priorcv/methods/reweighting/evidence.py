@@ -5,11 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
+from ... import policy
 from ...numerics.pooling import normalise
-from .pooled import Sample
-
-#: Fits that overlap by fewer draws than this get a level of their own.
-_LINKED = 150
+from .pooled import Pooled
 
 
 @dataclass(frozen=True)
@@ -20,9 +18,9 @@ class Levels:
     offset: np.ndarray
     error: np.ndarray
 
-    def apply(self, sample: Sample, weights: np.ndarray, log_z: np.ndarray) -> tuple[np.ndarray, ...]:
+    def apply(self, pooled: Pooled, weights: np.ndarray, log_z: np.ndarray) -> tuple[np.ndarray, ...]:
         """Each candidate's log evidence, its influence by point, and its errors from the bridges."""
-        pool = sample.pool
+        pool = pooled.pool
         anchors = self.anchor[(np.nan_to_num(weights) @ pool.responsibility.T).argmax(1)]
         own = {k: normalise(pool.log_density[k] + pool.log_base) for k in set(anchors)}
         level = np.array([self.offset[k] - own[k][1] for k in anchors])
@@ -30,10 +28,10 @@ class Levels:
         return (log_z + level, influence, (anchors[:, None] == np.unique(self.anchor)) * self.error[anchors, None])
 
 
-def levels(sample: Sample) -> Levels:
-    fits = sample.fits
-    full = np.array([k for k, fit in enumerate(fits) if fit.state.left_out is None])
-    _, labels = connected_components(sample.pool.overlap[np.ix_(full, full)] > _LINKED, directed=False)
+def levels(pooled: Pooled) -> Levels:
+    fits = pooled.fits
+    full = np.array([k for k, fit in enumerate(fits) if fit.state.fold.whole])
+    _, labels = connected_components(pooled.pool.overlap[np.ix_(full, full)] > policy.LINKED, directed=False)
     anchor = np.zeros(len(fits), dtype=int)
     offset, error = np.full(len(fits), np.nan), np.zeros(len(fits))
     for label in np.unique(labels):
@@ -41,5 +39,5 @@ def levels(sample: Sample) -> Levels:
         anchor[full[labels == label]] = k
         offset[k], error[k] = fits[k].log_evidence
     for k in set(range(len(fits))) - set(full):
-        anchor[k] = anchor[full[sample.pool.overlap[k, full].argmax()]]
+        anchor[k] = anchor[full[pooled.pool.overlap[k, full].argmax()]]
     return Levels(anchor, offset, error)

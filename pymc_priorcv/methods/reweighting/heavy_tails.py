@@ -5,15 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ... import policy
 from ...model.candidate import Candidate
-from ...numerics import moments as criteria
+from ...model.folds import Fold
 from ...numerics import tails
-from .pooled import LOOSEST, Sample
-
-#: Tails with a k above this are smoothed.
-_SMOOTH_FROM = 0.5
-#: A leave-out posterior needs this effective sample size, as a fraction of one fit's draws.
-_FEWEST = 0.02
+from ...numerics.moments import Moments, smoothed_loss
+from ...sampling.fit import State
+from .pooled import Pooled
 
 
 @dataclass(frozen=True)
@@ -30,48 +28,49 @@ class Tails:
 
 
 def review_tails(
-    sample: Sample,
+    pooled: Pooled,
     candidates: Sequence[Candidate],
-    moments: criteria.Moments,
+    moments: Moments,
     covered: np.ndarray,
     draws: int,
-    loo: np.ndarray,
-) -> Tails:
-    """Check the leave-out weights of each covered candidate and each suspect unit. Smooths ``loo`` in place."""
-    assert sample.reference is not None
-    count, fewest = len(candidates), _FEWEST * draws
-    found = Tails([{} for _ in candidates], np.full(count, np.nan), np.zeros(count), {})
-    fitted = {fit.state.name for fit in sample.fits}
-    refitted = {fit.state.left_out for fit in sample.fits if fit.state.left_out is not None}
+    reference: np.ndarray,
+) -> tuple[np.ndarray, Tails]:
+    """Check each covered candidate's leave-out weights for each suspect unit, and give the smoothed losses."""
+    count, fewest, loo = len(candidates), policy.LEAVE_OUT_COVERAGE * draws, moments.iscv()
+    review = Tails([{} for _ in candidates], np.full(count, np.nan), np.zeros(count), {})
+    fitted = {fit.state for fit in pooled.fits}
+    refitted = {fit.state.fold.unit for fit in pooled.fits if fit.state.fold.unit is not None}
     suspects = moments.suspects(fewest)
     suspects[:, list(refitted)] = True
     suspects &= covered[:, None]
-    whole = sample.shares(moments.weights)
+    whole = pooled.shares(moments.weights)
     # What the candidate's own weights hide is lacking with and without a unit, and cancels.
     shared = tails.hill(moments.weights)[1] if suspects.any() else np.zeros(count)
-    for unit, column in _columns(sample, np.flatnonzero(suspects.any(0)).tolist()):
+    for unit, column in _columns(pooled, np.flatnonzero(suspects.any(0)).tolist()):
         if unit not in refitted:
-            smoothed = criteria.smoothed_loss(moments.weights, sample.reference, column, _SMOOTH_FROM)
+            smoothed = smoothed_loss(moments.weights, reference, column, policy.SMOOTH_FROM)
             loo[:, unit] = loo[:, unit] if smoothed is None else smoothed
         rows = np.flatnonzero(suspects[:, unit])
         left = moments.leave_out_weights(rows, column)
         k, hidden = tails.hill(left)
-        shares = sample.shares(left)
+        shares = pooled.shares(left)
         if unit in refitted:
-            found.refitted[unit] = np.zeros(whole.shape)
-            found.refitted[unit][rows] = shares
+            review.refitted[unit] = np.zeros(whole.shape)
+            review.refitted[unit][rows] = shares
         # A fit of this very posterior bounds its weights, whatever k says.
-        own = np.array([(candidates[row].key, unit, 0.0) in fitted for row in rows.tolist()])
+        own = np.array([State(candidates[row], Fold.without(unit)) in fitted for row in rows.tolist()])
         heavy = ~own & ((k > tails.HILL_LIMIT) | (tails.effective_size(left) < fewest))
-        loose = ~(sample.looseness(shares, whole[rows]) <= LOOSEST)
-        found.worst[rows] = np.fmax(found.worst[rows], np.where(own, np.nan, k))
-        found.hidden[rows] += np.where(own, 0, (hidden - shared[rows]).clip(0))
+        loose = ~(pooled.looseness(shares, whole[rows]) <= policy.LOOSEST)
+        review.worst[rows] = np.fmax(review.worst[rows], np.where(own, np.nan, k))
+        review.hidden[rows] += np.where(own, 0, (hidden - shared[rows]).clip(0))
         for row, value in zip(rows[heavy | loose], k[heavy | loose]):
-            found.heavy[row][unit] = value
-    return found
+            review.heavy[row][unit] = value
+    return loo, review
 
 
-def _columns(sample: Sample, units: list[int]) -> Iterator[tuple[int, np.ndarray]]:
-    step = max(1, 10_000_000 // len(sample.points))
+def _columns(pooled: Pooled, units: list[int]) -> Iterator[tuple[int, np.ndarray]]:
+    step = max(1, 10_000_000 // len(pooled.points))
     for first in range(0, len(units), step):
-        yield from zip(units[first : first + step], sample.columns(units[first : first + step]))
+        yield from zip(
+            units[first : first + step], pooled.dropped([Fold.without(i) for i in units[first : first + step]])
+        )

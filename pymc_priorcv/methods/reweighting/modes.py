@@ -12,7 +12,7 @@ from ...model.candidate import Candidate
 from ...model.editing.start import prior_draws
 from ...numerics import scouting
 from ...sampling.fit import Scouts
-from .pooled import Sample
+from .pooled import Pooled
 
 #: Climbs per candidate from each of: its prior, crosses of prior and posterior, and far around the posterior.
 _STARTS = 6
@@ -31,17 +31,17 @@ class Mode:
 
 
 def find_modes(
-    sample: Sample, searched: Sequence[tuple[Candidate, Any]], strays: np.ndarray, rng: np.random.Generator
+    pooled: Pooled, searched: Sequence[tuple[Candidate, Any]], strays: np.ndarray, rng: np.random.Generator
 ) -> list[Mode]:
     """Search under each candidate, given with its plain model. ``strays`` are further (starts, parameters)."""
-    candidates, density = [candidate for candidate, _ in searched], sample.density
-    weights = sample.weights(candidates)[0]
+    candidates, density = [candidate for candidate, _ in searched], pooled.density
+    weights = pooled.weights(candidates)[0]
     if not np.isfinite(weights).all():
         searched = [pair for pair, row in zip(searched, weights) if np.isfinite(row).all()]
-        return find_modes(sample, searched, strays, rng) if searched else []
-    typical = [sample.points[rng.choice(len(row), 256, p=row)] for row in weights]
+        return find_modes(pooled, searched, strays, rng) if searched else []
+    typical = [pooled.points[rng.choice(len(row), 256, p=row)] for row in weights]
     starts = [np.r_[_starts(*pair, draws, rng), strays] for pair, draws in zip(searched, typical)]
-    scale = np.maximum(np.min([fit.spread for fit in sample.fits], axis=0), 1e-300)
+    scale = np.maximum(np.min([fit.spread for fit in pooled.fits], axis=0), 1e-300)
     if all(c.density.differentiable and c.density.cheap_scores for c in candidates):
         reach = np.maximum(scale, 0.01 * np.abs(np.concatenate(starts) - np.mean(typical, axis=(0, 1))))
         ends = np.split(scouting.climb(partial(probing.slopes, candidates), np.concatenate(starts), reach), len(starts))

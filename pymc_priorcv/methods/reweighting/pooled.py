@@ -1,37 +1,21 @@
-"""The fits that one set of candidates share, and the weights that take them to each candidate."""
+"""The pooled fits of one block, and the weights that take them to each candidate."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
+from ... import policy
 from ...model.candidate import Candidate
+from ...model.folds import Fold
 from ...numerics import controls, tails
 from ...numerics.pooling import Design, Pool, normalise, resistance
 from ...sampling.fit import Fit, State
-from ...sampling.job import DENSE
-
-#: A candidate needs this effective sample size, as a fraction of one fit's draws.
-COVERAGE = 0.15
-#: A posterior rests on each fit whose draws hold this share of its weights.
-RESTS = 0.01
-#: The largest variance, in nats², of the log ratio of normalising constants between the fits that
-#: an estimate joins. It means an overlap of ten draws; with less, the errors are no longer linear.
-LOOSEST = 0.1
+from ...sampling.frames import Frame, root_of
 
 
-def root_of(rows: np.ndarray, correlated: bool = True) -> np.ndarray:
-    """A square root of the covariance ``rows.T @ rows``, or of its diagonal, in the form that a fit takes."""
-    scale = np.maximum(np.linalg.norm(rows, axis=0), 1e-12)
-    if len(scale) > DENSE or not correlated:
-        return scale if len(scale) > DENSE else np.diag(scale)
-    # The symmetric root keeps each coordinate close to its parameter, for nutpie's own adaptation.
-    sizes, vectors = np.linalg.eigh((rows / scale).T @ (rows / scale))
-    return scale[:, None] * (vectors * np.sqrt(sizes.clip(1e-10))) @ vectors.T
-
-
-class Sample:
+class Pooled:
     """The pooled points of some fits. All that is derived from them is computed once."""
 
     def __init__(self, fits: Sequence[Fit]) -> None:
@@ -40,7 +24,7 @@ class Sample:
         self.density, self.theta = fits[0].density, fits[0].theta
         self.points = np.concatenate([fit.points for fit in fits])
         self.low, self.high = np.min([f.low for f in fits], axis=0), np.max([f.high for f in fits], axis=0)
-        self.anchors = {fit.state.candidate.key for fit in fits if fit.state.left_out is None}
+        self.anchors = {fit.state.candidate.key for fit in fits if fit.state.fold.whole}
         batches = [fit.batches() for fit in fits]
         first_draw = np.cumsum([0, *(fit.count for fit in fits)])
         first_batch = np.cumsum([0, *(labels[-1] + 1 for labels in batches)])
@@ -52,16 +36,14 @@ class Sample:
         fitted = {fit.state.candidate.key: fit.state.candidate for fit in fits}
         priors = dict(zip(fitted, self.log_prior(list(fitted.values()))))
         log_density = np.array([priors[fit.state.candidate.key] for fit in fits])
-        partial = [k for k, fit in enumerate(fits) if fit.state.left_out is not None]
-        for k, column in zip(partial, self.columns([int(fits[k].state.left_out or 0) for k in partial])):
-            log_density[k] -= (1 - fits[k].state.kept) * column
+        partial = [k for k, fit in enumerate(fits) if not fit.state.fold.whole]
+        for k, column in zip(partial, self.dropped([fits[k].state.fold for k in partial])):
+            log_density[k] -= (1 - fits[k].state.fold.weight) * column
         guess = np.array([fit.rough_log_z for fit in fits])
         self.pool = Pool(log_density, np.concatenate([fit.mass for fit in fits]), design, guess)
         #: The fits whose draws contradict the others'.
         self.disputed = self._disputed()
         self._calibrated = False
-        #: The log weights at which heavy tails are smoothed for every candidate.
-        self.reference: np.ndarray | None = None
 
     def log_prior(self, candidates: Sequence[Candidate]) -> np.ndarray:
         return np.concatenate([fit.log_prior(candidates) for fit in self.fits], axis=1)
@@ -111,14 +93,14 @@ class Sample:
     def coverage(self, candidates: Sequence[Candidate], weights: np.ndarray, draws: float) -> tuple[np.ndarray, ...]:
         """Whether each candidate's weights can be trusted, their effective size, and their Pareto k."""
         sizes, ks = tails.effective_size(weights), np.full(len(weights), np.nan)
-        heavy = sizes < COVERAGE * draws
+        heavy = sizes < policy.COVERAGE * draws
         for row in np.flatnonzero(~heavy):
             ks[row] = tails.danger(weights[row])
         rows = np.flatnonzero(~np.isnan(ks))
         heavy[rows] = (ks[rows] > tails.k_limit(draws)) | (tails.hill(weights[rows])[0] > tails.HILL_LIMIT)
         fitted, shares = np.array([c.key in self.anchors for c in candidates]), self.shares(weights)
         torn = shares @ np.diag(self._resistance) - self.looseness(shares, 0 * shares)
-        return (fitted | ~heavy) & (torn <= LOOSEST) & self.pool.solved, sizes, ks
+        return (fitted | ~heavy) & (torn <= policy.LOOSEST) & self.pool.solved, sizes, ks
 
     def stream(self) -> Iterator[tuple[slice, np.ndarray]]:
         offset = 0
@@ -126,8 +108,9 @@ class Sample:
             yield from fit.stream(offset)
             offset += len(fit.points)
 
-    def columns(self, units: list[int]) -> np.ndarray:
-        return np.concatenate([fit.columns(units) for fit in self.fits], axis=1)
+    def dropped(self, folds: Sequence[Fold]) -> np.ndarray:
+        """(folds, points): the log-likelihood of what each fold drops."""
+        return np.concatenate([fit.dropped(folds) for fit in self.fits], axis=1)
 
     @cached_property
     def total(self) -> np.ndarray:
@@ -141,85 +124,58 @@ class Sample:
         ]
         return np.concatenate(parts)
 
-    def calibrate(self, candidates: Sequence[Candidate], draws: int) -> None:
-        """Apply control variates, once, at a few candidates that span the rest."""
-        done, self._calibrated = self._calibrated, True
-        rough = any(fit.has_edge or fit.problem or not fit.density.differentiable for fit in self.fits)
-        if done or rough or not self.density.smooth or not self.density.cheap_scores or not self.pool.solved:
-            return
+    def calibrated(self, candidates: Sequence[Candidate], draws: int) -> "Pooled":
+        """The same points with control variates at a few candidates that span the rest. They are applied once."""
+        if self._calibrated:
+            return self
+        pooled = copy.copy(self)
+        pooled._calibrated = True
+        rough = any(fit.has_edge or fit.fault or not fit.density.differentiable for fit in self.fits)
+        if rough or not self.density.smooth or not self.density.cheap_scores or not self.pool.solved:
+            return pooled
         usable = [c for c in candidates if c.density.differentiable]
         weights = self.weights(usable)[0]
-        rows = np.flatnonzero(tails.effective_size(weights) >= 0.4 * draws)
+        rows = np.flatnonzero(tails.effective_size(weights) >= policy.WELL_SERVED * draws)
         if not len(rows):
-            return
+            return pooled
         likelihood_score = np.concatenate([fit.likelihood_score for fit in self.fits])
         terms = []
         for row in rows[controls.spanning(weights[rows], int(np.clip(draws // 500, 1, 6)))]:
             score = likelihood_score + usable[row].density.prior_score(self.points, usable[row].theta)
             terms.append(controls.stein(weights[row], self.points, likelihood_score, score))
-        self.pool = self.pool.calibrated(np.concatenate(terms))
+        pooled.pool = self.pool.calibrated(np.concatenate(terms))
+        return pooled
 
-    def frame(self, candidate: Candidate, unit: int | None, kept: float) -> tuple[np.ndarray, np.ndarray, bool]:
-        """A centre and a root that whiten a posterior, and whether they are accurate."""
-        logs, size = self.log_weights([candidate])[0][0], self.points.shape[1]
-        whole, enough = np.exp(logs), max(100, 10 * size)
-        weights = whole if unit is None else normalise(logs - (1 - kept) * self.columns([unit])[0])[0]
+    def frame(self, state: State) -> Frame:
+        """Coordinates that whiten a posterior: from its weights, or else from the nearest fit."""
+        logs, fold = self.log_weights([state.candidate])[0][0], state.fold
+        whole, enough = np.exp(logs), max(100, 10 * self.points.shape[1])
+        weights = whole if fold.whole else normalise(logs - (1 - fold.weight) * self.dropped([fold])[0])[0]
         accurate = bool(tails.effective_size(weights) >= enough)
         if not accurate:
             nearest = int(np.argmax(self.pool.responsibility @ np.nan_to_num(weights)))
             weights = self.pool.responsibility[nearest] * self.pool.mass / self.pool.counts[nearest]
-        if not accurate and unit is not None and self.fits[nearest].state.left_out != unit:
-            weights = whole
+            if not fold.whole and self.fits[nearest].state.fold.dropped != fold.dropped:
+                weights = whole
         center = weights @ self.points / weights.sum()
-        return (
-            center,
-            root_of((self.points - center) * np.sqrt(weights)[:, None], accurate or unit is not None),
-            accurate,
-        )
+        rows = (self.points - center) * np.sqrt(weights)[:, None]
+        return Frame(center, root_of(rows, accurate or not fold.whole), accurate)
 
-
-class Block:
-    """The fits of candidates that differ only by a ratio of priors."""
-
-    def __init__(self, start: np.ndarray | None, blocked: str = "") -> None:
-        self.start, self.blocked = start, blocked
-        self.fits: list[Fit] = []
-        #: A centre and a root for the first fit, where the posterior's shape is known beforehand.
-        self.guess: tuple[np.ndarray, np.ndarray] | None = None
-        #: Why each state that was tried gave no usable fit; empty where it did.
-        self.tried: dict[tuple, str] = {}
-        #: Raised by bad fits, so that later ones tune longer and take smaller steps.
-        self.care = 0
-        #: How many fits and attempts there were when the block was last scored.
-        self.scored = -1
-        #: Where the chains of unusable fits ended, the modes found, and the searches that found them.
-        self.strays: list[np.ndarray] = []
-        self.modes: list[Any] = []
-        self.searched: set[str] = set()
-        self._fallback: list[Fit] = []
-        self._sample: Sample | None = None
-
-    def add(self, fit: Fit) -> None:
-        if not fit.problem:
-            self.fits.append(fit)
-        elif fit.finite:
-            self.strays += list(fit.arrays["points"][:, -1])
-            self._fallback = [fit] if fit.state.left_out is None else self._fallback
-
-    def anchors_at(self, candidate: Candidate) -> list[Fit]:
-        """The usable fits of this candidate to all the data."""
-        return [fit for fit in self.fits if fit.state.name == State(candidate).name]
-
-    @property
-    def sample(self) -> Sample | None:
-        """The usable fits pooled. Failing those, a bad one, whose scores are shown but never trusted."""
-        fits, old = self.fits or self._fallback, self._sample
-        if fits and (old is None or old.fits != fits):
-            self._sample = Sample(fits)
-        return self._sample
-
-    def release(self) -> None:
-        """Free everything that can be computed again."""
-        self._sample = None
-        for fit in self.fits + self._fallback:
-            fit.forget()
+    def bridge(self, candidate: Candidate, unit: int) -> list[State]:
+        """Fits that bridge to the leave-out fit on which a candidate rests, if the link is loose, or else its own."""
+        fold = Fold.without(unit)
+        log_weights, column = self.log_weights([candidate])[0], self.dropped([fold])[0]
+        whole, left = (self.shares(normalise(logs)[0])[0] for logs in (log_weights, log_weights - column))
+        far = self.fits[int(left.argmax())].state
+        if far.fold != fold or self.looseness(left, whole) <= policy.LOOSEST:
+            return [State(candidate, fold)]
+        ladder = [(k, fit.state) for k, fit in enumerate(self.fits) if fit.state.candidate.key == far.candidate.key]
+        rungs = {state.fold.weight: k for k, state in ladder if state.fold.unit == unit}
+        steps = [*sorted(rungs), 1.0]
+        places = np.r_[np.eye(len(self.fits))[[rungs[step] for step in steps[:-1]]], whole[None]]
+        gaps = self.looseness(places[1:], places[:-1])
+        # At a weight below this, the unit hardly moves the posterior from that without it.
+        least = 1 / np.abs(np.median(self.fits[rungs[0.0]].dropped([fold])) - self.high[unit]).clip(16, 1e7)
+        wide = np.flatnonzero(gaps >= min(gaps.max(), policy.LOOSEST / 3))
+        halves = [float(np.sqrt((steps[i] or min(least, steps[1] / 4)) * steps[i + 1])) for i in wide]
+        return [State(far.candidate, Fold.without(unit, weight)) for weight in halves]

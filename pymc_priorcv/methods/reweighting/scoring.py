@@ -1,185 +1,132 @@
-"""Every sampled criterion, with its errors and diagnostics, for the candidates of one block."""
+"""Judge the estimates of some candidates: their totals, their errors, and whether they can be trusted."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from ... import policy
+from ...criteria import GENERALIZATION, Criterion, Need
 from ...errors import listing
 from ...model.candidate import Candidate
-from ...model.holdout import TestSet
 from ...sampling.fit import State
-from ...settings import Settings
-from .estimates import POINTWISE, Estimates
-from .generalization import held_out_loss
-from .pooled import RESTS, Block, Sample
-
-#: Candidates are scored in chunks of at least this many, so that few passes over the data are made.
-_TALL = 104
-#: The most mass, relative to that seen, that may lie in another mode, and beyond the fits' range.
-_IN_MODES, _UNSEEN = 0.02, 0.05
-#: In nats. A smaller effect of that mass on the loss goes into the error, and a larger one withholds the score.
-_UNSEEN_EFFECT = 0.5
-_OTHER_MODE = (
-    "its posterior has another mode, in which chains disagree or which none visits; order or constrain the "
-    "parameters, or choose priors that leave one mode"
-)
-_BEYOND = "its posterior has mass where no chain has been; reparametrise, or raise draws"
+from ...sampling.history import History
+from ...status import Reason, Status
+from ..scores import Error, Path
+from .estimates import Estimates
+from .estimators import ESTIMATORS
 
 
-@dataclass
+@dataclass(frozen=True)
 class Score:
-    """One candidate's results. ``totals`` are in nats.
+    """One candidate's results, in nats. ``error``, ``status``, ``loss`` and ``pointwise`` belong to the target."""
 
-    ``pointwise`` and ``errors`` belong to the target criterion. Two candidates' errors are
-    correlated, entry by entry, when they have the same ``block``.
-    """
-
-    block: str
-    problem: str = ""
-    totals: dict[str, float] = field(default_factory=dict)
+    candidate: Candidate
+    error: Error
+    status: Status = None
+    loss: float = np.inf
+    totals: Mapping[Criterion, float] = field(default_factory=dict)
     pointwise: np.ndarray | None = None
-    errors: np.ndarray = field(default_factory=lambda: np.full(1, np.nan))
+    #: Whether its own posterior is served, whatever holds for those that leave a unit out.
     covered: bool = False
     #: Pareto k of the units whose leave-out weights cannot be trusted.
-    heavy: dict[int, float] = field(default_factory=dict)
+    heavy: Mapping[int, float] = field(default_factory=dict)
     #: The units without which impossible parameters become likely.
     walls: tuple[int, ...] = ()
     #: The relative mass of the modes that no fit has visited.
     in_modes: float = 0.0
-    #: Names the held-out points that have no finite log-likelihood, if any.
-    impossible: str = ""
-    diagnostics: dict[str, float] = field(default_factory=dict)
-    paths: tuple[Sequence[str], np.ndarray, np.ndarray] | None = None
+    #: Names the held-out points that have no finite log-likelihood.
+    impossible: Status = None
+    diagnostics: Mapping[str, float] = field(default_factory=dict)
+    path: Path | None = None
 
-    def mcse(self, other: "Score") -> float:
-        """The Monte Carlo error of the difference between two candidates."""
-        if self.block == other.block and len(self.errors) == len(other.errors):
-            return float(np.linalg.norm(self.errors - other.errors))
-        return float(np.hypot(np.linalg.norm(self.errors), np.linalg.norm(other.errors)))
+    @property
+    def heaviest(self) -> list[int]:
+        return sorted(self.heavy, key=lambda unit: -self.heavy[unit])
 
-
-class Scorer:
-    """Scores candidates from whatever fits their block has."""
-
-    def __init__(
-        self,
-        settings: Settings,
-        log_integral: Callable[[Candidate], float],
-        test_set: Callable[[Candidate], TestSet] | None,
-    ) -> None:
-        self.settings, self.log_integral, self.test_set = settings, log_integral, test_set
-        self.draws = settings.draws * settings.chains
-
-    def __call__(self, name: str, block: Block, candidates: Sequence[Candidate]) -> list[Score]:
-        sample = block.sample
-        if sample is None:
-            return [Score(name, block.blocked or _failure(block, c)) for c in candidates]
-        sample.calibrate(candidates[:: max(1, len(candidates) // 64)], self.draws)
-        step = max(1, min(11_000_000 // len(sample.low), max(_TALL, 6_000_000 // len(sample.points))))
-        scores = []
-        for first in range(0, len(candidates), step):
-            with np.errstate(all="ignore"):
-                scores += self._score(name, block, sample, candidates[first : first + step])
-        return scores
-
-    def _score(self, name: str, block: Block, sample: Sample, candidates: Sequence[Candidate]) -> list[Score]:
-        found = Estimates(sample, candidates, self.draws, block.modes)
-        target = self.settings.target
-        totals = {criterion: found.pointwise(criterion).sum(1) for criterion in POINTWISE}
-        pointwise, errors, impossible = None, None, ""
-        level_errors = np.full((len(candidates), 1), np.nan)
-        if target in POINTWISE:
-            pointwise, errors = found.pointwise(target), sample.pool.errors(found.influence(target))
-        if "free_energy" in self.settings.columns:
-            totals["free_energy"], level_errors = self._free_energy(found, candidates)
-        if self.test_set is not None:
-            tests = self.test_set(candidates[0])
-            losses, influence, impossible = held_out_loss(sample, found.weights, tests, target == "generalization")
-            totals["generalization"] = losses.sum(1)
-            if influence is not None:
-                pointwise, errors = losses, sample.pool.errors(influence)
-
-        diagnostics = _diagnostics(block, found, candidates)
-        diagnostics["free_energy_mcse"] = np.linalg.norm(level_errors, axis=1)
-        labels = sample.density.natural_layout.labels + sample.density.derived_layout.labels
-        unseen, leaves_out = found.unseen, target in ("loo", "iscv")
-        # What the sample lacks is a bias, and so enters the error with one sign for all candidates.
-        effect = unseen.effect if leaves_out else np.minimum(unseen.effect, 100 * (unseen.beyond + unseen.in_modes))
-        effect = np.log1p(unseen.beyond + unseen.in_modes) if target == "free_energy" else effect
-        errors = np.c_[level_errors if errors is None else errors, effect, found.tails.hidden * leaves_out]
-        disputed = sample.shares(found.weights) @ sample.disputed > RESTS
-        scores = []
-        for i, candidate in enumerate(candidates):
-            lacking = np.flatnonzero(unseen.without[i] > _UNSEEN).tolist()
-            gap = (
-                _OTHER_MODE if unseen.in_modes[i] > _IN_MODES or disputed[i]
-                else _BEYOND if unseen.beyond[i] > _UNSEEN or (effect[i] > _UNSEEN_EFFECT and not lacking)
-                else ""
-            )  # fmt: skip
-            covered = bool(found.covered[i] and block.fits)
-            score = Score(
-                block=name,
-                totals={criterion: float(values[i]) for criterion, values in totals.items()},
-                pointwise=None if pointwise is None else pointwise[i],
-                errors=errors[i],
-                covered=covered and not gap,
-                heavy=found.tails.heavy[i] | dict.fromkeys(lacking if covered and not gap else (), np.inf),
-                walls=tuple(unit for unit in lacking if unseen.walls[i, unit]),
-                in_modes=float(np.inf if disputed[i] else unseen.in_modes[i]),
-                impossible=impossible,
-                diagnostics={column: values[i] for column, values in diagnostics.items()},
-                paths=(labels, found.mean[i], found.sd[i]),
-            )
-            score.problem = gap if covered and gap else self._problem(block, candidate, score)
-            scores.append(score)
-        return scores
-
-    def _free_energy(self, found: Estimates, candidates: Sequence[Candidate]) -> tuple[np.ndarray, ...]:
-        """Each candidate's free energy, and the terms of its error: the pool's batches, then the bridges."""
-        sample = found.sample
-        log_evidence, influence, bridge = found.evidence
-        values = np.array([self.log_integral(c) for c in candidates]) - log_evidence
-        return values, np.c_[sample.pool.errors(np.nan_to_num(-influence)), bridge]
-
-    def _problem(self, block: Block, candidate: Candidate, score: Score) -> str:
-        target, observations = self.settings.target, candidate.density.observations
-        if not score.covered:
-            return _failure(block, candidate)
-        if target in ("loo", "iscv") and score.walls:
-            return (
-                f"{listing(observations.labels[i] for i in score.walls)} limits the parameters' support, which "
-                "importance sampling cannot undo; use criterion='waic' or holdout="
-            )
-        if target in ("loo", "iscv") and score.heavy:
-            names = listing(observations.labels[i] for i in sorted(score.heavy, key=lambda i: -score.heavy[i]))
-            failed = [text for (_, unit, _), text in block.tried.items() if text and unit in score.heavy]
-            fix = f"a leave-out fit is unusable: {failed[0]}" if failed else "raise max_refits or draws"
-            return f"leaving out {names} gives heavy-tailed weights; {fix}"
-        if not np.isfinite(score.totals[target]):
-            return score.impossible if score.impossible and target == "generalization" else f"its {target} is undefined"
-        return ""
+    def tail_doubt(self, history: History) -> Status:
+        """Why its leave-out estimates cannot be trusted."""
+        labels = self.candidate.density.observations.labels
+        if self.walls:
+            return Reason.WALL(listing(labels[i] for i in self.walls))
+        if not self.heavy:
+            return None
+        names = listing(labels[i] for i in self.heaviest)
+        faults = [fault for state, fault in history.tried.items() if fault and state.fold.unit in self.heavy]
+        return Reason.LEAVE_OUT_FIT(names, faults[0]) if faults else Reason.HEAVY_TAILS(names)
 
 
-def _diagnostics(block: Block, found: Estimates, candidates: Sequence[Candidate]) -> dict[str, np.ndarray]:
+def score_chunk(estimates: Estimates, history: History, block: str) -> list[Score]:
+    pooled, unseen, settings = estimates.pooled, estimates.unseen, estimates.problem.settings
+    target = settings.target
+    criteria = [c for c in settings.columns_with(Need.POSTERIOR) if c is target or c is not GENERALIZATION]
+    results = {criterion: ESTIMATORS[criterion](estimates) for criterion in criteria}
+    totals = {criterion: result.parts.sum(1) for criterion, result in results.items()}
+
+    # What the sample lacks is a bias, and so enters the error with one sign for all candidates.
+    lacking_mass = unseen.beyond + unseen.in_modes
+    effect = unseen.effect if target.leaves_out else np.minimum(unseen.effect, 100 * lacking_mass)
+    effect = effect if target.pointwise else np.log1p(lacking_mass)
+    errors = np.c_[results[target].errors(), effect, estimates.tails.hidden * target.leaves_out]
+    disputed = pooled.shares(estimates.weights) @ pooled.disputed > policy.RESTS
+
+    diagnostics = _diagnostics(history, estimates)
+    for result in results.values():
+        diagnostics |= result.diagnostics
+    labels = pooled.density.natural_layout.labels + pooled.density.derived_layout.labels
+    scores = []
+    for i, candidate in enumerate(estimates.candidates):
+        lacking = np.flatnonzero(unseen.without[i] > policy.UNSEEN).tolist()
+        status = None
+        if not (estimates.covered[i] and history.fits):
+            status = unserved(history, candidate)
+        elif unseen.in_modes[i] > policy.IN_MODES or disputed[i]:
+            status = Reason.OTHER_MODE()
+        elif unseen.beyond[i] > policy.UNSEEN or (effect[i] > policy.UNSEEN_EFFECT and not lacking):
+            status = Reason.UNSEEN_MASS()
+        loss = float(totals[target][i])
+        score = Score(
+            candidate=candidate,
+            error=Error(block, errors[i]),
+            loss=loss if np.isfinite(loss) else np.inf,
+            totals={criterion: float(values[i]) for criterion, values in totals.items()},
+            pointwise=results[target].parts[i] if target.pointwise else None,
+            covered=not status,
+            heavy=estimates.tails.heavy[i] | dict.fromkeys(() if status else lacking, np.inf),
+            walls=tuple(unit for unit in lacking if unseen.walls[i, unit]),
+            in_modes=float(np.inf if disputed[i] else unseen.in_modes[i]),
+            impossible=results[target].impossible,
+            diagnostics={column: values[i] for column, values in diagnostics.items()},
+            path=(labels, estimates.mean[i], estimates.sd[i]),
+        )
+        status = status or (score.tail_doubt(history) if target.leaves_out else None)
+        status = status or (None if np.isfinite(loss) else score.impossible or Reason.UNDEFINED(target.name))
+        scores.append(replace(score, status=status))
+    return scores
+
+
+def unserved(history: History, candidate: Candidate) -> Status:
+    """Why no fit serves a candidate."""
+    if own := history.tried.get(State(candidate)):
+        return Reason.OWN_FIT(own)
+    if history.fits:
+        return Reason.OUT_OF_REACH()
+    return Reason.NEAREST_FIT(next(filter(None, history.tried.values()), "no fit was made"))
+
+
+def _diagnostics(history: History, estimates: Estimates) -> dict[str, np.ndarray]:
     """R-hat and divergences are those of the fits on which a candidate's weights rest."""
-    shares = found.weights @ found.sample.pool.responsibility.T
-    used = shares >= np.minimum(0.05, np.nan_to_num(shares).max(1, keepdims=True))
-    rhats, divergences = np.array([(fit.rhat, fit.divergences) for fit in found.sample.fits]).T
+    shares = estimates.weights @ estimates.pooled.pool.responsibility.T
+    used = shares >= np.minimum(policy.REPORTS, np.nan_to_num(shares).max(1, keepdims=True))
+    rhats, divergences = np.array([(fit.rhat, fit.divergences) for fit in estimates.pooled.fits]).T
     return {
-        "ess": found.ess,
-        "pareto_k": found.pareto_k,
-        "loo_pareto_k": found.tails.worst,
+        "ess": estimates.ess,
+        "pareto_k": estimates.pareto_k,
+        "loo_pareto_k": estimates.tails.worst,
         "rhat": np.where(used, rhats, 1).max(1, initial=1),
         "divergences": used @ divergences,
-        "fits": np.array([len(block.anchors_at(c)) for c in candidates]),
-        "waic_variance": found.moments.variance.max(1),
+        "fits": np.array([len(history.anchors_at(c)) for c in estimates.candidates]),
+        "waic_variance": estimates.moments.variance.max(1),
+        "free_energy_mcse": np.full(len(shares), np.nan),
+        "training_loss": estimates.moments.training_loss().sum(1),
     }
-
-
-def _failure(block: Block, candidate: Candidate) -> str:
-    own = block.tried.get(State(candidate).name)
-    if own or not block.fits:
-        cause = own or next((text for text in block.tried.values() if text), "no fit was made")
-        return f"{'its own' if own else 'the nearest'} fit is unusable: {cause}"
-    return "no fit lies near enough to reweight; narrow the grid or use method='refit'"

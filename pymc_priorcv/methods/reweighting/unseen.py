@@ -6,13 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import logsumexp
 
+from ... import policy
 from ...model import probing
 from ...model.candidate import Candidate
 from ...model.density.joint import chunks
 from ...numerics.moments import log_product
 from ...sampling.fit import Scouts
 from .modes import Mode
-from .pooled import RESTS, Sample
+from .pooled import Pooled
 
 #: The log of a weight that is not worth a pass over the data.
 _TRIFLE = -14.0
@@ -35,7 +36,7 @@ class Unseen:
 
 
 def unseen_mass(
-    sample: Sample,
+    pooled: Pooled,
     candidates: Sequence[Candidate],
     log_weights: np.ndarray,
     log_z: np.ndarray,
@@ -51,7 +52,7 @@ def unseen_mass(
     a posterior's mass, and w exp(-l_i - loss_i) to that without unit i.
     """
     count = len(candidates)
-    rests = sample.shares(np.exp(log_weights)) >= RESTS
+    rests = pooled.shares(np.exp(log_weights)) >= policy.RESTS
     beyond, in_modes, effect = np.zeros((3, count))
     without, walls = np.zeros(losses.shape), np.zeros(losses.shape, dtype=bool)
 
@@ -63,14 +64,14 @@ def unseen_mass(
         mass = np.exp(logsumexp(logs, axis=1).clip(max=50)) if logs.size else np.zeros(count)
         ratios, bound = np.zeros(losses.shape), np.zeros(losses.shape, dtype=bool)
         worthy = np.flatnonzero((logs - scouts.worst - losses.min(1, keepdims=True) > _TRIFLE).any(0))
-        for part in chunks(len(worthy), sample.density.observations.layout.size):
+        for part in chunks(len(worthy), pooled.density.observations.layout.size):
             rows = worthy[part]
-            values = probing.unit_terms(sample.candidate, scouts.points[rows])
+            values = probing.unit_terms(pooled.candidate, scouts.points[rows])
             impossible = ~np.isfinite(values)
             values = np.where(impossible, probing.FLOOR, values)
             summed = log_product(logs[:, rows], -values)
             for unit, shares in refitted.items() if seen is not None else ():
-                kept = np.where((shares >= RESTS) @ seen[:, rows], -np.inf, logs[:, rows])  # type: ignore[index]
+                kept = np.where((shares >= policy.RESTS) @ seen[:, rows], -np.inf, logs[:, rows])  # type: ignore[index]
                 summed[:, unit] = logsumexp(kept - values[:, unit], axis=1)
             found = np.nan_to_num(np.exp((summed - losses).clip(max=50)))
             ratios += found
@@ -80,15 +81,15 @@ def unseen_mass(
         np.fmax(effect, np.abs((np.log1p(ratios) - np.log1p(mass)[:, None]).sum(1)), out=effect)
         np.logical_or(walls, bound, out=walls)
 
-    for k, fit in enumerate(sample.fits):
-        if fit.state.left_out is None and len(fit.scouts.points):
-            weigh(fit.scouts, log_z - sample.pool.log_z[k], sample.within(fit.scouts.points), beyond)
+    for k, fit in enumerate(pooled.fits):
+        if fit.state.fold.whole and len(fit.scouts.points):
+            weigh(fit.scouts, log_z - pooled.pool.log_z[k], pooled.within(fit.scouts.points), beyond)
     levels = log_evidence() if modes else np.zeros(count)
     for mode in modes:
         scouted = logsumexp(probing.log_priors(candidates, mode.scouts.points) + mode.scouts.log_base, axis=1) - levels
-        pooled = logsumexp(np.where(mode.bump.holds(sample.points), log_weights, -np.inf), axis=1)
+        covered = logsumexp(np.where(mode.bump.holds(pooled.points), log_weights, -np.inf), axis=1)
         # Both are noisy, so only what exceeds twice the pool's own mass there counts as unseen.
-        excess = np.log(np.nan_to_num(1 - 2 * np.exp(pooled - scouted)).clip(1e-300))
+        excess = np.log(np.nan_to_num(1 - 2 * np.exp(covered - scouted)).clip(1e-300))
         weigh(mode.scouts, levels - excess, None, in_modes)
     in_modes[~np.isfinite(levels)] = np.inf
     return Unseen(beyond, in_modes, without, walls, effect)

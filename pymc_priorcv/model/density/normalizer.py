@@ -22,6 +22,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RNGConsumerOp
 
 from ... import compat
+from ...status import Reason, Status
 from ..editing.clone import added_transform
 from ..graph.rewrites import is_random
 from .terms import Terms
@@ -55,30 +56,30 @@ _IMPROPER = _classes(pm.Flat, pm.HalfFlat, pm.ICAR)
 _LACKS_A_CONSTANT = _classes(pm.CAR, pm.ICAR)
 
 
-def log_integral(terms: Terms) -> tuple[float, str]:
+def log_integral(terms: Terms) -> tuple[float, Status]:
     """The log of the integral over parameters and data, or NaN and the reason that it is unknown."""
     model = terms.model
     for potential in model.potentials:
         if potential.name not in terms.pointwise:
-            return math.nan, f"the Potential {potential.name!r} leaves the prior unnormalised"
+            return math.nan, Reason.POTENTIAL(potential.name)
     total = 0.0
     for rv, item in zip(model.free_RVs, terms.natural_layout.entries):
         if any(type(_core(node.op)) in _IMPROPER for node in nested_nodes(model, rv)):
-            return math.nan, f"the prior of {rv.name!r} is improper"
+            return math.nan, Reason.IMPROPER(rv.name)
         if not is_normalised(model, rv):
-            return math.nan, f"the density of {rv.name!r} is not known to integrate to one"
+            return math.nan, Reason.UNKNOWN_INTEGRAL("density", rv.name)
         transform = _restriction(model, rv)
         if transform is None:
             continue
         only_orders = type(transform).__name__ == "Ordered" and not getattr(transform, "positive", False)
         if not only_orders or not _is_exchangeable(rv):
-            return math.nan, f"the transform of {rv.name!r} restricts its support by an unknown amount"
+            return math.nan, Reason.RESTRICTED(rv.name)
         # Each of the k! orders of exchangeable variables is equally likely.
         total -= np.prod(item.shape[:-1]) * math.lgamma(item.shape[-1] + 1)
     for rv in model.observed_RVs:
         if not is_normalised(model, rv):
-            return math.nan, f"the likelihood of {rv.name!r} is not known to integrate to one"
-    return float(total), ""
+            return math.nan, Reason.UNKNOWN_INTEGRAL("likelihood", rv.name)
+    return float(total), None
 
 
 def is_normalised(model: Any, rv: Any) -> bool:

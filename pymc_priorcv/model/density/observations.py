@@ -147,10 +147,10 @@ class Observations:
         order, starts = self._sorted
         return np.add.reduceat(pointwise[..., order], starts, axis=-1)
 
-    def mask(self, left_out: int | None, kept: float = 0.0) -> np.ndarray:
-        """Each observation's weight in a fit: one, but ``kept`` in the unit that is left out."""
-        units = np.arange(self.count) if self.group_of is None else self.group_of
-        return np.where(units == left_out, kept, 1.0)
+    @property
+    def unit_of(self) -> np.ndarray:
+        """(observations,): the number of each one's unit."""
+        return np.arange(self.count) if self.group_of is None else self.group_of
 
 
 def find_observations(terms: Terms, pointwise: Sequence[np.ndarray], groups: Any) -> Observations:

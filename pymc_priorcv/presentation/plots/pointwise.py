@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ...criteria import Scale
 from ..view import View, plain
 from .canvas import ink, panels
 
@@ -53,7 +54,7 @@ def plot_pointwise(view: View, first: Any, second: Any, ax: Any) -> Any:
         )
     panel.axhline(0, color=ink(), linewidth=0.5)
     panel.margins(y=0.18)
-    noun = "test point" if view.criterion == "generalization" else view.data.attrs["unit_noun"]
+    noun = "test point" if view.kind.scale is Scale.TEST_POINTS else view.data.attrs["unit_noun"]
     panel.set(xlabel=noun, ylabel=f"difference in {view.criterion} (nats)")
     panel.set_title(f"In all: {gain.sum():.2f} ± {gain.std() * np.sqrt(len(gain)):.2f} nats")
     panel.legend(fontsize="small", loc="upper center", bbox_to_anchor=(0.5, -0.16), ncols=2, frameon=False)

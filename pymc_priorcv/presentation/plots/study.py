@@ -5,17 +5,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from ...criteria import DIC, FREE_ENERGY, GENERALIZATION, ISCV, WAIC, WAICR
 from ..view import plain
 from .canvas import ink, legend, panels, scale_x
 
-TITLES = {
-    "iscv": "ISCV",
-    "waic": "WAIC",
-    "waicr": "WAICR",
-    "dic": "DIC",
-    "free_energy": "Free energy",
-    "generalization": "Generalization loss",
-}
+TITLES = {c.name: c.title for c in (ISCV, WAIC, WAICR, DIC, FREE_ENERGY, GENERALIZATION)}
 
 
 def plot_study(data: xr.Dataset, reference: int, ax: Any) -> np.ndarray:

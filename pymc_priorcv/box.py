@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.stats import qmc
 
-from ..grid import Axis, Grid, Row, is_numeric, key_groups, number_label
+from .grid import Axis, Grid, Row, is_numeric, key_groups, number_label
 
 MAX_HYPERPARAMETERS = 500
 

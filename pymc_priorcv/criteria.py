@@ -1,0 +1,61 @@
+"""The table of criteria. Code asks a criterion for its properties, and never compares its name."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+
+class Need(Enum):
+    """What a method must provide. Methods run in this order, so that a quick refusal comes first."""
+
+    EXPANSION = auto()
+    POSTERIOR = auto()
+
+
+class Scale(Enum):
+    """What a column of the table is a mean over."""
+
+    UNITS = auto()
+    TEST_POINTS = auto()
+    TOTAL = auto()
+
+
+@dataclass(frozen=True)
+class Criterion:
+    name: str
+    title: str
+    need: Need = Need.POSTERIOR
+    scale: Scale = Scale.UNITS
+    #: Whether every table has it, given a method that provides its need.
+    default: bool = False
+    #: Whether it rests on each unit's leave-out posterior.
+    leaves_out: bool = False
+    #: Whether minimising it aims at prediction.
+    predictive: bool = True
+    #: Whether ``optimize_prior`` takes it.
+    searchable: bool = True
+
+    def __reduce__(self) -> str:
+        """A worker gets the table's own object."""
+        return self.name.upper()
+
+    @property
+    def pointwise(self) -> bool:
+        """Whether it is a sum with one part for each unit or test point."""
+        return self.need is Need.POSTERIOR and self.scale is not Scale.TOTAL
+
+    @property
+    def asymptotic(self) -> bool:
+        return self.need is Need.EXPANSION
+
+
+LOO = Criterion("loo", "LOO", default=True, leaves_out=True)
+ISCV = Criterion("iscv", "ISCV", default=True, leaves_out=True)
+WAIC = Criterion("waic", "WAIC", default=True)
+DIC = Criterion("dic", "DIC", default=True, predictive=False, searchable=False)
+FREE_ENERGY = Criterion("free_energy", "Free energy", scale=Scale.TOTAL, predictive=False)
+WAICR = Criterion("waicr", "WAICR", Need.EXPANSION, default=True)
+WAICRS = Criterion("waicrs", "WAICRS", Need.EXPANSION)
+GENERALIZATION = Criterion("generalization", "Generalization loss", scale=Scale.TEST_POINTS, searchable=False)
+
+#: By name, in the order of the table's columns.
+CRITERIA = {c.name: c for c in (LOO, ISCV, WAIC, DIC, FREE_ENERGY, WAICR, WAICRS, GENERALIZATION)}

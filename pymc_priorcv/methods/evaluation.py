@@ -1,0 +1,87 @@
+"""Choose the methods for a problem, run them, and pick the winner. Sweeps, searches and studies all come here."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from .. import policy
+from ..criteria import DIC, FREE_ENERGY, Criterion, Need, Scale
+from ..errors import counted, listing
+from ..model.problem import Problem
+from ..sampling.store import FitStore
+from .expansion.method import Expanding, refusal
+from .reweighting.method import Reweighting
+from .scores import Method, Scores
+
+#: In order of preference, within each need.
+METHODS: tuple[type[Method], ...] = (Expanding, Reweighting)
+
+
+class Evaluator:
+    """The methods of one sweep, over one store of fits."""
+
+    def __init__(self, store: FitStore) -> None:
+        self.methods = [kind(store) for kind in METHODS]
+
+    def method(self, problem: Problem, need: Need) -> Method | str:
+        """The first method that applies, or why none does."""
+        why = ""
+        for method in (method for method in self.methods if method.need is need):
+            if not (why := method.check(problem)):
+                return method
+        return why
+
+    def evaluate(self, problem: Problem, need: Need | None = None) -> Scores:
+        """Score the problem's candidates by all its criteria, or by those with one ``need``."""
+        scores, settings = Scores(), problem.settings
+        for each in Need if need is None else [need]:
+            if criteria := settings.columns_with(each):
+                method = self.method(problem, each)
+                if isinstance(method, Method):
+                    scores |= method.score(replace(problem, peak=scores.peak) if scores.peak else problem)
+                elif settings.criterion in criteria:
+                    raise refusal(settings.criterion, method)
+                else:
+                    scores |= Scores.withheld(problem, criteria, method)
+        return scores
+
+
+def winner(nats: np.ndarray, trusted: np.ndarray, contending: np.ndarray, head_start: float = 0.0) -> int:
+    """The row with the least trusted loss, or failing that the least finite one.
+
+    A trusted first row stands unless another beats it by more than ``head_start``.
+    """
+    eligible = contending & (trusted if (trusted & contending).any() else np.isfinite(nats))
+    best = int(np.where(eligible, nats, np.inf).argmin())
+    return 0 if trusted[0] and nats[0] <= nats[best] + head_start else best
+
+
+def check_size(candidates: int, units: int, noun: str) -> None:
+    """Refuse a grid that is too large for the criteria that need a posterior."""
+    if candidates > policy.MAX_SCORED or candidates * units > policy.MAX_CELLS:
+        raise ValueError(
+            f"{candidates:,} candidates and {counted(units, noun)} exceed the limits for sampled criteria: "
+            f"{policy.MAX_SCORED:,} candidates, and {policy.MAX_CELLS:,} for the product. Use fewer candidates, "
+            "criterion='waicr', or optimize_prior."
+        )
+
+
+def check_request(problem: Problem) -> None:
+    """Refuse, before any work, a criterion that this model or grid cannot have."""
+    observations = problem.observations
+    criterion: Criterion = problem.settings.criterion
+    if problem.settings.sampling:
+        check_size(len(problem.rows), observations.count, observations.noun)
+    if observations.count < 2 and criterion.scale is Scale.UNITS:
+        raise ValueError(
+            f"The likelihood is a single joint term ({listing(observations.labels)}), as in a marginal GP or a time "
+            f"series, so it has no pointwise split for {criterion.name!r}. Use criterion='free_energy', or write the "
+            "model with one term per observation."
+        )
+    if criterion is DIC and not all(c.density.smooth for c in problem.rows):
+        raise ValueError("DIC needs the posterior mean, which discrete or circular parameters lack. Use 'loo'.")
+    if criterion is FREE_ENERGY and all(doubts := [problem.log_integral(c)[1] for c in problem.rows]):
+        raise ValueError(
+            f"The free energy is undefined: {doubts[0]}. Give log_normalizer if the prior is proper, "
+            "or use criterion='loo', which needs no normalised prior."
+        )

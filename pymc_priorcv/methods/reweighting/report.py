@@ -1,0 +1,82 @@
+"""Gather the candidates' scores into columns, with what a user should know about the fits."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import xarray as xr
+
+from ... import policy
+from ...criteria import FREE_ENERGY, Criterion, Need, Scale
+from ...errors import counted, listing
+from ...model.problem import Problem
+from ...sampling.fit import Fit
+from ...sampling.history import History
+from ...status import Reason, Status
+from ..scores import Column, Scores, path_details
+from .scoring import Score
+
+
+def report(problem: Problem, scores: Sequence[Score], fits: Sequence[Fit]) -> Scores:
+    """``scores`` follow the problem's candidates, and ``fits`` are those in use."""
+    names = dict.fromkeys(["training_loss", *(name for score in scores for name in score.diagnostics)])
+    diagnostics = {name: ("candidate", [float(s.diagnostics.get(name, np.nan)) for s in scores]) for name in names}
+    details = xr.Dataset(diagnostics).merge(path_details([s.path for s in scores]))
+    if problem.observations.count < 2:
+        details["training_loss"] *= np.nan
+    alone = len({c.block for c in problem.rows}) == len({c.key for c in problem.rows}) > 1
+    grid = [score for score, contends in zip(scores, problem.contending) if contends]
+    impossible = next((s.impossible for s in scores if s.impossible), None)
+    return Scores(
+        {criterion: _column(problem, scores, criterion) for criterion in problem.settings.columns_with(Need.POSTERIOR)},
+        details.assign_attrs(method="refit" if alone else problem.settings.method),
+        _notes(problem, grid, fits),
+        [f"generalization is not finite: {impossible}."] if impossible else [],
+    )
+
+
+def _column(problem: Problem, scores: Sequence[Score], criterion: Criterion) -> Column:
+    applies = problem.observations.count > 1 or criterion.scale is not Scale.UNITS
+    nats = np.array([s.totals.get(criterion, np.nan) if applies else np.nan for s in scores])
+    if criterion is not problem.settings.target:
+        return Column(nats, [_status(score, criterion, total) for score, total in zip(scores, nats)])
+    parts = [s.pointwise for s in scores if s.pointwise is not None]
+    pointwise = np.array([parts[0] * np.nan if s.pointwise is None else s.pointwise for s in scores]) if parts else None
+    return Column(nats, [s.status for s in scores], [s.error for s in scores], pointwise)
+
+
+def _status(score: Score, criterion: Criterion, total: float) -> Status:
+    """The status under a criterion on which no fits were spent."""
+    if not score.covered:
+        return score.status
+    if score.heavy and criterion.leaves_out:
+        return score.tail_doubt(History())
+    return None if np.isfinite(total) else Reason.UNDEFINED(criterion.name)
+
+
+def _notes(problem: Problem, grid: Sequence[Score], fits: Sequence[Fit]) -> list[str]:
+    settings, labels, notes = problem.settings, problem.observations.labels, []
+    if (blocks := len({c.block for c in problem.rows})) > 1:
+        notes.append(
+            "The swept values reach the likelihood or move a support, so a ratio of priors does not connect them: "
+            f"they were fitted in {blocks} separate sets."
+        )
+    if left := sorted({fit.state.fold.unit for fit in fits if fit.state.fold.unit is not None}):
+        notes.append(f"High Pareto k was repaired by fits without {listing(labels[i] for i in left)}.")
+    heavy = sorted({unit for score in grid for unit in score.heavy})
+    if heavy and not settings.target.leaves_out and len(labels) > 1:
+        notes.append(
+            f"loo and iscv are inaccurate for {listing(labels[i] for i in heavy)}, whose Pareto k is "
+            "high. They are repaired only under criterion='loo'."
+        )
+    if divergences := sum(fit.divergences for fit in fits):
+        notes.append(
+            f"The fits in use had {counted(divergences, 'divergence')}. A higher target_accept may remove them."
+        )
+    if (rhat := max((fit.rhat for fit in fits if fit.state.fold.whole), default=1)) > policy.RHAT_NOTE:
+        notes.append(f"R-hat reaches {rhat:.3f} in the fits in use. More draws would lower it.")
+    bridged = [s for s in grid if s.covered and np.isfinite(s.totals.get(FREE_ENERGY, np.nan))]
+    if errors := [s.diagnostics["free_energy_mcse"] for s in bridged]:
+        notes.append(
+            f"The level of free_energy, from bridge sampling, has a Monte Carlo error of up to {max(errors):.2g} nats."
+        )
+    return notes

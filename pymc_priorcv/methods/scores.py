@@ -1,0 +1,141 @@
+"""What every method is, and what it gives."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+import numpy as np
+import xarray as xr
+
+from .. import policy
+from ..criteria import Criterion, Need
+from ..model.candidate import Candidate
+from ..model.problem import Problem
+from ..sampling.store import FitStore
+from ..status import Doubt, Reason, Status
+from .surface import Surface
+
+#: Labels of parameters, with their posterior means and standard deviations.
+Path = tuple[Sequence[str], np.ndarray, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Error:
+    """The terms of an estimate's error. Those of two estimates with the same ``source`` are paired."""
+
+    source: str
+    terms: np.ndarray
+
+    def against(self, other: "Error") -> float:
+        """The standard error of the difference."""
+        if self.source == other.source and len(self.terms) == len(other.terms):
+            return float(np.linalg.norm(self.terms - other.terms))
+        return float(np.hypot(np.linalg.norm(self.terms), np.linalg.norm(other.terms)))
+
+
+@dataclass(frozen=True)
+class Column:
+    """One criterion, in nats, with a row for each of a problem's candidates.
+
+    The ranking criterion also has ``errors``, and either ``pointwise`` as (candidates, units) or a
+    ``spread`` whose rows differ by the data error in length.
+    """
+
+    nats: np.ndarray
+    status: Sequence[Status]
+    errors: Sequence[Error] = ()
+    pointwise: np.ndarray | None = None
+    spread: np.ndarray | None = None
+
+    @property
+    def trusted(self) -> np.ndarray:
+        return np.array([status is None for status in self.status]) & np.isfinite(self.nats)
+
+    @property
+    def losses(self) -> np.ndarray:
+        """The totals, and infinity where they are not trusted."""
+        return np.where(self.trusted, self.nats, np.inf)
+
+    def mcse(self, best: int) -> np.ndarray:
+        """The error of each difference from ``best``, against the exact value on these data."""
+        return np.array([0.0 if i == best else e.against(self.errors[best]) for i, e in enumerate(self.errors)])
+
+    def dse(self, best: int) -> np.ndarray:
+        """The standard error of each difference from ``best``, over data sets."""
+        with np.errstate(invalid="ignore"):
+            if self.pointwise is not None:
+                return (self.pointwise - self.pointwise[best]).std(1) * np.sqrt(self.pointwise.shape[1])
+            if self.spread is not None:
+                return np.linalg.norm(self.spread - self.spread[best], axis=1)
+        return np.full(len(self.nats), np.nan)
+
+
+@dataclass(frozen=True)
+class Scores:
+    """``details`` joins the result's dataset as it is: diagnostics and paths along ``candidate``, and the rest."""
+
+    columns: Mapping[Criterion, Column] = field(default_factory=dict)
+    details: xr.Dataset = field(default_factory=xr.Dataset)
+    notes: Sequence[str] = ()
+    warnings: Sequence[str] = ()
+    #: See :class:`Problem`. It is passed on to the methods that follow.
+    peak: tuple[Candidate, np.ndarray, np.ndarray] | None = None
+
+    def __or__(self, other: "Scores") -> "Scores":
+        return Scores(
+            {**self.columns, **other.columns},
+            self.details.merge(other.details, combine_attrs="no_conflicts"),
+            [*self.notes, *other.notes],
+            [*self.warnings, *other.warnings],
+            other.peak or self.peak,
+        )
+
+    @classmethod
+    def withheld(cls, problem: Problem, criteria: Sequence[Criterion], why: str) -> "Scores":
+        """Empty columns, and a note on each."""
+        count = len(problem.candidates)
+        column = Column(np.full(count, np.nan), [Doubt(Reason.NOT_APPLICABLE, (why,))] * count)
+        return cls(dict.fromkeys(criteria, column), notes=[f"{c.name} is NaN: {why}." for c in criteria])
+
+
+class Method(ABC):
+    """One way of scoring. An instance serves one sweep or search, and may keep what it derives from the store."""
+
+    need: ClassVar[Need]
+
+    def __init__(self, store: FitStore) -> None:
+        self.store = store
+
+    @abstractmethod
+    def check(self, problem: Problem) -> str:
+        """Why the method does not apply, or an empty string."""
+
+    @abstractmethod
+    def score(self, problem: Problem) -> Scores:
+        """A column for each criterion of the problem that has this method's ``need``."""
+
+    @abstractmethod
+    def descend(self, surface: Surface, start: np.ndarray) -> np.ndarray:
+        """A point of the unit cube near ``start`` where the ranking criterion is least."""
+
+    def is_limited(self, surface: Surface, point: np.ndarray) -> bool:
+        """Whether the criterion would go on falling, were it reliable further out."""
+        return False
+
+
+def path_details(paths: Sequence[Path | None]) -> xr.Dataset:
+    """Each candidate's posterior means and standard deviations, and NaN for parameters that it lacks."""
+    layouts = {id(path[0]): path[0] for path in paths if path}
+    names = list(dict.fromkeys(name for labels in layouts.values() for name in labels))[
+        : policy.MAX_PATHS // len(paths)
+    ]
+    column = {name: i for i, name in enumerate(names)}
+    places = {key: np.array([column.get(name, len(names)) for name in labels]) for key, labels in layouts.items()}
+    values = np.full((2, len(paths), len(names) + 1), np.nan)
+    for row, path in enumerate(paths):
+        if path:
+            values[:, row, places[id(path[0])]] = path[1:]
+    dims = ("candidate", "parameter")
+    variables = {"posterior_mean": (dims, values[0, :, :-1]), "posterior_sd": (dims, values[1, :, :-1])}
+    return xr.Dataset(variables, {"parameter": np.array(names, dtype=object)})

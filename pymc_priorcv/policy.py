@@ -1,0 +1,103 @@
+"""Every threshold and budget, with its reason. Losses and errors are in nats."""
+
+# --- Size limits.
+
+#: Candidates, and candidates times units, for criteria that need a posterior. The pointwise losses must fit in memory.
+MAX_SCORED, MAX_CELLS = 10_000, 50_000_000
+#: Candidates times parameters whose posterior paths are kept.
+MAX_PATHS = 2_000_000
+#: Observations times parameters squared, up to which the waicr column is cheap enough to compute unasked.
+UNASKED_WORK = 1e9
+
+# --- The verdict.
+
+#: Within this of the best, a prior is practically as good.
+AS_GOOD = 0.5
+#: A prior is one to avoid when it is this much worse, and also two standard errors worse.
+CLEARLY_WORSE = 2.0
+#: From this many optimised hyperparameters on, the apparent gain is mostly overfitting.
+MANY_HYPERPARAMETERS = 5
+
+# --- Fits.
+
+#: A fit past any of these is not used: R-hat, the share of divergences, and the effective sample size.
+RHAT_LIMIT, DIVERGENT_LIMIT, FEWEST_EFFECTIVE = 1.05, 0.005, 100
+#: R-hat above this, the usual advice, only earns a note.
+RHAT_NOTE = 1.01
+#: Tuning steps: nutpie's default, fewer where the posterior's shape is known, and PyMC's default for hard fits.
+TUNE, TUNE_WHITENED, TUNE_LONG = 400, 200, 1000
+#: The least target_accept at each level of care.
+ACCEPT = (0.0, 0.95, 0.99)
+#: A fit that mixes slowly is run once more, this many times as long, and thinned.
+LONGER = 5
+#: A fit to part of the data serves few terms of the loss, so it gets this share of the draws, down to a least number.
+PARTIAL_SHARE, PARTIAL_DRAWS = 0.25, 250
+#: A sweep that may need no more iterations than this starts on NumPy, which has nothing to compile.
+FEW_ITERATIONS = 12_000
+#: It moves to numba at this many leapfrog steps, which cost NumPy about as much as compiling does.
+INTERPRETED_STEPS = 30_000
+#: Observations times parameters, from which fits start at the MLE: finding the posterior costs more than sampling it.
+START_AT_MLE = 1_000_000
+#: Log-likelihood values kept between passes, over all fits: 480 MB. The rest are computed again.
+KEPT_VALUES = 60_000_000
+
+# --- When reweighted scores are trusted. Sample sizes are fractions of one fit's draws.
+
+#: The effective sample size that a candidate needs, and one that a leave-out posterior needs.
+COVERAGE, LEAVE_OUT_COVERAGE = 0.15, 0.02
+#: A candidate with this much is well served: control variates may be centred on it, and it needs no fit of its own.
+WELL_SERVED = 0.4
+#: A posterior rests on each fit whose draws hold this share of its weights, and reports the R-hat of those with more.
+RESTS, REPORTS = 0.01, 0.05
+#: The largest variance of the log ratio of normalising constants between the fits that an estimate joins.
+#: It means an overlap of ten draws; with less, the errors are no longer linear.
+LOOSEST = 0.1
+#: Fits that overlap by fewer draws than this get a bridge of their own, which is then the more precise.
+LINKED = 150
+#: Tails with a Pareto k above this have no finite variance, and are smoothed.
+SMOOTH_FROM = 0.5
+#: The most mass, relative to that seen, that may lie in another mode, and beyond the fits' range.
+IN_MODES, UNSEEN = 0.02, 0.05
+#: A smaller effect of that mass on the loss goes into the error, and a larger one withholds the score.
+UNSEEN_EFFECT = 0.5
+#: Above this pointwise variance WAIC strays from cross-validation (Vehtari, Gelman and Gabry, 2017).
+WAIC_VARIANCE = 0.4
+
+# --- The budget of fits, for each pass over a list of candidates.
+
+#: Anchors per block, and the unusable ones after which the model, not the place, is at fault.
+MAX_ANCHORS, MAX_BAD_ANCHORS = 16, 4
+#: Anchors are placed with this margin of coverage, so that candidates stay served when more fits join the pool.
+ANCHOR_MARGIN = 1.3
+#: With most of its mass in another mode, a candidate gets an anchor only while its block has fewer fits than this.
+FITS_ACROSS_MODES = 4
+#: Rounds of leave-out fits, which halve the gaps of a bridge, and the unusable fits after which a unit is given up.
+REPAIR_ROUNDS, MAX_BAD_REPAIRS = 16, 2
+#: Further fits at the candidates that could win.
+MAX_EXTRA = 4
+#: The contenders are resolved when no rival's expected gain over the best exceeds REGRET, and those
+#: that are as good have errors below PRECISION.
+REGRET, PRECISION = 0.001, 0.05
+#: Fits are planned on this many candidates of a block. Of a larger one they are planned on a sample,
+#: which the leading and the doubted then join, for some rounds.
+WORKING, WORKING_SAMPLE, PROMOTED, PLANNING_ROUNDS = 128, 48, 16, 3
+#: Modes are sought under this many candidates of a block, and under more once one of this mass is found.
+SEARCHED, SEARCHED_AFTER_A_FIND, FIND = 3, 24, 1e-7
+#: With more blocks than this, a block's pool is freed as soon as it is scored.
+KEPT_POOLS = 4
+
+# --- WAICRS.
+
+#: Simulated data are averaged until differences near the best have this error. A study averages over a larger one.
+SIMULATION_ERROR, STUDY_SIMULATION_ERROR = 0.003, 0.01
+#: The most observations times parameters to simulate.
+SIMULATION_BUDGET = 2e7
+
+# --- Searches.
+
+#: Valleys of the first pass to descend from, and restarts from a better point on a profile.
+SEARCH_STARTS, SEARCH_RESTARTS = 4, 3
+#: A point on a profile is better if it gains this much, times the root of the number of hyperparameters.
+SEARCH_TOLERANCE = 0.01
+#: A search by reweighting stays where it has this coverage, and moves its anchor at most this often.
+SEARCH_REACH, SEARCH_MOVES = 0.25, 8

@@ -1,0 +1,64 @@
+"""Why a fit is not used, or a score is withheld. Code looks at the reason, and only users read its text."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+
+class Reason(Enum):
+    # Fits.
+    SAMPLER_FAILED = "the sampler failed"
+    NOT_FINITE = "its log-likelihood is not finite at some draws"
+    WRONG_DENSITY = "the sampler's log-density differs from the model's"
+    DIVERGED = "{:.1%} of its transitions diverged"
+    CHAINS_DISAGREE = "its chains disagree (R-hat {:.2f})"
+    MIXES_SLOWLY = "its chains mix slowly (effective sample size {:.0f})"
+
+    # Reweighted scores.
+    NO_START = "the log-likelihood of {} is NaN or infinite at every starting point tried"
+    OWN_FIT = "its own fit is unusable: {}"
+    NEAREST_FIT = "the nearest fit is unusable: {}"
+    OUT_OF_REACH = "no fit lies near enough to reweight; narrow the grid or use method='refit'"
+    OTHER_MODE = (
+        "its posterior has another mode, in which chains disagree or which none visits; order or constrain the "
+        "parameters, or choose priors that leave one mode"
+    )
+    UNSEEN_MASS = "its posterior has mass where no chain has been; reparametrise, or raise draws"
+    WALL = "{} limits the parameters' support, which importance sampling cannot undo; use criterion='waic' or holdout="
+    HEAVY_TAILS = "leaving out {} gives heavy-tailed weights; raise max_refits or draws"
+    LEAVE_OUT_FIT = "leaving out {} gives heavy-tailed weights; a leave-out fit is unusable: {}"
+
+    # The expansion.
+    TOO_STRONG = "the prior is too strong for the expansion"
+    NOT_SMOOTH = "the prior is not smooth near the MLE"
+    OTHER_SUPPORT = "its support differs"
+
+    # The prior's integral.
+    IMPROPER = "the prior of {!r} is improper"
+    DECLARED_IMPROPER = "log_normalizer is not finite, so the prior is improper"
+    POTENTIAL = "the Potential {!r} leaves the prior unnormalised"
+    UNKNOWN_INTEGRAL = "the {} of {!r} is not known to integrate to one"
+    RESTRICTED = "the transform of {!r} restricts its support by an unknown amount"
+    CIRCULAR = "bridge sampling cannot integrate over a circular variable"
+
+    # Any method.
+    NOT_APPLICABLE = "{}"
+    UNDEFINED = "its {} is undefined"
+    IMPOSSIBLE_TEST = "the held-out {} has no finite log-likelihood"
+
+    def __call__(self, *details: object) -> "Doubt":
+        return Doubt(self, details)
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """A reason with its particulars."""
+
+    reason: Reason
+    details: tuple[object, ...] = ()
+
+    def __str__(self) -> str:
+        return self.reason.value.format(*self.details)
+
+
+#: None where all is well.
+Status = Doubt | None
