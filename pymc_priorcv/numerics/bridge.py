@@ -27,6 +27,7 @@ class _Proposal:
         self.root = np.linalg.cholesky(keep * covariance + (1 - keep) * np.diag(np.diag(covariance)))
 
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        """(count, parameters) independent draws."""
         points = np.empty((count, len(self.smooth)))
         points[:, self.smooth] = self.mean + rng.standard_normal((count, len(self.mean))) @ self.root.T
         for j, (values, counts) in self.tables.items():
@@ -34,6 +35,7 @@ class _Proposal:
         return points
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
+        """(points,): the normalised log density at (points, parameters)."""
         scaled = solve_triangular(self.root, (points[:, self.smooth] - self.mean).T, lower=True)
         result = -(np.square(scaled).sum(0) + len(self.mean) * np.log(2 * np.pi)) / 2
         result -= np.log(np.diag(self.root)).sum()
@@ -49,6 +51,9 @@ def log_evidence(
     """The estimate and its standard error, from (chain, draw, parameter) posterior draws.
 
     The first half of each chain fits the proposal, and the second half is bridged to it.
+
+    With q the proposal and r = log(n₁ p / (n₂ q)) at n₁ posterior and n₂ proposal draws, log Z solves
+    Σ_proposal expit(r - log Z) = Σ_posterior expit(log Z - r). ``discrete`` is a (parameter,) mask.
     """
     half, size = draws.shape[1] // 2, draws.shape[2]
     proposal = _Proposal(draws[:, :half].reshape(-1, size), discrete)

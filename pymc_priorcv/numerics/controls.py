@@ -14,7 +14,7 @@ _DENSE = 12
 
 
 def spanning(weights: np.ndarray, most: int) -> np.ndarray:
-    """A few rows of ``weights`` whose combinations come closest to all the others."""
+    """The numbers of at most ``most`` rows of (candidates, points) weights that best span the rest, by pivoted QR."""
     gram = weights @ weights.T
     sizes = np.sqrt(np.diag(gram))
     triangle, order = qr(gram / np.outer(sizes, sizes), mode="r", pivoting=True)
@@ -23,7 +23,11 @@ def spanning(weights: np.ndarray, most: int) -> np.ndarray:
 
 
 def stein(weights: np.ndarray, points: np.ndarray, likelihood_score: np.ndarray, score: np.ndarray) -> np.ndarray:
-    """(controls, points): weighted terms whose sums have expectation zero under one candidate."""
+    """(controls, points): weighted terms whose sums have expectation zero under one candidate.
+
+    Each is w (div g + g · ∇log p), for a linear field g(x) = M (x - mean). ``weights`` is (points,), and
+    the points and both gradients are (points, parameters).
+    """
     center, size = weights @ points, points.shape[1]
     offsets = points - center
     weighted = offsets * weights[:, None]

@@ -36,26 +36,28 @@ class Expansion:
 
     @property
     def A(self) -> np.ndarray:
+        """(d, d): J⁻¹ / 2."""
         return self.directions @ self.directions.T / 2
 
     @property
     def B(self) -> np.ndarray:
+        """(d, d): (J⁻¹ + J⁻¹ F J⁻¹) / 2."""
         return (self.directions * (1 + self.kappa) / 2) @ self.directions.T
 
     def relation(self, slope: np.ndarray, curvature: np.ndarray) -> np.ndarray:
-        """M, from the gradient (..., d) and Hessian (..., d, d) of the log prior."""
+        """M = gᵀAg + tr(BH) + Cᵀg, from the gradient g (..., d) and Hessian H (..., d, d) of the log prior."""
         return ((slope @ self.A) * slope).sum(-1) + (curvature * self.B).sum((-1, -2)) + slope @ self.C
 
     def shift(self, slope: np.ndarray) -> np.ndarray:
-        """How far the prior moves the posterior, in standard deviations."""
+        """How far a prior of gradient g (..., d) moves the posterior, in standard deviations: √(gᵀJ⁻¹g / n)."""
         return np.linalg.norm(slope @ self.directions, axis=-1) / np.sqrt(self.count)
 
     def relative_curvature(self, curvature: np.ndarray) -> np.ndarray:
-        """The prior's Hessian in units of the likelihood's."""
+        """(..., d, d): the prior's Hessian H in units of the likelihood's, VᵀHV / n with V the directions."""
         return self.directions.T @ curvature @ self.directions / self.count
 
     def data_error(self, slope_difference: np.ndarray) -> np.ndarray:
-        """The paired standard error of a difference between two priors, in nats."""
+        """The paired standard error, in nats, of priors whose gradients differ by g (..., d): √(gᵀJ⁻¹FJ⁻¹g / n)."""
         return np.sqrt(np.square(slope_difference @ self.directions) @ self.kappa.clip(0) / self.count)
 
 
@@ -70,6 +72,8 @@ def expand(
 
     ``third(V, w)`` is the sum over the rows v of V of the gradient of
     mean((D_v l)² / 2 + w D_v D_v l), with l the pointwise log-likelihood.
+
+    J, the mean negative Hessian of l, and F, the mean outer product of its gradient, are (d, d).
     """
     scale = 1 / np.sqrt(np.diag(J))
     kappa, vectors = eigh(F * np.outer(scale, scale), J * np.outer(scale, scale))

@@ -30,7 +30,10 @@ class Likelihood:
 def find_mle(
     likelihood: Likelihood, start: np.ndarray, log_jacobian: Callable[[np.ndarray], tuple[float, np.ndarray]]
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The MLE with J and F there. Raises NotRegularError unless it is finite, unique and smooth."""
+    """The MLE (d,), with J and F (d, d) there. Raises NotRegularError unless it is finite, unique and smooth.
+
+    J is the Hessian of the mean negative log-likelihood, and F the mean outer product of the units' gradients.
+    """
     point, root = _identified(likelihood, start)
     try:
         return _climb(likelihood, point, root)
@@ -48,6 +51,7 @@ def find_mle(
 
 
 def _climb(likelihood: Likelihood, point: np.ndarray, root: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The MLE, J and F from a (d,) point, by descents in coordinates that the last Hessian whitens."""
     for _ in range(6):
         point = _descend(likelihood, point, root)
         J = likelihood.hessian(point)
@@ -56,11 +60,11 @@ def _climb(likelihood: Likelihood, point: np.ndarray, root: np.ndarray) -> tuple
         sizes, root = _inverse_root(J)
         if sizes[0] < _SINGULAR:
             continue
-        found = _polish(likelihood, point, root)
-        if found is not None:
-            moved = np.linalg.norm(np.linalg.solve(root, found - point))
-            _check_shape(likelihood, found, root)
-            return found, likelihood.hessian(found) if moved > 1e-9 else J, likelihood.outer_scores(found)
+        maximum = _polish(likelihood, point, root)
+        if maximum is not None:
+            moved = np.linalg.norm(np.linalg.solve(root, maximum - point))
+            _check_shape(likelihood, maximum, root)
+            return maximum, likelihood.hessian(maximum) if moved > 1e-9 else J, likelihood.outer_scores(maximum)
     if np.isfinite(J).all() and (np.diag(J) == 0).any() and (np.diag(likelihood.outer_scores(point)) > 1e-12).all():
         raise _not_smooth(likelihood.blame((np.diag(J) == 0).astype(float)))
     if np.isfinite(root).all():
@@ -69,14 +73,14 @@ def _climb(likelihood: Likelihood, point: np.ndarray, root: np.ndarray) -> tuple
 
 
 def _inverse_root(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The eigenvalues at unit diagonal, and columns that whiten the matrix as far as it allows."""
+    """The eigenvalues (d,) of a matrix M scaled to unit diagonal, and R (d, d) with RᵀMR = I as far as M allows."""
     scale = 1 / np.sqrt(np.where(np.diag(matrix) == 0, 1, np.abs(np.diag(matrix))))
     sizes, vectors = np.linalg.eigh(matrix * scale * scale[:, None])
     return sizes, scale[:, None] * vectors / np.sqrt(np.maximum(np.abs(sizes), _SINGULAR))
 
 
 def _identified(likelihood: Likelihood, start: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A point where the scores span every direction. That fails at once for most irregular models."""
+    """A (d,) point where F has full rank, and F's inverse root. That fails at once for most irregular models."""
     rng, point = np.random.default_rng(0), start
     for _ in range(3):
         outer = likelihood.outer_scores(point)
@@ -96,6 +100,7 @@ def _identified(likelihood: Likelihood, start: np.ndarray) -> tuple[np.ndarray, 
 
 
 def _descend(likelihood: Likelihood, start: np.ndarray, root: np.ndarray) -> np.ndarray:
+    """The (d,) minimum that L-BFGS finds over start + root @ z. Where values are not finite, it is pushed back."""
     level = likelihood.value_and_slope(start)[0]
 
     def objective(moves: np.ndarray) -> tuple[float, np.ndarray]:
@@ -109,7 +114,7 @@ def _descend(likelihood: Likelihood, start: np.ndarray, root: np.ndarray) -> np.
 
 
 def _polish(likelihood: Likelihood, point: np.ndarray, root: np.ndarray) -> np.ndarray | None:
-    """Newton steps with a fixed Hessian, or None when they do not settle."""
+    """The (d,) point after Newton steps x -= root rootᵀ slope(x), or None when they do not settle."""
     size = np.inf
     for _ in range(8):
         step = likelihood.value_and_slope(point)[1] @ root
@@ -153,4 +158,5 @@ def _check_shape(likelihood: Likelihood, point: np.ndarray, root: np.ndarray) ->
 
 
 def _not_smooth(names: str) -> NotRegularError:
+    """The error for a kink in the named variables."""
     return NotRegularError(f"the likelihood is not smooth in {names}, as with a Laplace or an absolute value")

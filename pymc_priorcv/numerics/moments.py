@@ -56,23 +56,26 @@ class Moments:
         self.variance -= self._mean**2
 
     def _ratio(self, offset: np.ndarray) -> np.ndarray:
+        """exp(-offset) for (points, units) centred log-likelihoods, kept from overflowing."""
         if self._narrow:
             # Four times faster, and its rounding is the same for every candidate.
             return np.exp(np.negative(offset, dtype=np.float32)).astype(float)
         return np.exp(-np.clip(offset, -_WILD / 2, _WILD / 2))
 
     def iscv(self) -> np.ndarray:
+        """log E[exp(-l)]: the leave-out loss by importance sampling."""
         return self._log_ratio - self.center
 
     def training_loss(self) -> np.ndarray:
-        """Minus the log of the posterior mean likelihood."""
+        """-log E[exp(l)]: minus the log of the posterior mean likelihood."""
         return -self._log_density - self.center
 
     def waic(self) -> np.ndarray:
+        """-log E[exp(l)] + Var[l]."""
         return self.training_loss() + self.variance
 
     def dic(self, plug_in: np.ndarray) -> np.ndarray:
-        """``plug_in`` is the log-likelihood at each candidate's posterior mean."""
+        """plug_in - 2 E[l], where ``plug_in`` (candidates, units) is l at each candidate's posterior mean."""
         return plug_in - 2 * (self._mean + self.center)
 
     def suspects(self, fewest: float) -> np.ndarray:
@@ -97,18 +100,18 @@ class Moments:
         result = np.empty_like(self.weights)
         for part, values in stream:
             w, offset = self.weights[:, part], values - self.center
-            found = sign * w * (scale @ self._ratio(sign * offset).T)
+            contribution = sign * w * (scale @ self._ratio(sign * offset).T)
             if len(self.wild):
                 summed = log_product(-log_mean[:, self.wild], -sign * offset[:, self.wild].T)
-                found += sign * np.exp(self.log_weights[:, part] + summed)
+                contribution += sign * np.exp(self.log_weights[:, part] + summed)
             if not inverse:
-                found += w * (np.square(offset).sum(1) - 2 * self._mean @ offset.T)
-            result[:, part] = found
+                contribution += w * (np.square(offset).sum(1) - 2 * self._mean @ offset.T)
+            result[:, part] = contribution
         return centered(result, self.weights)
 
 
 def centered(weighted: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Take from weighted values, in place, their weighted mean, as self-normalisation does."""
+    """v - w Σ v along each row of (rows, points) weighted values v, in place, as self-normalisation does."""
     weighted -= weights * weighted.sum(1, keepdims=True)
     return weighted
 
@@ -138,6 +141,9 @@ def smoothed_loss(
 
     All candidates share one correction of the tail draws, so smoothing adds no noise to their
     differences. Returns None when k is below ``least_k``.
+
+    The result is (candidates,): log(Σ w c exp(-l) / Σ w c), for (candidates, points) weights w, and
+    the correction c and log-likelihood l of each point.
     """
     if np.ptp(log_likelihood) > _WILD:
         return None
@@ -150,5 +156,6 @@ def smoothed_loss(
 
 
 def _log(x: np.ndarray) -> np.ndarray:
+    """log x, with no warning at zero."""
     with np.errstate(divide="ignore"):
         return np.log(x)

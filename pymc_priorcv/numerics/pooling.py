@@ -39,7 +39,7 @@ def normalise(log_weights: np.ndarray, axis: int = -1) -> tuple[np.ndarray, np.n
 
 
 def mirror_share(log_density: np.ndarray, log_mirrored: np.ndarray) -> np.ndarray:
-    """The part of each draw's weight that goes to its mirror image.
+    """(draws,): the part of each draw's weight that goes to its mirror image x', p(x') / (p(x) + p(x')).
 
     Rounding extreme shares to 0 or 1 treats both points alike, so the sample stays exact.
     """
@@ -57,10 +57,12 @@ class Design:
 
     @cached_property
     def _pairs(self) -> sparse.csr_array:
+        """(draws, points): 1 where the point comes from the draw."""
         return _indicator(self.draw_of_point)
 
     @cached_property
     def counts(self) -> np.ndarray:
+        """(fits,): the number of draws of each."""
         return np.bincount(self.fit_of_draw)
 
     def by_draw(self, values: np.ndarray, divisor: np.ndarray | None = None) -> np.ndarray:
@@ -86,6 +88,7 @@ def resistance(overlap: np.ndarray) -> np.ndarray:
 
 
 def _indicator(labels: np.ndarray) -> sparse.csr_array:
+    """(labels, items): 1 where the item has the label, so that a product with it sums by label."""
     return sparse.csr_array((np.ones(len(labels)), (labels, np.arange(len(labels)))))
 
 
@@ -117,10 +120,14 @@ class Pool:
         self._controls: tuple[np.ndarray, np.ndarray] | None = None
 
     def _mixture(self, log_z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each fit's share (fits, points) of the mixture Σₖ nₖ pₖ / Zₖ, and the mixture's log (points,)."""
         return normalise(self.log_density + (np.log(self.counts) - log_z)[:, None], axis=0)
 
     def _solve(self, log_z: np.ndarray) -> np.ndarray:
-        """Newton's method on the convex MBAR objective, after fixed-point steps while a fit is far off."""
+        """Newton's method on the convex MBAR objective, after fixed-point steps while a fit is far off.
+
+        The result is (fits,): the log Z that minimises Σ mass log(mixture) + Σₖ nₖ log Zₖ.
+        """
         share, log_mixture = self._mixture(log_z)
         for _ in range(100):
             claimed = share @ self.mass
@@ -155,6 +162,7 @@ class Pool:
 
     @cached_property
     def _shares(self) -> np.ndarray:
+        """(draws, fits): the mass of each draw that each fit claims, less its mean over the draw's own fit."""
         return self._as_drawn(self.responsibility * self.mass)
 
     def influence(self, direct: np.ndarray) -> np.ndarray:

@@ -40,6 +40,8 @@ def stretch(
     A scout x' of a draw x from p has the weight volume * f(x') / p(x) in an integral of f, where
     volume = Jacobian * share * kinds of move / count. The stretches share each place by their chance
     of reaching it. Half of the moves take the other parameters along, by their regression on the one that moves.
+
+    ``draws`` is (draws, parameters). The results are (count, parameters), (count,) and (count,).
     """
     axis = np.resize(rng.permutation(axes), count)
     source, whole = rng.integers(len(draws), size=count), discrete[axis]
@@ -74,7 +76,10 @@ def climb(slope: Field, starts: np.ndarray, scale: np.ndarray) -> np.ndarray:
 
 
 def climb_by_trial(level: Field, starts: np.ndarray, scale: np.ndarray, discrete: np.ndarray) -> np.ndarray:
-    """Go uphill with no gradient: try a step along one parameter, then lengthen it, or shorten and reverse it."""
+    """Go uphill with no gradient: try a step along one parameter, then lengthen it, or shorten and reverse it.
+
+    The starts and the result are (starts, parameters). ``scale`` and ``discrete`` are (parameters,).
+    """
     points, levels, steps = starts.copy(), level(starts), np.tile(0.3 * scale, (len(starts), 1))
     for axis in np.resize(np.arange(len(scale)), _ROUNDS * min(len(scale), 3)):
         trial, step = points.copy(), steps[:, axis]
@@ -121,6 +126,8 @@ def bump_at(level: Field, slope: Field | None, peak: np.ndarray, scale: np.ndarr
     """The bump whose width along each axis is where the density has fallen by half a nat.
 
     With a gradient, its differences over those widths give the correlations, and a Newton step.
+
+    ``peak``, ``scale`` and the mask ``free`` are (parameters,).
     """
     axes, top = np.eye(len(peak))[free], level(peak[None])[0]
     if not len(axes):

@@ -16,16 +16,17 @@ HILL_LIMIT = 0.6
 
 
 def effective_size(weights: np.ndarray) -> np.ndarray:
-    """Kish's effective sample size of normalised weights."""
+    """Kish's effective sample size, 1 / Σ w², of normalised (..., points) weights."""
     return np.nan_to_num(1 / np.einsum("...s,...s->...", weights, weights))
 
 
 def k_limit(draws: float) -> float:
+    """The largest Pareto k that S draws can bear: min(1 - 1 / log₁₀ S, 0.7), with S at least 100."""
     return min(1 - 1 / np.log10(max(draws, 100)), K_LIMIT)
 
 
 def smooth(weights: np.ndarray) -> tuple[np.ndarray | None, float]:
-    """The factor by which Pareto smoothing changes each weight, and k.
+    """The factor by which Pareto smoothing changes each of (points,) weights, and k.
 
     Constant or tied weights have no tail, and give (None, 0).
     """
@@ -50,11 +51,12 @@ def smooth(weights: np.ndarray) -> tuple[np.ndarray | None, float]:
 
 
 def stands_out(weights: np.ndarray) -> bool:
+    """Whether max w² / Σ w² is above ``SHARE``, for normalised (points,) weights."""
     return bool(weights.max() ** 2 * effective_size(weights) > SHARE)
 
 
 def danger(weights: np.ndarray) -> float:
-    """Pareto k of normalised weights, or NaN when their tail is too light to matter."""
+    """Pareto k of normalised (points,) weights, or NaN when their tail is too light to matter."""
     if not np.isfinite(weights[0]):
         return np.inf
     return smooth(weights)[1] if stands_out(weights) else np.nan
