@@ -1,4 +1,4 @@
-"""The evaluator against SciPy: branches, loops, memory and the keys of its caches."""
+"""The evaluator against PyTensor and SciPy: kernels, branches, loops, memory and the keys of its caches."""
 
 import ctypes
 import tracemalloc
@@ -9,16 +9,18 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.mode import Mode
 from pytensor.compile.ops import FromFunctionOp
+from pytensor.graph.traversal import ancestors
 from pytensor.scalar.loop import ScalarLoop
 from pytensor.scan.op import Scan
 from scipy import linalg, signal, special, stats
 
 from pymc_priorcv.model.density.joint import gradient
 from pymc_priorcv.model.editing.source import Source
-from pymc_priorcv.model.graph import program
+from pymc_priorcv.model.graph import kernels, program
 from pymc_priorcv.model.graph.digests import identity, signature
-from pymc_priorcv.model.graph.program import Program, building
+from pymc_priorcv.model.graph.program import Program, building, fix_shapes
 from pymc_priorcv.model.graph.rewrites import placeholder
 from pymc_priorcv.model.space import Space
 from pymc_priorcv.sampling.native import Native
@@ -196,3 +198,87 @@ def test_candidates_that_differ_in_an_operations_state_stay_apart(monkeypatch):
     assert len({c.key for c in candidates}) == len({c.block for c in candidates}) == 2
     for factor, c in zip((1, 2), candidates):
         np.testing.assert_allclose(c.density.log_likelihood(POINTS, c.theta), stats.norm.logpdf(Y, factor * POINTS))
+
+
+def two_traces(v, m):
+    def step(x, older, old, m):
+        return 0.5 * old - 0.2 * older + x * m[0, 0], pt.sin(x * old)
+
+    return pytensor.scan(step, [v], [{"initial": v[:2], "taps": [-2, -1]}, None], [m], return_updates=False)
+
+
+def wrapped(v, m):
+    x = v.type()
+    return OpFromGraph([x], [x.sum(), pt.exp(x)])(v)
+
+
+def shared_work(v, m):
+    """Repeated nodes, constant nodes, a shared variable, and outputs that are inputs, constants or used again."""
+    scaled = pt.exp(v) * pt.log(pytensor.shared(np.arange(1.0, 5)))
+    return [scaled, scaled + pt.exp(v), scaled, v, pt.constant(2.0) + 1, *pt.linalg.eigh(m @ m.T)]
+
+
+INDEX = np.array([0, 3, 3, -1, 1, 0])
+TALL = np.arange(20.0).reshape(5, 4)
+#: Graphs of a vector of 4 and a 4 by 4 matrix, by the kernel that they need.
+GRAPHS = {
+    "arithmetic": lambda v, m: [pt.add(v, m, 2), pt.mul(v, m, v), v / m, pt.gammaln(m), v > m],
+    "casts": lambda v, m: [v.astype("float32"), (3 * v).astype("int64"), pt.log((v > 0).astype("int8") + 2)],
+    "copies": lambda v, m: [pt.identity(v), pt.second(m, v), pt.clip(m, -0.5, pt.abs(v))],
+    "switch": lambda v, m: [pt.switch(v > 0, m, 0), pt.switch(v < 99, v, m), pt.switch(v < 99, v, -np.inf)],
+    "special": lambda v, m: [pt.log1mexp(-(m**2)), pt.tri_gamma(pt.exp(v))],
+    "softplus": lambda v, m: [pt.softplus(40 * v), pt.softplus(v[:, None] * np.linspace(-400, 400, 350))],
+    "sum": lambda v, m: [v.sum(), m.sum(0), m.sum(), (v > 0).sum(), m.T[None].sum(2)],
+    "dot": lambda v, m: [TALL @ v, v @ TALL.T, TALL @ m, m @ TALL.T, m @ m, m @ v, v @ v],
+    "scatter": lambda v, m: [v[INDEX].inc(m.ravel()[:6]), v[INDEX].inc(m[0, 0]), v[INDEX[:2]].set(m[0, :2])],
+    "assignment": lambda v, m: [m[1:, ::-1].inc(v), m[0].set(v[1]), v[1:].set(m[0, :3])],
+    "substitution": lambda v, m: [
+        pt.linalg.solve_triangular(m + 5 * np.eye(4), b, lower=lower, unit_diagonal=unit)
+        for b, lower, unit in ((v, True, False), (m, False, False), (v, False, True))
+    ],
+    "scalar loop": lambda v, m: [pt.grad(pt.gammainc(pt.exp(v), pt.exp(m[0])).sum(), v)],
+    "scan": two_traces,
+    "scan gradient": lambda v, m: pt.grad(two_traces(v, m)[1].sum(), [v, m]),
+    "wrapped": wrapped,
+    "linker": shared_work,
+}
+
+
+@pytest.mark.parametrize("kind", GRAPHS)
+def test_one_point_and_a_batch_agree_with_pytensor(kind, monkeypatch):
+    rng = np.random.default_rng(0)
+    batch = [rng.normal(size=(7, 4)), rng.normal(size=(7, 4, 4))]
+    inputs = [placeholder(x[0]) for x in batch]
+    with building():
+        outputs = list(GRAPHS[kind](*inputs))
+        reference = pytensor.function(inputs, outputs, Mode("py", None), on_unused_input="ignore")
+        expected = [np.stack(column) for column in zip(*map(reference, *batch))]
+    ours = Program(inputs, outputs)
+    single = ours(*(x[0] for x in batch))
+    ours.map(batch)
+    # A wrong batched kernel would otherwise hide behind the loop that takes its place.
+    monkeypatch.setattr(ours, "_linked", ours._linked | {(): lambda *_: pytest.fail("it ran point by point")})
+    for one, many, want in zip(single, ours.map(batch), expected, strict=True):
+        assert (one.dtype, many.dtype, one.shape, many.shape) == (want.dtype, want.dtype, want.shape[1:], want.shape)
+        tolerance = 1e-6 if want.dtype == "float32" else 1e-9
+        np.testing.assert_allclose(one, want[0], rtol=tolerance, atol=1e-300)
+        np.testing.assert_allclose(many, want, rtol=tolerance, atol=1e-300)
+
+
+@pytest.mark.parametrize("kind", ["dot", "scatter", "assignment", "substitution"])
+def test_batched_operations_reach_their_kernels(kind, monkeypatch):
+    name, made = f"_batched_{kind}", []
+    make = getattr(kernels, name)
+    monkeypatch.setattr(kernels, name, lambda node: made.append(make(node)) or made[-1])
+    batch = [np.ones((7, 4)), np.ones((7, 4, 4))]
+    inputs = [placeholder(x[0]) for x in batch]
+    Program(inputs, GRAPHS[kind](*inputs)).map(batch)
+    assert any(made)
+
+
+def test_fixed_shapes_need_no_input():
+    x = pt.dvector()
+    size, ones = fix_shapes([x], [2 * pt.exp(x).shape[0], pt.ones_like(pt.exp(x))], [np.zeros(3)])
+    assert size.data == 6
+    assert x not in ancestors([ones])
+    np.testing.assert_array_equal(program.evaluate([ones])[0], np.ones(3))

@@ -8,22 +8,24 @@ from typing import Any
 import cloudpickle
 import numpy as np
 from pytensor.compile.ops import FromFunctionOp
-from pytensor.graph.basic import Constant
+from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.op import HasInnerGraph, Op
 from pytensor.graph.traversal import io_toposort
 from pytensor.tensor import TensorType
 
 
-def skeleton(inputs: Sequence[Any], outputs: Sequence[Any], strict: bool = False) -> tuple[str, list[Any]]:
+def skeleton(
+    inputs: Sequence[Variable], outputs: Sequence[Variable], strict: bool = False
+) -> tuple[str, list[Constant]]:
     """A digest of a graph that ignores the values of its float constants, and those constants.
 
     With ``strict`` it also covers the inputs' types and what operations hold beside their properties.
     """
     names = {x: f"input {i} {x.type!r}" if strict else f"input {i}" for i, x in enumerate(inputs)}
-    floats: list[Any] = []
+    floats: list[Constant] = []
     lines = []
 
-    def name(x: Any) -> str:
+    def name(x: Variable) -> str:
         if x not in names:
             data = x.data if isinstance(x, Constant) else None
             if type(x.type) is TensorType and data is not None and data.dtype.kind == "f":
@@ -39,20 +41,20 @@ def skeleton(inputs: Sequence[Any], outputs: Sequence[Any], strict: bool = False
     return digest(lines, [name(x) for x in outputs]), floats
 
 
-def identity(inputs: Sequence[Any], outputs: Sequence[Any]) -> str:
+def identity(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> str:
     """A digest of a graph's operations and constants. Checkpoints store it, so its value must never change."""
     shape, floats = skeleton(inputs, outputs)
     return digest(shape, [x.data.astype(float) for x in floats])
 
 
-def signature(inputs: Sequence[Any], outputs: Sequence[Any]) -> str:
+def signature(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> str:
     """A digest that is equal only for graphs that compute the same function of the same types: a key for caches."""
     shape, floats = skeleton(inputs, outputs, strict=True)
     types = [repr(x.type) for node in io_toposort(list(inputs), list(outputs)) for x in node.outputs]
     return digest(shape, [repr(x.type) for x in inputs], types, [x.data for x in floats])
 
 
-def digest(*parts: Any) -> str:
+def digest(*parts: object) -> str:
     """A digest of arrays, texts and numbers that is the same in every process."""
     return hashlib.blake2b(_describe(parts).encode(), digest_size=16).hexdigest()
 
@@ -92,7 +94,7 @@ def _hidden_state(op: Op) -> str:
     return _describe([type(op), state])
 
 
-def _pickled(item: Any) -> str:
+def _pickled(item: object) -> str:
     """A user's own operation may hold data or code that only its pickle shows."""
     try:
         return hashlib.blake2b(cloudpickle.dumps(item), digest_size=16).hexdigest()

@@ -2,6 +2,7 @@
 
 PyTensor's Python linker calls a few common operations once per element or per draw. Those get
 whole-array versions here, and every other operation runs its own ``perform``.
+``python -m benchmarks evaluator`` measures what each one gains.
 """
 
 import functools
@@ -12,13 +13,16 @@ from typing import Any
 import numpy as np
 import pytensor
 from pytensor.compile.mode import Mode
+from pytensor.graph.basic import Apply
 from pytensor.graph.op import HasInnerGraph
-from pytensor.tensor import TensorType, dmatrix
+from pytensor.scalar.basic import Add, Cast, Clip, Identity, Mul, Second, Switch
+from pytensor.scalar.math import Log1mexp, Softplus, TriGamma
+from pytensor.tensor import TensorType, dmatrix, dvector, lvector
 from pytensor.tensor.blockwise import Blockwise
-from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.linalg import solve_triangular
 from pytensor.tensor.math import Dot, Sum
-from pytensor.tensor.subtensor import IncSubtensor
+from pytensor.tensor.subtensor import AdvancedIncSubtensor, IncSubtensor
 from scipy import sparse, special
 
 from .rewrites import UNSOUND_REWRITES
@@ -29,6 +33,8 @@ Kernel = Callable[..., Any]
 _CACHED = 8192
 #: The class lives in another module in each major version of PyTensor.
 _SOLVE_TRIANGULAR = type(solve_triangular(dmatrix(), dmatrix()).owner.op.core_op)
+#: PyTensor 2 has a class of its own for a single vector of indices.
+_SCATTERS = (AdvancedIncSubtensor, type(dvector()[lvector()].inc(1.0).owner.op))
 
 
 def _softplus(x: np.ndarray) -> np.ndarray:
@@ -47,42 +53,31 @@ def _log1mexp(x: np.ndarray) -> np.ndarray:
     return np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
 
 
-def _switch(condition: np.ndarray, yes: np.ndarray, no: np.ndarray) -> np.ndarray:
-    # Parameter checks are switches that nearly always pass.
-    if np.shape(yes) == np.broadcast(condition, yes, no).shape and np.count_nonzero(condition) == np.size(condition):
-        return yes
-    return np.where(condition, yes, no)
-
-
-_SCALAR: dict[str, Kernel] = {
-    "Add": lambda *terms: functools.reduce(np.add, terms),
-    "Mul": lambda *terms: functools.reduce(np.multiply, terms),
-    "Cast": lambda x: x,
-    "Identity": lambda x: x,
-    "Clip": np.clip,
-    "Second": lambda like, x: np.broadcast_to(x, np.broadcast(like, x).shape),
-    "Softplus": _softplus,
-    "Log1mexp": _log1mexp,
-    "Switch": _switch,
-    "TriGamma": lambda x: special.polygamma(1, x),
+#: Scalar operations that name no NumPy function, or one that takes only two terms.
+_SCALAR: dict[type, Kernel] = {
+    Add: lambda *terms: functools.reduce(np.add, terms),
+    Mul: lambda *terms: functools.reduce(np.multiply, terms),
+    Cast: lambda x: x,
+    Identity: lambda x: x,
+    Clip: np.clip,
+    Second: lambda like, x: np.broadcast_to(x, np.broadcast(like, x).shape),
+    Softplus: _softplus,
+    Log1mexp: _log1mexp,
+    TriGamma: lambda x: special.polygamma(1, x),
 }
 
 
-def kernel(node: Any) -> Kernel:
+def kernel(node: Apply) -> Kernel:
     """A function of the node's inputs that gives its output, or a list when there are several."""
     op = node.op
     fast = None
     if isinstance(op, Elemwise) and len(node.outputs) == 1:
         fast = _elemwise(node)
-    elif isinstance(op, DimShuffle):
-        order = [*op.shuffle, *op.drop]
-        index = (*(None if axis == "x" else slice(None) for axis in op.new_order), *(0 for _ in op.drop))
-        fast = lambda x: np.asarray(x).transpose(order)[index]  # noqa: E731
     elif isinstance(op, Sum):
-        fast = functools.partial(_sum, axis=op.axis, dtype=node.outputs[0].dtype)
+        fast = _sum(node)
     elif isinstance(op, Blockwise) and isinstance(op.core_op, Dot):
         fast = _batched_dot(node)
-    elif isinstance(op, Blockwise) and type(op.core_op).__name__.startswith("AdvancedIncSubtensor"):
+    elif isinstance(op, Blockwise) and isinstance(op.core_op, _SCATTERS):
         fast = _batched_scatter(node)
     elif isinstance(op, Blockwise) and isinstance(op.core_op, IncSubtensor):
         fast = _batched_assignment(node)
@@ -91,33 +86,37 @@ def kernel(node: Any) -> Kernel:
     return fast or _perform(node)
 
 
-def is_factorisation(node: Any) -> bool:
+def is_factorisation(node: Apply) -> bool:
     """Whether the node is linear algebra on its first input, a matrix, other than a product."""
     op = getattr(node.op, "core_op", node.op)
     return bool(getattr(op, "gufunc_signature", None)) and not isinstance(op, Dot) and node.inputs[0].ndim >= 2
 
 
-def _sum(x: np.ndarray, axis: tuple[int, ...] | None, dtype: str) -> np.ndarray:
-    if axis == (1,) and x.ndim == 2 and x.dtype == np.float64 and x.shape[1] < 64:
-        return x @ np.ones(x.shape[1])  # NumPy is slow to reduce a short last axis.
-    return np.sum(x, axis=axis, dtype=dtype)
+def _sum(node: Apply) -> Kernel:
+    axis, dtype = node.op.axis, node.outputs[0].dtype
+
+    def apply(x: np.ndarray) -> np.ndarray:
+        if axis == (1,) and x.ndim == 2 and x.dtype == np.float64 and x.shape[1] < 64:
+            return x @ np.ones(x.shape[1])  # NumPy is slow to reduce a short last axis.
+        return np.sum(x, axis=axis, dtype=dtype)
+
+    return apply
 
 
-def _elemwise(node: Any) -> Kernel | None:
+def _elemwise(node: Apply) -> Kernel | None:
     scalar_op = node.op.scalar_op
-    name = type(scalar_op).__name__
-    found = _SCALAR.get(name) if type(scalar_op).__module__.startswith("pytensor.") else None
+    function = _SCALAR.get(type(scalar_op))
     spec = getattr(scalar_op, "nfunc_spec", None)
-    if found is None and spec and spec[1] == len(node.inputs):
-        found = getattr(special if "scipy" in spec[0] else np, spec[0].rpartition(".")[2], None)
-    if found is None:
+    if function is None and spec and spec[1] == len(node.inputs):
+        function = getattr(special if "scipy" in spec[0] else np, spec[0].rpartition(".")[2], None)
+    if function is None:
         return None
-    function, dtype = found, node.outputs[0].dtype
+    dtype = node.outputs[0].dtype
     # NumPy would take the log of an int8 in half precision, so inputs are widened first.
-    first = 1 if name in ("Switch", "Second") else 0
+    first = 1 if isinstance(scalar_op, Switch | Second) else 0
     widen = [i for i, x in enumerate(node.inputs) if i >= first and x.dtype != dtype and dtype != "bool"]
 
-    def apply(*args: Any) -> np.ndarray:
+    def apply(*args: np.ndarray) -> np.ndarray:
         if widen:
             args = tuple(np.asarray(x).astype(dtype) if i in widen else x for i, x in enumerate(args))
         return np.asarray(function(*args), dtype=dtype)
@@ -125,7 +124,7 @@ def _elemwise(node: Any) -> Kernel | None:
     return apply
 
 
-def _batched_dot(node: Any) -> Kernel | None:
+def _batched_dot(node: Apply) -> Kernel | None:
     """One matrix product, not one per draw, when only one side is batched."""
     if [len(core) for core in node.op.inputs_sig] != [2, 2]:
         return None
@@ -140,7 +139,7 @@ def _batched_dot(node: Any) -> Kernel | None:
     return apply
 
 
-def _batched_scatter(node: Any) -> Kernel | None:
+def _batched_scatter(node: Apply) -> Kernel | None:
     """``x[index] += y`` for every draw at once: the gradient of a varying intercept."""
     core = node.op.core_op
     plain = not core.set_instead_of_inc and not getattr(core, "ignore_duplicates", False)
@@ -157,7 +156,7 @@ def _batched_scatter(node: Any) -> Kernel | None:
     return apply
 
 
-def _batched_assignment(node: Any) -> Kernel | None:
+def _batched_assignment(node: Apply) -> Kernel | None:
     """``x[slices] = y`` or ``+= y`` for every draw at once, as in an ordered transform."""
     axes = node.op.batch_ndim(node)
     if node.outputs[0].dtype != "float64" or not all(all(x.type.broadcastable) for x in node.inputs[2:]):
@@ -177,7 +176,7 @@ def _batched_assignment(node: Any) -> Kernel | None:
     return apply
 
 
-def _batched_substitution(node: Any) -> Kernel:
+def _batched_substitution(node: Apply) -> Kernel:
     """Many small triangular systems, one row at a time: a multivariate normal has one per draw and observation."""
     core, slow = node.op.core_op, _perform(node)
 
@@ -196,7 +195,7 @@ def _batched_substitution(node: Any) -> Kernel:
     return apply
 
 
-def _perform(node: Any) -> Kernel:
+def _perform(node: Apply) -> Kernel:
     single = len(node.outputs) == 1
     if isinstance(node.op, HasInnerGraph) or isinstance(getattr(node.op, "core_op", None), HasInnerGraph):
         inputs = [x.type() for x in node.inputs]

@@ -5,9 +5,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
+from pymc import Model
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Entry:
     name: str
     shape: tuple[int, ...]
     dtype: str = "float64"
-    coords: tuple[Sequence[Any] | None, ...] = ()
+    coords: tuple[Sequence[object] | None, ...] = ()
 
     @property
     def size(self) -> int:
@@ -31,11 +31,11 @@ class Entry:
         return [f"{self.name}[{', '.join(map(str, index))}]" for index in itertools.product(*axes)]
 
 
-def entry(model: Any, name: str, value: np.ndarray, like: str | None = None) -> Entry:
+def entry(model: Model, name: str, value: np.ndarray, like: str | None = None) -> Entry:
     """An entry with the coordinates that the model gives the variable ``like``, where they fit."""
     dims = model.named_vars_to_dims.get(like or name) or ()
-    found = [model.coords.get(dim) for dim in dims] + [None] * value.ndim
-    coords = tuple(c if c is not None and len(c) == size else None for c, size in zip(found, value.shape))
+    labels = [model.coords.get(dim) for dim in dims] + [None] * value.ndim
+    coords = tuple(c if c is not None and len(c) == size else None for c, size in zip(labels, value.shape))
     return Entry(name, value.shape, str(value.dtype), coords)
 
 

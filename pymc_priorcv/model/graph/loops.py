@@ -6,17 +6,18 @@ PyTensor's Python code runs a whole loop for each draw in turn. Here each step r
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import FromFunctionOp
-from pytensor.graph.op import HasInnerGraph
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.op import HasInnerGraph, Op
 from pytensor.graph.traversal import io_toposort
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scalar.basic import Composite
 from pytensor.scalar.loop import ScalarLoop
-from pytensor.scan.op import Scan
+from pytensor.scan.op import Scan, ScanInfo
 from pytensor.tensor import TensorType, constant
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
@@ -24,12 +25,14 @@ from pytensor.tensor.elemwise import Elemwise
 from .kernels import Kernel
 from .rewrites import inner_graph, is_named_formula, stable_slopes
 
-#: Makes a ``Program`` of inputs and outputs.
-Linker = Callable[[Sequence[Any], Sequence[Any]], Any]
+if TYPE_CHECKING:
+    from .program import Program
+
+Linker = Callable[[Sequence[Variable], Sequence[Variable]], "Program"]
 Arrays = list[np.ndarray]
 
 
-def loop_kernel(node: Any, link: Linker) -> Kernel | None:
+def loop_kernel(node: Apply, link: Linker) -> Kernel | None:
     """A function that gives the list of the node's outputs, or None where PyTensor's own must do."""
     op = node.op
     if not all(isinstance(x.type, TensorType) for x in [*node.inputs, *node.outputs]):
@@ -45,7 +48,7 @@ def loop_kernel(node: Any, link: Linker) -> Kernel | None:
     return None
 
 
-def is_slow(node: Any) -> bool:
+def is_slow(node: Apply) -> bool:
     """Whether the node is or holds a loop, or Python code that must be called once for each point."""
     op = getattr(node.op, "core_op", node.op)
     op = getattr(op, "scalar_op", op)
@@ -55,22 +58,22 @@ def is_slow(node: Any) -> bool:
     return not own or isinstance(op, FromFunctionOp | HasInnerGraph)
 
 
-def _body(op: Any) -> tuple[list[Any], list[Any]]:
+def _body(op: Op) -> tuple[list[Variable], list[Variable]]:
     """An operation's graph. It may be a gradient, which needs the rewrites that PyTensor would give it."""
     inputs, outputs = inner_graph(op)
     return inputs, outputs if is_named_formula(op) else stable_slopes(outputs)
 
 
-def _rows(body: Any, args: Arrays, batched: Sequence[bool]) -> Arrays:
+def _rows(body: "Program", args: Arrays, batched: Sequence[bool]) -> Arrays:
     return body.map(*([x] for x in args), over=[i for i, flag in enumerate(batched) if flag])
 
 
-def _on_vectors(op: Any) -> tuple[list[Any], list[Any]]:
+def _on_vectors(op: ScalarLoop | Composite) -> tuple[list[Variable], list[Variable]]:
     """The inputs and outputs of a scalar operation's graph, with a vector in place of each scalar."""
     inputs = [TensorType(x.dtype, (None,))() for x in op.inputs]
     vectors = dict(zip(op.inputs, inputs))
 
-    def vector(x: Any) -> Any:
+    def vector(x: Variable) -> Variable:
         return vectors[x] if x in vectors else constant(np.array([x.data], dtype=x.dtype))
 
     for node in io_toposort(op.inputs, op.outputs):
@@ -78,10 +81,10 @@ def _on_vectors(op: Any) -> tuple[list[Any], list[Any]]:
     return inputs, [vector(x) for x in op.outputs]
 
 
-def _elementwise(node: Any, body: Any) -> Kernel:
+def _elementwise(node: Apply, body: "Program") -> Kernel:
     op = node.op.scalar_op
 
-    def apply(*args: Any) -> Arrays:
+    def apply(*args: np.ndarray) -> Arrays:
         shape = np.broadcast_shapes(*map(np.shape, args))
         flat = [np.broadcast_to(x, shape).ravel() for x in args]
         results = _iterate(body, op.is_while, *flat) if isinstance(op, ScalarLoop) else body(*flat)
@@ -93,7 +96,7 @@ def _elementwise(node: Any, body: Any) -> Kernel:
     return apply
 
 
-def _iterate(body: Any, is_while: bool, steps: np.ndarray, *args: np.ndarray) -> Arrays:
+def _iterate(body: "Program", is_while: bool, steps: np.ndarray, *args: np.ndarray) -> Arrays:
     """Each element's final state, then whether it met the loop's condition. Finished elements drop out."""
     carried = len(body.outputs) - is_while
     results = [x.copy() for x in args[:carried]] + [np.zeros(len(steps), bool)] * is_while
@@ -111,12 +114,12 @@ def _iterate(body: Any, is_while: bool, steps: np.ndarray, *args: np.ndarray) ->
     return results
 
 
-def _blockwise(node: Any, run: Callable[[Arrays, list[bool]], Arrays]) -> Kernel:
+def _blockwise(node: Apply, run: Callable[[Arrays, list[bool]], Arrays]) -> Kernel:
     """Give ``run`` one batch axis on the inputs that vary, and none on the others."""
     axes = node.op.batch_ndim(node)
     batched = [not all(x.type.broadcastable[:axes]) for x in node.inputs]
 
-    def apply(*args: Any) -> Arrays:
+    def apply(*args: np.ndarray) -> Arrays:
         batch = np.broadcast_shapes(*(np.shape(x)[:axes] for x in args))
         flat = []
         for x, varies in zip(map(np.asarray, args), batched):
@@ -129,13 +132,13 @@ def _blockwise(node: Any, run: Callable[[Arrays, list[bool]], Arrays]) -> Kernel
     return apply
 
 
-def _has_fixed_steps(node: Any) -> bool:
+def _has_fixed_steps(node: Apply) -> bool:
     """Whether a batch of Scans all take the same number of steps, and carry nothing but their traces."""
     info = node.op.core_op.info
     return all(node.inputs[0].type.broadcastable) and not info.as_while and not info.n_untraced_sit_sot
 
 
-def _scan(info: Any, body: Any, args: Arrays, batched: list[bool]) -> Arrays:
+def _scan(info: ScanInfo, body: "Program", args: Arrays, batched: list[bool]) -> Arrays:
     """The outputs of a Scan, as (draw, step, ...).
 
     Its inputs are the number of steps, the sequences, the traces that feed back, the lengths of

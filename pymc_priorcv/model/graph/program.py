@@ -6,12 +6,14 @@ longer compiling than they save. Only the sampler, with its many small calls, go
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pytensor
-from pytensor.graph.basic import Constant
+from numpy.typing import ArrayLike
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.op import Op
 from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import io_toposort
 from pytensor.tensor import TensorType, second
@@ -36,7 +38,7 @@ def building() -> Iterator[None]:
         yield
 
 
-def evaluate(outputs: Sequence[Any]) -> list[np.ndarray]:
+def evaluate(outputs: Sequence[Variable]) -> list[np.ndarray]:
     """The values of a graph that has only constants and shared variables as inputs."""
     with building():
         return _link([], outputs)()
@@ -45,20 +47,20 @@ def evaluate(outputs: Sequence[Any]) -> list[np.ndarray]:
 class Program:
     """A graph as a function of NumPy arrays. Shapes must be the same in every call."""
 
-    def __init__(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+    def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
         self.inputs, self.outputs = list(inputs), list(outputs)
         self._linked: dict[tuple[bool, ...], Linked] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_linked": {}}
 
-    def __call__(self, *args: Any) -> list[np.ndarray]:
+    def __call__(self, *args: object) -> list[np.ndarray]:
         if () not in self._linked:
             with building():
                 self._linked[()] = _link(self.inputs, self.outputs)
         return self._linked[()](*args)
 
-    def map(self, *groups: Sequence[Any], over: Sequence[int] = (0,)) -> list[np.ndarray]:
+    def map(self, *groups: Iterable[ArrayLike], over: Sequence[int] = (0,)) -> list[np.ndarray]:
         """Evaluate many rows at once.
 
         The inputs come in consecutive groups. Those in the groups numbered ``over`` have a leading
@@ -85,7 +87,7 @@ class Program:
         inputs = [TensorType(x.dtype, (None, *x.type.shape))() if b else x for x, b in zip(self.inputs, batched)]
         # Not every operation can be vectorised. The loop is slower, and gives the same numbers.
         with contextlib.suppress(Exception):
-            fixed = _fix_shapes(self.inputs, self.outputs, [x[0] if b else x for x, b in zip(trial, batched)])
+            fixed = fix_shapes(self.inputs, self.outputs, [x[0] if b else x for x, b in zip(trial, batched)])
             outputs = vectorize_graph(fixed, {a: b for a, b in zip(self.inputs, inputs) if a is not b})
             outputs = [new[None] if new.ndim == old.ndim else new for old, new in zip(fixed, outputs)]
             fast = _link(inputs, outputs)
@@ -116,7 +118,7 @@ def _in_batches(function: Linked, batched: tuple[bool, ...], step: int) -> Linke
     return run
 
 
-def _kernel(node: Any) -> Kernel:
+def _kernel(node: Apply) -> Kernel:
     loop = loop_kernel(node, Program)
     if loop is None:
         return kernel(node)
@@ -128,9 +130,12 @@ def _agree(got: np.ndarray, want: np.ndarray) -> bool:
     return got.shape[1:] == want.shape[1:] and np.allclose(got, want, 1e-6, 1e-8 * size, equal_nan=True)
 
 
-def _fix_shapes(inputs: list[Any], outputs: list[Any], example: list[np.ndarray]) -> list[Any]:
+def fix_shapes(
+    inputs: Sequence[Variable], outputs: Sequence[Variable], example: Sequence[np.ndarray]
+) -> list[Variable]:
     """Replace every shape, and whatever else is constant, by its value.
 
+    ``example`` has one value for each input, and the result holds only for inputs of those shapes.
     Gradients use ``second(like, x)`` for the shape of ``like``, which then need not be computed.
     """
     nodes = io_toposort(inputs, outputs)
@@ -154,26 +159,27 @@ def _fix_shapes(inputs: list[Any], outputs: list[Any], example: list[np.ndarray]
     return [memo.get(x, x) for x in outputs]
 
 
-def _link(inputs: Sequence[Any], outputs: Sequence[Any]) -> Linked:
+def _link(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Linked:
     """Order the nodes, fold the constant ones, merge the repeated ones, and free dead values."""
     slots = {x: i for i, x in enumerate(inputs)}
     start: list[Any] = [None] * len(inputs)
     known: set[int] = set()
-    merged: dict[Any, Any] = {}
+    scalars: dict[tuple, int] = {}
+    merged: dict[tuple[Op, tuple[int, ...]], list[int]] = {}
     steps = []
 
-    def store(value: Any, constant: bool) -> int:
+    def store(value: object, constant: bool) -> int:
         start.append(value)
         if constant:
             known.add(len(start) - 1)
         return len(start) - 1
 
-    def slot(x: Any) -> int:
+    def slot(x: Variable) -> int:
         if x not in slots:
             value = x.data if isinstance(x, Constant) else x.get_value(borrow=True)
             if isinstance(value, np.ndarray) and value.size == 1:
                 key = (value.dtype, value.shape, value.item())
-                slots[x] = merged[key] = merged[key] if key in merged else store(value, True)
+                slots[x] = scalars[key] = scalars[key] if key in scalars else store(value, True)
             else:
                 slots[x] = store(value, True)
         return slots[x]
@@ -198,7 +204,7 @@ def _link(inputs: Sequence[Any], outputs: Sequence[Any]) -> Linked:
     start = [value if i in last_use or i in wanted else None for i, value in enumerate(start)]
     lock = threading.Lock()
 
-    def run(*args: Any, held: list[int] | None = None) -> list[np.ndarray]:
+    def run(*args: object, held: list[int] | None = None) -> list[np.ndarray]:
         """The outputs. ``held`` receives the bytes that are in use after each step."""
         values = [*args, *start[len(args) :]]
         with lock, np.errstate(all="ignore"):

@@ -1,18 +1,20 @@
 """Substitute in graphs, and simplify them."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 from pymc.logprob.utils import CheckParameterValue, local_check_parameter_to_ninf_switch
 from pytensor.compile import SharedVariable
 from pytensor.compile.builders import OpFromGraph
-from pytensor.graph.basic import Constant
+from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.op import Op
 from pytensor.graph.rewriting.basic import in2out, node_rewriter, out2in
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, io_toposort
+from pytensor.scalar.basic import LE, Neg, Switch
+from pytensor.scalar.math import Sigmoid, Softplus
 from pytensor.tensor import TensorType
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.op import RNGConsumerOp
@@ -26,12 +28,14 @@ from ... import compat
 UNSOUND_REWRITES = () if compat.PYMC_6 else ("local_merge_alloc", "local_zero_div")
 
 
-def depends(outputs: Iterable[Any], inputs: Iterable[Any]) -> bool:
+def depends(outputs: Iterable[Variable], inputs: Iterable[Variable]) -> bool:
     """Whether any of ``inputs`` feeds any of ``outputs``."""
     return not set(inputs).isdisjoint(ancestors(list(outputs)))
 
 
-def substitute(outputs: Sequence[Any], replacements: Mapping[Any, Any], retype: bool = False) -> list[Any]:
+def substitute(
+    outputs: Sequence[Variable], replacements: Mapping[Variable, Variable], retype: bool = False
+) -> list[Variable]:
     """Copy the part of a graph that lies after the replaced variables.
 
     With ``retype``, a node whose inputs change type is built anew to find its outputs' types.
@@ -45,7 +49,7 @@ def substitute(outputs: Sequence[Any], replacements: Mapping[Any, Any], retype: 
     return [memo.get(x, x) for x in outputs]
 
 
-def as_tensors(outputs: Sequence[Any]) -> list[Any]:
+def as_tensors(outputs: Sequence[Variable]) -> list[Variable]:
     """Plain tensors for a graph that may use the labelled ones of ``pymc.dims``."""
     tensors = [x.values if hasattr(x.type, "dims") else x for x in outputs]
     if any(hasattr(x.type, "dims") for x in ancestors(tensors)):
@@ -53,7 +57,7 @@ def as_tensors(outputs: Sequence[Any]) -> list[Any]:
     return tensors
 
 
-def with_dims(tensor: Any, dims: Sequence[str] | None) -> Any:
+def with_dims(tensor: Variable, dims: Sequence[str] | None) -> Variable:
     """The labelled tensor of ``pymc.dims``, or the plain one when ``dims`` is None."""
     if dims is None:
         return tensor
@@ -62,7 +66,7 @@ def with_dims(tensor: Any, dims: Sequence[str] | None) -> Any:
     return as_xtensor(tensor, dims=dims)
 
 
-def freeze(outputs: Sequence[Any], keep: Iterable[Any] = ()) -> list[Any]:
+def freeze(outputs: Sequence[Variable], keep: Iterable[Variable] = ()) -> list[Variable]:
     """Replace shared variables by constants that hold their present values."""
     keep = set(keep)
     shared = [
@@ -73,13 +77,13 @@ def freeze(outputs: Sequence[Any], keep: Iterable[Any] = ()) -> list[Any]:
     return substitute(outputs, {x: x.type.constant_type(x.type, x.get_value()) for x in shared})
 
 
-def checks(outputs: Sequence[Any]) -> list[Any]:
+def checks(outputs: Sequence[Variable]) -> list[Apply]:
     """The nodes that check a distribution's parameters."""
     nodes = (x.owner for x in ancestors(list(outputs)) if x.owner)
     return [node for node in nodes if isinstance(node.op, CheckParameterValue)]
 
 
-def unchecked(outputs: Sequence[Any]) -> list[Any]:
+def unchecked(outputs: Sequence[Variable]) -> list[Variable]:
     """The graph without its parameter checks."""
     result = list(outputs)
     while nodes := checks(result):
@@ -87,7 +91,7 @@ def unchecked(outputs: Sequence[Any]) -> list[Any]:
     return result
 
 
-def simplify(outputs: Sequence[Any]) -> list[Any]:
+def simplify(outputs: Sequence[Variable]) -> list[Variable]:
     """Make log-densities safe to differentiate three times, and minus infinity outside their domain."""
     graph = _copy(outputs)
     in2out(local_check_parameter_to_ninf_switch).rewrite(graph)
@@ -99,7 +103,7 @@ def simplify(outputs: Sequence[Any]) -> list[Any]:
     return list(graph.outputs)
 
 
-def stable_slopes(slopes: Sequence[Any]) -> list[Any]:
+def stable_slopes(slopes: Sequence[Variable]) -> list[Variable]:
     """Rewrite derivatives as PyTensor's compiler would, so that a branch not taken adds 0 and not 0 * inf."""
     graph = _copy(slopes)
     graph.attach_feature(ShapeFeature())
@@ -109,7 +113,7 @@ def stable_slopes(slopes: Sequence[Any]) -> list[Any]:
     return list(graph.outputs)
 
 
-def cut_at_zero(cost: Any, inputs: Sequence[Any]) -> Any:
+def cut_at_zero(cost: Variable, inputs: Sequence[Variable]) -> Variable:
     """``cost``, with no gradient in ``inputs`` through a product whose other factor is a setting of zero.
 
     PyMC knows such a factor as a constant, and drops the product. Here it is known only at run time.
@@ -117,7 +121,7 @@ def cut_at_zero(cost: Any, inputs: Sequence[Any]) -> Any:
     nodes = io_toposort([], [cost])
     varying = set(inputs)
     settings = {x for x in ancestors([cost]) if x.owner is None and not isinstance(x, Constant)} - varying
-    memo: dict[Any, Any] = {}
+    memo: dict[Variable, Variable] = {}
     for node in nodes:
         if not varying.isdisjoint(node.inputs):
             varying.update(node.outputs)
@@ -130,41 +134,42 @@ def cut_at_zero(cost: Any, inputs: Sequence[Any]) -> Any:
     return memo.get(cost, cost)
 
 
-def inner_graph(op: Any) -> tuple[list[Any], list[Any]]:
+def inner_graph(op: Op) -> tuple[list[Variable], list[Variable]]:
     """The inputs and outputs of the graph that an operation holds."""
     # PyTensor 3 freezes inner graphs, and frozen nodes cannot be copied.
     graph = op.fgraph.unfreeze() if hasattr(op.fgraph, "unfreeze") else op.fgraph
     return list(graph.inputs), list(graph.outputs)
 
 
-def is_named_formula(op: Any) -> bool:
+def is_named_formula(op: Op) -> bool:
     """Whether the operation is a subclass of OpFromGraph, like logsumexp. Rewriting its graph gives it back."""
     return isinstance(op, OpFromGraph) and type(op) is not OpFromGraph
 
 
 @node_rewriter([OpFromGraph])
-def _inline(_: Any, node: Any) -> list[Any] | None:
+def _inline(_: FunctionGraph, node: Apply) -> list[Variable] | None:
     if is_named_formula(node.op):
         return None
     inputs, outputs = inner_graph(node.op)
     return substitute(outputs, dict(zip(inputs, node.inputs)), retype=True)
 
 
-def _scalar_op(variable: Any) -> str:
-    return type(getattr(variable.owner and variable.owner.op, "scalar_op", None)).__name__
+def _scalar_class(variable: Variable) -> type:
+    """The class of the elementwise operation that gives the variable, or NoneType."""
+    return type(getattr(variable.owner and variable.owner.op, "scalar_op", None))
 
 
 @node_rewriter([Elemwise])
-def _share_branches(_: Any, node: Any) -> list[Any] | None:
+def _share_branches(_: FunctionGraph, node: Apply) -> list[Variable] | None:
     """Write switch(y, f(-x), f(x)) as f(sign * x), which halves the cost of a logistic likelihood."""
-    if _scalar_op(node.outputs[0]) != "Switch" or not isinstance(node.inputs[0], Constant):
+    if _scalar_class(node.outputs[0]) is not Switch or not isinstance(node.inputs[0], Constant):
         return None
     condition, yes, no = node.inputs
     outer = []
-    while _scalar_op(yes) == _scalar_op(no) and _scalar_op(yes) in ("Neg", "Softplus"):
+    while _scalar_class(yes) is _scalar_class(no) and _scalar_class(yes) in (Neg, Softplus):
         outer.append(yes.owner.op)
         yes, no = yes.owner.inputs[0], no.owner.inputs[0]
-    if _scalar_op(yes) != "Neg" or yes.owner.inputs[0] is not no:
+    if _scalar_class(yes) is not Neg or yes.owner.inputs[0] is not no:
         return None
     result = np.where(condition.data, -1.0, 1.0) * no
     for op in reversed(outer):
@@ -173,9 +178,9 @@ def _share_branches(_: Any, node: Any) -> list[Any] | None:
 
 
 @node_rewriter([Elemwise])
-def _sigmoid_is_bounded(_: Any, node: Any) -> list[Any] | None:
+def _sigmoid_is_bounded(_: FunctionGraph, node: Apply) -> list[Variable] | None:
     """Check x, not sigmoid(x) <= 1, which fails only for NaN and costs an exponential."""
-    if _scalar_op(node.outputs[0]) != "LE" or _scalar_op(node.inputs[0]) != "Sigmoid":
+    if _scalar_class(node.outputs[0]) is not LE or _scalar_class(node.inputs[0]) is not Sigmoid:
         return None
     value, bound = node.inputs
     if not isinstance(bound, Constant) or bound.data.size != 1 or bound.data.item() != 1:
@@ -183,17 +188,17 @@ def _sigmoid_is_bounded(_: Any, node: Any) -> list[Any] | None:
     return [pt.le(value.owner.inputs[0], np.inf)]
 
 
-def _copy(outputs: Sequence[Any]) -> Any:
+def _copy(outputs: Sequence[Variable]) -> FunctionGraph:
     """A graph that rewrites may change, over the same inputs."""
     return FunctionGraph(outputs=list(outputs), clone=True, copy_inputs=False, copy_orphans=False)
 
 
-def is_random(graphs: Sequence[Any], given: Sequence[Any] = ()) -> bool:
+def is_random(graphs: Sequence[Variable], given: Sequence[Variable] = ()) -> bool:
     """Whether evaluating the graphs would draw random numbers, once the variables in ``given`` have values."""
     drawn = (x for x in ancestors(list(graphs), blockers=given) if x not in given)
     return any(x.owner and isinstance(x.owner.op, RNGConsumerOp) for x in drawn)
 
 
-def placeholder(value: np.ndarray, name: str | None = None) -> Any:
+def placeholder(value: np.ndarray, name: str | None = None) -> Variable:
     """A graph input with the type and the fixed shape of ``value``."""
     return TensorType(str(value.dtype), value.shape)(name)
