@@ -4,7 +4,7 @@ import argparse
 import logging
 import warnings
 
-from . import accuracy, generated, memory, speed, studies
+from . import accuracy, evaluator, generated, memory, speed, studies
 
 PARTS = {
     "speed": lambda: speed.run(speed.SMALL, warm_calls=3),
@@ -13,6 +13,7 @@ PARTS = {
     "study": studies.slides,
     "overfitting": studies.overfitting,
     "memory": memory.run,
+    "evaluator": evaluator.run,
     "large": lambda: speed.run(speed.LARGE, warm_calls=0),
 }
 
