@@ -54,6 +54,11 @@ RESTS, REPORTS = 0.01, 0.05
 LOOSEST = 0.1
 #: Fits that overlap by fewer draws than this get a bridge of their own, which is then the more precise.
 LINKED = 150
+#: The limit on the Pareto k of a candidate's weights, as in PSIS.
+K_LIMIT = 0.7
+#: The limit on Hill's k. Leaving out a normal observation of leverage 0.7 gives this, and one of
+#: leverage 1, whose weights have no finite mean, gives 0.85 ± 0.1.
+HILL_LIMIT = 0.6
 #: Tails with a Pareto k above this have no finite variance, and are smoothed.
 SMOOTH_FROM = 0.5
 #: The most mass, relative to that seen, that may lie in another mode, and beyond the fits' range.
@@ -86,8 +91,14 @@ SEARCHED, SEARCHED_AFTER_A_FIND, FIND = 3, 24, 1e-7
 #: With more blocks than this, a block's pool is freed as soon as it is scored.
 KEPT_POOLS = 4
 
-# --- WAICRS.
+# --- The expansion.
 
+#: WAICR is trusted while the prior moves the posterior by at most this many standard deviations,
+#: and its curvature is at most this fraction of the likelihood's.
+MAX_SHIFT, MAX_CURVATURE = 1.0, 0.5
+#: At these distances from the MLE, in standard errors, the log prior may depart from its
+#: quadratic by at most these many nats. Kinks and spikes fail here.
+REMAINDERS = {1.0: 0.15, 2.0: 0.5, 3.0: 1.5}
 #: Simulated data are averaged until differences near the best have this error. A study averages over a larger one.
 SIMULATION_ERROR, STUDY_SIMULATION_ERROR = 0.003, 0.01
 #: The most observations times parameters to simulate.

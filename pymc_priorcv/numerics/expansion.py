@@ -12,14 +12,6 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import eigh
 
-#: WAICR is trusted while the prior moves the posterior by at most this many standard deviations,
-MAX_SHIFT = 1.0
-#: and its curvature is at most this fraction of the likelihood's.
-MAX_CURVATURE = 0.5
-#: At these distances from the MLE, in standard errors, the log prior may depart from its
-#: quadratic by at most these many nats. Kinks and spikes fail here.
-REMAINDERS = {1.0: 0.15, 2.0: 0.5, 3.0: 1.5}
-
 
 @dataclass(frozen=True)
 class Expansion:
@@ -55,10 +47,6 @@ class Expansion:
     def relative_curvature(self, curvature: np.ndarray) -> np.ndarray:
         """(..., d, d): the prior's Hessian H in units of the likelihood's, VᵀHV / n with V the directions."""
         return self.directions.T @ curvature @ self.directions / self.count
-
-    def data_error(self, slope_difference: np.ndarray) -> np.ndarray:
-        """The paired standard error, in nats, of priors whose gradients differ by g (..., d): √(gᵀJ⁻¹FJ⁻¹g / n)."""
-        return np.sqrt(np.square(slope_difference @ self.directions) @ self.kappa.clip(0) / self.count)
 
 
 def expand(

@@ -3,16 +3,13 @@
 import numpy as np
 
 from .. import compat
+from ..policy import HILL_LIMIT, K_LIMIT
 
-K_LIMIT = 0.7
 #: When the largest weight holds less than this share of the sum of squares, the tail is no danger,
 #: whatever k says. With a true k above 0.7 that share is almost always far larger.
 SHARE = 0.02
 #: Nor is it when no weight is above this. With k near 1 the largest is about 1 / log(draws).
 SLIGHT = 0.005
-#: The limit on Hill's k. Leaving out a normal observation of leverage 0.7 gives this, and one of
-#: leverage 1, whose weights have no finite mean, gives 0.85 ± 0.1.
-HILL_LIMIT = 0.6
 
 
 def effective_size(weights: np.ndarray) -> np.ndarray:

@@ -17,8 +17,9 @@ from ...model.density.joint import Density
 from ...model.graph.layout import join
 from ...model.space import Space
 from ...numerics import expansion
-from ...numerics.expansion import MAX_CURVATURE, MAX_SHIFT, REMAINDERS, Expansion
+from ...numerics.expansion import Expansion
 from ...numerics.mle import find_mle
+from ...policy import MAX_CURVATURE, MAX_SHIFT, REMAINDERS
 from ...status import Reason, Status
 from .simulation import Simulation
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...model.density.domain import stack
-from ...numerics.expansion import MAX_CURVATURE, MAX_SHIFT, Expansion
+from ...numerics.expansion import Expansion
+from ...policy import MAX_CURVATURE, MAX_SHIFT
 from ..surface import Surface, minimise
 from .asymptotics import Asymptotics
 

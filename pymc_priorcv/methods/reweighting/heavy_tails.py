@@ -59,7 +59,7 @@ def review_tails(
             review.refitted[unit][rows] = shares
         # A fit of this very posterior bounds its weights, whatever k says.
         own = np.array([State(candidates[row], Fold.without(unit)) in fitted for row in rows.tolist()])
-        heavy = ~own & ((k > tails.HILL_LIMIT) | (tails.effective_size(left) < fewest))
+        heavy = ~own & ((k > policy.HILL_LIMIT) | (tails.effective_size(left) < fewest))
         loose = ~(pooled.looseness(shares, whole[rows]) <= policy.LOOSEST)
         review.worst[rows] = np.fmax(review.worst[rows], np.where(own, np.nan, k))
         review.hidden[rows] += np.where(own, 0, (hidden - shared[rows]).clip(0))

@@ -97,7 +97,7 @@ class Pooled:
         for row in np.flatnonzero(~heavy):
             ks[row] = tails.danger(weights[row])
         rows = np.flatnonzero(~np.isnan(ks))
-        heavy[rows] = (ks[rows] > tails.k_limit(draws)) | (tails.hill(weights[rows])[0] > tails.HILL_LIMIT)
+        heavy[rows] = (ks[rows] > tails.k_limit(draws)) | (tails.hill(weights[rows])[0] > policy.HILL_LIMIT)
         fitted, shares = np.array([c.key in self.anchors for c in candidates]), self.shares(weights)
         torn = shares @ np.diag(self._resistance) - self.looseness(shares, 0 * shares)
         return (fitted | ~heavy) & (torn <= policy.LOOSEST) & self.pool.solved, sizes, ks

@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ...numerics.expansion import MAX_CURVATURE, MAX_SHIFT
-from ...numerics.tails import K_LIMIT
+from ...policy import K_LIMIT, MAX_CURVATURE, MAX_SHIFT
 from ..view import View
 from .canvas import along, ink, legend_beside, mark_best, panels, pick_axis, returned
 
