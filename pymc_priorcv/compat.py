@@ -1,18 +1,28 @@
-"""Every difference between PyMC 5 with ArviZ 0.23 and PyMC 6 with ArviZ 1."""
+"""Every difference between PyMC 5 with ArviZ 0.23 and PyMC 6 with ArviZ 1, and between releases of nutpie."""
 
+import inspect
 from collections.abc import Mapping, Sequence
-from typing import Any
+from functools import cache
+from typing import TypeAlias
 
 import arviz as az
 import numpy as np
+import nutpie
 import pandas as pd
 import pymc as pm
 import pytensor.gradient
 import xarray as xr
-from pymc.distributions.multivariate import _LKJCholeskyCov
 from pymc.pytensorf import rewrite_pregrad
-from pytensor.compile.mode import get_mode
+from pymc.step_methods import STEP_METHODS
+from pymc.step_methods.compound import BlockedStep
+from pytensor.compile.mode import Mode, get_mode
+from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.utils import rewrite_graph
+
+from .aliases import Variable
+
+#: What ArviZ keeps a trace in.
+Container: TypeAlias = "xr.DataTree | az.InferenceData"
 
 ARVIZ_1 = int(az.__version__.split(".")[0]) >= 1
 _PYMC_RELEASE = tuple(map(int, pm.__version__.split(".")[:2]))
@@ -23,13 +33,30 @@ if ARVIZ_1:
 
 #: (family, parameter) pairs whose log-density PyMC can only build from a constant.
 CONSTANT_ONLY = frozenset() if PYMC_6 else frozenset({("LKJCorr", "eta"), ("LKJCholeskyCov", "eta")})
-#: Distributions of matrices that integrate to one. Before PyMC 6.5, LKJ's constant is not known to be right.
-NORMALISED_MATRICES = (pm.LKJCorr, _LKJCholeskyCov, pm.Wishart) if _PYMC_RELEASE >= (6, 5) else ()
+#: Whether LKJ and Wishart densities integrate to one. Before PyMC 6.5, LKJ's constant is not known to be right.
+MATRICES_ARE_NORMALISED = _PYMC_RELEASE >= (6, 5)
 #: In PyTensor 2 this rewrite never stops on 0 / x with an x of fixed shape.
 _ENDLESS = () if PYMC_6 else ("local_zero_div",)
 
 
-def stabilize(graph: Any) -> None:
+def is_known_nutpie() -> bool:
+    """Whether ``upstream/nutpie.py`` was tested with the installed series of nutpie."""
+    return nutpie.__version__.startswith("0.16.")
+
+
+def low_rank_options() -> dict[str, str | bool]:
+    """The options of ``nutpie.sample`` with which tuning finds correlations."""
+    if "low_rank_modified_mass_matrix" in inspect.signature(nutpie.sample).parameters:
+        return {"low_rank_modified_mass_matrix": True}
+    return {"adaptation": "low_rank"}
+
+
+def step_methods() -> set[type[BlockedStep]]:
+    """The registered step methods. On PyMC 5 a package may rebind the list in the root namespace."""
+    return {*STEP_METHODS, *vars(pm).get("STEP_METHODS", ())}
+
+
+def stabilize(graph: FunctionGraph) -> None:
     """Apply, in place, the rewrites that PyMC applies to a log-density before differentiating it."""
     if PYMC_6:
         rewrite_pregrad(graph)
@@ -37,11 +64,11 @@ def stabilize(graph: Any) -> None:
         rewrite_graph(graph, include=("canonicalize", "stabilize"), exclude=_ENDLESS)
 
 
-def numba_mode() -> Any:
+def numba_mode() -> Mode:
     return get_mode("NUMBA").excluding(*_ENDLESS)
 
 
-def pushforward(output: Any, inputs: Sequence[Any], directions: Sequence[Any]) -> Any:
+def pushforward(output: Variable, inputs: Sequence[Variable], directions: Sequence[Variable]) -> Variable:
     """The derivative of ``output`` along ``directions``."""
     forward = pytensor.gradient.pushforward if PYMC_6 else pytensor.gradient.Rop
     return forward(output, list(inputs), list(directions), disconnected_outputs="ignore")
@@ -52,11 +79,19 @@ def pareto_smooth(log_weights: np.ndarray, efficiency: float) -> tuple[np.ndarra
 
     ArviZ fits the largest 3 * sqrt(size / efficiency) weights, and at most a fifth of them.
     """
-    if ARVIZ_1:
-        smoothed, k = array_stats.psislw(-log_weights, r_eff=efficiency)
-    else:
-        smoothed, k = az.psislw(log_weights.copy(), efficiency)
+    smoothed, k = _psislw(_psis_sign() * log_weights, efficiency)
     return np.asarray(smoothed), float(k)
+
+
+def _psislw(values: np.ndarray, efficiency: float) -> tuple[np.ndarray, float]:
+    return array_stats.psislw(values, r_eff=efficiency) if ARVIZ_1 else az.psislw(values, efficiency)
+
+
+@cache
+def _psis_sign() -> int:
+    """1 if ArviZ's PSIS takes log weights, and -1 if it takes their negatives. It documents neither."""
+    smoothed, _ = _psislw(np.linspace(-1, 1, 200), 1.0)
+    return 1 if smoothed[-1] > smoothed[0] else -1
 
 
 def rhat_and_ess(draws: np.ndarray) -> tuple[float, float]:
@@ -67,17 +102,17 @@ def rhat_and_ess(draws: np.ndarray) -> tuple[float, float]:
     return float(stats.rhat(draws)), float(stats.ess(draws, method="bulk"))
 
 
-def container(groups: Mapping[str, xr.Dataset]) -> Any:
+def container(groups: Mapping[str, xr.Dataset]) -> Container:
     """The installed ArviZ's container for these groups."""
     return xr.DataTree.from_dict(dict(groups)) if ARVIZ_1 else az.InferenceData(**groups)
 
 
-def group(idata: Any, name: str) -> xr.Dataset | None:
+def group(idata: Container, name: str) -> xr.Dataset | None:
     """One group of an ArviZ container, or None when it is absent."""
     if isinstance(idata, xr.DataTree):
         return idata[name].to_dataset() if name in idata.children else None
-    found = getattr(idata, name, None)
-    return found if isinstance(found, xr.Dataset) else None
+    dataset = getattr(idata, name, None)
+    return dataset if isinstance(dataset, xr.Dataset) else None
 
 
 def comparison(frame: pd.DataFrame) -> pd.DataFrame:

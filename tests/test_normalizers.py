@@ -73,7 +73,7 @@ VECTOR = {
     "Truncated": lambda: pm.Truncated("x", pm.Laplace.dist(0, 1), lower=0.5),
     "Mixture": lambda: pm.NormalMixture("x", [0.3, 0.7], [-1, 1], 0.6),
 }
-if compat.NORMALISED_MATRICES:
+if compat.MATRICES_ARE_NORMALISED:
     VECTOR |= {
         "LKJCorr": lambda: pm.LKJCorr("x", n=3, eta=3),
         "LKJCholeskyCov": lambda: pm.LKJCholeskyCov("x", n=2, eta=3, sd_dist=pm.LogNormal.dist(0, 0.5, shape=2)),

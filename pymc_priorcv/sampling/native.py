@@ -2,33 +2,34 @@
 
 ``nutpie.compile_pymc_model`` does the same, but links its wrappers anew in every call, which takes
 longer than sampling a small model. Here they go in PyTensor's disk cache with the graph. That needs
-nutpie's model class, so the package pins nutpie's minor version.
+private names of both libraries, so it is used only with a nutpie that is known.
 """
 
-import dataclasses
+import contextlib
 import warnings
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 import numba
 import numpy as np
 import pytensor
-from numba import types
-from nutpie.compile_pymc import CompiledPyMCModel
-from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS, compile_numba_function_src
+from numba.core.ccallback import CFunc
+from numba.core.typing import Signature
 
 from .. import compat
+from ..aliases import Variable
 from ..model.graph.digests import digest, signature
 from ..model.graph.program import building
+from ..upstream.nutpie import DENSITY_TYPE, EXPAND_TYPE, compiled_model
+from ..upstream.pytensor import from_source, jitted
+
+if TYPE_CHECKING:
+    from nutpie.sample import CompiledModel
 
 #: The compilers' remarks on a graph that the user did not write.
 _ABOUT_SPEED = r"Numba will use object mode|Cannot cache|Loop fusion failed|.*BLAS|.*np\.dot\(\) is faster"
-_VECTOR = types.CPointer(types.double)
-_DENSITY_TYPE = types.int64(types.uint64, _VECTOR, _VECTOR, _VECTOR, types.voidptr)
-_COPY_TYPE = types.int64(types.uint64, types.uint64, _VECTOR, _VECTOR, types.voidptr)
 
-# nutpie counts a positive status as a divergence. An error raised in object mode slips past numba's
-# ``except``, and leaves the results empty.
+# An error raised in object mode slips past numba's ``except``, and leaves the results empty.
 _DENSITY = """
 def call(size, point, slope, value, settings):
     try:
@@ -52,43 +53,39 @@ def call(size, width, point, draw, settings):
 """
 
 
+@contextlib.contextmanager
+def compiling() -> Iterator[None]:
+    """Run numba quietly, and without fast math.
+
+    Fast math lets each inlined copy of a function round in its own way, and a process that has just
+    compiled calls other copies than one that read the cache: the same seed would give other draws.
+    """
+    with warnings.catch_warnings(), building(), pytensor.config.change_flags(numba__fastmath=False):
+        warnings.filterwarnings("ignore", _ABOUT_SPEED)
+        yield
+
+
 class Native:
     """``value``, of length one, and ``slope``, as functions of the vectors ``point`` and ``settings``."""
 
-    def __init__(self, point: Any, settings: Any, value: Any, slope: Any) -> None:
+    def __init__(self, point: Variable, settings: Variable, value: Variable, slope: Variable) -> None:
         (self.size,) = point.type.shape
-        # Fast math lets each inlined copy of a function round in its own way, and a process that has just
-        # compiled calls other copies than one that read the cache: the same seed would give other draws.
-        with warnings.catch_warnings(), building(), pytensor.config.change_flags(numba__fastmath=False):
-            warnings.filterwarnings("ignore", _ABOUT_SPEED)
-            graph = pytensor.function([point, settings], [value, slope], compat.numba_mode()).vm.jit_fn
+        with compiling():
+            graph, key = jitted(pytensor.function([point, settings], [value, slope], compat.numba_mode()))
             source = _DENSITY.format(size=self.size, settings=settings.type.shape[0])
-            key = CACHED_SRC_FUNCTIONS.get(graph.py_func)
             key = key and digest(key, signature([point, settings], [value, slope]))
-            self._density = _callback(source, _DENSITY_TYPE, key, graph=graph)
-            self._copy = _callback(_COPY, _COPY_TYPE, "")
+            self._density = _callback(source, DENSITY_TYPE, key, graph=graph)
+            self._copy = _callback(_COPY, EXPAND_TYPE, "")
 
-    def model(self, settings: np.ndarray, start: Callable[[int], np.ndarray]) -> CompiledPyMCModel:
+    def model(self, settings: np.ndarray, start: Callable[[int], np.ndarray]) -> "CompiledModel":
         """What nutpie samples: one variable, ``v``, with these settings."""
-        fields = dict.fromkeys(field.name for field in dataclasses.fields(CompiledPyMCModel))
-        used = {
-            "compiled_logp_func": self._density,
-            "compiled_expand_func": self._copy,
-            "initial_point_func": start,
-            "user_data": np.array(settings, dtype=float),
-            "n_expanded": self.size,
-            "shape_info": (["v"], [slice(0, self.size)], [(self.size,)]),
-            "_n_dim": self.size,
-            "_shapes": {"v": (self.size,)},
-        }
-        return CompiledPyMCModel(**(fields | used))
+        return compiled_model(self._density, self._copy, self.size, settings, start)
 
 
-def _callback(source: str, c_type: Any, key: str | None, **names: Any) -> Any:
+def _callback(source: str, c_type: Signature, key: str | None, **names: object) -> CFunc:
     """A C function. ``key`` identifies the code in ``names``, and is None where PyTensor cannot cache it."""
     names |= {"carray": numba.carray, "float64": np.float64, "isfinite": np.isfinite, "__name__": __name__}
     cached = key is not None and pytensor.config.numba__cache
     # A cached function imports the module that made it, so one from a module that has since moved must not match.
-    name = digest(source, key, __name__) if cached else None
-    function = compile_numba_function_src(source, "call", names, cache_key=name)
-    return numba.cfunc(c_type, cache=cached)(function)
+    cache_key = digest(source, key, __name__) if cached else None
+    return numba.cfunc(c_type, cache=cached)(from_source(source, "call", names, cache_key))

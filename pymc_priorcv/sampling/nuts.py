@@ -1,77 +1,103 @@
 """Draw from one candidate's posterior, with or without one unit of the data."""
 
-import inspect
+import contextlib
 import math
+import threading
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import nutpie
-import pyarrow
+import pytensor
 import pytensor.tensor as pt
 from nutpie.compiled_pyfunc import from_pyfunc
 from threadpoolctl import threadpool_limits
 
+from .. import compat
+from ..aliases import Variable
 from ..model.density.joint import Density, gradient, total
 from ..model.graph.layout import join
 from ..model.graph.program import Program, building
 from ..model.graph.rewrites import placeholder, substitute
+from ..upstream import nutpie as internals
 from .job import Arrays, Job, unit_root
-from .native import Native
+from .native import Native, compiling
 
-#: The samplers used last. numba never frees machine code, so repeated calls must reuse it.
+if TYPE_CHECKING:
+    from nutpie.sample import CompiledModel
+
+#: The log posterior and its gradient, as a function of the moves v.
+LogDensity = Callable[[np.ndarray], tuple[float, np.ndarray]]
+_Compiled = TypeVar("_Compiled")
+
+#: The densities used last. numba never frees machine code, so repeated calls must reuse it.
 _COMPILED: OrderedDict[str, Any] = OrderedDict()
 _KEPT = 6
-_LOW_RANK: dict[str, Any] = (
-    {"adaptation": "low_rank"}
-    if "adaptation" in inspect.signature(nutpie.sample).parameters
-    else {"low_rank_modified_mass_matrix": True}
-)
+#: Our name for each statistic, and nutpie's.
 _STATS = {"diverging": "diverging", "lp": "logp", "energy": "energy", "n_steps": "n_steps", "step_size": "step_size"}
 
 
 def sample(density: Density, job: Job) -> Arrays:
     """Run nutpie. Gives ``points`` as (chain, draw, parameter), and the sampler's statistics."""
+    return (sample_fast if internals.is_known() else sample_public)(density, job)
+
+
+def sample_fast(density: Density, job: Job) -> Arrays:
+    """The sampler that uses nutpie's private names: a compiled density is called from C, and chains run at once."""
     if job.native:
-        settings = join([*job.theta, job.center, job.root, job.weights], 0)
+        settings = _settings(job)
         native = _cached(density, "numba", lambda: _compile(density, settings))
-        compiled = native.model(settings, _start(density.layout.size))
+        model, cores = native.model(settings, _start(density.layout.size)), job.cores
     else:
-        compiled = _interpreted(density, job)
+        model, cores = _python_model(_interpreted(density, job), density.layout.size), 1
+    trace = _run(model, job, cores, **internals.RAW_TRACE)
+    return _kept_draws(density, job, internals.read_raw_trace(trace, job.draws * job.thin, _STATS.values()))
+
+
+def sample_public(density: Density, job: Job) -> Arrays:
+    """The sampler for any nutpie, on public interfaces only. Each step calls Python, so chains run in turn."""
+    log_density = _through_pytensor(density, job) if job.native else _interpreted(density, job)
+    trace = _run(_python_model(log_density, density.layout.size), job, 1, save_warmup=False)
+    posterior, stats = compat.group(trace, "posterior"), compat.group(trace, "sample_stats")
+    assert posterior is not None and stats is not None
+    columns = {"v": posterior["v"].to_numpy()} | {name: stats[name].to_numpy() for name in _STATS.values()}
+    return _kept_draws(density, job, columns)
+
+
+def _run(model: "CompiledModel", job: Job, cores: int | None, **options: bool) -> Any:
+    """nutpie's trace, in the form that ``options`` ask for."""
     # One BLAS thread per chain is faster, and rounds the same way in every process.
     with threadpool_limits(1, "blas"):
         running = nutpie.sample(
-            compiled,
+            model,
             draws=job.draws * job.thin,
             tune=job.tune,
             chains=job.chains,
-            cores=job.cores if job.native else 1,
+            cores=cores,
             seed=job.seed,
             target_accept=job.target_accept,
-            **(_LOW_RANK if job.correlated else {}),
             progress_bar=False,
-            return_raw_trace=True,
             blocking=False,  # A blocking call would swallow Ctrl-C and return a partial trace.
+            **(compat.low_rank_options() if job.correlated else {}),
+            **options,
         )
         try:
-            draws, stats = running.wait().get_arrow_trace()
+            return running.wait()
         except KeyboardInterrupt:
             running.cancel()
             raise
 
-    def column(batches: list[Any], name: str) -> np.ndarray:
-        arrays = [pyarrow.array(batch.column(name))[-job.draws * job.thin :] for batch in batches]
-        flat = np.stack([(x.flatten() if name == "v" else x).to_numpy(zero_copy_only=False) for x in arrays])
-        return flat.reshape(job.chains, job.draws, job.thin, -1)[:, :, -1]
 
-    moves = column(draws, "v")
-    points = job.center + (moves @ job.root.T if job.root.ndim == 2 else moves * job.root)
+def _kept_draws(density: Density, job: Job, columns: Arrays) -> Arrays:
+    """Thin nutpie's (chain, draw, ...) columns, and turn the moves v into the points ``center + root @ v``."""
+    kept = {name: x[:, job.thin - 1 :: job.thin] for name, x in columns.items()}
+    points = job.center + (kept["v"] @ job.root.T if job.root.ndim == 2 else kept["v"] * job.root)
     points = np.where(density.periodic, np.arctan2(np.sin(points), np.cos(points)), points)
-    return {"points": points} | {name: column(stats, source)[..., 0] for name, source in _STATS.items()}
+    return {"points": points} | {ours: kept[theirs] for ours, theirs in _STATS.items()}
 
 
-def _cached(density: Density, kind: str, make: Callable[[], Any]) -> Any:
+def _cached(density: Density, kind: str, make: Callable[[], _Compiled]) -> _Compiled:
     key = f"{kind} {density.signature}"
     with building():
         if key not in _COMPILED:
@@ -86,16 +112,16 @@ def _start(size: int) -> Callable[[int], np.ndarray]:
     return lambda seed: np.random.default_rng(seed).uniform(-1, 1, size)
 
 
-def _graph(density: Density) -> tuple[list[Any], list[Any]]:
+def _graph(density: Density) -> tuple[list[Variable], list[Variable]]:
     """Inputs for each observation's weight, and the weighted log posterior followed by its gradient."""
     masks = [placeholder(x) for x in density.observations.layout.split(np.ones(density.observations.layout.size))]
     log_density = total([*density.priors.values(), *(mask * term for mask, term in zip(masks, density.pointwise))])
     return masks, [log_density, *gradient(log_density, density.values)]
 
 
-def _interpreted(density: Density, job: Job) -> Any:
-    """A nutpie model that calls back into NumPy: nothing to compile, but slow steps."""
-    masks, size = density.observations.layout.split(job.weights), density.layout.size
+def _interpreted(density: Density, job: Job) -> LogDensity:
+    """The density in NumPy: nothing to compile, but slow steps."""
+    masks = density.observations.layout.split(job.weights)
 
     def make() -> Program:
         inputs, outputs = _graph(density)
@@ -103,12 +129,43 @@ def _interpreted(density: Density, job: Job) -> Any:
 
     program, apply = _cached(density, "numpy", make), np.dot if job.root.ndim == 2 else np.multiply
 
+    def log_density(moves: np.ndarray) -> tuple[float, np.ndarray]:
+        point = density.layout.split(job.center + apply(job.root, moves))
+        value, *slopes = program(*point, *job.theta, *masks)
+        return float(value), apply(np.concatenate([x.ravel() for x in slopes], dtype=float), job.root)
+
+    return log_density
+
+
+def _through_pytensor(density: Density, job: Job) -> LogDensity:
+    """The density as a ``pytensor.function`` in numba mode."""
+    settings = _settings(job)
+
+    def make() -> tuple[Callable, contextlib.AbstractContextManager]:
+        moves, vector, value, slope = _graph_of_moves(density, settings)
+        with compiling():
+            function = pytensor.function([moves, vector], [value, slope], compat.numba_mode())
+            with contextlib.suppress(Exception):  # numba compiles in the first call, whose point may be rejected.
+                function(np.zeros(density.layout.size), settings)
+        return function, threading.Lock()
+
+    function, lock = _cached(density, "function", make)
+
+    def log_density(moves: np.ndarray) -> tuple[float, np.ndarray]:
+        with lock:  # A function holds its arguments, and fits in other threads share it.
+            value, slope = function(moves, settings)
+        return float(value[0]), np.ascontiguousarray(slope)
+
+    return log_density
+
+
+def _python_model(log_density: LogDensity, size: int) -> "CompiledModel":
+    """A nutpie model of one vector, ``v``, that calls back into Python."""
+
     def value_and_slope(moves: np.ndarray) -> tuple[float, np.ndarray]:
         try:
             with np.errstate(all="ignore"):
-                point = density.layout.split(job.center + apply(job.root, moves))
-                value, *slopes = program(*point, *job.theta, *masks)
-                return float(value), apply(np.concatenate([x.ravel() for x in slopes], dtype=float), job.root)
+                return log_density(moves)
         except Exception:  # A rejection, as in the compiled density. nutpie would turn it into a panic.
             return -np.inf, np.zeros(size)
 
@@ -123,8 +180,17 @@ def _interpreted(density: Density, job: Job) -> Any:
     )
 
 
+def _settings(job: Job) -> np.ndarray:
+    """All that changes between fits of one compiled density, as one vector."""
+    return join([*job.theta, job.center, job.root, job.weights], 0)
+
+
 def _compile(density: Density, example: np.ndarray) -> Native:
-    """The density of the moves v. All that changes between fits is one vector like ``example``."""
+    return Native(*_graph_of_moves(density, example))
+
+
+def _graph_of_moves(density: Density, example: np.ndarray) -> tuple[Variable, Variable, Variable, Variable]:
+    """Inputs for the moves v and for settings like ``example``; then the log posterior, (1,), and its gradient in v."""
     size = density.layout.size
     moves, settings = placeholder(np.zeros(size)), placeholder(example)
     masks, outputs = _graph(density)
@@ -134,12 +200,12 @@ def _compile(density: Density, example: np.ndarray) -> Native:
     inputs |= _unpack(center + (root @ moves if root.ndim == 2 else root * moves), density.values)
     value, *slopes = substitute(outputs, inputs)
     slope = pt.concatenate([x.ravel() for x in slopes]).astype("float64")
-    return Native(moves, settings, value[None], slope @ root if root.ndim == 2 else slope * root)
+    return moves, settings, value[None], slope @ root if root.ndim == 2 else slope * root
 
 
-def _unpack(vector: Any, inputs: list[Any]) -> dict[Any, Any]:
+def _unpack(vector: Variable, inputs: list[Variable]) -> dict[Variable, Variable]:
     """The stretch of ``vector`` that stands for each of the inputs, laid end to end."""
-    found, used = {}, 0
+    parts, used = {}, 0
     for x in inputs:
         shape = x.type.shape
         first, used = used, used + math.prod(shape)
@@ -147,5 +213,5 @@ def _unpack(vector: Any, inputs: list[Any]) -> dict[Any, Any]:
             part = vector[first:used]  # Each reshape adds to the time of compiling.
         else:
             part = vector[first:used].reshape(shape) if shape else vector[first]
-        found[x] = part.astype(x.dtype)
-    return found
+        parts[x] = part.astype(x.dtype)
+    return parts

@@ -4,13 +4,13 @@ import contextlib
 import logging
 import warnings
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
 from .. import compat
+from ..aliases import Model
 from ..model.density.joint import Density, total
 from ..model.editing.clone import copy_model
 from ..model.graph.layout import join
@@ -19,12 +19,12 @@ from ..model.graph.rewrites import substitute
 from .job import Arrays, Job
 
 
-def sample_with_pymc(subject: tuple[Density, Any], job: Job) -> Arrays:
+def sample_with_pymc(subject: tuple[Density, Model], job: Job) -> Arrays:
     """Sample a candidate's model. Gives ``points`` as (chain, draw, parameter), ``diverging`` and ``lp``."""
     density, model = subject
     with LOCK, _quiet():
         if (job.weights != 1).any():
-            model = _without(density, model, job)
+            model = _with_weights(density, model, job)
         options = {"nuts": {"target_accept": job.target_accept}} if model.continuous_value_vars else {}
         trace = pm.sample(
             draws=job.draws * job.thin,
@@ -53,7 +53,7 @@ def sample_with_pymc(subject: tuple[Density, Any], job: Job) -> Arrays:
     return {"points": points.reshape(*shape, -1), "diverging": diverging, "lp": np.reshape(levels, shape)}
 
 
-def _without(density: Density, model: Any, job: Job) -> Any:
+def _with_weights(density: Density, model: Model, job: Job) -> Model:
     """A copy of the model with a Potential that gives each observation its weight."""
     model = copy_model(model)
     inputs = dict(zip(density.values, (model.rvs_to_values[rv] for rv in model.free_RVs)))

@@ -1,7 +1,5 @@
 """Find scored terms that depend on observed values other than their own."""
 
-from typing import Any
-
 import numpy as np
 from pytensor.compile import SharedVariable
 from pytensor.graph.basic import Constant
@@ -9,6 +7,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Shape, Shape_i
 
+from ...aliases import Model, Variable
 from ...errors import listing
 from ..graph.program import Program, evaluate
 from ..graph.rewrites import as_tensors, simplify
@@ -39,18 +38,18 @@ def dependence_notes(terms: Terms) -> list[str]:
     return notes
 
 
-def _inputs(model: Any, rv: Any) -> set[Any]:
+def _inputs(model: Model, rv: Variable) -> set[Variable]:
     """What the variable's parameters are computed from, apart from shapes."""
     shapes = [x for x in ancestors([rv]) if x.owner and isinstance(x.owner.op, Shape | Shape_i)]
     return set(ancestors(rv.owner.inputs, blockers=[*model.basic_RVs, *shapes]))
 
 
-def _holders(model: Any, rv: Any) -> list[Any]:
+def _holders(model: Model, rv: Variable) -> list[Variable]:
     """An observed variable, and the containers of its data."""
     return [rv, *(x for x in ancestors([model.rvs_to_values[rv]]) if isinstance(x, SharedVariable) and x.ndim)]
 
 
-def _has_lagged_copy(inputs: set[Any], data: np.ndarray) -> bool:
+def _has_lagged_copy(inputs: set[Variable], data: np.ndarray) -> bool:
     """Whether a predictor is the series itself, shifted, as in an autoregression written as a regression."""
     if data.ndim != 1 or len(data) < _SHORTEST_SERIES:
         return False

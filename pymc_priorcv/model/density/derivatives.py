@@ -1,14 +1,14 @@
 """The derivatives that the expansion needs, by automatic differentiation and with no d³ array."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.gradient import disconnected_grad
 
 from ... import compat
+from ...aliases import Variable
 from ...errors import NotRegularError, listing
 from ...numerics.mle import Likelihood
 from ..graph.layout import Layout, join
@@ -25,7 +25,9 @@ class Derivatives:
     ``pointwise`` and ``data`` replace the density's likelihood by one with further inputs.
     """
 
-    def __init__(self, density: Density, pointwise: Sequence[Any] | None = None, data: Sequence[Any] = ()) -> None:
+    def __init__(
+        self, density: Density, pointwise: Sequence[Variable] | None = None, data: Sequence[Variable] = ()
+    ) -> None:
         self.density, self.data = density, list(data)
         self.pointwise = list(density.pointwise if pointwise is None else pointwise)
         self.active = _active(density)
@@ -49,7 +51,7 @@ class Derivatives:
             values[i] = value
         return values
 
-    def program(self, make: Any, more: Sequence[Any] = ()) -> Program:
+    def program(self, make: Callable[[], list[Variable]], more: Sequence[Variable] = ()) -> Program:
         """A function of the point, the hyperparameters, any data, and ``more``."""
         with building():
             try:
@@ -72,11 +74,11 @@ class Derivatives:
         start = self.density.layout.split(self.density.start)
         return self.point(join([start[i] for i in self.active], 0) + np.linspace(0.01, 0.02, self.layout.size))
 
-    def along(self, slopes: Sequence[Any]) -> Any:
+    def along(self, slopes: Sequence[Variable]) -> Variable:
         return total([slope * direction for slope, direction in zip(slopes, self.directions)])
 
     @cached_property
-    def _units(self) -> list[Any]:
+    def _units(self) -> list[Variable]:
         observations = self.density.observations
         if observations.group_of is None:
             return self.pointwise
@@ -84,17 +86,17 @@ class Derivatives:
         return [pt.zeros(self.count)[observations.group_of].inc(flat)]
 
     @cached_property
-    def _slopes(self) -> list[Any]:
+    def _slopes(self) -> list[Variable]:
         return plain_gradient(total(self.pointwise), self.values)
 
     @cached_property
-    def _scores(self) -> list[Any]:
+    def _scores(self) -> list[Variable]:
         """Each unit's derivative along the direction."""
         used = [x for x in self._units if depends([x], self.values)]
         return [compat.pushforward(x, self.values, self.directions) for x in used]
 
     @cached_property
-    def _curvature(self) -> list[Any]:
+    def _curvature(self) -> list[Variable]:
         return plain_gradient(self.along(self._slopes), self.values)
 
     @cached_property
@@ -108,7 +110,7 @@ class Derivatives:
 
     @cached_property
     def _outer(self) -> Program:
-        def make() -> list[Any]:
+        def make() -> list[Variable]:
             used = [x for x in self._units if depends([x], self.values)]
             return plain_gradient(total([x * disconnected_grad(s) for x, s in zip(used, self._scores)]), self.values)
 
@@ -119,7 +121,7 @@ class Derivatives:
         """The gradient of the sum of (D l)² / 2 + weight * D D l along a direction."""
         weight = pt.dscalar()
 
-        def make() -> list[Any]:
+        def make() -> list[Variable]:
             squares = total([score * score for score in self._scores])
             return plain_gradient(squares / 2 + weight * self.along(self._curvature), self.values)
 
@@ -155,13 +157,13 @@ class Derivatives:
         return self._rows(self.third, flat, theta, rows, weights).sum(0)
 
     @cached_property
-    def _log_prior(self) -> Any:
+    def _log_prior(self) -> Variable:
         """The log prior on the parameters' own scale, as a function of the unconstrained point."""
         idle = [x for x in self.density.values if x not in self.values]
         return total([x for x in self.density.priors.values() if not depends([x], idle)]) - self.density.jacobian
 
     @cached_property
-    def _prior_slopes(self) -> list[Any]:
+    def _prior_slopes(self) -> list[Variable]:
         return plain_gradient(self._log_prior, self.values)
 
     @cached_property
@@ -190,7 +192,7 @@ class Derivatives:
     def _hyper(self) -> Program:
         partners, share = [x.type() for x in self.values], pt.dscalar()
 
-        def make() -> list[Any]:
+        def make() -> list[Variable]:
             along = self.along(self._prior_slopes)
             bent = total([x * y for x, y in zip(plain_gradient(along, self.values), partners)])
             return plain_gradient(share * along + bent, self.density.thetas)
@@ -204,7 +206,7 @@ class Derivatives:
 
     @cached_property
     def _chart(self) -> tuple[Program, Program]:
-        def make() -> list[Any]:
+        def make() -> list[Variable]:
             naturals = [self.density.backward[i] for i in self.active]
             first = [compat.pushforward(x, self.values, self.directions) for x in naturals]
             bent = [

@@ -1,7 +1,7 @@
 """Line up the user's group labels with the scored terms."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -10,11 +10,16 @@ import xarray as xr
 from ...errors import listing
 from ..graph.layout import Entry
 
+#: One label per observation, as the user gave them.
+GroupLabels: TypeAlias = Sequence | np.ndarray | pd.Index | pd.Series | pd.DataFrame | xr.DataArray
+
 #: What NumPy makes of a missing value in an array of text.
 _MISSING_AS_TEXT = ("nan", "NaT", "<NA>")
 
 
-def flat_labels(groups: Any, entries: Sequence[Entry], dims: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
+def flat_labels(
+    groups: GroupLabels, entries: Sequence[Entry], dims: Sequence[Hashable]
+) -> tuple[np.ndarray, np.ndarray]:
     """The labels in the order of the terms, and which of them are missing.
 
     ``entries`` has each scored variable's shape, missing values included, and ``dims`` the first one's dimensions.
@@ -46,7 +51,7 @@ def _check_shape(shape: tuple[int, ...], entries: Sequence[Entry]) -> None:
         )
 
 
-def _aligned(groups: Any, item: Entry, dims: Sequence[Any]) -> Any:
+def _aligned(groups: xr.DataArray | pd.DataFrame | pd.Series, item: Entry, dims: Sequence[Hashable]) -> np.ndarray:
     """Labelled groups in the model's order of dimensions and coordinates. Unrelated labels count by position."""
     dims = list(dims[: len(item.shape)])
     coords = {dim: pd.Index(labels) for dim, labels in zip(dims, item.coords) if labels is not None}
@@ -61,11 +66,11 @@ def _aligned(groups: Any, item: Entry, dims: Sequence[Any]) -> Any:
     return array.to_numpy()
 
 
-def _as_array(groups: Any, dims: list[Any], coords: dict[Any, pd.Index]) -> xr.DataArray:
+def _as_array(groups: pd.DataFrame | pd.Series, dims: list[Hashable], coords: dict[Hashable, pd.Index]) -> xr.DataArray:
     """A frame's axis stands for a dimension if it has its name, or its labels and those are not row numbers."""
     if groups.ndim == 1 and len(dims) > 1 and set(groups.index.names) == set(dims):
         return groups.astype(object).to_xarray().reindex(coords)
-    axes: dict[Any, Any] = {}
+    axes: dict[Hashable, np.ndarray | None] = {}
     for number, index in enumerate(groups.axes):
         named = [dim for dim in dims if dim is not None and dim == index.name]
         if not pd.api.types.is_integer_dtype(index):

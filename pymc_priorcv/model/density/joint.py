@@ -2,20 +2,23 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+from pymc.logprob.transforms import CircularTransform
 from pytensor.gradient import NullTypeGradError, grad
 from pytensor.graph.traversal import io_toposort
 from pytensor.graph.utils import MethodNotDefined
 
+from ...aliases import Transform, Variable
+from ...upstream.optional import DIMS_CIRCULAR
 from ..graph.digests import identity, signature
 from ..graph.kernels import is_factorisation
 from ..graph.layout import Layout, entry, join
 from ..graph.loops import is_slow
 from ..graph.program import Program, building
 from ..graph.rewrites import cut_at_zero, depends, simplify, stable_slopes, substitute
+from .groups import GroupLabels
 from .observations import Observations, find_observations
 from .terms import Terms
 
@@ -35,24 +38,28 @@ def chunks(rows: int, width: int) -> Iterator[slice]:
     return (slice(first, min(first + step, rows)) for first in range(0, rows, step))
 
 
-def gradient(cost: Any, inputs: Sequence[Any]) -> list[Any]:
+def gradient(cost: Variable, inputs: Sequence[Variable]) -> list[Variable]:
     """The gradient of a scalar, finite wherever PyMC's compiled one is."""
     return stable_slopes(plain_gradient(cut_at_zero(cost, inputs), inputs))
 
 
-def plain_gradient(cost: Any, inputs: Sequence[Any]) -> list[Any]:
+def plain_gradient(cost: Variable, inputs: Sequence[Variable]) -> list[Variable]:
     """The gradient with no rewrites: quick to build and fit to differentiate again, but NaN at 0 * inf."""
     return grad(cost, list(inputs), disconnected_inputs="ignore", return_disconnected="zero")
 
 
-def total(graphs: Sequence[Any]) -> Any:
+def total(graphs: Sequence[Variable]) -> Variable:
     return sum((x.sum().astype("float64") for x in graphs), pt.constant(np.float64(0)))
 
 
-def graphs_of(terms: Terms) -> list[Any]:
+def graphs_of(terms: Terms) -> list[Variable]:
     """Every graph that a density uses, in the order in which it unpacks them."""
     groups = (terms.priors.values(), terms.pointwise.values(), terms.backward, terms.deterministics.values())
     return terms.bound([*(x for group in groups for x in group), terms.jacobian, *terms.forward])
+
+
+def _is_circular(transform: Transform | None) -> bool:
+    return isinstance(transform, CircularTransform) or DIMS_CIRCULAR.matches(transform)
 
 
 class Density:
@@ -62,7 +69,14 @@ class Density:
     further hyperparameters, and ``example`` is one valid value of them all.
     """
 
-    def __init__(self, terms: Terms, graphs: list[Any], lifted: Mapping[Any, Any], example: Theta, groups: Any) -> None:
+    def __init__(
+        self,
+        terms: Terms,
+        graphs: list[Variable],
+        lifted: Mapping[Variable, Variable],
+        example: Theta,
+        groups: GroupLabels | None,
+    ) -> None:
         self.layout, self.natural_layout = terms.layout, terms.natural_layout
         self.values, self.naturals = terms.values, terms.naturals
         self.thetas = [*terms.thetas.values(), *lifted.values()]
@@ -89,19 +103,19 @@ class Density:
 
         shared = [x for x in self.thetas if depends(self.pointwise + self.backward, [x])]
         steady = {k: x for k, x in deterministics.items() if not depends([x], set(self.thetas) - set(shared))}
-        found = dict(zip(steady, self.program(list(steady.values()))(*terms.start, *example)))
-        small = [name for name, value in found.items() if value.size <= MAX_TRACKED]
-        self.derived_layout = Layout(tuple(entry(terms.model, name, found[name]) for name in small))
+        at_start = dict(zip(steady, self.program(list(steady.values()))(*terms.start, *example)))
+        small = [name for name, value in at_start.items() if value.size <= MAX_TRACKED]
+        self.derived_layout = Layout(tuple(entry(terms.model, name, at_start[name]) for name in small))
         self._tracked = self.program(self.backward + [steady[name] for name in small])
 
-        def flags(test: Callable[[Any], bool]) -> np.ndarray:
+        def flags(test: Callable[[Variable], bool]) -> np.ndarray:
             return np.repeat([test(rv) for rv in terms.model.free_RVs], [e.size for e in self.layout.entries])
 
         transforms = terms.model.rvs_to_transforms
-        self.periodic = flags(lambda rv: "Circular" in type(transforms[rv]).__name__)
+        self.periodic = flags(lambda rv: _is_circular(transforms[rv]))
         self.discrete = flags(lambda rv: not rv.dtype.startswith("float"))
 
-    def program(self, outputs: Sequence[Any], more: Sequence[Any] = ()) -> Program:
+    def program(self, outputs: Sequence[Variable], more: Sequence[Variable] = ()) -> Program:
         """A function of the point, the hyperparameters and any further inputs."""
         return Program([*self.values, *self.thetas, *more], outputs)
 
@@ -156,7 +170,7 @@ class Density:
         rows = chunks(len(points), max(self.observations.layout.size, self.layout.size))
         return np.concatenate([join(program.map(self.layout.split(points[part]), theta)) for part in rows])
 
-    def _differentiate(self, cost: Any, inputs: Sequence[Any]) -> Program | None:
+    def _differentiate(self, cost: Variable, inputs: Sequence[Variable]) -> Program | None:
         if self.discrete.any():
             return None
         with building():

@@ -5,16 +5,13 @@ A distribution counts as normalised only if it is listed here, and so is all tha
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.scalar as ps
 from pymc.distributions.distribution import PartialObservedRV
-from pymc.distributions.mixture import _Hurdle
-from pymc.distributions.multivariate import _LKJCholeskyCov
 from pymc.distributions.timeseries import RandomWalk
-from pymc.distributions.transforms import _default_transform
+from pymc.distributions.transforms import Ordered
 from pymc.logprob.abstract import MeasurableOp
 from pymc.logprob.transforms import LogTransform
 from pytensor.graph.op import HasInnerGraph
@@ -23,12 +20,15 @@ from pytensor.tensor.random.op import RNGConsumerOp
 
 from ... import compat
 from ...status import Reason, Status
+from ...aliases import Model, Node, Op, Transform, Variable
+from ...upstream.optional import MARGINAL_SUM
+from ...upstream.pymc import Hurdle, PackedLKJ, default_transform, is_logit_normal
 from ..editing.clone import added_transform
 from ..graph.rewrites import is_random
 from .terms import Terms
 
 
-def _classes(*distributions: Any) -> frozenset[type]:
+def _classes(*distributions: type[pm.Distribution]) -> frozenset[type]:
     """Exact classes: a subclass may register another density."""
     return frozenset(distribution.rv_type for distribution in distributions)
 
@@ -43,12 +43,14 @@ _UNIVARIATE = _classes(
 )  # fmt: skip
 _MULTIVARIATE = _classes(
     pm.Dirichlet, pm.DirichletMultinomial, pm.KroneckerNormal, pm.MatrixNormal, pm.Multinomial, pm.MvNormal,
-    pm.MvStudentT, pm.StickBreakingWeights, pm.ZeroSumNormal, *compat.NORMALISED_MATRICES,
+    pm.MvStudentT, pm.StickBreakingWeights, pm.ZeroSumNormal,
 )  # fmt: skip
+if compat.MATRICES_ARE_NORMALISED:
+    _MULTIVARIATE |= _classes(pm.LKJCorr, PackedLKJ, pm.Wishart)
 #: Normalised if the distributions that they are made from are.
 _COMPOSED = _classes(pm.AR, pm.EulerMaruyama, pm.GARCH11, pm.Mixture, pm.Truncated, RandomWalk) | {PartialObservedRV}
 #: With point masses: right for data, but an integral over a real parameter misses them.
-_WITH_ATOMS = _classes(pm.Censored, pm.DiracDelta, _Hurdle)
+_WITH_ATOMS = _classes(pm.Censored, pm.DiracDelta, Hurdle)
 _MAKES_ATOMS = (ps.Clip, ps.Floor, ps.Ceil, ps.RoundHalfToEven, type(ps.maximum), type(ps.minimum))
 #: These have no transform of their own, so in ``pymc.dims`` any transform on them is the user's.
 _UNBOUNDED = _classes(pm.Cauchy, pm.Laplace, pm.Logistic, pm.MvNormal, pm.Normal, pm.StudentT)
@@ -71,7 +73,7 @@ def log_integral(terms: Terms) -> tuple[float, Status]:
         transform = _restriction(model, rv)
         if transform is None:
             continue
-        only_orders = type(transform).__name__ == "Ordered" and not getattr(transform, "positive", False)
+        only_orders = type(transform) is Ordered and not getattr(transform, "positive", False)
         if not only_orders or not _is_exchangeable(rv):
             return math.nan, Reason.RESTRICTED(rv.name)
         # Each of the k! orders of exchangeable variables is equally likely.
@@ -82,7 +84,7 @@ def log_integral(terms: Terms) -> tuple[float, Status]:
     return float(total), None
 
 
-def is_normalised(model: Any, rv: Any) -> bool:
+def is_normalised(model: Model, rv: Variable) -> bool:
     """Whether the variable's density is known to integrate to one, whatever its parents are."""
     real_parameter = rv in model.free_RVs and rv.dtype.startswith("float")
     for node in nested_nodes(model, rv):
@@ -90,9 +92,9 @@ def is_normalised(model: Any, rv: Any) -> bool:
         makes_atoms = isinstance(getattr(op, "scalar_op", None), _MAKES_ATOMS) and _draws(model, node)
         if type(op) in _WITH_ATOMS or makes_atoms:
             known = not real_parameter
-        elif type(op) is _LKJCholeskyCov.rv_type:
+        elif type(op) is PackedLKJ.rv_type:
             scales = node.inputs[-1]
-            positive = isinstance(_default_transform(scales.owner.op, scales), LogTransform)
+            positive = isinstance(default_transform(scales), LogTransform)
             known = type(op) in _MULTIVARIATE and positive
         else:
             known = not _has_density(op) or _is_derived(op) or type(op) in _UNIVARIATE | _MULTIVARIATE | _COMPOSED
@@ -101,17 +103,17 @@ def is_normalised(model: Any, rv: Any) -> bool:
     return True
 
 
-def lacks_a_constant(model: Any, rv: Any) -> bool:
+def lacks_a_constant(model: Model, rv: Variable) -> bool:
     """Whether PyMC is known to leave a constant out of the variable's density."""
     return any(type(_core(node.op)) in _LACKS_A_CONSTANT for node in nested_nodes(model, rv))
 
 
-def nested_nodes(model: Any, rv: Any) -> Iterator[Any]:
+def nested_nodes(model: Model, rv: Variable) -> Iterator[Node]:
     """The nodes between a variable and its parents, and those inside them from which a density is derived."""
     return _nodes([rv], [x for x in model.basic_RVs if x is not rv])
 
 
-def _nodes(outputs: Sequence[Any], parents: Sequence[Any]) -> Iterator[Any]:
+def _nodes(outputs: Sequence[Variable], parents: Sequence[Variable]) -> Iterator[Node]:
     stop = set(parents)
     for node in dict.fromkeys(x.owner for x in ancestors(outputs, blockers=stop) if x.owner and x not in stop):
         yield node
@@ -122,26 +124,26 @@ def _nodes(outputs: Sequence[Any], parents: Sequence[Any]) -> Iterator[Any]:
             yield from _nodes(op.inner_outputs, ())
 
 
-def _core(op: Any) -> Any:
+def _core(op: Op) -> Op:
     """The plain operation behind one of ``pymc.dims``."""
     return getattr(op, "core_op", op)
 
 
-def _has_density(op: Any) -> bool:
+def _has_density(op: Op) -> bool:
     return isinstance(op, MeasurableOp | RNGConsumerOp)
 
 
-def _is_derived(op: Any) -> bool:
+def _is_derived(op: Op) -> bool:
     """Whether the density follows from the inner graph: by PyMC's inference, or by pymc-extras' exact sum."""
-    return getattr(op, "inline_logprob", False) or type(op).__name__ == "MarginalFiniteDiscreteRV"
+    return getattr(op, "inline_logprob", False) or MARGINAL_SUM.matches(op)
 
 
-def _draws(model: Any, node: Any) -> bool:
+def _draws(model: Model, node: Node) -> bool:
     """Whether the node acts on the variable's own randomness, and not only on its parents."""
     return is_random(node.inputs, model.basic_RVs)
 
 
-def _restriction(model: Any, rv: Any) -> Any | None:
+def _restriction(model: Model, rv: Variable) -> Transform | None:
     """The transform that the user added, which may cut off some of the support."""
     transform = model.rvs_to_transforms[rv]
     if not hasattr(rv.type, "dims") or transform is None:
@@ -150,16 +152,16 @@ def _restriction(model: Any, rv: Any) -> Any | None:
     return transform if kinds[0] in _UNBOUNDED else added_transform(model, rv)
 
 
-def _is_exchangeable(rv: Any) -> bool:
+def _is_exchangeable(rv: Variable) -> bool:
     op = rv.owner.op
     if type(op) is pm.Truncated.rv_type and type(op.base_rv_op) in _UNIVARIATE:
         base = op.base_rv_op.make_node(*rv.owner.inputs[:-2])
         return _is_exchangeable(base.default_output()) and all(map(_is_shared, rv.owner.inputs[-2:]))
-    if type(op) not in _UNIVARIATE and type(op).__name__ != "LogitNormal":
+    if type(op) not in _UNIVARIATE and not is_logit_normal(op):
         return False
     return all(map(_is_shared, op.dist_params(rv.owner)))
 
 
-def _is_shared(parameter: Any) -> bool:
+def _is_shared(parameter: Variable) -> bool:
     """Whether one value serves the whole last axis."""
     return parameter.ndim == 0 or parameter.type.shape[-1] == 1

@@ -4,26 +4,30 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pymc as pm
+from pymc.data import MinibatchIndexRV, MinibatchOp
 from pymc.distributions.custom import CustomSymbolicDistRV
-from pymc.distributions.distribution import inline_symbolic_random_variable
+from pymc.distributions.distribution import PartialObservedRV, inline_symbolic_random_variable
 from pymc.distributions.truncated import TruncatedRV
 from pymc.logprob.abstract import MeasurableOp
+from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.op import RandomVariable
 
+from ...aliases import Model, Variable
 from ...errors import listing, unknown
 from ..editing.keys import Keys
 from ..graph.layout import Entry, Layout, entry
 from ..graph.program import Program
 from ..graph.rewrites import as_tensors, is_random
-from .groups import flat_labels
+from .groups import GroupLabels, flat_labels
 from .terms import Terms
+
+_MINIBATCHES = (MinibatchIndexRV, MinibatchOp, MinibatchRandomVariable)
 
 
 def scored_names(keys: Keys, var_names: Sequence[str] | str | None) -> list[str]:
@@ -35,10 +39,10 @@ def scored_names(keys: Keys, var_names: Sequence[str] | str | None) -> list[str]
     else:
         names = []
         for name in [var_names] if isinstance(var_names, str) else var_names:
-            found = [x.name for x in (keys.named(name), keys.named(f"{name}_observed")) if x is not None]
-            if not set(found) & set(options):
+            matches = [x.name for x in (keys.named(name), keys.named(f"{name}_observed")) if x is not None]
+            if not set(matches) & set(options):
                 raise unknown("observed variable or Potential", name, options)
-            names += found
+            names += matches
     if not names:
         raise ValueError(
             "The model has nothing observed, so there is nothing to predict. Add observed=..., or name "
@@ -62,7 +66,7 @@ def check_shapes(keys: Keys) -> None:
         _check_broadcast(rv.name, data, points, rv)
 
 
-def _batch_shapes(keys: Keys, rv: Any, ndim: int) -> Iterator[tuple[int, ...]]:
+def _batch_shapes(keys: Keys, rv: Variable, ndim: int) -> Iterator[tuple[int, ...]]:
     """The shapes over which the parameters vary, in ``rv`` and in the distributions that it is made from."""
     node, op = rv.owner, rv.owner.op
     if isinstance(op, TruncatedRV):
@@ -87,7 +91,7 @@ def _batch_shapes(keys: Keys, rv: Any, ndim: int) -> Iterator[tuple[int, ...]]:
             yield keys.value(parameter).shape[: max(parameter.ndim - core - extra, 0)]
 
 
-def _check_separate(model: Any, names: Sequence[str]) -> None:
+def _check_separate(model: Model, names: Sequence[str]) -> None:
     """Refuse a variable that shares one joint density with others, which PyMC books to the first of them."""
     for rv in model.observed_RVs:
         together = [x.name for x in rv.owner.outputs if x in model.basic_RVs]
@@ -99,15 +103,14 @@ def _check_separate(model: Any, names: Sequence[str]) -> None:
             )
 
 
-def _check_observed(model: Any, rv: Any) -> None:
-    kind = type(rv.owner.op).__name__
-    minibatch = any(x.owner and "Minibatch" in type(x.owner.op).__name__ for x in ancestors([rv]))
+def _check_observed(model: Model, rv: Variable) -> None:
+    minibatch = any(x.owner and isinstance(x.owner.op, _MINIBATCHES) for x in ancestors([rv]))
     if minibatch or is_random([model.rvs_to_values[rv]]):
         raise ValueError(
             f"{rv.name!r} uses minibatches or total_size, which rescale each observation's log-likelihood. "
             "Give the model its full data, without total_size."
         )
-    if kind == "PartialObservedRV" and getattr(rv.owner.inputs[0].owner.op, "ndim_supp", 0) > 0:
+    if isinstance(rv.owner.op, PartialObservedRV) and getattr(rv.owner.inputs[0].owner.op, "ndim_supp", 0) > 0:
         raise ValueError(
             f"{rv.name!r} is multivariate with missing entries, and PyMC cannot score the observed entries "
             "apart from the imputed ones. Drop the incomplete rows, or observe them through their marginal."
@@ -153,7 +156,7 @@ class Observations:
         return np.arange(self.count) if self.group_of is None else self.group_of
 
 
-def find_observations(terms: Terms, pointwise: Sequence[np.ndarray], groups: Any) -> Observations:
+def find_observations(terms: Terms, pointwise: Sequence[np.ndarray], groups: GroupLabels | None) -> Observations:
     """Label the values of the scored terms, after checking that there is one per data point."""
     model, entries, wholes, kept = terms.model, [], [], []
     for name, value in zip(terms.pointwise, pointwise):
@@ -189,7 +192,7 @@ def find_observations(terms: Terms, pointwise: Sequence[np.ndarray], groups: Any
     return Observations(layout, codes, tuple(map(str, names)))
 
 
-def _check_broadcast(name: str, data: tuple[int, ...], terms: tuple[int, ...], rv: Any) -> None:
+def _check_broadcast(name: str, data: tuple[int, ...], terms: tuple[int, ...], rv: Variable) -> None:
     points = data[: len(data) - (getattr(rv.owner.op, "ndim_supp", 0) or 0)]
     if np.prod(terms) > np.prod(points):
         raise ValueError(

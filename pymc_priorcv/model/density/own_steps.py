@@ -1,12 +1,13 @@
 """Refuse variables whose prior lives in a step method, and so is missing from the model's log-density."""
 
-from typing import Any
-
 import numpy as np
 import pymc as pm
-from pymc.step_methods import STEP_METHODS
+from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pytensor.tensor.random.op import RandomVariable
 
+from ... import compat
+from ...aliases import Variable
+from ...upstream.pymc import competence
 from ..editing.keys import Keys
 from .normalizer import is_normalised, nested_nodes
 
@@ -30,21 +31,19 @@ def _is_foreign(kind: type) -> bool:
     return not kind.__module__.startswith(("pymc.", "pytensor."))
 
 
-def _claimed_by(rv: Any) -> str:
+def _claimed_by(rv: Variable) -> str:
     """The name of a step method from outside PyMC that suits this variable at least as well as PyMC's own."""
-    # On PyMC 5 a package may rebind the list in the root namespace, where PyMC 6 no longer has it.
-    steps: list[Any] = list({*STEP_METHODS, *vars(pm).get("STEP_METHODS", ())})
-    competence = {step: step._competence(rv, True)[0] for step in steps}
-    rivals = [step.__name__ for step in steps if _is_foreign(step) and competence[step] == max(competence.values())]
+    ranks = {step: competence(step, rv) for step in compat.step_methods()}
+    rivals = [step.__name__ for step, rank in ranks.items() if _is_foreign(step) and rank == max(ranks.values())]
     return min(rivals, default="")
 
 
-def _has_placeholder_density(keys: Keys, rv: Any) -> bool:
+def _has_placeholder_density(keys: Keys, rv: Variable) -> bool:
     """Whether a distribution from outside PyMC gives the same log-density everywhere."""
     ops = [node.op for node in nested_nodes(keys.model, rv)]
     kinds = [type(op) for op in ops if isinstance(op, RandomVariable | pm.SymbolicRandomVariable)]
     # A CustomDist is a class made on the spot, and a flat one is what its author asked for.
-    if not any(_is_foreign(kind) and not kind.__base__.__module__.endswith(".custom") for kind in kinds):  # type: ignore[union-attr]
+    if not any(_is_foreign(kind) and not issubclass(kind, CustomDistRV | CustomSymbolicDistRV) for kind in kinds):
         return False
     start = keys.start[rv]
     moves = np.random.default_rng(0).normal(size=start.shape) * np.reshape([0, 1, 1e3], (3,) + (1,) * start.ndim)

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 
+from ...aliases import Model, Variable
 from ...errors import listing
 from ..editing.start import natural_start
 from ..graph.layout import Layout, entry
@@ -36,36 +36,36 @@ class Terms:
         The free variables on their own scale from ``values``, and the way back from ``naturals``.
     """
 
-    model: Any
+    model: Model
     layout: Layout
     natural_layout: Layout
     start: list[np.ndarray]
-    values: list[Any]
-    naturals: list[Any]
-    thetas: dict[str, Any]
-    shared: list[Any]
-    observed: dict[str, tuple[Any, Any]]
-    priors: dict[str, Any]
-    pointwise: dict[str, Any]
-    jacobian: Any
-    backward: list[Any]
-    forward: list[Any]
-    deterministics: dict[str, Any]
-    simulators: list[Any]
+    values: list[Variable]
+    naturals: list[Variable]
+    thetas: dict[str, Variable]
+    shared: list[Variable]
+    observed: dict[str, tuple[Variable, Variable]]
+    priors: dict[str, Variable]
+    pointwise: dict[str, Variable]
+    jacobian: Variable
+    backward: list[Variable]
+    forward: list[Variable]
+    deterministics: dict[str, Variable]
+    simulators: list[Variable]
 
-    def bound(self, graphs: Sequence[Any]) -> list[Any]:
+    def bound(self, graphs: Sequence[Variable]) -> list[Variable]:
         """The graphs with the observed data in place."""
         return substitute(graphs, dict(self.observed.values()))
 
 
-def build_terms(model: Any, shared: Mapping[str, Any], scored: Sequence[str]) -> Terms:
+def build_terms(model: Model, shared: Mapping[str, Variable], scored: Sequence[str]) -> Terms:
     """The graphs of ``model``, a private copy whose hyperparameters are the ``shared`` variables."""
     free = model.free_RVs
     start = natural_start(model)
     thetas = {key: placeholder(np.asarray(x.get_value()), key) for key, x in shared.items()}
     inputs = {x: _standing_for(x, thetas[key]) for key, x in shared.items()}
 
-    def finish(graphs: Sequence[Any], more: Mapping[Any, Any]) -> list[Any]:
+    def finish(graphs: Sequence[Variable], more: Mapping[Variable, Variable]) -> list[Variable]:
         return as_tensors(freeze(substitute(graphs, inputs | dict(more))))
 
     naturals = [placeholder(value.astype(rv.dtype), rv.name) for rv, value in zip(free, start)]
@@ -129,6 +129,6 @@ def build_terms(model: Any, shared: Mapping[str, Any], scored: Sequence[str]) ->
     )
 
 
-def _standing_for(variable: Any, tensor: Any) -> Any:
+def _standing_for(variable: Variable, tensor: Variable) -> Variable:
     """``tensor`` with the dimension names of ``variable``, if it has any."""
     return with_dims(tensor, getattr(variable.type, "dims", None))

@@ -1,30 +1,35 @@
-"""Bambi models, by duck typing: Bambi is never imported here."""
+"""Bambi models. Bambi is optional, so it is imported only for annotations."""
 
 import copy
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pymc as pm
 
+from ...aliases import Model, Variable
+from ...upstream.optional import BAMBI_MODEL
 from ..graph.program import evaluate
 from ..graph.rewrites import is_random
 from . import distributions
 from .clone import added_transform
-from .families import FAMILIES
+from .families import FAMILIES, LOGIT_NORMAL
 from .parameters import family_name, parameters
 
+if TYPE_CHECKING:
+    import bambi as bmb
+
 #: Families that their named parameters describe in full.
-_WRITABLE = {family.name for family in FAMILIES.values()} - {"Binomial", "ICAR", "LKJCorr"}
+_WRITABLE = {family.name for family in (*FAMILIES.values(), LOGIT_NORMAL)} - {"Binomial", "ICAR", "LKJCorr"}
 #: Arguments of a prior that are not parameters of its distribution.
 _OPTIONS = ("initval", "n_zerosum_axes", "shape")
 
 
-def is_bambi(model: Any) -> bool:
-    return any(cls.__module__.startswith("bambi.") and cls.__name__ == "Model" for cls in type(model).__mro__)
+def is_bambi(model: object) -> bool:
+    return BAMBI_MODEL.matches(model)
 
 
-def built(model: Any) -> Any:
+def built(model: "bmb.Model") -> "bmb.Model":
     """A built copy of the model, which itself stays as it was."""
     model = copy.copy(model)
     with pm.Model(model=None):  # Or the new model would join one in whose block we were called.
@@ -32,7 +37,7 @@ def built(model: Any) -> Any:
     return model
 
 
-def _priors(model: Any) -> Iterator[tuple[tuple[str, ...], str, Any, Any]]:
+def _priors(model: "bmb.Model") -> Iterator[tuple[tuple[str, ...], str, Any, Any]]:
     """For each term: its place in a ``priors`` dict, its variable's name, its prior, and the term."""
     parent = model.family.likelihood.parent
     for name, component in model.conditional_parameters.items():
@@ -42,7 +47,7 @@ def _priors(model: Any) -> Iterator[tuple[tuple[str, ...], str, Any, Any]]:
         yield (name,), component.alias or name, component.prior, component
 
 
-def _variables(model: Any) -> Iterator[tuple[tuple[str, ...], str, str | None]]:
+def _variables(model: "bmb.Model") -> Iterator[tuple[tuple[str, ...], str, str | None]]:
     """For each prior and hyperprior: its term's place, its variable's name, and its argument in the term."""
     for place, variable, prior, term in _priors(model):
         if isinstance(prior, Mapping):
@@ -55,7 +60,7 @@ def _variables(model: Any) -> Iterator[tuple[tuple[str, ...], str, str | None]]:
                     yield place, f"{variable}_{renamed.get(argument, argument)}", argument
 
 
-def aliases(model: Any) -> dict[str, str]:
+def aliases(model: "bmb.Model") -> dict[str, str]:
     """Term names, and "term.argument" for hyperpriors, with the PyMC variables that they stand for."""
     names = {}
     for place, variable, argument in _variables(model):
@@ -68,11 +73,11 @@ def aliases(model: Any) -> dict[str, str]:
 class Priors:
     """A Bambi model's priors as they were on entry."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: "bmb.Model") -> None:
         self._priors = {place: _fixed(prior) for place, _, prior, _ in _priors(model) if prior is not None}
         self._places = {variable: (place, argument) for place, variable, argument in _variables(model)}
 
-    def changed(self, chosen: Any, changes: Mapping[tuple[str, str | None], Any]) -> dict[str, Any]:
+    def changed(self, chosen: Model, changes: Mapping[tuple[str, str | None], Any]) -> dict[str, Any]:
         """Every prior as Bambi's ``priors`` argument.
 
         ``changes`` is by (variable, parameter), and ``chosen`` is the PyMC model that has them.
@@ -105,13 +110,13 @@ class Priors:
         return result
 
 
-def _set_parameter(prior: Any, rv: Any, name: str, value: Any) -> None:
+def _set_parameter(prior: "bmb.Prior", rv: Variable, name: str, value: np.ndarray) -> None:
     """Set one parameter beside a hyperprior, and remove the other ways to write it."""
-    found = parameters(rv)
-    partners = form.names if (form := found[name].form) else ()
-    for other in (set(prior.args) & set(found)) - {name, *partners}:
-        if set(found[other].sources) & set(found[name].sources):
-            if hasattr(prior.args[other], "args") or len(found[other].sources) > 1 or len(partners) > 1:
+    named = parameters(rv)
+    partners = form.names if (form := named[name].form) else ()
+    for other in (set(prior.args) & set(named)) - {name, *partners}:
+        if set(named[other].sources) & set(named[name].sources):
+            if hasattr(prior.args[other], "args") or len(named[other].sources) > 1 or len(partners) > 1:
                 raise ValueError(
                     f"The prior of {rv.name!r} is written with {other!r}, so it cannot also take {name!r}. "
                     "Sweep a parameter that it is written with, or use best_model."
@@ -132,10 +137,10 @@ def _fixed(prior: Any) -> Any:
     return prior
 
 
-def _as_bambi(rv: Any, prior_class: Any) -> Any:
+def _as_bambi(rv: Variable, prior_class: type["bmb.Prior"]) -> "bmb.Prior":
     """The variable's distribution in one parametrisation, since PyMC ignores some parameters beside others."""
-    found, family = parameters(rv), family_name(rv)
-    expressions = {name: found[name].expression for name in distributions.written_names(rv)}
+    named, family = parameters(rv), family_name(rv)
+    expressions = {name: named[name].expression for name in distributions.written_names(rv)}
     if family not in _WRITABLE or is_random(list(expressions.values())):
         raise ValueError(f"The chosen prior of {rv.name!r} cannot be written as a bmb.Prior. Use best_model.")
     return prior_class(family, auto_scale=False, **dict(zip(expressions, evaluate(list(expressions.values())))))

@@ -6,35 +6,36 @@ variables with the original, so the copy is made here.
 
 import copy
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import numpy as np
 import pymc as pm
-from pymc.distributions.transforms import ChainedTransform, _default_transform
+from pymc.distributions.transforms import ChainedTransform, Interval, Ordered
 from pymc.model.fgraph import deepcopy_shared_variable
 from pytensor.compile import SharedVariable
 from pytensor.graph.traversal import io_toposort
 from scipy.sparse import issparse
 
+from ...aliases import Model, Node, Transform, Variable
+from ...upstream.pymc import default_transform, set_dims
 from ..graph.digests import digest
 from .parameters import rebuilt
 
 #: Given a function that copies any graph of the old model, returns the replacement.
-Edit = Callable[[Callable[[Any], Any]], Any]
+Edit = Callable[[Callable[[Variable], Variable]], Variable]
 
 
 def copy_model(
-    model: Any,
-    edits: Mapping[Any, Edit] | None = None,
-    observed: Mapping[Any, Any] | None = None,
-    reborn: tuple[Any, ...] = (),
-) -> Any:
+    model: Model,
+    edits: Mapping[Variable, Edit] | None = None,
+    observed: Mapping[Variable, Variable] | None = None,
+    new_families: tuple[Variable, ...] = (),
+) -> Model:
     """A model that shares no mutable state with ``model``.
 
     ``edits`` replaces variables, ``observed`` gives observed variables new values, and the
-    variables in ``reborn`` have a new family and so get a new default transform.
+    variables in ``new_families`` have a new family and so get a new default transform.
     """
-    return _copy_with(_Copier(edits or {}), model, observed or {}, reborn)
+    return _copy_with(_Copier(edits or {}), model, observed or {}, new_families)
 
 
 class Snapshot:
@@ -44,77 +45,82 @@ class Snapshot:
     content, so that many snapshots of the same data cost its memory once.
     """
 
-    def __init__(self, model: Any, arrays: dict[str, np.ndarray]) -> None:
+    def __init__(self, model: Model, arrays: dict[str, np.ndarray]) -> None:
         #: Copies a graph over the user's variables into one over the snapshot's.
         self.adopt = _Copier({}, arrays)
         self.model = _copy_with(self.adopt, model, {}, ())
 
 
-def _copy_with(visit: "_Copier", model: Any, observed: Mapping[Any, Any], reborn: tuple[Any, ...]) -> Any:
+def _copy_with(
+    copier: "_Copier", model: Model, observed: Mapping[Variable, Variable], new_families: tuple[Variable, ...]
+) -> Model:
     new = pm.Model(name=model.name, model=None, check_bounds=model.check_bounds)
-    new._coords = dict(model.coords)
-    new._dim_lengths = {dim: visit(length) for dim, length in model.dim_lengths.items()}
+    set_dims(new, model.coords, {dim: copier(length) for dim, length in model.dim_lengths.items()})
     for name, variable in model.named_vars.items():
-        visit(variable).name = name
-        new.named_vars[name] = visit(variable)
+        copier(variable).name = name
+        new.named_vars[name] = copier(variable)
     new.named_vars_to_dims.update(model.named_vars_to_dims)
     for group in ("free_RVs", "observed_RVs", "potentials", "deterministics", "data_vars"):
-        getattr(new, group).extend(map(visit, getattr(model, group)))
+        getattr(new, group).extend(map(copier, getattr(model, group)))
 
     for rv in model.observed_RVs:
         value = observed.get(rv)
-        value = visit(model.rvs_to_values[rv]) if value is None else value
-        new.create_value_var(visit(rv), default_transform=None, transform=None, value_var=value)
-        visit(rv).tag.observations = value
+        value = copier(model.rvs_to_values[rv]) if value is None else value
+        new.create_value_var(copier(rv), default_transform=None, transform=None, value_var=value)
+        copier(rv).tag.observations = value
     for rv in model.free_RVs:
         transform, initval = model.rvs_to_transforms[rv], model.rvs_to_initial_values.get(rv)
         default = None
-        if rv in reborn:
-            default, transform = _default_transform(visit(rv).owner.op, visit(rv)), added_transform(model, rv)
+        if rv in new_families:
+            default, transform = default_transform(copier(rv)), added_transform(model, rv)
             initval = initval if transform else None
             default, transform = (default, transform) if transform else (None, default)
-        new.create_value_var(visit(rv), default_transform=default, transform=transform)
-        new.rvs_to_initial_values[visit(rv)] = visit(initval) if hasattr(initval, "owner") else copy.copy(initval)
+        new.create_value_var(copier(rv), default_transform=default, transform=transform)
+        new.rvs_to_initial_values[copier(rv)] = copier(initval) if hasattr(initval, "owner") else copy.copy(initval)
     return new
 
 
-def added_transform(model: Any, rv: Any) -> Any | None:
+def added_transform(model: Model, rv: Variable) -> Transform | None:
     """The transform that the user put on ``rv`` beyond its distribution's own, such as ``ordered``."""
     transform = model.rvs_to_transforms[rv]
-    if transform is None or hasattr(rv.type, "dims"):
-        return transform if type(transform).__name__.startswith("Ordered") else None
-    default = _default_transform(rv.owner.op, rv)
+    if transform is None:
+        return None
+    if hasattr(rv.type, "dims"):
+        # pymc.dims cannot be asked for a default, but its own transforms only map onto a distribution's support.
+        is_stock = type(transform).__module__.startswith("pymc.") and not isinstance(transform, Ordered)
+        return None if is_stock else transform
+    default = default_transform(rv)
     if isinstance(transform, ChainedTransform) and type(transform.transform_list[0]) is type(default):
         rest = transform.transform_list[1:]
         return rest[0] if len(rest) == 1 else ChainedTransform(rest)
     if type(transform) is not type(default):
         return transform
     own = getattr(getattr(transform, "args_fn", None), "__module__", "pymc.")
-    return None if own.startswith("pymc.") and type(transform).__name__ != "Interval" else transform
+    return None if own.startswith("pymc.") and type(transform) is not Interval else transform
 
 
 class _Copier:
     """Copies graphs, each variable once."""
 
-    def __init__(self, edits: Mapping[Any, Edit], arrays: dict[str, np.ndarray] | None = None) -> None:
+    def __init__(self, edits: Mapping[Variable, Edit], arrays: dict[str, np.ndarray] | None = None) -> None:
         self.edits, self.arrays = dict(edits), arrays
-        self.memo: dict[Any, Any] = {}
-        self.open: set[Any] = set()
+        self.copies: dict[Variable, Variable] = {}
+        self.editing: set[Variable] = set()
 
-    def __call__(self, variable: Any) -> Any:
-        if variable in self.memo:
-            return self.memo[variable]
+    def __call__(self, variable: Variable) -> Variable:
+        if variable in self.copies:
+            return self.copies[variable]
         if variable in self.edits:
-            self.memo[variable] = self._edit(variable)
+            self.copies[variable] = self._edit(variable)
         elif variable.owner is None:
-            self.memo[variable] = self._leaf(variable)
+            self.copies[variable] = self._leaf(variable)
         else:
-            for node in io_toposort([*self.memo, *self.edits], [variable]):
-                if node.outputs[0] not in self.memo:
+            for node in io_toposort([*self.copies, *self.edits], [variable]):
+                if node.outputs[0] not in self.copies:
                     self._copy(node)
-        return self.memo[variable]
+        return self.copies[variable]
 
-    def _leaf(self, variable: Any) -> Any:
+    def _leaf(self, variable: Variable) -> Variable:
         if isinstance(variable, SharedVariable):
             return deepcopy_shared_variable(variable)
         new, data = copy.copy(variable), getattr(variable, "data", None)
@@ -124,12 +130,12 @@ class _Copier:
             new.data = copy.deepcopy(data)
         return new
 
-    def _edit(self, variable: Any) -> Any:
-        if variable in self.open:
+    def _edit(self, variable: Variable) -> Variable:
+        if variable in self.editing:
             raise ValueError(f"The new prior of {variable.name!r} depends on {variable.name!r} itself.")
-        self.open.add(variable)
+        self.editing.add(variable)
 
-        def fresh(graph: Any) -> Any:
+        def fresh(graph: Variable) -> Variable:
             if graph is not variable:
                 return self(graph)
             node = graph.owner
@@ -137,13 +143,13 @@ class _Copier:
 
         return self.edits[variable](fresh)
 
-    def _copy(self, node: Any) -> None:
+    def _copy(self, node: Node) -> None:
         for old, new in zip(node.outputs, _remake(node, [self(x) for x in node.inputs])):
             if old not in self.edits:
-                self.memo[old] = new
+                self.copies[old] = new
 
 
-def _remake(node: Any, inputs: list[Any]) -> list[Any]:
+def _remake(node: Node, inputs: list[Variable]) -> list[Variable]:
     dtypes = [[getattr(x.type, "dtype", None) for x in group] for group in (node.inputs, inputs)]
     if dtypes[0] == dtypes[1]:
         return node.clone_with_new_inputs(inputs).outputs

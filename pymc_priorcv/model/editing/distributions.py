@@ -1,7 +1,7 @@
 """Whole distributions as grid values: PyMC's, PreliZ's, and the priors of pymc-extras and Bambi."""
 
 import inspect
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pymc as pm
@@ -10,22 +10,26 @@ from pymc.pytensorf import constant_fold
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 
+from ...aliases import Variable
 from ...grid import number_label
 from ..graph.program import evaluate
 from .clone import added_transform
 from .parameters import family_name, parameters
 
+if TYPE_CHECKING:
+    import bambi as bmb
+
 _PREFERRED = {"Exponential": ("lam",), "Gamma": ("alpha", "beta")}
 
 
-def is_distribution(value: Any) -> bool:
+def is_distribution(value: object) -> bool:
     """Whether ``value`` is one of the kinds of distribution that a grid may hold."""
     if hasattr(value, "owner"):
         return isinstance(getattr(value.owner, "op", None), RandomVariable | pm.SymbolicRandomVariable)
     return hasattr(value, "to_pymc") or hasattr(value, "create_variable") or hasattr(value, "auto_scale")
 
 
-def as_pymc(value: Any) -> Any:
+def as_pymc(value: Any) -> Variable:
     """The unnamed PyMC variable for a distribution."""
     if hasattr(value, "owner"):
         if value.name:
@@ -52,7 +56,7 @@ def as_pymc(value: Any) -> Any:
     return rv
 
 
-def _from_bambi(prior: Any) -> Any:
+def _from_bambi(prior: "bmb.Prior") -> Variable:
     """Bambi calls a prior's own ``dist``, if it has one, and then ignores its name."""
     if getattr(prior, "dist", None) is None:
         return getattr(pm, prior.name)("prior", **prior.args)
@@ -61,19 +65,19 @@ def _from_bambi(prior: Any) -> Any:
     return prior.dist("prior", **unsized | prior.args)
 
 
-def resized(key: str, value: Any, shape: tuple[int, ...]) -> Any:
+def resized(key: str, value: object, shape: tuple[int, ...]) -> Variable:
     """The distribution as a variable of this shape."""
     dist = as_pymc(value)
-    own = tuple(int(size) for size in constant_fold(tuple(dist.shape), raise_not_constant=False) if _known(size))
+    own = tuple(
+        int(size)
+        for size in constant_fold(tuple(dist.shape), raise_not_constant=False)
+        if not isinstance(size, Variable)
+    )
     batch = len(shape) - dist.owner.op.ndim_supp
     fits = len(own) <= len(shape) and all(a in (1, b) for a, b in zip(own[::-1], shape[::-1]))
     if batch < 0 or not fits or own[len(own) - dist.owner.op.ndim_supp :] != shape[batch:]:
         raise ValueError(f"{label(value)} has shape {own}, which does not fit {key!r} of shape {shape}.")
     return change_dist_size(dist, shape[:batch])
-
-
-def _known(size: Any) -> bool:
-    return not hasattr(size, "owner")
 
 
 def label(value: Any) -> str:
@@ -86,16 +90,16 @@ def label(value: Any) -> str:
         rv = as_pymc(value)
     except ValueError:
         return str(value)
-    found = parameters(rv)
-    return f"{family_name(rv)}({', '.join(f'{n}={_text(found[n].expression)}' for n in written_names(rv))})"
+    named = parameters(rv)
+    return f"{family_name(rv)}({', '.join(f'{n}={_text(named[n].expression)}' for n in written_names(rv))})"
 
 
-def written_names(rv: Any) -> list[str]:
+def written_names(rv: Variable) -> list[str]:
     """The parameters with which this distribution is usually written."""
     return list(_PREFERRED.get(family_name(rv)) or (n for n, p in parameters(rv).items() if p.form is None))
 
 
-def _text(expression: Any) -> str:
+def _text(expression: Variable) -> str:
     for variable in ancestors([expression]):
         if is_distribution(variable):
             return variable.name or "random"

@@ -6,9 +6,13 @@ deviation. Each family lists its stored parameters, and the other forms a user m
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
+import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.multivariate import LKJCorrRV
+
+from ...aliases import Op, Variable
+from ...upstream.pymc import is_logit_normal
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,7 @@ def _rate(name: str, stored: str) -> Form:
 
 
 def _matrix(stored: str) -> tuple[Form, ...]:
-    def invert(matrix: Any) -> tuple:
+    def invert(matrix: Variable) -> tuple:
         return (pt.linalg.inv(matrix),)
 
     return (
@@ -48,7 +52,7 @@ def _matrix(stored: str) -> tuple[Form, ...]:
     )
 
 
-def _beta_from_moments(mu: Any, sigma: Any) -> tuple:
+def _beta_from_moments(mu: Variable, sigma: Variable) -> tuple:
     size = mu * (1.0 - mu) / sigma**2 - 1.0
     return mu * size, (1.0 - mu) * size
 
@@ -82,42 +86,47 @@ _BETA = (
 #: PyMC writes a chi-squared as a Gamma of scale 2.
 CHI_SQUARED = Form(("nu",), ("alpha",), lambda alpha: (2.0 * alpha,), lambda nu: (nu / 2.0,))
 
-#: By the name of the operation's class.
-FAMILIES = {
-    "NormalRV": Family("Normal", ("mu", "sigma"), _TAU),
-    "HalfNormalRV": Family("HalfNormal", ("_loc", "sigma"), _TAU),
-    "LogNormalRV": Family("LogNormal", ("mu", "sigma"), _TAU),
-    "LogitNormal": Family("LogitNormal", ("mu", "sigma"), _TAU),
-    "TruncatedNormalRV": Family("TruncatedNormal", ("mu", "sigma", "lower", "upper"), _TAU),
-    "SkewNormalRV": Family("SkewNormal", ("mu", "sigma", "alpha"), _TAU),
-    "StudentTRV": Family("StudentT", ("nu", "mu", "sigma"), _LAM),
-    "HalfStudentTRV": Family("HalfStudentT", ("nu", "sigma"), _LAM),
-    "CauchyRV": Family("Cauchy", ("alpha", "beta")),
-    "HalfCauchyRV": Family("HalfCauchy", ("beta",)),
-    "LaplaceRV": Family("Laplace", ("mu", "b")),
-    "AsymmetricLaplaceRV": Family("AsymmetricLaplace", ("b", "kappa", "mu")),
-    "LogisticRV": Family("Logistic", ("mu", "s")),
-    "GumbelRV": Family("Gumbel", ("mu", "beta")),
-    "ExponentialRV": Family("Exponential", ("scale",), (_rate("lam", "scale"),)),
-    "GammaRV": Family("Gamma", ("alpha", "_scale"), _GAMMA),
-    "InvGammaRV": Family("InverseGamma", ("alpha", "beta"), (_INVERSE_GAMMA,)),
-    "WeibullBetaRV": Family("Weibull", ("alpha", "beta")),
-    "ParetoRV": Family("Pareto", ("alpha", "m")),
-    "WaldRV": Family("Wald", ("mu", "lam", "alpha")),
-    "BetaRV": Family("Beta", ("alpha", "beta"), _BETA),
-    "KumaraswamyRV": Family("Kumaraswamy", ("a", "b")),
-    "UniformRV": Family("Uniform", ("lower", "upper")),
-    "TriangularRV": Family("Triangular", ("lower", "c", "upper")),
-    "VonMisesRV": Family("VonMises", ("mu", "kappa")),
-    "BernoulliRV": Family("Bernoulli", ("p",)),
-    "BinomialRV": Family("Binomial", ("_n", "p")),
-    "PoissonRV": Family("Poisson", ("mu",)),
-    "GeometricRV": Family("Geometric", ("p",)),
-    "CategoricalRV": Family("Categorical", ("p",)),
-    "DirichletRV": Family("Dirichlet", ("a",)),
-    "MvNormalRV": Family("MvNormal", ("mu", "cov"), _matrix("cov")),
-    "MvStudentTRV": Family("MvStudentT", ("nu", "mu", "scale"), _matrix("scale")),
-    "ZeroSumNormalRV": Family("ZeroSumNormal", ("sigma", "_shape")),
-    "LKJCorrRV": Family("LKJCorr", ("_n", "eta")),
-    "ICARRV": Family("ICAR", ("_W", "sigma", "zero_sum_stdev")),
+LOGIT_NORMAL = Family("LogitNormal", ("mu", "sigma"), _TAU)
+
+#: By the exact class of the operation: a subclass may store other parameters.
+FAMILIES: dict[type[Op], Family] = {
+    pm.Normal.rv_type: Family("Normal", ("mu", "sigma"), _TAU),
+    pm.HalfNormal.rv_type: Family("HalfNormal", ("_loc", "sigma"), _TAU),
+    pm.LogNormal.rv_type: Family("LogNormal", ("mu", "sigma"), _TAU),
+    pm.TruncatedNormal.rv_type: Family("TruncatedNormal", ("mu", "sigma", "lower", "upper"), _TAU),
+    pm.SkewNormal.rv_type: Family("SkewNormal", ("mu", "sigma", "alpha"), _TAU),
+    pm.StudentT.rv_type: Family("StudentT", ("nu", "mu", "sigma"), _LAM),
+    pm.HalfStudentT.rv_type: Family("HalfStudentT", ("nu", "sigma"), _LAM),
+    pm.Cauchy.rv_type: Family("Cauchy", ("alpha", "beta")),
+    pm.HalfCauchy.rv_type: Family("HalfCauchy", ("beta",)),
+    pm.Laplace.rv_type: Family("Laplace", ("mu", "b")),
+    pm.AsymmetricLaplace.rv_type: Family("AsymmetricLaplace", ("b", "kappa", "mu")),
+    pm.Logistic.rv_type: Family("Logistic", ("mu", "s")),
+    pm.Gumbel.rv_type: Family("Gumbel", ("mu", "beta")),
+    pm.Exponential.rv_type: Family("Exponential", ("scale",), (_rate("lam", "scale"),)),
+    pm.Gamma.rv_type: Family("Gamma", ("alpha", "_scale"), _GAMMA),
+    pm.InverseGamma.rv_type: Family("InverseGamma", ("alpha", "beta"), (_INVERSE_GAMMA,)),
+    pm.Weibull.rv_type: Family("Weibull", ("alpha", "beta")),
+    pm.Pareto.rv_type: Family("Pareto", ("alpha", "m")),
+    pm.Wald.rv_type: Family("Wald", ("mu", "lam", "alpha")),
+    pm.Beta.rv_type: Family("Beta", ("alpha", "beta"), _BETA),
+    pm.Kumaraswamy.rv_type: Family("Kumaraswamy", ("a", "b")),
+    pm.Uniform.rv_type: Family("Uniform", ("lower", "upper")),
+    pm.Triangular.rv_type: Family("Triangular", ("lower", "c", "upper")),
+    pm.VonMises.rv_type: Family("VonMises", ("mu", "kappa")),
+    pm.Bernoulli.rv_type: Family("Bernoulli", ("p",)),
+    pm.Binomial.rv_type: Family("Binomial", ("_n", "p")),
+    pm.Poisson.rv_type: Family("Poisson", ("mu",)),
+    pm.Geometric.rv_type: Family("Geometric", ("p",)),
+    pm.Categorical.rv_type: Family("Categorical", ("p",)),
+    pm.Dirichlet.rv_type: Family("Dirichlet", ("a",)),
+    pm.MvNormal.rv_type: Family("MvNormal", ("mu", "cov"), _matrix("cov")),
+    pm.MvStudentT.rv_type: Family("MvStudentT", ("nu", "mu", "scale"), _matrix("scale")),
+    pm.ZeroSumNormal.rv_type: Family("ZeroSumNormal", ("sigma", "_shape")),
+    LKJCorrRV: Family("LKJCorr", ("_n", "eta")),
+    pm.ICAR.rv_type: Family("ICAR", ("_W", "sigma", "zero_sum_stdev")),
 }
+
+
+def family_of(op: Op) -> Family | None:
+    return LOGIT_NORMAL if is_logit_normal(op) else FAMILIES.get(type(op))

@@ -11,6 +11,7 @@ import pytensor.tensor as pt
 from pytensor.graph.traversal import ancestors
 
 from ... import compat
+from ...aliases import Model, Variable
 from ...errors import listing, unknown
 from ...grid import is_numeric, number_label
 from ..graph.program import evaluate
@@ -25,7 +26,7 @@ from .start import natural_start
 class Target:
     """Where a key points: a ``pm.Data``, a parameter of a variable, or a whole variable."""
 
-    variable: Any
+    variable: Variable
     path: str | None = None
     parameter: Parameter | None = None
 
@@ -37,14 +38,17 @@ class Keys:
     """
 
     def __init__(
-        self, model: Any, aliases: Mapping[str, str] | None = None, adopt: Callable[[Any], Any] | None = None
+        self,
+        model: Model,
+        aliases: Mapping[str, str] | None = None,
+        adopt: Callable[[Variable], Variable] | None = None,
     ) -> None:
         self.model, self.adopt = model, adopt
         self.aliases = dict(aliases or {})
         self._targets: dict[str, Target] = {}
 
     @cached_property
-    def start(self) -> dict[Any, np.ndarray]:
+    def start(self) -> dict[Variable, np.ndarray]:
         """A value for every random variable."""
         observed = evaluate(as_tensors([self.model.rvs_to_values[rv] for rv in self.model.observed_RVs]))
         return dict(zip(self.model.free_RVs + self.model.observed_RVs, natural_start(self.model) + observed))
@@ -67,11 +71,11 @@ class Keys:
                     keys.append(f"{rv.name}.{path}")
         return {key: self.current(key) for key in keys}
 
-    def is_observed(self, variable: Any) -> bool:
+    def is_observed(self, variable: Variable) -> bool:
         observed = self.model.observed_RVs
         return variable in observed or depends([self.model.rvs_to_values[rv] for rv in observed], [variable])
 
-    def named(self, name: str) -> Any:
+    def named(self, name: str) -> Variable:
         """The variable of this name, with or without the prefix of a named model, or None."""
         variables = self.model.named_vars
         name = self.aliases.get(name, name)
@@ -92,10 +96,10 @@ class Keys:
         for cut in reversed([i for i, letter in enumerate(key) if letter == "."]):
             rv = self.named(key[:cut])
             if rv in model.basic_RVs:
-                found = parameters(rv)
-                if key[cut + 1 :] in found:
-                    return Target(rv, key[cut + 1 :], found[key[cut + 1 :]])
-                if not found:
+                named = parameters(rv)
+                if key[cut + 1 :] in named:
+                    return Target(rv, key[cut + 1 :], named[key[cut + 1 :]])
+                if not named:
                     raise ValueError(
                         f"The parameters of {rv.name!r} cannot be reached by name. Put the value in a "
                         "pm.Data, sweep whole distributions, or pass a function that builds the model."
@@ -123,7 +127,7 @@ class Keys:
                 return None
         return float(value.item()) if value.size == 1 else np.array(value, dtype=float).squeeze()
 
-    def value(self, expression: Any, fill: float | None = None) -> np.ndarray:
+    def value(self, expression: Variable, fill: float | None = None) -> np.ndarray:
         """A graph's value, with every random variable at its start or at ``fill``."""
         parents = [rv for rv in ancestors([expression], blockers=self.start) if rv in self.start]
         values = {rv: self.start[rv] if fill is None else np.full_like(self.start[rv], fill) for rv in parents}
@@ -192,7 +196,7 @@ class Keys:
         support = getattr(getattr(op, "core_op", op), "ndim_supp", 0)
         return full[: len(full) - support] + shape[len(shape) - core :]
 
-    def check_family(self, key: str, values: Sequence[Any]) -> list[str]:
+    def check_family(self, key: str, values: Sequence[object]) -> list[str]:
         """Check the values of a key that names a variable, and return any notes."""
         rv = self.target(key).variable
         if not all(map(distributions.is_distribution, values)):
@@ -227,23 +231,23 @@ class Keys:
         sizes = [x for rv in self.model.basic_RVs for x in rv.owner.inputs if getattr(x, "ndim", 0) == 1]
         return depends([x for x in sizes if x.dtype == "int64"], [target.variable])
 
-    def edit(self, values: Mapping[str, Any], symbolic: Sequence[str] = ()) -> tuple[Any, dict[str, Any]]:
+    def edit(self, values: Mapping[str, Any], symbolic: Sequence[str] = ()) -> tuple[Model, dict[str, Variable]]:
         """A copy of the model with these values, and the shared variables that hold ``symbolic`` keys."""
-        edits: dict[Any, Edit] = {}
-        changes: dict[Any, dict[str, Any]] = {}
-        shared, observed, reborn = {}, {}, []
+        edits: dict[Variable, Edit] = {}
+        changes: dict[Variable, dict[str, Variable]] = {}
+        shared, observed, new_families = {}, {}, []
         for key, value in values.items():
             target = self.target(key)
             variable = target.variable
             if target.parameter is not None:
                 new = pytensor.shared(value, shape=value.shape) if key in symbolic else pt.constant(value)
-                changes.setdefault(variable, {})[str(target.path)] = _like(new, target)
+                changes.setdefault(variable, {})[str(target.path)] = _with_dims_of(new, target)
                 shared[key] = new
             elif variable in self.model.free_RVs:
                 dist = distributions.resized(key, value, self.start[variable].shape)
                 dist = self.adopt(dist) if self.adopt else dist
                 edits[variable] = lambda fresh, dist=dist: fresh(dist)  # type: ignore[misc]
-                reborn.append(variable)
+                new_families.append(variable)
             elif variable in self.model.data_vars:
                 kind = variable.type.clone(dtype=str(value.dtype))
                 shared[key] = type(variable)(type=kind, value=value.copy(), strict=False)
@@ -254,10 +258,10 @@ class Keys:
             if variable in edits:
                 raise ValueError(f"The grid sets both {variable.name!r} and one of its parameters. Keep one.")
             edits[variable] = lambda fresh, rv=variable, new=change: with_parameters(fresh(rv), new)  # type: ignore[misc]
-        return copy_model(self.model, edits, observed, tuple(reborn)), {key: shared[key] for key in symbolic}
+        return copy_model(self.model, edits, observed, tuple(new_families)), {key: shared[key] for key in symbolic}
 
 
-def _like(value: Any, target: Target) -> Any:
+def _with_dims_of(value: Variable, target: Target) -> Variable:
     """Give a new parameter the dimension names of a ``pymc.dims`` variable."""
     assert target.parameter is not None
     dims = getattr(target.parameter.expression.type, "dims", None)

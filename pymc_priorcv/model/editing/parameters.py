@@ -2,13 +2,17 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import pymc as pm
+from pymc.distributions.timeseries import RandomWalkRV
+from pytensor.tensor.elemwise import DimShuffle
 
+from ...aliases import Node, Variable
+from ...upstream.optional import DIMS_RV, DIMS_TRANSPOSE
+from ...upstream.pymc import PackedLKJ, is_logit_normal
 from ..graph.program import evaluate
-from .families import CHI_SQUARED, FAMILIES, Family, Form
+from .families import CHI_SQUARED, FAMILIES, Family, Form, family_of
 
 
 @dataclass(frozen=True)
@@ -21,8 +25,8 @@ class Parameter:
 
     family: str
     name: str
-    expression: Any
-    sources: tuple[Any, ...]
+    expression: Variable
+    sources: tuple[Variable, ...]
     core_ndim: int | None
     form: Form | None = None
 
@@ -32,35 +36,35 @@ class _Parts:
     """A variable taken apart. ``inner`` holds the distributions inside it, by key prefix."""
 
     family: Family
-    stored: list[Any]
-    build: Callable[[list[Any], dict[str, Any]], Any]
+    stored: list[Variable]
+    build: Callable[[list[Variable], dict[str, Variable]], Variable]
     core_ndims: list[int] | None = None
-    inner: dict[str, Any] = field(default_factory=dict)
+    inner: dict[str, Variable] = field(default_factory=dict)
 
 
-def parameters(rv: Any) -> dict[str, Parameter]:
+def parameters(rv: Variable) -> dict[str, Parameter]:
     """Every parameter of ``rv`` that has a name."""
     parts = _take_apart(rv)
     if parts is None:
         return {}
-    found = {}
+    named = {}
     for prefix, inner in parts.inner.items():
         for name, p in parameters(inner).items():
-            found[prefix + name] = Parameter(p.family, p.name, p.expression, p.sources, None, p.form)
+            named[prefix + name] = Parameter(p.family, p.name, p.expression, p.sources, None, p.form)
     family = parts.family
     stored = dict(zip(family.stored, parts.stored))
     core = dict(zip(family.stored, parts.core_ndims or []))
     for name, value in stored.items():
         if not name.startswith("_"):
-            found[name] = Parameter(family.name, name, value, (value,), core.get(name))
+            named[name] = Parameter(family.name, name, value, (value,), core.get(name))
     for form in _forms(parts):
         sources = tuple(stored[name] for name in form.stored)
         for name, value in zip(form.names, form.read(*(x.astype("float64") for x in sources))):
-            found.setdefault(name, Parameter(family.name, name, value, sources, core.get(form.stored[0]), form))
-    return found
+            named.setdefault(name, Parameter(family.name, name, value, sources, core.get(form.stored[0]), form))
+    return named
 
 
-def with_parameters(rv: Any, values: Mapping[str, Any]) -> Any:
+def with_parameters(rv: Variable, values: Mapping[str, Variable]) -> Variable:
     """A new variable like ``rv``, with the named parameters replaced."""
     parts = _take_apart(rv)
     assert parts is not None
@@ -89,7 +93,7 @@ def with_parameters(rv: Any, values: Mapping[str, Any]) -> Any:
     return parts.build(list(stored.values()), inner)
 
 
-def rebuilt(node: Any, inputs: list[Any]) -> Any | None:
+def rebuilt(node: Node, inputs: list[Variable]) -> Variable | None:
     """The variable of ``node`` over inputs of other types, or None if its family is unknown."""
     rv = node.default_output()
     parts = _take_apart(rv)
@@ -99,7 +103,7 @@ def rebuilt(node: Any, inputs: list[Any]) -> Any | None:
     return parts.build([new.get(x, x) for x in parts.stored], {k: new.get(x, x) for k, x in parts.inner.items()})
 
 
-def family_name(rv: Any) -> str:
+def family_name(rv: Variable) -> str:
     """The name of the variable's distribution."""
     parts = _take_apart(rv)
     return parts.family.name if parts else type(rv.owner.op).__name__.removesuffix("RV")
@@ -113,53 +117,53 @@ def _forms(parts: _Parts) -> tuple[Form, ...]:
     return parts.family.forms
 
 
-def _is_constant(expression: Any, value: float) -> bool:
+def _is_constant(expression: Variable, value: float) -> bool:
     while expression.owner and len(expression.owner.inputs) == 1 and not hasattr(expression.type, "dims"):
         if hasattr(expression.owner.inputs[0], "data"):
             return bool(np.all(evaluate([expression])[0] == value))
-        if type(expression.owner.op).__name__ != "DimShuffle":
+        if not isinstance(expression.owner.op, DimShuffle):
             break
         expression = expression.owner.inputs[0]
     return False
 
 
-def _take_apart(rv: Any) -> _Parts | None:
+def _take_apart(rv: Variable) -> _Parts | None:
     node = rv.owner
-    op, kind = node.op, type(node.op).__name__
+    op, kind = node.op, type(node.op)
 
-    def swap(replacements: dict[int, Any]) -> Any:
+    def swap(replacements: dict[int, Variable]) -> Variable:
         inputs = [replacements.get(i, x) for i, x in enumerate(node.inputs)]
         return node.clone_with_new_inputs(inputs).outputs[rv.index]
 
-    if kind in FAMILIES:
-        return _Parts(FAMILIES[kind], list(op.dist_params(node)), _plain_builder(node), list(op.ndims_params))
-    if kind == "XRV" and type(op.core_op).__name__ in FAMILIES:
-        return _labelled(node)
-    if kind == "Transpose":
+    if family := family_of(op):
+        return _Parts(family, list(op.dist_params(node)), _plain_builder(node), list(op.ndims_params))
+    if DIMS_RV.matches(op) and (family := family_of(op.core_op)):
+        return _labelled(node, family)
+    if DIMS_TRANSPOSE.matches(op):
         order = rv.type.dims
         return _Parts(Family("", ()), [], lambda _, new: new[""].transpose(*order), inner={"": node.inputs[0]})
-    if kind == "RandomWalkRV":
+    if kind is RandomWalkRV:
         inner = {"": node.inputs[1], "init_dist.": node.inputs[0]}
         return _Parts(
             Family("RandomWalk", ()), [], lambda _, new: swap({0: new["init_dist."], 1: new[""]}), inner=inner
         )
-    if kind == "AutoRegressiveRV":
+    if kind is pm.AR.rv_type:
         rho, sigma, init, steps = node.inputs[:4]
 
-        def autoregression(stored: list[Any], new: dict[str, Any]) -> Any:
+        def autoregression(stored: list[Variable], new: dict[str, Variable]) -> Variable:
             return pm.AR.rv_op(*stored, new["init_dist."], steps, op.ar_order, op.constant_term)
 
-        family = Family("AR", ("rho", "sigma"), FAMILIES["NormalRV"].forms)
+        family = Family("AR", ("rho", "sigma"), FAMILIES[pm.Normal.rv_type].forms)
         return _Parts(family, [rho, sigma], autoregression, inner={"init_dist.": init})
-    if kind == "TruncatedRV":
+    if kind is pm.Truncated.rv_type:
         base = op.base_rv_op.make_node(*node.inputs[:-2]).default_output()
 
-        def truncated(stored: list[Any], new: dict[str, Any]) -> Any:
+        def truncated(stored: list[Variable], new: dict[str, Variable]) -> Variable:
             size = op.base_rv_op.size_param(base.owner)
             return pm.Truncated.rv_op(new[""], *stored, max_n_steps=op.max_n_steps, size=size)
 
         return _Parts(Family("Truncated", ("lower", "upper")), node.inputs[-2:], truncated, inner={"": base})
-    if kind == "_LKJCholeskyCovRV":
+    if kind is PackedLKJ.rv_type:
         _, n, eta, scales = node.inputs
         return _Parts(
             Family("LKJCholeskyCov", ("eta",)),
@@ -167,7 +171,7 @@ def _take_apart(rv: Any) -> _Parts | None:
             lambda stored, new: op.rv_op(n, stored[0], new["sd_dist."]),
             inner={"sd_dist.": scales},
         )
-    if kind in ("MixtureRV", "MarginalMixtureRV"):
+    if kind is pm.Mixture.rv_type:
         _, weights, *components = node.inputs
         prefixes = [""] if len(components) == 1 else [f"comp_dists.{i}." for i in range(len(components))]
         return _Parts(
@@ -179,11 +183,11 @@ def _take_apart(rv: Any) -> _Parts | None:
     return None
 
 
-def _plain_builder(node: Any) -> Callable[[list[Any], dict[str, Any]], Any]:
+def _plain_builder(node: Node) -> Callable[[list[Variable], dict[str, Variable]], Variable]:
     op = node.op
 
-    def build(stored: list[Any], _: dict[str, Any]) -> Any:
-        if type(op).__name__ == "LogitNormal":
+    def build(stored: list[Variable], _: dict[str, Variable]) -> Variable:
+        if is_logit_normal(op):
             return pm.LogitNormal.dist(*stored, size=op.size_param(node))
         if isinstance(op, pm.SymbolicRandomVariable):
             return op.rebuild_rv(*stored, size=op.size_param(node))
@@ -192,12 +196,12 @@ def _plain_builder(node: Any) -> Callable[[list[Any], dict[str, Any]], Any]:
     return build
 
 
-def _labelled(node: Any) -> _Parts:
+def _labelled(node: Node, family: Family) -> _Parts:
     """A variable of ``pymc.dims``."""
     op, core = node.op, node.op.core_op
     first = 1 + len(op.extra_dims)
 
-    def build(stored: list[Any], _: dict[str, Any]) -> Any:
+    def build(stored: list[Variable], _: dict[str, Variable]) -> Variable:
         taken = {dim for value in stored for dim in value.type.dims}
         extra = {dim: size for dim, size in zip(op.extra_dims, node.inputs[1:first]) if dim not in taken}
         new_core = core
@@ -209,4 +213,4 @@ def _labelled(node: Any) -> _Parts:
         new = new_op.make_node(node.inputs[0], *extra.values(), *stored).default_output()
         return new.transpose(*node.default_output().type.dims)
 
-    return _Parts(FAMILIES[type(core).__name__], node.inputs[first:], build, list(core.ndims_params))
+    return _Parts(family, node.inputs[first:], build, list(core.ndims_params))

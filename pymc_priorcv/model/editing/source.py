@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
+from ...aliases import Model
 from ...errors import unknown
 from ...grid import Grid, Row, parse
 from . import bambi_models
@@ -40,7 +41,7 @@ class Source:
                 f"got {type(model).__name__}."
             )
 
-    def _snapshot(self, model: Any, aliases: dict[str, str]) -> Keys:
+    def _snapshot(self, model: Model, aliases: dict[str, str]) -> Keys:
         snapshot = Snapshot(model.root, self._arrays)
         return Keys(snapshot.model, aliases, snapshot.adopt)
 
@@ -62,7 +63,7 @@ class Source:
         rows = [{key: float(v) if type(v) is int else v for key, v in row.items()} for row in parsed.rows]
         return Grid(rows, parsed.axes)
 
-    def build(self, row: Row) -> Any:
+    def build(self, row: Row) -> Model:
         """Call the building function, shielded from any model in whose block we were called."""
         assert self.function is not None
         signature = inspect.signature(self.function)

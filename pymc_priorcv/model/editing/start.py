@@ -2,7 +2,6 @@
 
 import contextlib
 import warnings
-from typing import Any
 
 import numpy as np
 import pytensor
@@ -10,22 +9,23 @@ from pymc.initial_point import make_initial_point_expression
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.type import RandomGeneratorType
 
+from ...aliases import Model, Variable
 from ..graph.layout import join
 from ..graph.program import Program, building, evaluate
 from ..graph.rewrites import as_tensors, substitute
 
 
-def natural_start(model: Any) -> list[np.ndarray]:
+def natural_start(model: Model) -> list[np.ndarray]:
     """Each free variable's ``initval`` or support point, on its own scale. The same on every call."""
     graphs, generators = _initial_point(model, model.rvs_to_initial_values)
     seeded = {x: pytensor.shared(np.random.default_rng(i)) for i, x in enumerate(generators)}
     return evaluate(substitute(graphs, seeded))
 
 
-def prior_draws(model: Any, count: int, rng: np.random.Generator) -> np.ndarray:
+def prior_draws(model: Model, count: int, rng: np.random.Generator) -> np.ndarray:
     """(count, parameters) on their own scale. Potentials are ignored, and what cannot be drawn stays at its start."""
 
-    def draw(drawn: list[Any], count: int) -> np.ndarray:
+    def draw(drawn: list[Variable], count: int) -> np.ndarray:
         graphs, generators = _initial_point(model, model.rvs_to_initial_values | dict.fromkeys(drawn, "prior"))
         program = Program(generators, graphs)
         return np.array([join(program(*rng.spawn(len(generators))), 0) for _ in range(count)])
@@ -34,7 +34,7 @@ def prior_draws(model: Any, count: int, rng: np.random.Generator) -> np.ndarray:
         try:
             return draw(model.free_RVs, count)
         except Exception:  # Flat priors raise, and a CustomDist may raise anything.
-            drawable: list[Any] = []
+            drawable: list[Variable] = []
             for rv in model.free_RVs:
                 with contextlib.suppress(Exception):
                     draw([*drawable, rv], count)
@@ -42,7 +42,9 @@ def prior_draws(model: Any, count: int, rng: np.random.Generator) -> np.ndarray:
             return draw(drawable, count)
 
 
-def _initial_point(model: Any, strategies: dict[Any, Any]) -> tuple[list[Any], list[Any]]:
+def _initial_point(
+    model: Model, strategies: dict[Variable, np.ndarray | Variable | str | None]
+) -> tuple[list[Variable], list[Variable]]:
     """A graph for each free variable, and the random generators in those graphs."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(Support point|Moment) not defined")

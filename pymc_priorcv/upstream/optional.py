@@ -1,0 +1,21 @@
+"""Classes that are recognised without importing them: their package is optional, or importing it has effects."""
+
+import sys
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class OptionalClass:
+    module: str
+    name: str
+
+    def matches(self, value: object) -> bool:
+        """``isinstance``. Until the module is imported, nothing can be an instance."""
+        return isinstance(value, getattr(sys.modules.get(self.module), self.name, ()))
+
+
+BAMBI_MODEL = OptionalClass("bambi.models", "Model")
+MARGINAL_SUM = OptionalClass("pymc_extras.model.marginal.distributions", "MarginalFiniteDiscreteRV")
+DIMS_RV = OptionalClass("pytensor.xtensor.vectorization", "XRV")
+DIMS_TRANSPOSE = OptionalClass("pytensor.xtensor.shape", "Transpose")
+DIMS_CIRCULAR = OptionalClass("pymc.dims.distributions.transforms", "CircularTransform")

@@ -1,0 +1,36 @@
+"""PyMC's private names."""
+
+from collections.abc import Mapping, Sequence
+
+from pymc.distributions.custom import CustomSymbolicDistRV
+from pymc.distributions.mixture import _Hurdle
+from pymc.distributions.multivariate import _LKJCholeskyCov
+from pymc.distributions.transforms import _default_transform
+from pymc.step_methods.compound import BlockedStep
+
+from ..aliases import Model, Op, Transform, Variable
+
+#: The distribution behind ``pm.HurdleGamma`` and ``pm.HurdleLogNormal``.
+Hurdle = _Hurdle
+#: The distribution behind ``pm.LKJCholeskyCov``: that of the packed Cholesky factor.
+PackedLKJ = _LKJCholeskyCov
+
+
+def default_transform(rv: Variable) -> Transform | None:
+    """The transform that PyMC gives this distribution when the user names none."""
+    return _default_transform(rv.owner.op, rv)
+
+
+def set_dims(model: Model, coords: Mapping[str, Sequence | None], lengths: Mapping[str, Variable]) -> None:
+    """Give an empty model its dimensions. ``add_coord`` refuses some lengths, and makes new variables of others."""
+    model._coords, model._dim_lengths = dict(coords), dict(lengths)
+
+
+def competence(step: type[BlockedStep], rv: Variable) -> int:
+    """How well a step method suits a variable that has a gradient, as ``pm.sample`` ranks it."""
+    return step._competence(rv, True)[0]
+
+
+def is_logit_normal(op: Op) -> bool:
+    """PyMC makes a new class for each LogitNormal, so they share only a name and a base."""
+    return isinstance(op, CustomSymbolicDistRV) and type(op).__name__ == "LogitNormal"
