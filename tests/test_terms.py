@@ -12,7 +12,7 @@ from pymc.step_methods.compound import Competence
 from pytensor.tensor.random.op import RandomVariable
 from support import noted, regression, regression_data, sweep
 
-from pymc_priorcv.model.density import own_steps
+from pymc_priorcv import compat
 from pymc_priorcv.model.editing.source import Source
 from pymc_priorcv.model.space import Space
 
@@ -105,7 +105,7 @@ def test_a_prior_that_lives_in_a_step_method_is_refused(monkeypatch):
         def competence(var, has_grad):
             return Competence.IDEAL
 
-    monkeypatch.setattr(own_steps, "STEP_METHODS", [*own_steps.STEP_METHODS, Grower])
+    monkeypatch.setattr(compat, "STEP_METHODS", [*compat.STEP_METHODS, Grower])
     with pytest.raises(ValueError, match="'f' lives in the step method Grower"):
         sweep(build(lambda name, shape: pm.CustomDist(name, logp=pt.zeros_like, shape=shape)), GRID)
     assert space(build(pm.Normal)).observations.count == 30
