@@ -94,4 +94,6 @@ def test_each_layer_imports_only_from_those_before_it():
         for name in (name for name in imported(path, module) if name.startswith("pymc_priorcv")):
             other, other_row = layer(name.removeprefix("pymc_priorcv."))
             assert other == entry or other_row < row, f"{module} imports {name}"
-            assert entry != "presentation" or other == entry or other_row <= layer("numerics")[1], f"{module} imports {name}"
+            assert entry != "presentation" or other == entry or other_row <= layer("numerics")[1], (
+                f"{module} imports {name}"
+            )

@@ -115,7 +115,7 @@ def _start(size: int) -> Callable[[int], np.ndarray]:
 def _graph(density: Density) -> tuple[list[Variable], list[Variable]]:
     """Inputs for each observation's weight, and the weighted log posterior followed by its gradient."""
     masks = [placeholder(x) for x in density.observations.layout.split(np.ones(density.observations.layout.size))]
-    log_density = total([*density.priors.values(), *(mask * term for mask, term in zip(masks, density.pointwise))])
+    log_density = total([*density.priors.values(), *density.weighted(masks)])
     return masks, [log_density, *gradient(log_density, density.values)]
 
 

@@ -87,7 +87,9 @@ class Density:
         self.signature = signature([*self.values, *self.naturals, *self.thetas], self.raw)
         parts = iter(simplify(self.raw[: -len(self.values)]))
         self.priors = {name: next(parts) for name in terms.priors}
-        self.pointwise = [next(parts) for _ in terms.pointwise]
+        #: The terms that are fitted sum to the log-likelihood. Those that are scored need not.
+        self.fitted = [next(parts) for _ in terms.pointwise]
+        self.pointwise = self.fitted
         self.backward = [next(parts) for _ in terms.backward]
         deterministics = {name: next(parts) for name in terms.deterministics}
         self.jacobian = next(parts)
@@ -118,6 +120,10 @@ class Density:
     def program(self, outputs: Sequence[Variable], more: Sequence[Variable] = ()) -> Program:
         """A function of the point, the hyperparameters and any further inputs."""
         return Program([*self.values, *self.thetas, *more], outputs)
+
+    def weighted(self, weights: Sequence[Variable]) -> list[Variable]:
+        """The fitted terms under a weight for each scored observation, in the shapes of the scored terms."""
+        return [weight * term for weight, term in zip(weights, self.fitted)]
 
     @property
     def smooth(self) -> bool:
@@ -181,7 +187,7 @@ class Density:
 
     @cached_property
     def _likelihood_score(self) -> Program | None:
-        return self._differentiate(total(self.pointwise), self.values)
+        return self._differentiate(total(self.fitted), self.values)
 
     @cached_property
     def _prior_score(self) -> Program | None:

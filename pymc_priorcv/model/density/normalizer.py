@@ -19,8 +19,8 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RNGConsumerOp
 
 from ... import compat
-from ...status import Reason, Status
 from ...aliases import Model, Node, Op, Transform, Variable
+from ...status import Reason, Status
 from ...upstream.optional import MARGINAL_SUM
 from ...upstream.pymc import Hurdle, PackedLKJ, default_transform, is_logit_normal
 from ..editing.clone import added_transform
