@@ -12,6 +12,10 @@ class NotRegularError(ValueError):
     """The higher-order expansion does not hold for this model. The message is the reason."""
 
 
+class NotLatentError(ValueError):
+    """The model has no Gaussian part that can be integrated out. The message is the reason."""
+
+
 def listing(items: Iterable[object], most: int = 8) -> str:
     """Join items for a message, and count those past the first few."""
     texts = [str(item) for item in items]

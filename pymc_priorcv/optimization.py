@@ -29,6 +29,7 @@ def optimize_prior(
     *,
     criterion: str = "loo",
     include: Sequence[str] = (),
+    method: str = "auto",
     var_names: Sequence[str] | None = None,
     groups: Any = None,
     holdout: Mapping[str, Any] | None = None,
@@ -59,7 +60,7 @@ def optimize_prior(
     PriorSelection
         The first row of its table is the optimum, and the rest move one hyperparameter at a time.
     """
-    settings = make_settings(criterion, include, "auto", random_seed, holdout is not None, **options)
+    settings = make_settings(criterion, include, method, random_seed, holdout is not None, **options)
     if not settings.criterion.searchable:
         raise unknown("criterion for optimize_prior", criterion, [c.name for c in CRITERIA.values() if c.searchable])
     box, source = Box(bounds), Source(model)

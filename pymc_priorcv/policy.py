@@ -91,6 +91,41 @@ SEARCHED, SEARCHED_AFTER_A_FIND, FIND = 3, 24, 1e-7
 #: With more blocks than this, a block's pool is freed as soon as it is scored.
 KEPT_POOLS = 4
 
+# --- Integration.
+
+#: The most Gaussian parameters, whose precision is factorised densely, and the most entries of their design matrix.
+MAX_LATENT, MAX_DESIGN = 3000, 30_000_000
+#: The most other parameters that a lattice serves. Beyond it draws are the nodes, and each family needs its own fits.
+MAX_OUTER, MAX_DRAWN_FAMILIES = 12, 2
+#: A lattice's first nodes in one, two, three and more dimensions. It is this much wider than its peak.
+FIRST_NODES, LATTICE_WIDTH = (32, 128, 256, 512), 1.15
+#: A posterior gets a lattice of its own while its effective nodes are fewer than this share of those, up to a limit.
+THIN_NODES, MAX_LATTICES = 0.2, 24
+#: Lattices double until the error is below this, in up to two dimensions and in more, plus a share of the gap to the best.
+CUBATURE_ERROR, CUBATURE_SHARE = (0.005, 0.03), 0.005
+#: They stop at this many nodes, this many nodes times units (2 GB would be passed), or about this many seconds.
+MAX_NODES, NODE_VALUES, NODE_SECONDS = 8192, 10_000_000, 4.0
+#: The fewest draws that serve as nodes, and the fewest effective nodes, per dimension plus one, that a posterior needs.
+FEWEST_DRAWN, FEWEST_NODES = 800, 1.5
+#: A peak this far below the highest cannot gain weight, even without a unit. A second mode of x must be nearer to count.
+NEGLIGIBLE, RIVAL = 60, 15
+#: Besides the heaviest nodes, x is searched for a second mode at this many of the outermost.
+RIVAL_NODES = 4
+#: Beyond this condition number a solve has too few digits left, and counts as failed.
+WORST_CONDITION = 1e14
+#: The most posterior mass at failed nodes, and the nats by which all of it could move a score.
+LOST, LOST_EFFECT = 0.01, 5.0
+#: Pairs of sites, per node, from which expectation propagation is corrected. Of more, a sample is taken.
+CORRECTED_PAIRS = 60_000
+#: The share of that correction that counts as error.
+CORRECTION_DOUBT = 0.5
+#: An integrated score is trusted while its error is no worse than sampling's: this, plus a share of the gap to the best.
+INTEGRATION_ERROR, INTEGRATION_SHARE = 0.15, 0.05
+#: Its level may be off by this much more, times the root of the number of observations: a tenth of its data error.
+LEVEL_ERROR = 0.05
+#: Draws from the Gaussians, for posterior paths.
+CLOUD = 2048
+
 # --- The expansion.
 
 #: WAICR is trusted while the prior moves the posterior by at most this many standard deviations,
@@ -110,5 +145,7 @@ SIMULATION_BUDGET = 2e7
 SEARCH_STARTS, SEARCH_RESTARTS = 4, 3
 #: A point on a profile is better if it gains this much, times the root of the number of hyperparameters.
 SEARCH_TOLERANCE = 0.01
+#: Integration has no gradient, so beyond this many hyperparameters `auto` searches by reweighting.
+SEARCH_BY_DIFFERENCES = 4
 #: A search by reweighting stays where it has this coverage, and moves its anchor at most this often.
 SEARCH_REACH, SEARCH_MOVES = 0.25, 8

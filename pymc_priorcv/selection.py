@@ -71,8 +71,9 @@ def select_prior(
     include
         Further criteria for the table.
     method
-        ``reweight`` lets a few fits serve the grid, ``refit`` makes one each, and ``asymptotic``
-        makes none. ``auto`` takes the cheapest that is valid.
+        ``integrate`` integrates out the parameters that are Gaussian given the rest. ``reweight``
+        lets a few fits serve the grid, ``refit`` makes one each, and ``asymptotic`` gives only WAICR.
+        ``auto`` takes the cheapest that is accurate.
     var_names
         The observed variables and Potentials to score. By default, every observed variable.
     groups

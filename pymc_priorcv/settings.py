@@ -13,7 +13,7 @@ from .criteria import CRITERIA, GENERALIZATION, LOO, Criterion, Need
 from .errors import unknown
 
 OPTIONS = ("log_normalizer", "max_refits", "draws", "tune", "chains", "cores", "target_accept")
-METHODS = ("auto", "reweight", "refit", "asymptotic")
+METHODS = ("auto", "integrate", "reweight", "refit", "asymptotic")
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,9 @@ class Settings:
     seed: int = 0
     #: Whether the user chose the seed. If not, a checkpoint's own seed is taken over.
     seeded: bool = True
+    #: Whether the library may integrate in place of ``method``.
+    automatic: bool = False
+    cloud: int = policy.CLOUD
     simulation_error: float = policy.SIMULATION_ERROR
 
     @property
@@ -89,7 +92,7 @@ def make_settings(
             f"{drawn[0]!r} needs posterior draws, and method='asymptotic' makes none. "
             "Use criterion='waicr', or method='auto'."
         )
-    if method == "auto":
+    if automatic := method == "auto":
         method = "reweight" if drawn else "asymptotic"
     for name in set(options) - set(OPTIONS):
         raise TypeError(*unknown("argument", name, OPTIONS).args)
@@ -97,7 +100,7 @@ def make_settings(
     for name, least in (("draws", 50), ("tune", 20), ("chains", 1), ("cores", 1), ("max_refits", 0)):
         if name in given:
             given[name] = whole_number(name, given[name], least)
-    settings = Settings(asked[0], tuple(asked[1:]), method, **given)
+    settings = Settings(asked[0], tuple(asked[1:]), method, automatic=automatic and bool(drawn), **given)
     if not isinstance(settings.target_accept, numbers.Real) or not 0 < settings.target_accept < 1:
         raise ValueError(f"target_accept must lie between 0 and 1; got {settings.target_accept!r}.")
     if settings.log_normalizer is not None and not callable(settings.log_normalizer):

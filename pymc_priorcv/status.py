@@ -27,6 +27,12 @@ class Reason(Enum):
     HEAVY_TAILS = "leaving out {} gives heavy-tailed weights; raise max_refits or draws"
     LEAVE_OUT_FIT = "leaving out {} gives heavy-tailed weights; a leave-out fit is unusable: {}"
 
+    # Integration.
+    FAILED_NODES = "its Gaussian part could not be solved for where the posterior lies; use method='reweight'"
+    FEW_NODES = "too few nodes cover {}; use method='reweight'"
+    SEVERAL_MODES = "its posterior has several modes, which no Gaussian can stand in for; use method='reweight'"
+    IMPRECISE = "the error of integration is too large; use method='reweight'"
+
     # The expansion.
     TOO_STRONG = "the prior is too strong for the expansion"
     NOT_SMOOTH = "the prior is not smooth near the MLE"

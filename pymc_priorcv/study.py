@@ -71,6 +71,7 @@ def simulation_study(
     datasets: int = 200,
     test_size: int = 1000,
     include: Sequence[str] = (),
+    method: str = "auto",
     reference: int | Mapping[str, Any] | None = None,
     var_names: Sequence[str] | None = None,
     groups: Any = None,
@@ -104,7 +105,7 @@ def simulation_study(
     """
     asked = [include] if isinstance(include, str) else include
     columns = ["free_energy", *(name for name in asked if name != "generalization")]
-    settings = make_settings("loo", columns, "auto", random_seed, **options)
+    settings = make_settings("loo", columns, method, random_seed, **options)
     datasets, test_size = whole_number("datasets", datasets, 1), whole_number("test_size", test_size, 1)
     if not callable(simulate):
         raise TypeError("simulate must be a function from a NumPy generator to a dict of data.")

@@ -225,7 +225,7 @@ def beside_loo(model, **options):
     """The waicr column and the notes of a sweep whose criterion is loo."""
     space = Space(Source(model), [{"beta.sigma": 1.0}, {"beta.sigma": 2.0}])
     problem = Problem(space, make_settings("loo", options.get("include", ()), "auto", 1), space.candidates)
-    scores = Evaluator(FitStore(space, problem.settings, Runner())).evaluate(problem, Need.EXPANSION)
+    scores = Evaluator(FitStore(space, problem.settings, Runner())).best(problem, Need.EXPANSION)[1]
     return scores.columns[WAICR].nats, " ".join(scores.notes)
 
 

@@ -31,7 +31,7 @@ LAYERS = [
     ["sampling"],
     ["methods.surface"],
     ["methods.scores"],
-    ["methods.expansion", "methods.reweighting"],
+    ["methods.expansion", "methods.integration", "methods.reweighting"],
     ["methods", "presentation"],
     [""],
 ]

@@ -37,10 +37,10 @@ def test_the_exact_optimum_is_found(criterion):
 def test_gradients_match_finite_differences(criterion):
     box = Box({"beta.sigma": (np.full(3, 0.05), 3), "beta.mu": (-1, 1)})
     space = Space(Source(regression(X, Y)), [box.row(np.full(4, 0.5))])
-    sweep = Sweep(space, make_settings(criterion, (), "auto", 1, draws=200, tune=100, chains=2))
+    sweep = Sweep(space, make_settings(criterion, (), "reweight", 1, draws=200, tune=100, chains=2))
     surface, evaluator = Surface(sweep.problem, box), sweep.evaluator
     evaluator.evaluate(sweep.problem)
-    method = evaluator.method(sweep.problem, sweep.problem.settings.criterion.need)
+    method = next(evaluator.applicable(sweep.problem, sweep.problem.settings.criterion.need))
     if criterion == "waicr":
         objective = method.descent(surface).objective
     else:

@@ -1,5 +1,6 @@
 """Choose the methods for a problem, run them, and pick the winner. Sweeps, searches and studies all come here."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -10,11 +11,12 @@ from ..errors import counted, listing
 from ..model.problem import Problem
 from ..sampling.store import FitStore
 from .expansion.method import Expanding, refusal
+from .integration.method import Integrating
 from .reweighting.method import Reweighting
 from .scores import Method, Scores
 
 #: In order of preference, within each need.
-METHODS: tuple[type[Method], ...] = (Expanding, Reweighting)
+METHODS: tuple[type[Method], ...] = (Expanding, Integrating, Reweighting)
 
 
 class Evaluator:
@@ -23,27 +25,46 @@ class Evaluator:
     def __init__(self, store: FitStore) -> None:
         self.methods = [kind(store) for kind in METHODS]
 
-    def method(self, problem: Problem, need: Need) -> Method | str:
-        """The first method that applies, or why none does."""
-        why = ""
-        for method in (method for method in self.methods if method.need is need):
-            if not (why := method.check(problem)):
-                return method
-        return why
+    def applicable(self, problem: Problem, need: Need) -> Iterator[Method]:
+        """The methods that apply, in order. Raises if none does, and the ranking criterion or ``method=`` needed one."""
+        settings, why, none = problem.settings, "", True
+        for method in self.methods:
+            wanted = settings.automatic or not method.names or settings.method in method.names
+            if method.need is need and wanted and not (why := method.check(problem)):
+                none = False
+                yield method
+        if none:
+            raise _Inapplicable(why)
 
-    def evaluate(self, problem: Problem, need: Need | None = None) -> Scores:
-        """Score the problem's candidates by all its criteria, or by those with one ``need``."""
-        scores, settings = Scores(), problem.settings
-        for each in Need if need is None else [need]:
-            if criteria := settings.columns_with(each):
-                method = self.method(problem, each)
-                if isinstance(method, Method):
-                    scores |= method.score(replace(problem, peak=scores.peak) if scores.peak else problem)
-                elif settings.criterion in criteria:
-                    raise refusal(settings.criterion, method)
-                else:
-                    scores |= Scores.withheld(problem, criteria, method)
+    def best(self, problem: Problem, need: Need) -> tuple[Method | None, Scores]:
+        """The first method that can judge every contender, or else the one that judges most, with its scores."""
+        settings, results = problem.settings, []
+        criteria = settings.columns_with(need)
+        try:
+            for method in self.applicable(problem, need):
+                scores = method.score(problem)
+                doubted = ~scores.columns.get(settings.target, scores.columns[criteria[0]]).trusted
+                results.append((int(doubted[problem.contending].sum()), method, scores))
+                if not results[-1][0]:
+                    break
+        except _Inapplicable as why:
+            if need is Need.POSTERIOR:
+                raise ValueError(f"method={settings.method!r} does not apply: {why}. Use method='auto'.") from None
+            if settings.criterion in criteria:
+                raise refusal(settings.criterion, str(why)) from None
+            return None, Scores.withheld(problem, criteria, str(why))
+        return min(reversed(results), key=lambda result: result[0])[1:]
+
+    def evaluate(self, problem: Problem) -> Scores:
+        """Score the problem's candidates by all its criteria."""
+        scores = Scores()
+        for need in (need for need in Need if problem.settings.columns_with(need)):
+            scores |= self.best(replace(problem, peak=scores.peak) if scores.peak else problem, need)[1]
         return scores
+
+
+class _Inapplicable(Exception):
+    pass
 
 
 def winner(nats: np.ndarray, trusted: np.ndarray, contending: np.ndarray, head_start: float = 0.0) -> int:

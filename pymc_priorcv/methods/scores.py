@@ -22,16 +22,21 @@ Path = tuple[Sequence[str], np.ndarray, np.ndarray]
 
 @dataclass(frozen=True)
 class Error:
-    """The terms of an estimate's error. Those of two estimates with the same ``source`` are paired."""
+    """The terms of an estimate's error. Two estimates' are paired if they have the same ``source``; ``common`` always."""
 
     source: str
     terms: np.ndarray
+    common: np.ndarray | float = 0.0
+
+    @property
+    def size(self) -> float:
+        return float(np.hypot(np.linalg.norm(self.terms), np.linalg.norm(self.common)))
 
     def against(self, other: "Error") -> float:
         """The standard error of the difference."""
-        if self.source == other.source and len(self.terms) == len(other.terms):
-            return float(np.linalg.norm(self.terms - other.terms))
-        return float(np.hypot(np.linalg.norm(self.terms), np.linalg.norm(other.terms)))
+        paired = self.source == other.source and len(self.terms) == len(other.terms)
+        terms = self.terms - other.terms if paired else np.r_[self.terms, other.terms]
+        return Error("", terms, self.common - other.common).size
 
 
 @dataclass(frozen=True)
@@ -103,6 +108,8 @@ class Method(ABC):
     """One way of scoring. An instance serves one sweep or search, and may keep what it derives from the store."""
 
     need: ClassVar[Need]
+    #: The values of ``method=`` that ask for it. With none, it serves whenever its need arises.
+    names: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, store: FitStore) -> None:
         self.store = store
@@ -122,6 +129,18 @@ class Method(ABC):
     def is_limited(self, surface: Surface, point: np.ndarray) -> bool:
         """Whether the criterion would go on falling, were it reliable further out."""
         return False
+
+
+def stacked(rows: Sequence[np.ndarray | None]) -> np.ndarray | None:
+    """The rows as one array, with NaN for those that are missing, or None if all are."""
+    blank = next((row * np.nan for row in rows if row is not None), None)
+    return None if blank is None else np.array([blank if row is None else row for row in rows])
+
+
+def diagnostic_details(rows: Sequence[Mapping[str, float]]) -> xr.Dataset:
+    """Each candidate's diagnostics, and NaN for those that it lacks."""
+    names = dict.fromkeys(["training_loss", *(name for row in rows for name in row)])
+    return xr.Dataset({name: ("candidate", [float(row.get(name, np.nan)) for row in rows]) for name in names})
 
 
 def path_details(paths: Sequence[Path | None]) -> xr.Dataset:

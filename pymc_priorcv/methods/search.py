@@ -7,7 +7,6 @@ import numpy as np
 from .. import policy
 from ..model.problem import Problem
 from .evaluation import Evaluator
-from .expansion.method import refusal
 from .scores import Scores
 from .surface import Surface
 
@@ -31,22 +30,27 @@ def search(evaluator: Evaluator, surface: Surface) -> Optimum:
     """Descend from each valley of a coarse pass, then again from any better point on the optimum's profiles."""
     box, criterion = surface.box, surface.problem.settings.criterion
 
-    def losses(points: np.ndarray) -> np.ndarray:
-        problem = surface.at(points)
-        return evaluator.evaluate(problem, criterion.need).columns[criterion].losses[problem.places(problem.rows)]
+    if box.size > policy.SEARCH_BY_DIFFERENCES:
+        surface = replace(
+            surface, problem=replace(surface.problem, settings=replace(surface.problem.settings, automatic=False))
+        )
+
+    def losses(problem: Problem, scores: Scores) -> np.ndarray:
+        return scores.columns[criterion].losses[problem.places(problem.rows)]
 
     design = box.design()
-    starts = design[_valleys(design, losses(design))]
-    method = evaluator.method(surface.problem, criterion.need)
-    if isinstance(method, str):
-        raise refusal(criterion, method)
+    coarse = surface.at(design)
+    method, scores = evaluator.best(coarse, criterion.need)
+    assert method is not None
+    starts = design[_valleys(design, losses(coarse, scores))]
     ends = np.array([*(method.descend(surface, start) for start in starts), starts[0]])
-    optimum = ends[0] if len(starts) == 1 and box.size == 1 else ends[losses(ends).argmin()]
+    finals = surface.at(ends)
+    optimum = ends[0] if len(starts) == 1 and box.size == 1 else ends[losses(finals, method.score(finals)).argmin()]
     for attempt in range(policy.SEARCH_RESTARTS + 1):
         points = box.profiles(optimum)
         problem = replace(surface.at(points), current=surface.problem.current)
         scores = evaluator.evaluate(problem)
-        profile = scores.columns[criterion].losses[problem.places(problem.rows)]
+        profile = losses(problem, scores)
         if attempt == policy.SEARCH_RESTARTS or profile[0] <= profile.min() + tolerance(box.size):
             break
         optimum = method.descend(surface, points[profile.argmin()])

@@ -54,7 +54,8 @@ def open_checkpoint(
         "setting": digest(options, settings.target_accept, settings.max_refits, observations.group_of, *more),
     }
     checkpoint = Checkpoint(path, parts, settings.seed, settings.seeded, optional)
-    return checkpoint, replace(settings, seed=checkpoint.seed)
+    # Fits that were paid for are used.
+    return checkpoint, replace(settings, seed=checkpoint.seed, automatic=settings.automatic and not checkpoint.names())
 
 
 class Sweep:

@@ -14,6 +14,8 @@ _DIAGNOSTICS = (
     "loo_pareto_k",
     "rhat",
     "divergences",
+    "nodes",
+    "approximation",
     "free_energy_mcse",
     "shift",
     "curvature",
@@ -36,6 +38,14 @@ def table(view: View) -> pd.DataFrame:
 
 def diagnostics(view: View) -> pd.DataFrame:
     columns = {name: view.data[name].to_numpy() for name in _DIAGNOSTICS if name in view.data}
+    if "nodes" in columns:
+        # Programs may read the columns of a sampled result from any result.
+        blank = np.full(len(view.reliable), np.nan)
+        columns = (
+            dict.fromkeys(_DIAGNOSTICS[:6], blank)
+            | dict.fromkeys(("fits", "divergences"), np.zeros(len(blank)))
+            | columns
+        )
     if "free_energy" not in view.criteria:
         columns.pop("free_energy_mcse", None)
     columns["waicr_reliable"] = view.data["trusted"].sel(criterion="waicr").to_numpy()

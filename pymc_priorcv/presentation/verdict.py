@@ -15,6 +15,8 @@ def verdict(view: View, notes: int) -> list[tuple[str, str]]:
     """Headings with their text."""
     attrs = view.data.attrs
     effort = counted(int(attrs["fits"]), "fit") if attrs["method"] != "asymptotic" else "no sampling"
+    if attrs["method"] == "integrate":
+        effort = f"integration and {effort}" if attrs["fits"] else "integration and no sampling"
     work = "a search" if view.tuned else counted(view.count, "candidate")
     units = counted(int(attrs["units"]), attrs["unit_noun"])
     if view.kind.scale is Scale.TEST_POINTS and attrs.get("tested"):

@@ -24,7 +24,7 @@ from .survey import Survey
 
 
 class Reweighting(Method):
-    need = Need.POSTERIOR
+    need, names = Need.POSTERIOR, ("reweight", "refit")
 
     def __init__(self, store: FitStore) -> None:
         super().__init__(store)

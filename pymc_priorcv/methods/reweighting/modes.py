@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ... import policy
 from ...model import probing
 from ...model.candidate import Candidate
 from ...model.editing.start import prior_draws
@@ -18,8 +19,6 @@ from .pooled import Pooled
 _STARTS = 6
 #: The most modes that one candidate's climbs may add, and the scouts that weigh each.
 _MODES, _SCOUTS = 3, 128
-#: In nats. A peak this far below the posterior's draws cannot gain weight, even without a unit.
-_NEGLIGIBLE = 60
 
 
 @dataclass(frozen=True)
@@ -71,7 +70,7 @@ def _rivals(
     density, level = candidate.density, partial(probing.log_posterior, candidate)
     ends = np.where(density.periodic, np.arctan2(np.sin(ends), np.cos(ends)), ends)
     heights, usual = level(ends), level(draws[:64])
-    order = np.argsort(-heights)[: np.count_nonzero(heights > usual.min() - _NEGLIGIBLE)]
+    order = np.argsort(-heights)[: np.count_nonzero(heights > usual.min() - policy.NEGLIGIBLE)]
     if not len(order):
         return []
     ends, heights = ends[order], heights[order]

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-import xarray as xr
 
 from ... import policy
 from ...criteria import FREE_ENERGY, Criterion, Need, Scale
@@ -12,15 +11,13 @@ from ...model.problem import Problem
 from ...sampling.fit import Fit
 from ...sampling.history import History
 from ...status import Reason, Status
-from ..scores import Column, Scores, path_details
+from ..scores import Column, Scores, diagnostic_details, path_details, stacked
 from .scoring import Score
 
 
 def report(problem: Problem, scores: Sequence[Score], fits: Sequence[Fit]) -> Scores:
     """``scores`` follow the problem's candidates, and ``fits`` are those in use."""
-    names = dict.fromkeys(["training_loss", *(name for score in scores for name in score.diagnostics)])
-    diagnostics = {name: ("candidate", [float(s.diagnostics.get(name, np.nan)) for s in scores]) for name in names}
-    details = xr.Dataset(diagnostics).merge(path_details([s.path for s in scores]))
+    details = diagnostic_details([s.diagnostics for s in scores]).merge(path_details([s.path for s in scores]))
     if problem.observations.count < 2:
         details["training_loss"] *= np.nan
     alone = len({c.block for c in problem.rows}) == len({c.key for c in problem.rows}) > 1
@@ -39,9 +36,7 @@ def _column(problem: Problem, scores: Sequence[Score], criterion: Criterion) -> 
     nats = np.array([s.totals.get(criterion, np.nan) if applies else np.nan for s in scores])
     if criterion is not problem.settings.target:
         return Column(nats, [_status(score, criterion, total) for score, total in zip(scores, nats)])
-    parts = [s.pointwise for s in scores if s.pointwise is not None]
-    pointwise = np.array([parts[0] * np.nan if s.pointwise is None else s.pointwise for s in scores]) if parts else None
-    return Column(nats, [s.status for s in scores], [s.error for s in scores], pointwise)
+    return Column(nats, [s.status for s in scores], [s.error for s in scores], stacked([s.pointwise for s in scores]))
 
 
 def _status(score: Score, criterion: Criterion, total: float) -> Status:

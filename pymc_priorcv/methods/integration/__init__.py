@@ -1,0 +1,1 @@
+"""Score priors by integrating out the parameters that are Gaussian given the rest."""

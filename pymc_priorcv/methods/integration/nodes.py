@@ -1,0 +1,158 @@
+"""The nodes of one family: candidates that differ only in the prior of the outer parameters, and share every solve."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.spatial import cKDTree
+from scipy.special import ndtri
+from scipy.stats import qmc
+
+from ... import policy
+from ...model.candidate import Candidate
+from ...numerics.latent import cubature
+from ...numerics.latent.cubature import COSETS, Lattice, Peak
+from ...numerics.pooling import normalise
+from .mixing import ESTIMATORS, Mixture, ratios
+from .peaks import climb
+from .solver import Solved, Solver
+
+
+@dataclass(frozen=True)
+class Cloud:
+    """(points, parameters) draws for what has no closed form, each with its node and its share of that node."""
+
+    points: np.ndarray
+    node: np.ndarray
+    share: np.ndarray
+
+
+@dataclass(frozen=True)
+class Nodes:
+    """(nodes, k) points, and all that was solved there. Where a solve ``failed``, its nearest node's stands in.
+
+    Add a candidate's outer prior to ``log_base``, (nodes, orders), to get its log weights. ``errors``
+    turns (estimates, nodes) influences into the terms of each estimate's error.
+    """
+
+    outer: np.ndarray
+    solved: Solved
+    failed: np.ndarray
+    log_base: np.ndarray
+    errors: Callable[[np.ndarray], np.ndarray]
+    cloud: Cloud
+
+    def mixtures(self, solver: Solver, candidates: Sequence[Candidate]) -> list[Mixture]:
+        """One for each order of approximation, the best last."""
+        priors = np.array([solver.outer_prior(solver.batch([c], self.outer)) for c in candidates])
+        priors = np.where(np.isfinite(priors), priors, -np.inf)
+        return [Mixture(priors + base, self.solved, order) for order, base in enumerate(self.log_base.T)]
+
+
+class Solves:
+    """Solves nodes for a family in rounds, and keeps them."""
+
+    def __init__(self, solver: Solver, candidate: Candidate) -> None:
+        self.solver, self.candidate = solver, candidate
+        self.outer = np.zeros((0, len(solver.structure.outer)))
+        self._solved: Solved = {}
+        self._clouds: list[Cloud] = []
+
+    def add(self, outer: np.ndarray) -> None:
+        solver, count = self.solver, len(outer)
+        pairs = max(1, solver.problem.settings.cloud // (2 * (len(self.outer) + count)))
+        half = solver.problem.space.derived(
+            (ndtri, solver.size, count * pairs), lambda: _normals(count * pairs, solver.size)
+        )
+        half = half.reshape(count, pairs, -1)
+        solved = solver.solve(self.candidate, outer, np.concatenate([half, -half], axis=1))
+        points = solver.batch([self.candidate], outer).points(solved.pop("x")).reshape(2 * pairs * count, -1)
+        node = len(self.outer) + np.arange(count).repeat(2 * pairs)
+        self._clouds.append(Cloud(points, node, np.full(len(node), 0.5 / pairs)))
+        self._solved = {name: np.concatenate([self._solved.get(name, x[:0]), x]) for name, x in solved.items()}
+        self.outer = np.r_[self.outer, outer]
+
+    def nodes(self, log_volume: np.ndarray, errors: Callable[[np.ndarray], np.ndarray], drawn: bool = False) -> Nodes:
+        """Nodes that were ``drawn`` from a posterior already carry their evidence."""
+        needed = [x.reshape(len(x), -1) for name, x in self._solved.items() if name != "tests"]
+        failed = ~np.all([np.isfinite(x).all(1) for x in needed], axis=0)
+        solved, good = self._solved, np.flatnonzero(~failed)
+        if failed.any() and len(good):
+            white = self.outer / (np.subtract(*np.percentile(self.outer, [75, 25], axis=0)) + 1e-300)
+            source = np.arange(len(failed))
+            source[failed] = good[cKDTree(white[good]).query(white[failed])[1]]
+            solved = {name: x[source] for name, x in solved.items()}
+        evidence = np.zeros(solved["log_z"].shape) if drawn else solved["log_z"]
+        cloud = Cloud(
+            *(np.concatenate([getattr(c, name) for c in self._clouds]) for name in ("points", "node", "share"))
+        )
+        return Nodes(self.outer, solved, failed, evidence + log_volume[:, None], errors, cloud)
+
+
+def _normals(count: int, size: int) -> np.ndarray:
+    """(count, size) quasi-random normal draws, each column scaled to a mean square of one."""
+    draws = ndtri(qmc.Sobol(size, rng=0).random_base2(max(1, count - 1).bit_length())[:count].clip(1e-9))
+    return draws / np.sqrt(np.square(draws).mean(0))
+
+
+def single_node(solver: Solver, candidate: Candidate) -> Nodes:
+    """Where every parameter is in x."""
+    solves = Solves(solver, candidate)
+    solves.add(np.zeros((1, 0)))
+    return solves.nodes(np.zeros(1), lambda influence: np.zeros((len(influence), 0)))
+
+
+def place_nodes(solver: Solver, family: Sequence[Candidate], peaks: Sequence[Peak], most: int) -> Nodes:
+    """Lay a lattice over each peak. Then add one where a posterior is ill covered, or double all, until the error is small."""
+    size, settings = len(solver.structure.outer), solver.problem.settings
+    rng, solves = np.random.default_rng(settings.stream(5)), Solves(solver, family[0])
+    watched = [family[i] for i in np.unique(np.linspace(0, len(family) - 1, policy.WORKING_SAMPLE).round().astype(int))]
+    count = policy.FIRST_NODES[min(size, len(policy.FIRST_NODES)) - 1]
+    lattices: list[Lattice] = []
+    owner, rank = np.zeros((2, 0), dtype=int)
+    wanted = [Lattice(_widened(peak), rng.random(size), count) for peak in peaks]
+    while True:
+        firsts = [old.count for old in lattices] + [0] * (len(wanted) - len(lattices))
+        solves.add(np.concatenate([lattice.points(first) for lattice, first in zip(wanted, firsts)]))
+        for number, (lattice, first) in enumerate(zip(wanted, firsts)):
+            owner, rank = (
+                np.r_[owner, [number] * (lattice.count - first)].astype(int),
+                np.r_[rank, first : lattice.count],
+            )
+        lattices = wanted
+        terms = cubature.contrasts(size)[rank * COSETS // np.array([lattice.count for lattice in lattices])[owner]]
+        nodes = solves.nodes(
+            cubature.log_volumes(lattices, solves.outer), lambda influence, terms=terms: influence @ terms
+        )  # type: ignore[misc]
+        if nodes.failed.all() or len(owner) + count > most:
+            return nodes
+        mixture = nodes.mixtures(solver, watched)[-1]
+        logs = ratios(mixture, settings.target)
+        sizes = np.nan_to_num(mixture.effective_sizes(logs), nan=np.inf)
+        row, column = np.unravel_index(sizes.argmin(), sizes.shape)
+        if sizes.min() < policy.THIN_NODES * count and len(lattices) < policy.MAX_LATTICES:
+            weights = normalise(mixture.log_weights[row] + logs[:, column])[0]
+            near = Peak(nodes.outer[weights.argmax()], lattices[owner[weights.argmax()]].peak.root)
+            summits = climb(solver, [watched[row]], [near])[0] if sizes[row, 0] < 3 else []
+            if not summits or any(lattice.peak.distance(summits[0].centre[None]) < 0.1 for lattice in lattices):
+                summits = [_matched(nodes.outer, weights, near, sizes.min())]
+            wanted = [*lattices, Lattice(_widened(summits[0]), rng.random(size), count)]
+            continue
+        parts = ESTIMATORS[settings.target](mixture)
+        losses = np.nan_to_num(parts.losses.sum(1), nan=np.inf)
+        errors = np.linalg.norm(nodes.errors(parts.influence()), axis=1)
+        allowed = policy.CUBATURE_ERROR[size > 2] + policy.CUBATURE_SHARE * (losses - losses.min())
+        if not (errors > allowed).any() or 2 * len(owner) > most:
+            return nodes
+        wanted = [replace(lattice, count=2 * lattice.count) for lattice in lattices]
+
+
+def _widened(peak: Peak) -> Peak:
+    return Peak(peak.centre, policy.LATTICE_WIDTH * peak.root)
+
+
+def _matched(points: np.ndarray, weights: np.ndarray, near: Peak, size: float) -> Peak:
+    """The weighted mean and covariance. The fewer nodes carry them, the more of the nearest lattice's is kept."""
+    centre, kept = weights @ points, min(1, len(near.centre) / size) ** 2
+    offsets = np.r_[(points - centre) * np.sqrt(weights)[:, None], np.sqrt(kept / 2) * near.root.T]
+    return Peak(centre, np.linalg.qr(offsets, mode="r").T)

@@ -1,0 +1,97 @@
+"""Look for every peak: of the outer parameters' posterior, and of x's where the terms are not concave."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ... import policy
+from ...model import probing
+from ...model.candidate import Candidate
+from ...model.editing.start import prior_draws
+from ...model.graph.program import building
+from ...numerics.latent.cubature import Peak, ascend
+from ...numerics.latent.propagation import tilt
+from .solver import Solver
+
+#: A climber's first frame, in each unconstrained parameter, and how far out some climbers start.
+_FIRST_WIDTH, _FAR = 0.3, 4.0
+#: Starts from the data for x: the sites that each keeps, as multiples of the number of parameters.
+_SUBSETS = (0, 1, 1, 1, 1, 1, 1, 2, 2, 4, np.inf)
+
+
+def climb(solver: Solver, candidates: Sequence[Candidate], starts: Sequence[Peak]) -> list[list[Peak]]:
+    """Climb from each start under its candidate. Gives each distinct candidate's peaks that could matter, heaviest first."""
+    distinct = list(dict.fromkeys(candidates))
+    owners = np.array([distinct.index(candidate) for candidate in candidates])
+
+    def level(rows: np.ndarray, points: np.ndarray) -> np.ndarray:
+        each = [candidates[row] for row in rows for _ in range(points.shape[1])]
+        return solver.level(solver.batch(each, points.reshape(len(each), -1))).reshape(points.shape[:2])
+
+    peaks: list[list[tuple[Peak, float]]] = [[] for _ in distinct]
+    for owner, peak, mass in sorted(ascend(level, starts, owners), key=lambda result: -result[2]):
+        peaks[owner].append((peak, mass))
+    return [[peak for peak, mass in own if mass > own[0][1] - policy.NEGLIGIBLE] for own in peaks]
+
+
+def find_peaks(solver: Solver, families: Sequence[Sequence[Candidate]]) -> list[list[Peak]]:
+    """Each family's peaks. The grid's ends and middle are searched from far and from their own priors.
+
+    Every other family then climbs from all that they found, since a peak that is slight at one end may lead at the other.
+    """
+    structure, every = solver.structure, [c for family in families for c in family]
+    scouts = list(dict.fromkeys([every[len(every) // 2], every[0], every[-1]]))
+    rng, outer = np.random.default_rng(solver.problem.settings.stream(6)), structure.outer
+    home, signs = structure.start[outer], rng.choice([-1, 1], len(outer))
+    around = [home, home + _FAR, home - _FAR, *([home + _FAR * signs] * bool(np.ptp(signs)))]
+    starts = []
+    for number, candidate in enumerate(scouts):
+        with building():
+            naturals = prior_draws(solver.problem.space.model(candidate), 1, rng)
+        drawn = probing.guarded(
+            lambda x, c=candidate: c.density.unconstrained(x, c.theta), naturals, len(structure.start)
+        )  # type: ignore[misc]
+        # One family has one evidence, so its scouts can share out the starts.
+        own = around if len(families) > 1 or len(scouts) == 1 else around[number :: len(scouts)]
+        starts.append([np.where(np.isfinite(drawn[0, outer]), drawn[0, outer], home), *own])
+    owners = [candidate for candidate, own in zip(scouts, starts) for _ in own]
+    frame = _FIRST_WIDTH * np.eye(len(outer))
+    found = _distinct(
+        [p for own in climb(solver, owners, [Peak(x, frame) for own in starts for x in own]) for p in own]
+    )
+    if len(families) == 1 or not found:
+        return [found] * len(families)
+    leaders = [family[len(family) // 2] for family in families]
+    return climb(solver, leaders * len(found), [peak for peak in found for _ in leaders])
+
+
+def _distinct(peaks: Sequence[Peak]) -> list[Peak]:
+    kept: list[Peak] = []
+    for peak in peaks:
+        if all(max(peak.distance(other.centre[None]), other.distance(peak.centre[None])) > 2 for other in kept):
+            kept.append(peak)
+    return kept
+
+
+def has_rival(solver: Solver, candidate: Candidate, outer: np.ndarray) -> bool:
+    """Whether x has a second mode at this node. The factors are restarted from few of the data, each taken at its word."""
+    likelihood, rng = solver.likelihood, np.random.default_rng(0)
+    batch = solver.batch([candidate], np.tile(outer, (len(_SUBSETS) + 1, 1)))
+    latent, loose = solver.latent(batch), likelihood.loose
+    t, nu = solver.factors(batch, latent)
+    sites, e = solver.sites(latent, t, nu)
+    typical = np.full((1, len(loose)), max(t[0, loose].max(), np.median(1 / sites.v[0, loose]) / len(loose)))
+    flat = np.zeros(typical.shape)
+    alone = tilt(
+        likelihood.rough.terms(batch), np.zeros(1, int), e[:1, loose], 1e4 / typical, flat, flat, likelihood.rules[1]
+    )
+    ranks = rng.random((len(_SUBSETS), len(loose))).argsort(1)
+    t[1:, loose] = np.where(ranks < solver.size * np.array(_SUBSETS)[:, None], typical, 1e-6 * typical)
+    nu[1:, loose] = t[1:, loose] * (e[:1, loose] + alone.mean(alone.offsets))
+    t, nu, settled = solver.propagate(batch, latent, t, nu)
+    sites, e = solver.sites(latent, t, nu)
+    levels = solver.log_volume(batch, sites.gaussian) + solver.heights(batch, sites, e).sum(1)
+    apart = (np.abs(e - e[0]) / np.sqrt(np.minimum(sites.v, sites.v[0])) + np.abs(np.log(sites.v / sites.v[0]))).max(
+        1
+    ) > 1
+    return bool((settled & apart & (levels > levels[0] - policy.RIVAL)).any())

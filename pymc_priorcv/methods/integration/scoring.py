@@ -1,0 +1,133 @@
+"""Score a family's candidates from its nodes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ... import policy
+from ...criteria import DIC, FREE_ENERGY, Criterion, Need
+from ...errors import listing
+from ...model import probing
+from ...model.candidate import Candidate
+from ...model.density.joint import chunks
+from ...status import Reason, Status
+from ..scores import Error, Path
+from . import mixing
+from .mixing import ESTIMATORS
+from .nodes import Nodes
+from .solver import Solver
+
+#: An approximation's error is summed over all units, and within this many sets of them, lest it cancel by chance.
+_SETS = 8
+
+
+@dataclass(frozen=True)
+class Score:
+    """One candidate's results, in nats. ``pointwise`` and ``error`` belong to the target criterion."""
+
+    error: Error
+    status: Status = None
+    totals: Mapping[Criterion, float] = field(default_factory=dict)
+    pointwise: np.ndarray | None = None
+    diagnostics: Mapping[str, float] = field(default_factory=dict)
+    path: Path | None = None
+    #: Why the leave-out criteria cannot be trusted, where the rest can.
+    thin: Status = None
+
+
+def score_family(solver: Solver, family: Sequence[Candidate], nodes: Nodes) -> list[Score]:
+    rows = chunks(len(family), max(solver.problem.observations.count, len(nodes.cloud.node)) // 10)
+    tracked = _tracked(solver, family[0], nodes)
+    return [score for part in rows for score in _score(solver, family[0].key, family[part], nodes, tracked)]
+
+
+def _score(
+    solver: Solver, name: str, candidates: Sequence[Candidate], nodes: Nodes, tracked: np.ndarray
+) -> list[Score]:
+    problem, density = solver.problem, solver.structure.density
+    target, mixtures = problem.settings.target, nodes.mixtures(solver, candidates)
+    # A correction from a sample of the sites is too noisy to apply. It still shows the size of the error.
+    complete = solver.witnesses == len(solver.likelihood.loose)
+    mixture = mixtures[-1 if complete else 0]
+    parts = {criterion: ESTIMATORS[criterion](mixture) for criterion in problem.settings.columns_with(Need.POSTERIOR)}
+    losses = {criterion: own.losses for criterion, own in parts.items()}
+
+    weights = mixture.weights[:, nodes.cloud.node] * nodes.cloud.share * ~nodes.failed[nodes.cloud.node]
+    weights /= weights.sum(1, keepdims=True)
+    origin = tracked[weights[0].argmax()]
+    mean = origin + weights @ (tracked - origin)
+    sd = np.sqrt((weights @ np.square(tracked - origin) - np.square(mean - origin)).clip(0))
+    if DIC in losses:
+        points = density.unconstrained(mean[:, : density.natural_layout.size], candidates[0].theta)
+        at_mean = np.concatenate(
+            [probing.unit_terms(candidates[0], points[p]) for p in chunks(len(points), solver.likelihood.size)]
+        )
+        losses[DIC] = losses[DIC] + at_mean + (0 if density.smooth else np.nan)
+    if FREE_ENERGY in losses:
+        losses[FREE_ENERGY] = losses[FREE_ENERGY] + [[problem.log_integral(c)[0]] for c in candidates]
+    mean[:, _follows_idle(solver, candidates[0], tracked.shape[1])] = np.nan
+
+    def errors(criterion: Criterion) -> tuple[np.ndarray, np.ndarray]:
+        """The terms that are a family's own, and those of the approximation."""
+        first, last = (
+            parts[criterion] if m is mixture else ESTIMATORS[criterion](m) for m in (mixtures[0], mixtures[-1])
+        )
+        change = last.losses - first.losses
+        sets = np.transpose([change[:, i::_SETS].sum(1) for i in range(_SETS)])
+        # The next order is about the square of this one, so a large correction is no better than none.
+        doubt = np.c_[change.sum(1), sets] * (policy.CORRECTION_DOUBT if complete else 1)
+        own = np.c_[
+            nodes.errors(parts[criterion].influence()), rounding, policy.LOST_EFFECT * lost, np.square(change).sum(1)
+        ]
+        return own, doubt
+
+    sizes = mixture.effective_sizes(np.c_[np.zeros(len(nodes.outer)), -mixture["held"]])
+    fewest = min(len(nodes.outer) - 0.01, policy.FEWEST_NODES * (1 + nodes.outer.shape[1]))
+    lost = mixture.weights @ nodes.failed
+    rounding = mixture.weights @ nodes.solved["rounding"].clip(max=1e3)
+    own, common = errors(target)
+    diagnostics = {
+        "nodes": np.full(len(candidates), len(nodes.outer)),
+        "approximation": np.linalg.norm(common, axis=1),
+        "training_loss": mixing.training_loss(mixture).losses.sum(1),
+        "waic_variance": mixing.variance(mixture).losses.max(1),
+        "free_energy_mcse": np.linalg.norm(np.hstack(errors(FREE_ENERGY)), axis=1)
+        if FREE_ENERGY in parts
+        else lost * np.nan,
+    }
+    labels, units = density.natural_layout.labels + density.derived_layout.labels, problem.observations.labels
+    scores = []
+    for i in range(len(candidates)):
+        thin = [units[unit] for unit in np.flatnonzero(~(sizes[i, 1:] >= fewest))]
+        status = Reason.FAILED_NODES() if not lost[i] < policy.LOST else None
+        scores.append(
+            Score(
+                error=Error(name, own[i], common[i]),
+                status=status or (None if sizes[i, 0] >= fewest else Reason.FEW_NODES("its posterior")),
+                totals={criterion: float(values[i].sum()) for criterion, values in losses.items()},
+                pointwise=losses[target][i] if target.pointwise else None,
+                diagnostics={column: values[i] for column, values in diagnostics.items()},
+                path=(labels, mean[i], np.where(np.isnan(mean[i]), np.nan, sd[i])),
+                thin=Reason.FEW_NODES(f"the posterior without {listing(thin)}") if thin else None,
+            )
+        )
+    return scores
+
+
+def _tracked(solver: Solver, candidate: Candidate, nodes: Nodes) -> np.ndarray:
+    """(points, quantities). A far node may overflow, and has no weight."""
+    density = solver.structure.density
+    width = density.natural_layout.size + density.derived_layout.size
+    values = probing.guarded(lambda x: density.tracked(x, candidate.theta), nodes.cloud.points, width)
+    return np.nan_to_num(values).clip(-1e150, 1e150)
+
+
+def _follows_idle(solver: Solver, candidate: Candidate, width: int) -> np.ndarray:
+    """(quantities,): those that depend on imputed values, which were never drawn."""
+    structure = solver.structure
+    if not len(structure.idle):
+        return np.zeros(width, dtype=bool)
+    points = np.tile(structure.start, (2, 1))
+    points[1, structure.idle] += 1
+    return np.not_equal(*structure.density.tracked(points, candidate.theta))

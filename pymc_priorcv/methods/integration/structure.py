@@ -1,0 +1,240 @@
+"""Find the variables x that are Gaussian given the rest, and the linear predictor of each term."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.math import All, Sum
+
+from ...aliases import Variable
+from ...errors import NotLatentError, listing
+from ...model.candidate import Candidate
+from ...model.density.domain import feasible_start
+from ...model.density.joint import Density, Theta, plain_gradient, total
+from ...model.graph.degrees import bottlenecks, degrees
+from ...model.graph.program import Program, building, fix_shapes
+from ...model.graph.rewrites import depends, placeholder, simplify, substitute
+
+#: Priors that are not Normal but log-concave, and so can be treated as further terms of the likelihood.
+_SITE_PRIORS = (pm.Laplace.rv_type, pm.Logistic.rv_type)
+
+
+@dataclass(frozen=True)
+class Site:
+    """Terms that are each a function of one entry of ``predictor``. In ``graph``, ``stand_in`` takes its place."""
+
+    predictor: Variable
+    stand_in: Variable
+    graph: Variable
+    gaussian: bool
+    concave: bool
+
+    @property
+    def size(self) -> int:
+        return int(np.prod(self.stand_in.type.shape))
+
+
+class Graphs:
+    """A density's terms at fixed shapes, and a point at which to check what the graphs suggest."""
+
+    def __init__(self, density: Density, theta: Theta, start: np.ndarray) -> None:
+        self.density, self.theta, self.rng = density, theta, np.random.default_rng(0)
+        self.start = start + 0.05 * self.rng.normal(size=len(start)) * ~density.discrete
+
+    def fixed(self, graphs: Sequence[Variable]) -> list[Variable]:
+        density = self.density
+        return fix_shapes([*density.values, *density.thetas], graphs, [*density.layout.split(self.start), *self.theta])
+
+    def unchecked(self, graph: Variable) -> Variable:
+        """A check of parameters spoils every term when one fails. Terms must stay apart, so those go."""
+        checks = [x for x in ancestors([graph]) if x.owner and isinstance(x.owner.op, All)]
+        passed = {x: x.type.make_constant(np.ones((1,) * x.ndim, bool)) for x in checks if all(x.type.broadcastable)}
+        return substitute([graph], passed)[0]
+
+    def at(self, graph: Variable, stand_in: Variable | None = None, rows: Sequence[np.ndarray] = ()) -> np.ndarray:
+        """The graph at the start; or, flat, for each of some values of a stand-in."""
+        program = self.density.program([graph], [] if stand_in is None else [stand_in])
+        args = [*self.density.layout.split(self.start), *self.theta]
+        if stand_in is None:
+            return program(*args)[0]
+        return np.array([program(*args, np.resize(row, stand_in.type.shape))[0].ravel() for row in rows])
+
+    def is_polynomial(self, graph: Variable, x: Sequence[Variable], degree: int) -> bool:
+        """Whether differences of one order more vanish, along a short and a long random line."""
+        if degrees([graph], x).get(graph, 0) > degree:
+            return False
+        density, program = self.density, self.density.program([graph])
+        moving = np.repeat([value in x for value in density.values], [e.size for e in density.layout.entries])
+        for scale in (0.7, 300):
+            line = self.start + np.arange(-1, degree + 1)[:, None] * scale * moving * self.rng.normal(size=len(moving))
+            if not _vanish(np.array([program(*density.layout.split(point), *self.theta)[0] for point in line])):
+                return False
+        return True
+
+    def site(self, term: Variable, x: Sequence[Variable]) -> Site | None:
+        """The term as a function of the earliest linear variable that it reads entry by entry."""
+        bare, shape = self.unchecked(term), self.at(term).shape
+        degree = degrees([bare], x)
+        if bare not in degree:
+            return Site(pt.zeros(shape), placeholder(np.zeros(shape)), bare, True, True)
+        for predictor in (node for node in bottlenecks(bare, x) if degree[node] == 1):
+            own = self.at(predictor).shape
+            spreads = len(own) == len(shape) and all(a in (1, b) for a, b in zip(own, shape))
+            if not spreads and np.prod(own) != np.prod(shape):
+                continue
+            stand_in = placeholder(np.zeros(shape if spreads else own))
+            with contextlib.suppress(ValueError, TypeError, AssertionError, IndexError):  # Its shape does not fit.
+                graph, checked = substitute([bare, term], {predictor: stand_in}, retype=True)
+                if self._is_entrywise(graph, checked, stand_in) and self.is_polynomial(predictor, x, 1):
+                    full = pt.broadcast_to(predictor, stand_in.type.shape) if own != stand_in.type.shape else predictor
+                    return Site(full, stand_in, graph, *self._shape_of(graph, stand_in))
+        return None
+
+    def _is_entrywise(self, graph: Variable, checked: Variable, stand_in: Variable) -> bool:
+        """Whether each term reads its own entry alone, and is finite for either sign of it."""
+        size = int(np.prod(stand_in.type.shape))
+        first, second = self.rng.uniform(0.2, 2, size), self.rng.uniform(-2, -0.2, size)
+        masks = np.arange(size) >> np.arange(max(1, size - 1).bit_length())[:, None] & 1
+        masks = np.r_[masks, 1 - masks].astype(bool)
+        if not np.isfinite(self.at(checked, stand_in, [first, second])).all():
+            return False
+        values = self.at(graph, stand_in, [first, second, *np.where(masks, first, second)])
+        return values.shape[1] == size and np.allclose(values[2:], np.where(masks, *values[:2]), rtol=1e-11, atol=0)
+
+    def _shape_of(self, graph: Variable, stand_in: Variable) -> tuple[bool, bool]:
+        """Whether the terms are quadratic, and whether they are concave."""
+        if degrees([graph], [stand_in])[graph] <= 2:
+            lines = (self.at(graph, stand_in, np.arange(-1.0, 3) * scale) for scale in (0.7, 300))
+            if all(map(_vanish, lines)):
+                return True, True
+        line = np.sinh(np.linspace(-16, 16, 41)) / 10
+        slopes = np.diff(self.at(graph, stand_in, line), axis=0) / np.diff(line)[:, None]
+        return False, not (np.diff(slopes, axis=0) > 1e-4 * np.abs(slopes[1:]) + 1e-12)[np.isfinite(slopes[:-1])].any()
+
+
+def _vanish(values: np.ndarray) -> bool:
+    """Whether the highest difference along the first axis is rounding."""
+    return bool((np.abs(np.diff(values, len(values) - 1, axis=0)) <= 1e-8 * np.abs(values).max(0) + 1e-12).all())
+
+
+class Structure:
+    """A density as a latent Gaussian model. Raises NotLatentError where it is none.
+
+    ``latent`` and ``outer`` are the places of x and of the other parameters in a point. Imputed values
+    that nothing depends on are in neither: they integrate to one. The scored ``sites`` come first.
+    """
+
+    def __init__(self, candidate: Candidate) -> None:
+        density, model = candidate.density, candidate.variant.terms.model
+        start, blamed = feasible_start(density, candidate.theta)
+        if start is None:
+            raise NotLatentError(f"the log-likelihood of {listing(blamed)} is NaN or infinite")
+        self.density, self.start, self.graphs = density, start, Graphs(density, candidate.theta, start)
+        graphs, values = self.graphs, dict(zip((rv.name for rv in model.free_RVs), density.values))
+        fixed = graphs.fixed([*density.priors.values(), *density.pointwise, *density.backward])
+        priors, self._scored = dict(zip(density.priors, fixed)), fixed[len(density.priors) : -len(values)]
+        self._names = dict(zip(self._scored, candidate.variant.terms.pointwise))
+        idle = [
+            name
+            for name, value in values.items()
+            if name.endswith("_unobserved")
+            and not depends([*self._scored, *(term for other, term in priors.items() if other != name)], [value])
+        ]
+        self._priors = {name: term for name, term in priors.items() if name not in idle}
+        rough = [rv.name for rv in model.free_RVs if type(getattr(rv.owner.op, "core_op", rv.owner.op)) in _SITE_PRIORS]
+        unsummed = {
+            name: raw.owner.inputs[0] if isinstance(raw.owner.op, Sum) else raw
+            for name, raw in zip(density.priors, density.raw)
+            if name in [*rough, *(rv.name for rv in model.observed_RVs)]
+        }
+        self._unsummed = dict(zip(unsummed, graphs.fixed(simplify(list(unsummed.values()))) if unsummed else ()))
+
+        places = dict(zip(values, (np.arange(part.start, part.stop) for part in density.layout.slices)))
+        used = [name for name in values if name not in idle]
+        if whole := [name for name in used if (density.discrete | density.periodic)[places[name]].any()]:
+            raise NotLatentError(f"{listing(map(repr, whole))} is discrete or circular")
+        linear = [
+            name
+            for name, own_scale in zip(values, fixed[-len(values) :])
+            if name in used and degrees([own_scale], [values[name]]).get(own_scale) == 1
+        ]
+        chosen, self.sites, self._quadratic, self.obstacles = self._largest(
+            {name: values[name] for name in linear}, places
+        )
+        self.outer_names = [name for name in used if name not in chosen]
+        self.obstacles |= {name: "it has a bounded prior" for name in used if name not in linear}
+        if not chosen:
+            reasons = listing((f"{name!r}: {why}" for name, why in self.obstacles.items()), 3)
+            raise NotLatentError(f"no variable is Gaussian given the rest ({reasons})")
+        self.x = [values[name] for name in values if name in chosen]
+        self.latent, self.outer, self.idle = (
+            np.concatenate([np.zeros(0, int), *(places[name] for name in values if name in names)])
+            for names in (chosen, self.outer_names, idle)
+        )
+
+    def _largest(self, values: dict[str, Variable], places: dict[str, np.ndarray]) -> tuple:
+        """Take variables into x from the largest down. Gives their names, the sites, x's prior, and what kept others out."""
+        obstacles = {}
+        for name, value in values.items():
+            own = self.graphs.unchecked(self._priors[name])
+            if name not in self._unsummed and degrees([own], [value]).get(own, 0) > 2:
+                obstacles[name] = "its prior is not Normal"
+        names = sorted((name for name in values if name not in obstacles), key=lambda name: -len(places[name]))
+        with contextlib.suppress(NotLatentError):
+            return names, *self._split([values[name] for name in names]), obstacles
+        chosen: list[str] = []
+        parts: tuple = ([], [])
+        for name in names:
+            try:
+                parts = self._split([values[other] for other in [*chosen, name]])
+                chosen.append(name)
+            except NotLatentError as error:
+                obstacles[name] = str(error)
+        return chosen, *parts, obstacles
+
+    def _split(self, x: list[Variable]) -> tuple[list[Site], list[Variable]]:
+        """The sites, and the terms of x's Gaussian prior."""
+        quadratic, unscored = [], {}
+        for name, term in self._priors.items():
+            bare = self.graphs.unchecked(term)
+            if not depends([bare], x):
+                continue
+            if self.graphs.is_polynomial(bare, x, 2):
+                quadratic.append(bare)
+            elif name in self._unsummed:
+                unscored[self._unsummed[name]] = name
+            else:
+                raise NotLatentError(f"the density of {name!r} is not Gaussian in it")
+        return sites_of(self.graphs, {term: self._names[term] for term in self._scored} | unscored, x), quadratic
+
+    @cached_property
+    def prior(self) -> Program:
+        """x's Gaussian log prior; then, for a check, the true value of all the terms that differ between nodes."""
+        inner = [term for term in self._priors.values() if depends([self.graphs.unchecked(term)], self.x)]
+        return self.density.program([total(self._quadratic), total([*inner, *self._scored])])
+
+    @cached_property
+    def prior_slope(self) -> Program:
+        with building():
+            slopes = self.graphs.fixed(plain_gradient(total(self._quadratic), self.x))
+        return self.density.program(slopes)
+
+    @cached_property
+    def outer_prior(self) -> Program:
+        """The terms that x does not enter."""
+        outer = [term for term in self._priors.values() if not depends([self.graphs.unchecked(term)], self.x)]
+        return self.density.program([total(outer)])
+
+
+def sites_of(graphs: Graphs, terms: dict[Variable, str], x: Sequence[Variable]) -> list[Site]:
+    sites = []
+    for term, name in terms.items():
+        if (site := graphs.site(term, x)) is None:
+            raise NotLatentError(f"{name!r} does not depend on it through one unbounded linear predictor")
+        sites.append(site)
+    return sites
