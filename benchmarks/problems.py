@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pymc as pm
 from scipy import stats
-from scipy.special import log_expit, logsumexp
+from scipy.special import expit, log_expit, log_ndtr, logsumexp
 
 N = stats.norm.logpdf
 
@@ -177,6 +177,49 @@ def counts(rng):
     return Problem(model, {"b.sigma": grid}, by_quadrature([N(b, 0, s) + spacing for s in grid], terms))
 
 
+def separation(rng):
+    """A binary regression with an intercept, on few rows that its predictor nearly or quite separates."""
+    n, probit, grid = rng.integers(10, 70), rng.random() < 0.3, scales(rng).clip(0.01, 30)
+    x = rng.normal(size=n)
+    y = rng.normal(0, 1) + x * rng.choice([0.5, 2, 6]) + rng.logistic(size=n) > 0
+    with pm.Model() as model:
+        eta = pm.Normal("a", 0, 2) + x * pm.Normal("b", 0, 1)
+        pm.Bernoulli("y", pm.math.invprobit(eta) if probit else pm.math.sigmoid(eta), observed=y)
+    steps = np.linspace(-10.5, 10.5, 421)
+    a, b = (v.reshape(-1, 1) for v in np.meshgrid(np.linspace(-11, 11, 147), 0.01 * np.sinh(steps)))
+    terms = (log_ndtr if probit else log_expit)(np.where(y, 1, -1) * (a + b * x))
+    priors = [(N(a, 0, 2) + N(b, 0, s) + np.log(np.hypot(b, 0.01)))[:, 0] for s in np.unique(grid)]
+    return Problem(model, {"b.sigma": np.unique(grid)}, by_quadrature(priors, terms))
+
+
+def random_effects(rng):
+    """Binomial or Poisson counts with an effect for each small group, left out by row or by group."""
+    count, size, trials = int(rng.integers(5, 20)), rng.choice([1, 1, 3]), rng.choice([0, 1, 5, 40])
+    eta = np.repeat(rng.normal(rng.normal(0, 1), rng.choice([0.2, 1.0]), count), size)
+    y, grid = rng.binomial(trials, expit(eta)) if trials else rng.poisson(np.exp(eta)), scales(rng, 0.5).clip(1e-3, 3)
+    group, by_group, grid = np.repeat(np.arange(count), size), size > 1 and rng.random() < 0.5, np.unique(grid)
+    with pm.Model() as model:
+        eta = pm.Normal("m", 0, 1.5) + (pm.HalfNormal("tau", 1) * pm.Normal("z", shape=count))[group]
+        pm.Binomial("y", trials, logit_p=eta, observed=y) if trials else pm.Poisson("y", pm.math.exp(eta), observed=y)
+    means, taus, z = np.linspace(-6, 6, 161), np.geomspace(1e-7, 12, 100), np.linspace(-6, 6, 201)
+    evidence, held = [], []
+    for tau in taus:
+        eta = (means[:, None] + tau * z)[..., None]
+        terms = trials * log_expit(-eta) + y * eta if trials else y * eta - np.exp(eta)
+        terms, weights = terms.reshape(*eta.shape[:2], count, size), (N(z) + np.log(z[1] - z[0]))[:, None]
+        whole = logsumexp(terms.sum(3) + weights, axis=1)
+        evidence.append(whole.sum(1) + N(means, 0, 1.5))
+        held.append(
+            whole
+            if by_group or size == 1
+            else whole[:, group] - logsumexp((terms @ (1 - np.eye(size))).reshape(*eta.shape[:2], -1) + weights, axis=1)
+        )
+    masses = [(np.array(evidence) + (N(taus, 0, s) + np.log(taus))[:, None]).ravel() for s in grid]
+    return Problem(
+        model, {"tau.sigma": grid}, over_nodes(masses, np.concatenate(held)), {"groups": group} if by_group else {}
+    )
+
+
 def rates(rng):
     """Positive parameters under Gamma priors, from a spike at zero to a tight peak."""
     y, grid = rng.gamma(2, rng.choice([0.1, 1, 10]), rng.integers(4, 30)), scales(rng, 2).clip(0.01, 3000)
@@ -210,7 +253,7 @@ def discrete(rng):
 
 KINDS = [
     regression, rare_columns, odd_units, more_columns_than_rows, group_effects, hierarchy,
-    heavy_tails, conflict, bounds, counts, rates, discrete,
+    heavy_tails, conflict, bounds, counts, rates, discrete, separation, random_effects,
 ]  # fmt: skip
 
 

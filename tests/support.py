@@ -16,7 +16,9 @@ FULL = {"draws": 1000, "chains": 4, "tune": None}
 
 
 def quietly(function, *args, **options):
-    """Call with short fits. Warnings are left to the result's notes."""
+    """Call with short fits, by sampling unless a method is named. Warnings are left to the result's notes."""
+    if not str(options.get("criterion")).startswith("waicr"):
+        options = {"method": "reweight"} | options
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", pcv.PriorSelectionWarning)
         return function(*args, **(QUICK | options))

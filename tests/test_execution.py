@@ -127,12 +127,12 @@ import os, test_execution
 from pymc_priorcv.sampling import nuts
 calls, original = [], nuts.sample
 nuts.sample = lambda *args: os._exit(9) if calls.append(1) or len(calls) == 2 else original(*args)
-test_execution.run(method="auto", draws=200, checkpoint={str(tmp_path)!r})
+test_execution.run(method="reweight", draws=200, checkpoint={str(tmp_path)!r})
 """
     assert subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parent, timeout=300).returncode == 9
-    expected = run(method="auto", draws=200)
+    expected = run(method="reweight", draws=200)
     calls = failing(monkeypatch, None, lambda call: False)
-    assert_same(run(method="auto", draws=200, checkpoint=tmp_path), expected)
+    assert_same(run(method="reweight", draws=200, checkpoint=tmp_path), expected)
     assert len(calls) == expected._view.data.attrs["fits"] - 1
 
 
@@ -174,13 +174,13 @@ def test_checkpoints_of_the_first_release_resume(tmp_path, monkeypatch):
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("m", 0, 1), 1, observed=y)
     stored = [np.load(path)["points"] for path in (tmp_path / "old/sweep").glob("*.npz")]
-    first = sweep(model, {"m.sigma": scales}, checkpoint=tmp_path / "old/sweep", draws=200)
+    first = sweep(model, {"m.sigma": scales}, checkpoint=tmp_path / "old/sweep", draws=200, method="auto")
     assert_exact(first, [gaussian(y, s**2 + np.eye(10))[0] for s in scales])
     for points in stored:
         assert any(np.array_equal(points, fit.arrays["points"]) for fit in first._sweep.store.fits)
 
     failing(monkeypatch, KeyboardInterrupt(), lambda call: True)
-    assert_same(sweep(model, {"m.sigma": scales}, checkpoint=tmp_path / "old/sweep", draws=200), first)
+    assert_same(sweep(model, {"m.sigma": scales}, checkpoint=tmp_path / "old/sweep", draws=200, method="auto"), first)
     options = {"datasets": 2, "checkpoint": tmp_path / "old/study", "draws": 200}
     study = quietly(
         pcv.simulation_study, model, {"m.sigma": [0.3, 3]}, lambda rng: {"y": rng.normal(1, 1, 10)}, **options

@@ -28,9 +28,9 @@ def answered(*args, **options):
     assert judged(*args, **options).table["reliable"].all()
 
 
-@pytest.mark.parametrize("seed", [*range(600, 612), 1386])
+@pytest.mark.parametrize("seed", range(602, 616))
 def test_generated_problems(seed):
-    trial = generated.trial(seed)
+    trial = generated.trial(seed, "auto" if seed % 4 else "reweight")
     assert trial["excess"] <= generated.SLACK
     assert trial["reliable"] > 0.5
 

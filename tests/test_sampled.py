@@ -201,7 +201,7 @@ def test_an_outlier_is_repaired_or_named():
     assert noted(result, "repaired by fits without y[24]")
     assert_exact(result, [slides_cv(x, mu) for mu in mus], within=0.6, level=1.5)
     with pytest.warns(pcv.PriorSelectionWarning) as caught:
-        unrepaired = pcv.select_prior(slides_model(x), {"mu": mus}, max_refits=0, **QUICK | FULL)
+        unrepaired = pcv.select_prior(slides_model(x), {"mu": mus}, max_refits=0, method="reweight", **QUICK | FULL)
     assert any("y[24]" in str(w.message) for w in caught)
     assert not unrepaired.table["reliable"].any()
     assert unrepaired.table["mcse"].isna().all()

@@ -13,6 +13,8 @@ class Purpose(Enum):
     """The budget that a fit is charged to. The last three cost nothing."""
 
     ANCHOR = auto()
+    #: A short anchor, for a candidate that is far behind.
+    SKETCH = auto()
     REPAIR = auto()
     EXTRA = auto()
     REPEAT = auto()

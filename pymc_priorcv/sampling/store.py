@@ -32,6 +32,7 @@ class _Request:
     care: int
     failed: Fit | None = None
     thin: int = 1
+    short: bool = False
 
 
 class FitStore:
@@ -73,7 +74,8 @@ class FitStore:
         return self._record(State(candidate), Purpose.GIVEN, arrays).fault
 
     def fit(self, states: Sequence[State], purpose: Purpose, framer: Framer) -> None:
-        self._run([_Request(state, self.history(state.candidate).care) for state in states], purpose, framer)
+        short = purpose is Purpose.SKETCH
+        self._run([_Request(s, self.history(s.candidate).care, short=short) for s in states], purpose, framer)
 
     def fit_apart(self, candidate: Candidate) -> Fit:
         """An anchor, or else a fit that joins no pool and has the same seed whenever it is asked for."""
@@ -81,7 +83,8 @@ class FitStore:
         if obstacle := self.obstacle(candidate):
             raise ValueError(f"This candidate cannot be fitted: {obstacle}.")
         for fit in history.anchors_at(candidate):
-            return fit
+            if fit.length >= self.settings.draws or not self._jobs:
+                return fit
         for care in range(history.care, len(policy.ACCEPT)):
             task = self._task(_Request(State(candidate), care), lambda _: None)
             job = replace(task.job, seed=self.settings.stream(2, int(candidate.key[:8], 16)))
@@ -183,7 +186,7 @@ class FitStore:
             center=frame.center,
             root=frame.root,
             seed=settings.stream(0, self._jobs),
-            draws=settings.draws if fold.whole else partial,
+            draws=settings.draws if fold.whole and not request.short else partial,
             tune=max(2 * tune, policy.TUNE_LONG * (settings.tune is None)) if care or thin > 1 else tune,
             chains=settings.chains,
             cores=settings.cores,

@@ -24,7 +24,7 @@ def most_nodes(solver: Solver, families: int) -> int:
     """The most nodes for one family: within the time allowed, which a lattice needs a least number for, and the memory."""
     size = len(solver.structure.outer)
     first = policy.FIRST_NODES[min(size, len(policy.FIRST_NODES)) - 1]
-    in_time = max(8 * first, policy.NODE_SECONDS / per_node(solver) / families)
+    in_time = max(16 * first, policy.NODE_SECONDS / per_node(solver) / families)
     return int(min(policy.MAX_NODES, in_time, policy.NODE_VALUES / solver.problem.observations.count))
 
 
@@ -39,6 +39,8 @@ def most_draws(solver: Solver) -> int:
 def integration(solver: Solver, families: int) -> float:
     size = len(solver.structure.outer)
     nodes = 3 * policy.FIRST_NODES[min(size, len(policy.FIRST_NODES)) - 1] + 30 * size if size else 1
+    # Factors of terms that are not concave settle slowly, if at all.
+    nodes *= 1 if solver.likelihood.concave else 10
     return families * (0.005 + nodes * per_node(solver)) + 30 * size * (size + 4) * per_node(solver)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy.spatial import cKDTree
@@ -103,14 +104,14 @@ def single_node(solver: Solver, candidate: Candidate) -> Nodes:
 
 
 def place_nodes(solver: Solver, family: Sequence[Candidate], peaks: Sequence[Peak], most: int) -> Nodes:
-    """Lay a lattice over each peak. Then add one where a posterior is ill covered, or double all, until the error is small."""
+    """Lay a lattice over each peak. Then add one where a posterior is ill covered, or double the worst, until the error is small."""
     size, settings = len(solver.structure.outer), solver.problem.settings
     rng, solves = np.random.default_rng(settings.stream(5)), Solves(solver, family[0])
     watched = [family[i] for i in np.unique(np.linspace(0, len(family) - 1, policy.WORKING_SAMPLE).round().astype(int))]
     count = policy.FIRST_NODES[min(size, len(policy.FIRST_NODES)) - 1]
     lattices: list[Lattice] = []
     owner, rank = np.zeros((2, 0), dtype=int)
-    wanted = [Lattice(_widened(peak), rng.random(size), count) for peak in peaks]
+    wanted = [Lattice(peak, rng.random(size), count) for peak in peaks]
     while True:
         firsts = [old.count for old in lattices] + [0] * (len(wanted) - len(lattices))
         solves.add(np.concatenate([lattice.points(first) for lattice, first in zip(wanted, firsts)]))
@@ -120,10 +121,9 @@ def place_nodes(solver: Solver, family: Sequence[Candidate], peaks: Sequence[Pea
                 np.r_[rank, first : lattice.count],
             )
         lattices = wanted
-        terms = cubature.contrasts(size)[rank * COSETS // np.array([lattice.count for lattice in lattices])[owner]]
-        nodes = solves.nodes(
-            cubature.log_volumes(lattices, solves.outer), lambda influence, terms=terms: influence @ terms
-        )  # type: ignore[misc]
+        cosets = rank * COSETS // np.array([lattice.count for lattice in lattices])[owner]
+        terms = (np.eye(len(lattices))[owner, :, None] * cubature.contrasts(size)[cosets, None]).reshape(len(owner), -1)
+        nodes = solves.nodes(cubature.log_volumes(lattices, solves.outer, owner), partial(_times, terms))
         if nodes.failed.all() or len(owner) + count > most:
             return nodes
         mixture = nodes.mixtures(solver, watched)[-1]
@@ -136,19 +136,22 @@ def place_nodes(solver: Solver, family: Sequence[Candidate], peaks: Sequence[Pea
             summits = climb(solver, [watched[row]], [near])[0] if sizes[row, 0] < 3 else []
             if not summits or any(lattice.peak.distance(summits[0].centre[None]) < 0.1 for lattice in lattices):
                 summits = [_matched(nodes.outer, weights, near, sizes.min())]
-            wanted = [*lattices, Lattice(_widened(summits[0]), rng.random(size), count)]
+            wanted = [*lattices, Lattice(summits[0], rng.random(size), count)]
             continue
         parts = ESTIMATORS[settings.target](mixture)
         losses = np.nan_to_num(parts.losses.sum(1), nan=np.inf)
-        errors = np.linalg.norm(nodes.errors(parts.influence()), axis=1)
         allowed = policy.CUBATURE_ERROR[size > 2] + policy.CUBATURE_SHARE * (losses - losses.min())
-        if not (errors > allowed).any() or 2 * len(owner) > most:
+        errors = np.nan_to_num(nodes.errors(parts.influence()) / allowed[:, None]).reshape(
+            len(losses), len(lattices), -1
+        )
+        blame = np.linalg.norm(errors, axis=2).max(0)
+        wanted = [replace(x, count=2 * x.count) if own > blame.max() / 3 else x for x, own in zip(lattices, blame)]
+        if np.linalg.norm(errors, axis=(1, 2)).max() <= 1 or sum(lattice.count for lattice in wanted) > most:
             return nodes
-        wanted = [replace(lattice, count=2 * lattice.count) for lattice in lattices]
 
 
-def _widened(peak: Peak) -> Peak:
-    return Peak(peak.centre, policy.LATTICE_WIDTH * peak.root)
+def _times(terms: np.ndarray, influence: np.ndarray) -> np.ndarray:
+    return influence @ terms
 
 
 def _matched(points: np.ndarray, weights: np.ndarray, near: Peak, size: float) -> Peak:

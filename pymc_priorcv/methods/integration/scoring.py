@@ -18,9 +18,6 @@ from .mixing import ESTIMATORS
 from .nodes import Nodes
 from .solver import Solver
 
-#: An approximation's error is summed over all units, and within this many sets of them, lest it cancel by chance.
-_SETS = 8
-
 
 @dataclass(frozen=True)
 class Score:
@@ -74,13 +71,11 @@ def _score(
             parts[criterion] if m is mixture else ESTIMATORS[criterion](m) for m in (mixtures[0], mixtures[-1])
         )
         change = last.losses - first.losses
-        sets = np.transpose([change[:, i::_SETS].sum(1) for i in range(_SETS)])
-        # The next order is about the square of this one, so a large correction is no better than none.
-        doubt = np.c_[change.sum(1), sets] * (policy.CORRECTION_DOUBT if complete else 1)
-        own = np.c_[
-            nodes.errors(parts[criterion].influence()), rounding, policy.LOST_EFFECT * lost, np.square(change).sum(1)
-        ]
-        return own, doubt
+        size = np.abs(change)
+        # Small corrections err alike under neighbouring priors. A large one says only that the series has failed.
+        doubt = np.c_[change.sum(1), size.sum(1)] * (policy.CORRECTION_DOUBT if complete else 1)
+        failing = (size * (size / policy.LARGE_CORRECTION).clip(max=1)).sum(1)
+        return np.c_[nodes.errors(parts[criterion].influence()), rounding, policy.LOST_EFFECT * lost, failing], doubt
 
     sizes = mixture.effective_sizes(np.c_[np.zeros(len(nodes.outer)), -mixture["held"]])
     fewest = min(len(nodes.outer) - 0.01, policy.FEWEST_NODES * (1 + nodes.outer.shape[1]))

@@ -55,8 +55,7 @@ class Solver:
     def chunks(self, batch: Batch) -> list[Batch]:
         slots = len(self.predictor.probes)
         per_site = (slots**2 if self.predictor.pattern else slots) + (0 if self.exact else 30 + self.witnesses)
-        if len(self.units) > 1 or self.units[0][1].shape[1] > 1:
-            per_site *= min(self.size, self.units[-1][1].shape[1]) if self.predictor.pattern else 2
+        per_site += sum(index.size * min(index.shape[1], self.size) for _, index in self.units) // self.likelihood.size
         step = max(1, _CHUNK // (self.likelihood.size * per_site + 2 * self.size**2))
         return [batch.take(slice(first, first + step)) for first in range(0, len(batch), step)]
 

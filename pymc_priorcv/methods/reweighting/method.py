@@ -112,7 +112,7 @@ class _Pass:
     def plan(self, fittable: list[str]) -> None:
         for block in self.members:
             while block in fittable and (states := self.uncovered(block)):
-                self.fit(states, Purpose.ANCHOR)
+                self.fit(states, self.anchor_size(block, states[0].candidate))
             self.refresh(block)
             # Scouts find mass that the weights cannot show, and control variates change the weights a little.
             while block in fittable and (states := planning.worst_served(self.history(block), self.of(block))):
@@ -141,6 +141,12 @@ class _Pass:
         pooled, draws = self.method.survey(untried[0]).pooled, self.problem.settings.total_draws
         covered, sizes, _ = pooled.coverage(untried, pooled.weights(untried)[0], policy.ANCHOR_MARGIN * draws)
         return [] if covered.all() else [State(untried[int(np.where(covered, np.inf, sizes).argmin())])]
+
+    def anchor_size(self, block: str, candidate: Candidate) -> Purpose:
+        if not self.history(block).fits:
+            return Purpose.ANCHOR
+        pooled, working = self.method.survey(candidate).pooled, self.working[block]
+        return planning.anchor_size(pooled.weights(working)[0] @ pooled.total, working.index(candidate))
 
     def repair(self, block: str) -> None:
         settings = self.problem.settings

@@ -32,10 +32,18 @@ def promotions(working: Sequence[Score], rest: Sequence[Score]) -> list[Candidat
 
 def fittable(history: History, candidates: Sequence[Candidate]) -> list[Candidate]:
     """Those that have had no fit, while the block's budget of anchors lasts."""
-    anchors = set(history.charged(Purpose.ANCHOR, Purpose.EXTRA))
+    anchors = set(history.charged(Purpose.ANCHOR, Purpose.SKETCH, Purpose.EXTRA))
     bad = sum(bool(fault) for state, fault in history.tried.items() if state.fold.whole)
     spent = len(anchors) >= policy.MAX_ANCHORS or bad >= policy.MAX_BAD_ANCHORS
     return [] if spent else [c for c in candidates if State(c) not in history.tried]
+
+
+def anchor_size(fits: np.ndarray, chosen: int) -> Purpose:
+    """A short fit for a candidate that is far behind, since an error of a nat will do there.
+
+    ``fits`` has each candidate's posterior mean log-likelihood. Reweighting overrates those that it serves ill.
+    """
+    return Purpose.SKETCH if fits[chosen] < np.nanmax(fits) - policy.FAR_BEHIND else Purpose.ANCHOR
 
 
 def worst_served(history: History, scores: Sequence[Score]) -> list[State]:

@@ -111,12 +111,7 @@ class Sparse(Dense):
         return (self.pattern.pairs @ products.reshape(len(t), -1).T).T.reshape(len(t), self.pattern.size, -1)
 
     def rows(self, index: np.ndarray | slice) -> np.ndarray:
-        columns, values = self.pattern.columns[index], self.values[:, index]
-        rows = np.zeros((*values.shape[:-1], self.pattern.size))
-        places = np.indices(columns.shape[:-1])
-        for slot in range(columns.shape[-1]):
-            rows[(slice(None), *places, columns[..., slot])] += values[..., slot]
-        return rows
+        return _spread(self.values[:, index], self.pattern.columns[index], self.pattern.size)
 
     def variances(self, gaussian: Gaussian) -> np.ndarray:
         columns = self.pattern.columns
@@ -124,9 +119,24 @@ class Sparse(Dense):
         return (np.einsum("bnjk,bnk->bnj", local, np.broadcast_to(self.values, local.shape[:3])) * self.values).sum(2)
 
     def blocks(self, gaussian: Gaussian, index: np.ndarray) -> np.ndarray:
-        columns, values = self.pattern.columns[index], self.values[:, index]
-        local = gaussian.covariance[:, columns[:, :, None, :, None], columns[:, None, :, None, :]]
-        return np.einsum("bumlij,bumi,bulj->buml", local, values, values)
+        # A group's rows share most of their columns, so only those few rows of Σ are gathered.
+        columns, values = self.pattern.columns[index].reshape(len(index), -1), self.values[:, index]
+        order = np.argsort(columns, axis=1)
+        slots = np.empty_like(order)
+        ranks = np.cumsum(np.diff(np.take_along_axis(columns, order, 1), axis=1, prepend=-1) > 0, axis=1) - 1
+        np.put_along_axis(slots, order, ranks, 1)
+        used = np.zeros((len(index), slots.max() + 1), dtype=int)
+        np.put_along_axis(used, slots, columns, 1)
+        local = _spread(values, slots.reshape(*index.shape, -1), used.shape[1])
+        return local @ gaussian.covariance[:, used[:, :, None], used[:, None]] @ local.mT
+
+
+def _spread(values: np.ndarray, columns: np.ndarray, size: int) -> np.ndarray:
+    """Dense rows of this size, from (nodes, ..., k) values at (..., k) columns."""
+    rows, places = np.zeros((*values.shape[:-1], size)), np.indices(columns.shape[:-1])
+    for slot in range(columns.shape[-1]):
+        rows[(slice(None), *places, columns[..., slot])] += values[..., slot]
+    return rows
 
 
 @dataclass(frozen=True)

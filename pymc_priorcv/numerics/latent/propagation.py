@@ -20,7 +20,7 @@ Terms = Callable[[np.ndarray, np.ndarray], np.ndarray]
 Rule = tuple[np.ndarray, np.ndarray]
 
 #: Rounds of updates. They stop when no marginal moves by _SETTLED of its width, and fail above _UNSETTLED.
-_ROUNDS, _SETTLED, _UNSETTLED = 60, 2e-3, 0.05
+_ROUNDS, _SETTLED, _UNSETTLED = 40, 2e-3, 0.05
 #: How often a rule is moved and resized to fit a tilted density.
 _REFITS = 16
 
