@@ -20,6 +20,7 @@ class Case:
     high: float
     pointwise: Callable
     exact: Callable | None
+    groups: np.ndarray | None = None
 
     def grid(self, size):
         return np.geomspace(self.low, self.high, size)
@@ -104,7 +105,7 @@ def hierarchy(n=900, groups=85):
         mean = draws["beta"] @ X.T + (draws["tau"][:, None] * draws["z"])[:, group]
         return stats.norm.logpdf(y, mean, draws["sigma"][:, None])
 
-    return Case(build, "tau.sigma", 0.03, 3, pointwise, exact)
+    return Case(build, "tau.sigma", 0.03, 3, pointwise, exact if n <= 1000 else None, group)
 
 
 def model_of(case, scale=1.0, as_data=False):

@@ -48,6 +48,14 @@ def library(case, grid, seed, **options):
     return -found["elpd_diff"].where(found["reliable"]).to_numpy()
 
 
+def reweight(case, grid, seed):
+    return library(case, grid, seed, method="reweight")
+
+
+def by_group(case, grid, seed):
+    return library(case, grid, seed, groups=case.groups)
+
+
 def waicr(case, grid, seed):
     return library(case, grid, seed, criterion="waicr")
 

@@ -21,18 +21,22 @@ SMALL = [
         ("usual", "regression", (50, 6), 1),
         ("expert", "regression", (50, 6), 40),
         ("library", "regression", (50, 6), 40),
-        ("library", "regression", (50, 6), 400),
+        ("reweight", "regression", (50, 6), 40),
         ("library", "regression", (50, 6), 1000),
         ("waicr", "regression", (50, 6), 1000),
         ("optimizer", "regression", (50, 6), 40),
     ],
-    [("usual", "hierarchy", (900, 85), 1), ("library", "hierarchy", (900, 85), 20)],
+    [
+        ("usual", "hierarchy", (900, 85), 1),
+        ("library", "hierarchy", (900, 85), 20),
+        ("reweight", "hierarchy", (900, 85), 20),
+    ],
     [("usual", "logistic", (3000, 3), 1), ("optimizer", "logistic", (3000, 3), 40)],
-    [("library", "regression", (500, 6), 40), ("library", "regression", (5000, 6), 40)],
 ]
 LARGE = [
     [("mle_and_hessian", "logistic", (100_000, 200), 1), ("waicr", "logistic", (100_000, 200), 100)],
     [("usual", "logistic", (100_000, 50), 1), ("library", "logistic", (100_000, 50), 100)],
+    [("usual", "hierarchy", (20_000, 1000), 1), ("by_group", "hierarchy", (20_000, 1000), 20)],
 ]
 
 

@@ -31,7 +31,7 @@ class Likelihood:
     @property
     def rules(self) -> tuple[Rule, Rule]:
         """One to iterate with, and a finer one to finish with. The more sites, the less each departs from a normal."""
-        for most, coarse, fine in ((40, stretched(49), stretched(97)), (300, stretched(25), stretched(49))):
+        for most, coarse, fine in ((40, stretched(33), stretched(81)), (300, stretched(25), stretched(49))):
             if len(self.loose) <= most:
                 return coarse, fine
         return (hermite(12), stretched(33)) if len(self.loose) <= 2000 else (hermite(6), hermite(11))

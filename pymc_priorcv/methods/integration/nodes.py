@@ -140,7 +140,10 @@ def place_nodes(solver: Solver, family: Sequence[Candidate], peaks: Sequence[Pea
             continue
         parts = ESTIMATORS[settings.target](mixture)
         losses = np.nan_to_num(parts.losses.sum(1), nan=np.inf)
-        allowed = policy.CUBATURE_ERROR[size > 2] + policy.CUBATURE_SHARE * (losses - losses.min())
+        # In many dimensions a thin tail shows only late, so cheap nodes are spent on a smaller error.
+        allowed = policy.CUBATURE_ERROR[size > 2 and 4 * len(owner) > most] + policy.CUBATURE_SHARE * (
+            losses - losses.min()
+        )
         errors = np.nan_to_num(nodes.errors(parts.influence()) / allowed[:, None]).reshape(
             len(losses), len(lattices), -1
         )

@@ -258,7 +258,14 @@ class Solver:
             x = [new for new, old in zip(density.values, known.density.values) if old in known.x]
             with building():
                 return Likelihood(
-                    density, sites_of(graphs, dict.fromkeys(graphs.fixed(density.pointwise), "holdout"), x)
+                    density,
+                    sites_of(
+                        graphs,
+                        dict.fromkeys(
+                            graphs.bare(density.raw[len(density.priors) :][: len(density.fitted)]), "holdout"
+                        ),
+                        x,
+                    ),
                 )
 
         return self.problem.space.derived((Likelihood, "held out", density), make)

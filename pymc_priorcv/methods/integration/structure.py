@@ -8,8 +8,7 @@ from functools import cached_property
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pytensor.graph.traversal import ancestors
-from pytensor.tensor.math import All, Sum
+from pytensor.tensor.math import Sum
 
 from ...aliases import Variable
 from ...errors import NotLatentError, listing
@@ -18,7 +17,7 @@ from ...model.density.domain import feasible_start
 from ...model.density.joint import Density, Theta, plain_gradient, total
 from ...model.graph.degrees import bottlenecks, degrees
 from ...model.graph.program import Program, building, fix_shapes
-from ...model.graph.rewrites import depends, placeholder, simplify, substitute
+from ...model.graph.rewrites import depends, placeholder, simplify, substitute, unchecked
 
 #: Priors that are not Normal but log-concave, and so can be treated as further terms of the likelihood.
 _SITE_PRIORS = (pm.Laplace.rv_type, pm.Logistic.rv_type)
@@ -50,11 +49,9 @@ class Graphs:
         density = self.density
         return fix_shapes([*density.values, *density.thetas], graphs, [*density.layout.split(self.start), *self.theta])
 
-    def unchecked(self, graph: Variable) -> Variable:
-        """A check of parameters spoils every term when one fails. Terms must stay apart, so those go."""
-        checks = [x for x in ancestors([graph]) if x.owner and isinstance(x.owner.op, All)]
-        passed = {x: x.type.make_constant(np.ones((1,) * x.ndim, bool)) for x in checks if all(x.type.broadcastable)}
-        return substitute([graph], passed)[0]
+    def bare(self, raw: Sequence[Variable]) -> list[Variable]:
+        """Without PyMC's checks of parameters, which spoil every term when one fails."""
+        return self.fixed(simplify(unchecked(raw))) if raw else []
 
     def at(self, graph: Variable, stand_in: Variable | None = None, rows: Sequence[np.ndarray] = ()) -> np.ndarray:
         """The graph at the start; or, flat, for each of some values of a stand-in."""
@@ -76,9 +73,9 @@ class Graphs:
                 return False
         return True
 
-    def site(self, term: Variable, x: Sequence[Variable]) -> Site | None:
+    def site(self, bare: Variable, x: Sequence[Variable]) -> Site | None:
         """The term as a function of the earliest linear variable that it reads entry by entry."""
-        bare, shape = self.unchecked(term), self.at(term).shape
+        shape = self.at(bare).shape
         degree = degrees([bare], x)
         if bare not in degree:
             return Site(pt.zeros(shape), placeholder(np.zeros(shape)), bare, True, True)
@@ -89,22 +86,22 @@ class Graphs:
                 continue
             stand_in = placeholder(np.zeros(shape if spreads else own))
             with contextlib.suppress(ValueError, TypeError, AssertionError, IndexError):  # Its shape does not fit.
-                graph, checked = substitute([bare, term], {predictor: stand_in}, retype=True)
-                if self._is_entrywise(graph, checked, stand_in) and self.is_polynomial(predictor, x, 1):
+                [graph] = substitute([bare], {predictor: stand_in}, retype=True)
+                if self._is_entrywise(graph, stand_in) and self.is_polynomial(predictor, x, 1):
                     full = pt.broadcast_to(predictor, stand_in.type.shape) if own != stand_in.type.shape else predictor
                     return Site(full, stand_in, graph, *self._shape_of(graph, stand_in))
         return None
 
-    def _is_entrywise(self, graph: Variable, checked: Variable, stand_in: Variable) -> bool:
+    def _is_entrywise(self, graph: Variable, stand_in: Variable) -> bool:
         """Whether each term reads its own entry alone, and is finite for either sign of it."""
         size = int(np.prod(stand_in.type.shape))
         first, second = self.rng.uniform(0.2, 2, size), self.rng.uniform(-2, -0.2, size)
         masks = np.arange(size) >> np.arange(max(1, size - 1).bit_length())[:, None] & 1
         masks = np.r_[masks, 1 - masks].astype(bool)
-        if not np.isfinite(self.at(checked, stand_in, [first, second])).all():
-            return False
         values = self.at(graph, stand_in, [first, second, *np.where(masks, first, second)])
-        return values.shape[1] == size and np.allclose(values[2:], np.where(masks, *values[:2]), rtol=1e-11, atol=0)
+        if values.shape[1] != size or not np.isfinite(values).all():
+            return False
+        return np.allclose(values[2:], np.where(masks, *values[:2]), rtol=1e-11, atol=0)
 
     def _shape_of(self, graph: Variable, stand_in: Variable) -> tuple[bool, bool]:
         """Whether the terms are quadratic, and whether they are concave."""
@@ -136,7 +133,7 @@ class Structure:
             raise NotLatentError(f"the log-likelihood of {listing(blamed)} is NaN or infinite")
         self.density, self.start, self.graphs = density, start, Graphs(density, candidate.theta, start)
         graphs, values = self.graphs, dict(zip((rv.name for rv in model.free_RVs), density.values))
-        fixed = graphs.fixed([*density.priors.values(), *density.pointwise, *density.backward])
+        fixed = graphs.bare(density.raw[: len(density.priors) + len(density.fitted) + len(values)])
         priors, self._scored = dict(zip(density.priors, fixed)), fixed[len(density.priors) : -len(values)]
         self._names = dict(zip(self._scored, candidate.variant.terms.pointwise))
         idle = [
@@ -152,7 +149,7 @@ class Structure:
             for name, raw in zip(density.priors, density.raw)
             if name in [*rough, *(rv.name for rv in model.observed_RVs)]
         }
-        self._unsummed = dict(zip(unsummed, graphs.fixed(simplify(list(unsummed.values()))) if unsummed else ()))
+        self._unsummed = dict(zip(unsummed, graphs.bare(list(unsummed.values()))))
 
         places = dict(zip(values, (np.arange(part.start, part.stop) for part in density.layout.slices)))
         used = [name for name in values if name not in idle]
@@ -181,7 +178,7 @@ class Structure:
         """Take variables into x from the largest down. Gives their names, the sites, x's prior, and what kept others out."""
         obstacles = {}
         for name, value in values.items():
-            own = self.graphs.unchecked(self._priors[name])
+            own = self._priors[name]
             if name not in self._unsummed and degrees([own], [value]).get(own, 0) > 2:
                 obstacles[name] = "its prior is not Normal"
         names = sorted((name for name in values if name not in obstacles), key=lambda name: -len(places[name]))
@@ -200,8 +197,7 @@ class Structure:
     def _split(self, x: list[Variable]) -> tuple[list[Site], list[Variable]]:
         """The sites, and the terms of x's Gaussian prior."""
         quadratic, unscored = [], {}
-        for name, term in self._priors.items():
-            bare = self.graphs.unchecked(term)
+        for name, bare in self._priors.items():
             if not depends([bare], x):
                 continue
             if self.graphs.is_polynomial(bare, x, 2):
@@ -215,8 +211,8 @@ class Structure:
     @cached_property
     def prior(self) -> Program:
         """x's Gaussian log prior; then, for a check, the true value of all the terms that differ between nodes."""
-        inner = [term for term in self._priors.values() if depends([self.graphs.unchecked(term)], self.x)]
-        return self.density.program([total(self._quadratic), total([*inner, *self._scored])])
+        inner = [self.density.priors[name] for name, term in self._priors.items() if depends([term], self.x)]
+        return self.density.program([total(self._quadratic), total([*inner, *self.density.fitted])])
 
     @cached_property
     def prior_slope(self) -> Program:
@@ -227,7 +223,7 @@ class Structure:
     @cached_property
     def outer_prior(self) -> Program:
         """The terms that x does not enter."""
-        outer = [term for term in self._priors.values() if not depends([self.graphs.unchecked(term)], self.x)]
+        outer = [self.density.priors[name] for name, term in self._priors.items() if not depends([term], self.x)]
         return self.density.program([total(outer)])
 
 

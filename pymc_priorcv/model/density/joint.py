@@ -1,5 +1,6 @@
 """A model's prior and likelihood as functions of unconstrained points and hyperparameters."""
 
+import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 
@@ -200,7 +201,11 @@ class Density:
     @cached_property
     def slow(self) -> bool:
         """Whether each point needs a loop, a call of Python code or a large matrix factorised, in value or score."""
-        scores = [x for program in (self._likelihood_score, self._prior_score) if program for x in program.outputs]
+        scores: list[Variable] = []
+        with building(), contextlib.suppress(*NO_DERIVATIVE):
+            scores = (
+                [] if self.discrete.any() else plain_gradient(total([*self.priors.values(), *self.fitted]), self.values)
+            )
         varying, nodes = set(self.values), []
         for node in io_toposort([], [*self.priors.values(), *self.pointwise, *scores]):
             if not varying.isdisjoint(node.inputs):

@@ -123,9 +123,9 @@ def log_volumes(lattices: Sequence[Lattice], points: np.ndarray, owners: np.ndar
 def contrasts(size: int) -> np.ndarray:
     """(cosets, terms): maps the cosets' parts of an integral over ``size`` dimensions to the terms of its error.
 
-    In many dimensions the cosets are as good as independent. In few, a coarser lattice is far worse than
-    the whole, and mostly the gap between the two halves counts.
+    In many dimensions the cosets are as good as independent, and get a margin for rare, large weights. In
+    few, a coarser lattice is far worse than the whole, and mostly the gap between the two halves counts.
     """
     if size > 2:
-        return (np.eye(COSETS) - 1 / COSETS) * np.sqrt(COSETS / (COSETS - 1))
+        return 1.5 * (np.eye(COSETS) - 1 / COSETS)
     return np.c_[np.repeat([1, -1], 4), 0.05 * np.repeat([[1, 0], [-1, 0], [0, 1], [0, -1]], 2, axis=0)]
