@@ -12,7 +12,7 @@ from ...model.graph.program import building
 from ...model.problem import Problem
 from ...numerics.latent.designs import Gaussian, Latent
 from ...numerics.latent.propagation import floored, matched, propagate, tilt
-from ...numerics.latent.removal import Blocks, Corrections, Sites, hermite_moments
+from ...numerics.latent.removal import Blocks, Corrections, NestedBlocks, Nesting, Sites, hermite_moments
 from .batch import Batch, Linear
 from .likelihood import Likelihood
 from .structure import Graphs, Structure, sites_of
@@ -43,6 +43,10 @@ class Solver:
         firsts = np.cumsum(counts) - counts
         by_size = (np.flatnonzero(counts == size) for size in np.unique(counts))
         self.units = [(own, order[firsts[own, None] + np.arange(counts[own[0]])]) for own in by_size]
+        self.nesting = None
+        if self.exact and self.predictor.pattern and len(units) == self.likelihood.size > len(counts):
+            nesting = Nesting(self.predictor.pattern, units)
+            self.nesting = nesting if nesting.used.size < len(units) else None
         self.witnesses = min(len(self.likelihood.loose), max(8, policy.CORRECTED_PAIRS // self.likelihood.size))
         self._warm: tuple[np.ndarray, np.ndarray] | None = None
 
@@ -159,7 +163,11 @@ class Solver:
 
         shape = (len(batch), heights.shape[1], self.problem.observations.count)
         held, moments, looseness = np.empty(shape), np.empty((3, *shape)), np.zeros(len(batch))
-        for units, index in self.units:
+        if self.nesting:
+            nested, level = NestedBlocks(sites, self.nesting), self.problem.observations.by_unit(heights)
+            held, moments = level + nested.held_out[:, None], nested.moments()[:, :, None] + [level, 0 * level, level]
+            looseness = nested.looseness.sum(1)
+        for units, index in [] if self.nesting else self.units:
             blocks, level = Blocks(sites, index), heights[:, :, index].sum(3)
             held[:, :, units] = level + blocks.held_out[:, None]
             if corrections:

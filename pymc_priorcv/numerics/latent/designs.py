@@ -1,11 +1,16 @@
 """The matrix A of a linear predictor η = A x + c, dense or sparse, and the Gaussian that it informs."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
+
+#: A tall matrix is multiplied in strips of this many rows, which stay in the cache.
+_STRIP = 2048
+#: From this many parameters on, it pays to look for a diagonal part of the precision.
+_WIDE = 200
 
 
 @dataclass(frozen=True)
@@ -19,10 +24,17 @@ class Gaussian:
     root: np.ndarray
     log_det: np.ndarray
     condition: np.ndarray
+    #: The columns of ``root`` that have entries off the diagonal, if they are few.
+    full: np.ndarray | None = None
 
     @classmethod
     def of(cls, precision: np.ndarray, shift: np.ndarray) -> "Gaussian":
         """From exp(shift · x - xᵀ precision x / 2)."""
+        if shift.shape[1] >= _WIDE:
+            linked = (precision != 0).any(0)
+            hubs = linked.sum(1) > len(linked) // 4
+            if 0 < hubs.sum() < len(hubs) // 4 and (linked.sum(1) - linked[:, hubs].sum(1))[~hubs].max() == 1:
+                return cls._of_arrow(precision, shift, np.flatnonzero(hubs), np.flatnonzero(~hubs))
         scale = np.diagonal(precision, axis1=1, axis2=2) ** -0.5
         root = precision * scale[:, None] * scale[:, :, None]
         for matrix, finite in zip(root, np.isfinite(root).all((1, 2))):
@@ -33,9 +45,29 @@ class Gaussian:
         log_det = -2 * np.log(np.diagonal(root, axis1=1, axis2=2)).sum(1)
         return cls((root @ (shift[:, None] @ root).mT)[..., 0], root, log_det, condition)
 
+    @classmethod
+    def _of_arrow(cls, precision: np.ndarray, shift: np.ndarray, hubs: np.ndarray, rest: np.ndarray) -> "Gaussian":
+        """Where all but some ``hubs`` are independent given those, as random intercepts are."""
+        own, links = precision[:, rest, rest], precision[:, rest[:, None], hubs]
+        slopes = links / own[..., None]
+        small = cls.of(precision[:, hubs[:, None], hubs] - links.mT @ slopes, shift[:, hubs])
+        columns, root = np.empty((*shift.shape, len(hubs))), np.zeros(precision.shape)
+        columns[:, hubs], columns[:, rest] = small.root, -slopes @ small.root
+        root[:, :, hubs], root[:, rest, rest] = columns, own**-0.5
+        mean, variance = (columns @ (shift[:, None] @ columns).mT)[..., 0], np.square(columns).sum(2)
+        mean[:, rest] += shift[:, rest] / own
+        variance[:, rest] += 1 / own
+        condition = (variance * np.diagonal(precision, axis1=1, axis2=2)).max(1)
+        return cls(mean, root, small.log_det + np.log(own).sum(1), condition, hubs)
+
     @cached_property
     def covariance(self) -> np.ndarray:
-        return self.root @ self.root.mT
+        if self.full is None:
+            return self.root @ self.root.mT
+        columns, rest = self.root[:, :, self.full], np.delete(np.arange(self.mean.shape[1]), self.full)
+        covariance = columns @ columns.mT.copy()
+        covariance[:, rest, rest] += np.square(self.root[:, rest, rest])
+        return covariance
 
 
 @dataclass(frozen=True)
@@ -57,7 +89,11 @@ class Dense:
 
     def gram(self, t: np.ndarray) -> np.ndarray:
         """(nodes, d, d): Aᵀ diag(t) A."""
-        return (self.values * t[..., None]).mT @ self.values
+        strips = self._strips()
+        return sum((self.values[:, rows] * t[:, rows, None]).mT @ self.values[:, rows] for rows in strips)
+
+    def _strips(self) -> list[slice]:
+        return [slice(first, first + _STRIP) for first in range(0, self.values.shape[1], _STRIP)]
 
     def rows(self, index: np.ndarray | slice) -> np.ndarray:
         """(nodes, *index, d): some rows of A."""
@@ -65,8 +101,8 @@ class Dense:
 
     def variances(self, gaussian: Gaussian) -> np.ndarray:
         """(nodes, n): the diagonal of A Σ Aᵀ."""
-        white = self.values @ gaussian.root
-        return np.einsum("bnd,bnd->bn", white, white)
+        whites = (self.values[:, rows] @ gaussian.root for rows in self._strips())
+        return np.concatenate([np.einsum("bnd,bnd->bn", white, white) for white in whites], axis=1)
 
     def blocks(self, gaussian: Gaussian, index: np.ndarray) -> np.ndarray:
         """(nodes, blocks, m, m): the parts of A Σ Aᵀ for the rows in each of the (blocks, m) index."""
@@ -83,14 +119,14 @@ class Pattern:
 
     @cached_property
     def singles(self) -> sparse.csr_array:
-        return _scatter(self.columns, self.size)
+        return scatter(self.columns, self.size)
 
     @cached_property
     def pairs(self) -> sparse.csr_array:
-        return _scatter(self.columns[:, :, None] * self.size + self.columns[:, None], self.size**2)
+        return scatter(self.columns[:, :, None] * self.size + self.columns[:, None], self.size**2)
 
 
-def _scatter(places: np.ndarray, size: int) -> sparse.csr_array:
+def scatter(places: np.ndarray, size: int) -> sparse.csr_array:
     return sparse.csr_array((np.ones(places.size), (places.ravel(), np.arange(places.size))), (size, places.size))
 
 
@@ -147,6 +183,8 @@ class Latent:
     shift: np.ndarray
     design: Dense
     offset: np.ndarray
+    #: The factors last asked for, with their posterior. Updates end on the ones that are then used.
+    _last: list = field(default_factory=list)
 
     def take(self, nodes: np.ndarray) -> "Latent":
         precision = self.precision if len(self.precision) == 1 else self.precision[nodes]
@@ -154,7 +192,9 @@ class Latent:
 
     def posterior(self, t: np.ndarray, nu: np.ndarray) -> tuple[Gaussian, np.ndarray]:
         """Under a factor exp(ν η - t η² / 2) for each of the (nodes, n) sites: x's Gaussian, and η's mean."""
-        gaussian = Gaussian.of(
-            self.precision + self.design.gram(t), self.shift + self.design.back(nu - t * self.offset)
-        )
-        return gaussian, self.design.times(gaussian.mean[..., None])[..., 0] + self.offset
+        if not (self._last and np.array_equal(t, self._last[0]) and np.array_equal(nu, self._last[1])):
+            shift = self.shift + self.design.back(nu - t * self.offset)
+            gaussian = Gaussian.of(self.precision + self.design.gram(t), shift)
+            means = self.design.times(gaussian.mean[..., None])[..., 0] + self.offset
+            self._last[:] = t.copy(), nu.copy(), gaussian, means
+        return self._last[2], self._last[3]

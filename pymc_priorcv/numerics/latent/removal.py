@@ -6,10 +6,12 @@ site j adds Σₖ hⱼₖ E[Heₖ] / k! under any other Gaussian (Opper, Paquet 
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
-from .designs import Dense, Gaussian
+from .designs import Dense, Gaussian, Pattern, scatter
 
 FACTORIALS = np.array([1.0, 2, 6, 24])
 
@@ -95,6 +97,41 @@ class Blocks:
             cross = witnesses.covariance[:, self.index]
             pulled = self.sites.t[:, self.index, None] * cross
         return -(cross * _product(self.inverse, self.right)).sum(2), (cross * _product(self.inverse, pulled)).sum(2)
+
+
+class Nesting:
+    """Groups of sites that each reach few parameters. ``used`` has those, as (groups, most), padded with zeros."""
+
+    def __init__(self, pattern: Pattern, group_of: np.ndarray) -> None:
+        pairs, inverse = np.unique(group_of[:, None] * pattern.size + pattern.columns, return_inverse=True)
+        group, column = np.divmod(pairs, pattern.size)
+        slot = np.arange(len(pairs)) - np.searchsorted(group, group)
+        self.used = np.zeros((group[-1] + 1, slot.max() + 1), dtype=int)
+        self.used[group, slot] = column
+        self.slots = slot[inverse].reshape(pattern.columns.shape)
+        self.places = group_of[:, None] * self.used.shape[1] + self.slots
+
+    @cached_property
+    def sums(self) -> tuple[sparse.csr_array, sparse.csr_array]:
+        """Add the design's entries, and their products within rows, into each group's own parameters."""
+        most = self.used.shape[1]
+        pairs = self.places[:, :, None] * most + self.slots[:, None]
+        return scatter(self.places, self.used.size), scatter(pairs, self.used.size * most)
+
+
+class NestedBlocks(Blocks):
+    """All the groups at once, each in the few parameters that it reaches. It has no ``effect``."""
+
+    def __init__(self, sites: Sites, nesting: Nesting) -> None:
+        values, used, nodes = sites.design.values, nesting.used, len(sites.t)
+        products = (values * sites.t[..., None])[..., None] * values[:, :, None]
+        g, T = (
+            (total @ x.reshape(nodes, -1).T).T.reshape(nodes, *used.shape, -1)
+            for total, x in zip(nesting.sums, (values * sites.g[..., None], products))
+        )
+        C = sites.gaussian.covariance[:, used[:, :, None], used[:, None]]
+        self.matrix, self.left, self.right = T @ C, C @ g, g
+        self.inverse, self.held_out = self._integral(-1)
 
 
 def _product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
