@@ -9,7 +9,7 @@ from . import accuracy, evaluator, generated, memory, speed, studies
 PARTS = {
     "speed": lambda: speed.run(speed.SMALL, warm_calls=3),
     "accuracy": accuracy.run,
-    "generated": lambda: generated.run(1200, 300),
+    "generated": lambda: generated.run(1400, 300),
     "study": studies.slides,
     "overfitting": studies.overfitting,
     "memory": memory.run,

@@ -7,8 +7,8 @@ from . import cases, contenders
 
 
 def run(seeds=20):
-    print("| Case | Regret: loop | Regret: library | Within 2 mcse | Root mean square of error ÷ mcse |")
-    print("|---" * 5 + "|")
+    print("| Case | Regret: loop | Method | Regret | Within 2 mcse | Root mean square of error ÷ mcse |")
+    print("|---" * 6 + "|")
     for name, case, size in (
         ("regression (50, 6)", cases.regression(), 20),
         ("logistic (300, 3)", cases.logistic(), 15),
@@ -18,12 +18,14 @@ def run(seeds=20):
         exact = np.array([case.exact(scale) for scale in grid])
         # Compiling once changes the loop's cost, not its estimates.
         compiled = nutpie.compile_pymc_model(cases.model_of(case, as_data=True))
-        loop, ours, scores = [], [], []
-        for seed in range(seeds):
-            loop.append(exact[contenders.expert(case, grid, seed, compiled).argmin()] - exact.min())
-            table = contenders.table(case, grid, seed)
-            best = table["elpd_diff"].where(table["reliable"]).idxmax()
-            ours.append(exact[best] - exact.min())
-            scores += list(((exact - exact[best] + table["elpd_diff"]) / table["mcse"]).drop(best).dropna())
-        within, spread = np.mean(np.abs(scores) < 2), np.sqrt(np.mean(np.square(scores)))
-        print(f"| {name} | {np.mean(loop):.4f} | {np.mean(ours):.4f} | {within:.0%} | {spread:.2f} |", flush=True)
+        loop = np.mean([exact[contenders.expert(case, grid, seed, compiled).argmin()] for seed in range(seeds)])
+        for method in ("integrate", "reweight"):
+            ours, scores = [], []
+            for seed in range(seeds):
+                table = contenders.table(case, grid, seed, method=method)
+                best = table["elpd_diff"].where(table["reliable"]).idxmax()
+                ours.append(exact[best] - exact.min())
+                scores += list(((exact - exact[best] + table["elpd_diff"]) / table["mcse"]).drop(best).dropna())
+            within, spread = np.mean(np.abs(scores) < 2), np.sqrt(np.mean(np.square(scores)))
+            figures = f"{loop - exact.min():.4f} | {method} | {np.mean(ours):.4f} | {within:.0%} | {spread:.2f}"
+            print(f"| {name} | {figures} |", flush=True)

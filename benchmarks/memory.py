@@ -8,6 +8,6 @@ from . import cases, contenders
 def run(calls=30):
     case = cases.regression()
     for call in range(1, calls + 1):
-        contenders.library(case, case.grid(40), call)
+        contenders.reweight(case, case.grid(40), call)
         if call % 10 == 0:
             print(f"after {call} calls: peak resident size {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:,} kB")

@@ -40,7 +40,7 @@ def optimize_prior(
     progressbar: bool = True,
     **options: Any,
 ) -> PriorSelection:
-    """Find the best prior within bounds, by gradients in the hyperparameters.
+    """Find the best prior within bounds, by descent in the hyperparameters.
 
     Parameters
     ----------

@@ -74,7 +74,7 @@ WAIC_VARIANCE = 0.4
 MAX_ANCHORS, MAX_BAD_ANCHORS = 16, 4
 #: Anchors are placed with this margin of coverage, so that candidates stay served when more fits join the pool.
 ANCHOR_MARGIN = 1.3
-#: A candidate whose mean log-likelihood is this far below another's gets a short anchor, like a fit to part of the data.
+#: A candidate whose mean log-likelihood is this far below another's gets a short anchor.
 FAR_BEHIND = 15.0
 #: With most of its mass in another mode, a candidate gets an anchor only while its block has fewer fits than this.
 FITS_ACROSS_MODES = 4
@@ -103,13 +103,13 @@ MAX_OUTER, MAX_DRAWN_FAMILIES = 12, 2
 FIRST_NODES = (32, 128, 256, 512)
 #: A posterior gets a lattice of its own while its effective nodes are fewer than this share of those, up to a limit.
 THIN_NODES, MAX_LATTICES = 0.12, 24
-#: Lattices double until the error is below this, in up to two dimensions and in more, plus a share of the gap to the best.
+#: Lattices double until the error is below this (up to two dimensions, more), plus a share of the gap to the best.
 CUBATURE_ERROR, CUBATURE_SHARE = (0.015, 0.05), 0.005
 #: They stop at this many nodes, this many nodes times units (2 GB would be passed), or about this many seconds.
 MAX_NODES, NODE_VALUES, NODE_SECONDS = 8192, 10_000_000, 4.0
 #: The fewest draws that serve as nodes, and the fewest effective nodes, per dimension plus one, that a posterior needs.
 FEWEST_DRAWN, FEWEST_NODES = 800, 1.5
-#: A peak this far below the highest cannot gain weight, even without a unit. A second mode of x must be nearer to count.
+#: A peak this far below the highest cannot gain weight, even without a unit. A second mode of x must be nearer.
 NEGLIGIBLE, RIVAL = 60, 15
 #: Besides the heaviest nodes, x is searched for a second mode at this many of the outermost.
 RIVAL_NODES = 4
@@ -122,7 +122,7 @@ CORRECTED_PAIRS = 60_000
 #: The share of that correction that counts as error, and the size from which one unit's counts in full. On small
 #: separated regressions, where the approximation is worst, the error was up to about the corrections' total size.
 CORRECTION_DOUBT, LARGE_CORRECTION = 0.5, 0.03
-#: An integrated score is trusted while its error is no worse than sampling's: this, plus a share of the gap to the best.
+#: An integrated score is trusted while its error is no worse than sampling's: this, plus a share of its gap.
 INTEGRATION_ERROR, INTEGRATION_SHARE = 0.15, 0.05
 #: Its level may be off by this much more, times the root of the number of observations: a tenth of its data error.
 LEVEL_ERROR = 0.05

@@ -119,7 +119,7 @@ class PriorSelection:
         return plot_losses(self._view, _listed(criteria), ax)
 
     def plot_diagnostics(self, key: str | None = None, *, ax: Any = None) -> Any:
-        """Plot anchors, effective sample size, Pareto k and WAICR's reach along one key."""
+        """Plot the weights' diagnostics or the error of integration, and WAICR's reach, along one key."""
         return plot_diagnostics(self._view, key, ax)
 
     def plot_paths(

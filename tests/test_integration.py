@@ -131,12 +131,33 @@ def test_likelihoods(name, no_sampling):
     )
     terms = pointwise()
     loo, free_energy = quadrature(PRIORS, terms)
-    assert_close(result, loo, 0.02)
-    assert_close(result, free_energy, 0.02, "free_energy")
+    # A Gaussian stands in least well for zero inflation, and the diagnostics must say so.
+    within = 0.05 if name == "zero-inflated" else 0.02
+    assert within == 0.02 or result.diagnostics["approximation"].max() > within
+    assert_close(result, loo, within)
+    assert_close(result, free_energy, within, "free_energy")
     weights = np.exp(PRIORS + terms.sum(1) - logsumexp(PRIORS + terms.sum(1), axis=1, keepdims=True))
     assert_close(
-        result, (weights @ terms**2 - (weights @ terms) ** 2 - np.log(weights @ np.exp(terms))).sum(1), 0.03, "waic"
+        result,
+        (weights @ terms**2 - (weights @ terms) ** 2 - np.log(weights @ np.exp(terms))).sum(1),
+        1.5 * within,
+        "waic",
     )
+
+
+def test_many_random_intercepts_by_group(no_sampling):
+    """So many are solved for as a diagonal with a border."""
+    rng = np.random.default_rng(0)
+    group, x = np.r_[np.arange(220), rng.integers(220, size=600)], rng.normal(size=820)
+    y = x + rng.normal(size=220)[group] + rng.normal(size=820)
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("b") * x + pm.Normal("u", 0, 1, shape=220)[group], observed=y)
+    exact = []
+    for scale in (0.3, 1):
+        Q = np.linalg.inv(np.outer(x, x) + scale**2 * (group[:, None] == group) + np.eye(820))
+        inverses = [(np.linalg.inv(Q[np.ix_(group == g, group == g)]), (Q @ y)[group == g]) for g in range(220)]
+        exact.append(-sum(stats.multivariate_normal.logpdf(C @ pull, cov=C) for C, pull in inverses))
+    assert_close(integrate(model, {"u.sigma": [0.3, 1]}, groups=group), exact)
 
 
 @pytest.mark.parametrize("family", ["NegativeBinomial", "Gamma"])

@@ -26,7 +26,7 @@ class Evaluator:
         self.methods = [kind(store) for kind in METHODS]
 
     def applicable(self, problem: Problem, need: Need) -> Iterator[Method]:
-        """The methods that apply, in order. Raises if none does, and the ranking criterion or ``method=`` needed one."""
+        """The methods that apply, in order. Raises if none does."""
         settings, why, none = problem.settings, "", True
         for method in self.methods:
             wanted = settings.automatic or not method.names or settings.method in method.names

@@ -22,7 +22,7 @@ Path = tuple[Sequence[str], np.ndarray, np.ndarray]
 
 @dataclass(frozen=True)
 class Error:
-    """The terms of an estimate's error. Two estimates' are paired if they have the same ``source``; ``common`` always."""
+    """The terms of an estimate's error. Two errors' are paired if they share a ``source``; ``common`` always."""
 
     source: str
     terms: np.ndarray

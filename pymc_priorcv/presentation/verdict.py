@@ -15,7 +15,7 @@ def verdict(view: View, notes: int) -> list[tuple[str, str]]:
     """Headings with their text."""
     attrs = view.data.attrs
     effort = counted(int(attrs["fits"]), "fit") if attrs["method"] != "asymptotic" else "no sampling"
-    if attrs["method"] == "integrate":
+    if view.integrated:
         effort = f"integration and {effort}" if attrs["fits"] else "integration and no sampling"
     work = "a search" if view.tuned else counted(view.count, "candidate")
     units = counted(int(attrs["units"]), attrs["unit_noun"])
@@ -55,7 +55,8 @@ def cautions(view: View) -> list[str]:
             "better. Use criterion='loo' to look further."
         )
     elif beside and not view.tuned:
-        fix = "Use criterion='loo' there" if view.kind.asymptotic else "See diagnostics, or raise draws"
+        fix = "See diagnostics" + ", or raise draws" * (not view.integrated)
+        fix = "Use criterion='loo' there" if view.kind.asymptotic else fix
         found.append(
             f"The best value of {listing(beside, 3)} is next to an unreliable one, which may be better. {fix}."
         )
@@ -76,7 +77,8 @@ def _unjudged(view: View) -> str:
     else:
         count = int((view.gap[doubted] < 0).sum())
         better = f", and {count} of them scored better" if count else ""
-        fix = "Mend the problem that diagnostics gives for each: more draws or max_refits, or method='refit', may do"
+        remedy = "method='reweight'" if view.integrated else "more draws or max_refits, or method='refit',"
+        fix = f"Mend the problem that diagnostics gives for each: {remedy} may do"
     return (
         f"No winner is named: {len(doubted)} of {counted(len(view.rows), 'candidate')} could not be judged{better}. "
         f"best is only the best of the rest. {fix}."
@@ -125,7 +127,8 @@ def _further(view: View, axis: int, grid: np.ndarray, upwards: bool) -> str:
 def _resolution(view: View) -> str:
     rows = view.rows[view.rows != view.best]
     close = rows[view.reliable[rows] & (np.abs(view.gap[rows]) < 2 * view.mcse[rows])]
-    return f" (Monte Carlo error cannot tell it from {counted(len(close), 'other')})" if len(close) else ""
+    error = "the error of integration" if view.integrated else "Monte Carlo error"
+    return f" ({error} cannot tell it from {counted(len(close), 'other')})" if len(close) else ""
 
 
 def _ranges(view: View) -> list[tuple[str, str]]:

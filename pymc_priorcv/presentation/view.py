@@ -30,6 +30,7 @@ class View:
         #: Nats worse than the best.
         self.gap = 0.0 - data["elpd_diff"].to_numpy()
         self.decided = bool(self.reliable[: self.count].any())
+        self.integrated = data.attrs["method"] == "integrate"
         #: How many hyperparameters were optimised, or 0 for a grid.
         self.tuned = int(data.attrs["tuned"])
 

@@ -102,7 +102,7 @@ def _one_by_one(size: int) -> tuple[None, np.ndarray]:
 
 
 def _colour(reached: sparse.csr_array) -> tuple[Pattern | None, np.ndarray]:
-    """From the (d, n) rows that each column reaches: a pattern if A is sparse enough, and zero followed by the probes."""
+    """From the (d, n) rows that each column reaches: a pattern if A is sparse enough, then zero and the probes."""
     size, most = reached.shape[0], int(np.sqrt(2 * reached.shape[0])) - 2
     columns, colours = np.full((max(most, 0), reached.shape[1]), -1), []
     for column, rows in enumerate(np.split(reached.indices, reached.indptr[1:-1])):

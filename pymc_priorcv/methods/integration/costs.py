@@ -21,7 +21,7 @@ def per_node(solver: Solver) -> float:
 
 
 def most_nodes(solver: Solver, families: int) -> int:
-    """The most nodes for one family: within the time allowed, which a lattice needs a least number for, and the memory."""
+    """The most nodes for one family that time and memory allow. A lattice needs a least number, however slow."""
     size = len(solver.structure.outer)
     first = policy.FIRST_NODES[min(size, len(policy.FIRST_NODES)) - 1]
     in_time = max(16 * first, policy.NODE_SECONDS / per_node(solver) / families)

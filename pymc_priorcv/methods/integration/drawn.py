@@ -28,7 +28,7 @@ def drawn_nodes(store: FitStore, solver: Solver, family: Sequence[Candidate], mo
             priors = np.array([solver.outer_prior(solver.batch([c], outer)) for c in family])
             sizes = tails.effective_size(normalise(priors + pool.log_base)[0])
             sizes[[State(c) in history.tried for c in family]] = np.inf
-            if sizes.min() > policy.COVERAGE * len(outer) / np.sqrt(len(fits)):
+            if sizes.min() > policy.WELL_SERVED * len(outer) / np.sqrt(len(fits)):
                 break
             wanted = family[int(sizes.argmin())]
         elif State(wanted) in history.tried:

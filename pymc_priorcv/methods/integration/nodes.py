@@ -104,7 +104,7 @@ def single_node(solver: Solver, candidate: Candidate) -> Nodes:
 
 
 def place_nodes(solver: Solver, family: Sequence[Candidate], peaks: Sequence[Peak], most: int) -> Nodes:
-    """Lay a lattice over each peak. Then add one where a posterior is ill covered, or double the worst, until the error is small."""
+    """Lay a lattice over each peak. Then add one where cover is thin, or double the worst, until the error is small."""
     size, settings = len(solver.structure.outer), solver.problem.settings
     rng, solves = np.random.default_rng(settings.stream(5)), Solves(solver, family[0])
     watched = [family[i] for i in np.unique(np.linspace(0, len(family) - 1, policy.WORKING_SAMPLE).round().astype(int))]

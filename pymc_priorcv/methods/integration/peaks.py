@@ -1,6 +1,7 @@
 """Look for every peak: of the outer parameters' posterior, and of x's where the terms are not concave."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -20,7 +21,7 @@ _SUBSETS = (0, 1, 1, 1, 1, 1, 1, 2, 2, 4, np.inf)
 
 
 def climb(solver: Solver, candidates: Sequence[Candidate], starts: Sequence[Peak]) -> list[list[Peak]]:
-    """Climb from each start under its candidate. Gives each distinct candidate's peaks that could matter, heaviest first."""
+    """Climb from each start under its candidate. Gives each distinct candidate's weighty peaks, heaviest first."""
     distinct = list(dict.fromkeys(candidates))
     owners = np.array([distinct.index(candidate) for candidate in candidates])
 
@@ -37,7 +38,7 @@ def climb(solver: Solver, candidates: Sequence[Candidate], starts: Sequence[Peak
 def find_peaks(solver: Solver, families: Sequence[Sequence[Candidate]]) -> list[list[Peak]]:
     """Each family's peaks. The grid's ends and middle are searched from far and from their own priors.
 
-    Every other family then climbs from all that they found, since a peak that is slight at one end may lead at the other.
+    Every family then climbs from all that they found, since a peak that is slight at one end may lead at the other.
     """
     structure, every = solver.structure, [c for family in families for c in family]
     scouts = list(dict.fromkeys([every[len(every) // 2], every[0], every[-1]]))
@@ -48,9 +49,8 @@ def find_peaks(solver: Solver, families: Sequence[Sequence[Candidate]]) -> list[
     for number, candidate in enumerate(scouts):
         with building():
             naturals = prior_draws(solver.problem.space.model(candidate), 1, rng)
-        drawn = probing.guarded(
-            lambda x, c=candidate: c.density.unconstrained(x, c.theta), naturals, len(structure.start)
-        )  # type: ignore[misc]
+        unconstrain = partial(candidate.density.unconstrained, theta=candidate.theta)
+        drawn = probing.guarded(unconstrain, naturals, len(structure.start))
         # One family has one evidence, so its scouts can share out the starts.
         own = around if len(families) > 1 or len(scouts) == 1 else around[number :: len(scouts)]
         starts.append([np.where(np.isfinite(drawn[0, outer]), drawn[0, outer], home), *own])
@@ -74,7 +74,7 @@ def _distinct(peaks: Sequence[Peak]) -> list[Peak]:
 
 
 def has_rival(solver: Solver, candidate: Candidate, outer: np.ndarray) -> bool:
-    """Whether x has a second mode at this node. The factors are restarted from few of the data, each taken at its word."""
+    """Whether x has a second mode at this node. The factors restart from a few data, each taken at its word."""
     likelihood, rng = solver.likelihood, np.random.default_rng(0)
     batch = solver.batch([candidate], np.tile(outer, (len(_SUBSETS) + 1, 1)))
     latent, loose = solver.latent(batch), likelihood.loose

@@ -94,7 +94,7 @@ def _score(
     labels, units = density.natural_layout.labels + density.derived_layout.labels, problem.observations.labels
     scores = []
     for i in range(len(candidates)):
-        thin = [units[unit] for unit in np.flatnonzero(~(sizes[i, 1:] >= fewest))]
+        thin = [units[unit] for unit in np.flatnonzero(~(sizes[i, 1:] >= fewest)).tolist()]
         status = Reason.FAILED_NODES() if not lost[i] < policy.LOST else None
         scores.append(
             Score(

@@ -75,7 +75,7 @@ class Solver:
         return batch.run(self.structure.outer_prior, np.zeros((1, 1, self.size)))[:, 0, 0].copy()
 
     def solve(self, candidate: Candidate, outer: np.ndarray, draws: np.ndarray) -> Solved:
-        """All that the criteria need at each of the (nodes, k), and x at (nodes, draws, d) standard normal ``draws``."""
+        """What the criteria need at each of the (nodes, k), and x at (nodes, draws, d) standard normal ``draws``."""
         parts, first = [], 0
         for batch in self.chunks(self.batch([candidate], outer)):
             parts.append(self._solve(candidate, batch, draws[first : first + len(batch)]))

@@ -1,9 +1,10 @@
 """Find the variables x that are Gaussian given the rest, and the linear predictor of each term."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -53,7 +54,7 @@ class Graphs:
         """Without PyMC's checks of parameters, which spoil every term when one fails."""
         return self.fixed(simplify(unchecked(raw))) if raw else []
 
-    def at(self, graph: Variable, stand_in: Variable | None = None, rows: Sequence[np.ndarray] = ()) -> np.ndarray:
+    def at(self, graph: Variable, stand_in: Variable | None = None, rows: Iterable[Any] = ()) -> np.ndarray:
         """The graph at the start; or, flat, for each of some values of a stand-in."""
         program = self.density.program([graph], [] if stand_in is None else [stand_in])
         args = [*self.density.layout.split(self.start), *self.theta]
@@ -175,7 +176,7 @@ class Structure:
         )
 
     def _largest(self, values: dict[str, Variable], places: dict[str, np.ndarray]) -> tuple:
-        """Take variables into x from the largest down. Gives their names, the sites, x's prior, and what kept others out."""
+        """Take variables into x, the largest first. Gives their names, the sites, x's prior, and the obstacles."""
         obstacles = {}
         for name, value in values.items():
             own = self._priors[name]

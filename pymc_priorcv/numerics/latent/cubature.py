@@ -36,7 +36,7 @@ class Peak:
 def ascend(level: Level, starts: Sequence[Peak], owners: np.ndarray, rounds: int = 60) -> list[tuple[int, Peak, float]]:
     """Climb from all the starts at once by Newton's method, with differences in each climber's own frame.
 
-    Gives each distinct peak with its owner and its log mass, were it normal. Climbers with one owner merge when they meet.
+    Gives each peak with its owner and its log mass, were it normal. Climbers with one owner merge when they meet.
     """
     x, roots = np.array([s.centre for s in starts]), np.array([s.root for s in starts])
     size = x.shape[1]

@@ -1,7 +1,7 @@
 """The matrix A of a linear predictor η = A x + c, dense or sparse, and the Gaussian that it informs."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 from scipy import sparse
@@ -89,8 +89,8 @@ class Dense:
 
     def gram(self, t: np.ndarray) -> np.ndarray:
         """(nodes, d, d): Aᵀ diag(t) A."""
-        strips = self._strips()
-        return sum((self.values[:, rows] * t[:, rows, None]).mT @ self.values[:, rows] for rows in strips)
+        parts = ((self.values[:, rows] * t[:, rows, None]).mT @ self.values[:, rows] for rows in self._strips())
+        return reduce(np.add, parts)
 
     def _strips(self) -> list[slice]:
         return [slice(first, first + _STRIP) for first in range(0, self.values.shape[1], _STRIP)]

@@ -59,7 +59,7 @@ def floored(variance: np.ndarray, mean: np.ndarray) -> np.ndarray:
 def tilt(
     terms: Terms, nodes: np.ndarray, e: np.ndarray, v: np.ndarray, t: np.ndarray, g: np.ndarray, rule: Rule
 ) -> Tilted:
-    """Integrate cavity times term at each of the (nodes, sites). The rule starts on the marginal, and follows the mass."""
+    """Integrate cavity times term at each of the (nodes, sites). The rule moves from the marginal to the mass."""
     z, log_rule = rule[0][:, None], rule[1][:, None]
     cavity, centre, width = (1 / v - t).clip(0), np.zeros(e.shape), np.sqrt(v)
     offsets, weights, logs = np.empty((3, len(e), len(z), e.shape[1]))

@@ -6,7 +6,7 @@ site j adds Σₖ hⱼₖ E[Heₖ] / k! under any other Gaussian (Opper, Paquet 
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 from scipy import sparse
@@ -151,7 +151,7 @@ class Corrections:
         #: (4, nodes, n): the true marginal of η is its tilted one times 1 + Σₖ felt Heₖ.
         self.felt = np.array([term.sum(2) for term in terms])
         #: (nodes, n, witnesses): each pair's part of the log evidence.
-        self.pairs = sum(term * own[..., None] for term, own in zip(terms, h))
+        self.pairs = reduce(np.add, (term * own[..., None] for term, own in zip(terms, h)))
 
     def held_out(self, blocks: Blocks) -> np.ndarray:
         """(nodes, blocks): the pairs that a block takes with it, less what the other sites add without it."""

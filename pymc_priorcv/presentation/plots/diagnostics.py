@@ -12,7 +12,8 @@ from .canvas import along, ink, legend_beside, mark_best, panels, pick_axis, ret
 def plot_diagnostics(view: View, key: str | None, ax: Any) -> Any:
     axis, data = pick_axis(view, key), view.data
     rows = view.line(axis)
-    drawers = [_sample_size, _pareto_k] * ("ess" in data) + [_expansion] * ("shift" in data)
+    drawers = [_sample_size, _pareto_k] * ("ess" in data) + [_integration] * ("nodes" in data)
+    drawers += [_expansion] * ("shift" in data)
     axes = panels(ax, len(drawers), 1, (7.5, 2.5), sharex=True)
     for panel, draw in zip(axes, drawers):
         x = along(panel, view, rows, axis)
@@ -50,6 +51,16 @@ def _pareto_k(ax: Any, view: View, rows: np.ndarray, x: np.ndarray, style: str) 
         0.01, 0.96, "no dot: no tail heavy enough to matter", transform=ax.transAxes, va="top", size="small", alpha=0.7
     )
     ax.set(ylabel="Pareto k", ylim=(-0.1, 1.5))
+
+
+def _integration(ax: Any, view: View, rows: np.ndarray, x: np.ndarray, style: str) -> None:
+    errors = {"against the best": view.mcse[rows], "of the approximation": view.data["approximation"].to_numpy()[rows]}
+    for number, (name, error) in enumerate(errors.items()):
+        ax.plot(x, error, color=f"C{number}", linestyle=style, marker=".", label=name)
+    if (doubted := ~view.reliable[rows]).any():
+        ax.plot(x[doubted], np.zeros(doubted.sum()), "x", color=ink(), label="unreliable", clip_on=False)
+    ax.set_ylabel("error of\nintegration (nats)")
+    ax.set_ylim(bottom=0)
 
 
 def _expansion(ax: Any, view: View, rows: np.ndarray, x: np.ndarray, style: str) -> None:
