@@ -102,7 +102,7 @@ class Solver:
         return t, nu
 
     def propagate(
-        self, batch: Batch, latent: Latent, t: np.ndarray, nu: np.ndarray, active: np.ndarray = np.True_
+        self, batch: Batch, latent: Latent, t: np.ndarray, nu: np.ndarray, active: np.ndarray | bool = True
     ) -> tuple:
         likelihood = self.likelihood
         return propagate(latent, likelihood.rough.terms(batch), likelihood.loose, active, t, nu, likelihood.rules[0])
@@ -113,14 +113,14 @@ class Solver:
         terms, rule = self.likelihood.rough.terms(batch), self.likelihood.rules[0]
         return matched(tilt(terms, np.arange(len(batch)), zero, zero + 1, zero, zero, rule), zero, zero + 1, zero, zero)
 
-    def heights(self, batch: Batch, sites: Sites, e: np.ndarray, fine: bool = False) -> np.ndarray:
+    def heights(self, batch: Batch, sites: Sites, e: np.ndarray) -> np.ndarray:
         """(nodes, n): the log of each factor at e, such that it has the term's integral over the cavity."""
         likelihood, heights = self.likelihood, self.likelihood.values(batch, e)
         if not self.exact:
-            args = [x[:, likelihood.loose] for x in (e, sites.v, sites.t, sites.g)]
-            tilted = tilt(likelihood.rough.terms(batch), np.arange(len(batch)), *args, likelihood.rules[fine])
+            mean, v, t, g = (x[:, likelihood.loose] for x in (e, sites.v, sites.t, sites.g))
+            tilted = tilt(likelihood.rough.terms(batch), np.arange(len(batch)), mean, v, t, g, likelihood.rules[0])
             heights = heights.copy()
-            heights[:, likelihood.loose] = tilted.log_integral - np.log(2 * np.pi * args[1]) / 2
+            heights[:, likelihood.loose] = tilted.log_integral - np.log(2 * np.pi * v) / 2
         return heights
 
     def sites(self, latent: Latent, t: np.ndarray, nu: np.ndarray) -> tuple[Sites, np.ndarray]:
@@ -193,7 +193,7 @@ class Solver:
         solved["log_z"][~self._agrees(batch, latent, gaussian, x[:, 0])] = np.nan
         return solved
 
-    def refine(self, batch: Batch, sites: Sites, e: np.ndarray, active: np.ndarray = np.True_) -> tuple:
+    def refine(self, batch: Batch, sites: Sites, e: np.ndarray, active: np.ndarray | bool = True) -> tuple:
         """By the finer rule: the heights, the corrections, and what each term's moments add to its factor's."""
         likelihood = self.likelihood
         tilted = tilt(likelihood.terms(batch), np.arange(len(batch)), e, sites.v, sites.t, sites.g, likelihood.rules[1])
@@ -202,9 +202,8 @@ class Solver:
         h = np.array([tilted.mean(polynomial) for polynomial in polynomials])
         loose = likelihood.loose[np.broadcast_to(active, likelihood.loose.shape)]
         corrections = Corrections(sites, h, *_witnesses(loose, h, self.witnesses))
-        factor = (1 + sum(felt[:, None] * polynomial for felt, polynomial in zip(corrections.felt, polynomials))).clip(
-            0.05
-        )
+        departure = sum(felt[:, None] * polynomial for felt, polynomial in zip(corrections.felt, polynomials))
+        factor = np.maximum(1 + departure, 0.05)
         stand_in = Blocks(sites, np.arange(e.shape[1])[:, None]).moments()
         stand_in[[0, 2]] += heights
         terms, excess = np.where(tilted.weights > 0, tilted.terms, heights[:, None]), []
