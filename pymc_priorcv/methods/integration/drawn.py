@@ -25,7 +25,7 @@ def drawn_nodes(store: FitStore, solver: Solver, family: Sequence[Candidate], mo
         history = store.history(family[0])
         if fits := [fit for fit in history.fits if fit.state.fold.whole and fit.state.candidate.key in keys]:
             outer, pool = _pooled(solver, fits, most)
-            priors = np.array([solver.outer_prior(solver.batch([c], outer)) for c in family])
+            priors = solver.outer_priors(family, outer)
             sizes = tails.effective_size(normalise(priors + pool.log_base)[0])
             sizes[[State(c) in history.tried for c in family]] = np.inf
             if sizes.min() > policy.WELL_SERVED * len(outer) / np.sqrt(len(fits)):
@@ -52,5 +52,5 @@ def _pooled(solver: Solver, fits: Sequence[Fit], most: int) -> tuple[np.ndarray,
     design = Design(
         np.arange(len(outer)), np.concatenate(batches[1:]), np.repeat(range(len(fits)), [len(x) for x in parts])
     )
-    levels = np.array([solver.outer_prior(solver.batch([fit.state.candidate], outer)) for fit in fits])
+    levels = solver.outer_priors([fit.state.candidate for fit in fits], outer)
     return outer, Pool(levels, np.ones(len(outer)), design, np.zeros(len(fits)))

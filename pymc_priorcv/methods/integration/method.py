@@ -95,7 +95,7 @@ class Integrating(Method):
             return [Score(Error("", np.full(1, np.nan)), Reason.FAILED_NODES())] * len(family)
         scores = score_family(solver, family, nodes)
         if not solver.likelihood.concave:
-            weights = nodes.mixtures(solver, [family[0], family[-1]])[0].weights
+            weights = nodes.mixtures(solver.outer_priors([family[0], family[-1]], nodes.outer))[0].weights
             # A second mode in x shows first where the noise is least, which may be at either end of the nodes.
             likely = np.flatnonzero((weights > 0.02 * weights.max(1, keepdims=True)).any(0))
             ends = [likely[pick(nodes.outer[likely], axis=0)] for pick in (np.argmin, np.argmax)]

@@ -43,10 +43,8 @@ class Nodes:
     errors: Callable[[np.ndarray], np.ndarray]
     cloud: Cloud
 
-    def mixtures(self, solver: Solver, candidates: Sequence[Candidate]) -> list[Mixture]:
-        """One for each order of approximation, the best last."""
-        priors = np.array([solver.outer_prior(solver.batch([c], self.outer)) for c in candidates])
-        priors = np.where(np.isfinite(priors), priors, -np.inf)
+    def mixtures(self, priors: np.ndarray) -> list[Mixture]:
+        """Under (candidates, nodes) outer priors: one for each order of approximation, the best last."""
         return [Mixture(priors + base, self.solved, order) for order, base in enumerate(self.log_base.T)]
 
 
@@ -111,6 +109,7 @@ def place_nodes(solver: Solver, family: Sequence[Candidate], peaks: Sequence[Pea
     count = policy.FIRST_NODES[min(size, len(policy.FIRST_NODES)) - 1]
     lattices: list[Lattice] = []
     owner, rank = np.zeros((2, 0), dtype=int)
+    priors = np.zeros((len(watched), 0))
     wanted = [Lattice(peak, rng.random(size), count) for peak in peaks]
     while True:
         firsts = [old.count for old in lattices] + [0] * (len(wanted) - len(lattices))
@@ -126,7 +125,8 @@ def place_nodes(solver: Solver, family: Sequence[Candidate], peaks: Sequence[Pea
         nodes = solves.nodes(cubature.log_volumes(lattices, solves.outer, owner), partial(_times, terms))
         if nodes.failed.all() or len(owner) + count > most:
             return nodes
-        mixture = nodes.mixtures(solver, watched)[-1]
+        priors = np.c_[priors, solver.outer_priors(watched, nodes.outer[priors.shape[1] :])]
+        mixture = nodes.mixtures(priors)[-1]
         logs = ratios(mixture, settings.target)
         sizes = np.nan_to_num(mixture.effective_sizes(logs), nan=np.inf)
         row, column = np.unravel_index(sizes.argmin(), sizes.shape)

@@ -43,7 +43,7 @@ def _score(
     solver: Solver, name: str, candidates: Sequence[Candidate], nodes: Nodes, tracked: np.ndarray
 ) -> list[Score]:
     problem, density = solver.problem, solver.structure.density
-    target, mixtures = problem.settings.target, nodes.mixtures(solver, candidates)
+    target, mixtures = problem.settings.target, nodes.mixtures(solver.outer_priors(candidates, nodes.outer))
     # A correction from a sample of the sites is too noisy to apply. It still shows the size of the error.
     complete = solver.witnesses == len(solver.likelihood.loose)
     mixture = mixtures[-1 if complete else 0]

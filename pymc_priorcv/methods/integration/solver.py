@@ -74,6 +74,11 @@ class Solver:
     def outer_prior(self, batch: Batch) -> np.ndarray:
         return batch.run(self.structure.outer_prior, np.zeros((1, 1, self.size)))[:, 0, 0].copy()
 
+    def outer_priors(self, candidates: Sequence[Candidate], outer: np.ndarray) -> np.ndarray:
+        """(candidates, nodes)."""
+        priors = np.array([self.outer_prior(self.batch([c], outer)) for c in candidates])
+        return np.where(np.isfinite(priors), priors, -np.inf)
+
     def solve(self, candidate: Candidate, outer: np.ndarray, draws: np.ndarray) -> Solved:
         """What the criteria need at each of the (nodes, k), and x at (nodes, draws, d) standard normal ``draws``."""
         parts, first = [], 0
