@@ -2,6 +2,7 @@
 
 from .errors import PriorSelectionWarning
 from .grid import times
+from .model.forecasts import future
 from .optimization import optimize_prior
 from .result import PriorSelection, load
 from .selection import hyperparameters, select_prior
@@ -13,6 +14,7 @@ __all__ = [
     "PriorSelection",
     "PriorSelectionWarning",
     "PriorStudy",
+    "future",
     "hyperparameters",
     "load",
     "optimize_prior",

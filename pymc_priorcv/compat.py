@@ -29,6 +29,7 @@ _PYMC_RELEASE = tuple(map(int, pm.__version__.split(".")[:2]))
 PYMC_6 = _PYMC_RELEASE >= (6, 0)
 
 if ARVIZ_1:
+    from arviz_stats import utils
     from arviz_stats.base import array_stats
 
 #: (family, parameter) pairs whose log-density PyMC can only build from a constant.
@@ -121,3 +122,22 @@ def comparison(frame: pd.DataFrame) -> pd.DataFrame:
         return frame
     renamed = frame.rename(columns={"elpd": "elpd_loo", "p": "p_loo"})
     return renamed.assign(elpd_diff=0.0 - frame["elpd_diff"], scale="log")
+
+
+def elpd_data(
+    pointwise: xr.DataArray, error: float, penalty: float, warning: bool, folds: int, forecast: tuple[int, int] | None
+) -> object:
+    """What ``az.compare`` takes. With no ``folds`` it is a leave-one-out; a ``forecast`` has a start and a horizon."""
+    total, shared = (
+        float(pointwise.sum(skipna=False)),
+        {"n_samples": 0, "n_data_points": pointwise.size, "warning": warning},
+    )
+    if not ARVIZ_1:
+        fields = {"elpd_loo": total, "se": error, "p_loo": penalty, **shared, "loo_i": pointwise}
+        fields |= {"pareto_k": 0 * pointwise, "scale": "log", "good_k": 0.7}
+        return az.ELPDData(list(fields.values()), index=list(fields))
+    fields = {"elpd": total, "se": error, "p": penalty, **shared, "scale": "log", "good_k": None, "elpd_i": pointwise}
+    if forecast:
+        origins = {"refits": np.arange(0), "n_refits": 0}
+        return utils.ELPDDataLFO(**fields, **origins, min_observations=forecast[0], forecast_horizon=forecast[1])
+    return utils.ELPDDataLOOKFold(**fields, n_folds=folds) if folds else utils.ELPDDataLOO(**fields)

@@ -16,6 +16,7 @@ class Scale(Enum):
 
     UNITS = auto()
     TEST_POINTS = auto()
+    FOLDS = auto()
     TOTAL = auto()
 
 
@@ -48,6 +49,7 @@ class Criterion:
         return self.need is Need.EXPANSION
 
 
+CV = Criterion("cv", "Cross-validation", scale=Scale.FOLDS)
 LOO = Criterion("loo", "LOO", default=True, leaves_out=True)
 ISCV = Criterion("iscv", "ISCV", default=True, leaves_out=True)
 WAIC = Criterion("waic", "WAIC", default=True)
@@ -58,4 +60,4 @@ WAICRS = Criterion("waicrs", "WAICRS", Need.EXPANSION)
 GENERALIZATION = Criterion("generalization", "Generalization loss", scale=Scale.TEST_POINTS, searchable=False)
 
 #: By name, in the order of the table's columns.
-CRITERIA = {c.name: c for c in (LOO, ISCV, WAIC, DIC, FREE_ENERGY, WAICR, WAICRS, GENERALIZATION)}
+CRITERIA = {c.name: c for c in (CV, LOO, ISCV, WAIC, DIC, FREE_ENERGY, WAICR, WAICRS, GENERALIZATION)}

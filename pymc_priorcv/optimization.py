@@ -14,6 +14,7 @@ from .methods.search import search, tolerance
 from .methods.surface import Surface
 from .methods.sweep import PathLike, Sweep
 from .model.editing.source import Source
+from .model.forecasts import split_for
 from .model.graph.program import building
 from .model.space import Space
 from .result import PriorSelection, conclude
@@ -27,11 +28,12 @@ def optimize_prior(
     model: Any,
     bounds: Mapping[Any, tuple[Any, Any]],
     *,
-    criterion: str = "loo",
+    criterion: str | None = None,
     include: Sequence[str] = (),
     method: str = "auto",
     var_names: Sequence[str] | None = None,
     groups: Any = None,
+    cv: Any = None,
     holdout: Mapping[str, Any] | None = None,
     idata: Any = None,
     executor: Executor | None = None,
@@ -50,7 +52,7 @@ def optimize_prior(
         ``{key: (low, high)}``. Arrays give each entry of a key its own value. A positive range
         is searched on a log scale.
     criterion
-        ``loo``, ``iscv``, ``waic``, ``free_energy``, ``waicr`` or ``waicrs``.
+        ``loo``, ``cv``, ``iscv``, ``waic``, ``free_energy``, ``waicr`` or ``waicrs``.
     **options
         ``log_normalizer``, ``max_refits``, ``draws``, ``tune``, ``chains``, ``cores`` and
         ``target_accept``. These and the other arguments are as in :func:`select_prior`.
@@ -60,19 +62,23 @@ def optimize_prior(
     PriorSelection
         The first row of its table is the optimum, and the rest move one hyperparameter at a time.
     """
-    settings = make_settings(criterion, include, method, random_seed, holdout is not None, **options)
+    settings = make_settings(criterion, include, method, random_seed, holdout is not None, cv is not None, **options)
     if not settings.criterion.searchable:
         raise unknown("criterion for optimize_prior", criterion, [c.name for c in CRITERIA.values() if c.searchable])
     box, source = Box(bounds), Source(model)
     with building():
         current = [source.current(keys[0]) for keys in box.groups]
         points = box.design()
-        space = Space(source, box.grid(points, current).rows, var_names, groups) if source.keys else None
+        space = (
+            Space(source, box.grid(points, current).rows, var_names, groups, split=split_for(cv))
+            if source.keys
+            else None
+        )
         smooth = space is not None and _has_gradient(space)
         if space is None or not smooth:
             points = _fallback(box)
-            space = Space(source, box.grid(points, current).rows, var_names, groups)
-    sweep = Sweep(space, settings, holdout, idata, executor, checkpoint)
+            space = Space(source, box.grid(points, current).rows, var_names, groups, split=split_for(cv))
+    sweep = Sweep(space, settings, holdout, idata, executor, checkpoint, cv)
     with sweep.store.runner.showing(progressbar and settings.sampling):
         if smooth:
             optimum = search(sweep.evaluator, Surface(sweep.problem, box))

@@ -4,6 +4,8 @@
 
 #: Candidates, and candidates times units, for criteria that need a posterior. The pointwise losses must fit in memory.
 MAX_SCORED, MAX_CELLS = 10_000, 50_000_000
+#: Folds times observations: each fold keeps a mask. The entries of a joint term, which is factorised densely.
+MAX_FOLD_CELLS, MAX_JOINT = 50_000_000, 3000
 #: Candidates times parameters whose posterior paths are kept.
 MAX_PATHS = 2_000_000
 #: Observations times parameters squared, up to which the waicr column is cheap enough to compute unasked.
@@ -17,6 +19,11 @@ AS_GOOD = 0.5
 CLEARLY_WORSE = 2.0
 #: From this many optimised hyperparameters on, the apparent gain is mostly overfitting.
 MANY_HYPERPARAMETERS = 5
+
+#: Residuals look ordered in time when neighbours' correlation is above this, and this many standard errors above zero.
+SERIAL_CORRELATION, SERIAL_ERRORS = 0.2, 3.3
+#: With fewer test periods than this that do not overlap, a forecast's dse gets a note.
+FEW_PERIODS = 8
 
 # --- Fits.
 
@@ -45,6 +52,8 @@ KEPT_VALUES = 60_000_000
 
 #: The effective sample size that a candidate needs, and one that a leave-out posterior needs.
 COVERAGE, LEAVE_OUT_COVERAGE = 0.15, 0.02
+#: A fold's posterior enters the loss of each of its tests, and so needs more than a leave-out posterior.
+FOLD_COVERAGE = 0.1
 #: A candidate with this much is well served: control variates may be centred on it, and it needs no fit of its own.
 WELL_SERVED = 0.4
 #: A posterior rests on each fit whose draws hold this share of its weights, and reports the R-hat of those with more.
@@ -113,6 +122,10 @@ FEWEST_DRAWN, FEWEST_NODES = 800, 1.5
 NEGLIGIBLE, RIVAL = 60, 15
 #: Besides the heaviest nodes, x is searched for a second mode at this many of the outermost.
 RIVAL_NODES = 4
+#: Besides all the data, x is searched for a second mode in this many of the folds.
+RIVAL_FOLDS = 5
+#: Nested folds of a Normal likelihood share one solve while they add or test at most this many observations.
+RUN = 256
 #: Beyond this condition number a solve has too few digits left, and counts as failed.
 WORST_CONDITION = 1e14
 #: The most posterior mass at failed nodes, and the nats by which all of it could move a score.

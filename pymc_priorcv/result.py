@@ -111,6 +111,14 @@ class PriorSelection:
             raise ValueError(f"max_rows must be at least 1, or None for all; got {max_rows}.")
         return tables.comparison(self._view, max_rows)
 
+    def elpd(self, candidate: Which = "best") -> Any:
+        """A candidate's pointwise scores as ArviZ's ``ELPDData``, for ``az.compare`` with other models."""
+        row = self._find(candidate)
+        scores = tables.elpd(self._view, row)
+        if problem := self._view.data["problem"].to_numpy()[row]:
+            warnings.warn(f"These scores cannot be trusted: {problem}.", PriorSelectionWarning, stacklevel=2)
+        return scores
+
     def plot(self, criteria: Sequence[str] | str = (), *, ax: Any = None) -> Any:
         """Plot each candidate's loss against the best, with further ``criteria`` overlaid.
 

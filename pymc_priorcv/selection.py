@@ -6,6 +6,7 @@ from typing import Any
 
 from .methods.sweep import PathLike, Sweep, check_grid
 from .model.editing.source import Source
+from .model.forecasts import split_for
 from .model.graph.program import building
 from .model.space import Space
 from .result import PriorSelection, conclude
@@ -35,11 +36,12 @@ def select_prior(
     model: Any,
     grid: Mapping[Any, Any] | Sequence[Mapping[Any, Any]],
     *,
-    criterion: str = "loo",
+    criterion: str | None = None,
     include: Sequence[str] = (),
     method: str = "auto",
     var_names: Sequence[str] | None = None,
     groups: Any = None,
+    cv: Any = None,
     holdout: Mapping[str, Any] | None = None,
     log_normalizer: Callable[[dict[str, Any]], float] | None = None,
     idata: Any = None,
@@ -67,7 +69,7 @@ def select_prior(
         values, or a tuple of keys that share a value.
     criterion
         What ranks the candidates: ``loo``, ``iscv``, ``waic``, ``dic``, ``free_energy``,
-        ``waicr``, ``waicrs`` or ``generalization``.
+        ``waicr``, ``waicrs``, ``generalization`` or ``cv``. By default ``cv`` if folds are given, or else ``loo``.
     include
         Further criteria for the table.
     method
@@ -78,6 +80,9 @@ def select_prior(
         The observed variables and Potentials to score. By default, every observed variable.
     groups
         One label per observation, to leave out a whole group at a time.
+    cv
+        A number of folds, an object with scikit-learn's ``split``, pairs of (train, test) indices,
+        or :func:`future`. Adds the ``cv`` column. A number of folds keeps ``groups`` whole.
     holdout
         ``{pm.Data name: test values}``. Adds the ``generalization`` column.
     log_normalizer
@@ -87,7 +92,7 @@ def select_prior(
     idata
         An MCMC fit of ``model`` as it stands, used as the first anchor if its draws follow the posterior.
     max_refits
-        The most leave-out fits to spend on observations with a high Pareto k.
+        The most fits to spend on folds, and on observations with a high Pareto k.
     executor
         Spreads the fits. The result is the same as without it.
     checkpoint
@@ -115,6 +120,7 @@ def select_prior(
         method,
         random_seed,
         holdout is not None,
+        cv is not None,
         log_normalizer=log_normalizer,
         max_refits=max_refits,
         draws=draws,
@@ -127,8 +133,8 @@ def select_prior(
     with building():
         parsed = source.parse(grid)
         check_grid(source, parsed.rows, settings, var_names, groups)
-        space = Space(source, parsed.rows, var_names, groups)
-    sweep = Sweep(space, settings, holdout, idata, executor, checkpoint)
+        space = Space(source, parsed.rows, var_names, groups, split=split_for(cv))
+    sweep = Sweep(space, settings, holdout, idata, executor, checkpoint, cv)
     with sweep.store.runner.showing(progressbar and settings.sampling):
         scores = sweep.evaluator.evaluate(sweep.problem)
     return conclude(sweep, space.candidates, *sweep.finish(sweep.problem, scores, parsed))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from . import policy
-from .criteria import CRITERIA, GENERALIZATION, LOO, Criterion, Need
+from .criteria import CRITERIA, CV, GENERALIZATION, LOO, Criterion, Need
 from .errors import unknown
 
 OPTIONS = ("log_normalizer", "max_refits", "draws", "tune", "chains", "cores", "target_accept")
@@ -69,21 +69,25 @@ class Settings:
 
 
 def make_settings(
-    criterion: str,
+    criterion: str | None,
     include: Iterable[str] | str,
     method: str,
     random_seed: Any,
     has_holdout: bool = False,
+    has_folds: bool = False,
     **options: Any,
 ) -> Settings:
     """Check the user's options. An option that is None takes its default."""
     include = (include,) if isinstance(include, str) else tuple(include or ())
+    criterion = (CV if has_folds else LOO).name if criterion is None else criterion
     for name in (criterion, *include):
         if name not in CRITERIA:
             raise unknown("criterion", name, CRITERIA)
     if method not in METHODS:
         raise unknown("method", method, METHODS)
-    asked = [CRITERIA[name] for name in (criterion, *include)] + [GENERALIZATION] * has_holdout
+    asked = [CRITERIA[name] for name in (criterion, *include)] + [CV] * has_folds + [GENERALIZATION] * has_holdout
+    if CV in asked and not has_folds:
+        raise ValueError("'cv' needs folds. Pass cv=10, a splitter, or pcv.future(start).")
     if GENERALIZATION in asked and not has_holdout:
         raise ValueError("'generalization' needs test data. Pass holdout={pm.Data name: test values}.")
     drawn = [c.name for c in asked if not c.asymptotic]

@@ -26,6 +26,8 @@ class Reason(Enum):
     WALL = "{} limits the parameters' support, which importance sampling cannot undo; use criterion='waic' or holdout="
     HEAVY_TAILS = "leaving out {} gives heavy-tailed weights; raise max_refits or draws"
     LEAVE_OUT_FIT = "leaving out {} gives heavy-tailed weights; a leave-out fit is unusable: {}"
+    FOLD_TAILS = "the weights do not reach {}; raise max_refits or draws"
+    FOLD_FIT = "the weights do not reach {}, and a fit to a fold is unusable: {}"
 
     # Integration.
     FAILED_NODES = "its Gaussian part could not be solved for where the posterior lies; use method='reweight'"

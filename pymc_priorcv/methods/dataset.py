@@ -21,6 +21,7 @@ from .scores import Scores
 def nats_per_score(problem: Problem, criterion: Criterion) -> float:
     """Scores are means over what is predicted, except for those that are totals."""
     sizes = {Scale.UNITS: problem.observations.count, Scale.TEST_POINTS: problem.tested, Scale.TOTAL: 1}
+    sizes[Scale.FOLDS] = len(problem.splits.tested) if problem.scheme else 0
     return float(sizes[criterion.scale])
 
 
@@ -32,6 +33,8 @@ def assemble(problem: Problem, scores: Scores, grid: Grid, fits: int, head_start
     nats, reliable = column.nats[index], column.trusted[index]
     best = winner(nats, reliable, in_grid, head_start)
 
+    scheme = problem.scheme if criterion.scale is Scale.FOLDS else None
+    clustering = (scheme.clusters, scheme.horizon) if scheme else (None, 0)
     scale = [nats_per_score(problem, c) for c in criteria]
     one, two = ("candidate",), ("candidate", "criterion")
     variables: dict[str, Any] = {
@@ -39,7 +42,7 @@ def assemble(problem: Problem, scores: Scores, grid: Grid, fits: int, head_start
         "trusted": (two, np.transpose([scores.columns[c].trusted[index] for c in criteria])),
         "nats_per_score": ("criterion", scale),
         "elpd_diff": (one, nats[best] - nats),
-        "dse": (one, column.dse(index[best])[index]),
+        "dse": (one, column.dse(index[best], *clustering)[index]),
         "mcse": (one, np.where(reliable, column.mcse(index[best])[index], np.nan)),
         "reliable": (one, reliable),
         "problem": (one, np.array([str(column.status[i] or "") for i in index], dtype=object)),
@@ -50,10 +53,14 @@ def assemble(problem: Problem, scores: Scores, grid: Grid, fits: int, head_start
     _add_grid(variables, coords, grid, problem.current)
     if column.pointwise is not None:
         variables["pointwise"] = (("candidate", "unit"), column.pointwise[index])
-        held_out = [f"holdout[{i}]" for i in range(problem.tested)]
-        coords["unit"] = np.array(
-            held_out if criterion.scale is Scale.TEST_POINTS else observations.labels, dtype=object
-        )
+        labels = [f"holdout[{i}]" for i in range(problem.tested)]
+        labels = labels if criterion.scale is Scale.TEST_POINTS else list(observations.labels)
+        coords["unit"] = np.array(labels, dtype=object)
+    if scheme and column.pointwise is not None:
+        coords["unit"] = np.array(observations.layout.labels, dtype=object)[scheme.splits.tested]
+        variables |= {"fold": ("unit", scheme.splits.fold_of), "cluster": ("unit", scheme.clusters)}
+        variables |= {} if scheme.times is None else {"time": ("unit", scheme.times)}
+    entries = observations.layout.entries
     dataset = xr.Dataset(variables, coords).merge(scores.details.isel(candidate=index, missing_dims="ignore"))
     return dataset.assign_attrs(
         criterion=criterion.name,
@@ -62,6 +69,10 @@ def assemble(problem: Problem, scores: Scores, grid: Grid, fits: int, head_start
         units=observations.count,
         unit_noun=observations.noun,
         tested=problem.tested,
+        folds=scheme.splits.count if scheme else 0,
+        horizon=clustering[1],
+        start=scheme.future.start if scheme and scheme.future else 0,
+        shape=json.dumps(entries[0].shape if len(entries) == 1 else [observations.layout.size]),
         fits=fits,
         center=best,
         tuned=0,

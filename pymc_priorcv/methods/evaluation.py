@@ -93,14 +93,19 @@ def check_request(problem: Problem) -> None:
     criterion: Criterion = problem.settings.criterion
     if problem.settings.sampling:
         check_size(len(problem.rows), observations.count, observations.noun)
+    if problem.scheme:
+        check_size(len(problem.rows), len(problem.splits.tested), "test")
     if observations.count < 2 and criterion.scale is Scale.UNITS:
         raise ValueError(
-            f"The likelihood is a single joint term ({listing(observations.labels)}), as in a marginal GP or a time "
-            f"series, so it has no pointwise split for {criterion.name!r}. Use criterion='free_energy', or write the "
-            "model with one term per observation."
+            f"The likelihood is a single joint term ({listing(observations.labels)}), with no pointwise split for "
+            f"{criterion.name!r}. Only a time series, or an MvNormal or MvStudentT of up to {policy.MAX_JOINT:,} "
+            "entries, can be split, and not in a simulation study. Use criterion='free_energy', or write the model "
+            "with one term per observation."
         )
     if criterion is DIC and not all(c.density.smooth for c in problem.rows):
         raise ValueError("DIC needs the posterior mean, which discrete or circular parameters lack. Use 'loo'.")
+    if criterion is DIC and not problem.rows[0].density.factorised:
+        raise ValueError("DIC needs a likelihood that factorises, and this is one joint term. Use 'loo'.")
     if criterion is FREE_ENERGY and all(doubts := [problem.log_integral(c)[1] for c in problem.rows]):
         raise ValueError(
             f"The free energy is undefined: {doubts[0]}. Give log_normalizer if the prior is proper, "

@@ -26,6 +26,12 @@ def model_notes(problem: Problem, scores: Scores) -> list[str]:
         notes.append(f"{listing(map(repr, joint))} is one joint term, and counts as a single observation.")
     if not first.density.smooth:
         notes.append("dic is NaN: discrete or circular parameters have no usable posterior mean.")
+    if not first.density.factorised:
+        notes.append("dic is NaN: the likelihood does not factorise.")
+    if problem.scheme and (future := problem.scheme.future):
+        notes.append("Forecasts take each predictor's future values as known.")
+        if (periods := len(np.unique(problem.scheme.clusters)) // future.horizon) < policy.FEW_PERIODS:
+            notes.append(f"dse is rough, and may be too small: the tests span under {periods + 1} horizons.")
     variances = scores.details.get("waic_variance", np.zeros(len(problem.candidates)))
     if settings.criterion is WAIC and (variances[problem.contending] > policy.WAIC_VARIANCE).any():
         notes.append(

@@ -12,6 +12,7 @@ from .. import policy
 from ..criteria import Criterion, Need
 from ..model.candidate import Candidate
 from ..model.problem import Problem
+from ..numerics.folds.clusters import total_error
 from ..sampling.store import FitStore
 from ..status import Doubt, Reason, Status
 from .surface import Surface
@@ -66,11 +67,11 @@ class Column:
         """The error of each difference from ``best``, against the exact value on these data."""
         return np.array([0.0 if i == best else e.against(self.errors[best]) for i, e in enumerate(self.errors)])
 
-    def dse(self, best: int) -> np.ndarray:
+    def dse(self, best: int, clusters: np.ndarray | None = None, horizon: int = 0) -> np.ndarray:
         """The standard error of each difference from ``best``, over data sets."""
         with np.errstate(invalid="ignore"):
             if self.pointwise is not None:
-                return (self.pointwise - self.pointwise[best]).std(1) * np.sqrt(self.pointwise.shape[1])
+                return total_error(self.pointwise - self.pointwise[best], clusters, horizon)
             if self.spread is not None:
                 return np.linalg.norm(self.spread - self.spread[best], axis=1)
         return np.full(len(self.nats), np.nan)

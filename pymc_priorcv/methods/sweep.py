@@ -15,6 +15,7 @@ from ..model.graph.digests import digest
 from ..model.graph.program import building
 from ..model.holdout import Holdout
 from ..model.problem import Problem, distinct
+from ..model.schemes import make_scheme
 from ..model.space import Space
 from ..sampling import traces
 from ..sampling.checkpoint import Checkpoint
@@ -25,6 +26,7 @@ from ..settings import Settings
 from ..status import Status
 from . import dataset, notes
 from .evaluation import Evaluator, check_request, check_size
+from .ordering import sign_of_time
 from .scores import Scores
 
 PathLike = str | os.PathLike
@@ -69,14 +71,18 @@ class Sweep:
         idata: Any = None,
         executor: Any = None,
         checkpoint: PathLike | None = None,
+        cv: Any = None,
     ) -> None:
-        problem = Problem(space, settings, space.candidates, space.current)
+        with building():
+            scheme = None if cv is None else make_scheme(cv, space)
+        problem = Problem(space, settings, space.candidates, space.current, scheme=scheme)
         check_request(problem)
         executor = as_executor(executor)
         with building():
             tests = None if holdout is None else Holdout(space, holdout)
             given = None if idata is None else _checked(space, idata)
         marks = [given and given["points"], tests and tests(space.candidates[0])[0][0].identity]
+        marks += [problem.splits.trained, problem.splits.fold_of, problem.splits.tested] if scheme else []
         stored, settings = open_checkpoint(checkpoint, space, settings, marks)
         self.space, self.problem = space, replace(problem, settings=settings, tests=tests)
         self.store = FitStore(space, settings, Runner(executor, stored))
@@ -93,6 +99,7 @@ class Sweep:
         """The dataset, the notes, and the doubts that deserve a warning. Only a search's first row has a head start."""
         runner = self.store.runner
         data = dataset.assemble(problem, scores, grid, runner.asked, head_start)
+        data.attrs["ordered"] = sign_of_time(problem, data)
         remarks = [*self.notes, *scores.notes, *notes.model_notes(problem, scores)]
         doubts = [*self.warnings, *runner.warnings(), *scores.warnings]
         # Wide grids always hold priors too strong for the expansion, and profiles reach past the fits.

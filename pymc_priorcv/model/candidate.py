@@ -8,6 +8,7 @@ import numpy as np
 
 from ..grid import Row, is_numeric, number_label
 from ..status import Status
+from .density.conditional import ConditionalDensity
 from .density.joint import Density, Theta, graphs_of
 from .density.normalizer import log_integral
 from .density.terms import Terms
@@ -80,7 +81,7 @@ def share_densities(examples: dict[Variant, Theta], groups: Any) -> None:
         variant.likelihood = _unique(name, skeleton(used, likelihood, strict=True)[0], likelihoods)
         variant.log_integral = log_integral(terms)
         shape, floats = skeleton([*terms.values, *terms.naturals, *thetas], graphs, strict=True)
-        alike.setdefault((shape, *shapes, *terms.deterministics), []).append((variant, graphs, floats))
+        alike.setdefault((shape, *shapes, *terms.deterministics, *terms.series), []).append((variant, graphs, floats))
     for members in alike.values():
         first, graphs, floats = members[0]
         differ = [
@@ -91,7 +92,9 @@ def share_densities(examples: dict[Variant, Theta], groups: Any) -> None:
         for variant, _, own in members:
             variant.lifted = tuple(np.array(own[i].data, dtype=float) for i in differ)
         lifted = {floats[i]: placeholder(value) for i, value in zip(differ, first.lifted)}
-        density = Density(first.terms, graphs, lifted, (*examples[first], *first.lifted), groups)
+        density = (ConditionalDensity if first.terms.elliptical else Density)(
+            first.terms, graphs, lifted, (*examples[first], *first.lifted), groups
+        )
         density.identity = _unique(density.identity, density.signature, identities)
         for variant, _, _ in members:
             variant.density = density

@@ -1,6 +1,6 @@
-"""Which data a posterior is fitted to, and which it is tested on."""
+"""Which data a posterior is fitted to."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,18 +10,24 @@ from .graph.digests import digest
 
 @dataclass(frozen=True)
 class Fold:
-    """The units in ``dropped`` enter the fit with ``weight``, and the rest in full. ``tested`` are predicted.
+    """The units in ``dropped`` enter the fit with ``weight``, and the rest in full.
 
     Folds that train alike are equal, and share their fits. A weight above zero is a step of a bridge.
+    With ``by_observation``, ``dropped`` numbers observations, whatever the groups.
     """
 
     dropped: tuple[int, ...] = ()
     weight: float = 0.0
-    tested: tuple[int, ...] = field(default=(), compare=False)
+    by_observation: bool = False
 
     @classmethod
     def without(cls, unit: int, weight: float = 0.0) -> "Fold":
-        return cls((unit,), weight, (unit,))
+        return cls((unit,), weight)
+
+    @classmethod
+    def on(cls, trained: np.ndarray) -> "Fold":
+        """From an (observations,) mask."""
+        return cls(tuple(np.flatnonzero(~trained).tolist()), by_observation=not trained.all())
 
     @property
     def whole(self) -> bool:
@@ -30,16 +36,17 @@ class Fold:
     @property
     def unit(self) -> int | None:
         """The unit that is dropped, if it is the only one."""
-        return self.dropped[0] if len(self.dropped) == 1 else None
+        return self.dropped[0] if len(self.dropped) == 1 and not self.by_observation else None
 
     @property
     def name(self) -> str:
         """Its part of a checkpoint's file names."""
-        return f"{self.unit if len(self.dropped) < 2 else 'x' + digest(np.array(self.dropped))}-{self.weight}"
+        return f"{'x' + digest(np.array(self.dropped)) if self.by_observation else self.unit}-{self.weight}"
 
     def weights(self, observations: Observations) -> np.ndarray:
         """(observations,): each one's weight in the fit."""
-        return np.where(np.isin(observations.unit_of, self.dropped), self.weight, 1.0)
+        numbers = np.arange(observations.layout.size) if self.by_observation else observations.unit_of
+        return np.where(np.isin(numbers, self.dropped), self.weight, 1.0)
 
 
 #: All the data. A holdout tests this fold on data from outside the model.

@@ -5,13 +5,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from ..numerics.folds.splits import Splits
 from .candidate import Candidate
-from .density.joint import chunks
+from .density.joint import FLOOR, chunks
 from .folds import Fold
-
-#: A unit's log-likelihood is taken as no lower than this. Without the unit it can reach -1e100, and
-#: adding it and taking it off again would then round all the other terms away.
-FLOOR = -1e10
 
 
 def guarded(function: Callable[[np.ndarray], np.ndarray], points: np.ndarray, width: int) -> np.ndarray:
@@ -40,8 +37,32 @@ def dropped(
     candidate: Candidate, points: np.ndarray, folds: Sequence[Fold], terms: np.ndarray | None = None
 ) -> np.ndarray:
     """(folds, points): the log-likelihood of what each fold drops. ``terms`` are ``unit_terms``, if known."""
-    terms = unit_terms(candidate, points) if terms is None else terms
-    return np.array([terms[:, fold.dropped].sum(1) for fold in folds])
+    result, observations = np.empty((len(folds), len(points))), candidate.density.observations
+    if many := [i for i, fold in enumerate(folds) if fold.by_observation]:
+        splits = Splits(np.array([folds[i].weights(observations) > 0 for i in many]))
+        result[many] = -log_ratios(candidate, points, splits, terms).T
+    if single := [i for i, fold in enumerate(folds) if not fold.by_observation]:
+        terms = unit_terms(candidate, points) if terms is None else terms
+        result[single] = terms[:, [folds[i].dropped[0] for i in single]].T
+    return result
+
+
+def log_ratios(candidate: Candidate, points: np.ndarray, splits: Splits, terms: np.ndarray | None = None) -> np.ndarray:
+    """(points, width): see :meth:`Splits.log_ratios`. A point where they cannot be computed gets no weight."""
+
+    def ratios(x: np.ndarray) -> np.ndarray:
+        known = terms if len(x) == len(points) else None
+        return splits.log_ratios(*candidate.density.on_splits(x, candidate.theta, splits, known))
+
+    values = guarded(ratios, points, splits.width)
+    return np.where(np.isnan(values), FLOOR, values)
+
+
+def summed(candidate: Candidate, points: np.ndarray, terms: np.ndarray) -> np.ndarray:
+    """(points,): the total log-likelihood, where ``terms`` are the units'."""
+    if candidate.density.factorised:
+        return terms.sum(1)
+    return np.where(terms.min(1) > FLOOR, log_likelihood(candidate, points), -np.inf)
 
 
 def _sinks(values: np.ndarray) -> bool:
@@ -62,8 +83,12 @@ def log_priors(candidates: Sequence[Candidate], points: np.ndarray) -> np.ndarra
 
 def log_likelihood(candidate: Candidate, points: np.ndarray) -> np.ndarray:
     """(points,): the total, and minus infinity where it is undefined."""
-    parts = chunks(len(points), candidate.density.observations.layout.size)
-    totals = np.concatenate([np.zeros(0), *(unit_terms(candidate, points[part]).sum(1) for part in parts)])
+    density = candidate.density
+    if density.factorised:
+        parts = chunks(len(points), density.observations.layout.size)
+        totals = np.concatenate([np.zeros(0), *(unit_terms(candidate, points[part]).sum(1) for part in parts)])
+    else:
+        totals = guarded(lambda x: density.total_log_likelihood(x, candidate.theta)[:, None], points, 1)[:, 0]
     return np.where(np.isfinite(totals), totals, -np.inf)
 
 

@@ -7,12 +7,14 @@ from functools import cached_property
 import numpy as np
 
 from ..grid import is_numeric
+from ..numerics.folds.splits import Splits
 from ..settings import Settings
 from ..status import Status
 from .candidate import Candidate
 from .density.observations import Observations
 from .editing import distributions
 from .holdout import TestSet
+from .schemes import Scheme
 from .space import Space
 
 
@@ -30,6 +32,8 @@ class Problem:
         Gives a candidate's held-out data.
     peak
         A centre, and (parameters, parameters) rows whose products are a covariance, if the likelihood's are known.
+    scheme
+        The folds of ``cv=``.
     """
 
     space: Space
@@ -38,6 +42,7 @@ class Problem:
     current: Candidate | None = None
     tests: Callable[[Candidate], TestSet] | None = None
     peak: tuple[Candidate, np.ndarray, np.ndarray] | None = None
+    scheme: Scheme | None = None
 
     @cached_property
     def candidates(self) -> list[Candidate]:
@@ -58,6 +63,16 @@ class Problem:
     def tested(self) -> int:
         """The number of held-out points."""
         return sum(density.observations.layout.size for density, _ in self.tests(self.rows[0])) if self.tests else 0
+
+    @property
+    def splits(self) -> Splits:
+        assert self.scheme is not None
+        return self.scheme.splits
+
+    @property
+    def width(self) -> int:
+        """The number of posteriors, besides its own, on which a candidate's scores rest."""
+        return self.observations.count + (self.splits.width if self.scheme else 0)
 
     def places(self, candidates: Sequence[Candidate]) -> np.ndarray:
         """Where each of these has its scores."""

@@ -16,6 +16,7 @@ from .density.domain import check_domain
 from .density.normalizer import is_normalised, lacks_a_constant
 from .density.observations import check_shapes, scored_names
 from .density.own_steps import check_own_steps
+from .density.splitting import Split
 from .density.terms import Terms, build_terms
 from .editing.clone import Edit, copy_model
 from .editing.keys import Keys
@@ -39,8 +40,10 @@ class Space:
         var_names: Sequence[str] | None = None,
         groups: Any = None,
         data: Mapping[str, np.ndarray] | None = None,
+        split: Split = Split.SOLE,
     ) -> None:
         self.source, self.var_names, self.data = source, var_names, dict(data or {})
+        self.split = Split.NONE if data else split
         self.notes: list[str] = []
         self.warnings: list[str] = []
         self._derived: dict[Hashable, Any] = {}
@@ -119,11 +122,13 @@ class Space:
             ) from error
 
     def terms(self, row: Row, own: Mapping[str, np.ndarray], change: Callable[[Any], None] | None = None) -> Terms:
-        """The graphs of one structure. ``change`` may first alter the private copy of the model."""
+        """The graphs of one structure. ``change`` may first put test data in the private copy of the model."""
         model, shared = self._edited(row, own, list(own))
         if change:
             change(model)
-        return build_terms(model, shared, scored_names(Keys(model), self.var_names))
+        return build_terms(
+            model, shared, scored_names(Keys(model), self.var_names), Split.NONE if change else self.split
+        )
 
     def model(self, candidate: Candidate) -> Any:
         """A plain PyMC model with the candidate's prior: a copy of the very model that was scored."""
@@ -155,7 +160,7 @@ class Space:
         _check_constants(swept)
         self._note_likelihoods(swept)
         terms = swept[0].terms
-        self.notes += dependence_notes(terms)
+        self.notes += dependence_notes(terms, forecast=self.split is Split.SERIES)
         loose = [
             x.name
             for x in terms.model.potentials

@@ -12,7 +12,8 @@ from ..files import atomic
 from .view import View
 
 FORMAT = "pymc_priorcv result"
-FORMAT_VERSION = 1
+#: Each version adds variables and attributes, which readers take as optional.
+FORMAT_VERSION = 2
 
 
 def write(path: str | os.PathLike, data: xr.Dataset, notes: Sequence[str]) -> None:
@@ -38,9 +39,9 @@ def read(path: str | os.PathLike) -> tuple[xr.Dataset, list[str]]:
     if data.attrs.pop("format", None) != FORMAT:
         raise ValueError(f"{path} is a netCDF file, but not one written by PriorSelection.save.")
     version = data.attrs.pop("format_version", None)
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise ValueError(
-            f"{path} has format version {version}, and this release reads version {FORMAT_VERSION}. "
+            f"{path} has format version {version}, and this release reads up to version {FORMAT_VERSION}. "
             "Upgrade pymc_priorcv."
         )
     try:

@@ -1,7 +1,11 @@
 """A result as data frames."""
 
+import json
+from typing import Any
+
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from .. import compat
 from ..criteria import Scale
@@ -64,7 +68,7 @@ def comparison(view: View, max_rows: int | None) -> pd.DataFrame:
     nats = (column["score"] * column["nats_per_score"]).to_numpy()[rows]
     spread = penalty = np.full(len(rows), np.nan)
     if "pointwise" in data:
-        spread = data["pointwise"].to_numpy()[rows].std(1) * np.sqrt(data.sizes["unit"])
+        spread = view.total_error(data["pointwise"].to_numpy()[rows])
         if view.kind.scale is Scale.UNITS:
             penalty = nats - data["training_loss"].to_numpy()[rows]
     frame = pd.DataFrame(
@@ -81,3 +85,21 @@ def comparison(view: View, max_rows: int | None) -> pd.DataFrame:
         index=[plain(view.name(row)) for row in rows],
     )
     return compat.comparison(frame)
+
+
+def elpd(view: View, row: int) -> Any:
+    """One candidate's pointwise scores, as ArviZ holds them."""
+    data, attrs = view.data, view.data.attrs
+    if "pointwise" not in data or not view.kind.predictive:
+        raise ValueError(f"{view.criterion!r} has no pointwise predictive scores. Use criterion='loo', or cv=.")
+    values, shape = -data["pointwise"].to_numpy()[row], json.loads(attrs.get("shape", "[]"))
+    # ArviZ subtracts two models' scores by position, so they take the observed variable's shape where they can.
+    whole = shape and np.prod(shape) == len(values) == len(set(data["unit"].to_numpy()))
+    pointwise = xr.DataArray(values, {"unit": data["unit"].to_numpy()})
+    pointwise = xr.DataArray(values.reshape(shape)) if whole and len(shape) > 1 else pointwise
+    penalty = -values.sum() - data["training_loss"][row].item() if view.kind.scale is Scale.UNITS else np.nan
+    folds = int(attrs.get("folds", 0)) or int(view.kind.scale is Scale.TEST_POINTS)
+    forecast = (int(attrs["start"]), int(attrs["horizon"])) if attrs.get("horizon") else None
+    return compat.elpd_data(
+        pointwise, view.total_error(values[None])[0], penalty, not view.reliable[row], folds, forecast
+    )

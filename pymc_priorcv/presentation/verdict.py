@@ -21,6 +21,8 @@ def verdict(view: View, notes: int) -> list[tuple[str, str]]:
     units = counted(int(attrs["units"]), attrs["unit_noun"])
     if view.kind.scale is Scale.TEST_POINTS and attrs.get("tested"):
         units = counted(int(attrs["tested"]), "test point")
+    if view.kind.scale is Scale.FOLDS:
+        units = _tests(view)
     lines = [("Scored", f"{work} by {view.criterion} on {units}, with {effort}")]
     if view.by_elimination:
         judged = f"{int(view.reliable[view.rows].sum())} of {len(view.rows)}"
@@ -28,6 +30,9 @@ def verdict(view: View, notes: int) -> list[tuple[str, str]]:
     elif view.decided:
         lines += [("Best", view.name(view.best) + _resolution(view)), *_ranges(view), *_current(view), *_criteria(view)]
     lines += [("Warning", text) for text in cautions(view)]
+    if attrs.get("ordered"):
+        advice = f"so {view.criterion} measures interpolation. To score forecasts, pass cv=pcv.future(start)"
+        lines.append(("Time", f"{attrs['ordered']}, {advice}"))
     if view.decided and not view.by_elimination:
         caveat = "the winner's score is optimistic, since these data chose it"
         if aimless := [name for name in view.criteria if not CRITERIA[name].predictive]:
@@ -36,6 +41,14 @@ def verdict(view: View, notes: int) -> list[tuple[str, str]]:
     if notes:
         lines.append(("Notes", f"{notes} in .notes"))
     return lines
+
+
+def _tests(view: View) -> str:
+    attrs, count = view.data.attrs, int(view.data["nats_per_score"].sel(criterion=view.criterion))
+    if not attrs["horizon"]:
+        return f"{counted(count, 'test')} in {counted(int(attrs['folds']), 'fold')}"
+    ahead = f"{'up to ' * int(attrs['horizon'] > 1)}{counted(int(attrs['horizon']), 'step')} ahead"
+    return f"{counted(count, 'forecast')} {ahead} from {counted(int(attrs['folds']), 'origin')}"
 
 
 def as_text(lines: list[tuple[str, str]]) -> str:

@@ -10,6 +10,7 @@ import xarray as xr
 
 from ..criteria import CRITERIA
 from ..errors import unknown
+from ..numerics.folds.clusters import total_error
 from ..policy import AS_GOOD
 
 
@@ -43,6 +44,11 @@ class View:
     def ranked(self) -> np.ndarray:
         """Those rows from the best to the worst, with the unreliable ones last."""
         return self.rows[np.lexsort((self.gap[self.rows], self.rows != self.best, ~self.reliable[self.rows]))]
+
+    def total_error(self, parts: np.ndarray) -> np.ndarray:
+        """The standard error over data sets of the total of each row of (rows, units) parts."""
+        clusters = self.data["cluster"].to_numpy() if "cluster" in self.data else None
+        return total_error(parts, clusters, int(self.data.attrs.get("horizon", 0)))
 
     @cached_property
     def _texts(self) -> np.ndarray:

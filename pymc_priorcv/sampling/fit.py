@@ -1,6 +1,6 @@
 """One fit, checked and mirrored, ready to be pooled."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -9,10 +9,11 @@ import numpy as np
 from .. import policy
 from ..model import probing
 from ..model.candidate import Candidate
-from ..model.density.joint import chunks
+from ..model.density.joint import FLOOR, chunks
 from ..model.folds import WHOLE, Fold
 from ..model.graph.digests import digest
 from ..numerics import bridge, scouting, tails
+from ..numerics.folds.splits import Splits
 from ..numerics.pooling import mirror_share
 from ..status import Reason, Status
 from .job import Arrays
@@ -54,8 +55,8 @@ class Scouts:
         total, worst = np.zeros((2, len(points)))
         for part in chunks(len(points), candidate.density.observations.layout.size):
             values = probing.unit_terms(candidate, points[part])
-            values = np.where(np.isfinite(values), values, probing.FLOOR)
-            total[part], worst[part] = values.sum(1), values.min(1)
+            values = np.where(np.isfinite(values), values, FLOOR)
+            total[part], worst[part] = probing.summed(candidate, points[part], values), values.min(1)
         return cls(points, total + log_volume, worst)
 
 
@@ -80,7 +81,8 @@ class Fit:
         self.points, self.mass, self.origin, self.total, level, values = map(np.concatenate, parts)
         self._cache = values if keep else None
         self._priors: dict[str, np.ndarray] = {}
-        self._dropped: dict[tuple[int, ...], np.ndarray] = {}
+        self._dropped: dict[Fold, np.ndarray] = {}
+        self._ratios: dict[Splits, list[tuple[slice, np.ndarray]]] = {}
 
         self.finite = bool(np.isfinite(self.total).all() and np.isfinite(level).all())
         watched = np.concatenate([arrays["points"], level.reshape(self.chains, self.length, 1)], axis=2)
@@ -106,28 +108,29 @@ class Fit:
         useful = self.density.smooth and self._weigh(pilot, 2 * center - pilot)[1][len(pilot) :].mean() > 0.1
         for part in chunks(self.count, 2 * self.density.observations.layout.size):
             own = draws[part]
-            points, mass, values, level = self._weigh(own, 2 * center - own if useful else own[:0])
+            points, mass, values, total, level = self._weigh(own, 2 * center - own if useful else own[:0])
             used = mass > 0
             values = values if used.all() else values[used]
             self.low, self.high = np.minimum(self.low, values.min(0)), np.maximum(self.high, values.max(0))
             origin = np.resize(np.arange(part.start, part.stop), len(points))
-            yield points[used], mass[used], origin[used], values.sum(1), level, values if keep else np.zeros(0)
+            yield points[used], mass[used], origin[used], total[used], level, values if keep else np.zeros(0)
 
     def _weigh(self, draws: np.ndarray, images: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Draws then images: the points, their masses and log-likelihoods, and the draws' log posterior."""
+        """Draws then images: the points, their masses, log-likelihoods and total, and the draws' log posterior."""
         points, state, count = np.r_[draws, images], self.state, len(draws)
         values = probing.unit_terms(state.candidate, points)
         prior = probing.log_priors([state.candidate], points)[0]
         with np.errstate(invalid="ignore"):
-            level = prior + values.sum(1)
+            total = probing.summed(state.candidate, points, values)
+            level = prior + total
             if not state.fold.whole:
                 level -= (1 - state.fold.weight) * probing.dropped(state.candidate, points, [state.fold], values)[0]
             level[~np.isfinite(level)] = -np.inf
             if not len(images):
-                return points, np.ones(count), values, level
+                return points, np.ones(count), values, total, level
             share = mirror_share(level[:count], level[count:])
         self.has_edge |= bool(np.isinf(level[count:]).any())
-        return points, np.r_[1 - share, share], values, level[:count]
+        return points, np.r_[1 - share, share], values, total, level[:count]
 
     @property
     def divergent(self) -> bool:
@@ -160,7 +163,7 @@ class Fit:
         return 0 if self._cache is None else self._cache.size
 
     def forget(self) -> None:
-        self._cache, self._priors = None, {}
+        self._cache, self._priors, self._ratios = None, {}, {}
 
     def log_prior(self, candidates: Sequence[Candidate]) -> np.ndarray:
         """(candidates, points). The first few candidates asked for are remembered."""
@@ -190,10 +193,25 @@ class Fit:
         """(folds, points): the log-likelihood of what each fold drops."""
         if self._cache is not None and all(fold.unit is not None for fold in folds):
             return self._cache[:, [fold.dropped[0] for fold in folds]].T
-        if new := [fold for fold in folds if fold.dropped not in self._dropped]:
-            parts = [probing.dropped(self.state.candidate, self.points[p], new, values) for p, values in self.stream(0)]
-            self._dropped.update(zip((fold.dropped for fold in new), np.concatenate(parts, axis=1)))
-        return np.array([self._dropped[fold.dropped] for fold in folds]).reshape(len(folds), len(self.points))
+        if new := [fold for fold in folds if fold not in self._dropped]:
+            parts = [probing.dropped(self.state.candidate, self.points[p], new, known) for p, known in self._known(0)]
+            self._dropped.update(zip(new, np.concatenate(parts, axis=1)))
+        return np.array([self._dropped[fold] for fold in folds]).reshape(len(folds), len(self.points))
+
+    def _known(self, width: int) -> Iterator[tuple[slice, np.ndarray | None]]:
+        """Chunks of the points, with their log-likelihood if it was kept."""
+        for part in chunks(len(self.points), max(width, self.density.observations.layout.size)):
+            yield part, None if self._cache is None else self._cache[part]
+
+    def ratios(self, splits: Splits) -> Iterable[tuple[slice, np.ndarray]]:
+        """Chunks of the points, with their ``Splits.log_ratios``. A joint term's are slow to compute, and so kept."""
+        if splits in self._ratios:
+            return self._ratios[splits]
+        candidate = self.state.candidate
+        parts = ((p, probing.log_ratios(candidate, self.points[p], splits, x)) for p, x in self._known(splits.width))
+        if self.density.factorised or self._cache is None or splits.width > 2 * len(self.low):
+            return parts
+        return self._ratios.setdefault(splits, list(parts))
 
     def _rng(self) -> np.random.Generator:
         """A generator that the draws decide, so that what is derived from a fit needs no seed of its own."""
@@ -217,7 +235,7 @@ class Fit:
 
     @cached_property
     def scouts(self) -> Scouts:
-        """An anchor's draws, stretched beyond its range. Their weights are relative to its normalising constant."""
+        """The draws, stretched beyond their range. Their weights are relative to its normalising constant."""
         axes, candidate = np.flatnonzero(~self.density.periodic), self.state.candidate
         if not len(axes):
             return Scouts(self.draws[:0], np.zeros(0), np.zeros(0))
@@ -226,7 +244,11 @@ class Fit:
         new = ~self.holds(points)
         found = Scouts.at(candidate, points[new], log_volume[new] - self.level[source[new]])
         prior = probing.log_priors([candidate], self.draws[source[new]])[0]
-        kept = found.log_base + prior + (self.high.max() - found.worst) > -_HOPELESS
+        if self.state.fold.by_observation:
+            freed = -probing.dropped(candidate, found.points, [self.state.fold])[0]
+        else:
+            freed = self.high.max() - found.worst
+        kept = found.log_base + prior + freed > -_HOPELESS
         return Scouts(found.points[kept], found.log_base[kept], found.worst[kept])
 
     def holds(self, points: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Draw from one candidate's posterior, with or without one unit of the data."""
+"""Draw from one candidate's posterior, on all the data or a part of them."""
 
 import contextlib
 import math

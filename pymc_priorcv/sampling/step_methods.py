@@ -59,7 +59,7 @@ def _with_weights(density: Density, model: Model, job: Job) -> Model:
     inputs = dict(zip(density.values, (model.rvs_to_values[rv] for rv in model.free_RVs)))
     inputs |= {x: pt.constant(value) for x, value in zip(density.thetas, job.theta)}
     masks = density.observations.layout.split(job.weights)
-    dropped = total(density.weighted([1 - mask for mask in masks]))
+    dropped = total(density.fitted) - total(density.weighted(masks))
     pm.Potential("left out", -substitute([dropped], inputs)[0], model=model)
     return model
 

@@ -186,7 +186,7 @@ class FitStore:
             center=frame.center,
             root=frame.root,
             seed=settings.stream(0, self._jobs),
-            draws=settings.draws if fold.whole and not request.short else partial,
+            draws=partial if fold.unit is not None or request.short else settings.draws,
             tune=max(2 * tune, policy.TUNE_LONG * (settings.tune is None)) if care or thin > 1 else tune,
             chains=settings.chains,
             cores=settings.cores,

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from pymc.distributions.custom import CustomSymbolicDistRV
 from pymc.distributions.mixture import _Hurdle
-from pymc.distributions.multivariate import _LKJCholeskyCov
+from pymc.distributions.multivariate import _LKJCholeskyCov, quaddist_chol
+from pymc.distributions.timeseries import GARCH11RV, AutoRegressiveRV, EulerMaruyamaRV, RandomWalkRV
 from pymc.distributions.transforms import _default_transform
 from pymc.step_methods.compound import BlockedStep
 
@@ -14,6 +15,13 @@ from ..aliases import Model, Op, Transform, Variable
 Hurdle = _Hurdle
 #: The distribution behind ``pm.LKJCholeskyCov``: that of the packed Cholesky factor.
 PackedLKJ = _LKJCholeskyCov
+#: The time series whose log-density is a sum over steps.
+SERIES = (AutoRegressiveRV, EulerMaruyamaRV, GARCH11RV, RandomWalkRV)
+
+
+def mahalanobis(residual: Variable, scale: Variable) -> tuple[Variable, Variable, Variable]:
+    """The squared distance, half the log determinant of the scale matrix, and whether that is positive definite."""
+    return quaddist_chol(residual, 0, scale)
 
 
 def default_transform(rv: Variable) -> Transform | None:

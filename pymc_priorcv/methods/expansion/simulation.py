@@ -22,6 +22,8 @@ class Simulation:
         terms, density = candidate.variant.terms, candidate.density
         if fixed := [name for name in terms.pointwise if name not in terms.observed]:
             raise NotRegularError(f"the Potential {listing(map(repr, fixed))} cannot simulate its own data")
+        if terms.series:
+            raise NotRegularError(f"the steps of {listing(map(repr, terms.series))} cannot be simulated one by one")
         self.terms = terms
         inputs = dict(zip([*terms.values, *terms.thetas.values()], [*density.values, *density.thetas]))
         with building():

@@ -12,7 +12,7 @@ from ...sampling.fit import Fit, State
 from ...sampling.history import Purpose
 from ...sampling.store import FitStore
 from .nodes import Nodes, Solves
-from .solver import Solver
+from .solvers.base import Solver
 
 
 def drawn_nodes(store: FitStore, solver: Solver, family: Sequence[Candidate], most: int) -> Nodes | None:

@@ -23,8 +23,11 @@ from .drawn import drawn_nodes
 from .nodes import Nodes, place_nodes, single_node
 from .peaks import find_peaks, has_rival
 from .scoring import Score, score_family
-from .solver import Solver
-from .structure import Structure
+from .solvers.base import Solver
+from .solvers.latent import LatentSolver
+from .solvers.plain import PlainSolver
+from .solvers.predictions import test_likelihood
+from .solvers.structure import Structure
 
 Family = list[Candidate]
 
@@ -94,15 +97,20 @@ class Integrating(Method):
         if nodes is None or nodes.failed.all():
             return [Score(Error("", np.full(1, np.nan)), Reason.FAILED_NODES())] * len(family)
         scores = score_family(solver, family, nodes)
-        if not solver.likelihood.concave:
-            weights = nodes.mixtures(solver.outer_priors([family[0], family[-1]], nodes.outer))[0].weights
-            # A second mode in x shows first where the noise is least, which may be at either end of the nodes.
-            likely = np.flatnonzero((weights > 0.02 * weights.max(1, keepdims=True)).any(0))
-            ends = [likely[pick(nodes.outer[likely], axis=0)] for pick in (np.argmin, np.argmax)]
-            places = {*weights.argmax(1).tolist(), *np.ravel(ends).tolist()[: policy.RIVAL_NODES]}
-            if any(has_rival(solver, family[0], nodes.outer[place]) for place in places):
-                return [replace(score, status=Reason.SEVERAL_MODES()) for score in scores]
+        if isinstance(solver, LatentSolver) and not solver.concave and _has_modes(solver, family, nodes):
+            return [replace(score, status=Reason.SEVERAL_MODES()) for score in scores]
         return scores
+
+
+def _has_modes(solver: LatentSolver, family: Family, nodes: Nodes) -> bool:
+    weights = nodes.mixtures(solver.outer_priors([family[0], family[-1]], nodes.outer))[0].weights
+    # A second mode in x shows first where the noise is least, which may be at either end of the nodes.
+    likely = np.flatnonzero((weights > 0.02 * weights.max(1, keepdims=True)).any(0))
+    ends = [likely[pick(nodes.outer[likely], axis=0)] for pick in (np.argmin, np.argmax)]
+    places = {*weights.argmax(1).tolist(), *np.ravel(ends).tolist()[: policy.RIVAL_NODES]}
+    folds = nodes.splits.trained[:: -(-nodes.splits.count // policy.RIVAL_FOLDS)] if nodes.splits else ()
+    solvers = [solver, *map(solver.trained_on, folds)]
+    return any(has_rival(own, family[0], nodes.outer[place]) for own in solvers for place in places)
 
 
 def _needs_draws(solver: Solver) -> bool:
@@ -117,20 +125,25 @@ def _structure(candidate: Candidate) -> Structure | str:
         return str(error)
 
 
+def _latent_solver(problem: Problem, structure: Structure, candidates: list[Candidate]) -> Solver:
+    if len(structure.latent) > policy.MAX_LATENT:
+        raise NotLatentError(
+            f"it has {len(structure.latent):,} Gaussian parameters, and the limit is {policy.MAX_LATENT:,}"
+        )
+    solver = LatentSolver(problem, structure, candidates)
+    if solver.likelihood.size * len(solver.predictor.probes) > policy.MAX_DESIGN:
+        raise NotLatentError(f"its design matrix has over {policy.MAX_DESIGN:,} entries")
+    for density, theta in problem.tests(candidates[0]) if problem.tests else ():
+        test_likelihood(solver, density, theta)
+    return solver
+
+
 def _plan(problem: Problem, candidates: list[Candidate]) -> tuple[Solver, list[Family]]:
     density = candidates[0].density
     structure = problem.space.derived((Structure, density), lambda: _structure(candidates[len(candidates) // 2]))
     if isinstance(structure, str):
         raise NotLatentError(structure)
-    if len(structure.latent) > policy.MAX_LATENT:
-        raise NotLatentError(
-            f"it has {len(structure.latent):,} Gaussian parameters, and the limit is {policy.MAX_LATENT:,}"
-        )
-    solver = Solver(problem, structure, candidates)
-    if solver.likelihood.size * len(solver.predictor.probes) > policy.MAX_DESIGN:
-        raise NotLatentError(f"its design matrix has over {policy.MAX_DESIGN:,} entries")
-    for test_density, theta in problem.tests(candidates[0]) if problem.tests else ():
-        solver.test_likelihood(test_density, theta)
+    solver = (_latent_solver if density.factorised else PlainSolver)(problem, structure, candidates)
     inner = [i for i, x in enumerate(density.thetas) if solver.varying[i] and depends(structure.prior.outputs, [x])]
     families: dict[str, Family] = {}
     for candidate in candidates:
@@ -153,7 +166,7 @@ def _report(problem: Problem, scores: Sequence[Score]) -> Scores:
     def status(criterion: Criterion, imprecise: Sequence[Status]) -> list[Status]:
         return [
             s.status
-            or (s.thin if criterion.leaves_out else None)
+            or s.thin.get(criterion)
             or doubt
             or (None if np.isfinite(total) else Reason.UNDEFINED(criterion.name))
             for s, total, doubt in zip(scores, nats[criterion], imprecise)
@@ -172,9 +185,10 @@ def _report(problem: Problem, scores: Sequence[Score]) -> Scores:
 def _imprecise(problem: Problem, column: Column) -> list[Status]:
     """Withhold where the error is larger than sampling's would be: that of the level, then that against the best."""
     gaps = np.abs(column.nats - column.losses.min())
+    tested = len(problem.splits.tested) if problem.scheme else problem.observations.layout.size
     levels = np.array([error.size for error in column.errors])
     allowed = policy.INTEGRATION_ERROR + policy.INTEGRATION_SHARE * gaps
-    sound = levels <= allowed + policy.LEVEL_ERROR * np.sqrt(problem.observations.layout.size)
+    sound = levels <= allowed + policy.LEVEL_ERROR * np.sqrt(tested)
     best = int(np.where(sound & problem.contending, column.losses, np.inf).argmin())
     errors = np.where(sound, column.mcse(best), levels)
     return [None if ok and error <= limit else Reason.IMPRECISE() for ok, error, limit in zip(sound, errors, allowed)]

@@ -6,18 +6,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from ... import criteria
+from ...numerics.folds.splits import Splits
 from ...numerics.moments import log_product
 from ...numerics.pooling import normalise
-from .solver import Solved
+from .solvers.base import Solved
 
 
 class Mixture:
     """The nodes under (candidates, nodes) unnormalised log weights. ``order`` picks from each of the solved arrays."""
 
-    def __init__(self, log_weights: np.ndarray, solved: Solved, order: int) -> None:
+    def __init__(self, log_weights: np.ndarray, solved: Solved, order: int, splits: Splits | None) -> None:
         self.weights, self.log_evidence = normalise(log_weights)
         self.log_weights = log_weights - self.log_evidence[:, None]
-        self.solved, self.order = solved, order
+        self.solved, self.order, self.splits = solved, order, splits
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self.solved[name][:, self.order]
@@ -53,6 +54,18 @@ def leave_out(mixture: Mixture) -> Parts:
     return _log_mean(mixture, -mixture["held"], 1)
 
 
+def by_folds(mixture: Mixture) -> Parts:
+    splits, logs = mixture.splits, mixture["folds"]
+    assert splits is not None
+    means = mixture.log_mean(logs)
+
+    def influence() -> np.ndarray:
+        folds, tests = splits.fold_of, slice(splits.count, None)
+        return mixture.influence(logs[:, folds], means[:, folds]) - mixture.influence(logs[:, tests], means[:, tests])
+
+    return Parts(splits.losses(means), influence)
+
+
 def training_loss(mixture: Mixture) -> Parts:
     return _log_mean(mixture, mixture["log_mean"], -1)
 
@@ -83,6 +96,7 @@ def deviance(mixture: Mixture) -> Parts:
 
 #: The free energy lacks the log of the prior's integral.
 ESTIMATORS: dict[criteria.Criterion, Callable[[Mixture], Parts]] = {
+    criteria.CV: by_folds,
     criteria.LOO: leave_out,
     criteria.ISCV: leave_out,
     criteria.WAIC: waic,
@@ -93,8 +107,9 @@ ESTIMATORS: dict[criteria.Criterion, Callable[[Mixture], Parts]] = {
 
 
 def ratios(mixture: Mixture, criterion: criteria.Criterion) -> np.ndarray:
-    """(nodes, posteriors): log ratios to the full posterior, of itself and each other that the criterion needs."""
+    """(nodes, posteriors): log ratios to the full posterior, of itself and each that a fold or the criterion needs."""
     own = np.zeros((len(mixture["log_z"]), 1))
+    own = np.c_[own, mixture["folds"]] if mixture.splits else own
     if criterion is criteria.GENERALIZATION:
         return np.c_[own, mixture["tests"]]
     return np.c_[own, -mixture["held"]] if criterion.leaves_out else own

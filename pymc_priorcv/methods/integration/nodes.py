@@ -11,12 +11,13 @@ from scipy.stats import qmc
 
 from ... import policy
 from ...model.candidate import Candidate
+from ...numerics.folds.splits import Splits
 from ...numerics.latent import cubature
 from ...numerics.latent.cubature import COSETS, Lattice, Peak
 from ...numerics.pooling import normalise
 from .mixing import ESTIMATORS, Mixture, ratios
 from .peaks import climb
-from .solver import Solved, Solver
+from .solvers.base import Solved, Solver
 
 
 @dataclass(frozen=True)
@@ -42,10 +43,11 @@ class Nodes:
     log_base: np.ndarray
     errors: Callable[[np.ndarray], np.ndarray]
     cloud: Cloud
+    splits: Splits | None
 
     def mixtures(self, priors: np.ndarray) -> list[Mixture]:
         """Under (candidates, nodes) outer priors: one for each order of approximation, the best last."""
-        return [Mixture(priors + base, self.solved, order) for order, base in enumerate(self.log_base.T)]
+        return [Mixture(priors + base, self.solved, order, self.splits) for order, base in enumerate(self.log_base.T)]
 
 
 class Solves:
@@ -63,7 +65,7 @@ class Solves:
         half = solver.problem.space.derived(
             (ndtri, solver.size, count * pairs), lambda: _normals(count * pairs, solver.size)
         )
-        half = half.reshape(count, pairs, -1)
+        half = half.reshape(count, pairs, solver.size)
         solved = solver.solve(self.candidate, outer, np.concatenate([half, -half], axis=1))
         points = solver.batch([self.candidate], outer).points(solved.pop("x")).reshape(2 * pairs * count, -1)
         node = len(self.outer) + np.arange(count).repeat(2 * pairs)
@@ -73,6 +75,7 @@ class Solves:
 
     def nodes(self, log_volume: np.ndarray, errors: Callable[[np.ndarray], np.ndarray], drawn: bool = False) -> Nodes:
         """Nodes that were ``drawn`` from a posterior already carry their evidence."""
+        problem = self.solver.problem
         needed = [x.reshape(len(x), -1) for name, x in self._solved.items() if name != "tests"]
         failed = ~np.all([np.isfinite(x).all(1) for x in needed], axis=0)
         solved, good = self._solved, np.flatnonzero(~failed)
@@ -85,11 +88,21 @@ class Solves:
         cloud = Cloud(
             *(np.concatenate([getattr(c, name) for c in self._clouds]) for name in ("points", "node", "share"))
         )
-        return Nodes(self.outer, solved, failed, evidence + log_volume[:, None], errors, cloud)
+        return Nodes(
+            self.outer,
+            solved,
+            failed,
+            evidence + log_volume[:, None],
+            errors,
+            cloud,
+            problem.splits if problem.scheme else None,
+        )
 
 
 def _normals(count: int, size: int) -> np.ndarray:
     """(count, size) quasi-random normal draws, each column scaled to a mean square of one."""
+    if not size:
+        return np.zeros((count, 0))
     draws = ndtri(qmc.Sobol(size, rng=0).random_base2(max(1, count - 1).bit_length())[:count].clip(1e-9))
     return draws / np.sqrt(np.square(draws).mean(0))
 

@@ -12,7 +12,8 @@ from ...model.editing.start import prior_draws
 from ...model.graph.program import building
 from ...numerics.latent.cubature import Peak, ascend
 from ...numerics.latent.propagation import tilt
-from .solver import Solver
+from .solvers.base import Solver
+from .solvers.latent import LatentSolver
 
 #: A climber's first frame, in each unconstrained parameter, and how far out some climbers start.
 _FIRST_WIDTH, _FAR = 0.3, 4.0
@@ -36,7 +37,17 @@ def climb(solver: Solver, candidates: Sequence[Candidate], starts: Sequence[Peak
 
 
 def find_peaks(solver: Solver, families: Sequence[Sequence[Candidate]]) -> list[list[Peak]]:
-    """Each family's peaks. The grid's ends and middle are searched from far and from their own priors.
+    """Each family's peaks, under all the data and under the fold that has least of them."""
+    peaks = _peaks(solver, families)
+    if not solver.problem.scheme:
+        return peaks
+    trained = solver.problem.splits.trained
+    further = _peaks(solver.trained_on(trained[trained.sum(1).argmin()]), families)
+    return [own and _distinct([*own, *more]) for own, more in zip(peaks, further)]
+
+
+def _peaks(solver: Solver, families: Sequence[Sequence[Candidate]]) -> list[list[Peak]]:
+    """The grid's ends and middle are searched from far and from their own priors.
 
     Every family then climbs from all that they found, since a peak that is slight at one end may lead at the other.
     """
@@ -73,7 +84,7 @@ def _distinct(peaks: Sequence[Peak]) -> list[Peak]:
     return kept
 
 
-def has_rival(solver: Solver, candidate: Candidate, outer: np.ndarray) -> bool:
+def has_rival(solver: LatentSolver, candidate: Candidate, outer: np.ndarray) -> bool:
     """Whether x has a second mode at this node. The factors restart from a few data, each taken at its word."""
     likelihood, rng = solver.likelihood, np.random.default_rng(0)
     batch = solver.batch([candidate], np.tile(outer, (len(_SUBSETS) + 1, 1)))
@@ -87,10 +98,11 @@ def has_rival(solver: Solver, candidate: Candidate, outer: np.ndarray) -> bool:
     )
     ranks = rng.random((len(_SUBSETS), len(loose))).argsort(1)
     t[1:, loose] = np.where(ranks < solver.size * np.array(_SUBSETS)[:, None], typical, 1e-6 * typical)
+    t *= solver.active
     nu[1:, loose] = t[1:, loose] * (e[:1, loose] + alone.mean(alone.offsets))
     t, nu, settled = solver.propagate(batch, latent, t, nu)
     sites, e = solver.sites(latent, t, nu)
-    levels = solver.log_volume(batch, sites.gaussian) + solver.heights(batch, sites, e).sum(1)
+    levels = solver.evidence(batch, sites, e)
     apart = (np.abs(e - e[0]) / np.sqrt(np.minimum(sites.v, sites.v[0])) + np.abs(np.log(sites.v / sites.v[0]))).max(
         1
     ) > 1

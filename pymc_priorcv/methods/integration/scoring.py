@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ... import policy
-from ...criteria import DIC, FREE_ENERGY, Criterion, Need
-from ...errors import listing
+from ...criteria import CV, DIC, FREE_ENERGY, Criterion, Need
+from ...errors import counted, listing
 from ...model import probing
 from ...model.candidate import Candidate
 from ...model.density.joint import chunks
@@ -16,7 +16,7 @@ from ..scores import Error, Path
 from . import mixing
 from .mixing import ESTIMATORS
 from .nodes import Nodes
-from .solver import Solver
+from .solvers.base import Solver
 
 
 @dataclass(frozen=True)
@@ -29,12 +29,12 @@ class Score:
     pointwise: np.ndarray | None = None
     diagnostics: Mapping[str, float] = field(default_factory=dict)
     path: Path | None = None
-    #: Why the leave-out criteria cannot be trusted, where the rest can.
-    thin: Status = None
+    #: Why some criteria cannot be trusted, where the rest can.
+    thin: Mapping[Criterion, Status] = field(default_factory=dict)
 
 
 def score_family(solver: Solver, family: Sequence[Candidate], nodes: Nodes) -> list[Score]:
-    rows = chunks(len(family), max(solver.problem.observations.count, len(nodes.cloud.node)) // 10)
+    rows = chunks(len(family), max(solver.problem.width, len(nodes.cloud.node)) // 10)
     tracked = _tracked(solver, family[0], nodes)
     return [score for part in rows for score in _score(solver, family[0].key, family[part], nodes, tracked)]
 
@@ -45,7 +45,7 @@ def _score(
     problem, density = solver.problem, solver.structure.density
     target, mixtures = problem.settings.target, nodes.mixtures(solver.outer_priors(candidates, nodes.outer))
     # A correction from a sample of the sites is too noisy to apply. It still shows the size of the error.
-    complete = solver.witnesses == len(solver.likelihood.loose)
+    complete = solver.complete
     mixture = mixtures[-1 if complete else 0]
     parts = {criterion: ESTIMATORS[criterion](mixture) for criterion in problem.settings.columns_with(Need.POSTERIOR)}
     losses = {criterion: own.losses for criterion, own in parts.items()}
@@ -55,12 +55,14 @@ def _score(
     origin = tracked[weights[0].argmax()]
     mean = origin + weights @ (tracked - origin)
     sd = np.sqrt((weights @ np.square(tracked - origin) - np.square(mean - origin)).clip(0))
-    if DIC in losses:
+    if DIC in losses and not (density.smooth and density.factorised):
+        losses[DIC] = losses[DIC] * np.nan
+    elif DIC in losses:
         points = density.unconstrained(mean[:, : density.natural_layout.size], candidates[0].theta)
         at_mean = np.concatenate(
-            [probing.unit_terms(candidates[0], points[p]) for p in chunks(len(points), solver.likelihood.size)]
+            [probing.unit_terms(candidates[0], points[p]) for p in chunks(len(points), len(solver.trained))]
         )
-        losses[DIC] = losses[DIC] + at_mean + (0 if density.smooth else np.nan)
+        losses[DIC] = losses[DIC] + at_mean
     if FREE_ENERGY in losses:
         losses[FREE_ENERGY] = losses[FREE_ENERGY] + [[problem.log_integral(c)[0]] for c in candidates]
     mean[:, _follows_idle(solver, candidates[0], tracked.shape[1])] = np.nan
@@ -79,7 +81,8 @@ def _score(
 
     sizes = mixture.effective_sizes(np.c_[np.zeros(len(nodes.outer)), -mixture["held"]])
     fewest = min(len(nodes.outer) - 0.01, policy.FEWEST_NODES * (1 + nodes.outer.shape[1]))
-    lost = mixture.weights @ nodes.failed
+    lost, drawn = mixture.weights @ nodes.failed, len(nodes.outer) * (nodes.outer.shape[1] > policy.MAX_OUTER)
+    fold_doubts = _fold_doubts(mixture, nodes, max(fewest, policy.FOLD_COVERAGE * drawn))
     rounding = mixture.weights @ nodes.solved["rounding"].clip(max=1e3)
     own, common = errors(target)
     diagnostics = {
@@ -95,6 +98,7 @@ def _score(
     scores = []
     for i in range(len(candidates)):
         thin = [units[unit] for unit in np.flatnonzero(~(sizes[i, 1:] >= fewest)).tolist()]
+        leaving = Reason.FEW_NODES(f"the posterior without {listing(thin)}") if thin else None
         status = Reason.FAILED_NODES() if not lost[i] < policy.LOST else None
         scores.append(
             Score(
@@ -104,10 +108,23 @@ def _score(
                 pointwise=losses[target][i] if target.pointwise else None,
                 diagnostics={column: values[i] for column, values in diagnostics.items()},
                 path=(labels, mean[i], np.where(np.isnan(mean[i]), np.nan, sd[i])),
-                thin=Reason.FEW_NODES(f"the posterior without {listing(thin)}") if thin else None,
+                thin={c: leaving for c in losses if c.leaves_out} | {CV: fold_doubts[i]},
             )
         )
     return scores
+
+
+def _fold_doubts(mixture: mixing.Mixture, nodes: Nodes, fewest: float) -> list[Status]:
+    """Why each candidate's ``cv`` cannot be trusted."""
+    if mixture.splits is None:
+        return [None] * len(mixture.weights)
+    logs, folds = mixture["folds"], np.r_[: mixture.splits.count, mixture.splits.fold_of]
+    lost = np.exp(mixture.log_mean(np.where(nodes.failed[:, None], logs, logs - 50)) - mixture.log_mean(logs))
+    thin = [len(np.unique(folds[~(row >= fewest)])) for row in mixture.effective_sizes(logs)]
+    return [
+        Reason.FEW_NODES(counted(count, "fold")) if count else None if most < policy.LOST else Reason.FAILED_NODES()
+        for count, most in zip(thin, lost.max(1))
+    ]
 
 
 def _tracked(solver: Solver, candidate: Candidate, nodes: Nodes) -> np.ndarray:

@@ -4,10 +4,11 @@ import numpy as np
 from scipy.optimize import approx_fprime
 
 from ... import policy
-from ...criteria import FREE_ENERGY
+from ...criteria import CV, FREE_ENERGY
 from ...numerics import tails
 from ...numerics.moments import Moments
 from ..surface import Surface
+from .folded import Folded
 from .pooled import Pooled
 
 #: The penalty, in nats, on the squared log of the shortfall in coverage.
@@ -37,6 +38,9 @@ def objective(surface: Surface, pooled: Pooled, point: np.ndarray) -> tuple[floa
         value, influence = log_integral(point) - log_z[0], -weights
         if problem.settings.log_normalizer:
             extra = approx_fprime(point, log_integral, np.where(point < 0.5, 1e-7, -1e-7))
+    elif criterion is CV:
+        folded = Folded(pooled, problem.splits, log_weights)
+        value, influence = folded.losses.sum(), folded.influence()[0]
     else:
         moments = Moments(log_weights, pooled.stream(), pooled.low, pooled.high)
         value = (moments.iscv() if criterion.leaves_out else moments.waic()).sum()

@@ -9,6 +9,7 @@ from ...model.candidate import Candidate
 from ...model.problem import Problem
 from ...numerics.moments import Moments
 from . import evidence
+from .folded import Folded, FoldReview
 from .heavy_tails import review_tails
 from .modes import Mode
 from .pooled import Pooled
@@ -46,6 +47,11 @@ class Estimates:
         self.unseen = unseen_mass(
             pooled, candidates, log_weights, self.log_z, raw, self.tails.refitted, modes, lambda: self.evidence[0]
         )
+        self.folded: Folded | None = None
+        self.folds = FoldReview([[] for _ in candidates], np.zeros(len(candidates)))
+        if problem.scheme:
+            self.folded, levels = Folded(pooled, problem.splits, log_weights), self.evidence[0] if modes else self.log_z
+            self.folds = self.folded.review(candidates, self.covered, draws, self.log_z, modes, levels)
 
     @cached_property
     def evidence(self) -> tuple[np.ndarray, ...]:

@@ -32,7 +32,7 @@ def _from_moments(estimates: Estimates, parts: np.ndarray, inverse: bool) -> Est
 def dic(estimates: Estimates) -> Estimate:
     """l(E[w]) - 2 E[l], with the mean taken on the parameters' own scale. Only a smooth posterior has one."""
     pooled, density, weights = estimates.pooled, estimates.pooled.density, estimates.weights
-    if not density.smooth:
+    if not (density.smooth and density.factorised):
         return Estimate(np.full(estimates.loo.shape, np.nan), lambda: np.full((len(weights), 1), np.nan))
     means = density.unconstrained(estimates.mean[:, : density.natural_layout.size], pooled.theta)
     at_means = [probing.unit_terms(pooled.candidate, means[part]) for part in chunks(len(means), len(pooled.low))]
@@ -61,7 +61,14 @@ def generalization(estimates: Estimates) -> Estimate:
     return Estimate(losses, lambda: pooled.pool.errors(np.asarray(influence)), impossible=impossible)
 
 
+def by_folds(estimates: Estimates) -> Estimate:
+    folded = estimates.folded
+    assert folded is not None
+    return Estimate(folded.losses, lambda: estimates.pooled.pool.errors(folded.influence()))
+
+
 ESTIMATORS: dict[criteria.Criterion, Callable[[Estimates], Estimate]] = {
+    criteria.CV: by_folds,
     criteria.LOO: lambda estimates: _from_moments(estimates, estimates.loo, inverse=True),
     criteria.ISCV: lambda estimates: _from_moments(estimates, estimates.moments.iscv(), inverse=True),
     criteria.WAIC: lambda estimates: _from_moments(estimates, estimates.moments.waic(), inverse=False),

@@ -150,6 +150,14 @@ class _Pass:
 
     def repair(self, block: str) -> None:
         settings = self.problem.settings
+        for round_ in range(policy.REPAIR_ROUNDS if self.problem.scheme else 0):
+            budget = settings.max_refits - self.spent(Purpose.REPAIR)
+            if not (
+                states := planning.fold_fits(self.history(block), self.of(block), self.problem.splits, budget, round_)
+            ):
+                break
+            self.fit(states, Purpose.REPAIR)
+            self.refresh(block)
         for round_ in range(policy.REPAIR_ROUNDS * settings.target.leaves_out):
             states = planning.repairs(
                 self.history(block),

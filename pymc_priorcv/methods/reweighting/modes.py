@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.special import logsumexp
 
 from ... import policy
 from ...model import probing
@@ -27,6 +28,18 @@ class Mode:
 
     bump: scouting.Bump
     scouts: Scouts
+
+
+def unseen_level(
+    mode: Mode, pooled: Pooled, candidates: Sequence[Candidate], log_weights: np.ndarray, log_evidence: np.ndarray
+) -> np.ndarray:
+    """(candidates,): the log normaliser under which a mode's scouts weigh only the mass that the pool lacks."""
+    scouted = (
+        logsumexp(probing.log_priors(candidates, mode.scouts.points) + mode.scouts.log_base, axis=1) - log_evidence
+    )
+    covered = logsumexp(np.where(mode.bump.holds(pooled.points), log_weights, -np.inf), axis=1)
+    # Both are noisy, so only what exceeds twice the pool's own mass there counts as unseen.
+    return log_evidence - np.log(np.nan_to_num(1 - 2 * np.exp(covered - scouted)).clip(1e-300))
 
 
 def find_modes(

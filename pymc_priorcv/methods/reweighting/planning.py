@@ -7,8 +7,10 @@ from scipy.stats import norm
 
 from ... import policy
 from ...model.candidate import Candidate
+from ...numerics.folds.splits import Splits
 from ...sampling.fit import State
 from ...sampling.history import History, Purpose
+from .folded import fold_of_target
 from .scoring import Score
 
 
@@ -82,6 +84,31 @@ def repairs(
     return states[:budget]
 
 
+def fold_fits(history: History, scores: Sequence[Score], splits: Splits, budget: int, round_: int) -> list[State]:
+    """At most ``budget`` fits to the folds that the weights do not reach.
+
+    Each is made under the middle one of the candidates that need it. Nested folds serve their
+    neighbours, so only a few of them are fitted at first, and more in each round.
+    """
+    failed = [state.fold for state, fault in history.tried.items() if fault and state.fold.by_observation]
+    if len(failed) >= policy.MAX_BAD_ANCHORS:
+        return []
+    needy: dict[int, list[Candidate]] = {}
+    for score in scores:
+        # Beyond twice the budget, no fits could make the candidate reliable.
+        for target in score.needy if splits.nested or len(score.needy) <= 2 * budget else ():
+            needy.setdefault(target, []).append(score.candidate)
+    targets = sorted(needy, key=np.r_[: splits.count, splits.fold_of].__getitem__)
+    states = []
+    for target in targets:
+        fold = fold_of_target(splits, target)
+        untried = [state for c in needy[target] if (state := State(c, fold)) not in history.tried]
+        if untried and failed.count(fold) < policy.MAX_BAD_REPAIRS:
+            states.append(untried[len(untried) // 2])
+    states = list(dict.fromkeys(states))
+    return (states[:: max(1, -(-len(states) // (2 + round_)))] if splits.nested else states)[:budget]
+
+
 def tie_breakers(histories: Mapping[str, History], contenders: Sequence[Score], draws: int) -> list[State]:
     """The further fits that would most help to find the winner. ``histories`` is by block.
 
@@ -110,10 +137,10 @@ def tie_breakers(histories: Mapping[str, History], contenders: Sequence[Score], 
     need = np.maximum(regret / policy.REGRET, np.where(gaps < policy.AS_GOOD, errors / policy.PRECISION, 0))
     if need.max() <= 1:
         thin = best.diagnostics["ess"] < policy.WELL_SERVED * draws and not best.diagnostics["fits"]
-        wanted = [best] if thin else []
-    else:
-        wanted = [best, trusted[int(need.argmax())]] * (1 if need.max() < 2 else policy.MAX_EXTRA // 2)
-    return [State(s.candidate) for s in wanted if not histories[s.error.source].tried.get(State(s.candidate))]
+        return [State(best.candidate)] if thin and any(s is best for s in untried) else []
+    wanted = [best, trusted[int(need.argmax())]] * (1 if need.max() < 2 else policy.MAX_EXTRA // 2)
+    states = [(s, State(s.candidate, s.noisiest[i % len(s.noisiest)])) for i, s in enumerate(wanted)]
+    return [state for s, state in states if not histories[s.error.source].tried.get(state)]
 
 
 def _anchor_may_help(history: History, score: Score) -> bool:

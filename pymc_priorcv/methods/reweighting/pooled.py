@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -70,6 +71,10 @@ class Pooled:
         """The variance of the log ratio of constants between rows of (rows, fits) shares."""
         return ((first - second) @ self._resistance * (first - second)).sum(-1)
 
+    def torn(self, shares: np.ndarray) -> np.ndarray:
+        """The same among the fits over which each row of shares is spread."""
+        return shares @ np.diag(self._resistance) - self.looseness(shares, 0 * shares)
+
     @cached_property
     def _resistance(self) -> np.ndarray:
         """The pool's looseness, with the draws of slow chains discounted: ten of them may be one visit."""
@@ -99,8 +104,7 @@ class Pooled:
         rows = np.flatnonzero(~np.isnan(ks))
         heavy[rows] = (ks[rows] > tails.k_limit(draws)) | (tails.hill(weights[rows])[0] > policy.HILL_LIMIT)
         fitted, shares = np.array([c.key in self.anchors for c in candidates]), self.shares(weights)
-        torn = shares @ np.diag(self._resistance) - self.looseness(shares, 0 * shares)
-        return (fitted | ~heavy) & (torn <= policy.LOOSEST) & self.pool.solved, sizes, ks
+        return (fitted | ~heavy) & (self.torn(shares) <= policy.LOOSEST) & self.pool.solved, sizes, ks
 
     def stream(self) -> Iterator[tuple[slice, np.ndarray]]:
         offset = 0
@@ -155,7 +159,9 @@ class Pooled:
         if not accurate:
             nearest = int(np.argmax(self.pool.responsibility @ np.nan_to_num(weights)))
             weights = self.pool.responsibility[nearest] * self.pool.mass / self.pool.counts[nearest]
-            if not fold.whole and self.fits[nearest].state.fold.dropped != fold.dropped:
+            if not fold.whole and self.fits[nearest].state.fold != replace(
+                fold, weight=self.fits[nearest].state.fold.weight
+            ):
                 weights = whole
         center = weights @ self.points / weights.sum()
         rows = (self.points - center) * np.sqrt(weights)[:, None]
@@ -167,7 +173,7 @@ class Pooled:
         log_weights, column = self.log_weights([candidate])[0], self.dropped([fold])[0]
         whole, left = (self.shares(normalise(logs)[0])[0] for logs in (log_weights, log_weights - column))
         far = self.fits[int(left.argmax())].state
-        if far.fold != fold or self.looseness(left, whole) <= policy.LOOSEST:
+        if far.fold != fold or not self.density.factorised or self.looseness(left, whole) <= policy.LOOSEST:
             return [State(candidate, fold)]
         ladder = [(k, fit.state) for k, fit in enumerate(self.fits) if fit.state.candidate.key == far.candidate.key]
         rungs = {state.fold.weight: k for k, state in ladder if state.fold.unit == unit}

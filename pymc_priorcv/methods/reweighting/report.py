@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ... import policy
-from ...criteria import FREE_ENERGY, Criterion, Need, Scale
+from ...criteria import CV, FREE_ENERGY, Criterion, Need, Scale
 from ...errors import counted, listing
 from ...model.problem import Problem
 from ...sampling.fit import Fit
@@ -45,6 +45,8 @@ def _status(score: Score, criterion: Criterion, total: float) -> Status:
         return score.status
     if score.heavy and criterion.leaves_out:
         return score.tail_doubt(History())
+    if criterion is CV and score.fold_doubt:
+        return score.fold_doubt
     return None if np.isfinite(total) else Reason.UNDEFINED(criterion.name)
 
 

@@ -1,14 +1,15 @@
 """Judge the estimates of some candidates: their totals, their errors, and whether they can be trusted."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from ... import policy
-from ...criteria import GENERALIZATION, Criterion, Need
-from ...errors import listing
+from ...criteria import CV, GENERALIZATION, Criterion, Need
+from ...errors import counted, listing
 from ...model.candidate import Candidate
+from ...model.folds import WHOLE, Fold
 from ...sampling.fit import State
 from ...sampling.history import History
 from ...status import Reason, Status
@@ -33,6 +34,11 @@ class Score:
     heavy: Mapping[int, float] = field(default_factory=dict)
     #: The units without which impossible parameters become likely.
     walls: tuple[int, ...] = ()
+    #: The targets of ``cv`` that its weights do not reach, the worst first, and the doubt that follows.
+    needy: Sequence[int] = ()
+    fold_doubt: Status = None
+    #: Where further fits would most cut its error.
+    noisiest: Sequence[Fold] = (WHOLE,)
     #: The relative mass of the modes that no fit has visited.
     in_modes: float = 0.0
     #: Names the held-out points that have no finite log-likelihood.
@@ -67,7 +73,8 @@ def score_chunk(estimates: Estimates, history: History, block: str) -> list[Scor
     lacking_mass = unseen.beyond + unseen.in_modes
     effect = unseen.effect if target.leaves_out else np.minimum(unseen.effect, 100 * lacking_mass)
     effect = effect if target.pointwise else np.log1p(lacking_mass)
-    errors = np.c_[results[target].errors(), effect, estimates.tails.hidden * target.leaves_out]
+    hidden = estimates.folds.hidden if target is CV else estimates.tails.hidden * target.leaves_out
+    errors = np.c_[results[target].errors(), effect, hidden]
     disputed = pooled.shares(estimates.weights) @ pooled.disputed > policy.RESTS
 
     diagnostics = _diagnostics(history, estimates)
@@ -94,15 +101,30 @@ def score_chunk(estimates: Estimates, history: History, block: str) -> list[Scor
             covered=not status,
             heavy=estimates.tails.heavy[i] | dict.fromkeys(() if status else lacking, np.inf),
             walls=tuple(unit for unit in lacking if unseen.walls[i, unit]),
+            needy=() if status else estimates.folds.needy[i],
+            fold_doubt=_fold_doubt(estimates, i, history),
+            noisiest=estimates.folded.noisiest(i) if estimates.folded and target is CV else (WHOLE,),
             in_modes=float(np.inf if disputed[i] else unseen.in_modes[i]),
             impossible=results[target].impossible,
             diagnostics={column: values[i] for column, values in diagnostics.items()},
             path=(labels, estimates.mean[i], estimates.sd[i]),
         )
         status = status or (score.tail_doubt(history) if target.leaves_out else None)
+        status = status or (score.fold_doubt if target is CV else None)
         status = status or (None if np.isfinite(loss) else score.impossible or Reason.UNDEFINED(target.name))
         scores.append(replace(score, status=status))
     return scores
+
+
+def _fold_doubt(estimates: Estimates, row: int, history: History) -> Status:
+    if not (needy := estimates.folds.needy[row]):
+        return (
+            Reason.UNSEEN_MASS() if estimates.folds.hidden[row] > policy.UNSEEN_EFFECT + policy.CLEARLY_WORSE else None
+        )
+    splits = estimates.problem.splits
+    folds = counted(len(set(np.r_[: splits.count, splits.fold_of][needy].tolist())), "fold")
+    faults = [fault for state, fault in history.tried.items() if fault and state.fold.by_observation]
+    return Reason.FOLD_FIT(folds, faults[0]) if faults else Reason.FOLD_TAILS(folds)
 
 
 def unserved(history: History, candidate: Candidate) -> Status:

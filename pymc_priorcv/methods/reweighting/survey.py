@@ -75,7 +75,7 @@ class Survey:
             error = Error(block, np.full(1, np.nan))
             return self, [Score(c, error, obstacle or unserved(self.history, c)) for c in candidates]
         pooled, reference, scores = self._calibrated(problem, candidates), self.reference, []
-        step = _chunk(pooled)
+        step = _chunk(problem, pooled)
         for first in range(0, len(candidates), step):
             with np.errstate(all="ignore"):
                 estimates = Estimates(problem, pooled, candidates[first : first + step], self.modes, reference)
@@ -88,8 +88,8 @@ class Survey:
         if problem.tests is None or problem.settings.target is GENERALIZATION or self.pooling is None:
             return scores
         pooled, tests, result = self._calibrated(problem, working), problem.tests(working[0]), []
-        for first in range(0, len(scores), _chunk(pooled)):
-            chunk = scores[first : first + _chunk(pooled)]
+        for first in range(0, len(scores), _chunk(problem, pooled)):
+            chunk = scores[first : first + _chunk(problem, pooled)]
             with np.errstate(all="ignore"):
                 losses, _, impossible = held_out_loss(pooled, pooled.weights([s.candidate for s in chunk])[0], tests)
             for score, total in zip(chunk, losses.sum(1)):
@@ -102,5 +102,6 @@ class Survey:
         )
 
 
-def _chunk(pooled: Pooled) -> int:
-    return max(1, min(_BY_UNIT // len(pooled.low), max(_TALL, _BY_POINT // len(pooled.points))))
+def _chunk(problem: Problem, pooled: Pooled) -> int:
+    width = len(pooled.low) + (problem.splits.width * len(pooled.fits) if problem.scheme else 0)
+    return max(1, min(_BY_UNIT // width, max(_TALL, _BY_POINT // len(pooled.points))))

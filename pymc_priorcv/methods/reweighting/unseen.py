@@ -9,10 +9,10 @@ from scipy.special import logsumexp
 from ... import policy
 from ...model import probing
 from ...model.candidate import Candidate
-from ...model.density.joint import chunks
+from ...model.density.joint import FLOOR, chunks
 from ...numerics.moments import log_product
 from ...sampling.fit import Scouts
-from .modes import Mode
+from .modes import Mode, unseen_level
 from .pooled import Pooled
 
 #: The log of a weight that is not worth a pass over the data.
@@ -68,7 +68,7 @@ def unseen_mass(
             rows = worthy[part]
             values = probing.unit_terms(pooled.candidate, scouts.points[rows])
             impossible = ~np.isfinite(values)
-            values = np.where(impossible, probing.FLOOR, values)
+            values = np.where(impossible, FLOOR, values)
             summed = log_product(logs[:, rows], -values)
             for unit, shares in refitted.items() if seen is not None else ():
                 kept = np.where((shares >= policy.RESTS) @ seen[:, rows], -np.inf, logs[:, rows])  # type: ignore[index]
@@ -86,10 +86,6 @@ def unseen_mass(
             weigh(fit.scouts, log_z - pooled.pool.log_z[k], pooled.within(fit.scouts.points), beyond)
     levels = log_evidence() if modes else np.zeros(count)
     for mode in modes:
-        scouted = logsumexp(probing.log_priors(candidates, mode.scouts.points) + mode.scouts.log_base, axis=1) - levels
-        covered = logsumexp(np.where(mode.bump.holds(pooled.points), log_weights, -np.inf), axis=1)
-        # Both are noisy, so only what exceeds twice the pool's own mass there counts as unseen.
-        excess = np.log(np.nan_to_num(1 - 2 * np.exp(covered - scouted)).clip(1e-300))
-        weigh(mode.scouts, levels - excess, None, in_modes)
+        weigh(mode.scouts, unseen_level(mode, pooled, candidates, log_weights, levels), None, in_modes)
     in_modes[~np.isfinite(levels)] = np.inf
     return Unseen(beyond, in_modes, without, walls, effect)

@@ -18,24 +18,43 @@ from .terms import Terms
 _LONGEST_LAG, _SHORTEST_SERIES = 52, 10
 
 
-def dependence_notes(terms: Terms) -> list[str]:
+def dependence_notes(terms: Terms, forecast: bool) -> list[str]:
     """A note for each scored variable whose terms are conditional on observed values."""
-    model, notes = terms.model, []
+    if terms.elliptical:
+        return [f"{next(iter(terms.observed))!r} is one joint term. Each entry is scored given those in training."]
+    notes = []
     for name in terms.observed:
-        rv = model.named_vars[name]
-        inputs = _inputs(model, rv)
-        sources = [other.name for other in model.observed_RVs if not inputs.isdisjoint(_holders(model, other))]
-        data = evaluate(as_tensors([model.rvs_to_values[rv]]))[0]
-        if name not in sources and (_has_lagged_copy(inputs, data) or _terms_interact(terms, name, data)):
-            sources.append(name)
-        if sources:
-            notes.append(
-                f"The terms of {name!r} depend on observed values of {listing(map(repr, sources))}. Each is scored "
-                "given those values, and a value that is left out still enters the terms that depend on it, so "
-                "this is neither a forecast nor a full leave-one-out. Use groups= to leave dependent terms out "
-                "together, or holdout= to test on later data."
+        if sources := observed_sources(terms, name):
+            start = f"The terms of {name!r} depend on observed values of {listing(map(repr, sources))}. Each is scored "
+            leaving = (
+                "given those values. Leaving out a step drops its term, while its value still enters the terms that "
+                "depend on it, so this is neither a forecast nor a full leave-one-out. Use cv=pcv.future to score "
+                "forecasts, or groups= to leave dependent terms out together."
             )
+            notes.append(start + ("given those values." if forecast else leaving))
     return notes
+
+
+def observed_sources(terms: Terms, name: str, lags: bool = True) -> list[str]:
+    """The observed variables on which a scored one's terms depend. With ``lags``, its own shifted copies count."""
+    model = terms.model
+    rv = model.named_vars[name]
+    inputs, data = _inputs(model, rv), evaluate(as_tensors([model.rvs_to_values[rv]]))[0]
+    sources = [other.name for other in model.observed_RVs if not inputs.isdisjoint(_holders(model, other))]
+    if name in sources:
+        return sources
+    copied = lags and data.ndim == 1 and _has_lagged_copy(predictors(model, rv, data.shape), data)
+    return sources + [name] * (name in terms.series or copied or _terms_interact(terms, name, data))
+
+
+def predictors(model: Model, rv: Variable, shape: tuple[int, ...]) -> list[np.ndarray]:
+    """The arrays in the variable's parameters that have a value or a row for each entry, as (entries, columns)."""
+    inputs = _inputs(model, rv)
+    arrays = [x.data for x in inputs if isinstance(x, Constant)]
+    arrays += [x.get_value(borrow=True) for x in inputs if isinstance(x, SharedVariable)]
+    arrays = [x for x in arrays if isinstance(x, np.ndarray) and x.size]
+    arrays += [np.moveaxis(x, 0, -1) for x in arrays if x.shape[1:] == shape]
+    return [x.reshape(int(np.prod(shape)), -1) for x in arrays if x.shape[: len(shape)] == shape]
 
 
 def _inputs(model: Model, rv: Variable) -> set[Variable]:
@@ -49,13 +68,10 @@ def _holders(model: Model, rv: Variable) -> list[Variable]:
     return [rv, *(x for x in ancestors([model.rvs_to_values[rv]]) if isinstance(x, SharedVariable) and x.ndim)]
 
 
-def _has_lagged_copy(inputs: set[Variable], data: np.ndarray) -> bool:
+def _has_lagged_copy(tables: list[np.ndarray], data: np.ndarray) -> bool:
     """Whether a predictor is the series itself, shifted, as in an autoregression written as a regression."""
-    if data.ndim != 1 or len(data) < _SHORTEST_SERIES:
+    if len(data) < _SHORTEST_SERIES:
         return False
-    arrays = [x.data for x in inputs if isinstance(x, Constant)]
-    arrays += [x.get_value(borrow=True) for x in inputs if isinstance(x, SharedVariable)]
-    tables = [x.reshape(len(data), -1) for x in arrays if isinstance(x, np.ndarray) and x.shape[:1] == data.shape]
     for lag in range(1, min(_LONGEST_LAG, len(data) // 3) + 1):
         earlier = data[:-lag]
         # A series that hardly changes matches an indicator or an intercept by chance.

@@ -28,8 +28,10 @@ class Derivatives:
     def __init__(
         self, density: Density, pointwise: Sequence[Variable] | None = None, data: Sequence[Variable] = ()
     ) -> None:
+        if not density.factorised:
+            raise NotRegularError("its likelihood is one joint term, which does not factorise")
         self.density, self.data = density, list(data)
-        self.pointwise = list(density.pointwise if pointwise is None else pointwise)
+        self.pointwise = list(density.fitted if pointwise is None else pointwise)
         self.active = _active(density)
         self.values = [density.values[i] for i in self.active]
         self.layout = Layout(tuple(density.layout.entries[i] for i in self.active))
@@ -236,7 +238,7 @@ def _active(density: Density) -> list[int]:
     active, idle = [], []
     for i, (name, value) in enumerate(zip(names, density.values)):
         others = [term for owner, term in density.priors.items() if owner != name]
-        if depends(density.pointwise, [value]):
+        if depends(density.fitted, [value]):
             active.append(i)
         elif not name.endswith("_unobserved") or depends(others, [value]):
             idle.append(name)

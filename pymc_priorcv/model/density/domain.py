@@ -59,8 +59,8 @@ def feasible_start(density: Density, theta: Theta) -> tuple[np.ndarray | None, l
             return point, []
     # A failed check spoils every term of its variable, so the culprits show best without the checks.
     first = len(density.priors)
-    bare = density.program(unchecked(density.raw[first : first + len(density.pointwise)]))
+    bare = density.program(unchecked(density.raw[first : first + len(density.fitted)]))
     bad = ~np.isfinite(join(bare.map(density.layout.split(points), theta)))
-    if not bad.any(1).all():
+    if not bad.any(1).all() or not density.factorised:
         bad = ~np.isfinite(density.log_likelihood_by_point(points, theta))
     return None, [density.observations.layout.labels[i] for i in np.flatnonzero(bad[bad.sum(1).argmin()])]

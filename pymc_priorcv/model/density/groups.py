@@ -1,4 +1,4 @@
-"""Line up the user's group labels with the scored terms."""
+"""Line up the user's labels, of groups or of times, with the scored terms."""
 
 from collections.abc import Hashable, Sequence
 from typing import TypeAlias
@@ -18,16 +18,17 @@ _MISSING_AS_TEXT = ("nan", "NaT", "<NA>")
 
 
 def flat_labels(
-    groups: GroupLabels, entries: Sequence[Entry], dims: Sequence[Hashable]
+    groups: GroupLabels, entries: Sequence[Entry], dims: Sequence[Hashable], what: str
 ) -> tuple[np.ndarray, np.ndarray]:
     """The labels in the order of the terms, and which of them are missing.
 
     ``entries`` has each scored variable's shape, missing values included, and ``dims`` the first one's dimensions.
+    ``what`` names the argument.
     """
     if len(entries) == 1 and isinstance(groups, xr.DataArray | pd.DataFrame | pd.Series):
-        groups = _aligned(groups, entries[0], dims)
+        groups = _aligned(groups, entries[0], dims, what)
     labels = np.asarray(groups)
-    _check_shape(labels.shape, entries)
+    _check_shape(labels.shape, entries, what)
     # A list keeps its NaN only as objects.
     objects = np.asarray(groups, dtype=object).ravel()
     missing = pd.isna(objects) | pd.Series(objects, dtype=object).isin(_MISSING_AS_TEXT).to_numpy()
@@ -36,7 +37,7 @@ def flat_labels(
     return labels.ravel(), missing
 
 
-def _check_shape(shape: tuple[int, ...], entries: Sequence[Entry]) -> None:
+def _check_shape(shape: tuple[int, ...], entries: Sequence[Entry], what: str) -> None:
     """Labels are flat, or have the terms' own shape, with a first axis for several variables of one shape."""
 
     def squeezed(sizes: Sequence[int]) -> list[int]:
@@ -46,12 +47,14 @@ def _check_shape(shape: tuple[int, ...], entries: Sequence[Entry]) -> None:
     if len(squeezed(shape)) > 1 and not (alike and squeezed(shape) == squeezed((len(entries), *entries[0].shape))):
         shapes = listing(f"{item.name}: {item.shape}" for item in entries)
         raise ValueError(
-            f"groups has shape {shape}, which is not that of the observations ({shapes}). Transpose or reshape it "
+            f"{what} has shape {shape}, which is not that of the observations ({shapes}). Transpose or reshape it "
             "to match, or give one flat list in the order of the observations."
         )
 
 
-def _aligned(groups: xr.DataArray | pd.DataFrame | pd.Series, item: Entry, dims: Sequence[Hashable]) -> np.ndarray:
+def _aligned(
+    groups: xr.DataArray | pd.DataFrame | pd.Series, item: Entry, dims: Sequence[Hashable], what: str
+) -> np.ndarray:
     """Labelled groups in the model's order of dimensions and coordinates. Unrelated labels count by position."""
     dims = list(dims[: len(item.shape)])
     coords = {dim: pd.Index(labels) for dim, labels in zip(dims, item.coords) if labels is not None}
@@ -59,7 +62,7 @@ def _aligned(groups: xr.DataArray | pd.DataFrame | pd.Series, item: Entry, dims:
     if set(array.dims) == set(dims):
         array = array.transpose(*dims)
     elif array.ndim == len(dims) and any(dim in dims and dim != own for dim, own in zip(array.dims, dims)):
-        raise ValueError(f"groups has the dimensions {array.dims}, and {item.name!r} has {tuple(dims)}. Match them.")
+        raise ValueError(f"{what} has the dimensions {array.dims}, and {item.name!r} has {tuple(dims)}. Match them.")
     for dim, labels in coords.items():
         if dim in array.indexes and _same_labels(array.indexes[dim], labels):
             array = array.isel({dim: array.indexes[dim].get_indexer(labels)})

@@ -12,6 +12,7 @@ from pytensor.graph.traversal import io_toposort
 from pytensor.graph.utils import MethodNotDefined
 
 from ...aliases import Transform, Variable
+from ...numerics.folds.splits import Splits
 from ...upstream.optional import DIMS_CIRCULAR
 from ..graph.digests import identity, signature
 from ..graph.kernels import is_factorisation
@@ -21,12 +22,16 @@ from ..graph.program import Program, building
 from ..graph.rewrites import cut_at_zero, depends, simplify, stable_slopes, substitute
 from .groups import GroupLabels
 from .observations import Observations, find_observations
+from .splitting import steps
 from .terms import Terms
 
 Theta = tuple[np.ndarray, ...]
 
 #: What PyTensor raises when an operation has no derivative.
 NO_DERIVATIVE = (NullTypeGradError, MethodNotDefined, NotImplementedError)
+#: A unit's log-likelihood is taken as no lower than this. Without the unit it can reach -1e100, and
+#: adding it and taking it off again would then round all the other terms away.
+FLOOR = -1e10
 #: Deterministics with more entries than this get no posterior path.
 MAX_TRACKED = 100
 #: Up to this many entries, factorising a matrix at every point costs no more than the rest of a density.
@@ -56,7 +61,7 @@ def total(graphs: Sequence[Variable]) -> Variable:
 def graphs_of(terms: Terms) -> list[Variable]:
     """Every graph that a density uses, in the order in which it unpacks them."""
     groups = (terms.priors.values(), terms.pointwise.values(), terms.backward, terms.deterministics.values())
-    return terms.bound([*(x for group in groups for x in group), terms.jacobian, *terms.forward])
+    return terms.bound([*terms.elliptical, *(x for group in groups for x in group), terms.jacobian, *terms.forward])
 
 
 def _is_circular(transform: Transform | None) -> bool:
@@ -70,6 +75,9 @@ class Density:
     further hyperparameters, and ``example`` is one valid value of them all.
     """
 
+    #: Whether the scored terms sum to the log-likelihood.
+    factorised = True
+
     def __init__(
         self,
         terms: Terms,
@@ -82,29 +90,32 @@ class Density:
         self.values, self.naturals = terms.values, terms.naturals
         self.thetas = [*terms.thetas.values(), *lifted.values()]
         self.start, self.example = join(terms.start, 0), example
-        self.raw = substitute(graphs, lifted, retype=True)
-        self.identity = identity([*self.values, *self.naturals, *self.thetas], self.raw)
+        inputs, raw = [*self.values, *self.naturals, *self.thetas], substitute(graphs, lifted, retype=True)
+        self._elliptical, self.raw = raw[: len(terms.elliptical)], raw[len(terms.elliptical) :]
+        self.identity = identity(inputs, self.raw)
+        for place, name in enumerate(terms.pointwise, len(terms.priors)):
+            if name in terms.series:
+                self.raw[place] = steps(self.raw[place], terms.series[name])
         #: Stricter than ``identity``, which checkpoints store. This is the key for anything compiled.
-        self.signature = signature([*self.values, *self.naturals, *self.thetas], self.raw)
+        self.signature = signature(inputs, [*self._elliptical, *self.raw])
         parts = iter(simplify(self.raw[: -len(self.values)]))
         self.priors = {name: next(parts) for name in terms.priors}
-        #: The terms that are fitted sum to the log-likelihood. Those that are scored need not.
+        #: These terms sum to the log-likelihood.
         self.fitted = [next(parts) for _ in terms.pointwise]
-        self.pointwise = self.fitted
         self.backward = [next(parts) for _ in terms.backward]
         deterministics = {name: next(parts) for name in terms.deterministics}
         self.jacobian = next(parts)
         self.forward = self.raw[-len(self.values) :]
 
-        self._pointwise = self.program(self.pointwise)
-        self.observations: Observations = find_observations(terms, self._pointwise(*terms.start, *example), groups)
+        self._fitted = self.program(self.fitted)
+        self.observations: Observations = find_observations(terms, self._fitted(*terms.start, *example), groups)
         swept = [x for x in self.priors.values() if depends([x], self.thetas)]
         self._swept = self.program([total(swept)])
         self._fixed = self.program([total([x for x in self.priors.values() if x not in swept])])
         self._backward = self.program(self.backward)
         self._forward = Program([*self.naturals, *self.thetas], self.forward)
 
-        shared = [x for x in self.thetas if depends(self.pointwise + self.backward, [x])]
+        shared = [x for x in self.thetas if depends(self.fitted + self.backward, [x])]
         steady = {k: x for k, x in deterministics.items() if not depends([x], set(self.thetas) - set(shared))}
         at_start = dict(zip(steady, self.program(list(steady.values()))(*terms.start, *example)))
         small = [name for name, value in at_start.items() if value.size <= MAX_TRACKED]
@@ -133,7 +144,7 @@ class Density:
 
     def by_variable(self, points: np.ndarray, theta: Theta) -> list[np.ndarray]:
         """Each scored term at each point, in its own shape."""
-        return self._pointwise.map(self.layout.split(points), theta)
+        return self._fitted.map(self.layout.split(points), theta)
 
     def log_likelihood_by_point(self, points: np.ndarray, theta: Theta) -> np.ndarray:
         """(points, observations), whatever the groups."""
@@ -146,6 +157,17 @@ class Density:
     def total_log_likelihood(self, points: np.ndarray, theta: Theta) -> np.ndarray:
         rows = chunks(len(points), self.observations.layout.size)
         return np.concatenate([self.log_likelihood(points[part], theta).sum(1) for part in rows])
+
+    def on_splits(
+        self, points: np.ndarray, theta: Theta, splits: Splits, units: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Given each fold's training data: the (points, folds) log-likelihood of the rest, and that of each test.
+
+        ``units`` is ``log_likelihood``, if known. An impossible observation counts as ``FLOOR``.
+        """
+        known = units is not None and self.observations.group_of is None
+        terms = np.fmax(units if known else self.log_likelihood_by_point(points, theta), FLOOR)  # type: ignore[arg-type]
+        return splits.dropped(np.where(terms < np.inf, terms, FLOOR)), terms[:, splits.tested]
 
     def log_prior(self, points: np.ndarray, thetas: Sequence[Theta]) -> np.ndarray:
         """(candidates, points): everything in the log posterior but the scored terms."""
@@ -207,7 +229,7 @@ class Density:
                 [] if self.discrete.any() else plain_gradient(total([*self.priors.values(), *self.fitted]), self.values)
             )
         varying, nodes = set(self.values), []
-        for node in io_toposort([], [*self.priors.values(), *self.pointwise, *scores]):
+        for node in io_toposort([], [*self.priors.values(), *self.fitted, *scores]):
             if not varying.isdisjoint(node.inputs):
                 varying.update(node.outputs)
                 nodes.append(node)

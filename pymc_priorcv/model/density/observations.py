@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -119,9 +119,15 @@ def _check_observed(model: Model, rv: Variable) -> None:
 
 @dataclass(frozen=True)
 class Observations:
-    """The scored terms laid end to end. A *unit* is what is left out: one observation, or one group."""
+    """The scored terms laid end to end. A *unit* is what is left out: one observation, or one group.
+
+    ``rows`` also has the missing entries, and ``present`` marks the others. ``dims`` are each variable's.
+    """
 
     layout: Layout
+    rows: Layout
+    present: np.ndarray
+    dims: tuple[tuple[str | None, ...], ...]
     group_of: np.ndarray | None = None
     group_names: tuple[str, ...] = ()
 
@@ -136,6 +142,19 @@ class Observations:
     @property
     def noun(self) -> str:
         return "observation" if self.group_of is None else "group"
+
+    def lined_up(self, labels: GroupLabels, what: str) -> np.ndarray:
+        """The user's labels: one for each row if they were given so, and otherwise one for each observation."""
+        given, missing = flat_labels(labels, self.rows.entries, self.dims[0], what)
+        if len(given) not in (self.rows.size, self.layout.size):
+            sizes = listing(f"{item.name}: {item.size}" for item in self.layout.entries)
+            raise ValueError(
+                f"{what} has {len(given)} labels for {self.layout.size} observations ({sizes}). Give one each."
+            )
+        needed = missing[self.present] if len(given) == self.rows.size else missing
+        if needed.any():
+            raise ValueError(f"{what} has no label for {self.layout.labels[int(needed.argmax())]}. Label every one.")
+        return given[self.present] if missing.any() else given
 
     @cached_property
     def _sorted(self) -> tuple[np.ndarray, np.ndarray]:
@@ -160,7 +179,9 @@ def find_observations(terms: Terms, pointwise: Sequence[np.ndarray], groups: Gro
     """Label the values of the scored terms, after checking that there is one per data point."""
     model, entries, wholes, kept = terms.model, [], [], []
     for name, value in zip(terms.pointwise, pointwise):
-        if name in terms.observed:
+        if terms.elliptical:
+            value = np.zeros(terms.observed[name][0].type.shape)
+        elif name in terms.observed and name not in terms.series:
             _check_broadcast(name, terms.observed[name][0].type.shape, value.shape, model.named_vars[name])
         whole = name.removesuffix("_observed")
         if value.ndim == 1 and f"{whole}_unobserved" in model.named_vars:
@@ -173,23 +194,16 @@ def find_observations(terms: Terms, pointwise: Sequence[np.ndarray], groups: Gro
             entries.append(entry(model, name, value.astype(float)))
             wholes.append(entries[-1])
             kept.append(np.ones(value.size, dtype=bool))
-    layout = Layout(tuple(entries))
+    dims = tuple(tuple(model.named_vars_to_dims.get(item.name) or ()) for item in wholes)
+    observations = Observations(Layout(tuple(entries)), Layout(tuple(wholes)), np.concatenate(kept), dims)
     if groups is None:
-        return Observations(layout)
-
-    given, missing = flat_labels(groups, wholes, model.named_vars_to_dims.get(wholes[0].name) or ())
-    present = np.concatenate(kept)
-    if len(given) == len(present):
-        given, missing = given[present], missing[present]
-    if len(given) != layout.size:
-        sizes = listing(f"{item.name}: {item.size}" for item in entries)
-        raise ValueError(f"groups has {len(given)} labels for {layout.size} observations ({sizes}). Give one each.")
-    if missing.any():
-        raise ValueError(f"groups has no label for {layout.labels[int(missing.argmax())]}. Label every one.")
+        return observations
+    given = observations.lined_up(groups, "groups")
+    given = given if len(given) == observations.layout.size else given[observations.present]
     codes, names = pd.factorize(given)
     if len(names) < 2:
         raise ValueError("groups has a single label, so leaving it out leaves no data. Use two or more groups.")
-    return Observations(layout, codes, tuple(map(str, names)))
+    return replace(observations, group_of=codes, group_names=tuple(map(str, names)))
 
 
 def _check_broadcast(name: str, data: tuple[int, ...], terms: tuple[int, ...], rv: Variable) -> None:

@@ -8,10 +8,12 @@ import pytensor.tensor as pt
 
 from ...aliases import Model, Variable
 from ...errors import listing
+from ...upstream.pymc import SERIES
 from ..editing.start import natural_start
 from ..graph.layout import Layout, entry
 from ..graph.program import Program, evaluate
 from ..graph.rewrites import as_tensors, freeze, is_random, placeholder, substitute, with_dims
+from .splitting import Split, elliptical_parts, splittable
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,10 @@ class Terms:
         By name, each scored term, one value per observation.
     backward, forward
         The free variables on their own scale from ``values``, and the way back from ``naturals``.
+    series
+        The number of steps of each series whose term is to be scored step by step.
+    elliptical
+        Where one MvNormal or MvStudentT is all that is scored: its residual, scale and any degrees of freedom.
     """
 
     model: Model
@@ -52,13 +58,15 @@ class Terms:
     forward: list[Variable]
     deterministics: dict[str, Variable]
     simulators: list[Variable]
+    series: dict[str, int]
+    elliptical: list[Variable]
 
     def bound(self, graphs: Sequence[Variable]) -> list[Variable]:
         """The graphs with the observed data in place."""
         return substitute(graphs, dict(self.observed.values()))
 
 
-def build_terms(model: Model, shared: Mapping[str, Variable], scored: Sequence[str]) -> Terms:
+def build_terms(model: Model, shared: Mapping[str, Variable], scored: Sequence[str], split: Split) -> Terms:
     """The graphs of ``model``, a private copy whose hyperparameters are the ``shared`` variables."""
     free = model.free_RVs
     start = natural_start(model)
@@ -88,7 +96,12 @@ def build_terms(model: Model, shared: Mapping[str, Variable], scored: Sequence[s
         observed[rv.name] = (stand_in, finish([value], {})[0])
         model.rvs_to_values[rv] = rv.type()
         points[model.rvs_to_values[rv]] = _standing_for(rv, stand_in)
+    shapes = {name: x.type.shape for name, (x, _) in observed.items()}
+    joint = splittable(model, scored, shapes, split)
+    series = {rv.name: shapes[rv.name][-rv.owner.op.ndim_supp] for rv in joint if isinstance(rv.owner.op, SERIES)}
     try:
+        parts = [x for rv in joint if not series for x in elliptical_parts(rv, model.rvs_to_values[rv])]
+        parts = model.replace_rvs_by_values(parts) if parts else []
         sources = model.basic_RVs + model.potentials
         logps = model.logp(vars=sources, sum=False)
         jacobians = [t.log_jac_det(model.rvs_to_values[rv], *rv.owner.inputs).sum() for rv, t in transformed if t]
@@ -98,7 +111,8 @@ def build_terms(model: Model, shared: Mapping[str, Variable], scored: Sequence[s
     finally:
         model.rvs_to_values.update(data)
 
-    graphs = finish([*logps, *others], points)
+    graphs = finish([*parts, *logps, *others], points)
+    elliptical, graphs = graphs[: len(parts)], graphs[len(parts) :]
     named = dict(zip((x.name for x in sources), graphs))
     if noisy := [name for name, graph in named.items() if is_random([graph])]:
         raise ValueError(
@@ -106,7 +120,6 @@ def build_terms(model: Model, shared: Mapping[str, Variable], scored: Sequence[s
             ".dist(). Cross-validation needs an exact one: make each random input a variable of the model."
         )
     rest = graphs[len(sources) :]
-    split = len(free) + len(model.deterministics)
     return Terms(
         model=model,
         layout=Layout(tuple(entry(model, v.name, x, rv.name) for v, x, rv in zip(values, unconstrained, free))),
@@ -119,13 +132,15 @@ def build_terms(model: Model, shared: Mapping[str, Variable], scored: Sequence[s
         observed=observed,
         priors={name: graph.sum() for name, graph in named.items() if name not in scored},
         pointwise={name: named[name] for name in scored},
-        jacobian=sum(rest[split:], pt.constant(np.float64(0))),
+        jacobian=sum(rest[len(free) + len(model.deterministics) :], pt.constant(np.float64(0))),
         backward=rest[: len(free)],
         forward=forward,
         deterministics={
             x.name: graph for x, graph in zip(model.deterministics, rest[len(free) :]) if not is_random([graph])
         },
         simulators=simulators,
+        series=series,
+        elliptical=elliptical,
     )
 
 

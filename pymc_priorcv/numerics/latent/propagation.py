@@ -92,13 +92,7 @@ def matched(
 
 
 def propagate(
-    latent: Latent,
-    terms: Terms,
-    loose: np.ndarray,
-    active: np.ndarray | bool,
-    t: np.ndarray,
-    nu: np.ndarray,
-    rule: Rule,
+    latent: Latent, terms: Terms, loose: np.ndarray, active: np.ndarray, t: np.ndarray, nu: np.ndarray, rule: Rule
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Update the factors of the ``loose`` sites all at once until they settle. Gives t, ν and whether they did.
 

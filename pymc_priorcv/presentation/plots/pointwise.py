@@ -27,7 +27,14 @@ def plot_pointwise(view: View, first: Any, second: Any, ax: Any) -> Any:
         raise ValueError("One of these candidates has no finite score. See diagnostics for the reason.")
 
     [panel] = panels(ax, 1)
-    x, dense = np.arange(len(gain)), len(gain) > 2000
+    error, x = view.total_error(gain[None])[0], np.arange(len(gain))
+    labels = view.data["unit"].to_numpy()
+    noun = view.data.attrs["unit_noun"] if view.kind.scale is Scale.UNITS else "test point"
+    if "time" in view.data:
+        _, first_test, cluster = np.unique(view.data["cluster"].to_numpy(), return_index=True, return_inverse=True)
+        gain, x = np.bincount(cluster, gain), view.data["time"].to_numpy()[first_test]
+        x, labels, noun = x if x.dtype.kind == "f" else np.array(x.tolist(), "datetime64[us]"), None, "time"
+    dense = len(gain) > 2000
     for chosen, color, row in ((gain >= 0, "C0", one), (gain < 0, "C1", other)):
         if len(gain) <= 300:
             panel.vlines(x[chosen], 0, gain[chosen], color=color, linewidth=1, alpha=0.6)
@@ -41,8 +48,8 @@ def plot_pointwise(view: View, first: Any, second: Any, ax: Any) -> Any:
             rasterized=dense,
             label=f"favours {name}",
         )
-    for i in _named(gain):
-        name = plain(str(view.data["unit"].to_numpy()[i]))
+    for i in _named(gain) if labels is not None else ():
+        name = plain(str(labels[i]))  # type: ignore[index]
         panel.annotate(
             name,
             (i, gain[i]),
@@ -54,9 +61,8 @@ def plot_pointwise(view: View, first: Any, second: Any, ax: Any) -> Any:
         )
     panel.axhline(0, color=ink(), linewidth=0.5)
     panel.margins(y=0.18)
-    noun = "test point" if view.kind.scale is Scale.TEST_POINTS else view.data.attrs["unit_noun"]
     panel.set(xlabel=noun, ylabel=f"difference in {view.criterion} (nats)")
-    panel.set_title(f"In all: {gain.sum():.2f} ± {gain.std() * np.sqrt(len(gain)):.2f} nats")
+    panel.set_title(f"In all: {gain.sum():.2f} ± {error:.2f} nats")
     panel.legend(fontsize="small", loc="upper center", bbox_to_anchor=(0.5, -0.16), ncols=2, frameon=False)
     return panel
 

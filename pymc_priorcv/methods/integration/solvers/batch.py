@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from ...model.density.joint import chunks
-from ...model.graph.layout import join
-from ...model.graph.program import Program
-from ...model.graph.rewrites import depends
-from ...numerics.latent.designs import Dense, Pattern, Sparse
+from ....model.density.joint import chunks
+from ....model.graph.layout import join
+from ....model.graph.program import Program
+from ....model.graph.rewrites import depends
+from ....numerics.latent.designs import Dense, Pattern, Sparse
 from .structure import Structure
 
 #: A linear function is probed this far out, so that its value at zero rounds away.

@@ -5,39 +5,32 @@ from dataclasses import replace
 
 import numpy as np
 
-from ... import policy
-from ...model.candidate import Candidate
-from ...model.density.joint import Density, Theta
-from ...model.graph.program import building
-from ...model.problem import Problem
-from ...numerics.latent.designs import Gaussian, Latent
-from ...numerics.latent.propagation import floored, matched, propagate, tilt
-from ...numerics.latent.removal import Blocks, Corrections, NestedBlocks, Nesting, Sites, hermite_moments
+from .... import policy
+from ....model.candidate import Candidate
+from ....model.problem import Problem
+from ....numerics.latent.designs import Gaussian, Latent
+from ....numerics.latent.propagation import Tilted, floored, matched, propagate, tilt
+from ....numerics.latent.removal import Blocks, Corrections, NestedBlocks, Nesting, Sites, hermite_moments
+from . import predictions
+from .base import Solved, Solver
 from .batch import Batch, Linear
 from .likelihood import Likelihood
-from .structure import Graphs, Structure, sites_of
-
-#: By name, arrays with a row for each node. Those that approximation affects are (nodes, 2, ...), without and with the
-#: first-order correction; where all is exact they are (nodes, 1, ...).
-Solved = dict[str, np.ndarray]
+from .structure import Structure
 
 _EPSILON = np.finfo(float).eps
-#: Nodes are solved in chunks of about this many values.
-_CHUNK = 1_500_000
 
 
-class Solver:
-    """For candidates with one density. Only the last factors are kept between calls, as a start for the next."""
+class LatentSolver(Solver):
+    """Only the last factors are kept between calls, as a start for the next."""
 
     def __init__(self, problem: Problem, structure: Structure, candidates: Sequence[Candidate]) -> None:
-        self.problem, self.structure, density = problem, structure, structure.density
+        super().__init__(problem, structure, candidates)
+        density = structure.density
         self.likelihood = problem.space.derived((Likelihood, density), lambda: Likelihood(density, structure.sites))
-        thetas = list(zip(*(c.theta for c in candidates)))
-        self.varying = [any(not np.array_equal(x, column[0]) for x in column[1:]) for column in thetas]
         example = self.batch(candidates[:1], structure.graphs.start[None, structure.outer])
         self.predictor, self.prior = Linear(self.likelihood.predictor, example), Linear(structure.prior_slope, example)
         self.exact = not len(self.likelihood.loose)
-        self.size, units = len(structure.latent), problem.observations.unit_of
+        units = problem.observations.unit_of
         #: The units by size: their numbers, and their (units, size) observations.
         counts, order = np.bincount(units), np.argsort(units, kind="stable")
         firsts = np.cumsum(counts) - counts
@@ -48,56 +41,49 @@ class Solver:
             nesting = Nesting(self.predictor.pattern, units)
             self.nesting = nesting if nesting.used.size < len(units) else None
         self.witnesses = min(len(self.likelihood.loose), max(8, policy.CORRECTED_PAIRS // self.likelihood.size))
+        self.concave, self.complete = self.likelihood.concave, self.witnesses == len(self.likelihood.loose)
         self._warm: tuple[np.ndarray, np.ndarray] | None = None
+        self.runs = problem.splits.runs(policy.RUN * self.exact) if problem.scheme else []
 
-    def batch(self, candidates: Sequence[Candidate], outer: np.ndarray) -> Batch:
-        """One candidate for all the nodes, or one for each."""
-        columns = zip(zip(*(c.theta for c in candidates)), self.varying)
-        thetas = [np.broadcast_to(x, (len(outer), *x[0].shape)) if varies else x[0] for x, varies in columns]
-        return Batch(self.structure, outer, thetas, self.varying)
+    @property
+    def active(self) -> np.ndarray:
+        """(sites,): those of the trained observations, and all that stand for priors."""
+        return np.r_[self.trained, np.ones(self.likelihood.size - len(self.trained), dtype=bool)]
 
-    def chunks(self, batch: Batch) -> list[Batch]:
+    @property
+    def _values(self) -> int:
         slots = len(self.predictor.probes)
         per_site = (slots**2 if self.predictor.pattern else slots) + (0 if self.exact else 30 + self.witnesses)
         per_site += sum(index.size * min(index.shape[1], self.size) for _, index in self.units) // self.likelihood.size
-        step = max(1, _CHUNK // (self.likelihood.size * per_site + 2 * self.size**2))
-        return [batch.take(slice(first, first + step)) for first in range(0, len(batch), step)]
+        runs = max((len(run.involved) ** 2 for run in self.runs if run.part.nested), default=0)
+        return self.likelihood.size * per_site + 2 * self.size**2 + 4 * runs
 
-    def level(self, batch: Batch) -> np.ndarray:
-        """(nodes,): the log posterior of the outer parameters, with no corrections."""
-        levels = self.outer_prior(batch)
-        possible = np.flatnonzero(np.isfinite(levels))
-        parts = [self._level(part) for part in self.chunks(batch.take(possible))]
-        levels[possible] += np.concatenate([np.zeros(0), *parts])
-        return np.where(np.isfinite(levels), levels, -np.inf)
-
-    def outer_prior(self, batch: Batch) -> np.ndarray:
-        return batch.run(self.structure.outer_prior, np.zeros((1, 1, self.size)))[:, 0, 0].copy()
-
-    def outer_priors(self, candidates: Sequence[Candidate], outer: np.ndarray) -> np.ndarray:
-        """(candidates, nodes)."""
-        priors = np.array([self.outer_prior(self.batch([c], outer)) for c in candidates])
-        return np.where(np.isfinite(priors), priors, -np.inf)
-
-    def solve(self, candidate: Candidate, outer: np.ndarray, draws: np.ndarray) -> Solved:
-        """What the criteria need at each of the (nodes, k), and x at (nodes, draws, d) standard normal ``draws``."""
-        parts, first = [], 0
-        for batch in self.chunks(self.batch([candidate], outer)):
-            parts.append(self._solve(candidate, batch, draws[first : first + len(batch)]))
-            first += len(batch)
-        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    @property
+    def seconds(self) -> tuple[float, float]:
+        """A node forms and factorises the precision for each round of updates and each run of folds."""
+        n, d, slots = self.likelihood.size, self.size, len(self.predictor.probes)
+        per_site = 1e-8 * slots**2 if self.predictor.pattern else 1.5e-10 * d**2 + 5e-9 * d
+        algebra, step = 2e-5 + n * per_site + 5e-11 * d**3 + 2e-8 * d**2, 3e-6 + n * (3e-8 + 1e-9 * slots) + 1e-8 * d
+        if self.exact:
+            return (algebra + 1e-7 * n) * (1 + len(self.runs)), step
+        coarse, fine = (len(rule[0]) for rule in self.likelihood.rules)
+        solve = 5 * algebra + 2e-7 * coarse * len(self.likelihood.loose) + 1e-7 * n * (fine + self.witnesses)
+        return solve * (1 + 0.6 * len(self.runs)), step
 
     def latent(self, batch: Batch) -> Latent:
         slopes, shift = self.prior(batch)
         return Latent(-slopes.rows(slice(None)), shift, *self.predictor(batch))
 
-    def factors(self, batch: Batch, latent: Latent) -> tuple[np.ndarray, np.ndarray]:
-        """(nodes, n) t and ν, and NaN where they do not settle. They start as they last were, or else afresh."""
-        t, nu = self.likelihood.exact_factors(batch)
-        loose, nodes = self.likelihood.loose, np.arange(len(batch))
-        for start in [] if self.exact else [*filter(None, [self._warm]), None]:
+    def factors(
+        self, batch: Batch, latent: Latent, near: tuple[np.ndarray, np.ndarray] | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """(nodes, n) t and ν, and NaN where they do not settle. They start ``near``, as they last were, or afresh."""
+        loose, nodes, active = self.likelihood.loose, np.arange(len(batch)), self.active
+        t, nu = (np.where(active, x, 0) for x in self.likelihood.exact_factors(batch))
+        starts = [near and (near[0][:, loose], near[1][:, loose]), self._warm]
+        for start in [] if self.exact else [*filter(None, starts), None]:
             part, place = batch.take(nodes), np.ix_(nodes, loose)
-            t[place], nu[place] = start or self._fresh(part)
+            t[place], nu[place] = (x * active[loose] for x in start or self._fresh(part))
             own = latent if len(nodes) == len(batch) else latent.take(nodes)
             t[nodes], nu[nodes], settled = self.propagate(part, own, t[nodes], nu[nodes])
             if not len(nodes := nodes[~settled]):
@@ -106,11 +92,9 @@ class Solver:
             t[nodes] = np.nan
         return t, nu
 
-    def propagate(
-        self, batch: Batch, latent: Latent, t: np.ndarray, nu: np.ndarray, active: np.ndarray | bool = True
-    ) -> tuple:
-        likelihood = self.likelihood
-        return propagate(latent, likelihood.rough.terms(batch), likelihood.loose, active, t, nu, likelihood.rules[0])
+    def propagate(self, batch: Batch, latent: Latent, t: np.ndarray, nu: np.ndarray) -> tuple:
+        likelihood, loose = self.likelihood, self.likelihood.loose
+        return propagate(latent, likelihood.rough.terms(batch), loose, self.active[loose], t, nu, likelihood.rules[0])
 
     def _fresh(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
         """Factors from a standard normal cavity. Under a wide prior the first step would overshoot."""
@@ -143,9 +127,13 @@ class Solver:
         t, nu = self.factors(batch, latent)
         if self.exact:
             gaussian, e = latent.posterior(t, nu)
-            return self.log_volume(batch, gaussian) + self.likelihood.values(batch, e).sum(1)
+            return self.log_volume(batch, gaussian) + self.likelihood.values(batch, e)[:, self.active].sum(1)
         sites, e = self.sites(latent, t, nu)
-        return self._remember(self.log_volume(batch, sites.gaussian) + self.heights(batch, sites, e).sum(1), t, nu)
+        return self._remember(self.evidence(batch, sites, e), t, nu)
+
+    def evidence(self, batch: Batch, sites: Sites, e: np.ndarray) -> np.ndarray:
+        """(nodes,), with no corrections."""
+        return self.log_volume(batch, sites.gaussian) + self.heights(batch, sites, e)[:, self.active].sum(1)
 
     def _remember(self, log_z: np.ndarray, t: np.ndarray, nu: np.ndarray) -> np.ndarray:
         if not self.exact and np.isfinite(log_z).any():
@@ -162,7 +150,8 @@ class Solver:
         self._remember(volume + heights.sum((1, 2)), t, nu)
         corrections, excess, pairs = None, np.zeros((3, len(batch), 1, e.shape[1])), np.zeros((len(batch), 1))
         if not self.exact:
-            fine, corrections, excess = self.refine(batch, sites, e)
+            fine, corrections, tilted = self.refine(batch, sites, e)
+            excess = _excess(sites, fine, corrections, tilted)
             heights = np.stack([heights[:, 0], fine], axis=1)
             pairs = corrections.pairs.sum((1, 2))[:, None] * [0, 0.5]
 
@@ -194,30 +183,21 @@ class Solver:
         solved = {"log_z": volume[:, None] + heights.sum(2) + pairs, "held": held, "rounding": rounding, "x": x}
         solved |= dict(zip(("mean", "variance", "log_mean"), moments))
         if self.problem.tests:
-            solved["tests"] = self._tests(candidate, batch, gaussian, heights.shape[1], corrections, sites)
+            solved["tests"] = predictions.held_out(self, candidate, batch, sites, corrections)
+        if self.problem.scheme:
+            solved["folds"], lost_digits = predictions.by_folds(self, batch, latent, (t, nu), solved["log_z"])
+            solved["rounding"] = rounding + _EPSILON * lost_digits
         solved["log_z"][~self._agrees(batch, latent, gaussian, x[:, 0])] = np.nan
         return solved
 
-    def refine(self, batch: Batch, sites: Sites, e: np.ndarray, active: np.ndarray | bool = True) -> tuple:
-        """By the finer rule: the heights, the corrections, and what each term's moments add to its factor's."""
+    def refine(self, batch: Batch, sites: Sites, e: np.ndarray) -> tuple[np.ndarray, Corrections, Tilted]:
+        """By the finer rule: the heights, the corrections, and the tilted densities."""
         likelihood = self.likelihood
         tilted = tilt(likelihood.terms(batch), np.arange(len(batch)), e, sites.v, sites.t, sites.g, likelihood.rules[1])
-        heights = tilted.log_integral - np.log(2 * np.pi * sites.v) / 2
-        polynomials = hermite_moments(tilted.offsets / np.sqrt(sites.v)[:, None], -1.0)
-        h = np.array([tilted.mean(polynomial) for polynomial in polynomials])
-        loose = likelihood.loose[np.broadcast_to(active, likelihood.loose.shape)]
+        h = np.array([tilted.mean(polynomial) for polynomial in _polynomials(sites, tilted)])
+        loose = likelihood.loose[self.active[likelihood.loose]]
         corrections = Corrections(sites, h, *_witnesses(loose, h, self.witnesses))
-        departure = sum(felt[:, None] * polynomial for felt, polynomial in zip(corrections.felt, polynomials))
-        factor = np.maximum(1 + departure, 0.05)
-        stand_in = Blocks(sites, np.arange(e.shape[1])[:, None]).moments()
-        stand_in[[0, 2]] += heights
-        terms, excess = np.where(tilted.weights > 0, tilted.terms, heights[:, None]), []
-        for weights in (tilted.weights, tilted.weights * factor):
-            own = replace(tilted, weights=weights / weights.sum(1, keepdims=True))
-            mean, peak = own.mean(terms), terms.max(1)
-            log_mean = np.log(own.mean(np.exp(terms - peak[:, None]))) + peak
-            excess.append([mean, own.mean(np.square(terms - mean[:, None])), log_mean] - stand_in)
-        return heights, corrections, np.stack(excess, axis=2)
+        return tilted.log_integral - np.log(2 * np.pi * sites.v) / 2, corrections, tilted
 
     def _agrees(self, batch: Batch, latent: Latent, gaussian: Gaussian, x: np.ndarray) -> np.ndarray:
         """(nodes,): whether the model's own density is the assumed one, at a draw from each node's posterior."""
@@ -229,58 +209,25 @@ class Solver:
         scale = np.abs(step * pull).sum(1) + np.abs(terms) + gaussian.condition * 1e-6 + 100
         return (assumed == at_draw[:, 1]) | (np.abs(assumed - at_draw[:, 1]) < 1e-6 * scale)
 
-    def _tests(
-        self,
-        candidate: Candidate,
-        batch: Batch,
-        gaussian: Gaussian,
-        orders: int,
-        corrections: Corrections | None,
-        sites: Sites,
-    ) -> np.ndarray:
-        """(nodes, orders, test points): the log predictive density of each held-out point."""
-        assert self.problem.tests is not None
-        results = []
-        for density, theta in self.problem.tests(candidate):
-            likelihood = self.test_likelihood(density, theta)
-            own = replace(batch, thetas=theta, varying=[False] * len(theta))
-            design, offset = Linear(likelihood.predictor, own.take(slice(1)), sparse_too=False)(own)
-            e = design.times(gaussian.mean[..., None])[..., 0] + offset
-            v, zero = floored(design.variances(gaussian), e), np.zeros(e.shape)
-            if len(likelihood.loose) or corrections:
-                tilted = tilt(likelihood.terms(own), np.arange(len(e)), e, v, zero, zero, likelihood.rules[1])
-                plain = tilted.log_integral - np.log(2 * np.pi * v) / 2
-            else:
-                t, nu = likelihood.exact_factors(own)
-                plain = likelihood.values(own, e) + (np.square(nu - t * e) * v / (1 + t * v) - np.log1p(t * v)) / 2
-            result = np.repeat(plain[:, None], orders, axis=1)
-            if corrections:
-                cross = design.times(gaussian.covariance @ sites.design.rows(corrections.witnesses.index).mT)
-                rho = cross / corrections.sd / np.sqrt(v)[..., None]
-                for k, polynomial in enumerate(hermite_moments(tilted.offsets / np.sqrt(v)[:, None], -1.0)):
-                    result[:, 1] += tilted.mean(polynomial) * (rho ** (k + 1) * corrections.sources[k]).sum(2)
-            results.append(result)
-        return np.concatenate(results, axis=2)
 
-    def test_likelihood(self, density: Density, theta: Theta) -> Likelihood:
-        """Raises NotLatentError where held-out data do not have the structure of the rest."""
+def _polynomials(sites: Sites, tilted: Tilted) -> list[np.ndarray]:
+    return hermite_moments(tilted.offsets / np.sqrt(sites.v)[:, None], -1.0)
 
-        def make() -> Likelihood:
-            graphs, known = Graphs(density, theta, self.structure.start), self.structure
-            x = [new for new, old in zip(density.values, known.density.values) if old in known.x]
-            with building():
-                return Likelihood(
-                    density,
-                    sites_of(
-                        graphs,
-                        dict.fromkeys(
-                            graphs.bare(density.raw[len(density.priors) :][: len(density.fitted)]), "holdout"
-                        ),
-                        x,
-                    ),
-                )
 
-        return self.problem.space.derived((Likelihood, "held out", density), make)
+def _excess(sites: Sites, heights: np.ndarray, corrections: Corrections, tilted: Tilted) -> np.ndarray:
+    """(3, nodes, orders, n): what each term's moments add to its factor's."""
+    departure = sum(
+        felt[:, None] * polynomial for felt, polynomial in zip(corrections.felt, _polynomials(sites, tilted))
+    )
+    stand_in = Blocks(sites, np.arange(heights.shape[1])[:, None]).moments()
+    stand_in[[0, 2]] += heights
+    terms, excess = np.where(tilted.weights > 0, tilted.terms, heights[:, None]), []
+    for weights in (tilted.weights, tilted.weights * np.maximum(1 + departure, 0.05)):
+        own = replace(tilted, weights=weights / weights.sum(1, keepdims=True))
+        mean, peak = own.mean(terms), terms.max(1)
+        log_mean = np.log(own.mean(np.exp(terms - peak[:, None]))) + peak
+        excess.append([mean, own.mean(np.square(terms - mean[:, None])), log_mean] - stand_in)
+    return np.stack(excess, axis=2)
 
 
 def _witnesses(loose: np.ndarray, h: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pytensor.tensor.basic import Join
 from pytensor.tensor.math import Sum
 
-from ...aliases import Variable
-from ...errors import NotLatentError, listing
-from ...model.candidate import Candidate
-from ...model.density.domain import feasible_start
-from ...model.density.joint import Density, Theta, plain_gradient, total
-from ...model.graph.degrees import bottlenecks, degrees
-from ...model.graph.program import Program, building, fix_shapes
-from ...model.graph.rewrites import depends, placeholder, simplify, substitute, unchecked
+from ....aliases import Variable
+from ....errors import NotLatentError, listing
+from ....model.candidate import Candidate
+from ....model.density.domain import feasible_start
+from ....model.density.joint import Density, Theta, plain_gradient, total
+from ....model.graph.degrees import bottlenecks, degrees
+from ....model.graph.program import Program, building, fix_shapes
+from ....model.graph.rewrites import depends, placeholder, simplify, substitute, unchecked
 
 #: Priors that are not Normal but log-concave, and so can be treated as further terms of the likelihood.
 _SITE_PRIORS = (pm.Laplace.rv_type, pm.Logistic.rv_type)
@@ -134,9 +135,16 @@ class Structure:
             raise NotLatentError(f"the log-likelihood of {listing(blamed)} is NaN or infinite")
         self.density, self.start, self.graphs = density, start, Graphs(density, candidate.theta, start)
         graphs, values = self.graphs, dict(zip((rv.name for rv in model.free_RVs), density.values))
-        fixed = graphs.bare(density.raw[: len(density.priors) + len(density.fitted) + len(values)])
-        priors, self._scored = dict(zip(density.priors, fixed)), fixed[len(density.priors) : -len(values)]
-        self._names = dict(zip(self._scored, candidate.variant.terms.pointwise))
+        first, last = len(density.priors), len(density.priors) + len(density.fitted)
+        terms = candidate.variant.terms
+        pieces = [
+            (piece, name)
+            for name, raw in zip(terms.pointwise, density.raw[first:last])
+            for piece in (_unjoined(unchecked([raw])[0]) if name in terms.series else [raw])
+        ]
+        fixed = graphs.bare([*density.raw[:first], *(x for x, _ in pieces), *density.raw[last : last + len(values)]])
+        priors, self._scored = dict(zip(density.priors, fixed)), fixed[first : -len(values)]
+        self._names = dict(zip(self._scored, (name for _, name in pieces)))
         idle = [
             name
             for name, value in values.items()
@@ -161,12 +169,12 @@ class Structure:
             for name, own_scale in zip(values, fixed[-len(values) :])
             if name in used and degrees([own_scale], [values[name]]).get(own_scale) == 1
         ]
-        chosen, self.sites, self._quadratic, self.obstacles = self._largest(
-            {name: values[name] for name in linear}, places
-        )
+        joint: tuple = ([], [], [], dict.fromkeys(used, "the likelihood is one joint term"))
+        parts = self._largest({name: values[name] for name in linear}, places) if density.factorised else joint
+        chosen, self.sites, self._quadratic, self.obstacles = parts
         self.outer_names = [name for name in used if name not in chosen]
         self.obstacles |= {name: "it has a bounded prior" for name in used if name not in linear}
-        if not chosen:
+        if not chosen and density.factorised:
             reasons = listing((f"{name!r}: {why}" for name, why in self.obstacles.items()), 3)
             raise NotLatentError(f"no variable is Gaussian given the rest ({reasons})")
         self.x = [values[name] for name in values if name in chosen]
@@ -207,7 +215,9 @@ class Structure:
                 unscored[self._unsummed[name]] = name
             else:
                 raise NotLatentError(f"the density of {name!r} is not Gaussian in it")
-        return sites_of(self.graphs, {term: self._names[term] for term in self._scored} | unscored, x), quadratic
+        return sites_of(
+            self.graphs, [*((term, self._names[term]) for term in self._scored), *unscored.items()], x
+        ), quadratic
 
     @cached_property
     def prior(self) -> Program:
@@ -228,9 +238,16 @@ class Structure:
         return self.density.program([total(outer)])
 
 
-def sites_of(graphs: Graphs, terms: dict[Variable, str], x: Sequence[Variable]) -> list[Site]:
+def _unjoined(steps: Variable) -> list[Variable]:
+    """The stretches of one series' steps. Its start and the rest have different formulas."""
+    if steps.ndim == 1 and isinstance(steps.owner and steps.owner.op, Join):
+        return [piece for part in steps.owner.inputs if part.ndim for piece in _unjoined(part)]
+    return [steps]
+
+
+def sites_of(graphs: Graphs, terms: Iterable[tuple[Variable, str]], x: Sequence[Variable]) -> list[Site]:
     sites = []
-    for term, name in terms.items():
+    for term, name in terms:
         if (site := graphs.site(term, x)) is None:
             raise NotLatentError(f"{name!r} does not depend on it through one unbounded linear predictor")
         sites.append(site)

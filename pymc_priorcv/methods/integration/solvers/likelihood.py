@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from ...model.density.joint import Density, plain_gradient, total
-from ...model.graph.program import Program, building
-from ...numerics.latent.propagation import Rule, Terms, hermite, stretched
+from ....model.density.joint import Density, plain_gradient, total
+from ....model.graph.program import Program, building
+from ....numerics.latent.propagation import Rule, Terms, hermite, stretched
 from .batch import Batch
 from .structure import Site
 

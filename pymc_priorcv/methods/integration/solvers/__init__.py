@@ -1,0 +1,1 @@
+"""What each criterion needs at one value of the outer parameters."""

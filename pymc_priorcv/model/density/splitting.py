@@ -1,0 +1,61 @@
+"""Find the joint terms that can be scored entry by entry, and take a series' log-density apart."""
+
+from collections.abc import Sequence
+from enum import Enum, auto
+
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.logprob.utils import CheckParameterValue
+from pytensor.tensor.math import Sum
+
+from ... import policy
+from ...aliases import Model, Variable
+from ...upstream.pymc import SERIES
+
+
+class Split(Enum):
+    """Which joint terms are split: none, one that is all that is scored, or that and every series."""
+
+    NONE = auto()
+    SOLE = auto()
+    SERIES = auto()
+
+
+def splittable(model: Model, scored: Sequence[str], shapes: dict[str, tuple[int, ...]], split: Split) -> list[Variable]:
+    """The observed variables to split. ``shapes`` are those of their data."""
+    chosen = []
+    for name, shape in shapes.items() if split is not Split.NONE else ():
+        op = model.named_vars[name].owner.op
+        series = isinstance(op, SERIES)
+        if not series and not isinstance(op, pm.MvNormal.rv_type | pm.MvStudentT.rv_type):
+            continue
+        sole = len(scored) == 1 and set(shape[: len(shape) - op.ndim_supp]) <= {1} and max(shape) > 1
+        if sole and not series and shape[-1] > policy.MAX_JOINT:
+            continue
+        if sole or (series and split is Split.SERIES):
+            chosen.append(model.named_vars[name])
+    return chosen
+
+
+def elliptical_parts(rv: Variable, value: Variable) -> list[Variable]:
+    """The residual, the scale matrix and any degrees of freedom of one observed MvNormal or MvStudentT."""
+    *freedom, mean, scale = rv.owner.op.dist_params(rv.owner)
+    return [value - mean, scale, *freedom]
+
+
+def steps(total: Variable, length: int) -> Variable:
+    """The terms of a series' log-density along a new last axis. Values that start it jointly count at their last."""
+    node = total.owner
+    if isinstance(node.op, CheckParameterValue):
+        return node.op(steps(node.inputs[0], length), *node.inputs[1:])
+    if isinstance(node.op, Sum):
+        return node.inputs[0]
+    start, rest = node.inputs[0], steps(node.inputs[1], length)
+    if _sums_entries(start):
+        return pt.concatenate([start.owner.inputs[0], rest], axis=-1)
+    silent = pt.zeros((*rest.shape[:-1], length - rest.shape[-1] - 1))
+    return pt.concatenate([pt.concatenate([silent, start[..., None]], axis=-1), rest], axis=-1)
+
+
+def _sums_entries(graph: Variable) -> bool:
+    return isinstance(graph.owner.op, Sum) and graph.owner.inputs[0].ndim == graph.ndim + 1
