@@ -6,7 +6,18 @@ import pytensor.tensor as pt
 import pytest
 from scipy import stats
 from scipy.special import log_expit, logsumexp
-from support import gaussian, linear, quadrature, quietly, regression, regression_data, slides_cv, slides_model, sweep
+from support import (
+    assert_exact,
+    gaussian,
+    linear,
+    quadrature,
+    quietly,
+    regression,
+    regression_data,
+    slides_cv,
+    slides_model,
+    sweep,
+)
 from test_likelihoods import CASES, GRID, PRIORS, with_location
 
 import pymc_priorcv as pcv
@@ -242,8 +253,8 @@ def test_draws_are_the_nodes_where_the_rest_are_many(monkeypatch):
     monkeypatch.setattr(policy, "MAX_OUTER", 0)
     with pm.Model() as model:
         pm.Normal("y", pm.HalfNormal("tau") * pm.Normal("z", shape=30), observed=1.3 * Y)
-    result = integrate(model, {"tau.sigma": [0.5, 1]}, draws=4000, chains=4)
-    assert_close(result, over_scale(lambda t: (1 + t**2) * np.eye(30), [0.5, 1], y=1.3 * Y)[0], 0.25)
+    result = integrate(model, {"tau.sigma": [0.5, 1]}, draws=1000, chains=4)
+    assert_exact(result, over_scale(lambda t: (1 + t**2) * np.eye(30), [0.5, 1], y=1.3 * Y)[0], level=0.25)
     assert all(fit.state.fold.whole for fit in result._sweep.store.fits)
 
 

@@ -163,11 +163,15 @@ class Density:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Given each fold's training data: the (points, folds) log-likelihood of the rest, and that of each test.
 
-        ``units`` is ``log_likelihood``, if known. An impossible observation counts as ``FLOOR``.
+        ``units`` is ``log_likelihood``, if known. No unit counts as less than ``FLOOR``.
         """
-        known = units is not None and self.observations.group_of is None
-        terms = np.fmax(units if known else self.log_likelihood_by_point(points, theta), FLOOR)  # type: ignore[arg-type]
-        return splits.dropped(np.where(terms < np.inf, terms, FLOOR)), terms[:, splits.tested]
+        observations = self.observations
+        terms = units if observations.group_of is None else None
+        terms = self.log_likelihood_by_point(points, theta) if terms is None else terms
+        if not (terms.min() * terms.shape[1] > FLOOR and terms.max() < np.inf):
+            terms = np.where(np.isfinite(terms), terms.clip(-1e100), -1e100)
+            terms *= (FLOOR / observations.by_unit(terms).clip(max=FLOOR))[:, observations.unit_of]
+        return splits.dropped(terms), terms[:, splits.tested]
 
     def log_prior(self, points: np.ndarray, thetas: Sequence[Theta]) -> np.ndarray:
         """(candidates, points): everything in the log posterior but the scored terms."""

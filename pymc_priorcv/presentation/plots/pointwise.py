@@ -33,7 +33,7 @@ def plot_pointwise(view: View, first: Any, second: Any, ax: Any) -> Any:
     if "time" in view.data:
         _, first_test, cluster = np.unique(view.data["cluster"].to_numpy(), return_index=True, return_inverse=True)
         gain, x = np.bincount(cluster, gain), view.data["time"].to_numpy()[first_test]
-        x, labels, noun = x if x.dtype.kind == "f" else np.array(x.tolist(), "datetime64[us]"), None, "time"
+        x, noun = x if x.dtype.kind == "f" else np.array(x.tolist(), "datetime64[us]"), "time"
     dense = len(gain) > 2000
     for chosen, color, row in ((gain >= 0, "C0", one), (gain < 0, "C1", other)):
         if len(gain) <= 300:
@@ -48,8 +48,8 @@ def plot_pointwise(view: View, first: Any, second: Any, ax: Any) -> Any:
             rasterized=dense,
             label=f"favours {name}",
         )
-    for i in _named(gain) if labels is not None else ():
-        name = plain(str(labels[i]))  # type: ignore[index]
+    for i in () if "time" in view.data else _named(gain):
+        name = plain(str(labels[i]))
         panel.annotate(
             name,
             (i, gain[i]),

@@ -250,5 +250,5 @@ def sites_of(graphs: Graphs, terms: Iterable[tuple[Variable, str]], x: Sequence[
     for term, name in terms:
         if (site := graphs.site(term, x)) is None:
             raise NotLatentError(f"{name!r} does not depend on it through one unbounded linear predictor")
-        sites.append(site)
+        sites += [site] * bool(site.size)
     return sites

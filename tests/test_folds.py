@@ -1,0 +1,384 @@
+"""cv=, forecasts and joint terms, against brute force: one exact posterior for each fold."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import arviz as az
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor
+import pytest
+from scipy import stats
+from scipy.special import log_expit, logsumexp
+from support import FULL, assert_exact, noted, quietly, regression, regression_data, sweep
+
+import pymc_priorcv as pcv
+from pymc_priorcv import compat
+from pymc_priorcv.numerics.folds.clusters import total_error
+
+X, Y = regression_data()
+ROWS, N, SCALES = np.arange(30), stats.norm.logpdf, [0.05, 0.3, 5]
+GRID = {"beta.sigma": SCALES}
+FIVE = [(ROWS[k != ROWS % 5], ROWS[k == ROWS % 5]) for k in range(5)]
+BUFFERED = [(ROWS[np.abs(ROWS - centre) > 7], ROWS[np.abs(ROWS - centre) <= 5]) for centre in (5, 12, 24)]
+ROUTES = pytest.mark.parametrize("method", ["integrate", "reweight"])
+
+
+def ahead(start, horizon=1, step=1, times=ROWS):
+    origins = range(start, times.max() + 1, step)
+    return [(np.flatnonzero(times < t), np.flatnonzero((times >= t) & (times < t + horizon))) for t in origins]
+
+
+def brute(log_evidence, folds):
+    """The total loss, from the log evidence of any set of rows."""
+    return sum(log_evidence(train) - log_evidence(np.r_[train, j]) for train, test in folds for j in test)
+
+
+def singly(count):
+    return [(np.delete(np.arange(count), j), [j]) for j in range(count)]
+
+
+def linear(folds, design=X, y=Y):
+    def under(cov):
+        return lambda rows: stats.multivariate_normal.logpdf(y[rows], cov=cov[np.ix_(rows, rows)])
+
+    return [brute(under(s**2 * design @ design.T + np.eye(len(y))), folds) for s in SCALES]
+
+
+def by_nodes(priors, terms, folds):
+    """From (priors, nodes) log masses and (nodes, observations) terms."""
+    return brute(lambda rows: logsumexp(priors + terms[:, rows].sum(1), axis=1), folds)
+
+
+def check(result, exact, method, within=1e-5, column="cv"):
+    if method == "reweight":
+        return assert_exact(result, exact, column)
+    assert result.table["reliable"].all(), result.notes
+    nats = result.table[column] * result._view.data["nats_per_score"].sel(criterion=column).item()
+    np.testing.assert_allclose(nats, exact, rtol=0, atol=within)
+    gaps = exact - np.array(exact)[result.table["elpd_diff"].argmax()]
+    assert (np.abs(result.table["elpd_diff"] + gaps) <= 4 * result.table["mcse"] + 1e-3).all()
+
+
+@ROUTES
+@pytest.mark.parametrize(
+    ("cv", "folds"),
+    [(FIVE, FIVE), (BUFFERED, BUFFERED), (pcv.future(10), ahead(10)), (pcv.future(4, 6, 4), ahead(4, 6, 4))],
+    ids=["five", "buffered and overlapping", "one step", "overlapping horizons"],
+)
+def test_folds_of_a_linear_model(cv, folds, method):
+    result = sweep(regression(X, Y), GRID, cv=cv, method=method, **FULL)
+    check(result, linear(folds), method)
+    assert "by cv on" in str(result) and list(result.table)[1] == "cv"
+
+
+def test_many_origins_share_few_fits_and_long_runs_restart(monkeypatch):
+    assert sweep(regression(X, Y), GRID, cv=pcv.future(10), **FULL)._view.data.attrs["fits"] < 15
+    monkeypatch.setattr(pcv.policy, "RUN", 5)
+    check(sweep(regression(X, Y), GRID, cv=pcv.future(3, 3), method="integrate"), linear(ahead(3, 3)), "integrate")
+
+
+@ROUTES
+@pytest.mark.parametrize(
+    ("cv", "folds"), [(FIVE, FIVE), (pcv.future(12, 4, 3), ahead(12, 4, 3))], ids=["five", "ahead"]
+)
+def test_folds_of_a_logistic_model(cv, folds, method):
+    sign, axis = np.sign(Y), np.linspace(-6, 6, 161)
+    with pm.Model() as model:
+        pm.Bernoulli("y", logit_p=X[:, :2] @ pm.Normal("beta", 0, 1, shape=2), observed=sign > 0)
+    nodes = np.stack(np.meshgrid(axis, axis), -1).reshape(-1, 2)
+    priors = np.array([N(nodes, 0, s).sum(1) for s in (0.15, 0.5, 1.5)])
+    exact = by_nodes(priors, log_expit(nodes @ X[:, :2].T * sign), folds)
+    check(sweep(model, {"beta.sigma": [0.15, 0.5, 1.5]}, cv=cv, method=method, **FULL), exact, method, 0.02)
+
+
+@ROUTES
+def test_a_coefficient_that_only_the_test_rows_inform(method):
+    design = np.c_[X[:, :2], ROWS >= 27]
+    y, folds = Y + 2 * (ROWS >= 27), [(ROWS[:25], ROWS[25:])]
+    result = sweep(regression(design, y), GRID, cv=folds, method=method, **FULL)
+    check(result, linear(folds, design, y), method)
+    if method == "reweight":
+        starved = sweep(regression(design, y), GRID, cv=folds, max_refits=0, **FULL)
+        assert not starved.table["reliable"][2] and "raise max_refits" in starved.diagnostics["problem"][2]
+
+
+def test_a_fold_without_the_point_that_bounds_a_parameter_is_withheld():
+    y = np.r_[np.linspace(0.1, 1, 9), 3]
+    with pm.Model() as model:
+        pm.Uniform("y", 0, pm.LogNormal("top", 1.5, 1), observed=y)
+    assert not sweep(model, {"top.sigma": [0.5, 1]}, cv=[(ROWS[:8], [8])], max_refits=4).table["reliable"].any()
+
+
+@ROUTES
+def test_a_number_of_folds_keeps_groups_whole(method):
+    group = ROWS % 6
+    design = np.c_[X[:, :1], np.eye(6)[group]]
+    result = sweep(regression(design, Y), GRID, cv=3, groups=group, method=method, **FULL)
+    fold = result._view.data["fold"].to_numpy()
+    assert all(len(set(fold[group == g])) == 1 for g in range(6)) and len(set(fold)) == 3
+    check(result, linear([(ROWS[fold != k], ROWS[fold == k]) for k in range(3)], design), method)
+
+
+class Splitter:
+    def split(self, X, y=None, groups=None):
+        assert len(X) == 30 and np.array_equal(y, Y)
+        return iter(FIVE)
+
+
+def test_every_form_of_the_same_folds_gives_one_table():
+    masks = [(np.isin(ROWS, a), np.isin(ROWS, b)) for a, b in FIVE]
+    lists = ((pd.Series(a[::-1]), b.astype(float).tolist()) for a, b in FIVE)
+    tables = [sweep(regression(X, Y), GRID, cv=cv, method="auto").table for cv in (FIVE, Splitter(), masks, lists)]
+    for table in tables[1:]:
+        pd.testing.assert_frame_equal(table, tables[0])
+    ranked = sweep(regression(X, Y), GRID, cv=FIVE, criterion="loo", method="auto")
+    assert "by loo" in str(ranked) and np.allclose(ranked.table["cv"], tables[0]["cv"])
+
+
+@pytest.mark.parametrize(
+    ("cv", "message"),
+    [
+        (1, "between 2 and"),
+        (31, "between 2 and"),
+        ("five", "cv must be a number"),
+        (2.5, "cv must be a number"),
+        ([], "no folds"),
+        (ROWS % 5, "not a pair"),
+        ([(ROWS, [])], "no test"),
+        ([([], ROWS)], "no training"),
+        ([(ROWS[:5], [30])], "index 30"),
+        ([(ROWS[:5], [-1])], "index -1"),
+        ([(ROWS[:5], [4, 5])], r"y\[4\], which is also"),
+        ([([1, 1, 2], [5])], "more than once"),
+        (pcv.future(30), "nothing to test"),
+        (pcv.future(5, time=ROWS[:7]), "time has 7 labels"),
+        (pcv.future(5, time=["Jan", "Feb"] * 15), "numbers, dates"),
+        (pcv.future(5, time=np.where(ROWS == 3, np.nan, ROWS)), r"no label for y\[3\]"),
+    ],
+)
+def test_bad_folds_are_refused_before_any_fit(cv, message, no_sampling):
+    with pytest.raises((ValueError, TypeError), match=message):
+        sweep(regression(X, Y), GRID, cv=cv)
+
+
+def test_other_refusals(no_sampling):
+    with pytest.raises(ValueError, match="needs folds"):
+        sweep(regression(X, Y), GRID, criterion="cv")
+    with pytest.raises(ValueError, match="horizon must be"):
+        pcv.future(5, 0)
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("beta"), observed=Y.reshape(10, 3))
+    with pytest.raises(ValueError, match="which axis is time"):
+        sweep(model, GRID, cv=pcv.future(5))
+    with pytest.raises(ValueError, match="reach only 10 of 30"):
+        sweep(model, GRID, cv=[(ROWS[:7], ROWS[7:10])])
+
+
+def test_panels_unsorted_rows_and_dates():
+    times = np.random.default_rng(0).permutation(ROWS // 3)
+    dates, exact = pd.date_range("2020-01-31", periods=10, freq="ME")[times], linear(ahead(4, 2, 1, times))
+    for time in (times * 2.5, dates, list(dates.strftime("%Y-%m-%d")), pd.Series(dates.to_period("M")), dates.date):
+        check(sweep(regression(X, Y), GRID, cv=pcv.future(4, 2, time=time), method="auto"), exact, "integrate")
+    with pm.Model(coords={"date": dates}) as model:
+        pm.Normal("y", X @ pm.Normal("beta", shape=3), observed=Y, dims="date")
+    result = sweep(model, GRID, cv=pcv.future(4, 2), method="auto")
+    check(result, exact, "integrate")
+    panel = result.plot_pointwise(0, 1)
+    assert panel.get_xlabel() == "time" and sum(len(line.get_xdata()) for line in panel.lines[:2]) == 6
+
+
+@pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
+def test_indices_and_times_count_missing_rows():
+    model, kept = regression(X, np.where(ROWS % 7 == 2, np.nan, Y)), ROWS[ROWS % 7 != 2]
+    for cv, folds in ((FIVE, FIVE), (pcv.future(10, 2), ahead(10, 2))):
+        exact = linear([(np.intersect1d(a, kept), np.intersect1d(b, kept)) for a, b in folds])
+        check(sweep(model, GRID, cv=cv, method="auto"), exact, "integrate")
+
+
+def gp(nu):
+    x, y, scales = np.linspace(0, 6, 18), 0.5 * Y[:18] + np.sin(np.linspace(0, 6, 18)), [0.1, 0.4, 2]
+    kernel = np.exp(-np.square(x[:, None] - x) / 2)
+    with pm.Model() as model:
+        eta = pm.HalfNormal("eta", 1)
+        if nu is None:
+            pm.gp.Marginal(cov_func=eta**2 * pm.gp.cov.ExpQuad(1, 1)).marginal_likelihood("y", x[:, None], y, sigma=0.5)
+        else:
+            pm.MvStudentT("y", nu, mu=np.zeros(18), scale=eta**2 * kernel + 0.25 * np.eye(18), observed=y)
+    etas = np.geomspace(1e-5, 12, 120)
+    priors = np.array([N(etas, 0, s) + np.log(etas) for s in scales])
+
+    def log_evidence(rows):
+        shapes = [e**2 * kernel[np.ix_(rows, rows)] + 0.25 * np.eye(len(rows)) for e in etas]
+        levels = [stats.multivariate_t.logpdf(y[rows], shape=shape, df=nu or np.inf) for shape in shapes]
+        return logsumexp(priors + np.ravel(levels), axis=1)
+
+    return model, {"eta.sigma": scales}, log_evidence
+
+
+@ROUTES
+@pytest.mark.parametrize("nu", [None, 5], ids=["gp", "student"])
+def test_a_joint_term_is_scored_by_conditionals(nu, method):
+    (model, grid, log_evidence), rows = gp(nu), ROWS[:18]
+    result = sweep(model, grid, method=method, **FULL)
+    check(result, brute(log_evidence, singly(18)), method, 0.015, "loo")
+    assert noted(result, "one joint term") and result.table[["dic", "waicr"]].isna().all(axis=None)
+    by_group = sum(log_evidence(rows[rows // 3 != g]) - log_evidence(rows) for g in range(6))
+    check(sweep(model, grid, groups=rows // 3, method=method, **FULL), by_group, method, 0.015, "loo")
+    blocks = [(rows[rows // 4 != 1], rows[4:8]), (rows[:6], rows[8:11]), (rows[9:], rows[5:9])]
+    for cv, folds in ((blocks, blocks), (pcv.future(6, 2, 3), ahead(6, 2, 3, rows))):
+        check(sweep(model, grid, cv=cv, method=method, **FULL), brute(log_evidence, folds), method, 0.015)
+
+
+SERIES = np.array(pd.Series(Y).ewm(alpha=0.4, adjust=False).mean()) * 2.5
+
+
+def series_model(kind):
+    with pm.Model() as model:
+        beta, start = pm.Normal("beta", 0, 1, shape=1), pm.Normal.dist(0, 3)
+        if kind == "ar":
+            pm.AR("y", beta, 1, init_dist=pm.Normal.dist(0, 3, shape=1), observed=SERIES)
+        elif kind == "euler":
+            pm.EulerMaruyama("y", 1, lambda x, b: ((b - 1) * x, 1), (beta[0],), init_dist=start, observed=SERIES)
+        elif kind == "walk":
+            pm.GaussianRandomWalk("y", beta[0], 1, init_dist=start, observed=SERIES)
+        else:
+
+            def dist(beta, size):
+                def step(last, beta):
+                    new = pm.Normal.dist(beta[0] * last)
+                    return new, pm.pytensorf.collect_default_updates([new])
+
+                return pytensor.scan(step, outputs_info=[SERIES[0]], non_sequences=[beta], n_steps=29)[0]
+
+            pm.CustomDist("y", beta, dist=dist, observed=SERIES[1:])
+    return model
+
+
+@pytest.mark.filterwarnings("ignore:.*(Scan|RNG|scan)")
+@pytest.mark.parametrize(
+    ("kind", "method"),
+    [("ar", "integrate"), ("ar", "reweight"), ("walk", "integrate"), ("euler", "auto"), ("scan", "auto")],
+)
+def test_a_series_is_scored_step_by_step(kind, method):
+    model, first = series_model(kind), int(kind == "scan")
+    design, y = (np.ones(29), np.diff(SERIES)) if kind == "walk" else (SERIES[:-1], SERIES[1:])
+    result = sweep(model, GRID, method=method, **FULL)
+    route = "integrate" if result._view.integrated else "reweight"
+    check(
+        result, np.array(linear(singly(29), design[:, None], y)) - (1 - first) * N(SERIES[0], 0, 3), route, column="loo"
+    )
+    assert noted(result, "Leaving out a step") and "cv=pcv.future" in str(result)
+    forecast = sweep(model, GRID, cv=pcv.future(10 - first), method=method, **FULL)
+    check(forecast, linear(ahead(9, times=ROWS[:29]), design[:, None], y), route)
+    assert "Time:" not in str(forecast)
+    with pytest.raises(ValueError, match="would be no forecast"):
+        sweep(model, GRID, cv=pcv.future(10, 2))
+
+
+def test_garch_steps_and_a_panel_of_series():
+    with pm.Model() as model:
+        pm.GARCH11("y", pm.HalfNormal("omega"), 0.2, 0.3, initial_vol=1, observed=Y)
+    omegas = np.geomspace(0.01, 6, 200)
+    variances = [np.ones(200)]
+    for last in Y[:-1]:
+        variances.append(omegas + 0.2 * last**2 + 0.3 * variances[-1])
+    priors = np.array([N(omegas, 0, s) + np.log(omegas) for s in (0.04, 1)])
+    exact = by_nodes(priors, N(Y, 0, np.sqrt(variances).T), singly(30))
+    assert_exact(sweep(model, {"omega.sigma": [0.04, 1]}), exact)
+
+    panel = SERIES.reshape(2, 15)
+    with pm.Model() as model:
+        pm.AR("y", pm.Normal("beta", shape=1), 1, init_dist=pm.Normal.dist(0, 3, shape=(2, 1)), observed=panel)
+    exact = linear(ahead(7, times=np.tile(ROWS[:14], 2)), panel[:, :-1].reshape(-1, 1), panel[:, 1:].ravel())
+    assert_exact(sweep(model, GRID, cv=pcv.future(8), **FULL), exact, "cv")
+
+
+def test_lags_nearer_than_the_horizon_are_refused(no_sampling):
+    rng = np.random.default_rng(1)
+    frame = pd.DataFrame({"y": rng.lognormal(size=180), "unit": np.arange(180) // 60, "t": np.arange(180) % 60})
+    lag = frame.groupby("unit")["y"].shift
+
+    def run(column, horizon, order=slice(None)):
+        rows = frame.assign(x=column).dropna().iloc[order]
+        model = regression(np.c_[rows["t"] / 60, rows["x"]], rows["y"].to_numpy())
+        return sweep(model, GRID, cv=pcv.future(40, horizon, time=rows["t"]), method="auto")
+
+    for column in (lag(1), (lag(2) - 1) / 3, np.log(lag(1)), (lag(1) + lag(2) + lag(3)) / 3):
+        with pytest.raises(ValueError, match="would be no forecast"):
+            run(column, 3)
+    with pytest.raises(ValueError, match="would be no forecast"):
+        run(lag(1), 3, rng.permutation(177))
+    for column, horizon in ((lag(1), 1), (lag(3), 3), (rng.normal(size=180), 5)):
+        assert run(column, horizon).table["reliable"].all()
+
+
+@pytest.mark.parametrize(("slope", "horizon"), [(0, 1), (0.7, 1), (0, 6)])
+def test_the_data_error_allows_for_correlation_in_time(slope, horizon):
+    noise = np.random.default_rng(0).normal(size=(2000, 150))
+    for t in range(1, 150):
+        noise[:, t] += slope * noise[:, t - 1]
+    # Each origin errs alike over its horizon.
+    origins, leads = np.divmod(np.arange(100 * horizon), horizon)
+    parts = noise[:, 50 + origins]
+    ratio = total_error(parts, origins + leads, horizon) / parts.sum(1).std()
+    assert 0.9 < np.median(ratio) < (1.2 if horizon == 1 else 1.6)
+
+
+def test_the_verdict_warns_of_time():
+    wave = Y + 3 * np.sin(ROWS / 5)
+    assert "correlated in row order" in str(sweep(regression(X, wave), GRID, method="auto"))
+    assert "Time:" not in str(sweep(regression(X, Y), GRID, method="auto"))
+    with pm.Model(coords={"day": pd.date_range("2020-01-01", periods=30)}) as dated:
+        pm.Normal("y", pm.Normal("beta"), observed=Y, dims="day")
+    with pm.Model() as walk:
+        pm.Normal("y", pm.Normal("beta", shape=30).cumsum(), observed=wave)
+    for model, sign in ((dated, "'day' holds dates"), (walk, "running sum")):
+        text = str(sweep(model, GRID, method="auto"))
+        assert sign in text and "measures interpolation" in text and "cv=pcv.future" in text
+
+
+@ROUTES
+def test_a_search_by_folds(method):
+    result = quietly(pcv.optimize_prior, regression(X, Y), {"beta.sigma": (0.02, 5)}, cv=FIVE, method=method, **FULL)
+
+    def loss(scale):
+        return linear(FIVE, X * scale / SCALES[0])[0]
+
+    assert loss(result.best["beta.sigma"]) < min(map(loss, np.geomspace(0.1, 1, 15))) + 0.03
+
+
+def test_executors_checkpoints_and_saved_results(tmp_path, monkeypatch):
+    options = {"cv": pcv.future(6, 3, 6), "checkpoint": tmp_path / "fits"}
+    with ThreadPoolExecutor(2) as pool:
+        first = sweep(regression(X, Y), GRID, executor=pool, **options)
+    assert any("-x" in path.name for path in (tmp_path / "fits").iterdir())
+    monkeypatch.setattr("pymc_priorcv.sampling.nuts.sample", None)
+    pd.testing.assert_frame_equal(sweep(regression(X, Y), GRID, **options).table, first.table)
+    with pytest.raises(ValueError, match="another setting"):
+        sweep(regression(X, Y), GRID, **options | {"cv": 5})
+    first.save(tmp_path / "result.nc")
+    loaded = pcv.load(tmp_path / "result.nc")
+    assert str(loaded) == str(first) and loaded.plot_pointwise().get_xlabel() == "time"
+    pd.testing.assert_frame_equal(loaded.compare(), first.compare())
+
+
+@pytest.mark.parametrize("cv", [None, 5, pcv.future(10)], ids=["loo", "folds", "future"])
+def test_arviz_compares_two_models(cv):
+    wide, narrow = (sweep(regression(x, Y), GRID, cv=cv, method="auto") for x in (X, X[:, 1:]))
+    frame = az.compare(
+        {"wide": wide.elpd(1), "narrow": narrow.elpd(1)}, **({"round_to": "none"} if compat.ARVIZ_1 else {})
+    )
+    totals = [-(r.table.iloc[1, 1] * r._view.data.sizes["unit"]) for r in (wide, narrow)]
+    np.testing.assert_allclose(frame.loc[["wide", "narrow"], "elpd" if compat.ARVIZ_1 else "elpd_loo"], totals)
+    assert frame["dse"].max() > 0.3 and "elpd" in str(wide.elpd())
+
+
+def test_elpd_stands_beside_arviz_own_loo():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("beta", shape=3), observed=Y.reshape(10, 3))
+    result = sweep(model, {"beta.sigma": [1]}, method="auto", **FULL)
+    frame = az.compare({"ours": result.elpd(0), "theirs": az.loo(result.idata(0), pointwise=True)})
+    assert frame["dse"].max() < 0.15 and frame["elpd_diff"].abs().max() < 0.3
+    with pytest.raises(ValueError, match="no pointwise"):
+        sweep(model, GRID, criterion="free_energy", method="auto").elpd()
