@@ -10,6 +10,7 @@ PARTS = {
     "speed": lambda: speed.run(speed.SMALL, warm_calls=3),
     "accuracy": accuracy.run,
     "generated": lambda: generated.run(1400, 300),
+    "folds": lambda: [generated.run(0, 140, method, by_folds=True) for method in ("auto", "reweight")],
     "study": studies.slides,
     "overfitting": studies.overfitting,
     "memory": memory.run,

@@ -108,6 +108,18 @@ def hierarchy(n=900, groups=85):
     return Case(build, "tau.sigma", 0.03, 3, pointwise, exact if n <= 1000 else None, group)
 
 
+def marginal_gp(n=500):
+    rng = np.random.default_rng(3)
+    x = rng.uniform(0, 10, n)
+    y = np.sin(x) + 0.3 * rng.normal(size=n)
+
+    def build(scale):
+        kernel = pm.HalfNormal("eta", scale) ** 2 * pm.gp.cov.Matern52(1, pm.LogNormal("ell", 0, 1))
+        pm.gp.Marginal(cov_func=kernel).marginal_likelihood("y", x[:, None], y, sigma=pm.HalfNormal("sigma", 1))
+
+    return Case(build, "eta.sigma", 0.1, 10, None, None)
+
+
 def model_of(case, scale=1.0, as_data=False):
     with pm.Model() as model:
         case.build(pm.Data("scale", scale) if as_data else scale)

@@ -56,6 +56,14 @@ def by_group(case, grid, seed):
     return library(case, grid, seed, groups=case.groups)
 
 
+def ten_folds(case, grid, seed):
+    return library(case, grid, seed, method="reweight", cv=10)
+
+
+def hundred_origins(case, grid, seed):
+    return library(case, grid, seed, method="reweight", cv=pcv.future(100))
+
+
 def waicr(case, grid, seed):
     return library(case, grid, seed, criterion="waicr")
 

@@ -1,6 +1,6 @@
 """How often a candidate marked reliable is wrong, on problems drawn at random.
 
-`python -m benchmarks.generated FIRST COUNT [METHOD]` prints a line for each seed, then the totals.
+`python -m benchmarks.generated FIRST COUNT [METHOD [folds]]` prints a line for each seed, then the totals.
 """
 
 import sys
@@ -12,15 +12,15 @@ import pandas as pd
 
 import pymc_priorcv as pcv
 
-from .problems import KINDS, generate
+from . import folds, problems
 
 #: A reliable candidate is wrong when it is off by more than this many mcse, plus this many nats.
 ERRORS, SLACK = 4, 0.05
 
 
-def trial(seed, method="auto"):
+def trial(seed, method="auto", source=problems):
     """The share of reliable candidates, their largest error beyond the mcse allowed, and the effort."""
-    problem, start = generate(seed), time.process_time()
+    problem, start = source.generate(seed), time.process_time()
     with warnings.catch_warnings(action="ignore"):
         result = pcv.select_prior(
             problem.model, problem.grid, method=method, random_seed=seed, cores=1, progressbar=False, **problem.options
@@ -29,7 +29,7 @@ def trial(seed, method="auto"):
     errors = (table["elpd_diff"] + table["exact"] - table["exact"][table["elpd_diff"] == 0].min()).abs()
     return {
         "seed": seed,
-        "kind": KINDS[seed % len(KINDS)].__name__,
+        "kind": source.KINDS[seed % len(source.KINDS)].__name__,
         "reliable": len(table) / len(problem.exact),
         "excess": np.max((errors - ERRORS * table["mcse"]).to_numpy(), initial=0.0),
         "seconds": time.process_time() - start,
@@ -38,10 +38,10 @@ def trial(seed, method="auto"):
     }
 
 
-def run(first=0, count=300, method="auto"):
+def run(first=0, count=300, method="auto", by_folds=False):
     rows = []
     for seed in range(first, first + count):
-        rows.append(trial(seed, method))
+        rows.append(trial(seed, method, folds if by_folds else problems))
         print(*(f"{x:.2f}" if isinstance(x, float) else x for x in rows[-1].values()), sep=" | ", flush=True)
     frame = pd.DataFrame(rows)
     frame = frame.assign(wrong=~(frame["excess"] <= SLACK), answered=frame["reliable"] >= 0.8)

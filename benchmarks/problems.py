@@ -1,5 +1,6 @@
 """Problems drawn at random, with their exact leave-out losses in nats, by closed form or quadrature."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,10 +13,13 @@ N = stats.norm.logpdf
 
 @dataclass(frozen=True)
 class Problem:
+    """``evidence`` gives each candidate's log evidence of some rows, up to a constant."""
+
     model: pm.Model
     grid: dict
     exact: np.ndarray
     options: dict = field(default_factory=dict)
+    evidence: Callable | None = None
 
 
 def scales(rng, typical=1.0):
@@ -29,9 +33,22 @@ def over_nodes(log_masses, held_out):
     return np.array([(logsumexp(m[:, None] - held_out, axis=0) - logsumexp(m)).sum() for m in log_masses])
 
 
-def by_quadrature(log_priors, terms):
-    """The same from log prior masses and the (nodes, observations) log-likelihood."""
-    return over_nodes(np.asarray(log_priors) + terms.sum(1), terms)
+def by_quadrature(model, grid, log_priors, terms):
+    """A problem, from log prior masses and the (nodes, observations) log-likelihood."""
+    priors = np.asarray(log_priors)
+    exact = over_nodes(priors + terms.sum(1), terms)
+    return Problem(model, grid, exact, {}, lambda rows: logsumexp(priors + terms[:, rows].sum(1), axis=1))
+
+
+def normal_evidence(covariances, y, log_priors):
+    """``Problem.evidence`` where y is normal with one of these covariances."""
+
+    def evidence(rows):
+        root = np.linalg.cholesky(covariances[:, rows[:, None], rows])
+        white = np.linalg.solve(root, y[rows, None])[..., 0]
+        return logsumexp(log_priors + (N(white) - np.log(np.diagonal(root, axis1=1, axis2=2))).sum(1), axis=1)
+
+    return evidence
 
 
 def linear_given(X, y, prior_sd, noise, groups):
@@ -63,7 +80,14 @@ def _linear(rng, X, groups=None, unit=1.0, outliers=0):
     for scale in grid:
         evidence, held = map(np.array, zip(*(linear_given(X, y, scale, noise * np.exp(x), groups) for x in logs)))
         exact.append(over_nodes([evidence + N(logs, 0, 0.5)], held)[0])
-    return Problem(model, {"b.sigma": grid}, np.array(exact), {} if groups is None else {"groups": groups})
+
+    def of_rows(rows):
+        vectors, sizes, _ = np.linalg.svd(X[rows])
+        signal = np.square(grid[:, None, None] * np.r_[sizes, np.zeros(len(rows) - len(sizes))])
+        spread = np.sqrt(signal + np.square(noise * np.exp(logs))[:, None])
+        return logsumexp(N(y[rows] @ vectors, 0, spread).sum(2) + N(logs, 0, 0.5), axis=1)
+
+    return Problem(model, {"b.sigma": grid}, np.array(exact), {} if groups is None else {"groups": groups}, of_rows)
 
 
 def _design(rng):
@@ -111,7 +135,9 @@ def hierarchy(rng):
     X, taus = np.c_[np.ones(len(y)), np.eye(count)[group]], np.geomspace(1e-10, 1e4, 400)
     evidence, held = map(np.array, zip(*(linear_given(X, y, np.r_[2, [t] * count], 1, groups) for t in taus)))
     exact = over_nodes([evidence + N(taus, 0, s) + np.log(taus) for s in grid], held)
-    return Problem(model, {"tau.sigma": grid}, exact, {} if groups is None else {"groups": groups})
+    covariances = 4 + taus[:, None, None] ** 2 * (group[:, None] == group) + np.eye(len(y))
+    of_rows = normal_evidence(covariances, y, np.array([N(taus, 0, s) + np.log(taus) for s in grid]))
+    return Problem(model, {"tau.sigma": grid}, exact, {} if groups is None else {"groups": groups}, of_rows)
 
 
 def _line(count=20001, finest=1e-8):
@@ -129,7 +155,7 @@ def heavy_tails(rng):
         pm.StudentT("y", nu=float(nu), mu=pm.StudentT("m", nu=float(prior_nu), sigma=1), sigma=1, observed=y)
     m, spacing = _line()
     priors = [stats.t.logpdf(m, prior_nu, 0, s) + spacing for s in grid]
-    return Problem(model, {"m.sigma": grid}, by_quadrature(priors, stats.t.logpdf(y, nu, m[:, None])))
+    return by_quadrature(model, {"m.sigma": grid}, priors, stats.t.logpdf(y, nu, m[:, None]))
 
 
 def conflict(rng):
@@ -141,7 +167,7 @@ def conflict(rng):
         pm.StudentT("y", nu=float(nu), mu=pm.Normal("m", 0, width), sigma=pm.LogNormal("s", 0, 0.7), observed=y)
     m, log_s = (x.ravel() for x in np.meshgrid(np.linspace(-20, 20, 801), np.linspace(-3, 4.5, 101)))
     terms = stats.t.logpdf(y, nu, m[:, None], np.exp(log_s)[:, None])
-    return Problem(model, {"m.mu": grid}, by_quadrature([N(m, c, width) + N(log_s, 0, 0.7) for c in grid], terms))
+    return by_quadrature(model, {"m.mu": grid}, [N(m, c, width) + N(log_s, 0, 0.7) for c in grid], terms)
 
 
 def bounds(rng):
@@ -157,7 +183,7 @@ def bounds(rng):
             location = pm.TruncatedNormal("m", 0, 1, upper=cap)
         pm.Normal("y", location, 1, observed=y)
     priors = [N(m) - (stiffness or 1e15) * np.maximum(m - c, 0) ** 2 for c in grid]
-    return Problem(model, {"cap": grid}, by_quadrature(priors, N(y, m[:, None])))
+    return by_quadrature(model, {"cap": grid}, priors, N(y, m[:, None]))
 
 
 def counts(rng):
@@ -174,7 +200,7 @@ def counts(rng):
     terms = (
         y * eta - np.exp(eta.clip(max=20)) - eta.clip(20) ** 2 + 400 if poisson else log_expit(np.where(y, eta, -eta))
     )
-    return Problem(model, {"b.sigma": grid}, by_quadrature([N(b, 0, s) + spacing for s in grid], terms))
+    return by_quadrature(model, {"b.sigma": grid}, [N(b, 0, s) + spacing for s in grid], terms)
 
 
 def separation(rng):
@@ -189,7 +215,7 @@ def separation(rng):
     a, b = (v.reshape(-1, 1) for v in np.meshgrid(np.linspace(-11, 11, 147), 0.01 * np.sinh(steps)))
     terms = (log_ndtr if probit else log_expit)(np.where(y, 1, -1) * (a + b * x))
     priors = [(N(a, 0, 2) + N(b, 0, s) + np.log(np.hypot(b, 0.01)))[:, 0] for s in np.unique(grid)]
-    return Problem(model, {"b.sigma": np.unique(grid)}, by_quadrature(priors, terms))
+    return by_quadrature(model, {"b.sigma": np.unique(grid)}, priors, terms)
 
 
 def random_effects(rng):
@@ -228,7 +254,7 @@ def rates(rng):
     rate, shape = (x.reshape(-1, 1) for x in np.meshgrid(np.geomspace(1e-5, 1e4, 2000), np.geomspace(0.02, 12, 200)))
     terms = (np.log(shape * rate) + (shape - 1) * np.log(y * rate) - (y * rate) ** shape).clip(-1e8)
     priors = [(a * np.log(rate) - rate + N(np.log(shape), 0, 0.4))[:, 0] for a in grid]
-    return Problem(model, {"rate.alpha": grid}, by_quadrature(priors, terms))
+    return by_quadrature(model, {"rate.alpha": grid}, priors, terms)
 
 
 def discrete(rng):
@@ -241,14 +267,14 @@ def discrete(rng):
             at = pm.DiscreteUniform("at", 0, pm.Data("upper", n // 2))
             pm.Poisson("y", pm.math.switch(t < at, 3.0, 1.0), observed=y)
         terms = stats.poisson.logpmf(y, np.where(t < t[:, None], 3.0, 1.0))
-        return Problem(model, {"upper": grid}, by_quadrature([np.where(t <= u, 0, -np.inf) for u in grid], terms))
+        return by_quadrature(model, {"upper": grid}, [np.where(t <= u, 0, -np.inf) for u in grid], terms)
     y, grid = rng.normal(rng.choice([0, 0.4, 0.8]), 1, n), np.sort(rng.choice([0, 0.01, 0.1, 0.5, 0.9, 1], 3, False))
     with pm.Model() as model:
         pm.Normal("y", pm.Bernoulli("on", 0.5) * pm.Normal("m", 0, 1), 1, observed=y)
     m = np.linspace(-6, 6, 2001)
     with np.errstate(divide="ignore"):
         priors = [np.r_[np.log(1 - p), np.log(p) + N(m) - logsumexp(N(m))] for p in grid]
-    return Problem(model, {"on.p": grid}, by_quadrature(priors, N(y, np.r_[0, m][:, None])))
+    return by_quadrature(model, {"on.p": grid}, priors, N(y, np.r_[0, m][:, None]))
 
 
 KINDS = [

@@ -32,11 +32,17 @@ SMALL = [
         ("reweight", "hierarchy", (900, 85), 20),
     ],
     [("usual", "logistic", (3000, 3), 1), ("optimizer", "logistic", (3000, 3), 40)],
+    [
+        ("usual", "regression", (200, 6), 1),
+        ("ten_folds", "regression", (200, 6), 20),
+        ("hundred_origins", "regression", (200, 6), 20),
+    ],
 ]
 LARGE = [
     [("mle_and_hessian", "logistic", (100_000, 200), 1), ("waicr", "logistic", (100_000, 200), 100)],
     [("usual", "logistic", (100_000, 50), 1), ("library", "logistic", (100_000, 50), 100)],
     [("usual", "hierarchy", (20_000, 1000), 1), ("by_group", "hierarchy", (20_000, 1000), 20)],
+    [("library", "marginal_gp", (500,), 20)],
 ]
 
 
@@ -55,7 +61,7 @@ def measure(contender, name, sizes, candidates, warm_calls):
         seconds.append(time.perf_counter() - start)
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
     regret = error = np.nan
-    if case.exact and candidates > 1:
+    if case.exact and candidates > 1 and contender not in ("ten_folds", "hundred_origins"):
         chosen = found if np.ndim(found) == 0 else grid[np.nanargmin(found)]
         step = max(1, candidates // 40)
         exact = np.array([case.exact(scale) for scale in grid[::step]])
