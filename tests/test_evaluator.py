@@ -173,7 +173,8 @@ def test_memory_does_not_grow_with_the_number_of_points(monkeypatch):
     assert peak < 4 * 2**20  # One covariance matrix for each point would take 12 MiB.
     for row in (0, 501, 999):
         covariance = np.exp(-(((x[:, None] - x) / np.exp(points[row])) ** 2) / 2) + np.eye(40) / 4
-        np.testing.assert_allclose(values[row], stats.multivariate_normal.logpdf(np.sin(x), cov=covariance))
+        whole, rest = (stats.multivariate_normal.logpdf(np.sin(x[i:]), cov=covariance[i:, i:]) for i in (0, 1))
+        np.testing.assert_allclose(values[row, 0], whole - rest)
 
 
 def test_the_signature_tells_types_and_shapes_apart():

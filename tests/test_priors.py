@@ -193,16 +193,20 @@ def test_pymc_dims():
     assert pcv.hyperparameters(result.best_model)["spare.beta"] == 2.5
 
 
-def test_a_marginal_gp_has_only_a_free_energy():
+def test_a_marginal_gp_has_a_free_energy():
     x, scales = np.linspace(0, 3, 12), np.geomspace(1e-3, 10, 400)
     gram = np.exp(-(np.subtract.outer(x, x) ** 2) / 2)
     with pm.Model() as model:
         gp = pm.gp.Marginal(cov_func=pm.HalfNormal("eta", 1) ** 2 * pm.gp.cov.ExpQuad(1, 1.0))
         gp.marginal_likelihood("y", x[:, None], Y[:12], sigma=1.0)
-    with pytest.raises(ValueError, match="single joint term.*free_energy"):
-        sweep(model, {"eta.sigma": [0.3, 2]})
     result = sweep(model, {"eta.sigma": [0.3, 2]}, criterion="free_energy")
     joint = np.array([[-gaussian(Y[:12], s**2 * gram + np.eye(12))[1]] for s in scales])
     exact = quadrature([stats.halfnorm.logpdf(scales, 0, s) + np.log(scales) for s in (0.3, 2)], joint)[1]
     assert_exact(result, exact, "free_energy")
-    assert result.table["loo"].isna().all()
+
+
+def test_a_joint_term_that_cannot_be_split_has_only_a_free_energy():
+    with pm.Model() as model:
+        pm.Multinomial("y", 10, pm.Dirichlet("p", np.ones(3)), observed=[2, 3, 5])
+    with pytest.raises(ValueError, match="single joint term.*free_energy"):
+        sweep(model, {"p.a": [1, 2]})

@@ -43,7 +43,7 @@ class Space:
         split: Split = Split.SOLE,
     ) -> None:
         self.source, self.var_names, self.data = source, var_names, dict(data or {})
-        self.split = Split.NONE if data else split
+        self.split: Split = Split.NONE if data else split
         self.notes: list[str] = []
         self.warnings: list[str] = []
         self._derived: dict[Hashable, Any] = {}
@@ -56,20 +56,27 @@ class Space:
         self._arrays = self._numeric(every) if source.keys else {}
         self._symbolic = [key for key in self._arrays if not (source.keys and source.keys.needs_constant(key))]
 
-        variants: dict[tuple, Variant] = {}
-        chosen = []
-        for number, row in enumerate(every):
-            name = tuple((key, _token(value)) for key, value in row.items() if key not in self._symbolic)
-            if name not in variants:
-                variants[name] = Variant(self.terms(row, self._own(number)))
-            chosen.append(variants[name])
-        owns = [tuple(self._own(number).values()) for number in range(len(every))]
-        share_densities(dict(zip(chosen[::-1], owns[::-1])), groups)
-        made = [Candidate.of(*parts) for parts in zip(every, chosen, owns)]
+        made = self._candidates(every, groups)
+        if len({c.density.observations.layout.size for c in made}) > 1 and self.split is not Split.NONE:
+            # Joint terms of which only some can be split are compared whole.
+            self.split = Split.NONE
+            made = self._candidates(every, groups)
         self.candidates = made[: len(rows)]
         self.observations = made[0].density.observations
         self._check()
         self.current = None if present is None else self._if_usable(made[-1])
+
+    def _candidates(self, rows: Sequence[Row], groups: Any) -> list[Candidate]:
+        variants: dict[tuple, Variant] = {}
+        chosen = []
+        for number, row in enumerate(rows):
+            name = tuple((key, _token(value)) for key, value in row.items() if key not in self._symbolic)
+            if name not in variants:
+                variants[name] = Variant(self.terms(row, self._own(number)))
+            chosen.append(variants[name])
+        owns = [tuple(self._own(number).values()) for number in range(len(rows))]
+        share_densities(dict(zip(chosen[::-1], owns[::-1])), groups)
+        return [Candidate.of(*parts) for parts in zip(rows, chosen, owns)]
 
     def derived(self, key: Hashable, make: Callable[[], T]) -> T:
         """Something built from the graphs alone, once for all the passes of a search or data sets of a study."""

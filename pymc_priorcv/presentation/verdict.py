@@ -211,19 +211,23 @@ def _nats(value: float) -> str:
 
 def _criteria(view: View) -> list[tuple[str, str]]:
     agree, differ = [], []
+    others: dict[int, list[str]] = {}
     for name in view.criteria:
         gaps = view.gaps(name)[: view.count]
         if name != view.criterion and np.isfinite(gaps[view.best]):
             pick = int(np.nanargmin(gaps))
             if gaps[view.best] > AS_GOOD or (view.reliable[pick] and view.gap[pick] > AS_GOOD):
-                differ.append(f"{name} disagrees, and prefers {view.name(pick, 2)}")
+                others.setdefault(pick, []).append(name)
             elif _can_agree(view, name, gaps):
                 agree.append(name)
             else:
                 doubted = int(np.isnan(gaps[view.rows]).sum())
                 differ.append(f"{name} cannot tell, being unreliable for {doubted} of {len(view.rows)}")
     parts = [f"{', '.join(agree)} {'agree' if len(agree) > 1 else 'agrees'} to within {AS_GOOD} nats"] * bool(agree)
-    return [("Criteria", "; ".join(parts + differ))] if agree or differ else []
+    for pick, names in others.items():
+        verbs = "disagree, and prefer" if len(names) > 1 else "disagrees, and prefers"
+        parts.append(f"{', '.join(names)} {verbs} {view.name(pick, 2)}")
+    return [("Criteria", "; ".join(parts + differ))] if parts or differ else []
 
 
 def _can_agree(view: View, criterion: str, gaps: np.ndarray) -> bool:

@@ -16,7 +16,7 @@ from ..graph.rewrites import simplify
 from .joint import FLOOR, Density, Theta
 
 #: Scale matrices are factorised in batches of about this many entries.
-_BATCH = 500_000
+_BATCH = 100_000
 
 
 class ConditionalDensity(Density):

@@ -27,7 +27,7 @@ def total_error(parts: np.ndarray, clusters: np.ndarray | None = None, horizon: 
     variance, times = np.square(sums).sum(1), sums.shape[1]
     if not horizon or times < 4:
         return np.sqrt(variance)
-    lagged = (sums[:, 1:] * sums[:, :-1]).sum(1) / np.square(sums[:, :-1]).sum(1).clip(1e-300)
+    lagged = (sums[:, 1:] * sums[:, :-1]).sum(1) / variance.clip(1e-300)
     # A short series understates its own autocorrelation by about this much.
     slope = (lagged + (1 + 3 * lagged) / times).clip(0, min(_PERSISTENT, 1 - 2 / times))
     white = sums[:, 1:] - slope[:, None] * sums[:, :-1]
@@ -35,4 +35,4 @@ def total_error(parts: np.ndarray, clusters: np.ndarray | None = None, horizon: 
     spread = np.square(white).sum(1)
     for lag in range(1, width):
         spread += 2 * (1 - lag / width) * (white[:, lag:] * white[:, :-lag]).sum(1)
-    return np.sqrt(np.maximum(variance, spread / (1 - width / times) / (1 - slope) ** 2))
+    return np.sqrt(np.clip(spread / (1 - width / times) / (1 - slope) ** 2, variance, times * variance))

@@ -90,7 +90,10 @@ def legend(axes: np.ndarray) -> None:
     """One legend for some axes: under a figure of our own making, and otherwise on the first axes."""
     found = {label: handle for ax in axes for handle, label in zip(*ax.get_legend_handles_labels())}
     figure = axes[0].figure
-    if len(figure.axes) <= len(axes) + 1 and type(figure.get_layout_engine()).__name__ == "ConstrainedLayoutEngine":
+    if (
+        sum(ax.get_label() != "<colorbar>" for ax in figure.axes) == len(axes)
+        and type(figure.get_layout_engine()).__name__ == "ConstrainedLayoutEngine"
+    ):
         figure.legend(found.values(), found, loc="outside lower center", ncols=4, frameon=False, fontsize="small")
     else:
         axes[0].legend(found.values(), found, fontsize="small")
