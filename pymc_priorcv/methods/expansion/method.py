@@ -110,9 +110,11 @@ def _check_work(problem: Problem) -> None:
     if any(criterion.asymptotic for criterion in problem.settings.asked):
         return
     on_request = "so it is tried only when asked for with include=['waicr']"
+    if problem.rows[0].variant.terms.series:
+        raise NotRegularError(f"the model is a time series, {on_request}")
     for density in dict.fromkeys(c.density for c in _comparable(problem)):
         if density.observations.layout.size * density.layout.size**2 > policy.UNASKED_WORK:
             raise NotRegularError(f"the model is large, {on_request}")
-        if density.slow:
+        if density.factorised and density.slow:
             derivatives_of(problem.space, density)  # Gives the better reason where asking would not help.
             raise NotRegularError(f"the model has a loop, Python code or a large matrix to factorise, {on_request}")

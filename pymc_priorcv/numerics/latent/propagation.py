@@ -21,6 +21,8 @@ Rule = tuple[np.ndarray, np.ndarray]
 
 #: Rounds of updates. They stop when no marginal moves by _SETTLED of its width, and fail above _UNSETTLED.
 _ROUNDS, _SETTLED, _UNSETTLED = 40, 2e-3, 0.05
+#: The evidence is stationary in the factors, so for it alone they may stop sooner.
+_ROUGHLY = 0.03
 #: How often a rule is moved and resized to fit a tilted density.
 _REFITS = 16
 
@@ -92,7 +94,14 @@ def matched(
 
 
 def propagate(
-    latent: Latent, terms: Terms, loose: np.ndarray, active: np.ndarray, t: np.ndarray, nu: np.ndarray, rule: Rule
+    latent: Latent,
+    terms: Terms,
+    loose: np.ndarray,
+    active: np.ndarray,
+    t: np.ndarray,
+    nu: np.ndarray,
+    rule: Rule,
+    roughly: bool = False,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Update the factors of the ``loose`` sites all at once until they settle. Gives t, ν and whether they did.
 
@@ -112,7 +121,7 @@ def propagate(
             step[nodes] = (step[nodes] * np.where(moved > 0.9 * change[nodes], 0.6, 1.15)).clip(0.15, 1)
             change[nodes] = moved
         last[:, nodes] = e, v
-        going = (change[nodes] > _SETTLED) & np.isfinite(gaussian.log_det)
+        going = (change[nodes] > (_ROUGHLY if roughly else _SETTLED)) & np.isfinite(gaussian.log_det)
         nodes, e, v = nodes[going], e[going], v[going]
         if not len(nodes):
             break

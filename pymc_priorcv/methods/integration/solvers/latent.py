@@ -75,7 +75,7 @@ class LatentSolver(Solver):
         return Latent(-slopes.rows(slice(None)), shift, *self.predictor(batch))
 
     def factors(
-        self, batch: Batch, latent: Latent, near: tuple[np.ndarray, np.ndarray] | None = None
+        self, batch: Batch, latent: Latent, near: tuple[np.ndarray, np.ndarray] | None = None, roughly: bool = False
     ) -> tuple[np.ndarray, np.ndarray]:
         """(nodes, n) t and ν, and NaN where they do not settle. They start ``near``, as they last were, or afresh."""
         loose, nodes, active = self.likelihood.loose, np.arange(len(batch)), self.active
@@ -85,16 +85,18 @@ class LatentSolver(Solver):
             part, place = batch.take(nodes), np.ix_(nodes, loose)
             t[place], nu[place] = (x * active[loose] for x in start or self._fresh(part))
             own = latent if len(nodes) == len(batch) else latent.take(nodes)
-            t[nodes], nu[nodes], settled = self.propagate(part, own, t[nodes], nu[nodes])
+            t[nodes], nu[nodes], settled = self.propagate(part, own, t[nodes], nu[nodes], roughly)
             if not len(nodes := nodes[~settled]):
                 break
         if not self.exact:
             t[nodes] = np.nan
         return t, nu
 
-    def propagate(self, batch: Batch, latent: Latent, t: np.ndarray, nu: np.ndarray) -> tuple:
+    def propagate(self, batch: Batch, latent: Latent, t: np.ndarray, nu: np.ndarray, roughly: bool = False) -> tuple:
         likelihood, loose = self.likelihood, self.likelihood.loose
-        return propagate(latent, likelihood.rough.terms(batch), loose, self.active[loose], t, nu, likelihood.rules[0])
+        return propagate(
+            latent, likelihood.rough.terms(batch), loose, self.active[loose], t, nu, likelihood.rules[0], roughly
+        )
 
     def _fresh(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
         """Factors from a standard normal cavity. Under a wide prior the first step would overshoot."""
@@ -124,7 +126,7 @@ class LatentSolver(Solver):
 
     def _level(self, batch: Batch) -> np.ndarray:
         latent = self.latent(batch)
-        t, nu = self.factors(batch, latent)
+        t, nu = self.factors(batch, latent, roughly=True)
         if self.exact:
             gaussian, e = latent.posterior(t, nu)
             return self.log_volume(batch, gaussian) + self.likelihood.values(batch, e)[:, self.active].sum(1)
