@@ -4,13 +4,15 @@ import argparse
 import logging
 import warnings
 
-from . import accuracy, evaluator, generated, memory, speed, studies
+from . import accuracy, evaluator, generated, memory, planted, speed, studies
 
 PARTS = {
     "speed": lambda: speed.run(speed.SMALL, warm_calls=3),
     "accuracy": accuracy.run,
     "generated": lambda: generated.run(1400, 300),
     "folds": lambda: [generated.run(0, 140, method, by_folds=True) for method in ("auto", "reweight")],
+    "planted": planted.run,
+    "checks": lambda: speed.run(speed.CHECKS, warm_calls=3),
     "study": studies.slides,
     "overfitting": studies.overfitting,
     "memory": memory.run,

@@ -120,6 +120,19 @@ def marginal_gp(n=500):
     return Case(build, "eta.sigma", 0.1, 10, None, None)
 
 
+def ten_priors(scale=5.0):
+    """A regression with a prior for each of nine coefficients and the noise. The first has this scale."""
+    rng = np.random.default_rng(4)
+    X = rng.normal(size=(300, 9))
+    y = X @ np.linspace(1, -0.5, 9) + rng.normal(size=300)
+
+    def build(_):
+        weights = [pm.Normal(f"b{i}", 0, 5.0 if i else scale) for i in range(9)]
+        pm.Normal("y", X @ pm.math.stack(weights), pm.HalfNormal("sigma", 3), observed=y)
+
+    return Case(build, "b0.sigma", 1, 1, None, None)
+
+
 def model_of(case, scale=1.0, as_data=False):
     with pm.Model() as model:
         case.build(pm.Data("scale", scale) if as_data else scale)

@@ -1,5 +1,7 @@
 """The ways to score a grid. Each returns a loss in nats per candidate."""
 
+import functools
+
 import arviz as az
 import numpy as np
 import nutpie
@@ -62,6 +64,20 @@ def ten_folds(case, grid, seed):
 
 def hundred_origins(case, grid, seed):
     return library(case, grid, seed, method="reweight", cv=pcv.future(100))
+
+
+@functools.cache
+def fitted(case):
+    model = model_of(case)
+    return model, pm.sample(nuts_sampler="nutpie", chains=4, random_seed=1, model=model, progressbar=False)
+
+
+def check(case, grid, seed, **options):
+    pcv.check_priors(*fitted(case), random_seed=seed, progressbar=False, **options)
+
+
+def check_by_sampling(case, grid, seed):
+    check(case, grid, seed, method="reweight")
 
 
 def waicr(case, grid, seed):

@@ -38,6 +38,12 @@ SMALL = [
         ("hundred_origins", "regression", (200, 6), 20),
     ],
 ]
+CHECKS = [
+    [
+        ("usual", "ten_priors", (5,), 1),
+        *((name, "ten_priors", (scale,), 1) for scale in (5, 0.1) for name in ("check", "check_by_sampling")),
+    ]
+]
 LARGE = [
     [("mle_and_hessian", "logistic", (100_000, 200), 1), ("waicr", "logistic", (100_000, 200), 100)],
     [("usual", "logistic", (100_000, 50), 1), ("library", "logistic", (100_000, 50), 100)],
@@ -54,6 +60,8 @@ def measure(contender, name, sizes, candidates, warm_calls):
     warnings.simplefilter("ignore")
     case = getattr(cases, name)(*sizes)
     grid, seconds = case.grid(candidates) if candidates > 1 else [1.0], []
+    if contender.startswith("check"):
+        contenders.fitted(case)
     for seed in range(1 + warm_calls):
         nuts._COMPILED.clear()
         start = time.perf_counter()

@@ -1,5 +1,6 @@
 """Which prior predicts best, and does it matter? Cross-validated prior selection for PyMC."""
 
+from .checking import PriorCheck, check_priors
 from .errors import PriorSelectionWarning
 from .grid import times
 from .model.forecasts import future
@@ -11,9 +12,11 @@ from .study import PriorStudy, simulation_study
 __version__ = "0.1.0"
 
 __all__ = [
+    "PriorCheck",
     "PriorSelection",
     "PriorSelectionWarning",
     "PriorStudy",
+    "check_priors",
     "future",
     "hyperparameters",
     "load",

@@ -34,6 +34,7 @@ def optimize_prior(
     var_names: Sequence[str] | None = None,
     groups: Any = None,
     cv: Any = None,
+    quantities: Any = None,
     holdout: Mapping[str, Any] | None = None,
     idata: Any = None,
     executor: Executor | None = None,
@@ -54,7 +55,7 @@ def optimize_prior(
     criterion
         ``loo``, ``cv``, ``iscv``, ``waic``, ``free_energy``, ``waicr`` or ``waicrs``.
     **options
-        ``log_normalizer``, ``max_refits``, ``draws``, ``tune``, ``chains``, ``cores`` and
+        ``log_normalizer``, ``max_refits``, ``max_fits``, ``draws``, ``tune``, ``chains``, ``cores`` and
         ``target_accept``. These and the other arguments are as in :func:`select_prior`.
 
     Returns
@@ -62,7 +63,9 @@ def optimize_prior(
     PriorSelection
         The first row of its table is the optimum, and the rest move one hyperparameter at a time.
     """
-    settings = make_settings(criterion, include, method, random_seed, holdout is not None, cv is not None, **options)
+    settings = make_settings(
+        criterion, include, method, random_seed, holdout is not None, cv is not None, quantities is not None, **options
+    )
     if not settings.criterion.searchable:
         raise unknown("criterion for optimize_prior", criterion, [c.name for c in CRITERIA.values() if c.searchable])
     box, source = Box(bounds), Source(model)
@@ -78,7 +81,7 @@ def optimize_prior(
         if space is None or not smooth:
             points = _fallback(box)
             space = Space(source, box.grid(points, current).rows, var_names, groups, split=split_for(cv))
-    sweep = Sweep(space, settings, holdout, idata, executor, checkpoint, cv)
+    sweep = Sweep(space, settings, holdout, idata, executor, checkpoint, cv, quantities)
     with sweep.store.runner.showing(progressbar and settings.sampling):
         if smooth:
             optimum = search(sweep.evaluator, Surface(sweep.problem, box))

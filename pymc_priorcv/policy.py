@@ -25,6 +25,30 @@ SERIAL_CORRELATION, SERIAL_ERRORS = 0.2, 3.3
 #: With fewer test periods than this that do not overlap, a forecast's dse gets a note.
 FEW_PERIODS = 8
 
+# --- Estimates, and the check of priors. Moves are in posterior standard deviations.
+
+#: Scalar quantities, and candidates times quantities: those that may be asked for, and those that come unasked.
+MAX_QUANTITIES, MAX_ESTIMATES, UNASKED_ESTIMATES = 5000, 2_000_000, 20_000
+#: The mass of the equal-tailed interval.
+INTERVAL = 0.95
+#: An estimate is withheld when its mean has a larger error. Its sd is withheld from the first tail index on, where it
+#: may not exist, and its mean from the second.
+ESTIMATE_ERROR, NO_SD, NO_MEAN = 0.25, 0.5, 0.7
+#: A smaller move is not worth a word, whatever it does to a sign.
+SLIGHT_MOVE = 0.1
+#: A conclusion depends on a prior whose halving or doubling moves it this far, or its interval's width by this factor.
+LARGE_MOVE, WIDER = 0.5, 1.3
+#: A prior conflicts with the data when a wider one raises the log evidence this much. One normal parameter must
+#: lie 3.1 standard deviations out for that.
+CONFLICT = 3.0
+#: A check halves a scale at most this often, while the current posterior keeps this share of effective draws.
+MOST_HALVINGS, WITHIN_REACH = 14, 0.4
+#: The variance of the log ratio to the current prior: below the first a scale is skipped as no different, and
+#: a prior whose doubling gives more than the second is strong, and widened further.
+NO_DIFFERENT, STRONG = 0.01, 0.1
+#: A range is extended where its end gains this much, in at most this many rounds.
+PROMISING, EXTENSIONS = 1.0, 2
+
 # --- Fits.
 
 #: A fit past any of these is not used: R-hat, the share of divergences, and the effective sample size.
@@ -89,6 +113,8 @@ FAR_BEHIND = 15.0
 FITS_ACROSS_MODES = 4
 #: Rounds of leave-out fits, which halve the gaps of a bridge, and the unusable fits after which a unit is given up.
 REPAIR_ROUNDS, MAX_BAD_REPAIRS = 16, 2
+#: From this many fits at once on, the progress display says how many are planned.
+LONG_RUN = 4
 #: Further fits at the candidates that could win.
 MAX_EXTRA = 4
 #: The contenders are resolved when no rival's expected gain over the best exceeds REGRET, and those
@@ -139,8 +165,11 @@ CORRECTION_DOUBT, LARGE_CORRECTION = 0.5, 0.03
 INTEGRATION_ERROR, INTEGRATION_SHARE = 0.15, 0.05
 #: Its level may be off by this much more, times the root of the number of observations: a tenth of its data error.
 LEVEL_ERROR = 0.05
-#: Draws from the Gaussians, for posterior paths.
-CLOUD = 2048
+#: Draws from the Gaussians, for paths and estimates.
+CLOUD = 4096
+#: From this skewness of a predictor on, the draws are reweighted to the true likelihood, within this many values
+#: of it, if that leaves this share of effective draws. Otherwise estimates are withheld from the last skewness on.
+SKEWED, REWEIGHTED_VALUES, REWEIGHTED_SHARE, TOO_SKEWED = 0.15, 10_000_000, 0.2, 1.0
 
 # --- The expansion.
 

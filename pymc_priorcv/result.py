@@ -13,7 +13,7 @@ from .errors import PriorSelectionWarning
 from .methods.sweep import Sweep
 from .model.candidate import Candidate
 from .model.graph.program import building
-from .presentation import html, storage, tables, verdict
+from .presentation import estimates, html, storage, tables, verdict
 from .presentation.plots.diagnostics import plot_diagnostics
 from .presentation.plots.losses import plot_losses
 from .presentation.plots.paths import plot_paths
@@ -55,6 +55,14 @@ class PriorSelection:
     def diagnostics(self) -> pd.DataFrame:
         """One row per candidate: what ``reliable`` rests on, and the ``problem`` where there is one."""
         return tables.diagnostics(self._view)
+
+    @cached_property
+    def estimates(self) -> pd.DataFrame:
+        """One row per candidate and quantity: ``mean``, ``sd``, a 95% interval, ``p_positive`` and the mean's ``mcse``.
+
+        What cannot be trusted is NaN. A current prior that the grid lacks follows as the candidate ``len(table)``.
+        """
+        return estimates.table(self._view)
 
     @property
     def notes(self) -> list[str]:
@@ -133,7 +141,7 @@ class PriorSelection:
     def plot_paths(
         self, var_names: Sequence[str] | str | None = None, key: str | None = None, *, ax: Any = None
     ) -> Any:
-        """Plot how the posterior of some variables moves along one key."""
+        """Plot how the quantities, or other variables, move along one key."""
         return plot_paths(self._view, _listed(var_names) if var_names else None, key, ax)
 
     def plot_pointwise(self, first: Which = "best", second: Which | None = None, *, ax: Any = None) -> Any:

@@ -42,10 +42,12 @@ def select_prior(
     var_names: Sequence[str] | None = None,
     groups: Any = None,
     cv: Any = None,
+    quantities: Any = None,
     holdout: Mapping[str, Any] | None = None,
     log_normalizer: Callable[[dict[str, Any]], float] | None = None,
     idata: Any = None,
     max_refits: int = 100,
+    max_fits: int | None = None,
     executor: Executor | None = None,
     checkpoint: PathLike | None = None,
     random_seed: Any = None,
@@ -83,6 +85,9 @@ def select_prior(
     cv
         A number of folds, an object with scikit-learn's ``split``, pairs of (train, test) indices,
         or :func:`future`. Adds the ``cv`` column. A number of folds keeps ``groups`` whole.
+    quantities
+        What ``estimates`` holds: names of variables, or ``{label: function}``. A function takes the
+        posterior as an ``xarray.Dataset``, and keeps ``chain`` and ``draw``. By default, the top-level parameters.
     holdout
         ``{pm.Data name: test values}``. Adds the ``generalization`` column.
     log_normalizer
@@ -93,6 +98,8 @@ def select_prior(
         An MCMC fit of ``model`` as it stands, used as the first anchor if its draws follow the posterior.
     max_refits
         The most fits to spend on folds, and on observations with a high Pareto k.
+    max_fits
+        The most new fits of any kind. With 0 and ``idata``, only that is used. What they do not reach is unreliable.
     executor
         Spreads the fits. The result is the same as without it.
     checkpoint
@@ -121,8 +128,10 @@ def select_prior(
         random_seed,
         holdout is not None,
         cv is not None,
+        quantities is not None,
         log_normalizer=log_normalizer,
         max_refits=max_refits,
+        max_fits=max_fits,
         draws=draws,
         tune=tune,
         chains=chains,
@@ -134,7 +143,7 @@ def select_prior(
         parsed = source.parse(grid)
         check_grid(source, parsed.rows, settings, var_names, groups)
         space = Space(source, parsed.rows, var_names, groups, split=split_for(cv))
-    sweep = Sweep(space, settings, holdout, idata, executor, checkpoint, cv)
+    sweep = Sweep(space, settings, holdout, idata, executor, checkpoint, cv, quantities)
     with sweep.store.runner.showing(progressbar and settings.sampling):
         scores = sweep.evaluator.evaluate(sweep.problem)
     return conclude(sweep, space.candidates, *sweep.finish(sweep.problem, scores, parsed))

@@ -12,7 +12,7 @@ from . import policy
 from .criteria import CRITERIA, CV, GENERALIZATION, LOO, Criterion, Need
 from .errors import unknown
 
-OPTIONS = ("log_normalizer", "max_refits", "draws", "tune", "chains", "cores", "target_accept")
+OPTIONS = ("log_normalizer", "max_refits", "max_fits", "draws", "tune", "chains", "cores", "target_accept")
 METHODS = ("auto", "integrate", "reweight", "refit", "asymptotic")
 
 
@@ -30,11 +30,16 @@ class Settings:
     cores: int | None = None
     target_accept: float = 0.8
     max_refits: int = 100
+    max_fits: int | None = None
     seed: int = 0
     #: Whether the user chose the seed. If not, a checkpoint's own seed is taken over.
     seeded: bool = True
     #: Whether the library may integrate in place of ``method``.
     automatic: bool = False
+    #: Whether to spend fits on telling close candidates apart, and to try the expansion unasked.
+    resolve: bool = True
+    #: About how many anchors sampling would need, for the choice of method.
+    anchors: int = 5
     cloud: int = policy.CLOUD
     simulation_error: float = policy.SIMULATION_ERROR
 
@@ -75,6 +80,7 @@ def make_settings(
     random_seed: Any,
     has_holdout: bool = False,
     has_folds: bool = False,
+    has_quantities: bool = False,
     **options: Any,
 ) -> Settings:
     """Check the user's options. An option that is None takes its default."""
@@ -90,7 +96,7 @@ def make_settings(
         raise ValueError("'cv' needs folds. Pass cv=10, a splitter, or pcv.future(start).")
     if GENERALIZATION in asked and not has_holdout:
         raise ValueError("'generalization' needs test data. Pass holdout={pm.Data name: test values}.")
-    drawn = [c.name for c in asked if not c.asymptotic]
+    drawn = [c.name for c in asked if not c.asymptotic] + ["quantities"] * has_quantities
     if method == "asymptotic" and drawn:
         raise ValueError(
             f"{drawn[0]!r} needs posterior draws, and method='asymptotic' makes none. "
@@ -101,7 +107,7 @@ def make_settings(
     for name in set(options) - set(OPTIONS):
         raise TypeError(*unknown("argument", name, OPTIONS).args)
     given = {name: value for name, value in options.items() if value is not None}
-    for name, least in (("draws", 50), ("tune", 20), ("chains", 1), ("cores", 1), ("max_refits", 0)):
+    for name, least in (("draws", 50), ("tune", 20), ("chains", 1), ("cores", 1), ("max_refits", 0), ("max_fits", 0)):
         if name in given:
             given[name] = whole_number(name, given[name], least)
     settings = Settings(asked[0], tuple(asked[1:]), method, automatic=automatic and bool(drawn), **given)

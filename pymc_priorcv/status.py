@@ -18,6 +18,7 @@ class Reason(Enum):
     OWN_FIT = "its own fit is unusable: {}"
     NEAREST_FIT = "the nearest fit is unusable: {}"
     OUT_OF_REACH = "no fit lies near enough to reweight; narrow the grid or use method='refit'"
+    NO_FITS_LEFT = "the fits that max_fits={} allows do not reach it"
     OTHER_MODE = (
         "its posterior has another mode, in which chains disagree or which none visits; order or constrain the "
         "parameters, or choose priors that leave one mode"

@@ -4,6 +4,7 @@ docs/api.md describes its variables, since it is also the format of a saved resu
 """
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -25,11 +26,13 @@ def nats_per_score(problem: Problem, criterion: Criterion) -> float:
     return float(sizes[criterion.scale])
 
 
-def assemble(problem: Problem, scores: Scores, grid: Grid, fits: int, head_start: float = 0.0) -> xr.Dataset:
-    """One entry per row of the grid, and a last one for the current prior if there is one."""
+def assemble(
+    problem: Problem, rows: Sequence[Candidate], scores: Scores, grid: Grid, fits: int, head_start: float = 0.0
+) -> xr.Dataset:
+    """One entry for each of ``rows``, which the grid describes, and a last one for any current prior."""
     criterion, observations, criteria = problem.settings.criterion, problem.observations, problem.settings.columns
-    index = problem.places([*problem.rows, *([problem.current] if problem.current else [])])
-    in_grid, column = np.arange(len(index)) < len(problem.rows), scores.columns[criterion]
+    index = problem.places([*rows, *([problem.current] if problem.current else [])])
+    in_grid, column = np.arange(len(index)) < len(rows), scores.columns[criterion]
     nats, reliable = column.nats[index], column.trusted[index]
     best = winner(nats, reliable, in_grid, head_start)
 
@@ -96,6 +99,6 @@ def _add_grid(variables: dict[str, Any], coords: dict[str, Any], grid: Grid, cur
         positions = [np.r_[axis.positions, axis.current] for axis in grid.axes]
         names = [[*axis.labels, "current"] for axis in grid.axes]
     variables["value"] = (("candidate", "key"), np.array(values, dtype=object))
-    variables["position"] = (("candidate", "axis"), np.transpose(positions))
-    variables["label"] = (("candidate", "axis"), np.array(names, dtype=object).T)
+    variables["position"] = (("candidate", "axis"), np.reshape(positions, (len(grid.axes), len(values))).T)
+    variables["label"] = (("candidate", "axis"), np.array(names, dtype=object).reshape(len(grid.axes), len(values)).T)
     coords |= {"key": grid.keys, "axis": [axis.name for axis in grid.axes]}

@@ -44,11 +44,15 @@ class Evaluator:
             for method in self.applicable(problem, need):
                 scores = method.score(problem)
                 doubted = ~scores.columns.get(settings.target, scores.columns[criteria[0]]).trusted
+                if problem.quantities and problem.quantities.asked and "estimate" in scores.details:
+                    doubted |= scores.details["estimate"].sel(statistic="median").isnull().any("quantity").to_numpy()
                 results.append((int(doubted[problem.contending].sum()), method, scores))
                 if not results[-1][0]:
                     break
         except _Inapplicable as why:
             if need is Need.POSTERIOR:
+                if settings.max_fits == 0 and settings.method != "integrate":
+                    raise ValueError(f"max_fits=0 needs a usable idata, and {why}. Allow a fit.") from None
                 raise ValueError(f"method={settings.method!r} does not apply: {why}. Use method='auto'.") from None
             if settings.criterion in criteria:
                 raise refusal(settings.criterion, str(why)) from None

@@ -32,6 +32,13 @@ def model_notes(problem: Problem, scores: Scores) -> list[str]:
         notes.append("Forecasts take each predictor's future values as known.")
         if (periods := len(np.unique(problem.scheme.clusters)) // future.horizon) < policy.FEW_PERIODS:
             notes.append(f"dse is rough, and may be too small: the tests span under {periods + 1} horizons.")
+    if "estimate" in scores.details:
+        gaps = scores.details["estimate"].isnull().any("statistic")[scores.columns[settings.target].trusted]
+        if names := list(dict.fromkeys(scores.details["owner"].to_numpy()[gaps.any("candidate")])):
+            notes.append(
+                f"Some estimates of {listing(map(repr, names))} are NaN: the quantity is undefined at some draws, its "
+                "tails are too heavy for a mean or an sd, or its error is too large."
+            )
     variances = scores.details.get("waic_variance", np.zeros(len(problem.candidates)))
     if settings.criterion is WAIC and (variances[problem.contending] > policy.WAIC_VARIANCE).any():
         notes.append(

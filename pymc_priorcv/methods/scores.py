@@ -13,6 +13,7 @@ from ..criteria import Criterion, Need
 from ..model.candidate import Candidate
 from ..model.problem import Problem
 from ..numerics.folds.clusters import total_error
+from ..numerics.summaries import STATISTICS, Errors, summarise
 from ..sampling.store import FitStore
 from ..status import Doubt, Reason, Status
 from .surface import Surface
@@ -87,6 +88,8 @@ class Scores:
     warnings: Sequence[str] = ()
     #: See :class:`Problem`. It is passed on to the methods that follow.
     peak: tuple[Candidate, np.ndarray, np.ndarray] | None = None
+    #: Where one candidate alone was scored: (draws, parameters) from its posterior.
+    sample: np.ndarray | None = None
 
     def __or__(self, other: "Scores") -> "Scores":
         return Scores(
@@ -95,6 +98,7 @@ class Scores:
             [*self.notes, *other.notes],
             [*self.warnings, *other.warnings],
             other.peak or self.peak,
+            other.sample,
         )
 
     @classmethod
@@ -159,3 +163,31 @@ def path_details(paths: Sequence[Path | None]) -> xr.Dataset:
     dims = ("candidate", "parameter")
     variables = {"posterior_mean": (dims, values[0, :, :-1]), "posterior_sd": (dims, values[1, :, :-1])}
     return xr.Dataset(variables, {"parameter": np.array(names, dtype=object)})
+
+
+def summaries(
+    problem: Problem, candidates: Sequence[Candidate], points: np.ndarray, weights: np.ndarray, errors: Errors
+) -> np.ndarray:
+    """(candidates, quantities, statistics), under their (candidates, points) weights."""
+    assert problem.quantities is not None
+    result = np.empty((len(candidates), len(problem.quantities.owners), len(STATISTICS)))
+    for rows in problem.quantities.alike(candidates) if result.size else ():
+        result[rows] = summarise(weights[rows], problem.quantities.at(candidates[rows[0]], points), errors)
+    return result
+
+
+def estimate_details(problem: Problem, rows: Sequence[np.ndarray | None]) -> xr.Dataset:
+    """Each candidate's summaries, and NaN for those that it lacks."""
+    if problem.quantities is None or not (owners := problem.quantities.owners):
+        return xr.Dataset()
+    blank = np.full((len(owners), len(STATISTICS)), np.nan)
+    variables = {
+        "estimate": (("candidate", "quantity", "statistic"), [blank if row is None else row for row in rows]),
+        "owner": ("quantity", np.array(list(owners.values()), dtype=object)),
+    }
+    return xr.Dataset(variables, {"quantity": np.array(list(owners), dtype=object), "statistic": list(STATISTICS)})
+
+
+def resampled(points: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """A systematic sample of a thousand of the weighted points."""
+    return points[np.cumsum(weights)[:-1].searchsorted((np.arange(1000) + 0.5) / 1000)]

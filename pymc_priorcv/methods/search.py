@@ -48,7 +48,7 @@ def search(evaluator: Evaluator, surface: Surface) -> Optimum:
     optimum = ends[0] if len(starts) == 1 and box.size == 1 else ends[losses(finals, method.score(finals)).argmin()]
     for attempt in range(policy.SEARCH_RESTARTS + 1):
         points = box.profiles(optimum)
-        problem = replace(surface.at(points), current=surface.problem.current)
+        problem = replace(surface.at(points), current=surface.problem.current, quantities=surface.problem.quantities)
         scores = evaluator.evaluate(problem)
         profile = losses(problem, scores)
         if attempt == policy.SEARCH_RESTARTS or profile[0] <= profile.min() + tolerance(box.size):

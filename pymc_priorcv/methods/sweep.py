@@ -15,6 +15,7 @@ from ..model.graph.digests import digest
 from ..model.graph.program import building
 from ..model.holdout import Holdout
 from ..model.problem import Problem, distinct
+from ..model.quantities import Quantities
 from ..model.schemes import make_scheme
 from ..model.space import Space
 from ..sampling import traces
@@ -72,6 +73,7 @@ class Sweep:
         executor: Any = None,
         checkpoint: PathLike | None = None,
         cv: Any = None,
+        quantities: Any = None,
     ) -> None:
         with building():
             scheme = None if cv is None else make_scheme(cv, space)
@@ -80,30 +82,37 @@ class Sweep:
         executor = as_executor(executor)
         with building():
             tests = None if holdout is None else Holdout(space, holdout)
+            wanted = Quantities(space, quantities, len(problem.rows)) if settings.sampling else None
             given = None if idata is None else _checked(space, idata)
         marks = [given and given["points"], tests and tests(space.candidates[0])[0][0].identity]
         marks += [problem.splits.trained, problem.splits.fold_of, problem.splits.tested] if scheme else []
         stored, settings = open_checkpoint(checkpoint, space, settings, marks)
-        self.space, self.problem = space, replace(problem, settings=settings, tests=tests)
+        if given and settings.max_fits == 0:
+            settings = replace(settings, automatic=False)
+        self.space, self.problem = space, replace(problem, settings=settings, tests=tests, quantities=wanted)
         self.store = FitStore(space, settings, Runner(executor, stored))
         self.evaluator = Evaluator(self.store)
-        self.notes, self.warnings = list(space.notes), list(space.warnings)
+        self.notes, self.warnings = space.notes + (wanted.notes if wanted else []), list(space.warnings)
         if given and space.current:
             doubt = traces.doubt_about(space.current, given["points"]) or self.store.adopt(space.current, given)
             if doubt:
                 self.warnings.append(f"idata was not used: {doubt}.")
 
     def finish(
-        self, problem: Problem, scores: Scores, grid: Grid, head_start: float = 0.0
+        self, problem: Problem, scores: Scores, grid: Grid, head_start: float = 0.0, expected: bool = False
     ) -> tuple[xr.Dataset, list[str], list[str]]:
-        """The dataset, the notes, and the doubts that deserve a warning. Only a search's first row has a head start."""
+        """The dataset, the notes, and the doubts that deserve a warning.
+
+        Only a search's first row has a head start. Unreliable candidates that are ``expected`` get only a note.
+        """
         runner = self.store.runner
-        data = dataset.assemble(problem, scores, grid, runner.asked, head_start)
+        data = dataset.assemble(problem, problem.rows, scores, grid, runner.asked, head_start)
+        data = data.drop_vars("log_evidence", errors="ignore")
         data.attrs["ordered"] = sign_of_time(problem, data)
         remarks = [*self.notes, *scores.notes, *notes.model_notes(problem, scores)]
         doubts = [*self.warnings, *runner.warnings(), *scores.warnings]
         # Wide grids always hold priors too strong for the expansion, and profiles reach past the fits.
-        expected = problem.settings.criterion.asymptotic or head_start
+        expected = expected or problem.settings.criterion.asymptotic or bool(head_start)
         (remarks if expected else doubts).extend(notes.unreliable(problem, scores))
         # A result keeps the draws, but neither what was derived from them nor the executor.
         self.evaluator, self.store.runner = Evaluator(self.store), Runner()

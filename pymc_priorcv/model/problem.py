@@ -14,6 +14,7 @@ from .candidate import Candidate
 from .density.observations import Observations
 from .editing import distributions
 from .holdout import TestSet
+from .quantities import Quantities
 from .schemes import Scheme
 from .space import Space
 
@@ -34,6 +35,8 @@ class Problem:
         A centre, and (parameters, parameters) rows whose products are a covariance, if the likelihood's are known.
     scheme
         The folds of ``cv=``.
+    quantities
+        What is estimated under each candidate.
     """
 
     space: Space
@@ -43,6 +46,7 @@ class Problem:
     tests: Callable[[Candidate], TestSet] | None = None
     peak: tuple[Candidate, np.ndarray, np.ndarray] | None = None
     scheme: Scheme | None = None
+    quantities: Quantities | None = None
 
     @cached_property
     def candidates(self) -> list[Candidate]:
@@ -80,7 +84,7 @@ class Problem:
         return np.array([place[c.key] for c in candidates])
 
     def only(self, rows: Sequence[Candidate]) -> "Problem":
-        return replace(self, rows=rows, current=None)
+        return replace(self, rows=rows, current=None, quantities=None)
 
     def log_integral(self, candidate: Candidate) -> tuple[float, Status]:
         return self.space.log_integral(candidate, self.settings.log_normalizer)

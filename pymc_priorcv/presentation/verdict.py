@@ -8,31 +8,35 @@ from ..criteria import CRITERIA, Scale
 from ..errors import counted, listing
 from ..grid import number_label
 from ..policy import AS_GOOD, CLEARLY_WORSE, MANY_HYPERPARAMETERS
+from . import estimates
 from .view import View, is_geometric
 
 
-def verdict(view: View, notes: int) -> list[tuple[str, str]]:
-    """Headings with their text."""
+def basis(view: View) -> str:
+    """The criterion, what it was computed on, and with what effort."""
     attrs = view.data.attrs
     effort = counted(int(attrs["fits"]), "fit") if attrs["method"] != "asymptotic" else "no sampling"
     if view.integrated:
         effort = f"integration and {effort}" if attrs["fits"] else "integration and no sampling"
-    work = "a search" if view.tuned else counted(view.count, "candidate")
     units = counted(int(attrs["units"]), attrs["unit_noun"])
     if view.kind.scale is Scale.TEST_POINTS and attrs.get("tested"):
         units = counted(int(attrs["tested"]), "test point")
     if view.kind.scale is Scale.FOLDS:
         units = _tests(view)
-    lines = [("Scored", f"{work} by {view.criterion} on {units}, with {effort}")]
+    return f"by {view.criterion} on {units}, with {effort}"
+
+
+def verdict(view: View, notes: int) -> list[tuple[str, str]]:
+    """Headings with their text."""
+    lines = [("Scored", f"{'a search' if view.tuned else counted(view.count, 'candidate')} {basis(view)}")]
     if view.by_elimination:
         judged = f"{int(view.reliable[view.rows].sum())} of {len(view.rows)}"
         lines += [("Leading", f"{view.name(view.best)}, but only {judged} could be judged"), *_current(view)]
     elif view.decided:
-        lines += [("Best", view.name(view.best) + _resolution(view)), *_ranges(view), *_current(view), *_criteria(view)]
+        lines += [("Best", view.name(view.best) + _resolution(view)), *_ranges(view), *_current(view)]
+        lines += [*estimates.line(view), *_criteria(view)]
     lines += [("Warning", text) for text in cautions(view)]
-    if attrs.get("ordered"):
-        advice = f"so {view.criterion} measures interpolation. To score forecasts, pass cv=pcv.future(start)"
-        lines.append(("Time", f"{attrs['ordered']}, {advice}"))
+    lines += time_line(view)
     if view.decided and not view.by_elimination:
         caveat = "the winner's score is optimistic, since these data chose it"
         if aimless := [name for name in view.criteria if not CRITERIA[name].predictive]:
@@ -41,6 +45,11 @@ def verdict(view: View, notes: int) -> list[tuple[str, str]]:
     if notes:
         lines.append(("Notes", f"{notes} in .notes"))
     return lines
+
+
+def time_line(view: View) -> list[tuple[str, str]]:
+    advice = f"so {view.criterion} measures interpolation. To score forecasts, pass cv=pcv.future(start)"
+    return [("Time", f"{sign}, {advice}")] if (sign := view.data.attrs.get("ordered")) else []
 
 
 def _tests(view: View) -> str:
@@ -52,7 +61,7 @@ def _tests(view: View) -> str:
 
 
 def as_text(lines: list[tuple[str, str]]) -> str:
-    return "\n".join(f"{heading + ':':<10}{text}" for heading, text in lines)
+    return "\n".join(f"{heading + ':' * bool(heading):<9} {text}" for heading, text in lines)
 
 
 def cautions(view: View) -> list[str]:
@@ -188,8 +197,8 @@ def _current(view: View) -> list[tuple[str, str]]:
     known = len(view.axes) == 1 and np.isfinite(view.positions[row, 0]) and not view.labels[0, 0].endswith("×")
     name = f"{view.axes[0]} = {number_label(view.positions[row, 0])}" if known else "your prior"
     gap, error = view.gap[row], view.dse[row]
-    size = f"{_nats(abs(gap))} nats {'worse' if gap > 0 else 'better'}" + (
-        f" (± {_nats(error)})" if np.isfinite(error) else ""
+    size = f"{nats(abs(gap))} nats {'worse' if gap > 0 else 'better'}" + (
+        f" (± {nats(error)})" if np.isfinite(error) else ""
     )
     leads = view.data["prior"][row] == view.data["prior"][view.best]
     if view.by_elimination:
@@ -205,7 +214,7 @@ def _current(view: View) -> list[tuple[str, str]]:
     return [("Current", f"{name} is {size}: a change may help, but the evidence is weak")]
 
 
-def _nats(value: float) -> str:
+def nats(value: float) -> str:
     return f"{value:.1f}" if value >= 0.995 else number_label(value, 2)
 
 
@@ -234,6 +243,6 @@ def _can_agree(view: View, criterion: str, gaps: np.ndarray) -> bool:
     """Whether a column judged most of the rivals, and prefers none of those that it could not judge."""
     rivals = view.rows[view.reliable[view.rows] & (view.rows != view.best)]
     column = view.data.sel(criterion=criterion)
-    nats = (column["score"] * column["nats_per_score"]).to_numpy()
-    outscored = (nats[view.rows] < nats[view.best] - AS_GOOD).any()
+    totals = (column["score"] * column["nats_per_score"]).to_numpy()
+    outscored = (totals[view.rows] < totals[view.best] - AS_GOOD).any()
     return not outscored and 2 * np.isfinite(gaps[rivals]).sum() >= len(rivals)

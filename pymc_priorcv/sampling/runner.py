@@ -13,6 +13,7 @@ import cloudpickle
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
+from .. import policy
 from ..errors import counted, listing
 from .checkpoint import Checkpoint
 from .job import Arrays
@@ -77,6 +78,10 @@ class Runner:
         """Each task's result, or None where it failed."""
         self.asked += len(tasks)
         results: dict[int, Arrays | None] = {}
+        if self._bar and tasks:
+            self._bar.update(self._bar.task_ids[0], total=max(self.asked, self._expected))
+            if len(tasks) >= policy.LONG_RUN and not self._expected:
+                self._bar.console.print(f"{counted(len(tasks), self.noun)} planned next.", highlight=False)
 
         def finish(number: int, outcome: Arrays | str, store: bool = True) -> None:
             results[number] = None if isinstance(outcome, str) else outcome
@@ -85,7 +90,7 @@ class Runner:
             elif self.checkpoint and store:
                 self.checkpoint.put(tasks[number].name, outcome)
             if self._bar:
-                self._bar.update(self._bar.task_ids[0], total=max(self.asked, self._expected), advance=1)
+                self._bar.update(self._bar.task_ids[0], advance=1)
 
         for number, task in enumerate(tasks):
             if self.checkpoint and (stored := self.checkpoint.get(task.name)) is not None:

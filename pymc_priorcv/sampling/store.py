@@ -1,5 +1,6 @@
 """Every fit of a sweep. This is the only state that scoring depends on, and it only grows."""
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -64,6 +65,11 @@ class FitStore:
         """All fits, usable or not."""
         return [a.fit for attempts in self._attempts.values() for a in attempts if a.fit]
 
+    @property
+    def remaining(self) -> int:
+        """How many more fits ``max_fits`` allows."""
+        return sys.maxsize if self.settings.max_fits is None else max(0, self.settings.max_fits - self.runner.asked)
+
     def obstacle(self, candidate: Candidate) -> Status:
         """Why the candidate's block cannot be fitted at all."""
         start, blamed = self._start(candidate)
@@ -110,6 +116,7 @@ class FitStore:
         return attempt
 
     def _run(self, requests: Sequence[_Request], purpose: Purpose, framer: Framer) -> None:
+        requests = requests[: self.remaining]
         tasks = [self._task(request, framer) for request in requests]
         if self._restore(tasks):
             return self.fit(

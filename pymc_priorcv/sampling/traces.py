@@ -12,6 +12,7 @@ from ..model.density.joint import chunks
 from ..model.graph.layout import join
 from ..model.graph.program import Program, building, evaluate
 from ..model.graph.rewrites import as_tensors
+from ..model.quantities import labelled
 from ..numerics.invariance import is_invariant
 from .job import Arrays
 
@@ -43,31 +44,13 @@ def to_idata(candidate: Candidate, arrays: Arrays) -> Any:
         "log_likelihood": dict(zip(terms.pointwise, gather(lambda x: density.by_variable(x, candidate.theta)))),
         "sample_stats": {name: value for name, value in arrays.items() if name != "points"},
     }
-    datasets = {name: _dataset(terms.model, found, ("chain", "draw")) for name, found in groups.items()}
-    datasets["observed_data"] = _dataset(terms.model, dict(zip(terms.observed, map(np.array, data))), ())
+    datasets = {name: labelled(terms.model, found, ("chain", "draw")) for name, found in groups.items()}
+    datasets["observed_data"] = labelled(terms.model, dict(zip(terms.observed, map(np.array, data))), ())
     # Without these, PyMC takes the model's data as changed, and draws what depends on them from the prior.
     swept = dict(zip(terms.shared, own))
     if constants := {x.name: np.array(swept[x] if x in swept else x.get_value()) for x in terms.model.data_vars}:
-        datasets["constant_data"] = _dataset(terms.model, constants, ())
+        datasets["constant_data"] = labelled(terms.model, constants, ())
     return compat.container(datasets)
-
-
-def _dataset(model: Any, arrays: Arrays, leading: tuple[str, ...]) -> xr.Dataset:
-    variables = {}
-    for name, value in arrays.items():
-        given = [*(model.named_vars_to_dims.get(name) or ()), *[None] * value.ndim]
-        coords: dict[str, Any] = dict(zip(leading, map(np.arange, value.shape)))
-        for axis, (dim, size) in enumerate(zip(given, value.shape[len(leading) :])):
-            labels = model.coords.get(dim)
-            if dim is None or dim in coords or (labels is not None and len(labels) != size):
-                dim, labels = f"{name}_dim_{axis}", None
-            coords[dim] = np.arange(size) if labels is None else _index(labels)
-        variables[name] = xr.DataArray(value, coords, list(coords))
-    return xr.Dataset(variables)
-
-
-def _index(labels: Any) -> Any:
-    return [str(x) for x in labels] if any(isinstance(x, tuple) for x in labels) else list(labels)
 
 
 def from_idata(candidate: Candidate, idata: Any) -> Arrays:

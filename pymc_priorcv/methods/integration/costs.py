@@ -34,5 +34,5 @@ def sampling(problem: Problem, solver: Solver) -> float:
     if problem.scheme:
         shares = solver.size * (~problem.splits.trained).mean(1)
         refits += min(settings.max_refits, 2 * shares.clip(max=1).sum(), 4 * shares.sum() ** 0.5 + 10)
-    fits = len({c.block for c in problem.candidates}) * (5 + refits)
-    return 2 + fits * (0.1 + settings.chains * (settings.draws + policy.TUNE) * 20 * solver.seconds[1])
+    fits = len({c.block for c in problem.candidates}) * (settings.anchors + refits)
+    return 1 + min(fits, 1) + fits * (0.1 + settings.chains * (settings.draws + policy.TUNE) * 20 * solver.seconds[1])

@@ -28,10 +28,10 @@ def drawn_nodes(store: FitStore, solver: Solver, family: Sequence[Candidate], mo
             priors = solver.outer_priors(family, outer)
             sizes = tails.effective_size(normalise(priors + pool.log_base)[0])
             sizes[[State(c) in history.tried for c in family]] = np.inf
-            if sizes.min() > policy.WELL_SERVED * len(outer) / np.sqrt(len(fits)):
+            if sizes.min() > policy.WELL_SERVED * len(outer) / np.sqrt(len(fits)) or not store.remaining:
                 break
             wanted = family[int(sizes.argmin())]
-        elif State(wanted) in history.tried:
+        elif State(wanted) in history.tried or not store.remaining:
             return None
         store.fit([State(wanted)], Purpose.ANCHOR, lambda _: None)
     if not pool.solved:

@@ -16,7 +16,7 @@ from ...model.graph.rewrites import depends
 from ...model.problem import Problem
 from ...numerics.latent.cubature import Peak, ascend
 from ...status import Reason, Status
-from ..scores import Column, Error, Method, Scores, diagnostic_details, path_details, stacked
+from ..scores import Column, Error, Method, Scores, diagnostic_details, estimate_details, path_details, stacked
 from ..surface import Surface
 from . import costs
 from .drawn import drawn_nodes
@@ -41,6 +41,9 @@ class Integrating(Method):
             plans = self._plans(problem)
         except NotLatentError as error:
             return str(error)
+        if problem.settings.max_fits == 0:
+            unfitted = not self.store.fits and any(_needs_draws(solver) for solver, _ in plans)
+            return "integration needs the draws of a fit" * unfitted
         if not problem.settings.automatic:
             return ""
         cost = sum(costs.integration(solver, len(families)) for solver, families in plans)
@@ -98,7 +101,7 @@ class Integrating(Method):
             return [Score(Error("", np.full(1, np.nan)), Reason.FAILED_NODES())] * len(family)
         scores = score_family(solver, family, nodes)
         if isinstance(solver, LatentSolver) and not solver.concave and _has_modes(solver, family, nodes):
-            return [replace(score, status=Reason.SEVERAL_MODES()) for score in scores]
+            return [replace(score, status=Reason.SEVERAL_MODES(), summary=None, sample=None) for score in scores]
         return scores
 
 
@@ -179,7 +182,8 @@ def _report(problem: Problem, scores: Sequence[Score]) -> Scores:
     details: xr.Dataset = diagnostic_details([s.diagnostics for s in scores]).merge(
         path_details([s.path for s in scores])
     )
-    return Scores(columns, details.assign_attrs(method="integrate"))
+    details = details.merge(estimate_details(problem, [s.summary for s in scores]))
+    return Scores(columns, details.assign_attrs(method="integrate"), sample=scores[0].sample)
 
 
 def _imprecise(problem: Problem, column: Column) -> list[Status]:

@@ -22,11 +22,16 @@ from .solvers.base import Solved, Solver
 
 @dataclass(frozen=True)
 class Cloud:
-    """(points, parameters) draws for what has no closed form, each with its node and its share of that node."""
+    """(points, parameters) draws for what has no closed form, each with its node and its share of that node.
+
+    Each ``pair`` mirrors its draw. ``log_ratio`` takes a draw from the Gaussian to the true posterior at its node.
+    """
 
     points: np.ndarray
     node: np.ndarray
     share: np.ndarray
+    pair: np.ndarray
+    log_ratio: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -69,7 +74,9 @@ class Solves:
         solved = solver.solve(self.candidate, outer, np.concatenate([half, -half], axis=1))
         points = solver.batch([self.candidate], outer).points(solved.pop("x")).reshape(2 * pairs * count, -1)
         node = len(self.outer) + np.arange(count).repeat(2 * pairs)
-        self._clouds.append(Cloud(points, node, np.full(len(node), 0.5 / pairs)))
+        pair = sum(len(c.pair) for c in self._clouds) // 2 + np.tile(np.arange(count * pairs).reshape(count, pairs), 2)
+        share = np.full(len(node), 0.5 / pairs)
+        self._clouds.append(Cloud(points, node, share, pair.ravel(), solved.pop("log_ratio").ravel()))
         self._solved = {name: np.concatenate([self._solved.get(name, x[:0]), x]) for name, x in solved.items()}
         self.outer = np.r_[self.outer, outer]
 
@@ -86,7 +93,7 @@ class Solves:
             solved = {name: x[source] for name, x in solved.items()}
         evidence = np.zeros(solved["log_z"].shape) if drawn else solved["log_z"]
         cloud = Cloud(
-            *(np.concatenate([getattr(c, name) for c in self._clouds]) for name in ("points", "node", "share"))
+            *(np.concatenate([getattr(c, name) for c in self._clouds]) for name in Cloud.__dataclass_fields__)
         )
         return Nodes(
             self.outer,

@@ -12,8 +12,9 @@ from ...model import probing
 from ...model.candidate import Candidate
 from ...model.density.joint import chunks
 from ...status import Reason, Status
-from ..scores import Error, Path
+from ..scores import Error, Path, resampled
 from . import mixing
+from .estimates import estimates
 from .mixing import ESTIMATORS
 from .nodes import Nodes
 from .solvers.base import Solver
@@ -29,6 +30,8 @@ class Score:
     pointwise: np.ndarray | None = None
     diagnostics: Mapping[str, float] = field(default_factory=dict)
     path: Path | None = None
+    summary: np.ndarray | None = None
+    sample: np.ndarray | None = None
     #: Why some criteria cannot be trusted, where the rest can.
     thin: Mapping[Criterion, Status] = field(default_factory=dict)
 
@@ -88,6 +91,7 @@ def _score(
     diagnostics = {
         "nodes": np.full(len(candidates), len(nodes.outer)),
         "approximation": np.linalg.norm(common, axis=1),
+        "log_evidence": np.where(sizes[:, 0] >= fewest, mixture.log_evidence, np.nan),
         "training_loss": mixing.training_loss(mixture).losses.sum(1),
         "waic_variance": mixing.variance(mixture).losses.max(1),
         "free_energy_mcse": np.linalg.norm(np.hstack(errors(FREE_ENERGY)), axis=1)
@@ -95,15 +99,19 @@ def _score(
         else lost * np.nan,
     }
     labels, units = density.natural_layout.labels + density.derived_layout.labels, problem.observations.labels
+    summaries = estimates(solver, candidates, nodes, weights) if problem.quantities else [None] * len(candidates)
     scores = []
     for i in range(len(candidates)):
         thin = [units[unit] for unit in np.flatnonzero(~(sizes[i, 1:] >= fewest)).tolist()]
         leaving = Reason.FEW_NODES(f"the posterior without {listing(thin)}") if thin else None
         status = Reason.FAILED_NODES() if not lost[i] < policy.LOST else None
+        status = status or (None if sizes[i, 0] >= fewest else Reason.FEW_NODES("its posterior"))
         scores.append(
             Score(
                 error=Error(name, own[i], common[i]),
-                status=status or (None if sizes[i, 0] >= fewest else Reason.FEW_NODES("its posterior")),
+                status=status,
+                summary=None if status else summaries[i],
+                sample=resampled(nodes.cloud.points, weights[i]) if len(problem.candidates) == 1 else None,
                 totals={criterion: float(values[i].sum()) for criterion, values in losses.items()},
                 pointwise=losses[target][i] if target.pointwise else None,
                 diagnostics={column: values[i] for column, values in diagnostics.items()},

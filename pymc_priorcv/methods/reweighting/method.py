@@ -14,13 +14,16 @@ from ...sampling.fit import State
 from ...sampling.frames import Frame, root_of
 from ...sampling.history import History, Purpose
 from ...sampling.store import FitStore
-from ..scores import Method, Scores
+from ...status import Reason
+from ..scores import Method, Scores, resampled
 from ..surface import Surface, minimise
 from . import planning
 from .descent import coverage_at, objective
 from .report import report
 from .scoring import Score
 from .survey import Survey
+
+_MENDABLE = (Reason.OUT_OF_REACH, Reason.NEAREST_FIT, Reason.UNSEEN_MASS, Reason.HEAVY_TAILS, Reason.FOLD_TAILS)
 
 
 class Reweighting(Method):
@@ -31,7 +34,8 @@ class Reweighting(Method):
         self._surveys: dict[str, Survey] = {}
 
     def check(self, problem: Problem) -> str:
-        return ""
+        nothing = problem.settings.max_fits == 0 and not self.store.fits
+        return "the model cannot be integrated" * nothing
 
     def score(self, problem: Problem) -> Scores:
         return _Pass(self, problem).run()
@@ -45,7 +49,11 @@ class Reweighting(Method):
                 break
             point = minimise(partial(objective, surface, survey.pooled), point, 60)
             state = State(surface.candidate(point))
-            if coverage_at(surface, survey.pooled, point) > 1.05 * policy.SEARCH_REACH or state in survey.history.tried:
+            if (
+                coverage_at(surface, survey.pooled, point) > 1.05 * policy.SEARCH_REACH
+                or state in survey.history.tried
+                or not self.store.remaining
+            ):
                 break
             self.fit(problem, [state], Purpose.ANCHOR)
         return point
@@ -104,23 +112,43 @@ class _Pass:
                 break
             self.working = {block: group + promoted[block] for block, group in self.working.items()}
         for block, group in self.members.items():
-            self.keep(self.method.survey(group[0]).tested(self.problem, self.working[block], self.current(group)))
+            survey, working = self.method.survey(group[0]), self.working[block]
+            self.keep(
+                survey.estimated(self.problem, working, survey.tested(self.problem, working, self.current(group)))
+            )
             self.release(block)
         fits = [fit for block in self.members for fit in self.history(block).fits]
-        return report(self.problem, self.current(self.problem.candidates), fits)
+        scores = [self.capped(score) for score in self.current(self.problem.candidates)]
+        result = report(self.problem, scores, fits)
+        if len(scores) > 1 or not scores[0].covered:
+            return result
+        pooled = self.method.survey(scores[0].candidate).pooled
+        return replace(result, sample=resampled(pooled.points, pooled.weights([scores[0].candidate])[0][0]))
+
+    def capped(self, score: Score) -> Score:
+        """Name the true remedy for a doubt that a further fit might have removed."""
+        if self.store.remaining or not score.status or score.status.reason not in _MENDABLE:
+            return score
+        if score.status.reason is Reason.NEAREST_FIT and self.store.history(score.candidate).tried:
+            return score
+        return replace(score, status=Reason.NO_FITS_LEFT(self.problem.settings.max_fits))
 
     def plan(self, fittable: list[str]) -> None:
         for block in self.members:
-            while block in fittable and (states := self.uncovered(block)):
+            while block in fittable and self.store.remaining and (states := self.uncovered(block)):
                 self.fit(states, self.anchor_size(block, states[0].candidate))
             self.refresh(block)
             # Scouts find mass that the weights cannot show, and control variates change the weights a little.
-            while block in fittable and (states := planning.worst_served(self.history(block), self.of(block))):
+            while (
+                block in fittable
+                and self.store.remaining
+                and (states := planning.worst_served(self.history(block), self.of(block)))
+            ):
                 self.fit(states, Purpose.ANCHOR)
                 self.refresh(block)
         for block in sorted(fittable, key=lambda block: min(s.loss for s in self.of(block))):
             self.repair(block)
-        while self.problem.settings.method != "refit":
+        while self.problem.settings.method != "refit" and self.problem.settings.resolve and self.store.remaining:
             contenders = [s for block in fittable for s in self.of(block) if s.candidate.key in self.contenders]
             histories = {block: self.history(block) for block in fittable}
             states = planning.tie_breakers(histories, contenders, self.problem.settings.total_draws)
@@ -151,7 +179,7 @@ class _Pass:
     def repair(self, block: str) -> None:
         settings = self.problem.settings
         for round_ in range(policy.REPAIR_ROUNDS if self.problem.scheme else 0):
-            budget = settings.max_refits - self.spent(Purpose.REPAIR)
+            budget = self.refits
             if not (
                 states := planning.fold_fits(self.history(block), self.of(block), self.problem.splits, budget, round_)
             ):
@@ -162,7 +190,7 @@ class _Pass:
             states = planning.repairs(
                 self.history(block),
                 self.of(block),
-                settings.max_refits - self.spent(Purpose.REPAIR),
+                self.refits,
                 bool(round_ % 2),
                 lambda candidate, unit: self.method.survey(candidate).pooled.bridge(candidate, unit),
             )
@@ -219,6 +247,11 @@ class _Pass:
 
     def history(self, block: str) -> History:
         return self.store.history(self.members[block][0], self.since)
+
+    @property
+    def refits(self) -> int:
+        """How many more fits to part of the data may be made."""
+        return min(self.problem.settings.max_refits - self.spent(Purpose.REPAIR), self.store.remaining)
 
     def spent(self, purpose: Purpose) -> int:
         return sum(len(self.history(block).charged(purpose)) for block in self.members)

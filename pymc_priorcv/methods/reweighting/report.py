@@ -11,13 +11,14 @@ from ...model.problem import Problem
 from ...sampling.fit import Fit
 from ...sampling.history import History
 from ...status import Reason, Status
-from ..scores import Column, Scores, diagnostic_details, path_details, stacked
+from ..scores import Column, Scores, diagnostic_details, estimate_details, path_details, stacked
 from .scoring import Score
 
 
 def report(problem: Problem, scores: Sequence[Score], fits: Sequence[Fit]) -> Scores:
     """``scores`` follow the problem's candidates, and ``fits`` are those in use."""
     details = diagnostic_details([s.diagnostics for s in scores]).merge(path_details([s.path for s in scores]))
+    details = details.merge(estimate_details(problem, [s.summary for s in scores]))
     if problem.observations.count < 2:
         details["training_loss"] *= np.nan
     alone = len({c.block for c in problem.rows}) == len({c.key for c in problem.rows}) > 1

@@ -45,6 +45,7 @@ class Score:
     impossible: Status = None
     diagnostics: Mapping[str, float] = field(default_factory=dict)
     path: Path | None = None
+    summary: np.ndarray | None = None
 
     @property
     def heaviest(self) -> list[int]:
@@ -150,5 +151,6 @@ def _diagnostics(history: History, estimates: Estimates) -> dict[str, np.ndarray
         "fits": np.array([len(history.anchors_at(c)) for c in estimates.candidates]),
         "waic_variance": estimates.moments.variance.max(1),
         "free_energy_mcse": np.full(len(shares), np.nan),
+        "log_evidence": np.where(estimates.covered, estimates.log_z, np.nan),
         "training_loss": estimates.moments.training_loss().sum(1),
     }

@@ -12,7 +12,7 @@ from ...model.graph.program import building
 from ...model.problem import Problem
 from ...sampling.history import History
 from ...status import Status
-from ..scores import Error
+from ..scores import Error, summaries
 from .estimates import Estimates
 from .generalization import held_out_loss
 from .modes import Mode, find_modes
@@ -95,6 +95,21 @@ class Survey:
             for score, total in zip(chunk, losses.sum(1)):
                 result.append(replace(score, totals={**score.totals, GENERALIZATION: total}, impossible=impossible))
         return result
+
+    def estimated(self, problem: Problem, working: Sequence[Candidate], scores: list[Score]) -> list[Score]:
+        """The scores with summaries of the quantities, for the candidates whose own posterior is served."""
+        if problem.quantities is None or self.pooling is None:
+            return scores
+        pooled, found = self._calibrated(problem, working), {}
+        served, step = [s.candidate for s in scores if s.covered], _chunk(problem, pooled)
+
+        def errors(influence: np.ndarray, _: np.ndarray) -> np.ndarray:
+            return np.linalg.norm(pooled.pool.errors(influence), axis=1)
+
+        for chunk in (served[first : first + step] for first in range(0, len(served), step)):
+            with np.errstate(all="ignore"):
+                found |= dict(zip(chunk, summaries(problem, chunk, pooled.points, pooled.weights(chunk)[0], errors)))
+        return [replace(score, summary=found.get(score.candidate)) for score in scores]
 
     def _calibrated(self, problem: Problem, candidates: Sequence[Candidate]) -> Pooled:
         return self.pooled.calibrated(

@@ -17,6 +17,8 @@ from ..graph.rewrites import depends, stable_slopes
 from .joint import NO_DERIVATIVE, Density, Theta, chunks, plain_gradient, total
 
 MAX_PARAMETERS = 1000
+#: Up to this many directions, a loop is done sooner than a graph is vectorised.
+_FEW_ROWS = 40
 
 
 class Derivatives:
@@ -133,6 +135,9 @@ class Derivatives:
         self, program: Program, flat: np.ndarray, theta: Theta, rows: np.ndarray, *more: np.ndarray
     ) -> np.ndarray:
         fixed = [*self.point(flat), *theta]
+        if len(rows) <= _FEW_ROWS:
+            each = (program(*fixed, *self.layout.split(row), *rest) for row, *rest in zip(rows, *more))
+            return np.array([join(slopes, 0) for slopes in each]) / self.count
         parts = [
             join(program.map(fixed, [*self.layout.split(rows[part]), *(x[part] for x in more)], over=(1,)))
             for part in chunks(len(rows), self.width)

@@ -103,7 +103,7 @@ class Density:
         #: These terms sum to the log-likelihood.
         self.fitted = [next(parts) for _ in terms.pointwise]
         self.backward = [next(parts) for _ in terms.backward]
-        deterministics = {name: next(parts) for name in terms.deterministics}
+        self.deterministics = {name: next(parts) for name in terms.deterministics}
         self.jacobian = next(parts)
         self.forward = self.raw[-len(self.values) :]
 
@@ -116,7 +116,7 @@ class Density:
         self._forward = Program([*self.naturals, *self.thetas], self.forward)
 
         shared = [x for x in self.thetas if depends(self.fitted + self.backward, [x])]
-        steady = {k: x for k, x in deterministics.items() if not depends([x], set(self.thetas) - set(shared))}
+        steady = {k: x for k, x in self.deterministics.items() if not depends([x], set(self.thetas) - set(shared))}
         at_start = dict(zip(steady, self.program(list(steady.values()))(*terms.start, *example)))
         small = [name for name, value in at_start.items() if value.size <= MAX_TRACKED]
         self.derived_layout = Layout(tuple(entry(terms.model, name, at_start[name]) for name in small))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -46,6 +46,7 @@ class Keys:
         self.model, self.adopt = model, adopt
         self.aliases = dict(aliases or {})
         self._targets: dict[str, Target] = {}
+        self._multiples: set[str] = set()
 
     @cached_property
     def start(self) -> dict[Variable, np.ndarray]:
@@ -114,8 +115,15 @@ class Keys:
             )
         raise unknown("key", key, [*self.sweepable(), *(rv.name for rv in model.free_RVs)])
 
+    def take_as_multiple(self, key: str) -> None:
+        """If the key's parameter is random, let its values be factors of that expression."""
+        if (parameter := self.target(key).parameter) and self._is_random(parameter):
+            self._multiples.add(key)
+
     def current(self, key: str) -> Any:
         """The key's value in the model; None for a whole variable or a random parameter."""
+        if key in self._multiples:
+            return 1.0
         target = self.target(key)
         if target.parameter is None:
             if target.variable not in self.model.data_vars:
@@ -154,7 +162,9 @@ class Keys:
                     f"{key!r} takes numbers, not {distributions.label(value)}. To try whole "
                     "distributions, use a variable's name as the key."
                 )
-        if target.parameter is None:
+        if key in self._multiples:
+            present, widest = np.ones(()), ()
+        elif target.parameter is None:
             present = np.asarray(target.variable.get_value())
             widest = present.shape
         else:
@@ -234,14 +244,14 @@ class Keys:
     def edit(self, values: Mapping[str, Any], symbolic: Sequence[str] = ()) -> tuple[Model, dict[str, Variable]]:
         """A copy of the model with these values, and the shared variables that hold ``symbolic`` keys."""
         edits: dict[Variable, Edit] = {}
-        changes: dict[Variable, dict[str, Variable]] = {}
+        changes: dict[Variable, dict[str, Edit]] = {}
         shared, observed, new_families = {}, {}, []
         for key, value in values.items():
             target = self.target(key)
             variable = target.variable
             if target.parameter is not None:
                 new = pytensor.shared(value, shape=value.shape) if key in symbolic else pt.constant(value)
-                changes.setdefault(variable, {})[str(target.path)] = _with_dims_of(new, target)
+                changes.setdefault(variable, {})[str(target.path)] = partial(self._parameter, key, new)
                 shared[key] = new
             elif variable in self.model.free_RVs:
                 dist = distributions.resized(key, value, self.start[variable].shape)
@@ -257,8 +267,17 @@ class Keys:
         for variable, change in changes.items():
             if variable in edits:
                 raise ValueError(f"The grid sets both {variable.name!r} and one of its parameters. Keep one.")
-            edits[variable] = lambda fresh, rv=variable, new=change: with_parameters(fresh(rv), new)  # type: ignore[misc]
+            edits[variable] = partial(_changed, variable, change)
         return copy_model(self.model, edits, observed, tuple(new_families)), {key: shared[key] for key in symbolic}
+
+    def _parameter(self, key: str, value: Variable, fresh: Callable[[Variable], Variable]) -> Variable:
+        target = self.target(key)
+        assert target.parameter is not None
+        return fresh(target.parameter.expression) * value if key in self._multiples else _with_dims_of(value, target)
+
+
+def _changed(rv: Variable, change: Mapping[str, Edit], fresh: Callable[[Variable], Variable]) -> Variable:
+    return with_parameters(fresh(rv), {path: edit(fresh) for path, edit in change.items()})
 
 
 def _with_dims_of(value: Variable, target: Target) -> Variable:

@@ -72,6 +72,14 @@ def mark_best(ax: Any, view: View, rows: np.ndarray, x: np.ndarray) -> None:
         ax.axvline(x[rows == view.best][0], color=ink(), linestyle=":", linewidth=1, label=view.title)
 
 
+def is_near(value: float, x: np.ndarray, log: bool) -> bool:
+    """Whether the x axis can take in a value without squeezing the grid."""
+    if log and value <= 0:
+        return False
+    value, x = (np.log(value), np.log(x)) if log else (value, x)
+    return bool(x.min() - np.ptp(x) / 2 <= value <= x.max() + np.ptp(x) / 2)
+
+
 def zoom(view: View, rows: np.ndarray) -> float:
     """A top for the loss axis that shows the shape near the best, however bad the worst is."""
     trusted = rows[view.reliable[rows]] if view.decided else rows

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..view import View, plain
-from .canvas import LOSS, along, ink, legend, panels, returned, zoom
+from .canvas import LOSS, along, ink, is_near, legend, panels, returned, zoom
 
 #: A dot plot shows this many of the leading candidates.
 _DOTS = 30
@@ -85,20 +85,16 @@ def _curve(ax: Any, view: View, rows: np.ndarray, axis: int, overlays: dict[str,
     if view.decided and view.best in rows:
         ax.plot(x[rows == view.best], [0], "*", color=ink(), markersize=13, label=view.title)
     row = view.current
-    if row is not None and np.isfinite(here := view.positions[row, axis]) and _near(here, x, ax.get_xscale() == "log"):
+    if (
+        row is not None
+        and np.isfinite(here := view.positions[row, axis])
+        and is_near(here, x, ax.get_xscale() == "log")
+    ):
         ax.axvline(here, color=ink(), linestyle="--", linewidth=1, label="current prior")
     elif row is not None and view.reliable[row] and -0.35 * top < view.gap[row] < top:
         ax.axhline(view.gap[row], color=ink(), linestyle="--", linewidth=1, label="current prior")
     ax.axhline(0, color=ink(), linewidth=0.5, alpha=0.4)
     ax.set_ylim(-0.35 * top, top)
-
-
-def _near(value: float, x: np.ndarray, log: bool) -> bool:
-    """Whether the x axis can take in a value without squeezing the grid."""
-    if log and value <= 0:
-        return False
-    value, x = (np.log(value), np.log(x)) if log else (value, x)
-    return bool(x.min() - np.ptp(x) / 2 <= value <= x.max() + np.ptp(x) / 2)
 
 
 def _dots(ax: Any, view: View, overlays: dict[str, np.ndarray]) -> None:

@@ -43,6 +43,7 @@ class LatentSolver(Solver):
         self.witnesses = min(len(self.likelihood.loose), max(8, policy.CORRECTED_PAIRS // self.likelihood.size))
         self.concave, self.complete = self.likelihood.concave, self.witnesses == len(self.likelihood.loose)
         self._warm: tuple[np.ndarray, np.ndarray] | None = None
+        self.reweighs = problem.settings.cloud * len(self.likelihood.loose) <= policy.REWEIGHTED_VALUES
         self.runs = problem.splits.runs(policy.RUN * self.exact) if problem.scheme else []
 
     @property
@@ -184,6 +185,10 @@ class LatentSolver(Solver):
         )
         solved = {"log_z": volume[:, None] + heights.sum(2) + pairs, "held": held, "rounding": rounding, "x": x}
         solved |= dict(zip(("mean", "variance", "log_mean"), moments))
+        solved["skew"] = np.abs(corrections.skewness).max(1) if corrections else np.zeros(len(batch))
+        solved["log_ratio"] = np.zeros(x.shape[:2])
+        if self.problem.quantities and self.reweighs and (solved["skew"] > policy.SKEWED).any():
+            solved["log_ratio"] = self._log_ratios(batch, sites, e, heights[:, 1], x) - pairs[:, 1:]
         if self.problem.tests:
             solved["tests"] = predictions.held_out(self, candidate, batch, sites, corrections)
         if self.problem.scheme:
@@ -191,6 +196,13 @@ class LatentSolver(Solver):
             solved["rounding"] = rounding + _EPSILON * lost_digits
         solved["log_z"][~self._agrees(batch, latent, gaussian, x[:, 0])] = np.nan
         return solved
+
+    def _log_ratios(self, batch: Batch, sites: Sites, e: np.ndarray, heights: np.ndarray, x: np.ndarray) -> np.ndarray:
+        """(nodes, draws): the log of the true terms over their factors, at (nodes, draws, d) values of x."""
+        loose = self.likelihood.loose
+        u = sites.design.times((x - sites.gaussian.mean[:, None]).mT)[:, loose].mT
+        factors = heights[:, None, loose] + u * (sites.g[:, None, loose] - sites.t[:, None, loose] * u / 2)
+        return (self.likelihood.rough.terms(batch)(np.arange(len(batch)), e[:, None, loose] + u) - factors).sum(2)
 
     def refine(self, batch: Batch, sites: Sites, e: np.ndarray) -> tuple[np.ndarray, Corrections, Tilted]:
         """By the finer rule: the heights, the corrections, and the tilted densities."""

@@ -50,4 +50,7 @@ class PlainSolver(Solver):
         if problem.tests:
             parts = [density.log_likelihood_by_point(points, theta) for density, theta in problem.tests(candidate)]
             solved["tests"] = np.concatenate(parts, axis=1)
-        return {name: x[:, None] for name, x in solved.items()} | {"rounding": np.zeros(len(batch)), "x": draws}
+        extras = {"x": draws, "log_ratio": np.zeros(draws.shape[:2])} | dict.fromkeys(
+            ("rounding", "skew"), 0 * terms[:, 0]
+        )
+        return {name: x[:, None] for name, x in solved.items()} | extras

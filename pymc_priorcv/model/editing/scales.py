@@ -1,0 +1,90 @@
+"""The priors that a person chose, and the key by which each one's scale is varied about a fixed centre."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+from pytensor.graph.traversal import ancestors
+
+from ...aliases import Model, Variable
+from ..graph.rewrites import depends
+from .keys import Keys
+from .parameters import Parameter, family_name, parameters
+
+#: For each family: a parameter, and the power of the scale to which it is proportional. A family on the positive
+#: numbers with one parameter has no centre but zero.
+_SCALES: dict[str, tuple[str, int]] = {
+    **dict.fromkeys(
+        ("Normal", "HalfNormal", "LogNormal", "LogitNormal", "TruncatedNormal", "SkewNormal"), ("sigma", 1)
+    ),
+    **dict.fromkeys(("StudentT", "HalfStudentT", "SkewStudentT", "ZeroSumNormal", "ICAR", "AR"), ("sigma", 1)),
+    **dict.fromkeys(("Gamma", "InverseGamma", "ExGaussian", "Moyal", "Rice"), ("sigma", 1)),
+    **dict.fromkeys(("Cauchy", "HalfCauchy", "Gumbel", "Weibull"), ("beta", 1)),
+    **dict.fromkeys(("LKJCorr", "LKJCholeskyCov"), ("eta", -2)),
+    "Laplace": ("b", 1),
+    "AsymmetricLaplace": ("b", -1),
+    "Logistic": ("s", 1),
+    "Exponential": ("lam", -1),
+    "Wald": ("lam", -2),
+    "Beta": ("nu", -2),
+    "Dirichlet": ("a", -2),
+    "StickBreakingWeights": ("alpha", 1),
+    "VonMises": ("kappa", -2),
+    "MvNormal": ("cov", 2),
+    "MvStudentT": ("scale", 2),
+    "MatrixNormal": ("rowchol", 1),
+    "CAR": ("tau", -2),
+}
+_REASONS = {
+    **dict.fromkeys(("Flat", "HalfFlat"), "a flat prior has no scale"),
+    **dict.fromkeys(("Uniform", "Triangular", "Pareto"), "its scale moves its bounds; sweep those with select_prior"),
+}
+
+
+@dataclass(frozen=True)
+class Scale:
+    """At ``factor`` times the prior's scale, ``key`` has ``factor ** power`` times its value."""
+
+    key: str
+    power: int
+
+
+def find_scales(keys: Keys, offsets: Collection[str]) -> tuple[list[Scale], dict[str, str]]:
+    """The scales, and by name why each other prior has none. A scale that a hyperprior sets is tested there."""
+    model, scales, untested = keys.model, [], {}
+    for rv in model.free_RVs:
+        if rv.name in offsets or rv.name.endswith("_unobserved"):
+            continue
+        own = [scale for path, parameter in parameters(rv).items() if (scale := _scale(keys, rv, path, parameter))]
+        scales += own
+        if not own and not has_hyperprior(model, rv):
+            family = family_name(rv)
+            untested[rv.name] = _REASONS.get(family, f"no scale is known for {family}")
+    return scales, untested
+
+
+def _scale(keys: Keys, rv: Variable, path: str, parameter: Parameter) -> Scale | None:
+    name, power = _SCALES.get(parameter.family, ("", 0))
+    if parameter.name != name:
+        return None
+    key = f"{rv.name}.{path}"
+    if keys.current(key) is None:
+        # A multiple of the noise, as in a horseshoe, is a choice of its own.
+        parents = [x for x in ancestors([parameter.expression], keys.model.free_RVs) if x in keys.model.free_RVs]
+        if parameter.form or not all(reaches_data(keys.model, x) for x in parents):
+            return None
+        keys.take_as_multiple(key)
+    elif not np.isfinite(keys.current(key)).all():
+        # An InverseGamma may have no variance.
+        return Scale(f"{key.removesuffix(name)}beta", 1) if parameter.family == "InverseGamma" else None
+    return Scale(key, power)
+
+
+def has_hyperprior(model: Model, rv: Variable) -> bool:
+    """Whether some free variable serves only to describe this one, and others like it."""
+    return any(x is not rv and depends(rv.owner.inputs, [x]) and not reaches_data(model, x) for x in model.free_RVs)
+
+
+def reaches_data(model: Model, rv: Variable) -> bool:
+    """Whether a free variable enters a likelihood other than through further free variables."""
+    return rv in ancestors(model.observed_RVs, blockers=model.free_RVs)

@@ -1,0 +1,117 @@
+"""How the quantities move between priors."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from ..grid import number_label
+from ..policy import AS_GOOD, CLEARLY_WORSE, INTERVAL, SLIGHT_MOVE
+from .view import View
+
+COLUMNS = ["mean", "sd", "lower", "upper", "p_positive", "mcse"]
+
+
+def table(view: View) -> pd.DataFrame:
+    if "estimate" not in view.data:
+        raise ValueError(
+            "This result has no estimates: it has no posterior or no quantities, or is from a file of format 1. "
+            "Run the sweep with quantities=."
+        )
+    values = view.data["estimate"].sel(statistic=COLUMNS).to_numpy()
+    index = pd.MultiIndex.from_product(
+        [range(len(values)), view.data["quantity"].values], names=["candidate", "quantity"]
+    )
+    frame = pd.DataFrame(values.reshape(-1, len(COLUMNS)), index, COLUMNS).reset_index()
+    priors = view.data["prior"].to_numpy()
+    return frame[frame["candidate"] < view.count] if priors[-1] in priors[: view.count] else frame
+
+
+@dataclass(frozen=True)
+class Moves:
+    """(rows, quantities) centres and intervals, and the (quantities,) spread under a reference prior.
+
+    Where a quantity's mean or sd is withheld, its median and its interval's width stand in.
+    """
+
+    labels: np.ndarray
+    centre: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    spread: np.ndarray
+
+    @classmethod
+    def of(cls, view: View, rows: np.ndarray, reference: int) -> "Moves":
+        mean, sd, lower, upper, median = (
+            view.data["estimate"].sel(statistic=name).to_numpy() for name in ("mean", "sd", "lower", "upper", "median")
+        )
+        meanless = (np.isnan(mean) & ~np.isnan(median))[[*rows, reference]].any(0)
+        width = (upper - lower)[reference] / (2 * ndtri((1 + INTERVAL) / 2))
+        spread = np.where(np.isnan(sd[reference]), width, sd[reference])
+        centre = np.where(meanless, median, mean)[rows]
+        least = 1e-9 * np.abs(median[reference]) + 1e-300
+        return cls(view.data["quantity"].to_numpy(), centre, lower[rows], upper[rows], np.maximum(spread, least))
+
+    @property
+    def size(self) -> np.ndarray:
+        """(quantities,): the range of the centres, in standard deviations."""
+        return _range(self.centre) / self.spread
+
+    @property
+    def widening(self) -> np.ndarray:
+        """(quantities,): the widest interval over the narrowest."""
+        with np.errstate(all="ignore"):
+            return np.exp(np.nan_to_num(_range(np.log(self.upper - self.lower)), posinf=0))
+
+    @property
+    def flips(self) -> np.ndarray:
+        """(quantities,): whether the sign changes."""
+        return (self.centre > 0).any(0) & (self.centre < 0).any(0) & (self.size > SLIGHT_MOVE)
+
+    @property
+    def uncovers(self) -> np.ndarray:
+        """(quantities,): whether the interval covers zero under some priors and not under others."""
+        moved = np.fmax(_range(self.lower), _range(self.upper)) / self.spread > SLIGHT_MOVE
+        return ((self.lower <= 0) & (self.upper >= 0)).any(0) & ((self.lower > 0) | (self.upper < 0)).any(0) & moved
+
+    def span(self, quantity: int) -> str:
+        ends = np.nanmin(self.centre[:, quantity]), np.nanmax(self.centre[:, quantity])
+        digits = next((n for n in (2, 3, 4, 5) if number_label(ends[0], n - 1) != number_label(ends[1], n - 1)), 6)
+        return f"from {number_label(ends[0], digits)} to {number_label(ends[1], digits)}"
+
+
+def _range(values: np.ndarray) -> np.ndarray:
+    return np.fmax.reduce(values, axis=0) - np.fmin.reduce(values, axis=0)
+
+
+def line(view: View) -> list[tuple[str, str]]:
+    """The verdict's line on the priors that predict about as well as the best."""
+    if "estimate" not in view.data:
+        return []
+    priors = view.data["prior"].to_numpy()
+    for limit, among in (
+        (AS_GOOD, "among the priors that are as good"),
+        (CLEARLY_WORSE, f"within {CLEARLY_WORSE:g} nats"),
+    ):
+        rows = np.flatnonzero(view.reliable & (view.gap <= limit))
+        if len(set(priors[rows])) > 1:
+            return [("Estimate", f"{among}, {_changes(Moves.of(view, rows, view.best))}")]
+    return []
+
+
+def _changes(moves: Moves) -> str:
+    if np.isnan(moves.size).all():
+        return "none can be trusted"
+    most = int(np.nanargmax(moves.size))
+    parts = [f"{moves.labels[most]} moves most, {moves.span(most)} ({number_label(moves.size[most], 2)} sd)"]
+    for changed, what in (
+        (moves.flips, "the sign of {}"),
+        (moves.uncovers, f"whether the {INTERVAL:.0%} interval of {{}} covers zero"),
+    ):
+        if changed.any():
+            first = int(np.where(changed, moves.size, -1).argmax())
+            others = f" and {changed.sum() - 1} more" * int(changed.sum() > 1)
+            parts.append(what.replace("{}", moves.labels[first] + others) + " changes")
+    parts += ["no sign or cover of zero changes"] * (len(parts) == 1)
+    return "; ".join(parts + ["some estimates are withheld"] * bool(np.isnan(moves.centre).any()))

@@ -1,0 +1,128 @@
+"""check_priors: which priors it finds, what it measures, and what it advises."""
+
+import numpy as np
+import pymc as pm
+import pytest
+from scipy import stats
+from support import FULL, gaussian, quietly, regression_data, sweep
+
+import pymc_priorcv as pcv
+
+X, Y = regression_data(60)
+GROUP = np.arange(60) % 6
+
+
+def check(*args, **options):
+    return quietly(pcv.check_priors, *args, **{"method": "auto"} | options)
+
+
+def three(scales, centre=0, design=X, y=Y):
+    with pm.Model() as model:
+        weights = [pm.Normal(name, centre * (name == "a"), scale) for name, scale in zip("abc", scales)]
+        pm.Normal("y", design @ pm.math.stack(weights), observed=y)
+    return model
+
+
+def posterior(scales):
+    covariance = np.linalg.inv(X.T @ X + np.diag(1 / np.square(scales)))
+    return covariance @ X.T @ Y, np.sqrt(np.diag(covariance))
+
+
+@pytest.mark.parametrize("method", ["integrate", "reweight"])
+def test_shift_and_gain_are_exact(method):
+    scales = np.array([0.05, 5, 5])
+    found = check(three(scales), method=method, **FULL)
+    (mean, sd), within = posterior(scales), 1e-6 if method == "integrate" else 0.1
+    for i, key in enumerate(("a.sigma", "b.sigma", "c.sigma")):
+        shift = max(np.abs((posterior(scales * f ** np.eye(3)[i])[0] - mean) / sd).max() for f in (0.5, 2))
+        assert found.table.loc[key, "shift"] == pytest.approx(shift, rel=within, abs=within / 50)
+    losses = [
+        gaussian(Y, X * np.square([s, 5, 5]) @ X.T + np.eye(60))[0] for s in (0.05, found["a.sigma"].best["a.sigma"])
+    ]
+    assert found.table.index[0] == "a.sigma" and list(found.table["finding"]) == ["conflict", "harmless", "harmless"]
+    assert found.table["gain"].iloc[0] == pytest.approx(losses[0] - losses[1], rel=within)
+    assert pcv.hyperparameters(found["a.sigma"].best_model)["b.sigma"] == 5
+
+
+def test_each_kind_of_finding():
+    assert check(three([0.3, 5, 5], centre=3)).table["finding"].iloc[0] == "conflict"
+    rare = np.c_[np.arange(60) < 2, X[:, 1:]]
+    assert (
+        check(three([0.7, 5, 5], design=rare, y=np.where(rare[:, 0], 1.5, Y))).table["finding"].iloc[0] == "sensitive"
+    )
+    design = np.random.default_rng(0).normal(size=(60, 30))
+    with pm.Model() as wide:
+        pm.Normal("y", design @ pm.Normal("beta", 0, 100, shape=30), observed=Y)
+    found = check(wide)
+    assert found.table["finding"].item() == "change" and found["beta.sigma"].best["beta.sigma"] < 0.2
+    assert found["beta.sigma"]._view.name(found["beta.sigma"]._view.best) in found.table["advice"].item()
+
+
+def test_the_users_fit_serves_harmless_priors_and_a_cap_withholds(monkeypatch):
+    models = [three([5, 5, 5]), three([0.05, 5, 5])]
+    fits = [sweep(model, {"b.sigma": [5]}, method="auto", **FULL).idata(0) for model in models]
+    monkeypatch.setattr("pymc_priorcv.sampling.nuts.sample", None)
+    found = check(models[0], fits[0], method="reweight", **FULL)
+    assert "with 0 fits" in str(found) and set(found.table["finding"]) == {"harmless"}
+    capped = check(models[1], fits[1], max_fits=0, **FULL).table
+    assert (
+        capped.index[0] == "a.sigma" and np.isnan(capped["shift"].iloc[0]) and capped["finding"].iloc[0] != "harmless"
+    )
+
+
+@pytest.mark.filterwarnings("ignore::pymc_priorcv.PriorSelectionWarning")
+def test_it_finds_the_priors_that_a_person_chose():
+    with pm.Model() as model:
+        sigma, flat = pm.Exponential("sigma", 1), pm.Flat("flat")
+        centred = pm.Normal("centred", 0, pm.HalfCauchy("spread", 1), shape=6)
+        chol = pm.LKJCholeskyCov("chol", n=2, eta=2, sd_dist=pm.HalfNormal.dist(1, shape=2))[0]
+        effects = pm.Normal("z", shape=(6, 2)) @ chol.T
+        walk = (pm.Normal("steps", shape=60) * pm.HalfNormal("drift", tau=100)).cumsum()
+        curve = pm.Normal("unit", 0, 1) * pm.math.exp(-pm.Gamma("decay", 4, 4) * X[:, 1] ** 2)
+        slope = pm.Normal("slope", 0, 2 * sigma) * pm.Uniform("box", 1, 2)
+        mean = flat + centred[GROUP] + effects[GROUP, 0] + (effects[GROUP, 1] + slope) * X[:, 0] + walk + curve
+        pm.Normal("y", mean, sigma, observed=Y)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pcv.policy, "MAX_NODES", 512)
+        found = check(model, method="integrate", quantities=["slope"])
+    keys = {"sigma.lam", "spread.beta", "chol.eta", "chol.sd_dist.sigma", "drift.sigma", "unit.sigma", "decay.sigma"}
+    assert set(found.table.index) == keys | {"slope.sigma"}
+    assert set(found.untested) == {"flat", "box"} and "flat (a flat prior has no scale)" in str(found)
+
+
+@pytest.mark.parametrize(
+    ("prior", "key", "doubled"),
+    [
+        (lambda: pm.Gamma("p", 8, 16), "p.sigma", stats.gamma(2, scale=0.25)),
+        (lambda: pm.InverseGamma("p", 10, 4.5), "p.sigma", stats.invgamma(4, scale=1.5)),
+        (lambda: pm.Beta("p", 8, 12), "p.nu", stats.beta(2, 3)),
+        (lambda: pm.Dirichlet("p", [8, 12])[0], "p.a", stats.beta(2, 3)),
+    ],
+    ids=["gamma", "inverse gamma", "beta", "dirichlet"],
+)
+def test_scales_vary_about_a_fixed_centre(prior, key, doubled):
+    with pm.Model() as model:
+        pm.Normal("y", prior() + pm.Normal("m", 0, 0.1), observed=Y[:10] + 0.5)
+    result = check(model, quantities={"p": lambda d: d["p"][..., 0] if d["p"].ndim > 2 else d["p"]})[key]
+    p = np.linspace(1e-4, 12, 200_000)
+    mass = doubled.pdf(p) * stats.norm.pdf(Y[:10].mean() + 0.5, p, np.sqrt(0.11))
+    row = result._view.find("current")
+    row = list(result._view.data["prior"].to_numpy()).index(result._view.data["prior"][row]) + 1
+    assert result.estimates["mean"][row] == pytest.approx(mass @ p / mass.sum(), abs=0.003)
+
+
+def test_groups_folds_views_and_refusals():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("<b>$a$", 0, 0.02) * X[:, 0], observed=Y)
+    assert "on 6 groups" in str(check(model, groups=GROUP))
+    found = check(model, cv=pcv.future(30))
+    assert "30 forecasts" in str(found) and "<b>" not in found._repr_html_() and "&lt;b&gt;" in found._repr_html_()
+    left, _ = found.plot()
+    left.figure.canvas.draw()
+    assert left.patches[0].get_width() == found.table["shift"].item()
+    with pytest.raises(KeyError, match="Unknown key"):
+        found["other"]
+    with pm.Model() as flat:
+        pm.Normal("y", pm.Flat("m"), observed=Y)
+    with pytest.raises(ValueError, match="No prior has a scale.*flat prior"):
+        check(flat)
