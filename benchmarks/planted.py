@@ -3,6 +3,7 @@
 Each kind of model is compiled once, and takes its data and priors as ``pm.Data``.
 """
 
+import contextlib
 import functools
 
 import arviz as az
@@ -66,7 +67,8 @@ def psense(idata, data):
     log_prior = xr.Dataset({name: (("chain", "draw"), x) for name, x in priors.items()}, draws[NAMES].coords)
     # The column that is read does not depend on the likelihood.
     groups = {"posterior": draws[list(priors)], "log_prior": log_prior, "log_likelihood": log_prior}
-    return az.psense_summary(compat.container(groups), round_to=6)["prior"]
+    with contextlib.redirect_stdout(None):
+        return az.psense_summary(compat.container(groups), round_to=6)["prior"]
 
 
 def trial(seed, planted):

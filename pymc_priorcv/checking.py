@@ -14,14 +14,8 @@ from . import compat
 from .errors import PriorSelectionWarning, counted, listing, unknown
 from .grid import Grid
 from .methods import dataset
-from .methods.audit import Audit, first_rows
+from .methods.audit import Audit, chosen_priors, first_rows
 from .methods.sweep import PathLike, Sweep
-from .model.density.observations import scored_names
-from .model.density.offsets import offsets
-from .model.density.splitting import Split
-from .model.density.terms import build_terms
-from .model.editing.clone import copy_model
-from .model.editing.scales import find_scales
 from .model.editing.source import Source
 from .model.forecasts import split_for
 from .model.graph.program import building
@@ -140,9 +134,7 @@ def check_priors(
     keys = source.keys
     assert keys is not None
     with building():
-        scored = scored_names(keys, var_names)
-        scales, untested = find_scales(keys, offsets(build_terms(copy_model(keys.model), {}, scored, Split.NONE)))
-        untested |= {x.name: "a Potential has no scale" for x in keys.model.potentials if x.name not in scored}
+        scales, untested = chosen_priors(keys, var_names)
         if not scales:
             reasons = listing(f"{name} ({why})" for name, why in untested.items())
             raise ValueError(f"No prior has a scale that can be varied: {reasons}. Give select_prior a grid.")
@@ -150,7 +142,8 @@ def check_priors(
     sweep = Sweep(space, settings, None, idata, executor, checkpoint, cv, quantities)
     if not (sweep.problem.quantities and sweep.problem.quantities.owners):
         raise ValueError("The model's parameters are too many to follow. Name some quantities.")
-    sweep.problem.quantities.asked, audit = True, Audit(sweep, scales)
+    sweep.problem.quantities.needed = sweep.problem.quantities.needed or "median"
+    audit = Audit(sweep, scales)
     with sweep.store.runner.showing(progressbar):
         problem, scores = audit.run()
     overall, notes, doubts = sweep.finish(problem, scores, Grid([{}] * len(problem.rows), []), expected=True)

@@ -168,8 +168,9 @@ LEVEL_ERROR = 0.05
 #: Draws from the Gaussians, for paths and estimates.
 CLOUD = 4096
 #: From this skewness of a predictor on, the draws are reweighted to the true likelihood, within this many values
-#: of it, if that leaves this share of effective draws. Otherwise estimates are withheld from the last skewness on.
-SKEWED, REWEIGHTED_VALUES, REWEIGHTED_SHARE, TOO_SKEWED = 0.15, 10_000_000, 0.2, 1.0
+#: of it, if that leaves this share of effective draws. Otherwise a quantity's interval is withheld from the last
+#: skewness on, which would move an end by a quarter of a standard deviation.
+SKEWED, REWEIGHTED_VALUES, REWEIGHTED_SHARE, TOO_SKEWED = 0.15, 10_000_000, 0.2, 0.5
 
 # --- The expansion.
 

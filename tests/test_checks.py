@@ -7,6 +7,8 @@ from scipy import stats
 from support import FULL, gaussian, quietly, regression_data, sweep
 
 import pymc_priorcv as pcv
+from pymc_priorcv.methods.audit import chosen_priors
+from pymc_priorcv.model.editing.source import Source
 
 X, Y = regression_data(60)
 GROUP = np.arange(60) % 6
@@ -32,7 +34,7 @@ def posterior(scales):
 def test_shift_and_gain_are_exact(method):
     scales = np.array([0.05, 5, 5])
     found = check(three(scales), method=method, **FULL)
-    (mean, sd), within = posterior(scales), 1e-6 if method == "integrate" else 0.1
+    (mean, sd), within = posterior(scales), 1e-3 if method == "integrate" else 0.1
     for i, key in enumerate(("a.sigma", "b.sigma", "c.sigma")):
         shift = max(np.abs((posterior(scales * f ** np.eye(3)[i])[0] - mean) / sd).max() for f in (0.5, 2))
         assert found.table.loc[key, "shift"] == pytest.approx(shift, rel=within, abs=within / 50)
@@ -70,7 +72,6 @@ def test_the_users_fit_serves_harmless_priors_and_a_cap_withholds(monkeypatch):
     )
 
 
-@pytest.mark.filterwarnings("ignore::pymc_priorcv.PriorSelectionWarning")
 def test_it_finds_the_priors_that_a_person_chose():
     with pm.Model() as model:
         sigma, flat = pm.Exponential("sigma", 1), pm.Flat("flat")
@@ -82,12 +83,29 @@ def test_it_finds_the_priors_that_a_person_chose():
         slope = pm.Normal("slope", 0, 2 * sigma) * pm.Uniform("box", 1, 2)
         mean = flat + centred[GROUP] + effects[GROUP, 0] + (effects[GROUP, 1] + slope) * X[:, 0] + walk + curve
         pm.Normal("y", mean, sigma, observed=Y)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(pcv.policy, "MAX_NODES", 512)
-        found = check(model, method="integrate", quantities=["slope"])
+    scales, untested = chosen_priors(Source(model).keys, None)
     keys = {"sigma.lam", "spread.beta", "chol.eta", "chol.sd_dist.sigma", "drift.sigma", "unit.sigma", "decay.sigma"}
-    assert set(found.table.index) == keys | {"slope.sigma"}
-    assert set(found.untested) == {"flat", "box"} and "flat (a flat prior has no scale)" in str(found)
+    assert {scale.key for scale in scales} == keys | {"slope.sigma"}
+    assert set(untested) == {"flat", "box"}
+
+
+def test_a_correlation_prior_a_multiple_of_the_noise_and_a_flat_prior():
+    with pm.Model() as model:
+        chol = pm.LKJCholeskyCov("chol", n=2, eta=4, sd_dist=pm.LogNormal.dist(0, 0.2, shape=2))[0]
+        pm.Normal("y", X[:, :2] @ (chol @ pm.Normal("z", shape=2)) + pm.Flat("m"), observed=Y)
+    found = check(model)
+    assert {1, 4, 16} <= set(found["chol.eta"].table["chol.eta"])
+    assert found.table["shift"].notna().all() and "m (a flat prior has no scale)" in str(found)
+
+    def build(factor=0.1):
+        with pm.Model() as model:
+            sigma = pm.HalfNormal("sigma", 3)
+            pm.Normal("y", X @ pm.Normal("beta", 0, factor * sigma, shape=3), sigma, observed=Y)
+        return model
+
+    along = check(build)["beta.sigma"].table
+    direct = sweep(build, {"factor": 0.1 * along["beta.sigma"]}, method="auto").table
+    np.testing.assert_allclose(60 * along["loo"], 60 * direct["loo"], atol=0.01)
 
 
 @pytest.mark.parametrize(

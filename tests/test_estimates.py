@@ -81,6 +81,17 @@ def test_a_skewed_posterior(method):
     assert_matches(of(result, "beta"), exact, 0.05 if method == "integrate" else 0.1)
 
 
+def test_an_interval_that_integration_cannot_correct_is_withheld(monkeypatch):
+    monkeypatch.setattr(pcv.policy, "REWEIGHTED_VALUES", 0)
+    with pm.Model() as model:
+        pm.Bernoulli("y", logit_p=pm.Normal("beta", 0, 3), observed=np.ones(9))
+        pm.Normal("other", pm.Normal("m"), observed=Y)
+    result, b = sweep(model, {"beta.sigma": [3]}, method="integrate"), np.linspace(-10, 25, 20001)
+    assert of(result, "beta")["upper"].isna().all() and of(result, "m").notna().all(axis=None)
+    exact = on_nodes(b, N(b, 0, 3) + 9 * log_expit(b))[0]
+    assert abs(of(result, "beta")["mean"].item() - exact) < 2 * of(result, "beta")["mcse"].item() < 0.4
+
+
 def test_an_outer_parameter_and_the_default_quantities():
     group, taus = np.arange(30) % 6, np.geomspace(1e-4, 8, 1500)
     y = Y + group / 2
@@ -125,9 +136,9 @@ def test_bad_quantities_are_refused_before_any_fit(quantities, message, no_sampl
 def test_the_verdict_shows_a_conclusion_that_prediction_cannot_decide():
     treated = np.arange(30) < 4
     noise = Y - X @ [0.5, -0.3, 0.1]
-    y = np.where(treated, 1.2 + np.resize([2.0, -2.0], 30), noise)
-    result = sweep(regression(1.0 * treated[:, None], y, 0.7), {"beta.sigma": [0.05, 0.2, 0.7]}, method="auto")
-    means = [posterior(s, 1.0 * treated[:, None], y)[0][0] for s in (0.05, 0.7)]
+    y = np.where(treated, 1.2 + np.resize([1.8, -1.8], 30), noise)
+    result = sweep(regression(1.0 * treated[:, None], y, 0.7), {"beta.sigma": [0.01, 0.2, 0.9]}, method="auto")
+    means = [posterior(s, 1.0 * treated[:, None], y)[0][0] for s in (0.2, 0.9)]
     assert f"beta[0] moves most, from {means[0]:.2g} to {means[1]:.2g}" in str(result)
     assert "whether the 95% interval of beta[0] covers zero changes" in str(result)
 
@@ -168,4 +179,4 @@ def test_max_fits_marks_what_the_fits_do_not_reach(monkeypatch):
 
 def test_a_long_run_is_announced(capsys):
     sweep(regression(X, Y), {"beta.sigma": [1, 2, 3, 4]}, method="refit", progressbar=True, **FULL)
-    assert "4 fits planned" in capsys.readouterr().err
+    assert "5 fits planned" in capsys.readouterr().err

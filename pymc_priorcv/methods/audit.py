@@ -9,8 +9,13 @@ from .. import policy
 from ..grid import Axis, Grid, Row, number_label
 from ..model import probing
 from ..model.candidate import Candidate
+from ..model.density.observations import scored_names
+from ..model.density.offsets import offsets
+from ..model.density.splitting import Split
+from ..model.density.terms import build_terms
+from ..model.editing.clone import copy_model
 from ..model.editing.keys import Keys
-from ..model.editing.scales import Scale
+from ..model.editing.scales import Scale, find_scales
 from ..model.problem import Problem
 from ..numerics import tails
 from ..numerics.pooling import normalise
@@ -19,6 +24,15 @@ from .sweep import Sweep
 
 #: A scale is multiplied by two to these powers: always; where the prior is strong; and where each needs its own graph.
 _ALWAYS, _WIDER, _PREBUILT = (-1, 0, 1), (2, 3, 5), (-2, -1, 1, 2)
+
+
+def chosen_priors(keys: Keys, var_names: Sequence[str] | None) -> tuple[list[Scale], dict[str, str]]:
+    """The scales to vary, and by name why each other prior cannot be."""
+    scored = scored_names(keys, var_names)
+    scales, untested = find_scales(keys, offsets(build_terms(copy_model(keys.model), {}, scored, Split.NONE)))
+    return scales, untested | {
+        x.name: "a Potential has no scale" for x in keys.model.potentials if x.name not in scored
+    }
 
 
 def first_rows(keys: Keys, scales: Sequence[Scale]) -> list[Row]:
@@ -82,7 +96,9 @@ class Audit:
     def _problem(self, rows: Sequence[Candidate], anchors: int) -> Problem:
         problem = self.sweep.problem
         settings = replace(problem.settings, anchors=anchors + (not self.sweep.store.history(self.base).fits))
-        return replace(problem, rows=rows, current=self.base, settings=settings)
+        needed = {self.candidate(scale, step).key for scale in self.steps for step in _ALWAYS}
+        optional = frozenset(c.key for c in rows) - needed
+        return replace(problem, rows=rows, current=self.base, settings=settings, optional=optional)
 
     def _sample(self) -> np.ndarray | None:
         if fits := self.sweep.store.history(self.base).anchors_at(self.base):

@@ -44,8 +44,9 @@ class Evaluator:
             for method in self.applicable(problem, need):
                 scores = method.score(problem)
                 doubted = ~scores.columns.get(settings.target, scores.columns[criteria[0]]).trusted
-                if problem.quantities and problem.quantities.asked and "estimate" in scores.details:
-                    doubted |= scores.details["estimate"].sel(statistic="median").isnull().any("quantity").to_numpy()
+                if problem.quantities and (needed := problem.quantities.needed) and "estimate" in scores.details:
+                    doubted |= scores.details["estimate"].sel(statistic=needed).isnull().any("quantity").to_numpy()
+                doubted &= [c.key not in problem.optional for c in problem.candidates]
                 results.append((int(doubted[problem.contending].sum()), method, scores))
                 if not results[-1][0]:
                     break

@@ -37,7 +37,8 @@ def model_notes(problem: Problem, scores: Scores) -> list[str]:
         if names := list(dict.fromkeys(scores.details["owner"].to_numpy()[gaps.any("candidate")])):
             notes.append(
                 f"Some estimates of {listing(map(repr, names))} are NaN: the quantity is undefined at some draws, its "
-                "tails are too heavy for a mean or an sd, or its error is too large."
+                "tails are too heavy for a mean or an sd, it is too skewed for integration's interval, "
+                "or its error is too large."
             )
     variances = scores.details.get("waic_variance", np.zeros(len(problem.candidates)))
     if settings.criterion is WAIC and (variances[problem.contending] > policy.WAIC_VARIANCE).any():

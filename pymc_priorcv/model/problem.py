@@ -37,6 +37,8 @@ class Problem:
         The folds of ``cv=``.
     quantities
         What is estimated under each candidate.
+    optional
+        The keys of candidates that are not worth a second method.
     """
 
     space: Space
@@ -47,6 +49,7 @@ class Problem:
     peak: tuple[Candidate, np.ndarray, np.ndarray] | None = None
     scheme: Scheme | None = None
     quantities: Quantities | None = None
+    optional: frozenset[str] = frozenset()
 
     @cached_property
     def candidates(self) -> list[Candidate]:

@@ -26,7 +26,7 @@ Function = Callable[[xr.Dataset], xr.DataArray]
 
 def labelled(model: Any, arrays: Mapping[str, np.ndarray], leading: tuple[str, ...]) -> xr.Dataset:
     """Arrays under the model's dimensions and coordinates, after some ``leading`` dimensions."""
-    variables, coords = {}, {}
+    variables, coords = {}, dict[str, Any]()
     for name, value in arrays.items():
         given = [*(model.named_vars_to_dims.get(name) or ()), *[None] * value.ndim]
         own: dict[str, Any] = dict(zip(leading, map(np.arange, value.shape)))
@@ -48,9 +48,13 @@ class Quantities:
     """``asked`` is names of variables, ``{label: function or name}``, or None for the top-level parameters."""
 
     def __init__(self, space: Space, asked: Any, candidates: int) -> None:
-        self.asked, self.notes = asked is not None, []
+        #: The statistic whose lack is worth a second method.
+        self.needed = None if asked is None else "upper"
+        self.notes: list[str] = []
         self._readers: dict[Density, _Reader] = {}
-        self._keys = Keys(space.candidates[0].variant.terms.model, space.source.keys and space.source.keys.aliases)
+        self._keys = Keys(
+            space.candidates[0].variant.terms.model, space.source.keys.aliases if space.source.keys else None
+        )
         if asked is None:
             self._wanted: dict[str, str | Function] = {name: name for name in self._top_level(space, candidates)}
         else:
@@ -162,7 +166,7 @@ class _Reader:
 def _labels(label: str, value: xr.DataArray) -> list[str]:
     dims = [dim for dim in value.dims if dim not in ("chain", "draw")]
     coords = tuple(list(value.get_index(dim)) for dim in dims)
-    coords = tuple(labels if len(set(labels)) == len(labels) else range(len(labels)) for labels in coords)
+    coords = tuple(labels if len(set(labels)) == len(labels) else [*range(len(labels))] for labels in coords)
     return Entry(label, tuple(map(len, coords)), coords=coords).labels()
 
 

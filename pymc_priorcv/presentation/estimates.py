@@ -30,7 +30,7 @@ def table(view: View) -> pd.DataFrame:
 
 @dataclass(frozen=True)
 class Moves:
-    """(rows, quantities) centres and intervals, and the (quantities,) spread under a reference prior.
+    """(rows, quantities) centres, intervals and widths, and the (quantities,) spread under a reference prior.
 
     Where a quantity's mean or sd is withheld, its median and its interval's width stand in.
     """
@@ -39,6 +39,7 @@ class Moves:
     centre: np.ndarray
     lower: np.ndarray
     upper: np.ndarray
+    width: np.ndarray
     spread: np.ndarray
 
     @classmethod
@@ -47,11 +48,12 @@ class Moves:
             view.data["estimate"].sel(statistic=name).to_numpy() for name in ("mean", "sd", "lower", "upper", "median")
         )
         meanless = (np.isnan(mean) & ~np.isnan(median))[[*rows, reference]].any(0)
-        width = (upper - lower)[reference] / (2 * ndtri((1 + INTERVAL) / 2))
-        spread = np.where(np.isnan(sd[reference]), width, sd[reference])
+        width = (upper - lower) / (2 * ndtri((1 + INTERVAL) / 2))
+        spread = np.where(np.isnan(sd[reference]), width[reference], sd[reference])
+        width = np.where(np.isnan(width[rows]).any(0), sd[rows], width[rows])
         centre = np.where(meanless, median, mean)[rows]
         least = 1e-9 * np.abs(median[reference]) + 1e-300
-        return cls(view.data["quantity"].to_numpy(), centre, lower[rows], upper[rows], np.maximum(spread, least))
+        return cls(view.data["quantity"].to_numpy(), centre, lower[rows], upper[rows], width, np.maximum(spread, least))
 
     @property
     def size(self) -> np.ndarray:
@@ -62,7 +64,7 @@ class Moves:
     def widening(self) -> np.ndarray:
         """(quantities,): the widest interval over the narrowest."""
         with np.errstate(all="ignore"):
-            return np.exp(np.nan_to_num(_range(np.log(self.upper - self.lower)), posinf=0))
+            return np.exp(np.nan_to_num(_range(np.log(self.width)), posinf=0))
 
     @property
     def flips(self) -> np.ndarray:
@@ -114,4 +116,4 @@ def _changes(moves: Moves) -> str:
             others = f" and {changed.sum() - 1} more" * int(changed.sum() > 1)
             parts.append(what.replace("{}", moves.labels[first] + others) + " changes")
     parts += ["no sign or cover of zero changes"] * (len(parts) == 1)
-    return "; ".join(parts + ["some estimates are withheld"] * bool(np.isnan(moves.centre).any()))
+    return "; ".join(parts + ["some estimates are withheld"] * bool(np.isnan(moves.centre + moves.upper).any()))

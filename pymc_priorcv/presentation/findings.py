@@ -46,7 +46,7 @@ def finding(view: View, steps: list[int], evidence: np.ndarray) -> Finding:
     quantity = str(moves[0].labels[np.nan_to_num(sizes).max(0).argmax()]) if np.isfinite(sizes).any() else ""
     judged = view.reliable[here]
     gain, dse = (view.gap[here], view.dse[here]) if judged else (np.nan, np.nan)
-    better = bool(gain > np.fmax(policy.CLEARLY_WORSE, 2 * dse))
+    better = bool(gain > np.fmax(policy.CLEARLY_WORSE, dse))
 
     def result(kind: Kind, advice: str) -> Finding:
         return Finding(kind, shift, least, quantity, float(gain), float(dse), advice)
@@ -67,7 +67,8 @@ def finding(view: View, steps: list[int], evidence: np.ndarray) -> Finding:
             Kind.CONFLICT, f"in conflict with the data: check its centre, or widen it. {view.name(row)} {effects}"
         )
     if better:
-        return result(Kind.CHANGE, f"worth changing for prediction: {view.name(view.best)} {gains}")
+        worth = "worth changing" if gain > 2 * dse else "perhaps worth changing"
+        return result(Kind.CHANGE, f"{worth} for prediction: {view.name(view.best)} {gains}")
     doubts = []
     for row, change, size, verb in zip(beside, moves, sizes, ("Halving", "Doubling")):
         loses = (

@@ -12,12 +12,14 @@ from ...numerics.summaries import STATISTICS
 from ..scores import summaries
 from .nodes import Nodes
 from .solvers.base import Solver
+from .solvers.latent import LatentSolver
 
 #: A point with less weight than this under every candidate is skipped.
 _WEIGHTLESS = 1e-9
 #: Where skewness is not corrected, this share of it counts as error, in standard deviations.
 _SKEW_DOUBT = 0.1
 _SD, _ERROR = STATISTICS.index("sd"), STATISTICS.index("mcse")
+_SHAPE = [STATISTICS.index(name) for name in ("lower", "upper", "p_positive")]
 
 
 def estimates(solver: Solver, candidates: Sequence[Candidate], nodes: Nodes, plain: np.ndarray) -> np.ndarray:
@@ -33,7 +35,8 @@ def estimates(solver: Solver, candidates: Sequence[Candidate], nodes: Nodes, pla
     kept = np.flatnonzero((weights > _WEIGHTLESS).any(0) | (np.arange(len(cloud.node)) == 0))
     used, first, pair = np.unique(cloud.pair[kept], return_index=True, return_inverse=True)
     by_pair, by_node = scatter(pair, len(used)), scatter(cloud.node[kept[first]], len(nodes.outer))
-    pairs, heaviest = np.bincount(cloud.node) / 2, (by_node @ (by_pair @ weights[:, kept].T)).max()
+    masses = by_node @ (by_pair @ weights[:, kept].T)
+    pairs, heaviest, peaks = np.bincount(cloud.node) / 2, masses.max(), masses.argmax(0)
 
     def errors(influence: np.ndarray, whole: np.ndarray) -> np.ndarray:
         at_pairs = by_pair @ influence.T
@@ -44,11 +47,29 @@ def estimates(solver: Solver, candidates: Sequence[Candidate], nodes: Nodes, pla
         return np.sqrt(np.square(nodes.errors(at_nodes)).sum(1) + within.clip(0) + step**2)
 
     result = summaries(problem, candidates, cloud.points[kept], weights.take(kept, 1), errors)
-    doubt = _SKEW_DOUBT * skew[:, None] * np.nan_to_num(result[..., _SD])
-    result[..., _ERROR] = np.hypot(result[..., _ERROR], doubt)
-    result[~(skew < policy.TOO_SKEWED)] = np.nan
+    for node in np.unique(peaks[skew > policy.SKEWED]) if isinstance(solver, LatentSolver) else ():
+        rows = np.flatnonzero((skew > policy.SKEWED) & (peaks == node))
+        own = _skewness(solver, candidates[rows[0]], nodes.outer[node])  # type: ignore[arg-type]
+        result[rows, :, _ERROR] = np.hypot(
+            result[rows, :, _ERROR], _SKEW_DOUBT * own * np.nan_to_num(result[rows, :, _SD])
+        )
+        result[np.ix_(rows, ~(own < policy.TOO_SKEWED), _SHAPE)] = np.nan
     if len(idle := solver.structure.idle):  # Imputed values were never drawn.
         points = np.tile(solver.structure.graphs.start, (2, 1))
         points[1, idle] += 1
-        result[:, ~np.isclose(*problem.quantities.at(candidates[0], points), 0, 0, equal_nan=True)] = np.nan
+        before, after = problem.quantities.at(candidates[0], points)
+        result[:, ~np.isclose(before, after, 0, 0, equal_nan=True)] = np.nan
     return result
+
+
+def _skewness(solver: LatentSolver, candidate: Candidate, outer: np.ndarray) -> np.ndarray:
+    """(quantities,): the skewness that the Gaussian lacks at one node. Each site adds its own, times correlation³."""
+    assert solver.problem.quantities is not None
+    batch = solver.batch([candidate], outer[None])
+    latent = solver.latent(batch)
+    sites, e = solver.sites(latent, *solver.factors(batch, latent))
+    mean, root = sites.gaussian.mean, sites.gaussian.root
+    up, down = (solver.problem.quantities.at(candidate, batch.points(mean + s * root.mT)[0]) for s in (1, -1))
+    directions = (up - down) / np.linalg.norm(up - down, axis=0).clip(1e-300)
+    correlations = sites.design.times(root @ directions)[0] / np.sqrt(sites.v[0, :, None])
+    return np.abs(solver.refine(batch, sites, e)[1].third[0] @ correlations**3)

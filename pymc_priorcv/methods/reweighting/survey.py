@@ -100,7 +100,7 @@ class Survey:
         """The scores with summaries of the quantities, for the candidates whose own posterior is served."""
         if problem.quantities is None or self.pooling is None:
             return scores
-        pooled, found = self._calibrated(problem, working), {}
+        pooled, found = self._calibrated(problem, working), dict[Candidate, np.ndarray]()
         served, step = [s.candidate for s in scores if s.covered], _chunk(problem, pooled)
 
         def errors(influence: np.ndarray, _: np.ndarray) -> np.ndarray:

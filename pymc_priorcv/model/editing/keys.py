@@ -163,7 +163,8 @@ class Keys:
                     "distributions, use a variable's name as the key."
                 )
         if key in self._multiples:
-            present, widest = np.ones(()), ()
+            present = np.ones(())
+            widest: tuple[int, ...] = ()
         elif target.parameter is None:
             present = np.asarray(target.variable.get_value())
             widest = present.shape

@@ -150,8 +150,8 @@ class Corrections:
         terms = [power * source for power, source in zip((rho, square, square * rho, square * square), self.sources)]
         #: (4, nodes, n): the true marginal of η is its tilted one times 1 + Σₖ felt Heₖ.
         self.felt = np.array([term.sum(2) for term in terms])
-        #: (nodes, n): the skewness of that marginal.
-        self.skewness = h[2] + FACTORIALS[2] * self.felt[2]
+        #: (nodes, n): the skewness of each tilted density, and of that marginal.
+        self.third, self.skewness = h[2], h[2] + FACTORIALS[2] * self.felt[2]
         #: (nodes, n, witnesses): each pair's part of the log evidence.
         self.pairs = reduce(np.add, (term * own[..., None] for term, own in zip(terms, h)))
 
