@@ -42,7 +42,7 @@ LAYERS = [
 def test_examples_run(page, tmp_path, monkeypatch):
     """Every page continues from the README's model."""
     monkeypatch.chdir(tmp_path)
-    for name in ("select_prior", "optimize_prior", "simulation_study"):
+    for name in ("check_priors", "select_prior", "optimize_prior", "simulation_study"):
         monkeypatch.setattr(pcv, name, functools.partial(getattr(pcv, name), random_seed=1, progressbar=False))
     blocks = BLOCK.findall(page.read_text("utf-8"))
     names = {}

@@ -15,6 +15,7 @@ from ...model.graph.program import building
 from ...model.graph.rewrites import depends
 from ...model.problem import Problem
 from ...numerics.latent.cubature import Peak, ascend
+from ...sampling.store import FitStore
 from ...status import Reason, Status
 from ..scores import Column, Error, Method, Scores, diagnostic_details, estimate_details, path_details, stacked
 from ..surface import Surface
@@ -34,7 +35,11 @@ Family = list[Candidate]
 
 class Integrating(Method):
     need, names = Need.POSTERIOR, ("integrate",)
-    _last: tuple[Problem, list[tuple[Solver, list[Family]]]] | None = None
+
+    def __init__(self, store: FitStore) -> None:
+        super().__init__(store)
+        self._last: tuple[Problem, list[tuple[Solver, list[Family]]]] | None = None
+        self._scored: dict[tuple[str, ...], list[Score]] = {}
 
     def check(self, problem: Problem) -> str:
         try:
@@ -54,14 +59,18 @@ class Integrating(Method):
         return "" if cost <= costs.sampling(problem, plans[0][0]) else "sampling is cheaper"
 
     def score(self, problem: Problem) -> Scores:
+        # A check of priors widens its grid, and a family that stays the same is not solved again.
+        known = self._scored if problem.quantities else {}
         by_key: dict[str, Score] = {}
         with np.errstate(all="ignore"):
             for solver, families in self._plans(problem):
-                lattice = len(solver.structure.outer) and not _needs_draws(solver)
-                peaks = find_peaks(solver, families) if lattice else [[]] * len(families)
-                for family, own in zip(families, peaks):
-                    scores = self._score(solver, family, self._nodes(solver, family, own, len(families)))
-                    by_key.update(zip((c.key for c in family), scores))
+                keys = [tuple(c.key for c in family) for family in families]
+                new = {key: family for key, family in zip(keys, families) if key not in known}
+                lattice = new and len(solver.structure.outer) and not _needs_draws(solver)
+                peaks = find_peaks(solver, list(new.values())) if lattice else [[]] * len(new)
+                for (key, family), own in zip(new.items(), peaks):
+                    known[key] = self._score(solver, family, self._nodes(solver, family, own, len(families)))
+                by_key.update(pair for key in keys for pair in zip(key, known[key]))
         return _report(problem, [by_key[c.key] for c in problem.candidates])
 
     def descend(self, surface: Surface, start: np.ndarray) -> np.ndarray:
