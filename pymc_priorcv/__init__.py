@@ -6,7 +6,7 @@ from .grid import times
 from .model.forecasts import future
 from .optimization import optimize_prior
 from .result import PriorSelection, load
-from .selection import hyperparameters, select_prior
+from .selection import describe_priors, hyperparameters, select_prior
 from .study import PriorStudy, simulation_study
 
 __version__ = "0.1.0"
@@ -17,6 +17,7 @@ __all__ = [
     "PriorSelectionWarning",
     "PriorStudy",
     "check_priors",
+    "describe_priors",
     "future",
     "hyperparameters",
     "load",

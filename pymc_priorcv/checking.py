@@ -56,8 +56,8 @@ class PriorCheck:
     @cached_property
     def table(self) -> pd.DataFrame:
         """One row per prior, by falling ``shift``: the ``quantity`` that moves, the ``gain``, and ``advice``."""
-        rows = [(x.shift, x.quantity, x.gain, x.dse, x.kind.value, x.advice) for x in self._findings.values()]
-        columns = ["shift", "quantity", "gain", "dse", "finding", "advice"]
+        rows = [(x.shift, x.mcse, x.quantity, x.gain, x.dse, x.kind.value, x.advice) for x in self._findings.values()]
+        columns = ["shift", "mcse", "quantity", "gain", "dse", "finding", "advice"]
         return pd.DataFrame(rows, pd.Index(list(self._findings), name="key"), columns)
 
     def __getitem__(self, key: str) -> PriorSelection:
@@ -89,7 +89,7 @@ class PriorCheck:
 
     def _repr_html_(self) -> str:
         rows = [
-            (key, f"{x.shift:.2f}", x.quantity, f"{x.gain:.2f}", f"{x.dse:.2f}", x.kind.value)
+            (key, f"{x.shift:.2f}", f"{x.mcse:.2f}", x.quantity, f"{x.gain:.2f}", f"{x.dse:.2f}", x.kind.value)
             for key, x in self._findings.items()
         ]
         return html.page(self._lines(), "Every prior", [("key", *self.table.columns[:-1]), *rows], self.notes)

@@ -33,9 +33,11 @@ if ARVIZ_1:
     from arviz_stats.base import array_stats
 
 #: (family, parameter) pairs whose log-density PyMC can only build from a constant.
-CONSTANT_ONLY = frozenset() if PYMC_6 else frozenset({("LKJCorr", "eta"), ("LKJCholeskyCov", "eta")})
+CONSTANT_ONLY = frozenset() if _PYMC_RELEASE >= (6, 5) else frozenset({("LKJCorr", "eta"), ("LKJCholeskyCov", "eta")})
 #: Whether LKJ and Wishart densities integrate to one. Before PyMC 6.5, LKJ's constant is not known to be right.
 MATRICES_ARE_NORMALISED = _PYMC_RELEASE >= (6, 5)
+#: Whether a Wishart stores the Cholesky factor of its scale matrix, and not the matrix.
+WISHART_STORES_ROOT = issubclass(pm.Wishart.rv_type, pm.SymbolicRandomVariable)
 #: In PyTensor 2 this rewrite never stops on 0 / x with an x of fixed shape.
 _ENDLESS = () if PYMC_6 else ("local_zero_div",)
 
@@ -137,6 +139,8 @@ def elpd_data(
         fields |= {"pareto_k": 0 * pointwise, "scale": "log", "good_k": 0.7}
         return az.ELPDData(list(fields.values()), index=list(fields))
     fields = {"elpd": total, "se": error, "p": penalty, **shared, "scale": "log", "good_k": None, "elpd_i": pointwise}
+    if not hasattr(utils, "ELPDDataLOO"):  # Before 1.3, one class has every kind.
+        return utils.ELPDData(kind="loo_kfold" if folds else "loo", **fields | {"good_k": 0.7}, n_folds=folds or None)
     if forecast:
         origins = {"refits": np.arange(0), "n_refits": 0}
         return utils.ELPDDataLFO(**fields, **origins, min_observations=forecast[0], forecast_horizon=forecast[1])

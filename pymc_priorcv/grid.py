@@ -12,6 +12,8 @@ import numpy as np
 MAX_CANDIDATES = 100_000
 
 Row = dict[str, Any]
+#: As the value of a key that names a variable: its prior as it stands.
+KEPT = "current"
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,8 @@ class Times:
 
 def times(factors: Iterable[float]) -> Times:
     """Sweep multiples of a key's current value, which may be a vector.
+
+    Where the parameter is an expression of other variables, the key's values are factors of that expression.
 
     Examples
     --------
@@ -61,6 +65,10 @@ def is_numeric(value: Any) -> bool:
     return isinstance(value, int | float | np.ndarray) and not isinstance(value, bool)
 
 
+def is_kept(value: Any) -> bool:
+    return isinstance(value, str) and value == KEPT
+
+
 def number_label(value: Any, digits: int = 3) -> str:
     """A short text for a number or an array."""
     array = np.asarray(value, dtype=float)
@@ -70,17 +78,18 @@ def number_label(value: Any, digits: int = 3) -> str:
     return "[" + ", ".join(shown + ["…"] * (array.size > 6)) + "]"
 
 
-def parse(grid: Any, current: Callable[[str], Any], label: Callable[[Any], str]) -> Grid:
+def parse(grid: Any, current: Callable[[str], Any], label: Callable[[Any], str], kept: Callable[[str], Any]) -> Grid:
     """Validate a grid.
 
     ``current`` gives a key's present value, or None, and ``label`` names a non-numeric value.
+    ``kept`` gives the value of a key that a candidate leaves out.
     """
     if isinstance(grid, Mapping):
         return _product(grid, current, label)
     if hasattr(grid, "to_dict") and hasattr(grid, "columns"):
         grid = grid.to_dict("records")
     if isinstance(grid, Sequence) and not isinstance(grid, str):
-        return _listed(grid, current, label)
+        return _listed(grid, current, label, kept)
     raise TypeError(
         f"grid must be a dict such as {{'beta.sigma': [0.1, 1, 10]}}, or a list of dicts; got {type(grid).__name__}."
     )
@@ -103,18 +112,18 @@ def _product(grid: Mapping, current: Callable[[str], Any], label: Callable[[Any]
     return Grid(rows, axes)
 
 
-def _listed(grid: Sequence, current: Callable[[str], Any], label: Callable[[Any], str]) -> Grid:
+def _listed(
+    grid: Sequence, current: Callable[[str], Any], label: Callable[[Any], str], kept: Callable[[str], Any]
+) -> Grid:
     _check_size(len(grid))
     if not all(isinstance(row, Mapping) for row in grid):
         raise TypeError("A grid given as a list must hold one dict per candidate: [{'beta.sigma': 1}, ...].")
+    if any(row.keys() != grid[0].keys() for row in grid):
+        given = [{k: v for keys, v in zip(key_groups(row), row.values()) for k in keys} if row else {} for row in grid]
+        names = dict.fromkeys(key for row in given for key in row)
+        grid = [{key: row[key] if key in row else kept(key) for key in names} for row in given]
     first = grid[0] if grid else {}
     groups = key_groups(first)
-    for number, row in enumerate(grid):
-        if set(row) != set(first):
-            raise ValueError(
-                f"Candidate {number} has the keys {list(row)}, but the first has {list(first)}. "
-                "Give every candidate the same keys."
-            )
     columns = [_column(keys, [row[key] for row in grid], current, label) for keys, key in zip(groups, first)]
     rows = [{k: v for parts, _ in columns for k, v in parts[i].items()} for i in range(len(grid))]
     return Grid(rows, [axis for _, axis in columns])

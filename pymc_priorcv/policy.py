@@ -44,10 +44,10 @@ CONFLICT = 3.0
 #: A check halves a scale at most this often, while the current posterior keeps this share of effective draws.
 MOST_HALVINGS, WITHIN_REACH = 14, 0.4
 #: The variance of the log ratio to the current prior: below the first a scale is skipped as no different, and
-#: a prior whose doubling gives more than the second is strong, and widened further.
+#: a prior whose doubling gives more than the second is strong, and expected to need fits.
 NO_DIFFERENT, STRONG = 0.01, 0.1
-#: A range is extended where its end gains this much, in at most this many rounds.
-PROMISING, EXTENSIONS = 1.0, 2
+#: A range is extended where its end gains this much in all and this much in its last step, in at most this many rounds.
+PROMISING, RISING, EXTENSIONS = 1.0, 0.05, 3
 
 # --- Fits.
 
@@ -142,6 +142,11 @@ THIN_NODES, MAX_LATTICES = 0.12, 24
 CUBATURE_ERROR, CUBATURE_SHARE = (0.015, 0.05), 0.005
 #: They stop at this many nodes, this many nodes times units (2 GB would be passed), or about this many seconds.
 MAX_NODES, NODE_VALUES, NODE_SECONDS = 8192, 10_000_000, 4.0
+#: Rather than leave the scores to sampling, they may take this many times the nodes and the seconds.
+LAST_RESORT = 8
+#: A lattice whose error in any parameter's mean is above this many standard deviations may have missed a ridge,
+#: and gives no estimates.
+UNSETTLED_MEAN = 0.04
 #: The fewest draws that serve as nodes, and the fewest effective nodes, per dimension plus one, that a posterior needs.
 FEWEST_DRAWN, FEWEST_NODES = 800, 1.5
 #: A peak this far below the highest cannot gain weight, even without a unit. A second mode of x must be nearer.

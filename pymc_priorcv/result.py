@@ -10,10 +10,13 @@ import pandas as pd
 import xarray as xr
 
 from .errors import PriorSelectionWarning
+from .grid import is_kept
 from .methods.sweep import Sweep
 from .model.candidate import Candidate
+from .model.editing import writing
+from .model.editing.centring import as_reported
 from .model.graph.program import building
-from .presentation import estimates, html, storage, tables, verdict
+from .presentation import estimates, html, report, storage, tables, verdict
 from .presentation.plots.diagnostics import plot_diagnostics
 from .presentation.plots.losses import plot_losses
 from .presentation.plots.paths import plot_paths
@@ -94,17 +97,40 @@ class PriorSelection:
         source = self._live().space.source
         if source.bambi is None or source.keys is None:
             raise ValueError("bambi_priors needs a result of a Bambi model. Use best or best_model.")
-        targets = [(source.keys.target(key), value) for key, value in self.best.items()]
+        if source.keys.multiples & set(self.best):
+            raise ValueError("A multiple of a hyperprior cannot be written as a bmb.Prior. Use best_model.")
+        targets = [(source.keys.target(key), value) for key, value in self.best.items() if not is_kept(value)]
         changes = {(target.variable.name, target.path): value for target, value in targets}
-        chosen = self.model("best")
         with building():
-            return source.bambi.changed(chosen, changes)
+            return source.bambi.changed(self._swept("best")[0], changes)
+
+    @property
+    def model_config(self) -> dict[str, Any]:
+        """The chosen priors as pymc-extras' ``Prior`` objects, within a copy of the model's own ``model_config``."""
+        with building():
+            return writing.model_config(*self._swept("best"), self._live().space.source.priors)
+
+    def code(self, candidate: Which = "best") -> str:
+        """Lines of PyMC code that give the model a candidate's prior."""
+        with building():
+            return writing.code(*self._swept(candidate))
+
+    def report(self) -> str:
+        """A paragraph on the method and a sensitivity table, in Markdown."""
+        return writing.Text(report.as_markdown(self._view))
+
+    def _swept(self, candidate: Which) -> tuple[Any, list[str]]:
+        """A candidate's model, and the names of the variables that its keys change."""
+        space, chosen = self._live().space, self._rows[self._find(candidate)]
+        if (keys := space.source.keys) is None:
+            raise ValueError("The model came from a function. Call that with the values of best.")
+        return space.model(chosen), [keys.target(key).variable.name for key in chosen.row]
 
     def model(self, candidate: Which) -> Any:
         """A plain PyMC model with any candidate's prior."""
         space = self._live().space
         with building():
-            return space.model(self._rows[self._find(candidate)])
+            return as_reported(space.model(self._rows[self._find(candidate)]))
 
     def idata(self, candidate: Which) -> Any:
         """Any candidate's posterior with ``log_likelihood``, for ArviZ. Costs at most one fit."""
@@ -156,10 +182,10 @@ class PriorSelection:
         storage.write(path, self._view.data, self._notes)
 
     def __repr__(self) -> str:
-        return verdict.as_text(verdict.verdict(self._view, len(self._notes)))
+        return verdict.as_text(verdict.verdict(self._view, self._notes))
 
     def _repr_html_(self) -> str:
-        return html.as_html(self._view, verdict.verdict(self._view, 0), self._notes)
+        return html.as_html(self._view, verdict.verdict(self._view, ()), verdict.worth_reading(self._view, self._notes))
 
     def _find(self, candidate: Which) -> int:
         if isinstance(candidate, str) and candidate == "best" and not self._view.decided:

@@ -6,6 +6,7 @@ from typing import Any
 
 from .methods.sweep import PathLike, Sweep, check_grid
 from .model.editing.source import Source
+from .model.editing.writing import described
 from .model.forecasts import split_for
 from .model.graph.program import building
 from .model.space import Space
@@ -30,6 +31,23 @@ def hyperparameters(model: Any) -> dict[str, Any]:
     source = Source(model)
     with building():
         return source.keys.sweepable() if source.keys else source.defaults()
+
+
+def describe_priors(model: Any) -> str:
+    """One line for each prior, as it would be written. A key is a variable's name, a dot, and a parameter's.
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> with pm.Model() as model:
+    ...     _ = pm.Normal("beta", 0, 2 * pm.HalfCauchy("tau", 5), shape=3)
+    >>> describe_priors(model)
+    tau ~ HalfCauchy(beta=5)
+    beta ~ Normal(mu=0, sigma=2 * tau, shape=(3,))
+    """
+    source = Source(model)
+    with building():
+        return described(source.keys.model if source.keys else source.build({}))
 
 
 def select_prior(
@@ -63,12 +81,13 @@ def select_prior(
     Parameters
     ----------
     model
-        A ``pm.Model``, a Bambi model, or a function from the grid's keys to a ``pm.Model``.
-        It is never modified, and later changes to it do not reach the result.
+        A ``pm.Model``, a Bambi model, an object that holds a ``pm.Model`` and perhaps its fit, or a
+        function from the grid's keys to one of these. It is never modified, and later changes to it
+        do not reach the result.
     grid
         ``{key: values}`` for the product, last key fastest, or a list of dicts. A key is a
         ``pm.Data`` name, ``"variable.parameter"``, a variable's name with distributions as
-        values, or a tuple of keys that share a value.
+        values, or a tuple of keys that share a value. A key that a dict leaves out keeps its current value.
     criterion
         What ranks the candidates: ``loo``, ``iscv``, ``waic``, ``dic``, ``free_energy``,
         ``waicr``, ``waicrs``, ``generalization`` or ``cv``. By default ``cv`` if folds are given, or else ``loo``.
@@ -81,7 +100,7 @@ def select_prior(
     var_names
         The observed variables and Potentials to score. By default, every observed variable.
     groups
-        One label per observation, to leave out a whole group at a time.
+        One label per observation, or the name of a coordinate or a Bambi column, to leave out whole groups.
     cv
         A number of folds, an object with scikit-learn's ``split``, pairs of (train, test) indices,
         or :func:`future`. Adds the ``cv`` column. A number of folds keeps ``groups`` whole.

@@ -3,7 +3,7 @@ import pandas as pd
 import pymc as pm
 import pytest
 from scipy import stats
-from support import FULL, assert_exact, gaussian, regression_data, sweep
+from support import FULL, assert_exact, gaussian, quietly, regression_data, sweep
 
 import pymc_priorcv as pcv
 from pymc_priorcv.model.graph.program import evaluate
@@ -39,11 +39,44 @@ def test_group_scales_go_back_to_bambi():
         sweep(model, {"1|county.sigma": [1, 2]})
 
 
-def test_a_trace_with_bambis_shifted_intercept_is_refused():
-    model = bmb.Model("y ~ x", DATA)
-    trace = model.fit(draws=200, tune=200, chains=1, random_seed=1, progressbar=False)
-    with pytest.raises(ValueError, match="shifts the intercept"):
-        sweep(model, {"x.sigma": [1, 2]}, idata=trace)
+def test_a_fitted_glmm_goes_both_ways():
+    data = DATA.assign(won=Y + DATA["county"] / 3 > 0.3, kind=list("abcd") * 10, week=np.arange(40)[::-1] // 4)
+    priors = {"1|county": bmb.Prior("Normal", mu=0, sigma=bmb.Prior("HalfNormal", sigma=1))}
+    model = bmb.Model("won ~ x + kind + (1|county)", data, family="bernoulli", priors=priors)
+    trace = model.fit(draws=1000, chains=2, cores=1, target_accept=0.95, random_seed=1, progressbar=False)
+    assert "1|county_offset" not in trace.posterior
+    grid = {"x.sigma": pcv.times([1]), "Intercept.sigma": pcv.times([1])}
+    theirs = trace.posterior["Intercept"]
+    for options in ({"max_fits": 0}, {"method": "integrate"}):
+        result = sweep(model, grid, idata=trace, **options)
+        assert "with 0 fits" in str(result) or "no sampling" in str(result)
+        ours = result.estimates.query("quantity == 'Intercept'")["mean"].item()
+        assert abs(ours - theirs.mean()) < 0.15 * theirs.std()
+
+    best, chosen = result.best_idata, result.best_model
+    chances = best.posterior["p"].mean(("chain", "draw")).to_numpy()
+    np.testing.assert_allclose(
+        model.predict(best, data=data, inplace=False).posterior["p"].mean(("chain", "draw")), chances
+    )
+    again = pm.compute_deterministics(
+        best.posterior.to_dataset(), model=chosen, progressbar=False, compile_kwargs={"mode": "FAST_COMPILE"}
+    )
+    np.testing.assert_allclose(again["p"].mean(("chain", "draw")), chances)
+    assert pcv.hyperparameters(chosen).keys() == pcv.hyperparameters(model).keys()
+    assert "with 0 fits" in str(sweep(model, grid, idata=best, max_fits=0))
+
+    found = quietly(pcv.check_priors, model, trace, groups="county", method="auto")
+    assert set(found.table.index) == {"Intercept.sigma", "x.sigma", "kind.sigma", "1|county_sigma.sigma"}
+    by_name, by_value = (sweep(model, grid, cv=pcv.future(7, time=t), method="auto") for t in ("week", data["week"]))
+    pd.testing.assert_frame_equal(by_name.table, by_value.table)
+    with pytest.raises(ValueError, match="Did you mean 'county'"):
+        sweep(model, grid, groups="country")
+
+
+def test_an_unsupported_version_is_named(monkeypatch):
+    monkeypatch.setattr(bmb, "__version__", "0.17.2")
+    with pytest.raises(ValueError, match="Bambi 0.17.2 is not supported"):
+        pcv.hyperparameters(bmb.Model("y ~ x", DATA))
 
 
 def log_prior(model, name):

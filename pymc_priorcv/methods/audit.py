@@ -22,8 +22,8 @@ from ..numerics.pooling import normalise
 from .scores import Scores
 from .sweep import Sweep
 
-#: A scale is multiplied by two to these powers: always; where the prior is strong; and where each needs its own graph.
-_ALWAYS, _WIDER, _PREBUILT = (-1, 0, 1), (2, 3, 5), (-2, -1, 1, 2)
+#: A scale is multiplied by two to these powers: always, and where each needs its own graph.
+_ALWAYS, _PREBUILT = (-1, 0, 1), (-2, -1, 1, 2)
 
 
 def chosen_priors(keys: Keys, var_names: Sequence[str] | None) -> tuple[list[Scale], dict[str, str]]:
@@ -81,8 +81,9 @@ class Audit:
             if scale.key not in self._symbolic:
                 steps.update(_PREBUILT)
             elif sample is not None:
-                steps.update(self._suggested(scale, sample))
-                strong += max(steps) > 1
+                narrower, is_strong = self._suggested(scale, sample)
+                steps.update(narrower)
+                strong += is_strong
         for round_ in range(policy.EXTENSIONS + 1):
             problem = self._problem([c for scale in self.steps for c in self.rows(scale)], 2 * strong + round_)
             scores = self.sweep.evaluator.evaluate(problem)
@@ -105,22 +106,27 @@ class Audit:
             return fits[0].draws[:: max(1, fits[0].count // 1000)]
         return self.sweep.evaluator.evaluate(self._problem([self.base], 0)).sample
 
-    def _suggested(self, scale: Scale, sample: np.ndarray) -> set[int]:
-        """Narrower scales that differ from the current one and are within its reach, and wider ones if it is strong."""
+    def _suggested(self, scale: Scale, sample: np.ndarray) -> tuple[list[int], bool]:
+        """Narrower scales that differ from the current one and are within its reach; and whether it is strong."""
         steps = np.array([0, 1, *range(-1, -policy.MOST_HALVINGS - 1, -1)])
         with np.errstate(all="ignore"):
             logs = probing.log_priors([self.candidate(scale, step) for step in steps], sample)
             variance, weights = (logs - logs[0]).var(1), normalise(logs - logs[0])[0]
         near = np.cumprod(tails.effective_size(weights[2:]) > policy.WITHIN_REACH * len(sample)).astype(bool)
         narrower = steps[2:][near & (variance[2:] > policy.NO_DIFFERENT)]
-        return {*narrower[-2:].tolist(), *(_WIDER if variance[1] > policy.STRONG else ())}
+        return narrower[-2:].tolist(), bool(variance[1] > policy.STRONG)
 
     def _further(self, scale: Scale, problem: Problem, scores: Scores) -> set[int]:
-        steps = sorted(self.steps[scale])
-        losses = scores.columns[problem.settings.criterion].losses[problem.places(self.rows(scale))]
-        best = int(losses.argmin())
-        if scale.key not in self._symbolic or 0 < best < len(steps) - 1 or not np.isfinite(losses[steps.index(0)]):
+        """Two more steps where an end of the range still gains, or at the wide end still raises the evidence."""
+        steps, places = sorted(self.steps[scale]), problem.places(self.rows(scale))
+        if scale.key not in self._symbolic:
             return set()
-        gains = losses[[steps.index(0), 1 if best == 0 else -2]] - losses[best]
-        direction = 1 if best else -1
-        return {steps[best] + direction * more for more in (1, 2)} if (gains > [policy.PROMISING, 0.1]).all() else set()
+        losses, further = scores.columns[problem.settings.criterion].losses[places], set()
+        evidence = scores.details.get("log_evidence", np.zeros(len(problem.candidates)))[places]
+        for end, inner, direction in ((0, 1, -1), (-1, -2, 1)):
+            with np.errstate(invalid="ignore"):
+                total, last = losses[[steps.index(0), inner]] - losses[end]
+            gains = policy.PROMISING < total < np.inf and last > policy.RISING
+            if gains or (direction > 0 and evidence[end] - evidence[inner] > policy.RISING):
+                further |= {steps[end] + direction, steps[end] + 2 * direction}
+        return further

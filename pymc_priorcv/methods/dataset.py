@@ -68,6 +68,7 @@ def assemble(
     return dataset.assign_attrs(
         criterion=criterion.name,
         method=scores.details.attrs.get("method", problem.settings.method),
+        asked=" ".join(c.name for c in problem.settings.asked),
         best=best,
         units=observations.count,
         unit_noun=observations.noun,

@@ -44,6 +44,9 @@ class Evaluator:
             for method in self.applicable(problem, need):
                 scores = method.score(problem)
                 doubted = ~scores.columns.get(settings.target, scores.columns[criteria[0]]).trusted
+                if not settings.resolve and "approximation" in scores.details:
+                    # A check is mainly of the estimates, so a lattice's own error in prediction is let stand.
+                    doubted &= scores.details["approximation"].to_numpy() > policy.LARGE_CORRECTION
                 if problem.quantities and (needed := problem.quantities.needed) and "estimate" in scores.details:
                     doubted |= scores.details["estimate"].sel(statistic=needed).isnull().any("quantity").to_numpy()
                 doubted &= [c.key not in problem.optional for c in problem.candidates]
@@ -53,7 +56,9 @@ class Evaluator:
         except _Inapplicable as why:
             if need is Need.POSTERIOR:
                 if settings.max_fits == 0 and settings.method != "integrate":
-                    raise ValueError(f"max_fits=0 needs a usable idata, and {why}. Allow a fit.") from None
+                    raise ValueError(
+                        "max_fits=0 needs a usable idata, or integration. Pass a fit, or allow one."
+                    ) from None
                 raise ValueError(f"method={settings.method!r} does not apply: {why}. Use method='auto'.") from None
             if settings.criterion in criteria:
                 raise refusal(settings.criterion, str(why)) from None

@@ -83,8 +83,11 @@ class Sweep:
         with building():
             tests = None if holdout is None else Holdout(space, holdout)
             wanted = Quantities(space, quantities, len(problem.rows)) if settings.sampling else None
-            given = None if idata is None else _checked(space, idata)
-        marks = [given and given["points"], tests and tests(space.candidates[0])[0][0].identity]
+            given, unused = (_checked(space, idata), []) if idata is not None else _own_fit(space)
+        marks = [
+            None if idata is None else given and given["points"],
+            tests and tests(space.candidates[0])[0][0].identity,
+        ]
         marks += [problem.splits.trained, problem.splits.fold_of, problem.splits.tested] if scheme else []
         stored, settings = open_checkpoint(checkpoint, space, settings, marks)
         if given and settings.max_fits == 0:
@@ -92,7 +95,7 @@ class Sweep:
         self.space, self.problem = space, replace(problem, settings=settings, tests=tests, quantities=wanted)
         self.store = FitStore(space, settings, Runner(executor, stored))
         self.evaluator = Evaluator(self.store)
-        self.notes, self.warnings = space.notes + (wanted.notes if wanted else []), list(space.warnings)
+        self.notes, self.warnings = space.notes + (wanted.notes if wanted else []), space.warnings + unused
         if given and space.current:
             doubt = traces.doubt_about(space.current, given["points"]) or self.store.adopt(space.current, given)
             if doubt:
@@ -132,12 +135,14 @@ def _checked(space: Space, idata: Any) -> Arrays:
             "idata must be a fit of the model's current prior, and this model has none that can be scored. "
             "For a function, give every key a default; or leave idata out."
         )
+    return traces.from_idata(space.current, idata)
+
+
+def _own_fit(space: Space) -> tuple[Arrays | None, list[str]]:
+    """The fit that came with the model's object. Nobody asked for it, so a fault in it is only a warning."""
+    if space.source.fit is None or space.current is None:
+        return None, []
     try:
-        return traces.from_idata(space.current, idata)
-    except ValueError as error:
-        if space.source.bambi is None:
-            raise
-        raise ValueError(
-            f"{error} A trace from Bambi's fit() drops the offsets and shifts the intercept, so it is not a fit of "
-            "the underlying PyMC model."
-        ) from None
+        return traces.from_idata(space.current, space.source.fit), []
+    except (ValueError, TypeError) as error:
+        return None, [f"The model's own fit was not used: {str(error).removesuffix(traces.ADVICE).strip()}"]

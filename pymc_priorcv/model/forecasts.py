@@ -42,8 +42,9 @@ def future(start: int, horizon: int = 1, step: int = 1, time: Any = None) -> Fut
     step
         How many time points the origin moves on from fold to fold.
     time
-        A number or a date for each observation, for panels and unsorted rows. By default, the
-        observed variable's datetime coordinate, or else the order of its rows.
+        A number or a date for each observation, for panels and unsorted rows, or the name of a
+        coordinate or a Bambi column that has them. By default, the observed variable's datetime
+        coordinate, or else the order of its rows.
     """
     counts = (whole_number(name, x, 1) for name, x in (("start", start), ("horizon", horizon), ("step", step)))
     return Future(next(counts), next(counts), next(counts), time)
@@ -61,7 +62,7 @@ def time_ranks(future: Future, space: Space) -> tuple[np.ndarray, np.ndarray]:
     """Each observation's place among the distinct times, and those times as numbers or ISO text."""
     observations, series = space.observations, space.candidates[0].variant.terms.series
     if future.time is not None:
-        given = observations.lined_up(future.time, "time")
+        given = observations.lined_up(space.source.column(future.time), "time")
     else:
         parts = [_own_time(item, item.name in series) for item in observations.rows.entries]
         if len({(dims[:1], x.dtype.kind) for dims, x in zip(observations.dims, parts)}) > 1 or (

@@ -13,6 +13,7 @@ from .candidate import Candidate
 from .density.domain import trial_points
 from .density.joint import Density, chunks
 from .density.offsets import offsets
+from .editing.centring import reported
 from .editing.keys import Keys
 from .editing.scales import has_hyperprior
 from .graph.digests import digest
@@ -91,7 +92,7 @@ class Quantities:
         options = [x.name for x in model.free_RVs + model.deterministics if not is_random([x], model.basic_RVs)]
         for label, name in asked.items():
             if isinstance(name, str):
-                wanted[label] = getattr(self._keys.named(name), "name", None)
+                wanted[label] = name if name in options else getattr(self._keys.named(name), "name", None)
                 if wanted[label] not in options:
                     raise unknown("quantity", name, options)
         return wanted
@@ -126,6 +127,7 @@ class _Reader:
     def __init__(self, candidate: Candidate, wanted: Mapping[str, str | Function]) -> None:
         density, self.model = candidate.density, candidate.variant.terms.model
         graphs = dict(zip((e.name for e in density.natural_layout.entries), density.backward)) | density.deterministics
+        graphs = reported(self.model, graphs)
         self.wanted = {label: x for label, x in wanted.items() if callable(x) or x in graphs}
         used = [x for x in self.wanted.values() if isinstance(x, str)]
         functions = {label: x for label, x in self.wanted.items() if callable(x)}

@@ -8,7 +8,7 @@ import numpy as np
 import pytensor.tensor as pt
 
 from ..errors import listing
-from ..grid import Row, is_numeric
+from ..grid import Row, is_kept, is_numeric
 from ..status import Reason, Status
 from .candidate import Candidate, Variant, describe, share_densities
 from .density.dependence import dependence_notes
@@ -44,13 +44,13 @@ class Space:
     ) -> None:
         self.source, self.var_names, self.data = source, var_names, dict(data or {})
         self.split: Split = Split.NONE if data else split
-        self.notes: list[str] = []
         self.warnings: list[str] = []
         self._derived: dict[Hashable, Any] = {}
         first = source.keys or Keys(source.build(rows[0]))
         scored_names(first, var_names)
         check_own_steps(first)
         check_shapes(first)
+        groups, self.notes = source.column(groups), list(source.notes)
         present = self._current_row(list(rows[0]))
         every = [*rows, *([] if present is None else [present])]
         self._arrays = self._numeric(every) if source.keys else {}
@@ -70,7 +70,11 @@ class Space:
         variants: dict[tuple, Variant] = {}
         chosen = []
         for number, row in enumerate(rows):
-            name = tuple((key, _token(value)) for key, value in row.items() if key not in self._symbolic)
+            name = tuple(
+                (key, _token(value))
+                for key, value in row.items()
+                if key not in self._symbolic and not (self.source.keys and is_kept(value))
+            )
             if name not in variants:
                 variants[name] = Variant(self.terms(row, self._own(number)))
             chosen.append(variants[name])
@@ -108,6 +112,7 @@ class Space:
                 # The last row is the model's own value, which need not pass the checks of a grid.
                 arrays[key] = keys.arrays(key, [row[key] for row in rows[:-1]], rows[-1].get(key))
                 self.notes += keys.held_fixed(key, list(rows[0]))
+                self.notes += [f"{key!r} is random, so its values are multiples of it."] * (key in keys.multiples)
         return arrays
 
     def _own(self, number: int) -> dict[str, np.ndarray]:

@@ -20,6 +20,8 @@ class Likelihood:
     value_and_slope: Callable[[np.ndarray], tuple[float, np.ndarray]]
     hessian: Callable[[np.ndarray], np.ndarray]
     outer_scores: Callable[[np.ndarray], np.ndarray]
+    #: Whether all the data are whole numbers.
+    discrete: bool = False
 
     def blame(self, direction: np.ndarray) -> str:
         """The variables that a direction mostly moves."""
@@ -145,8 +147,8 @@ def _check_shape(likelihood: Likelihood, point: np.ndarray, root: np.ndarray) ->
         )
         if any(likelihood.count * (likelihood.value_and_slope(x)[0] - level) < 0.01 for x in trials):
             raise NotRegularError(
-                f"the likelihood has no finite, interior maximum in {likelihood.blame(name)}: the data are "
-                "separated, or the MLE lies on the boundary"
+                f"the likelihood does not fall away from its maximum in {likelihood.blame(name)}: it is flat there, "
+                "or highest at a bound or at infinity" + ", as when the data are separated" * likelihood.discrete
             )
     for step, name in zip(steps, names):
         ahead, behind = (likelihood.value_and_slope(point + sign * step / 8)[1] for sign in (1, -1))

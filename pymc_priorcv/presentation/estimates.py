@@ -41,19 +41,26 @@ class Moves:
     upper: np.ndarray
     width: np.ndarray
     spread: np.ndarray
+    #: (quantities,): the error of a difference between two rows' centres, in sds, were they independent.
+    noise: np.ndarray
 
     @classmethod
     def of(cls, view: View, rows: np.ndarray, reference: int) -> "Moves":
-        mean, sd, lower, upper, median = (
-            view.data["estimate"].sel(statistic=name).to_numpy() for name in ("mean", "sd", "lower", "upper", "median")
+        mean, sd, lower, upper, mcse, median = (
+            view.data["estimate"].sel(statistic=name).to_numpy()
+            for name in ("mean", "sd", "lower", "upper", "mcse", "median")
         )
         meanless = (np.isnan(mean) & ~np.isnan(median))[[*rows, reference]].any(0)
         width = (upper - lower) / (2 * ndtri((1 + INTERVAL) / 2))
         spread = np.where(np.isnan(sd[reference]), width[reference], sd[reference])
         width = np.where(np.isnan(width[rows]).any(0), sd[rows], width[rows])
         centre = np.where(meanless, median, mean)[rows]
-        least = 1e-9 * np.abs(median[reference]) + 1e-300
-        return cls(view.data["quantity"].to_numpy(), centre, lower[rows], upper[rows], width, np.maximum(spread, least))
+        spread = np.maximum(spread, 1e-9 * np.abs(median[reference]) + 1e-300)
+        # A median has no mcse of its own, and is about as noisy as the other means.
+        errors = mcse[rows] / spread
+        errors = np.where(np.isnan(errors), np.nanmax(errors, initial=0), errors)
+        noise = np.linalg.norm(np.sort(errors, axis=0)[-2:], axis=0)
+        return cls(view.data["quantity"].to_numpy(), centre, lower[rows], upper[rows], width, spread, noise)
 
     @property
     def size(self) -> np.ndarray:
@@ -69,12 +76,12 @@ class Moves:
     @property
     def flips(self) -> np.ndarray:
         """(quantities,): whether the sign changes."""
-        return (self.centre > 0).any(0) & (self.centre < 0).any(0) & (self.size > SLIGHT_MOVE)
+        return (self.centre > 0).any(0) & (self.centre < 0).any(0) & (self.size > SLIGHT_MOVE + 2 * self.noise)
 
     @property
     def uncovers(self) -> np.ndarray:
         """(quantities,): whether the interval covers zero under some priors and not under others."""
-        moved = np.fmax(_range(self.lower), _range(self.upper)) / self.spread > SLIGHT_MOVE
+        moved = np.fmax(_range(self.lower), _range(self.upper)) / self.spread > SLIGHT_MOVE + 4 * self.noise
         return ((self.lower <= 0) & (self.upper >= 0)).any(0) & ((self.lower > 0) | (self.upper < 0)).any(0) & moved
 
     def span(self, quantity: int) -> str:
@@ -113,7 +120,7 @@ def _changes(moves: Moves) -> str:
     ):
         if changed.any():
             first = int(np.where(changed, moves.size, -1).argmax())
-            others = f" and {changed.sum() - 1} more" * int(changed.sum() > 1)
-            parts.append(what.replace("{}", moves.labels[first] + others) + " changes")
+            others = f" (and of {changed.sum() - 1} more)" * int(changed.sum() > 1)
+            parts.append(what.replace("{}", moves.labels[first]) + " changes" + others)
     parts += ["no sign or cover of zero changes"] * (len(parts) == 1)
     return "; ".join(parts + ["some estimates are withheld"] * bool(np.isnan(moves.centre + moves.upper).any()))

@@ -28,6 +28,7 @@ class Finding:
 
     kind: Kind
     shift: float
+    mcse: float
     least_shift: float
     quantity: str
     gain: float
@@ -43,13 +44,14 @@ def finding(view: View, steps: list[int], evidence: np.ndarray) -> Finding:
     sizes = np.array([np.where(np.isnan(x.centre).any(0), np.nan, x.size) for x in moves])
     least = float(np.nanmax(sizes, initial=0))
     shift = np.nan if np.isnan(sizes).any() else least
-    quantity = str(moves[0].labels[np.nan_to_num(sizes).max(0).argmax()]) if np.isfinite(sizes).any() else ""
+    side, most = np.unravel_index(np.nan_to_num(sizes).argmax(), sizes.shape)
+    quantity, mcse = str(moves[0].labels[most]) * bool(np.isfinite(sizes).any()), moves[side].noise[most] + 0 * shift
     judged = view.reliable[here]
     gain, dse = (view.gap[here], view.dse[here]) if judged else (np.nan, np.nan)
     better = bool(gain > np.fmax(policy.CLEARLY_WORSE, dse))
 
     def result(kind: Kind, advice: str) -> Finding:
-        return Finding(kind, shift, least, quantity, float(gain), float(dse), advice)
+        return Finding(kind, shift, float(mcse), least, quantity, float(gain), float(dse), advice)
 
     def moved(row: int) -> str:
         change = Moves.of(view, np.array([here, row]), here)
@@ -66,9 +68,9 @@ def finding(view: View, steps: list[int], evidence: np.ndarray) -> Finding:
         return result(
             Kind.CONFLICT, f"in conflict with the data: check its centre, or widen it. {view.name(row)} {effects}"
         )
-    if better:
-        worth = "worth changing" if gain > 2 * dse else "perhaps worth changing"
-        return result(Kind.CHANGE, f"{worth} for prediction: {view.name(view.best)} {gains}")
+    worth = f"worth changing for prediction: {view.name(view.best)} {gains}"
+    if better and gain > 2 * dse:
+        return result(Kind.CHANGE, worth)
     doubts = []
     for row, change, size, verb in zip(beside, moves, sizes, ("Halving", "Doubling")):
         loses = (
@@ -81,6 +83,8 @@ def finding(view: View, steps: list[int], evidence: np.ndarray) -> Finding:
             return result(
                 Kind.SENSITIVE, f"the conclusion depends on it, and the data cannot decide. {verb} its scale {effect}"
             )
+    if better:
+        return result(Kind.CHANGE, f"perhaps {worth}")
     problems = view.data["problem"].to_numpy()
     if doubts:
         return result(Kind.UNKNOWN, f"could not be judged: {problems[doubts[0]] or 'some estimates are withheld'}")
@@ -90,12 +94,13 @@ def finding(view: View, steps: list[int], evidence: np.ndarray) -> Finding:
 
 def _effect(change: Moves, size: np.ndarray) -> str:
     """The largest change that matters, in words."""
-    if size.max() > policy.LARGE_MOVE:
-        return f"moves {change.labels[size.argmax()]} by {number_label(size.max(), 2)} sd"
+    if (clear := size - change.noise).max() > policy.LARGE_MOVE:
+        return f"moves {change.labels[clear.argmax()]} by {number_label(size[clear.argmax()], 2)} sd"
     if (crossing := change.uncovers & (size > policy.LARGE_MOVE / 2)).any():
         return f"changes whether the interval of {change.labels[crossing.argmax()]} covers zero"
-    if change.widening.max() > policy.WIDER:
-        widest = change.widening.argmax()
+    # An interval's ends are several times noisier than the mean.
+    if (clear := change.widening / (1 + 6 * change.noise)).max() > policy.WIDER:
+        widest = clear.argmax()
         return (
             f"changes the width of the interval of {change.labels[widest]} by a factor of {change.widening[widest]:.1f}"
         )

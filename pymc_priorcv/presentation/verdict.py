@@ -1,10 +1,11 @@
 """The verdict: a few plain lines on which prior predicts best, and whether it matters."""
 
 import itertools
+from collections.abc import Sequence
 
 import numpy as np
 
-from ..criteria import CRITERIA, Scale
+from ..criteria import CRITERIA, DIC, WAICR, Scale
 from ..errors import counted, listing
 from ..grid import number_label
 from ..policy import AS_GOOD, CLEARLY_WORSE, MANY_HYPERPARAMETERS
@@ -12,21 +13,37 @@ from . import estimates
 from .view import View, is_geometric
 
 
+def tested(view: View) -> str:
+    """What the criterion was computed on."""
+    attrs = view.data.attrs
+    if view.kind.scale is Scale.FOLDS:
+        return _tests(view)
+    if view.kind.scale is Scale.TEST_POINTS and attrs.get("tested"):
+        return counted(int(attrs["tested"]), "test point")
+    return "one term of the likelihood" if attrs["units"] == 1 else counted(int(attrs["units"]), attrs["unit_noun"])
+
+
 def basis(view: View) -> str:
     """The criterion, what it was computed on, and with what effort."""
-    attrs = view.data.attrs
-    effort = counted(int(attrs["fits"]), "fit") if attrs["method"] != "asymptotic" else "no sampling"
+    fits = int(view.data.attrs["fits"])
+    effort = counted(fits, "fit") if view.data.attrs["method"] != "asymptotic" else "no sampling"
     if view.integrated:
-        effort = f"integration and {effort}" if attrs["fits"] else "integration and no sampling"
-    units = counted(int(attrs["units"]), attrs["unit_noun"])
-    if view.kind.scale is Scale.TEST_POINTS and attrs.get("tested"):
-        units = counted(int(attrs["tested"]), "test point")
-    if view.kind.scale is Scale.FOLDS:
-        units = _tests(view)
-    return f"by {view.criterion} on {units}, with {effort}"
+        effort = f"integration and {effort if fits else 'no sampling'}"
+    return f"by {view.criterion} on {tested(view)}, with {effort}"
 
 
-def verdict(view: View, notes: int) -> list[tuple[str, str]]:
+def _unasked(view: View) -> tuple[str, ...]:
+    """The columns that are in every table, and never change the advice."""
+    return tuple(
+        c.name for c in (DIC, WAICR) if c.name not in [view.criterion, *view.data.attrs.get("asked", "").split()]
+    )
+
+
+def worth_reading(view: View, notes: Sequence[str]) -> list[str]:
+    return [note for note in notes if note.partition(" is ")[0] not in _unasked(view)]
+
+
+def verdict(view: View, notes: Sequence[str]) -> list[tuple[str, str]]:
     """Headings with their text."""
     lines = [("Scored", f"{'a search' if view.tuned else counted(view.count, 'candidate')} {basis(view)}")]
     if view.by_elimination:
@@ -39,11 +56,11 @@ def verdict(view: View, notes: int) -> list[tuple[str, str]]:
     lines += time_line(view)
     if view.decided and not view.by_elimination:
         caveat = "the winner's score is optimistic, since these data chose it"
-        if aimless := [name for name in view.criteria if not CRITERIA[name].predictive]:
+        if aimless := [name for name in view.criteria if not CRITERIA[name].predictive and name not in _unasked(view)]:
             caveat += f"; {' and '.join(aimless)} {'do' if len(aimless) > 1 else 'does'} not aim at prediction"
         lines.append(("Mind", caveat))
-    if notes:
-        lines.append(("Notes", f"{notes} in .notes"))
+    if worth_reading(view, notes):
+        lines.append(("Notes", f"{len(notes)} in .notes"))
     return lines
 
 
@@ -223,7 +240,7 @@ def _criteria(view: View) -> list[tuple[str, str]]:
     others: dict[int, list[str]] = {}
     for name in view.criteria:
         gaps = view.gaps(name)[: view.count]
-        if name != view.criterion and np.isfinite(gaps[view.best]):
+        if name not in (view.criterion, *_unasked(view)) and np.isfinite(gaps[view.best]):
             pick = int(np.nanargmin(gaps))
             if gaps[view.best] > AS_GOOD or (view.reliable[pick] and view.gap[pick] > AS_GOOD):
                 others.setdefault(pick, []).append(name)

@@ -4,11 +4,14 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from pytensor.graph.traversal import ancestors
 
 from .. import compat
 from ..errors import listing
 from ..model.candidate import Candidate
 from ..model.density.joint import chunks
+from ..model.editing.centring import SUFFIX, as_reported, reported, shifts
+from ..model.editing.clone import annotations
 from ..model.graph.layout import join
 from ..model.graph.program import Program, building, evaluate
 from ..model.graph.rewrites import as_tensors
@@ -16,7 +19,7 @@ from ..model.quantities import labelled
 from ..numerics.invariance import is_invariant
 from .job import Arrays
 
-_ADVICE = "Pass a fit of this very model, or leave idata out."
+ADVICE = "Pass a fit of this very model, or leave idata out."
 #: The share of a chain's moves that must reach a new point.
 _LEAST_DISTINCT = 0.95
 
@@ -28,6 +31,7 @@ def to_idata(candidate: Candidate, arrays: Arrays) -> Any:
     points = arrays["points"].reshape(-1, size)
     own = candidate.theta[: len(terms.thetas)]
     with building():
+        named = as_reported(terms.model)
         derived = Program([*terms.values, *terms.thetas.values()], terms.bound(list(terms.deterministics.values())))
         data = Program(list(terms.thetas.values()), [graph for _, graph in terms.observed.values()])(*own)
 
@@ -40,11 +44,11 @@ def to_idata(candidate: Candidate, arrays: Arrays) -> Any:
     )
     posterior |= zip(terms.deterministics, gather(lambda x: derived.map(density.layout.split(x), own)))
     groups = {
-        "posterior": posterior,
+        "posterior": reported(terms.model, posterior, (chains, draws)),
         "log_likelihood": dict(zip(terms.pointwise, gather(lambda x: density.by_variable(x, candidate.theta)))),
         "sample_stats": {name: value for name, value in arrays.items() if name != "points"},
     }
-    datasets = {name: labelled(terms.model, found, ("chain", "draw")) for name, found in groups.items()}
+    datasets = {name: labelled(named, found, ("chain", "draw")) for name, found in groups.items()}
     datasets["observed_data"] = labelled(terms.model, dict(zip(terms.observed, map(np.array, data))), ())
     # Without these, PyMC takes the model's data as changed, and draws what depends on them from the prior.
     swept = dict(zip(terms.shared, own))
@@ -59,31 +63,29 @@ def from_idata(candidate: Candidate, idata: Any) -> Arrays:
     posterior, stats = compat.group(idata, "posterior"), compat.group(idata, "sample_stats")
     if posterior is None or not {"chain", "draw"} <= set(posterior.dims):
         raise TypeError("idata must be an ArviZ container with a posterior group, as pm.sample returns.")
-    entries = density.natural_layout.entries
+    entries, posterior = density.natural_layout.entries, _with_offsets(model, posterior)
     if missing := [item.name for item in entries if item.name not in posterior]:
-        raise ValueError(f"idata has no draws of {listing(map(repr, missing))}. {_ADVICE}")
-    naturals = [posterior[item.name].transpose("chain", "draw", ...).to_numpy() for item in entries]
+        raise ValueError(f"idata has no draws of {listing(map(repr, missing))}. {ADVICE}")
+    naturals = _naturals(model, posterior)
     for item, value in zip(entries, naturals):
         if value.shape[2:] != item.shape:
-            raise ValueError(
-                f"{item.name!r} has shape {value.shape[2:]} in idata, {item.shape} in the model. {_ADVICE}"
-            )
+            raise ValueError(f"{item.name!r} has shape {value.shape[2:]} in idata, {item.shape} in the model. {ADVICE}")
     shape = naturals[0].shape[:2]
     if shape[1] < 50:
-        raise ValueError(f"idata has {shape[1]} draws per chain, and at least 50 are needed. {_ADVICE}")
+        raise ValueError(f"idata has {shape[1]} draws per chain, and at least 50 are needed. {ADVICE}")
     observed = compat.group(idata, "observed_data") or xr.Dataset()
     for rv in model.observed_RVs:
         if rv.name in observed:
             ours, theirs = evaluate(as_tensors([model.rvs_to_values[rv]]))[0], observed[rv.name].to_numpy()
             if ours.size != theirs.size or not np.allclose(ours.ravel(), theirs.ravel(), rtol=1e-6, atol=0):
-                raise ValueError(f"idata was fitted to other values of {rv.name!r}. {_ADVICE}")
+                raise ValueError(f"idata was fitted to other values of {rv.name!r}. {ADVICE}")
 
     points = density.unconstrained(join(naturals, 2).reshape(shape[0] * shape[1], -1), candidate.theta)
     ours = density.log_prior(points, [candidate.theta])[0] + density.total_log_likelihood(points, candidate.theta)
     recorded = {} if stats is None else {name: x.to_numpy() for name, x in stats.items() if x.shape == shape}
     theirs = recorded.get("lp", recorded.get("logp"))
     if not np.isfinite(ours).all():
-        raise ValueError(f"idata has draws that are impossible under this model. {_ADVICE}")
+        raise ValueError(f"idata has draws that are impossible under this model. {ADVICE}")
     if theirs is not None and not density.discrete.any():
         # Some samplers record minus the log-density.
         agrees = min(np.std(ours - sign * theirs.ravel()) for sign in (1, -1)) < 1e-3
@@ -94,10 +96,35 @@ def from_idata(candidate: Candidate, idata: Any) -> Arrays:
     if not agrees:
         raise ValueError(
             "idata was drawn under another prior, other data or another parametrisation, or from an "
-            f"approximation to the posterior. {_ADVICE}"
+            f"approximation to the posterior. {ADVICE}"
         )
     diverging = np.array(recorded.get("diverging", np.zeros(shape, dtype=bool)))
     return {"points": points.reshape(*shape, -1), "diverging": diverging, "lp": ours.reshape(shape)}
+
+
+def _with_offsets(model: Any, posterior: xr.Dataset) -> xr.Dataset:
+    """Bambi drops the standard normals of group effects. Each is its effect over its scale."""
+    for rv in (rv for rv in model.free_RVs if rv.name.endswith("_offset") and rv.name not in posterior):
+        effect = rv.name.removesuffix("_offset")
+        parents = ancestors([model.named_vars.get(effect, rv)], model.free_RVs)
+        scales = [x.name for x in parents if x in model.free_RVs and x is not rv]
+        if len(scales) == 1 and {effect, *scales} <= set(posterior):
+            posterior = posterior.assign({rv.name: posterior[effect] / posterior[scales[0]]})
+    return posterior
+
+
+def _naturals(model: Any, posterior: xr.Dataset) -> list[np.ndarray]:
+    """The free variables in the model's order of dimensions, with Bambi's intercepts centred again."""
+    values = {}
+    for name in (rv.name for rv in model.free_RVs):
+        own = name + SUFFIX if name in annotations(model).centring and name + SUFFIX in posterior else name
+        dims = model.named_vars_to_dims.get(name) or ()
+        order = dims if set(dims) <= set(posterior[own].dims) else ()
+        values[name] = posterior[own].transpose("chain", "draw", *order, ...).to_numpy()
+    if posterior.attrs.get("modeling_interface") == "bambi":
+        for name, shift in shifts(model, values, (posterior.sizes["chain"], posterior.sizes["draw"])).items():
+            values[name] = values[name] + shift * (name + SUFFIX not in posterior)
+    return list(values.values())
 
 
 def doubt_about(candidate: Candidate, points: np.ndarray) -> str:

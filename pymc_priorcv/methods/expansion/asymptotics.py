@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -73,7 +73,8 @@ class Asymptotics:
         if start is None:
             raise NotRegularError(f"the log-likelihood of {listing(blamed)} is NaN or infinite")
         values = self.base.density.layout.split(start)
-        likelihood = self.derivatives.likelihood(theta)
+        discrete = all(not x.dtype.startswith("float") for x, _ in self.base.variant.terms.observed.values())
+        likelihood = replace(self.derivatives.likelihood(theta), discrete=discrete)
         with np.errstate(all="ignore"):
             start = join([values[i] for i in self.derivatives.active], 0)
             self.mle, J, F = find_mle(likelihood, start, lambda x: self.derivatives.log_jacobian(x, theta))

@@ -5,12 +5,19 @@ from ...model.problem import Problem
 from .solvers.base import Solver
 
 
-def most_nodes(solver: Solver, families: int) -> int:
-    """The most nodes for one family that time and memory allow. A lattice needs a least number, however slow."""
+def most_nodes(solver: Solver, families: int) -> tuple[int, int]:
+    """The most nodes for one family that time and memory allow: as a rule, and where sampling would come next.
+
+    A lattice needs a least number, however slow.
+    """
     size = len(solver.structure.outer)
     first = policy.FIRST_NODES[min(size, len(policy.FIRST_NODES)) - 1]
     in_time = max(16 * first, policy.NODE_SECONDS / solver.seconds[0] / families)
-    return int(min(policy.MAX_NODES, in_time, policy.NODE_VALUES / solver.problem.width))
+    in_memory, usual = policy.NODE_VALUES / solver.problem.width, min(policy.MAX_NODES, in_time)
+    last_resort = max(
+        usual, min(policy.MAX_NODES, policy.NODE_SECONDS / solver.seconds[0] / families) * policy.LAST_RESORT
+    )
+    return int(min(usual, in_memory)), int(min(last_resort, in_memory))
 
 
 def most_draws(solver: Solver) -> int:

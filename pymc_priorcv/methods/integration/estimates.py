@@ -47,6 +47,7 @@ def estimates(solver: Solver, candidates: Sequence[Candidate], nodes: Nodes, pla
         return np.sqrt(np.square(nodes.errors(at_nodes)).sum(1) + within.clip(0) + step**2)
 
     result = summaries(problem, candidates, cloud.points[kept], weights.take(kept, 1), errors)
+    result[nodes.unsettled(masses.T) > 1] = np.nan
     for node in np.unique(peaks[skew > policy.SKEWED]) if isinstance(solver, LatentSolver) else ():
         rows = np.flatnonzero((skew > policy.SKEWED) & (peaks == node))
         own = _skewness(solver, candidates[rows[0]], nodes.outer[node])  # type: ignore[arg-type]

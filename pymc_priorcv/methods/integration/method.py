@@ -103,7 +103,7 @@ class Integrating(Method):
             return single_node(solver, family[0])
         if _needs_draws(solver):
             return drawn_nodes(self.store, solver, family, costs.most_draws(solver))
-        return place_nodes(solver, family, peaks, costs.most_nodes(solver, families)) if peaks else None
+        return place_nodes(solver, family, peaks, *costs.most_nodes(solver, families)) if peaks else None
 
     def _score(self, solver: Solver, family: Family, nodes: Nodes | None) -> list[Score]:
         if nodes is None or nodes.failed.all():

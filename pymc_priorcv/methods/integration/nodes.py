@@ -54,6 +54,15 @@ class Nodes:
         """Under (candidates, nodes) outer priors: one for each order of approximation, the best last."""
         return [Mixture(priors + base, self.solved, order, self.splits) for order, base in enumerate(self.log_base.T)]
 
+    def unsettled(self, weights: np.ndarray) -> np.ndarray:
+        """(candidates,): the largest error in an outer parameter's mean, as a multiple of what estimates can bear."""
+        worst = np.zeros(len(weights))
+        for values in self.outer.T if 2 < self.outer.shape[1] <= policy.MAX_OUTER else ():
+            offsets = values - (weights @ values)[:, None]
+            sd = np.sqrt((weights * offsets**2).sum(1))
+            worst = np.fmax(worst, np.linalg.norm(self.errors(weights * offsets), axis=1) / sd)
+        return worst / policy.UNSETTLED_MEAN
+
 
 class Solves:
     """Solves nodes for a family in rounds, and keeps them."""
@@ -121,8 +130,11 @@ def single_node(solver: Solver, candidate: Candidate) -> Nodes:
     return solves.nodes(np.zeros(1), lambda influence: np.zeros((len(influence), 0)))
 
 
-def place_nodes(solver: Solver, family: Sequence[Candidate], peaks: Sequence[Peak], most: int) -> Nodes:
-    """Lay a lattice over each peak. Then add one where cover is thin, or double the worst, until the error is small."""
+def place_nodes(solver: Solver, family: Sequence[Candidate], peaks: Sequence[Peak], most: int, utmost: int) -> Nodes:
+    """Lay a lattice over each peak. Then add one where cover is thin, or double the worst, until the error is small.
+
+    Past ``most`` nodes it goes on only while the scores would be withheld, and ``utmost`` nodes could save them.
+    """
     size, settings = len(solver.structure.outer), solver.problem.settings
     rng, solves = np.random.default_rng(settings.stream(5)), Solves(solver, family[0])
     watched = [family[i] for i in np.unique(np.linspace(0, len(family) - 1, policy.WORKING_SAMPLE).round().astype(int))]
@@ -143,14 +155,18 @@ def place_nodes(solver: Solver, family: Sequence[Candidate], peaks: Sequence[Pea
         cosets = rank * COSETS // np.array([lattice.count for lattice in lattices])[owner]
         terms = (np.eye(len(lattices))[owner, :, None] * cubature.contrasts(size)[cosets, None]).reshape(len(owner), -1)
         nodes = solves.nodes(cubature.log_volumes(lattices, solves.outer, owner), partial(_times, terms))
-        if nodes.failed.all() or len(owner) + count > most:
+        if nodes.failed.all() or len(owner) + count > utmost:
             return nodes
         priors = np.c_[priors, solver.outer_priors(watched, nodes.outer[priors.shape[1] :])]
         mixture = nodes.mixtures(priors)[-1]
         logs = ratios(mixture, settings.target)
         sizes = np.nan_to_num(mixture.effective_sizes(logs), nan=np.inf)
         row, column = np.unravel_index(sizes.argmin(), sizes.shape)
-        if sizes.min() < policy.THIN_NODES * count and len(lattices) < policy.MAX_LATTICES:
+        if (
+            sizes.min() < policy.THIN_NODES * count
+            and len(lattices) < policy.MAX_LATTICES
+            and len(owner) + count <= most
+        ):
             weights = normalise(mixture.log_weights[row] + logs[:, column])[0]
             near = Peak(nodes.outer[weights.argmax()], lattices[owner[weights.argmax()]].peak.root)
             summits = climb(solver, [watched[row]], [near])[0] if sizes[row, 0] < 3 else []
@@ -169,7 +185,13 @@ def place_nodes(solver: Solver, family: Sequence[Candidate], peaks: Sequence[Pea
         )
         blame = np.linalg.norm(errors, axis=2).max(0)
         wanted = [replace(x, count=2 * x.count) if own > blame.max() / 3 else x for x, own in zip(lattices, blame)]
-        if np.linalg.norm(errors, axis=(1, 2)).max() <= 1 or sum(lattice.count for lattice in wanted) > most:
+        excess, total = np.linalg.norm(errors, axis=(1, 2)), sum(lattice.count for lattice in wanted)
+        bearable = policy.INTEGRATION_ERROR + policy.INTEGRATION_SHARE * (losses - losses.min())
+        shortfall, settled = excess * allowed / bearable, excess.max() <= 1
+        if solver.problem.quantities and solver.problem.quantities.needed:
+            shortfall = np.fmax(shortfall, nodes.unsettled(mixture.weights))
+        savable = (shortfall > 1) & (shortfall < (utmost / len(owner)) ** 0.75)
+        if total > utmost or ((settled or total > most) and not savable.any()):
             return nodes
 
 

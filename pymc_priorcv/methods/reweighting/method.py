@@ -34,8 +34,7 @@ class Reweighting(Method):
         self._surveys: dict[str, Survey] = {}
 
     def check(self, problem: Problem) -> str:
-        nothing = problem.settings.max_fits == 0 and not self.store.fits
-        return "the model cannot be integrated" * nothing
+        return "there are no draws" * (problem.settings.max_fits == 0 and not self.store.fits)
 
     def score(self, problem: Problem) -> Scores:
         return _Pass(self, problem).run()

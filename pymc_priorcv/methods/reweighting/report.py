@@ -70,7 +70,7 @@ def _notes(problem: Problem, grid: Sequence[Score], fits: Sequence[Fit]) -> list
         notes.append(
             f"The fits in use had {counted(divergences, 'divergence')}. A higher target_accept may remove them."
         )
-    if (rhat := max((fit.rhat for fit in fits if fit.state.fold.whole), default=1)) > policy.RHAT_NOTE:
+    if (rhat := max(s.diagnostics.get("rhat", 1) for s in grid)) > policy.RHAT_NOTE:
         notes.append(f"R-hat reaches {rhat:.3f} in the fits in use. More draws would lower it.")
     bridged = [s for s in grid if s.covered and np.isfinite(s.totals.get(FREE_ENERGY, np.nan))]
     if errors := [s.diagnostics["free_energy_mcse"] for s in bridged]:

@@ -39,6 +39,8 @@ class Derivatives:
         self.layout = Layout(tuple(density.layout.entries[i] for i in self.active))
         self.natural_layout = Layout(tuple(density.natural_layout.entries[i] for i in self.active))
         self.count, size = density.observations.count, self.layout.size
+        if self.count == 1:
+            raise NotRegularError("its likelihood is a single term")
         if size >= self.count:
             raise NotRegularError(f"it has {size} parameters and only {self.count} {density.observations.noun}s")
         if size > MAX_PARAMETERS:

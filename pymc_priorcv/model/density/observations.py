@@ -143,8 +143,9 @@ class Observations:
     def noun(self) -> str:
         return "observation" if self.group_of is None else "group"
 
-    def lined_up(self, labels: GroupLabels, what: str) -> np.ndarray:
+    def lined_up(self, labels: GroupLabels | str, what: str) -> np.ndarray:
         """The user's labels: one for each row if they were given so, and otherwise one for each observation."""
+        labels = self._along(labels) if isinstance(labels, str) else labels
         given, missing = flat_labels(labels, self.rows.entries, self.dims[0], what)
         if len(given) not in (self.rows.size, self.layout.size):
             sizes = listing(f"{item.name}: {item.size}" for item in self.layout.entries)
@@ -155,6 +156,17 @@ class Observations:
         if needed.any():
             raise ValueError(f"{what} has no label for {self.layout.labels[int(needed.argmax())]}. Label every one.")
         return given[self.present] if missing.any() else given
+
+    def _along(self, dim: str) -> np.ndarray:
+        """Each row's coordinate in a dimension."""
+        parts = []
+        for item, dims in zip(self.rows.entries, self.dims):
+            if dim not in dims[: len(item.shape)]:
+                raise ValueError(f"{item.name!r} has no dimension {dim!r}. Give one label for each observation.")
+            axis = dims.index(dim)
+            labels = pd.Series(list(item.coords[axis] or range(item.shape[axis]))).to_numpy()
+            parts.append(labels[np.indices(item.shape)[axis].ravel()])
+        return np.concatenate(parts)
 
     @cached_property
     def _sorted(self) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,7 @@
 """Bambi models. Bambi is optional, so it is imported only for annotations."""
 
 import copy
+import sys
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -12,15 +13,19 @@ from ...upstream.optional import BAMBI_MODEL
 from ..graph.program import evaluate
 from ..graph.rewrites import is_random
 from . import distributions
-from .clone import added_transform
+from .clone import Annotations, added_transform
 from .families import FAMILIES, LOGIT_NORMAL
 from .parameters import family_name, parameters
 
 if TYPE_CHECKING:
     import bambi as bmb
 
+#: The releases whose insides this module knows.
+SERIES = "0.21"
 #: Families that their named parameters describe in full.
-_WRITABLE = {family.name for family in (*FAMILIES.values(), LOGIT_NORMAL)} - {"Binomial", "ICAR", "LKJCorr"}
+_WRITABLE = {family.name for family in (*FAMILIES.values(), LOGIT_NORMAL)} - {
+    family.name for family in FAMILIES.values() if {"_n", "_W", "_K", "_c", "_lower"} & set(family.stored)
+}
 #: Arguments of a prior that are not parameters of its distribution.
 _OPTIONS = ("initval", "n_zerosum_axes", "shape")
 
@@ -31,10 +36,24 @@ def is_bambi(model: object) -> bool:
 
 def built(model: "bmb.Model") -> "bmb.Model":
     """A built copy of the model, which itself stays as it was."""
+    version = sys.modules["bambi"].__version__
+    if not version.startswith(f"{SERIES}."):
+        raise ValueError(
+            f"Bambi {version} is not supported. Install Bambi {SERIES}, which needs PyMC 6, or build the model and "
+            "pass model.backend.model."
+        )
     model = copy.copy(model)
     with pm.Model(model=None):  # Or the new model would join one in whose block we were called.
         model.build()
+    model.backend.model.root.priorcv_annotations = Annotations(centring=dict(_centring(model)))
     return model
+
+
+def _centring(model: "bmb.Model") -> Iterator[tuple[str, dict[str, np.ndarray]]]:
+    for component in model.conditional_parameters.values() if model.center_predictors else ():
+        if (intercept := component.intercept_term) and component.common_terms:
+            means = {t.alias or t.name: np.column_stack([t.data]).mean(0) for t in component.common_terms.values()}
+            yield intercept.alias or intercept.name, means
 
 
 def _priors(model: "bmb.Model") -> Iterator[tuple[tuple[str, ...], str, Any, Any]]:

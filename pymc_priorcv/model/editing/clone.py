@@ -6,6 +6,7 @@ variables with the original, so the copy is made here.
 
 import copy
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 import pymc as pm
@@ -22,6 +23,22 @@ from .parameters import rebuilt
 
 #: Given a function that copies any graph of the old model, returns the replacement.
 Edit = Callable[[Callable[[Variable], Variable]], Variable]
+
+
+@dataclass(frozen=True)
+class Annotations:
+    """What a model's graph does not say, and its copies keep.
+
+    ``centring`` has, for each intercept of centred predictors, their means by the name of their coefficients.
+    ``renamed`` has the new name of each variable that keys still call by its old one.
+    """
+
+    centring: Mapping[str, Mapping[str, np.ndarray]] = field(default_factory=dict)
+    renamed: dict[str, str] = field(default_factory=dict)
+
+
+def annotations(model: Model) -> Annotations:
+    return vars(model).get("priorcv_annotations", Annotations())
 
 
 def copy_model(
@@ -55,13 +72,14 @@ def _copy_with(
     copier: "_Copier", model: Model, observed: Mapping[Variable, Variable], new_families: tuple[Variable, ...]
 ) -> Model:
     new = pm.Model(name=model.name, model=None, check_bounds=model.check_bounds)
+    new.priorcv_annotations = annotations(model)
     set_dims(new, model.coords, {dim: copier(length) for dim, length in model.dim_lengths.items()})
     for name, variable in model.named_vars.items():
         copier(variable).name = name
         new.named_vars[name] = copier(variable)
     new.named_vars_to_dims.update(model.named_vars_to_dims)
     for group in ("free_RVs", "observed_RVs", "potentials", "deterministics", "data_vars"):
-        getattr(new, group).extend(map(copier, getattr(model, group)))
+        getattr(new, group).extend(map(copier, dict.fromkeys(getattr(model, group))))  # CausalPy lists one twice.
 
     for rv in model.observed_RVs:
         value = observed.get(rv)
@@ -96,7 +114,7 @@ def added_transform(model: Model, rv: Variable) -> Transform | None:
     if type(transform) is not type(default):
         return transform
     own = getattr(getattr(transform, "args_fn", None), "__module__", "pymc.")
-    return None if own.startswith("pymc.") and type(transform) is not Interval else transform
+    return None if own.startswith("pymc.") and own != Interval.__module__ else transform
 
 
 class _Copier:

@@ -19,7 +19,12 @@ from .parameters import family_name, parameters
 if TYPE_CHECKING:
     import bambi as bmb
 
-_PREFERRED = {"Exponential": ("lam",), "Gamma": ("alpha", "beta")}
+_PREFERRED = {
+    "Exponential": ("lam",),
+    "Gamma": ("alpha", "beta"),
+    "NegativeBinomial": ("mu", "alpha"),
+    "Rice": ("nu", "sigma"),
+}
 
 
 def is_distribution(value: object) -> bool:

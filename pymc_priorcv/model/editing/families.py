@@ -11,6 +11,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.multivariate import LKJCorrRV
 
+from ... import compat
 from ...aliases import Op, Variable
 from ...upstream.pymc import is_logit_normal
 
@@ -40,6 +41,10 @@ def _precision(name: str) -> Form:
 
 def _rate(name: str, stored: str) -> Form:
     return Form((name,), (stored,), lambda scale: (1.0 / scale,), lambda rate: (1.0 / rate,))
+
+
+def _square(name: str, stored: str) -> Form:
+    return Form((name,), (stored,), lambda chol: (chol @ chol.mT,), lambda cov: (pt.linalg.cholesky(cov),))
 
 
 def _matrix(stored: str) -> tuple[Form, ...]:
@@ -82,6 +87,16 @@ _BETA = (
     ),
     Form(("mu", "nu"), ("alpha", "beta"), lambda a, b: (a / (a + b), a + b), lambda m, n: (m * n, n - m * n)),
 )
+_COUNTS = Form(("mu", "alpha"), ("n", "p"), lambda n, p: (n * (1.0 - p) / p, n), lambda mu, a: (a, a / (mu + a)))
+_RICE = (
+    Form(("nu", "sigma"), ("_b", "_sigma"), lambda b, sigma: (b * sigma, sigma), lambda nu, sigma: (nu / sigma, sigma)),
+    Form(("b", "sigma"), ("_b", "_sigma"), lambda b, sigma: (b, sigma), lambda b, sigma: (b, sigma)),
+)
+_WISHART = (
+    Family("Wishart", ("nu", "scale_chol"), (_square("V", "scale_chol"),))
+    if compat.WISHART_STORES_ROOT
+    else Family("Wishart", ("nu", "V"))
+)
 
 #: PyMC writes a chi-squared as a Gamma of scale 2.
 CHI_SQUARED = Form(("nu",), ("alpha",), lambda alpha: (2.0 * alpha,), lambda nu: (nu / 2.0,))
@@ -114,6 +129,24 @@ FAMILIES: dict[type[Op], Family] = {
     pm.Uniform.rv_type: Family("Uniform", ("lower", "upper")),
     pm.Triangular.rv_type: Family("Triangular", ("lower", "c", "upper")),
     pm.VonMises.rv_type: Family("VonMises", ("mu", "kappa")),
+    pm.SkewStudentT.rv_type: Family("SkewStudentT", ("a", "b", "mu", "sigma"), _LAM),
+    pm.ExGaussian.rv_type: Family("ExGaussian", ("mu", "sigma", "nu")),
+    pm.Rice.rv_type: Family("Rice", ("_b", "_sigma"), _RICE),
+    pm.Moyal.rv_type: Family("Moyal", ("mu", "sigma")),
+    pm.PolyaGamma.rv_type: Family("PolyaGamma", ("h", "z")),
+    pm.NegativeBinomial.rv_type: Family("NegativeBinomial", ("n", "p"), (_COUNTS,)),
+    pm.BetaBinomial.rv_type: Family("BetaBinomial", ("_n", "alpha", "beta")),
+    pm.DiscreteWeibull.rv_type: Family("DiscreteWeibull", ("q", "beta")),
+    pm.Multinomial.rv_type: Family("Multinomial", ("_n", "p")),
+    pm.DirichletMultinomial.rv_type: Family("DirichletMultinomial", ("_n", "a")),
+    pm.DiscreteUniform.rv_type: Family("DiscreteUniform", ("_lower", "_upper")),
+    pm.DiracDelta.rv_type: Family("DiracDelta", ("_c",)),
+    pm.StickBreakingWeights.rv_type: Family("StickBreakingWeights", ("alpha", "_K")),
+    pm.MatrixNormal.rv_type: Family(
+        "MatrixNormal", ("mu", "rowchol", "colchol"), (_square("rowcov", "rowchol"), _square("colcov", "colchol"))
+    ),
+    pm.Wishart.rv_type: _WISHART,
+    pm.CAR.rv_type: Family("CAR", ("mu", "_W", "alpha", "tau", "_valid")),
     pm.Bernoulli.rv_type: Family("Bernoulli", ("p",)),
     pm.Binomial.rv_type: Family("Binomial", ("_n", "p")),
     pm.Poisson.rv_type: Family("Poisson", ("mu",)),

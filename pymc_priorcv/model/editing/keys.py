@@ -13,11 +13,11 @@ from pytensor.graph.traversal import ancestors
 from ... import compat
 from ...aliases import Model, Variable
 from ...errors import listing, unknown
-from ...grid import is_numeric, number_label
+from ...grid import is_kept, is_numeric, number_label
 from ..graph.program import evaluate
 from ..graph.rewrites import as_tensors, depends, substitute, with_dims
 from . import distributions
-from .clone import Edit, copy_model
+from .clone import Edit, annotations, copy_model
 from .parameters import Parameter, parameters, with_parameters
 from .start import natural_start
 
@@ -44,9 +44,9 @@ class Keys:
         adopt: Callable[[Variable], Variable] | None = None,
     ) -> None:
         self.model, self.adopt = model, adopt
-        self.aliases = dict(aliases or {})
+        self.aliases = dict(aliases or {}) | annotations(model).renamed
         self._targets: dict[str, Target] = {}
-        self._multiples: set[str] = set()
+        self.multiples: set[str] = set()
 
     @cached_property
     def start(self) -> dict[Variable, np.ndarray]:
@@ -64,12 +64,14 @@ class Keys:
             for data in model.data_vars
             if not self.is_observed(data) and (data in priors or (data in likelihood and data.ndim == 0))
         ]
+        shown = {new: old for old, new in annotations(model).renamed.items()}
         for rv in model.free_RVs + model.observed_RVs:
             for path, parameter in parameters(rv).items():
-                self._targets[f"{rv.name}.{path}"] = Target(rv, path, parameter)
-                value = self.current(f"{rv.name}.{path}")
+                key = f"{shown.get(rv.name, rv.name)}.{path}"
+                self._targets[key] = Target(rv, path, parameter)
+                value = self.current(key)
                 if value is not None and np.isfinite(value).all() and (rv in priors or np.ndim(value) == 0):
-                    keys.append(f"{rv.name}.{path}")
+                    keys.append(key)
         return {key: self.current(key) for key in keys}
 
     def is_observed(self, variable: Variable) -> bool:
@@ -118,11 +120,11 @@ class Keys:
     def take_as_multiple(self, key: str) -> None:
         """If the key's parameter is random, let its values be factors of that expression."""
         if (parameter := self.target(key).parameter) and self._is_random(parameter):
-            self._multiples.add(key)
+            self.multiples.add(key)
 
     def current(self, key: str) -> Any:
         """The key's value in the model; None for a whole variable or a random parameter."""
-        if key in self._multiples:
+        if key in self.multiples:
             return 1.0
         target = self.target(key)
         if target.parameter is None:
@@ -162,7 +164,7 @@ class Keys:
                     f"{key!r} takes numbers, not {distributions.label(value)}. To try whole "
                     "distributions, use a variable's name as the key."
                 )
-        if key in self._multiples:
+        if key in self.multiples:
             present = np.ones(())
             widest: tuple[int, ...] = ()
         elif target.parameter is None:
@@ -188,11 +190,19 @@ class Keys:
         parameter = target.parameter
         assert parameter is not None
         if self._is_random(parameter):
-            parents = [rv.name for rv in ancestors([parameter.expression]) if rv in self.model.free_RVs]
+            parents = [
+                rv.name for rv in ancestors([parameter.expression], self.model.free_RVs) if rv in self.model.free_RVs
+            ]
             options = [k for k in self.sweepable() if any(k.startswith(f"{name}.") for name in parents)]
+            scaling = f"To scale that expression, use {{{key!r}: times([...])}}."
+            hyperprior = "Sweep that hyperprior instead" + (f": {listing(map(repr, options))}." if options else ".")
+            # A variable that also enters the likelihood, as the noise does, is not this one's hyperprior.
+            shared = not set(parents).isdisjoint(
+                x.name for x in ancestors(self.model.observed_RVs, self.model.free_RVs)
+            )
             raise ValueError(
-                f"{key!r} is itself random: it comes from {listing(map(repr, parents))}. Sweep that "
-                "hyperprior instead" + (f": {listing(map(repr, options))}." if options else ".")
+                f"{key!r} is itself random: it comes from {listing(map(repr, parents))}. "
+                + (scaling if shared else f"{hyperprior} {scaling}")
             )
         core = parameter.core_ndim
         for value in values:
@@ -209,7 +219,7 @@ class Keys:
 
     def check_family(self, key: str, values: Sequence[object]) -> list[str]:
         """Check the values of a key that names a variable, and return any notes."""
-        rv = self.target(key).variable
+        rv, values = self.target(key).variable, [value for value in values if not is_kept(value)]
         if not all(map(distributions.is_distribution, values)):
             options = listing(f"'{key}.{name}'" for name in parameters(rv))
             raise TypeError(
@@ -250,6 +260,8 @@ class Keys:
         for key, value in values.items():
             target = self.target(key)
             variable = target.variable
+            if is_kept(value):
+                continue
             if target.parameter is not None:
                 new = pytensor.shared(value, shape=value.shape) if key in symbolic else pt.constant(value)
                 changes.setdefault(variable, {})[str(target.path)] = partial(self._parameter, key, new)
@@ -274,7 +286,7 @@ class Keys:
     def _parameter(self, key: str, value: Variable, fresh: Callable[[Variable], Variable]) -> Variable:
         target = self.target(key)
         assert target.parameter is not None
-        return fresh(target.parameter.expression) * value if key in self._multiples else _with_dims_of(value, target)
+        return fresh(target.parameter.expression) * value if key in self.multiples else _with_dims_of(value, target)
 
 
 def _changed(rv: Variable, change: Mapping[str, Edit], fresh: Callable[[Variable], Variable]) -> Variable:

@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 from pymc.distributions.timeseries import RandomWalkRV
 from pytensor.tensor.elemwise import DimShuffle
 
 from ...aliases import Node, Variable
 from ...upstream.optional import DIMS_RV, DIMS_TRANSPOSE
-from ...upstream.pymc import PackedLKJ, is_logit_normal
+from ...upstream.pymc import Hurdle, PackedLKJ, is_logit_normal
 from ..graph.program import evaluate
 from .families import CHI_SQUARED, FAMILIES, Family, Form, family_of
 
@@ -32,19 +33,23 @@ class Parameter:
 
 
 @dataclass(frozen=True)
-class _Parts:
-    """A variable taken apart. ``inner`` holds the distributions inside it, by key prefix."""
+class Parts:
+    """A variable taken apart. ``inner`` holds the distributions inside it, by key prefix.
+
+    ``fixed`` has the further arguments with which it was written.
+    """
 
     family: Family
     stored: list[Variable]
     build: Callable[[list[Variable], dict[str, Variable]], Variable]
     core_ndims: list[int] | None = None
     inner: dict[str, Variable] = field(default_factory=dict)
+    fixed: dict[str, object] = field(default_factory=dict)
 
 
 def parameters(rv: Variable) -> dict[str, Parameter]:
     """Every parameter of ``rv`` that has a name."""
-    parts = _take_apart(rv)
+    parts = take_apart(rv)
     if parts is None:
         return {}
     named = {}
@@ -66,7 +71,7 @@ def parameters(rv: Variable) -> dict[str, Parameter]:
 
 def with_parameters(rv: Variable, values: Mapping[str, Variable]) -> Variable:
     """A new variable like ``rv``, with the named parameters replaced."""
-    parts = _take_apart(rv)
+    parts = take_apart(rv)
     assert parts is not None
     forms = _forms(parts)
     own = {*parts.family.stored, *(name for form in forms for name in form.names)} & set(values)
@@ -96,7 +101,7 @@ def with_parameters(rv: Variable, values: Mapping[str, Variable]) -> Variable:
 def rebuilt(node: Node, inputs: list[Variable]) -> Variable | None:
     """The variable of ``node`` over inputs of other types, or None if its family is unknown."""
     rv = node.default_output()
-    parts = _take_apart(rv)
+    parts = take_apart(rv)
     if parts is None:
         return None
     new = dict(zip(node.inputs, inputs))
@@ -105,11 +110,11 @@ def rebuilt(node: Node, inputs: list[Variable]) -> Variable | None:
 
 def family_name(rv: Variable) -> str:
     """The name of the variable's distribution."""
-    parts = _take_apart(rv)
+    parts = take_apart(rv)
     return parts.family.name if parts else type(rv.owner.op).__name__.removesuffix("RV")
 
 
-def _forms(parts: _Parts) -> tuple[Form, ...]:
+def _forms(parts: Parts) -> tuple[Form, ...]:
     if parts.family.name == "Gamma" and _is_constant(parts.stored[1], 2.0):
         return (*parts.family.forms, CHI_SQUARED)
     if parts.family.name.startswith("Mv") and hasattr(parts.stored[0].type, "dims"):
@@ -127,7 +132,8 @@ def _is_constant(expression: Variable, value: float) -> bool:
     return False
 
 
-def _take_apart(rv: Variable) -> _Parts | None:
+def take_apart(rv: Variable) -> Parts | None:
+    """None where the operation is not a known distribution."""
     node = rv.owner
     op, kind = node.op, type(node.op)
 
@@ -136,17 +142,15 @@ def _take_apart(rv: Variable) -> _Parts | None:
         return node.clone_with_new_inputs(inputs).outputs[rv.index]
 
     if family := family_of(op):
-        return _Parts(family, list(op.dist_params(node)), _plain_builder(node), list(op.ndims_params))
+        return Parts(family, list(op.dist_params(node)), _plain_builder(node), list(op.ndims_params))
     if DIMS_RV.matches(op) and (family := family_of(op.core_op)):
         return _labelled(node, family)
     if DIMS_TRANSPOSE.matches(op):
         order = rv.type.dims
-        return _Parts(Family("", ()), [], lambda _, new: new[""].transpose(*order), inner={"": node.inputs[0]})
+        return Parts(Family("", ()), [], lambda _, new: new[""].transpose(*order), inner={"": node.inputs[0]})
     if kind is RandomWalkRV:
         inner = {"": node.inputs[1], "init_dist.": node.inputs[0]}
-        return _Parts(
-            Family("RandomWalk", ()), [], lambda _, new: swap({0: new["init_dist."], 1: new[""]}), inner=inner
-        )
+        return Parts(Family("RandomWalk", ()), [], lambda _, new: swap({0: new["init_dist."], 1: new[""]}), inner=inner)
     if kind is pm.AR.rv_type:
         rho, sigma, init, steps = node.inputs[:4]
 
@@ -154,7 +158,9 @@ def _take_apart(rv: Variable) -> _Parts | None:
             return pm.AR.rv_op(*stored, new["init_dist."], steps, op.ar_order, op.constant_term)
 
         family = Family("AR", ("rho", "sigma"), FAMILIES[pm.Normal.rv_type].forms)
-        return _Parts(family, [rho, sigma], autoregression, inner={"init_dist.": init})
+        return Parts(
+            family, [rho, sigma], autoregression, inner={"init_dist.": init}, fixed={"constant": op.constant_term}
+        )
     if kind is pm.Truncated.rv_type:
         base = op.base_rv_op.make_node(*node.inputs[:-2]).default_output()
 
@@ -162,25 +168,46 @@ def _take_apart(rv: Variable) -> _Parts | None:
             size = op.base_rv_op.size_param(base.owner)
             return pm.Truncated.rv_op(new[""], *stored, max_n_steps=op.max_n_steps, size=size)
 
-        return _Parts(Family("Truncated", ("lower", "upper")), node.inputs[-2:], truncated, inner={"": base})
+        return Parts(Family("Truncated", ("lower", "upper")), node.inputs[-2:], truncated, inner={"": base})
+    if kind is pm.Censored.rv_type:
+        family = Family("Censored", ("lower", "upper"))
+        return Parts(
+            family, node.inputs[1:], lambda stored, new: op.rv_op(new[""], *stored), inner={"": node.inputs[0]}
+        )
+    if kind is Hurdle.rv_type:
+        return _hurdle(node)
     if kind is PackedLKJ.rv_type:
         _, n, eta, scales = node.inputs
-        return _Parts(
+        return Parts(
             Family("LKJCholeskyCov", ("eta",)),
             [eta],
             lambda stored, new: op.rv_op(n, stored[0], new["sd_dist."]),
             inner={"sd_dist.": scales},
+            fixed={"n": n},
         )
     if kind is pm.Mixture.rv_type:
         _, weights, *components = node.inputs
         prefixes = [""] if len(components) == 1 else [f"comp_dists.{i}." for i in range(len(components))]
-        return _Parts(
+        return Parts(
             Family("Mixture", ("w",)),
             [weights],
             lambda stored, new: pm.Mixture.rv_op(stored[0], *new.values()),
             inner=dict(zip(prefixes, components)),
         )
     return None
+
+
+def _hurdle(node: Node) -> Parts:
+    """PyMC mixes a zero with a distribution that is truncated if it is discrete."""
+    _, weights, zero, rest = node.inputs
+    cut = take_apart(rest) if isinstance(rest.owner.op, pm.Truncated.rv_type) else None
+    base = cut.inner[""] if cut else rest
+
+    def build(stored: list[Variable], new: dict[str, Variable]) -> Variable:
+        rest = cut.build(cut.stored, new) if cut else new[""]
+        return Hurdle.rv_op(pt.stack([1 - stored[0], stored[0]], axis=-1), zero, rest)
+
+    return Parts(Family(f"Hurdle{family_name(base)}", ("psi",)), [weights[..., 1]], build, inner={"": base})
 
 
 def _plain_builder(node: Node) -> Callable[[list[Variable], dict[str, Variable]], Variable]:
@@ -196,7 +223,7 @@ def _plain_builder(node: Node) -> Callable[[list[Variable], dict[str, Variable]]
     return build
 
 
-def _labelled(node: Node, family: Family) -> _Parts:
+def _labelled(node: Node, family: Family) -> Parts:
     """A variable of ``pymc.dims``."""
     op, core = node.op, node.op.core_op
     first = 1 + len(op.extra_dims)
@@ -213,4 +240,4 @@ def _labelled(node: Node, family: Family) -> _Parts:
         new = new_op.make_node(node.inputs[0], *extra.values(), *stored).default_output()
         return new.transpose(*node.default_output().type.dims)
 
-    return _Parts(family, node.inputs[first:], build, list(core.ndims_params))
+    return Parts(family, node.inputs[first:], build, list(core.ndims_params))

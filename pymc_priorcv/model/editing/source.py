@@ -1,25 +1,26 @@
-"""The three things that a user may pass as a model."""
+"""The things that a user may pass as a model."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import pymc as pm
 
 from ...aliases import Model
-from ...errors import unknown
-from ...grid import Grid, Row, parse
-from . import bambi_models
+from ...errors import listing, unknown
+from ...grid import KEPT, Grid, Row, Times, key_groups, parse
+from . import bambi_models, holders
 from .clone import Snapshot
 from .distributions import label
 from .keys import Keys
 
 
 class Source:
-    """What the user passed as the model: a PyMC model, a Bambi model, or a function that builds one.
+    """What the user passed as the model: a PyMC model, a Bambi model, an object that holds one, or a function.
 
-    A model is copied on entry, and a function's result when it is built.
+    A model is copied on entry, and a function's result when it is built. ``fit`` and ``priors`` are those
+    that came with the object.
     """
 
     def __init__(self, model: Any) -> None:
@@ -27,18 +28,23 @@ class Source:
         self._arrays: dict[str, np.ndarray] = {}
         self.keys: Keys | None = None
         self.function: Callable[..., Any] | None = None
-        if isinstance(model, pm.Model) or hasattr(model, "free_RVs"):
-            self.keys = self._snapshot(model, {})
-        elif bambi_models.is_bambi(model):
+        self.fit, self.priors, self._frame = None, dict[str, Any](), None
+        self.notes: list[str] = []
+        if bambi_models.is_bambi(model):
             built = bambi_models.built(model)
-            self.bambi = bambi_models.Priors(built)
+            self.bambi, self._frame = bambi_models.Priors(built), built.data
             self.keys = self._snapshot(built.backend.model, bambi_models.aliases(built))
+        elif (held := model if hasattr(model, "free_RVs") else holders.held_model(model)) is not None:
+            self.keys, self.fit = self._snapshot(held, {}), holders.held_fit(held, model)
+            self.priors = dict(holders.held_priors(held, model))
+            if self.fit is not None and (changed := holders.restore_data(self.keys.model, self.fit)):
+                self.notes.append(f"The model held other values of {listing(map(repr, changed))}. Its fit's were used.")
         elif callable(model):
             self.function = model
         else:
             raise TypeError(
-                "model must be a pm.Model, a Bambi model, or a function that returns a pm.Model; "
-                f"got {type(model).__name__}."
+                "model must be a pm.Model, a Bambi model, an object that holds a pm.Model, or a function that returns "
+                f"one; got {type(model).__name__}." + " Build or fit it first." * hasattr(model, "fit")
             )
 
     def _snapshot(self, model: Model, aliases: dict[str, str]) -> Keys:
@@ -55,9 +61,42 @@ class Source:
     def current(self, key: str) -> Any:
         return self.keys.current(key) if self.keys else self.defaults().get(key)
 
+    def kept(self, key: str) -> Any:
+        """The value of a key that a candidate leaves out."""
+        if (
+            self.keys
+            and (target := self.keys.target(key)).parameter is None
+            and target.variable in self.keys.model.free_RVs
+        ):
+            return KEPT
+        argument = inspect.signature(self.function).parameters.get(key) if self.function else None
+        if (value := self.current(key)) is None and (argument is None or argument.default is argument.empty):
+            raise ValueError(f"A candidate leaves out {key!r}, which has no current value. Give it in every candidate.")
+        return value
+
+    def column(self, labels: Any) -> Any:
+        """The values that a name stands for, as ``groups`` or ``time``. An observed dimension's name stays a name."""
+        if not isinstance(labels, str) or self.keys is None:
+            return labels
+        if self._frame is not None and labels in self._frame:
+            return self._frame[labels].to_numpy()
+        model = self.keys.model
+        if any(labels in (model.named_vars_to_dims.get(rv.name) or ()) for rv in model.observed_RVs):
+            return labels
+        if (data := self.keys.named(labels)) in model.data_vars:
+            return data.get_value()
+        if model.coords.get(labels) is None:
+            columns = [] if self._frame is None else map(str, self._frame)
+            raise unknown("column or coordinate", labels, [*columns, *model.coords, *(x.name for x in model.data_vars)])
+        return list(model.coords[labels])
+
     def parse(self, grid: Any) -> Grid:
         """A model's keys hold reals. A function gets integers as they were given, since it may count with them."""
-        parsed = parse(grid, self.current, label)
+        for names, values in zip(key_groups(grid), grid.values()) if isinstance(grid, Mapping) else ():
+            for key in names if isinstance(values, Times) else ():
+                if self.keys:
+                    self.keys.take_as_multiple(key)
+        parsed = parse(grid, self.current, label, self.kept)
         if self.keys is None:
             return parsed
         rows = [{key: float(v) if type(v) is int else v for key, v in row.items()} for row in parsed.rows]
@@ -74,6 +113,8 @@ class Source:
             model = self.function(**row)
         if bambi_models.is_bambi(model):
             model = bambi_models.built(model).backend.model
+        elif not isinstance(model, pm.Model):
+            model = holders.held_model(model) or model
         if not isinstance(model, pm.Model):
             raise TypeError(f"The model function must return a pm.Model; it returned {type(model).__name__}.")
         return Snapshot(model.root, self._arrays).model

@@ -77,8 +77,10 @@ def _curve(ax: Any, view: View, rows: np.ndarray, axis: int, overlays: dict[str,
             marker=None if view.ordered(axis) else "s",
             label=name,
         )
-    if len(off := x[gap > top][:: -(-len(rows) // _MARKERS)]):
-        ax.plot(off, np.full(len(off), 0.97 * top), "^", color="C0", markersize=5, label="off the scale")
+    for number, gaps in enumerate([gap, *(gaps[rows] for gaps in overlays.values())]):
+        if len(off := x[gaps > top][:: -(-len(rows) // _MARKERS)]):
+            heights, label = np.full(len(off), (0.97 - 0.04 * number) * top), None if number else "off the scale"
+            ax.plot(off, heights, "^", color=f"C{number and number + 1}", markersize=5, label=label)
     if not trusted.all():
         heights = np.nan_to_num(view.gap[rows][~trusted], nan=top).clip(-0.3 * top, 0.97 * top)
         ax.plot(x[~trusted], heights, "x", color="0.5", markersize=5, label="unreliable")
@@ -135,6 +137,8 @@ def _dots(ax: Any, view: View, overlays: dict[str, np.ndarray]) -> None:
             ax.plot(shown[chosen], y[chosen], marker, color=color, label=name)
     for number, (name, gaps) in enumerate(overlays.items()):
         ax.plot(gaps[rows], y - 0.2, "s", markersize=4, color=f"C{number + 2}", label=name)
+        if (off := gaps[rows] > right).any():
+            ax.plot(np.full(off.sum(), 0.98 * right), y[off] - 0.2, ">", markersize=4, color=f"C{number + 2}")
     if view.decided:
         ax.plot([0], [0], "*", color=ink(), markersize=13, label=view.title)
     ax.axvline(0, color=ink(), linewidth=0.5, alpha=0.4)

@@ -1,0 +1,78 @@
+"""Objects of other packages that hold a PyMC model, and perhaps its fit."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from pytensor.compile import SharedVariable
+from pytensor.graph.traversal import ancestors
+
+from ... import compat
+from ...aliases import Model
+from ...errors import listing
+from ...upstream.pymc import set_dims
+from ..graph.program import evaluate
+from ..graph.rewrites import as_tensors
+
+#: Where packages keep their model, if it is not a plain attribute, and their fit and their priors.
+_MODELS, _FITS, _PRIORS = ("model", "pymc_model"), ("idata", "traces"), ("model_config", "priors")
+
+
+def held_model(holder: Any) -> Model | None:
+    """The one ``pm.Model`` among an object's attributes, or None."""
+    attributes = {name: getattr(holder, name, None) for name in _MODELS} | dict(getattr(holder, "__dict__", {}))
+    models = {id(x): name for name, x in attributes.items() if isinstance(x, pm.Model)}
+    if len(models) > 1:
+        raise ValueError(
+            f"This {type(holder).__name__} holds several models: {listing(map(repr, models.values()))}. Pass one."
+        )
+    return attributes[next(iter(models.values()))] if models else None
+
+
+def held_fit(*holders: Any) -> Any:
+    fits = (getattr(holder, name, None) for holder in holders for name in _FITS)
+    return next((fit for fit in fits if compat.group(fit, "posterior") is not None), None)
+
+
+def held_priors(*holders: Any) -> Mapping[str, Any]:
+    found = (getattr(holder, name, None) for holder in holders for name in _PRIORS)
+    return next((priors for priors in found if isinstance(priors, Mapping)), {})
+
+
+def restore_data(model: Model, fit: Any) -> list[str]:
+    """Put the fit's data back in a private copy of its model, and give the names of those that had changed.
+
+    To predict, packages put new predictors and dummy observations in their model, and leave them there.
+    """
+    constants, observed = (compat.group(fit, name) or xr.Dataset() for name in ("constant_data", "observed_data"))
+    fitted = {data: constants[data.name] for data in model.data_vars if data.name in constants}
+    for rv in (rv for rv in model.observed_RVs if rv.name in observed):
+        sources = [x for x in ancestors([model.rvs_to_values[rv]]) if x in model.data_vars and x not in fitted]
+        fitted |= {data: observed[rv.name] for data in sources if len(sources) == 1}
+    changed, coords = [], dict(model.coords)
+    if _observes(model, observed):  # Then a container that the observations are computed from is right as it is.
+        fitted = {data: value for data, value in fitted.items() if data.name in constants}
+    for data, array in fitted.items():
+        present = np.asarray(data.get_value())
+        value = array.to_numpy() if present.ndim else array.to_numpy().reshape(())
+        if not np.array_equal(present, value, equal_nan=present.dtype.kind == "f"):
+            data.set_value(np.array(value, dtype=present.dtype, order="C"))
+            changed.append(data.name)
+            for dim in (dim for dim in array.dims if isinstance(model.dim_lengths.get(dim), SharedVariable)):
+                model.dim_lengths[dim].set_value(array.sizes[dim])
+                coords[dim] = tuple(array.get_index(dim))
+    set_dims(model, coords, model.dim_lengths)
+    if not _observes(model, observed):
+        raise ValueError(
+            "The model holds other observations than its own fit had, as it may after a prediction, and they cannot "
+            "be put back. Build or fit it again, and pass it before predicting."
+        )
+    return changed
+
+
+def _observes(model: Model, observed: xr.Dataset) -> bool:
+    rvs = [rv for rv in model.observed_RVs if rv.name in observed]
+    pairs = zip(evaluate(as_tensors([model.rvs_to_values[rv] for rv in rvs])), (observed[rv.name].values for rv in rvs))
+    return all(a.size == b.size and np.allclose(a.ravel(), b.ravel(), rtol=1e-6, atol=0) for a, b in pairs)

@@ -1,0 +1,198 @@
+"""Write a prior as a person would: to read, as PyMC code, or as an entry of a ``model_config``."""
+
+import copy
+import keyword
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pytensor.scalar as ps
+import xarray as xr
+from pymc.distributions.transforms import Ordered
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.elemwise import DimShuffle
+
+from ...aliases import Model, Variable
+from ...errors import listing
+from ...grid import number_label
+from ..graph.program import evaluate
+from ..graph.rewrites import as_tensors, is_random
+from .clone import added_transform
+from .distributions import written_names
+from .keys import Keys
+from .parameters import family_name, parameters, take_apart
+
+_OPERATORS = {ps.Add: "+", ps.Sub: "-", ps.Mul: "*", ps.TrueDiv: "/", ps.Pow: "**"}
+_FUNCTIONS = {ps.Exp: "exp", ps.Log: "log", ps.Sqrt: "sqrt", ps.Abs: "abs", ps.Sigmoid: "sigmoid", ps.Sqr: "sqr"}
+#: Hidden parameters that a user does write, under their name less the underscore.
+_WRITTEN = ("_n", "_W", "_K", "_c", "_lower", "_upper")
+
+
+class Text(str):
+    """Lines that show as they are in a notebook."""
+
+    __repr__ = str.__str__
+
+
+def arguments(rv: Variable) -> tuple[str, dict[str, Any]]:
+    """The family, and by keyword its parameters and the distributions inside it."""
+    parts = take_apart(rv)
+    if parts is None:
+        return family_name(rv), {}
+    family, named = parts.family.name, parameters(rv)
+    if not family:
+        return arguments(parts.inner[""])
+    stored = dict(zip(parts.family.stored, parts.stored))
+    own = {name[1:]: x for name, x in stored.items() if name in _WRITTEN} | parts.fixed
+    if not parts.inner:
+        return family, own | {name: named[name].expression for name in written_names(rv)}
+    inner: dict[str, Any] = {prefix.rstrip("."): x for prefix, x in parts.inner.items()}
+    if family == "Mixture":
+        inner = {"comp_dists": inner.get("", list(inner.values()))}
+    elif family.startswith("Hurdle"):
+        inner = arguments(inner[""])[1]
+    elif "" in inner:
+        inner["innovation_dist" if family == "RandomWalk" else "dist"] = inner.pop("")
+    return family, own | stored | inner
+
+
+class Writer:
+    """With ``exact`` it writes code, and raises where it cannot. Otherwise it rounds and abbreviates."""
+
+    def __init__(self, model: Model, exact: bool) -> None:
+        self.keys, self.exact = Keys(model), exact
+        self.named = list(model.named_vars.values())
+
+    def line(self, rv: Variable) -> str:
+        model, (family, given) = self.keys.model, arguments(rv)
+        texts, dims = self._keywords(given), model.named_vars_to_dims.get(rv.name)
+        if family != "LKJCholeskyCov" and (shape := self.keys.start[rv].shape):
+            texts += (
+                [] if family == "LKJCorr" else [f"dims={tuple(dims)!r}" if dims and all(dims) else f"shape={shape}"]
+            )
+        if family == "ZeroSumNormal" and rv.ndim > 1:
+            texts.append(f"n_zerosum_axes={getattr(rv.owner.op, 'ndim_supp', 1)}")
+        transform = None if rv in model.observed_RVs else added_transform(model, rv)
+        if not self.exact:
+            return f"{rv.name} ~ {family}({', '.join([*texts, f'transform={transform.name}'] if transform else texts)})"
+        if not given or (transform and not isinstance(transform, Ordered)):
+            raise ValueError(f"The prior of {rv.name!r} cannot be written as one line. Use best_model.")
+        if transform:
+            texts += ["transform=pm.distributions.transforms.ordered", f"initval={self.keys.start[rv].tolist()}"]
+        if rv in model.observed_RVs:
+            texts.append("observed=observed")
+        call = f"{'pmd' if hasattr(rv.type, 'dims') else 'pm'}.{family}({', '.join([repr(rv.name), *texts])})"
+        return f"{rv.name} = {call}" if _is_identifier(rv.name) and family != "LKJCholeskyCov" else call
+
+    def _keywords(self, given: Mapping[str, Any]) -> list[str]:
+        texts = {name: self._argument(x) for name, x in given.items()}
+        return [f"{name}={text}" for name, text in texts.items() if text not in ("np.inf", "-np.inf", "inf", "-inf")]
+
+    def _argument(self, value: Any) -> str:
+        if isinstance(value, list):
+            return f"[{', '.join(map(self._argument, value))}]"
+        if not isinstance(value, Variable):
+            return repr(value)
+        if value in self.named or not value.owner or take_apart(value) is None:
+            return self._expression(value)
+        family, given = arguments(value)
+        texts = self._keywords(given)
+        if not self.exact:
+            return f"{family}({', '.join(texts)})"
+        shape = tuple(self.keys.value(value.shape).tolist())
+        return f"pm.{family}.dist({', '.join(texts + [f'shape={shape}'] * bool(shape))})"
+
+    def _expression(self, graph: Variable, nested: bool = False) -> str:
+        if graph in self.named:
+            return graph.name if _is_identifier(graph.name) or not self.exact else f"model[{graph.name!r}]"
+        parents = [x for x in ancestors([graph], self.named) if x in self.named]
+        if not parents or (self.exact and not is_random(parents)):
+            return self._number(graph)
+        op, inputs = graph.owner.op, graph.owner.inputs
+        kind = type(getattr(op, "scalar_op", None))
+        if kind in (ps.Cast, ps.Identity) or (isinstance(op, DimShuffle) and op.is_left_expand_dims):
+            return self._expression(inputs[0], nested)
+        if kind in _OPERATORS:
+            text = f" {_OPERATORS[kind]} ".join(self._expression(x, True) for x in inputs)
+            return f"({text})" if nested else text
+        if kind in _FUNCTIONS:
+            return f"{'pm.math.' * self.exact}{_FUNCTIONS[kind]}({self._expression(inputs[0])})"
+        if self.exact:
+            raise ValueError(
+                f"A parameter made from {listing(repr(x.name) for x in parents)} cannot be written out. Use best_model."
+            )
+        return f"f({', '.join(x.name for x in parents)})"
+
+    def _number(self, graph: Variable) -> str:
+        value = _constant(graph)
+        if not self.exact:
+            return number_label(value)
+        if isinstance(value, xr.DataArray):
+            return f"xr.DataArray({value.values.tolist()}, dims={value.dims})"
+        text = repr(value.tolist()).replace("inf", "np.inf")
+        return f"np.array({text})" if value.ndim else text
+
+
+def _constant(graph: Variable) -> Any:
+    """A parameter's value without the axes that broadcasting added. A vector keeps its length."""
+    value = evaluate(as_tensors([graph]))[0]
+    value = np.vectorize(lambda x: float(f"{x:.12g}"))(value) if value.dtype.kind == "f" else value
+    if value.size > 1 and hasattr(graph.type, "dims"):
+        return xr.DataArray(value, dims=graph.type.dims)
+    return value.reshape(value.shape[next((i for i, size in enumerate(value.shape) if size > 1), value.ndim) :])
+
+
+def _is_identifier(name: str) -> bool:
+    return name.isidentifier() and not keyword.iskeyword(name)
+
+
+def described(model: Model) -> Text:
+    writer = Writer(model, exact=False)
+    return Text("\n".join(writer.line(rv) for rv in model.free_RVs if not rv.name.endswith("_unobserved")))
+
+
+def code(chosen: Model, names: Sequence[str]) -> Text:
+    """A line for each of these variables or ``pm.Data`` of the model that has the chosen prior."""
+    writer, lines = Writer(chosen, exact=True), []
+    for variable in (chosen.named_vars[name] for name in dict.fromkeys(names)):
+        is_data = variable in chosen.data_vars
+        lines.append(
+            f"pm.set_data({{{variable.name!r}: {variable.get_value().tolist()}}})" if is_data else writer.line(variable)
+        )
+    return Text("\n".join(lines))
+
+
+def model_config(chosen: Model, names: Sequence[str], config: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy of ``config``, with pymc-extras' ``Prior`` objects for these variables as they are in ``chosen``."""
+    from pymc_extras.prior import Prior
+
+    config = copy.deepcopy(dict(config))
+    places: dict[str, tuple[dict, str]] = {}
+
+    def visit(holder: dict, key: str, name: str) -> None:
+        places.setdefault(name, (holder, key))
+        for argument in (inner := getattr(holder[key], "parameters", {})):
+            visit(inner, argument, f"{name}_{argument}")
+
+    for key in config:
+        # pymc-marketing names two of its variables otherwise than their entries.
+        for name in [rv.name for rv in chosen.observed_RVs] if key == "likelihood" else (key, f"{key}_contribution"):
+            visit(config, key, name)
+    for name in dict.fromkeys(names):
+        rv = chosen.named_vars[name]
+        holder, key = places.get(name, places.get(name.removesuffix("_raw"), (config, name)))
+        old, (family, given) = holder.get(key), arguments(rv) if rv in chosen.free_RVs else ("", {})
+        fixed = {k: _constant(x) for k, x in given.items() if isinstance(x, Variable) and not is_random([x])}
+        hyperpriors = {
+            k: x for k, x in getattr(old, "parameters", {}).items() if isinstance(x, Prior) and k not in fixed
+        }
+        foreign = (old is None and bool(places)) or not isinstance(old, Prior | None)
+        if not given or foreign or set(given) != {*fixed, *hyperpriors}:
+            raise ValueError(
+                f"The chosen value of {name!r} cannot be written as an entry of a model_config. Use code()."
+            )
+        options = {"centered": old.centered, "transform": old.transform} if old else {}
+        dims = old.dims if old else chosen.named_vars_to_dims.get(name)
+        values = {k: x.item() if x.ndim == 0 else x for k, x in fixed.items()}
+        holder[key] = Prior(family, dims=tuple(dims) if dims else None, **options, **values, **hyperpriors)
+    return config
