@@ -50,7 +50,7 @@ def model():
         ({"beta": [pm.Normal.dist(0, [1, 2])]}, "does not fit"),
         ({"beta": [pm.Normal.dist(0, -1)]}, "outside|not finite"),
         ({"beta.mu": pcv.times([2])}, "non-zero"),
-        ([{"beta.sigma": 1}, {"beta.mu": 1}], "same keys"),
+        ([{"beta.sigma": 1}, {"beta.sigmma": 2}], "Unknown key"),
         ("beta.sigma", "must be a dict"),
         (dict.fromkeys(["beta.sigma", "beta.mu", "a.mu"], range(1, 1001)), "1,000,000,000.*optimize_prior"),
         ({"beta.sigma": range(1, 10**9)}, "optimize_prior"),

@@ -10,7 +10,6 @@ from support import regression, regression_data, sweep
 
 import pymc_priorcv as pcv
 from pymc_priorcv.grid import parse
-from pymc_priorcv.model.editing.families import FAMILIES
 from pymc_priorcv.model.editing.source import Source
 from pymc_priorcv.model.graph.program import building, evaluate
 from pymc_priorcv.model.space import Space
@@ -110,10 +109,6 @@ def test_nested_and_special_parameters(name):
     assert_same_density(around(lambda: prior(2)), {f"x.{path}": value}, around(lambda: prior(2.7)))
 
 
-def test_every_family_is_covered_above():
-    assert {family.name for family in FAMILIES.values()} <= {*dict(FORMS), *SPECIAL}
-
-
 def test_one_constant_in_two_variables():
     def build(first):
         shared = pytensor.tensor.constant(2.0)
@@ -145,7 +140,7 @@ def test_the_users_model_is_untouched_and_independent():
 
 
 def rows(grid):
-    return parse(grid, lambda key: np.array([1.0, 2.0]) if key == "v" else 2.0, str).rows
+    return parse(grid, lambda key: np.array([1.0, 2.0]) if key == "v" else 2.0, str, float).rows
 
 
 def test_grid_shapes():

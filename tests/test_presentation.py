@@ -39,7 +39,7 @@ def test_the_verdict_states_the_exact_ranges(ridge):
     error = 5 * result.table["mcse"].to_numpy()
     assert (gaps - error)[inside].max() < 0.5 < (gaps + error)[~inside].min()
     assert "optimistic" in line(result, "Mind")
-    assert "dic and free_energy do not aim at prediction" in line(result, "Mind")
+    assert "; free_energy does not aim at prediction" in line(result, "Mind")
     assert "waic" in line(result, "Criteria")
 
 

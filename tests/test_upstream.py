@@ -128,8 +128,8 @@ assert not pymc_priorcv.upstream.nutpie.is_known()
 @pytest.mark.parametrize("kind", OPTIONAL, ids=lambda kind: kind.name)
 def test_optional_classes_are_where_they_are_looked_for(kind):
     pytest.importorskip(kind.module.partition(".")[0])
-    if kind is optional.DIMS_CIRCULAR and not compat.PYMC_6:
-        pytest.skip("new in PyMC 6")
+    if kind is optional.DIMS_CIRCULAR and pm.__version__.startswith(("5.", "6.3.")):
+        pytest.skip("newer than this PyMC")
     assert isinstance(getattr(importlib.import_module(kind.module), kind.name), type)
 
 

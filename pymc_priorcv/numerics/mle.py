@@ -148,7 +148,7 @@ def _check_shape(likelihood: Likelihood, point: np.ndarray, root: np.ndarray) ->
         if any(likelihood.count * (likelihood.value_and_slope(x)[0] - level) < 0.01 for x in trials):
             raise NotRegularError(
                 f"the likelihood does not fall away from its maximum in {likelihood.blame(name)}: it is flat there, "
-                "or highest at a bound or at infinity" + ", as when the data are separated" * likelihood.discrete
+                "or highest on a boundary or at infinity" + ", as when the data are separated" * likelihood.discrete
             )
     for step, name in zip(steps, names):
         ahead, behind = (likelihood.value_and_slope(point + sign * step / 8)[1] for sign in (1, -1))
