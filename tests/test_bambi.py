@@ -65,7 +65,7 @@ def test_a_fitted_glmm_goes_both_ways():
     assert pcv.hyperparameters(chosen).keys() == pcv.hyperparameters(model).keys()
     assert "with 0 fits" in str(sweep(model, grid, idata=best, max_fits=0))
 
-    found = quietly(pcv.check_priors, model, trace, groups="county", method="auto")
+    found = quietly(pcv.check_priors, model, trace, groups="county", method="integrate")
     assert set(found.table.index) == {"Intercept.sigma", "x.sigma", "kind.sigma", "1|county_sigma.sigma"}
     by_name, by_value = (sweep(model, grid, cv=pcv.future(7, time=t), method="auto") for t in ("week", data["week"]))
     pd.testing.assert_frame_equal(by_name.table, by_value.table)

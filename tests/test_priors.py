@@ -104,7 +104,7 @@ def test_dirichlet():
         pm.Categorical("y", pm.Dirichlet("p", np.ones(3)), observed=y)
     counts = np.bincount(y)
     exact = [-np.log((counts[y] - 1 + a) / (len(y) - 1 + 3 * a)).sum() for a in values]
-    assert_exact(sweep(model, {"p.a": values}), exact)
+    assert_exact(sweep(model, {"p.a": values}, **FULL), exact)
 
 
 def test_lkj():
