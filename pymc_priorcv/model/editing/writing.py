@@ -72,15 +72,13 @@ class Writer:
             )
         if family == "ZeroSumNormal" and rv.ndim > 1:
             texts.append(f"n_zerosum_axes={getattr(rv.owner.op, 'ndim_supp', 1)}")
-        transform = None if rv in model.observed_RVs else added_transform(model, rv)
+        transform = added_transform(model, rv)
         if not self.exact:
             return f"{rv.name} ~ {family}({', '.join([*texts, f'transform={transform.name}'] if transform else texts)})"
         if not given or (transform and not isinstance(transform, Ordered)):
             raise ValueError(f"The prior of {rv.name!r} cannot be written as one line. Use best_model.")
         if transform:
             texts += ["transform=pm.distributions.transforms.ordered", f"initval={self.keys.start[rv].tolist()}"]
-        if rv in model.observed_RVs:
-            texts.append("observed=observed")
         call = f"{'pmd' if hasattr(rv.type, 'dims') else 'pm'}.{family}({', '.join([repr(rv.name), *texts])})"
         return f"{rv.name} = {call}" if _is_identifier(rv.name) and family != "LKJCholeskyCov" else call
 
@@ -155,6 +153,8 @@ def code(chosen: Model, names: Sequence[str]) -> Text:
     """A line for each of these variables or ``pm.Data`` of the model that has the chosen prior."""
     writer, lines = Writer(chosen, exact=True), []
     for variable in (chosen.named_vars[name] for name in dict.fromkeys(names)):
+        if variable in chosen.observed_RVs:
+            raise ValueError(f"{variable.name!r} is observed, and has no prior to write. Put the values of best in it.")
         is_data = variable in chosen.data_vars
         lines.append(
             f"pm.set_data({{{variable.name!r}: {variable.get_value().tolist()}}})" if is_data else writer.line(variable)
