@@ -29,6 +29,8 @@ FEW_PERIODS = 8
 
 #: Scalar quantities, and candidates times quantities: those that may be asked for, and those that come unasked.
 MAX_QUANTITIES, MAX_ESTIMATES, UNASKED_ESTIMATES = 5000, 2_000_000, 20_000
+#: Past this many candidates, estimates would double a sweep's time, and are made only on request.
+UNASKED_CANDIDATES = 500
 #: The mass of the equal-tailed interval.
 INTERVAL = 0.95
 #: An estimate is withheld when its mean has a larger error. Its sd is withheld from the first tail index on, where it

@@ -77,6 +77,7 @@ class Quantities:
         top = [rv.name for rv in terms.model.free_RVs if rv.name in sizes and rv.name not in hidden]
         top = [name for name in top if not has_hyperprior(terms.model, terms.model.named_vars[name])] or list(sizes)
         most = min(policy.MAX_QUANTITIES, max(policy.UNASKED_ESTIMATES // candidates, 10))
+        most *= candidates <= policy.UNASKED_CANDIDATES
         by_size = sorted(top, key=sizes.__getitem__)
         if large := [name for name, total in zip(by_size, np.cumsum([sizes[n] for n in by_size])) if total > most]:
             self.notes.append(f"estimates leaves out {listing(map(repr, large))}, for size. Name it in quantities.")

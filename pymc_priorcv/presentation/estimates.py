@@ -16,8 +16,8 @@ COLUMNS = ["mean", "sd", "lower", "upper", "p_positive", "mcse"]
 def table(view: View) -> pd.DataFrame:
     if "estimate" not in view.data:
         raise ValueError(
-            "This result has no estimates: it has no posterior or no quantities, or is from a file of format 1. "
-            "Run the sweep with quantities=."
+            "This result has no estimates: it has no posterior, is too large to have them unasked, or is from a "
+            "file of format 1. Run the sweep with quantities=."
         )
     values = view.data["estimate"].sel(statistic=COLUMNS).to_numpy()
     index = pd.MultiIndex.from_product(

@@ -99,7 +99,11 @@ def _score(
         else lost * np.nan,
     }
     labels, units = density.natural_layout.labels + density.derived_layout.labels, problem.observations.labels
-    summaries = estimates(solver, candidates, nodes, weights) if problem.quantities else [None] * len(candidates)
+    summaries = (
+        estimates(solver, candidates, nodes, weights)
+        if problem.quantities and problem.quantities.owners
+        else [None] * len(candidates)
+    )
     scores = []
     for i in range(len(candidates)):
         thin = [units[unit] for unit in np.flatnonzero(~(sizes[i, 1:] >= fewest)).tolist()]

@@ -98,7 +98,7 @@ class Survey:
 
     def estimated(self, problem: Problem, working: Sequence[Candidate], scores: list[Score]) -> list[Score]:
         """The scores with summaries of the quantities, for the candidates whose own posterior is served."""
-        if problem.quantities is None or self.pooling is None:
+        if not (problem.quantities and problem.quantities.owners) or self.pooling is None:
             return scores
         pooled, found = self._calibrated(problem, working), dict[Candidate, np.ndarray]()
         served, step = [s.candidate for s in scores if s.covered], _chunk(problem, pooled)
