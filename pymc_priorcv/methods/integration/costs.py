@@ -31,7 +31,9 @@ def integration(solver: Solver, families: int) -> float:
     nodes = 3 * policy.FIRST_NODES[min(size, len(policy.FIRST_NODES)) - 1] + 30 * size if size else 1
     # Factors of terms that are not concave settle slowly, if at all.
     nodes *= 1 if solver.concave else 10
-    return families * (0.015 + nodes * per_node) + 30 * size * (size + 4) * per_node
+    problem = solver.problem
+    test_sets = len(problem.tests(problem.rows[0])) if problem.tests else 0
+    return families * (0.015 + 0.001 * test_sets + nodes * per_node) + 30 * size * (size + 4) * per_node
 
 
 def sampling(problem: Problem, solver: Solver) -> float:
