@@ -10,7 +10,7 @@ PARTS = {
     "speed": lambda: speed.run(speed.SMALL, warm_calls=3),
     "accuracy": accuracy.run,
     "generated": lambda: generated.run(1400, 300),
-    "folds": lambda: [generated.run(0, 140, method, by_folds=True) for method in ("auto", "reweight")],
+    "folds": lambda: [generated.run(first, 70, method, True) for first, method in ((0, "auto"), (100, "reweight"))],
     "planted": planted.run,
     "checks": lambda: speed.run(speed.CHECKS, warm_calls=3),
     "study": studies.slides,

@@ -72,6 +72,7 @@ class Runner:
             try:
                 yield
             finally:
+                self._bar.update(self._bar.task_ids[0], visible=bool(self.asked))
                 self._bar = None
 
     def run(self, tasks: Sequence[Task]) -> list[Arrays | None]:

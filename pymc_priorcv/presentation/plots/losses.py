@@ -41,6 +41,10 @@ def plot_losses(view: View, criteria: Sequence[str], ax: Any) -> Any:
     return returned(axes)
 
 
+def _numerical(view: View) -> str:
+    return f"{'error of integration' if view.integrated else 'Monte Carlo error'} (± 2 mcse)"
+
+
 def _profile(view: View, axis: int) -> np.ndarray:
     """For each value along an axis, its best row; reliable ones first."""
     ranked = view.ranked
@@ -53,7 +57,7 @@ def _curve(ax: Any, view: View, rows: np.ndarray, axis: int, overlays: dict[str,
     gap, style = np.where(trusted, view.gap[rows], np.nan), "-" if view.ordered(axis) else "none"
     for error, color, alpha, name in (
         (view.dse, "C0", 0.18, "data error (± 1 dse)"),
-        (2 * view.mcse, "C1", 0.5, "Monte Carlo error (± 2 mcse)"),
+        (2 * view.mcse, "C1", 0.5, _numerical(view)),
     ):
         if np.nansum(error[rows]) > 0 and view.ordered(axis):
             ax.fill_between(x, gap - error[rows], gap + error[rows], color=color, alpha=alpha, linewidth=0, label=name)
@@ -120,12 +124,7 @@ def _dots(ax: Any, view: View, overlays: dict[str, np.ndarray]) -> None:
         )
     if np.nansum(view.mcse[rows]) > 0:
         ax.hlines(
-            y,
-            gap - 2 * view.mcse[rows],
-            gap + 2 * view.mcse[rows],
-            color="C1",
-            linewidth=3,
-            label="Monte Carlo error (± 2 mcse)",
+            y, gap - 2 * view.mcse[rows], gap + 2 * view.mcse[rows], color="C1", linewidth=3, label=_numerical(view)
         )
     shown = np.nan_to_num(gap, nan=right).clip(-0.45 * right, 0.98 * right)
     for chosen, marker, color, name in (
