@@ -175,6 +175,16 @@ def test_other_refusals(no_sampling):
         sweep(model, GRID, cv=[(ROWS[:7], ROWS[7:10])])
 
 
+def test_a_variable_that_is_not_scored_is_in_every_training_set():
+    with pm.Model() as model:
+        beta = pm.Normal("beta", shape=3)
+        pm.Normal("y", X[:20] @ beta, observed=Y[:20])
+        pm.Normal("other", X[20:] @ beta, observed=Y[20:])
+    result = sweep(model, GRID, cv=pcv.future(12), var_names=["y"], method="integrate")
+    check(result, linear([(np.r_[train, 20:30], test) for train, test in ahead(12, times=ROWS[:20])]), "integrate")
+    assert noted(result, "every fold trains on all of it")
+
+
 def test_panels_unsorted_rows_and_dates():
     times = np.random.default_rng(0).permutation(ROWS // 3)
     dates, exact = pd.date_range("2020-01-31", periods=10, freq="ME")[times], linear(ahead(4, 2, 1, times))

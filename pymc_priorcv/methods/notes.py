@@ -28,6 +28,9 @@ def model_notes(problem: Problem, scores: Scores) -> list[str]:
         notes.append("dic is NaN: discrete or circular parameters have no usable posterior mean.")
     if not first.density.factorised:
         notes.append("dic is NaN: the likelihood does not factorise.")
+    others = [rv.name for rv in first.variant.terms.model.observed_RVs if rv.name not in data]
+    if problem.scheme and others:
+        notes.append(f"{listing(map(repr, others))} is outside var_names, so every fold trains on all of it.")
     if problem.scheme and (future := problem.scheme.future):
         notes.append("Forecasts take each predictor's future values as known.")
         if (periods := len(np.unique(problem.scheme.clusters)) // future.horizon) < policy.FEW_PERIODS:

@@ -34,13 +34,13 @@ class Source:
             built = bambi_models.built(model)
             self.bambi, self._frame = bambi_models.Priors(built), built.data
             self.keys = self._snapshot(built.backend.model, bambi_models.aliases(built))
+        elif callable(model) and not hasattr(model, "free_RVs"):
+            self.function = model
         elif (held := model if hasattr(model, "free_RVs") else holders.held_model(model)) is not None:
             self.keys, self.fit = self._snapshot(held, {}), holders.held_fit(held, model)
             self.priors = dict(holders.held_priors(held, model))
             if self.fit is not None and (changed := holders.restore_data(self.keys.model, self.fit)):
                 self.notes.append(f"The model held other values of {listing(map(repr, changed))}. Its fit's were used.")
-        elif callable(model):
-            self.function = model
         else:
             raise TypeError(
                 "model must be a pm.Model, a Bambi model, an object that holds a pm.Model, or a function that returns "
