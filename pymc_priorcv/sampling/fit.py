@@ -253,7 +253,7 @@ class Fit:
 
     def holds(self, points: np.ndarray) -> np.ndarray:
         """Whether each point is within the range of this fit's."""
-        return ((points >= self.box[0]) & (points <= self.box[1])).all(1)
+        return np.asarray(((points >= self.box[0]) & (points <= self.box[1])).all(1))
 
     @cached_property
     def likelihood_score(self) -> np.ndarray:

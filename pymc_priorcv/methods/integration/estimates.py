@@ -19,7 +19,7 @@ _WEIGHTLESS = 1e-9
 #: Where skewness is not corrected, this share of it counts as error, in standard deviations.
 _SKEW_DOUBT = 0.1
 _SD, _ERROR = STATISTICS.index("sd"), STATISTICS.index("mcse")
-_SHAPE = [STATISTICS.index(name) for name in ("lower", "upper", "p_positive")]
+_SHAPE = np.isin(STATISTICS, ("lower", "upper", "p_positive"))
 
 
 def estimates(solver: Solver, candidates: Sequence[Candidate], nodes: Nodes, plain: np.ndarray) -> np.ndarray:

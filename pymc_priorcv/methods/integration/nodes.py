@@ -203,4 +203,4 @@ def _matched(points: np.ndarray, weights: np.ndarray, near: Peak, size: float) -
     """The weighted mean and covariance. The fewer nodes carry them, the more of the nearest lattice's is kept."""
     centre, kept = weights @ points, min(1, len(near.centre) / size) ** 2
     offsets = np.r_[(points - centre) * np.sqrt(weights)[:, None], np.sqrt(kept / 2) * near.root.T]
-    return Peak(centre, np.linalg.qr(offsets, mode="r").T)
+    return Peak(centre, np.transpose(np.linalg.qr(offsets, mode="r")))
