@@ -18,6 +18,7 @@ import pytest
 from support import QUICK, assert_exact, gaussian, quietly, regression, regression_data, sweep
 
 import pymc_priorcv as pcv
+from pymc_priorcv import compat
 from pymc_priorcv.sampling import nuts
 
 X, Y = regression_data()
@@ -62,6 +63,7 @@ def test_a_process_pool_compiles_once_and_survives_a_dead_worker(serial):
     assert sum("BrokenProcessPool" in note for note in result.notes) == 1
 
 
+@pytest.mark.skipif(not compat.PYMC_6, reason="slow, and the process pool covers sending PyMC 5 graphs")
 def test_a_dask_cluster_runs_sweeps_and_studies():
     from distributed import Client, LocalCluster
 

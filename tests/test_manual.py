@@ -14,6 +14,7 @@ import pytest
 from nbclient import NotebookClient
 
 import pymc_priorcv as pcv
+from pymc_priorcv import compat
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -66,6 +67,8 @@ def test_the_worked_example(tmp_path):
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
 def test_notebooks_run_at_reduced_size(path, tmp_path, monkeypatch):
+    if not compat.PYMC_6 and path.name[0] != "1":
+        pytest.skip("the notebooks are made on PyMC 6")
     notebook = nbformat.read(path, 4)
     assert any("image/png" in out.get("data", {}) for cell in notebook.cells for out in cell.get("outputs", []))
     monkeypatch.setenv("PRIORCV_QUICK", "1")
