@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pymc as pm
-from pymc.distributions.transforms import ChainedTransform, Interval, Ordered
+from pymc.distributions.transforms import ChainedTransform, Ordered
 from pymc.model.fgraph import deepcopy_shared_variable
 from pytensor.compile import SharedVariable
 from pytensor.graph.traversal import io_toposort
@@ -113,8 +113,9 @@ def added_transform(model: Model, rv: Variable) -> Transform | None:
         return rest[0] if len(rest) == 1 else ChainedTransform(rest)
     if type(transform) is not type(default):
         return transform
-    own = getattr(getattr(transform, "args_fn", None), "__module__", "pymc.")
-    return None if own.startswith("pymc.") and own != Interval.__module__ else transform
+    # An interval that the user made gets its bounds from another function than the distribution's own does.
+    own, usual = (getattr(getattr(x, "args_fn", None), "__module__", None) for x in (transform, default))
+    return None if own == usual else transform
 
 
 class _Copier:
