@@ -76,7 +76,7 @@ def _linear(rng, X, groups=None, unit=1.0, outliers=0):
     with pm.Model() as model:
         sigma = noise if known else pm.LogNormal("sigma", np.log(noise), 0.5)
         pm.Normal("y", X @ pm.Normal("b", 0, grid[len(grid) // 2], shape=X.shape[1]), sigma, observed=y)
-    logs, exact = np.zeros(1) if known else np.linspace(-3, 4, 176), []
+    logs, exact = np.zeros(1) if known else np.linspace(-3, 7, 251), []
     for scale in grid:
         evidence, held = map(np.array, zip(*(linear_given(X, y, scale, noise * np.exp(x), groups) for x in logs)))
         exact.append(over_nodes([evidence + N(logs, 0, 0.5)], held)[0])
