@@ -54,7 +54,7 @@ def estimates(solver: Solver, candidates: Sequence[Candidate], nodes: Nodes, pla
         result[rows, :, _ERROR] = np.hypot(
             result[rows, :, _ERROR], _SKEW_DOUBT * own * np.nan_to_num(result[rows, :, _SD])
         )
-        result[np.ix_(rows, ~(own < policy.TOO_SKEWED), _SHAPE)] = np.nan
+        result[rows] = np.where(np.outer(~(own < policy.TOO_SKEWED), _SHAPE), np.nan, result[rows])
     if len(idle := solver.structure.idle):  # Imputed values were never drawn.
         points = np.tile(solver.structure.graphs.start, (2, 1))
         points[1, idle] += 1
