@@ -127,7 +127,7 @@ def check_priors(
         These and the other arguments are as in :func:`select_prior`.
     """
     settings = replace(
-        make_settings(None, (), method, random_seed, False, cv is not None, True, **options), resolve=False
+        make_settings(None, (), method, random_seed, False, cv is not None, True, **options), auditing=True
     )
     source = Source(model)
     source = source if source.keys else Source(source.function())  # type: ignore[misc]
@@ -147,7 +147,8 @@ def check_priors(
     with sweep.store.runner.showing(progressbar):
         problem, scores = audit.run()
     overall, notes, doubts = sweep.finish(problem, scores, Grid([{}] * len(problem.rows), []), expected=True)
-    notes = [note for note in notes if not note.startswith("Sweeping")]
+    by_design = {note for scale in scales for note in keys.held_fixed(scale.key, [])}
+    notes = [note for note in notes if note not in by_design]
     findings, selections = {}, {}
     for scale in scales:
         rows = audit.rows(scale)

@@ -48,6 +48,11 @@ class Criterion:
     def asymptotic(self) -> bool:
         return self.need is Need.EXPANSION
 
+    @property
+    def absent(self) -> str:
+        """How a note on its empty column begins. Saved results keep their notes as text."""
+        return f"{self.name} is NaN"
+
 
 CV = Criterion("cv", "Cross-validation", scale=Scale.FOLDS)
 LOO = Criterion("loo", "LOO", default=True, leaves_out=True)

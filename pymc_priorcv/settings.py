@@ -36,8 +36,8 @@ class Settings:
     seeded: bool = True
     #: Whether the library may integrate in place of ``method``.
     automatic: bool = False
-    #: Whether to spend fits on telling close candidates apart, and to try the expansion unasked.
-    resolve: bool = True
+    #: Whether this is a check of priors, which is mainly of the estimates and names no winner.
+    auditing: bool = False
     #: About how many anchors sampling would need, for the choice of method.
     anchors: int = 5
     cloud: int = policy.CLOUD

@@ -44,7 +44,7 @@ class Evaluator:
             for method in self.applicable(problem, need):
                 scores = method.score(problem)
                 doubted = ~scores.columns.get(settings.target, scores.columns[criteria[0]]).trusted
-                if not settings.resolve and "approximation" in scores.details:
+                if settings.auditing and "approximation" in scores.details:
                     # A check is mainly of the estimates, so a lattice's own error in prediction is let stand.
                     doubted &= scores.details["approximation"].to_numpy() > policy.LARGE_CORRECTION
                 if problem.quantities and (needed := problem.quantities.needed) and "estimate" in scores.details:

@@ -38,7 +38,9 @@ def sign_of_time(problem: Problem, data: xr.Dataset) -> str:
     with building():
         if _has_recursion(candidate):
             return "the model has a running sum or a recursion"
-        if "posterior_mean" in data and (correlation := _serial(candidate, data["posterior_mean"][best].to_numpy())):
+        # The entries of a joint term are correlated by design.
+        has_residuals = "posterior_mean" in data and not terms.elliptical
+        if has_residuals and (correlation := _serial(candidate, data["posterior_mean"][best].to_numpy())):
             return f"the residuals are correlated in row order ({correlation:.2f})"
     return ""
 
@@ -67,8 +69,5 @@ def _residuals(terms: Terms, candidate: Candidate, mean: np.ndarray) -> list[np.
     own, rng = candidate.theta[: len(terms.thetas)], np.random.default_rng(0)
     simulate = Program([*terms.naturals, *terms.thetas.values(), *generators], terms.simulators)
     naturals = terms.natural_layout.split(np.nan_to_num(mean[: terms.natural_layout.size]))
-    # The entries of a joint term are correlated by design, and each simulation factorises its covariance.
-    count = 0 if terms.elliptical else _SIMULATED
-    simulated = [simulate(*naturals, *own, *rng.spawn(len(generators))) for _ in range(count)]
-    data = Program(list(terms.thetas.values()), [graph for _, graph in terms.observed.values()])(*own)
-    return [np.sign(x - np.array(sets, float)).mean(0) for x, sets in zip(data, zip(*simulated)) if x.ndim == 1]
+    simulated = zip(*(simulate(*naturals, *own, *rng.spawn(len(generators))) for _ in range(_SIMULATED)))
+    return [np.sign(x - np.array(sets, float)).mean(0) for x, sets in zip(terms.data(own), simulated) if x.ndim == 1]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .. import policy
 from ..errors import listing
 from ..settings import whole_number
 from .density.dependence import observed_sources, predictors
@@ -16,8 +17,8 @@ from .graph.program import evaluate
 from .graph.rewrites import as_tensors
 from .space import Space
 
-#: Predictors are explained by the series' own lags up to this, on at most this many rows.
-_LONGEST_LAG, _ROWS = 52, 2000
+#: Predictors are explained by the series' own lags on at most this many rows.
+_ROWS = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,7 +158,7 @@ def _has_near_lag(table: np.ndarray, data: np.ndarray, ranks: np.ndarray, horizo
 def _is_combination(table: np.ndarray, data: np.ndarray, previous: np.ndarray, horizon: int) -> bool:
     """Whether all the lags explain a column, as they do a copy or a moving average, and the far ones do not."""
     lags = [np.arange(len(data))]
-    while len(lags) <= _LONGEST_LAG:
+    while len(lags) <= policy.LONGEST_LAG:
         earlier = np.where(lags[-1] < 0, -1, previous[lags[-1]])
         if (earlier >= 0).sum() < 2 * len(lags) + 8:
             break

@@ -13,7 +13,6 @@ from ..numerics.folds.splits import Splits
 from .density.observations import Observations
 from .forecasts import Future, check_lags, time_ranks
 from .graph.layout import join
-from .graph.program import Program
 from .space import Space
 
 _FORMS = "a number of folds, a splitter, pairs of (train, test) indices, or pcv.future(...)"
@@ -80,15 +79,13 @@ def _pairs(cv: Any, space: Space) -> Iterable[Any]:
     if not hasattr(cv, "split"):
         return cv
     observations, candidate = space.observations, space.candidates[0]
-    terms, present = candidate.variant.terms, observations.present
-    graphs = [graph for _, graph in terms.observed.values()]
-    data = Program(list(terms.thetas.values()), graphs)(*candidate.theta[: len(terms.thetas)])
+    data = candidate.variant.terms.data(candidate.theta)
     values = join(data, 0) if sum(x.size for x in data) == observations.layout.size else None
     groups = (
         {} if observations.group_of is None else {"groups": np.array(observations.group_names)[observations.group_of]}
     )
     # A splitter sees the observations alone, and its indices are taken back to the rows.
-    rows, places = np.flatnonzero(present), np.arange(observations.layout.size)[:, None]
+    rows, places = np.flatnonzero(observations.present), np.arange(observations.layout.size)[:, None]
     return ((rows[train], rows[test]) for train, test in cv.split(places, values, **groups))
 
 

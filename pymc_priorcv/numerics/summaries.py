@@ -71,9 +71,9 @@ def _quantiles(weights: np.ndarray, values: np.ndarray, stepped: bool) -> np.nda
         levels, below = levels[last], below[:, last]
     wanted, zero = np.array([_TAIL, 0.5, 1 - _TAIL]), int(levels.searchsorted(0, "right"))
     positive = (1 - below[:, zero - 1] / below[:, -1]) if zero else np.ones(len(below))
-    if stepped or len(levels) < 2:
-        return np.vstack([levels[np.array([row[:-1].searchsorted(wanted) for row in below])].T, positive])
     rows, places = np.arange(len(below))[:, None], np.array([row[:-1].searchsorted(wanted) for row in below])
+    if stepped or len(levels) < 2:
+        return np.vstack([levels[places].T, positive])
 
     def probit(at: np.ndarray) -> np.ndarray:
         """Of the mass below a level, with half of its own."""

@@ -40,7 +40,7 @@ def _unasked(view: View) -> tuple[str, ...]:
 
 
 def worth_reading(view: View, notes: Sequence[str]) -> list[str]:
-    return [note for note in notes if note.partition(" is ")[0] not in _unasked(view)]
+    return [note for note in notes if not note.startswith(tuple(CRITERIA[name].absent for name in _unasked(view)))]
 
 
 def verdict(view: View, notes: Sequence[str]) -> list[tuple[str, str]]:
@@ -78,7 +78,7 @@ def _tests(view: View) -> str:
 
 
 def as_text(lines: list[tuple[str, str]]) -> str:
-    return "\n".join(f"{heading + ':' * bool(heading):<9} {text}" for heading, text in lines)
+    return "\n".join(f"{heading + ':':<9} {text}" for heading, text in lines)
 
 
 def cautions(view: View) -> list[str]:

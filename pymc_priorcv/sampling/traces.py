@@ -12,9 +12,9 @@ from ..model.candidate import Candidate
 from ..model.density.joint import chunks
 from ..model.editing.centring import SUFFIX, as_reported, reported, shifts
 from ..model.editing.clone import annotations
+from ..model.editing.holders import other_observations
 from ..model.graph.layout import join
-from ..model.graph.program import Program, building, evaluate
-from ..model.graph.rewrites import as_tensors
+from ..model.graph.program import Program, building
 from ..model.quantities import labelled
 from ..numerics.invariance import is_invariant
 from .job import Arrays
@@ -33,7 +33,7 @@ def to_idata(candidate: Candidate, arrays: Arrays) -> Any:
     with building():
         named = as_reported(terms.model)
         derived = Program([*terms.values, *terms.thetas.values()], terms.bound(list(terms.deterministics.values())))
-        data = Program(list(terms.thetas.values()), [graph for _, graph in terms.observed.values()])(*own)
+        data = terms.data(own)
 
     def gather(function: Any) -> list[np.ndarray]:
         parts = [function(points[part]) for part in chunks(len(points), density.observations.layout.size)]
@@ -73,12 +73,8 @@ def from_idata(candidate: Candidate, idata: Any) -> Arrays:
     shape = naturals[0].shape[:2]
     if shape[1] < 50:
         raise ValueError(f"idata has {shape[1]} draws per chain, and at least 50 are needed. {ADVICE}")
-    observed = compat.group(idata, "observed_data") or xr.Dataset()
-    for rv in model.observed_RVs:
-        if rv.name in observed:
-            ours, theirs = evaluate(as_tensors([model.rvs_to_values[rv]]))[0], observed[rv.name].to_numpy()
-            if ours.size != theirs.size or not np.allclose(ours.ravel(), theirs.ravel(), rtol=1e-6, atol=0):
-                raise ValueError(f"idata was fitted to other values of {rv.name!r}. {ADVICE}")
+    if others := other_observations(model, idata):
+        raise ValueError(f"idata was fitted to other values of {listing(map(repr, others))}. {ADVICE}")
 
     points = density.unconstrained(join(naturals, 2).reshape(shape[0] * shape[1], -1), candidate.theta)
     ours = density.log_prior(points, [candidate.theta])[0] + density.total_log_likelihood(points, candidate.theta)

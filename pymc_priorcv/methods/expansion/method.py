@@ -110,7 +110,7 @@ def _check_work(problem: Problem) -> None:
     if any(criterion.asymptotic for criterion in problem.settings.asked):
         return
     on_request = "so it is tried only when asked for with include=['waicr']"
-    if not problem.settings.resolve:
+    if problem.settings.auditing:
         raise NotRegularError("a check of priors does not compute it")
     if problem.rows[0].variant.terms.series:
         raise NotRegularError(f"the model is a time series, {on_request}")

@@ -1,6 +1,7 @@
 """Summaries of the quantities, from the draws of x at each node."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -27,7 +28,7 @@ def estimates(solver: Solver, candidates: Sequence[Candidate], nodes: Nodes, pla
     cloud, problem = nodes.cloud, solver.problem
     assert problem.quantities is not None
     weights, skew = plain, plain @ nodes.solved["skew"][cloud.node]
-    if solver.reweighs and cloud.log_ratio.any():
+    if cloud.log_ratio.any():
         true = plain * np.exp(np.nan_to_num(cloud.log_ratio, nan=-np.inf).clip(max=300))
         true /= true.sum(1, keepdims=True)
         usable = tails.effective_size(true) > policy.REWEIGHTED_SHARE * tails.effective_size(plain)
@@ -55,11 +56,7 @@ def estimates(solver: Solver, candidates: Sequence[Candidate], nodes: Nodes, pla
             result[rows, :, _ERROR], _SKEW_DOUBT * own * np.nan_to_num(result[rows, :, _SD])
         )
         result[rows] = np.where(np.outer(~(own < policy.TOO_SKEWED), _SHAPE), np.nan, result[rows])
-    if len(idle := solver.structure.idle):  # Imputed values were never drawn.
-        points = np.tile(solver.structure.graphs.start, (2, 1))
-        points[1, idle] += 1
-        before, after = problem.quantities.at(candidates[0], points)
-        result[:, ~np.isclose(before, after, 0, 0, equal_nan=True)] = np.nan
+    result[:, solver.structure.follows_idle(partial(problem.quantities.at, candidates[0]))] = np.nan
     return result
 
 

@@ -68,7 +68,7 @@ def _score(
         losses[DIC] = losses[DIC] + at_mean
     if FREE_ENERGY in losses:
         losses[FREE_ENERGY] = losses[FREE_ENERGY] + [[problem.log_integral(c)[0]] for c in candidates]
-    mean[:, _follows_idle(solver, candidates[0], tracked.shape[1])] = np.nan
+    mean[:, solver.structure.follows_idle(lambda x: density.tracked(x, candidates[0].theta))] = np.nan
 
     def errors(criterion: Criterion) -> tuple[np.ndarray, np.ndarray]:
         """The terms that are a family's own, and those of the approximation."""
@@ -130,7 +130,7 @@ def _fold_doubts(mixture: mixing.Mixture, nodes: Nodes, fewest: float) -> list[S
     """Why each candidate's ``cv`` cannot be trusted."""
     if mixture.splits is None:
         return [None] * len(mixture.weights)
-    logs, folds = mixture["folds"], np.r_[: mixture.splits.count, mixture.splits.fold_of]
+    logs, folds = mixture["folds"], mixture.splits.owners
     lost = np.exp(mixture.log_mean(np.where(nodes.failed[:, None], logs, logs - 50)) - mixture.log_mean(logs))
     thin = [len(np.unique(folds[~(row >= fewest)])) for row in mixture.effective_sizes(logs)]
     return [
@@ -145,13 +145,3 @@ def _tracked(solver: Solver, candidate: Candidate, nodes: Nodes) -> np.ndarray:
     width = density.natural_layout.size + density.derived_layout.size
     values = probing.guarded(lambda x: density.tracked(x, candidate.theta), nodes.cloud.points, width)
     return np.nan_to_num(values).clip(-1e150, 1e150)
-
-
-def _follows_idle(solver: Solver, candidate: Candidate, width: int) -> np.ndarray:
-    """(quantities,): those that depend on imputed values, which were never drawn."""
-    structure = solver.structure
-    if not len(structure.idle):
-        return np.zeros(width, dtype=bool)
-    points = np.tile(structure.start, (2, 1))
-    points[1, structure.idle] += 1
-    return np.not_equal(*structure.density.tracked(points, candidate.theta))

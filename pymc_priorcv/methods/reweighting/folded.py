@@ -20,9 +20,10 @@ from ...numerics import tails
 from ...numerics.folds.splits import Splits
 from ...numerics.moments import log_product
 from ...numerics.pooling import normalise
-from ...sampling.fit import Scouts, State
-from .modes import Mode, unseen_level
+from ...sampling.fit import State
+from .modes import Mode
 from .pooled import Pooled
+from .unseen import scouted
 
 #: The weights of a pass over the points are held for this many values of its suspect targets.
 _HELD = 10_000_000
@@ -140,9 +141,8 @@ class Folded:
         """(candidates, targets): the most mass, relative to that seen, that any scouts find beyond a target's fits."""
         pooled, largest = self.pooled, np.zeros(self.log_means.shape)
         rests = self.shares >= policy.RESTS
-
-        def weigh(scouts: Scouts, log_scale: np.ndarray, seen: np.ndarray | None) -> None:
-            logs = probing.log_priors(candidates, scouts.points) + scouts.log_base - log_scale[:, None]
+        fits = [k for k, fit in enumerate(pooled.fits) if fit.state.fold.unit is None]
+        for scouts, logs, seen in scouted(pooled, fits, modes, candidates, self.log_weights, log_z, log_evidence):
             mass = np.zeros(largest.shape)
             for part in chunks(len(scouts.points), self.splits.width):
                 ratios = probing.log_ratios(pooled.candidate, scouts.points[part], self.splits)
@@ -153,11 +153,5 @@ class Folded:
                         (logsumexp(kept + ratios[:, target], 1) - self.log_means[:, target]).clip(max=50)
                     )
                 mass += np.nan_to_num(added)
-            np.fmax(largest, mass, out=largest)
-
-        for k, fit in enumerate(pooled.fits):
-            if fit.state.fold.unit is None and len(fit.scouts.points):
-                weigh(fit.scouts, log_z - pooled.pool.log_z[k], pooled.within(fit.scouts.points))
-        for mode in modes:
-            weigh(mode.scouts, unseen_level(mode, pooled, candidates, self.log_weights, log_evidence), None)
+            largest = np.fmax(largest, mass)
         return largest

@@ -147,7 +147,7 @@ class _Pass:
                 self.refresh(block)
         for block in sorted(fittable, key=lambda block: min(s.loss for s in self.of(block))):
             self.repair(block)
-        while self.problem.settings.method != "refit" and self.problem.settings.resolve and self.store.remaining:
+        while self.problem.settings.method != "refit" and not self.problem.settings.auditing and self.store.remaining:
             contenders = [s for block in fittable for s in self.of(block) if s.candidate.key in self.contenders]
             histories = {block: self.history(block) for block in fittable}
             states = planning.tie_breakers(histories, contenders, self.problem.settings.total_draws)

@@ -98,7 +98,7 @@ def fold_fits(history: History, scores: Sequence[Score], splits: Splits, budget:
         # Beyond twice the budget, no fits could make the candidate reliable.
         for target in score.needy if splits.nested or len(score.needy) <= 2 * budget else ():
             needy.setdefault(target, []).append(score.candidate)
-    targets = sorted(needy, key=np.r_[: splits.count, splits.fold_of].__getitem__)
+    targets = sorted(needy, key=splits.owners.__getitem__)
     states = []
     for target in targets:
         fold = fold_of_target(splits, target)

@@ -122,8 +122,7 @@ def _fold_doubt(estimates: Estimates, row: int, history: History) -> Status:
         return (
             Reason.UNSEEN_MASS() if estimates.folds.hidden[row] > policy.UNSEEN_EFFECT + policy.CLEARLY_WORSE else None
         )
-    splits = estimates.problem.splits
-    folds = counted(len(set(np.r_[: splits.count, splits.fold_of][needy].tolist())), "fold")
+    folds = counted(len(np.unique(estimates.problem.splits.owners[needy])), "fold")
     faults = [fault for state, fault in history.tried.items() if fault and state.fold.by_observation]
     return Reason.FOLD_FIT(folds, faults[0]) if faults else Reason.FOLD_TAILS(folds)
 

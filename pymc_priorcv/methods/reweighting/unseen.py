@@ -1,6 +1,6 @@
 """How much of each posterior, with and without each unit, lies where no fit has been."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,6 +35,30 @@ class Unseen:
     effect: np.ndarray
 
 
+def scouted(
+    pooled: Pooled,
+    fits: Sequence[int],
+    modes: Sequence[Mode],
+    candidates: Sequence[Candidate],
+    log_weights: np.ndarray,
+    log_z: np.ndarray,
+    log_evidence: np.ndarray,
+) -> Iterator[tuple[Scouts, np.ndarray, np.ndarray | None]]:
+    """The scouts of some fits, then of the modes, with their (candidates, scouts) log weights against the seen mass.
+
+    Those of a fit come with a (fits, scouts) mask of the fits whose range holds them.
+    """
+
+    def weighed(scouts: Scouts, log_scale: np.ndarray) -> np.ndarray:
+        return probing.log_priors(candidates, scouts.points) + scouts.log_base - log_scale[:, None]
+
+    for k in fits:
+        if len((scouts := pooled.fits[k].scouts).points):
+            yield scouts, weighed(scouts, log_z - pooled.pool.log_z[k]), pooled.within(scouts.points)
+    for mode in modes:
+        yield mode.scouts, weighed(mode.scouts, unseen_level(mode, pooled, candidates, log_weights, log_evidence)), None
+
+
 def unseen_mass(
     pooled: Pooled,
     candidates: Sequence[Candidate],
@@ -56,9 +80,9 @@ def unseen_mass(
     beyond, in_modes, effect = np.zeros((3, count))
     without, walls = np.zeros(losses.shape), np.zeros(losses.shape, dtype=bool)
 
-    def weigh(scouts: Scouts, log_scale: np.ndarray, seen: np.ndarray | None, largest: np.ndarray) -> None:
-        """``log_scale`` is each candidate's normaliser, and ``seen`` (fits, scouts) says whose range holds them."""
-        logs = probing.log_priors(candidates, scouts.points) + scouts.log_base - log_scale[:, None]
+    anchors = [k for k, fit in enumerate(pooled.fits) if fit.state.fold.whole]
+    levels = log_evidence() if modes else np.zeros(count)
+    for scouts, logs, seen in scouted(pooled, anchors, modes, candidates, log_weights, log_z, levels):
         if seen is not None:
             logs[rests @ seen] = -np.inf
         mass = np.exp(logsumexp(logs, axis=1).clip(max=50)) if logs.size else np.zeros(count)
@@ -76,16 +100,9 @@ def unseen_mass(
             found = np.nan_to_num(np.exp((summed - losses).clip(max=50)))
             ratios += found
             bound |= impossible.any(0) & (found > 0.01)
+        largest = in_modes if seen is None else beyond
         np.fmax(largest, mass, out=largest)
-        np.fmax(without, ratios, out=without)
-        np.fmax(effect, np.abs((np.log1p(ratios) - np.log1p(mass)[:, None]).sum(1)), out=effect)
-        np.logical_or(walls, bound, out=walls)
-
-    for k, fit in enumerate(pooled.fits):
-        if fit.state.fold.whole and len(fit.scouts.points):
-            weigh(fit.scouts, log_z - pooled.pool.log_z[k], pooled.within(fit.scouts.points), beyond)
-    levels = log_evidence() if modes else np.zeros(count)
-    for mode in modes:
-        weigh(mode.scouts, unseen_level(mode, pooled, candidates, log_weights, levels), None, in_modes)
+        without, walls = np.fmax(without, ratios), walls | bound
+        effect = np.fmax(effect, np.abs((np.log1p(ratios) - np.log1p(mass)[:, None]).sum(1)))
     in_modes[~np.isfinite(levels)] = np.inf
     return Unseen(beyond, in_modes, without, walls, effect)

@@ -54,7 +54,7 @@ class ConditionalDensity(Density):
         self, points: np.ndarray, theta: Theta, splits: Splits, units: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         dropped, predicted = self._gather(lambda x: x.on_splits(splits), points, theta)
-        return dropped, np.where(np.isnan(predicted), np.nan, predicted.clip(FLOOR))
+        return dropped, predicted.clip(FLOOR)
 
     def weighted(self, weights: Sequence[Variable]) -> list[Variable]:
         """The marginal density of the entries whose weight is one. The others' must be zero."""

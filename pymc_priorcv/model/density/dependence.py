@@ -7,6 +7,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Shape, Shape_i
 
+from ... import policy
 from ...aliases import Model, Variable
 from ...errors import listing
 from ..graph.program import Program, evaluate
@@ -14,8 +15,8 @@ from ..graph.rewrites import as_tensors, simplify
 from .normalizer import is_normalised, nested_nodes
 from .terms import Terms
 
-#: Predictors are compared with the data at lags up to this, in series of at least this length.
-_LONGEST_LAG, _SHORTEST_SERIES = 52, 10
+#: A shorter series is not searched for its own lags.
+_SHORTEST_SERIES = 10
 
 
 def dependence_notes(terms: Terms, forecast: bool) -> list[str]:
@@ -72,7 +73,7 @@ def _has_lagged_copy(tables: list[np.ndarray], data: np.ndarray) -> bool:
     """Whether a predictor is the series itself, shifted, as in an autoregression written as a regression."""
     if len(data) < _SHORTEST_SERIES:
         return False
-    for lag in range(1, min(_LONGEST_LAG, len(data) // 3) + 1):
+    for lag in range(1, min(policy.LONGEST_LAG, len(data) // 3) + 1):
         earlier = data[:-lag]
         # A series that hardly changes matches an indicator or an intercept by chance.
         if np.count_nonzero(earlier[1:] != earlier[:-1]) < _SHORTEST_SERIES // 2:
@@ -92,11 +93,10 @@ def _terms_interact(terms: Terms, name: str, data: np.ndarray) -> bool:
     if data.size < 2 or (is_distribution and not derived and is_normalised(model, rv)):
         return False
     stand_in = terms.observed[name][0]
-    others = Program(list(terms.thetas.values()), [graph for _, graph in terms.observed.values()])
     stand_ins = [x for x, _ in terms.observed.values()]
     program = Program([*terms.values, *terms.thetas.values(), *stand_ins], simplify([terms.pointwise[name]]))
     thetas = [np.asarray(x.get_value()) for x in terms.shared]
-    observed = dict(zip(stand_ins, others(*thetas)))
+    observed = dict(zip(stand_ins, terms.data(thetas)))
     # At the start a coefficient is often zero, which hides what it multiplies.
     rng = np.random.default_rng(0)
     point = [x + rng.uniform(0.05, 0.2, x.shape).astype(x.dtype) for x in terms.start]

@@ -65,6 +65,11 @@ class Terms:
         """The graphs with the observed data in place."""
         return substitute(graphs, dict(self.observed.values()))
 
+    def data(self, theta: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """The values of the scored observed variables, at a candidate's hyperparameters."""
+        program = Program(list(self.thetas.values()), [graph for _, graph in self.observed.values()])
+        return program(*theta[: len(self.thetas)])
+
 
 def build_terms(model: Model, shared: Mapping[str, Variable], scored: Sequence[str], split: Split) -> Terms:
     """The graphs of ``model``, a private copy whose hyperparameters are the ``shared`` variables."""

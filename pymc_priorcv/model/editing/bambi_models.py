@@ -14,7 +14,7 @@ from ..graph.program import evaluate
 from ..graph.rewrites import is_random
 from . import distributions
 from .clone import Annotations, added_transform
-from .families import FAMILIES, LOGIT_NORMAL
+from .families import FAMILIES, LOGIT_NORMAL, WRITTEN
 from .parameters import family_name, parameters
 
 if TYPE_CHECKING:
@@ -23,9 +23,7 @@ if TYPE_CHECKING:
 #: The releases whose insides this module knows.
 SERIES = "0.21"
 #: Families that their named parameters describe in full.
-_WRITABLE = {family.name for family in (*FAMILIES.values(), LOGIT_NORMAL)} - {
-    family.name for family in FAMILIES.values() if {"_n", "_W", "_K", "_c", "_lower"} & set(family.stored)
-}
+_WRITABLE = {family.name for family in (*FAMILIES.values(), LOGIT_NORMAL) if WRITTEN.isdisjoint(family.stored)}
 #: Arguments of a prior that are not parameters of its distribution.
 _OPTIONS = ("initval", "n_zerosum_axes", "shape")
 

@@ -15,6 +15,9 @@ from ... import compat
 from ...aliases import Op, Variable
 from ...upstream.pymc import is_logit_normal
 
+#: Hidden parameters that a user does write, under their name less the underscore.
+WRITTEN = frozenset({"_n", "_W", "_K", "_c", "_lower", "_upper"})
+
 
 @dataclass(frozen=True)
 class Form:

@@ -52,7 +52,7 @@ def restore_data(model: Model, fit: Any) -> list[str]:
         sources = [x for x in ancestors([model.rvs_to_values[rv]]) if x in model.data_vars and x not in fitted]
         fitted |= {data: observed[rv.name] for data in sources if len(sources) == 1}
     changed, coords = [], dict(model.coords)
-    if _observes(model, observed):  # Then a container that the observations are computed from is right as it is.
+    if not other_observations(model, fit):  # Then a container that they are computed from is right as it is.
         fitted = {data: value for data, value in fitted.items() if data.name in constants}
     for data, array in fitted.items():
         present = np.asarray(data.get_value())
@@ -64,7 +64,7 @@ def restore_data(model: Model, fit: Any) -> list[str]:
                 model.dim_lengths[dim].set_value(array.sizes[dim])
                 coords[dim] = tuple(array.get_index(dim))
     set_dims(model, coords, model.dim_lengths)
-    if not _observes(model, observed):
+    if other_observations(model, fit):
         raise ValueError(
             "The model holds other observations than its own fit had, as it may after a prediction, and they cannot "
             "be put back. Build or fit it again, and pass it before predicting."
@@ -72,7 +72,11 @@ def restore_data(model: Model, fit: Any) -> list[str]:
     return changed
 
 
-def _observes(model: Model, observed: xr.Dataset) -> bool:
-    rvs = [rv for rv in model.observed_RVs if rv.name in observed]
-    pairs = zip(evaluate(as_tensors([model.rvs_to_values[rv] for rv in rvs])), (observed[rv.name].values for rv in rvs))
-    return all(a.size == b.size and np.allclose(a.ravel(), b.ravel(), rtol=1e-6, atol=0) for a, b in pairs)
+def other_observations(model: Model, fit: Any) -> list[str]:
+    """The observed variables whose values differ from those that the fit recorded."""
+    recorded, names = compat.group(fit, "observed_data") or xr.Dataset(), []
+    for rv in (rv for rv in model.observed_RVs if rv.name in recorded):
+        ours, theirs = evaluate(as_tensors([model.rvs_to_values[rv]]))[0], recorded[rv.name].to_numpy()
+        if ours.size != theirs.size or not np.allclose(ours.ravel(), theirs.ravel(), rtol=1e-6, atol=0):
+            names.append(rv.name)
+    return names

@@ -190,16 +190,13 @@ class Keys:
         parameter = target.parameter
         assert parameter is not None
         if self._is_random(parameter):
-            parents = [
-                rv.name for rv in ancestors([parameter.expression], self.model.free_RVs) if rv in self.model.free_RVs
-            ]
+            sources = random_parents(self.model, parameter)
+            parents = [rv.name for rv in sources]
             options = [k for k in self.sweepable() if any(k.startswith(f"{name}.") for name in parents)]
             scaling = f"To scale that expression, use {{{key!r}: times([...])}}."
             hyperprior = "Sweep that hyperprior instead" + (f": {listing(map(repr, options))}." if options else ".")
             # A variable that also enters the likelihood, as the noise does, is not this one's hyperprior.
-            shared = not set(parents).isdisjoint(
-                x.name for x in ancestors(self.model.observed_RVs, self.model.free_RVs)
-            )
+            shared = any(reaches_data(self.model, rv) for rv in sources)
             raise ValueError(
                 f"{key!r} is itself random: it comes from {listing(map(repr, parents))}. "
                 + (scaling if shared else f"{hyperprior} {scaling}")
@@ -300,3 +297,13 @@ def _with_dims_of(value: Variable, target: Target) -> Variable:
     if dims is not None and len(dims) != value.ndim:
         dims = target.variable.type.dims[target.variable.ndim - value.ndim :]
     return with_dims(value, dims)
+
+
+def random_parents(model: Model, parameter: Parameter) -> list[Variable]:
+    """The free variables from which a parameter is computed."""
+    return [x for x in ancestors([parameter.expression], model.free_RVs) if x in model.free_RVs]
+
+
+def reaches_data(model: Model, rv: Variable) -> bool:
+    """Whether a free variable enters a likelihood other than through further free variables."""
+    return rv in ancestors(model.observed_RVs, blockers=model.free_RVs)

@@ -4,11 +4,10 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
-from pytensor.graph.traversal import ancestors
 
 from ...aliases import Model, Variable
 from ..graph.rewrites import depends
-from .keys import Keys
+from .keys import Keys, random_parents, reaches_data
 from .parameters import Parameter, family_name, parameters
 
 #: For each family: a parameter, and the power of the scale to which it is proportional. A family on the positive
@@ -70,8 +69,7 @@ def _scale(keys: Keys, rv: Variable, path: str, parameter: Parameter) -> Scale |
     key = f"{rv.name}.{path}"
     if keys.current(key) is None:
         # A multiple of the noise, as in a horseshoe, is a choice of its own.
-        parents = [x for x in ancestors([parameter.expression], keys.model.free_RVs) if x in keys.model.free_RVs]
-        if parameter.form or not all(reaches_data(keys.model, x) for x in parents):
+        if parameter.form or not all(reaches_data(keys.model, x) for x in random_parents(keys.model, parameter)):
             return None
         keys.take_as_multiple(key)
     elif not np.isfinite(keys.current(key)).all():
@@ -83,8 +81,3 @@ def _scale(keys: Keys, rv: Variable, path: str, parameter: Parameter) -> Scale |
 def has_hyperprior(model: Model, rv: Variable) -> bool:
     """Whether some free variable serves only to describe this one, and others like it."""
     return any(x is not rv and depends(rv.owner.inputs, [x]) and not reaches_data(model, x) for x in model.free_RVs)
-
-
-def reaches_data(model: Model, rv: Variable) -> bool:
-    """Whether a free variable enters a likelihood other than through further free variables."""
-    return rv in ancestors(model.observed_RVs, blockers=model.free_RVs)

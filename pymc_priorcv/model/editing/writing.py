@@ -19,13 +19,12 @@ from ..graph.program import evaluate
 from ..graph.rewrites import as_tensors, is_random
 from .clone import added_transform
 from .distributions import written_names
+from .families import WRITTEN
 from .keys import Keys
 from .parameters import family_name, parameters, take_apart
 
 _OPERATORS = {ps.Add: "+", ps.Sub: "-", ps.Mul: "*", ps.TrueDiv: "/", ps.Pow: "**"}
 _FUNCTIONS = {ps.Exp: "exp", ps.Log: "log", ps.Sqrt: "sqrt", ps.Abs: "abs", ps.Sigmoid: "sigmoid", ps.Sqr: "sqr"}
-#: Hidden parameters that a user does write, under their name less the underscore.
-_WRITTEN = ("_n", "_W", "_K", "_c", "_lower", "_upper")
 
 
 class Text(str):
@@ -43,7 +42,7 @@ def arguments(rv: Variable) -> tuple[str, dict[str, Any]]:
     if not family:
         return arguments(parts.inner[""])
     stored = dict(zip(parts.family.stored, parts.stored))
-    own = {name[1:]: x for name, x in stored.items() if name in _WRITTEN} | parts.fixed
+    own = {name[1:]: x for name, x in stored.items() if name in WRITTEN} | parts.fixed
     if not parts.inner:
         return family, own | {name: named[name].expression for name in written_names(rv)}
     inner: dict[str, Any] = {prefix.rstrip("."): x for prefix, x in parts.inner.items()}

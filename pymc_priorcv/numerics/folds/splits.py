@@ -24,6 +24,11 @@ class Splits:
         """The number of posteriors that a score rests on: each fold's, and each with one test point more."""
         return self.count + len(self.tested)
 
+    @property
+    def owners(self) -> np.ndarray:
+        """(width,): the fold of each of those posteriors."""
+        return np.r_[: self.count, self.fold_of]
+
     @cached_property
     def nested(self) -> bool:
         """Whether each fold trains on all that the one before it does, as forecasts do."""

@@ -1,7 +1,7 @@
 """Find the variables x that are Gaussian given the rest, and the linear predictor of each term."""
 
 import contextlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -182,6 +182,15 @@ class Structure:
             np.concatenate([np.zeros(0, int), *(places[name] for name in values if name in names)])
             for names in (chosen, self.outer_names, idle)
         )
+
+    def follows_idle(self, quantities: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """The columns of a (points, quantities) function that depend on imputed values, which are never drawn."""
+        if not len(self.idle):
+            return np.zeros(0, int)
+        points = np.tile(self.graphs.start, (2, 1))
+        points[1, self.idle] += 1
+        before, after = quantities(points)
+        return np.flatnonzero(~np.isclose(before, after, 0, 0, equal_nan=True))
 
     def _largest(self, values: dict[str, Variable], places: dict[str, np.ndarray]) -> tuple:
         """Take variables into x, the largest first. Gives their names, the sites, x's prior, and the obstacles."""
