@@ -323,6 +323,30 @@ def test_lags_nearer_than_the_horizon_are_refused(no_sampling):
         assert run(column, horizon).table["reliable"].all()
 
 
+@pytest.mark.parametrize(
+    "feature",
+    [
+        np.sqrt,
+        lambda y: y.clip(upper=1.5),
+        lambda y: y.rolling(9, 1).max(),
+        lambda y: y.ewm(alpha=0.02, adjust=False).mean(),
+        lambda y: y.cumsum() / 100,
+        lambda y: (y**2).rolling(4, 1).mean(),
+    ],
+    ids=["root", "cap", "rolling maximum", "smoother", "running sum", "mean square"],
+)
+def test_features_of_the_past_must_end_before_the_horizon(feature, no_sampling):
+    y = pd.Series(np.random.default_rng(2).gamma(2, size=100))
+
+    def run(lag):
+        model = regression(np.c_[np.arange(100) / 100, feature(y).shift(lag).bfill()], y)
+        return sweep(model, GRID, cv=pcv.future(50, 3), method="auto")
+
+    with pytest.raises(ValueError, match="would be no forecast"):
+        run(2)
+    assert run(3).table["reliable"].all()
+
+
 @pytest.mark.parametrize(("slope", "horizon"), [(0, 1), (0.7, 1), (0, 6)])
 def test_the_data_error_allows_for_correlation_in_time(slope, horizon):
     noise = np.random.default_rng(0).normal(size=(2000, 150))

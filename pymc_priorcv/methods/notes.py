@@ -32,7 +32,8 @@ def model_notes(problem: Problem, scores: Scores) -> list[str]:
     if problem.scheme and others:
         notes.append(f"{listing(map(repr, others))} is outside var_names, so every fold trains on all of it.")
     if problem.scheme and (future := problem.scheme.future):
-        notes.append("Forecasts take each predictor's future values as known.")
+        caveat = " One that is made from the series' own recent values makes them look too good." * (future.horizon > 1)
+        notes.append(f"Forecasts take each predictor's future values as known.{caveat}")
         if (periods := len(np.unique(problem.scheme.clusters)) // future.horizon) < policy.FEW_PERIODS:
             notes.append(f"dse is rough, and may be too small: the tests span under {periods + 1} horizons.")
     if "estimate" in scores.details:

@@ -11,8 +11,9 @@ from .. import policy
 from ..errors import listing
 from ..numerics.folds.splits import Splits
 from .density.observations import Observations
-from .forecasts import Future, check_lags, time_ranks
+from .forecasts import Future, time_ranks
 from .graph.layout import join
+from .lags import check_lags
 from .space import Space
 
 _FORMS = "a number of folds, a splitter, pairs of (train, test) indices, or pcv.future(...)"
