@@ -4,7 +4,7 @@ import numpy as np
 import pymc as pm
 import pytest
 from scipy import stats
-from support import FULL, gaussian, linear, quadrature, regression, regression_data, sweep
+from support import FULL, assert_exact, gaussian, linear, quadrature, regression, regression_data, sweep
 
 from benchmarks import generated
 from pymc_priorcv.sampling import nuts
@@ -70,6 +70,17 @@ def test_a_certain_inclusion_beside_an_uncertain_one():
     priors = np.log([np.r_[1 - p, p * slab] + 1e-300 for p in (0.5, 1)])
     exact = quadrature(priors, N(y, np.r_[0, NODES][:, None]))[0]
     answered(model, {"on.p": [0.5, 1]}, exact, draws=1500, tune=300, chains=2)
+
+
+def test_a_model_of_indicators_alone():
+    y, chances = np.random.default_rng(3).normal(0.6, 1, 14), np.array([0, 0.05, 0.5])
+    with pm.Model() as model:
+        pm.Normal("y", pm.Bernoulli("z", 0.5), 1, observed=y)
+    log_priors = stats.bernoulli.logpmf([0, 1], chances[:, None])
+    exact = quadrature(log_priors, stats.norm.logpdf(y, np.array([[0], [1]])))[0]
+    result = sweep(model, {"z.p": chances}, draws=2000)
+    assert_exact(result, exact)
+    assert result.idata(0).posterior["z"].max() == 0
 
 
 def test_a_mode_that_no_chain_visits():

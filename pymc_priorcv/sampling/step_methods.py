@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+import xarray as xr
 
 from .. import compat
 from ..aliases import Model
@@ -40,13 +41,14 @@ def sample_with_pymc(subject: tuple[Density, Model], job: Job) -> Arrays:
             **(options if density.discrete.any() else {}),
         )
         log_density = model.compile_logp()
-    posterior, stats = compat.group(trace, "posterior"), compat.group(trace, "sample_stats")
-    assert posterior is not None and stats is not None
-    posterior, stats = (x.isel(draw=slice(job.thin - 1, None, job.thin)) for x in (posterior, stats))
-    naturals = join([posterior[item.name].to_numpy() for item in density.natural_layout.entries], 2)
+    posterior, kept = compat.group(trace, "posterior"), np.s_[:, job.thin - 1 :: job.thin]
+    assert posterior is not None
+    naturals = join([posterior[item.name].to_numpy()[kept] for item in density.natural_layout.entries], 2)
     points = density.unconstrained(naturals.reshape(job.chains * job.draws, -1), job.theta)
     shape = (job.chains, job.draws)
-    flags = stats["diverging"].to_numpy() if "diverging" in stats else np.zeros(shape, bool)
+    # Some step methods record no statistics at all.
+    stats = compat.group(trace, "sample_stats") or xr.Dataset()
+    flags = stats["diverging"].to_numpy()[kept] if "diverging" in stats else np.zeros(shape, bool)
     names = [model.rvs_to_values[rv].name for rv in model.free_RVs]
     levels = [log_density(dict(zip(names, density.layout.split(point)))) for point in points]
     diverging = np.asarray(flags.reshape(*shape, -1).any(-1))
