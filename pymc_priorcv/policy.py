@@ -142,6 +142,13 @@ MAX_OUTER, MAX_DRAWN_FAMILIES = 12, 2
 FIRST_NODES = (32, 128, 256, 512)
 #: A posterior gets a lattice of its own while its effective nodes are fewer than this share of those, up to a limit.
 THIN_NODES, MAX_LATTICES = 0.12, 24
+#: In three dimensions or more, a node hints at a ridge when it is this many standard deviations from every centre
+#: and weighs this many effective nodes. A normal posterior's nodes there weigh a quarter of that at most.
+RIDGE_DISTANCE, RIDGE_WEIGHT = 3.0, 2.0
+#: So many hints are tried at a time. A ridge is followed for so many patches, while their log mass is above this.
+RIDGE_TRIALS, RIDGE_PATCHES, RIDGE_MASS = 3, 6, -8.0
+#: With more lattices than this in all, a ridge is left bare, and no estimates are given.
+MAX_PATCHES = 48
 #: Lattices double until the error is below this (up to two dimensions, more), plus a share of the gap to the best.
 CUBATURE_ERROR, CUBATURE_SHARE = (0.015, 0.05), 0.005
 #: They stop at this many nodes, this many nodes times units (2 GB would be passed), or about this many seconds.

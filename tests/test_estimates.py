@@ -11,6 +11,7 @@ from scipy.special import log_expit, softmax
 from support import FULL, linear, noted, quietly, regression, regression_data, sweep
 
 import pymc_priorcv as pcv
+from pymc_priorcv import policy
 
 X, Y = regression_data()
 SCALES, N = [0.05, 0.3, 5], stats.norm.logpdf
@@ -90,6 +91,30 @@ def test_an_interval_that_integration_cannot_correct_is_withheld(monkeypatch):
     assert of(result, "beta")["upper"].isna().all() and of(result, "m").notna().all(axis=None)
     exact = on_nodes(b, N(b, 0, 3) + 9 * log_expit(b))[0]
     assert abs(of(result, "beta")["mean"].item() - exact) < 2 * of(result, "beta")["mcse"].item() < 0.4
+
+
+@pytest.mark.parametrize("affordable", [True, False])
+def test_a_curved_ridge_among_many_parameters(affordable, monkeypatch):
+    """Far from saturation only the product of a curve's height and rate is known."""
+    rng = np.random.default_rng(2)
+    x = rng.uniform(size=30)
+    y = 0.2 * np.tanh(x) + 0.012 * rng.normal(size=30)
+    with pm.Model() as model:
+        pm.Normal("y", pm.HalfNormal("height", 2) * pm.math.tanh(pm.Gamma("rate", 3, 2) * x), 0.012, observed=y)
+        pm.Normal("apart", pm.Normal("level"), pm.HalfNormal("noise", shape=5), observed=rng.normal(size=(20, 5)))
+    heights, rates = np.geomspace(0.05, 12, 1500), np.geomspace(0.005, 8, 300)
+    curves = np.tanh(rates[:, None] * x)
+    logs = (np.outer(heights, curves @ y) - np.outer(heights**2, (curves**2).sum(1)) / 2) / 0.012**2
+    weights = softmax(logs + (np.log(heights) - heights**2 / 8)[:, None] + 3 * np.log(rates) - 2 * rates).sum(1)
+    mean, upper = weights @ heights, np.interp(0.975, np.cumsum(weights), heights)
+    if not affordable:
+        monkeypatch.setattr(policy, "MAX_PATCHES", 1)
+    found = sweep(model, {"level.sigma": [1]}, method="integrate", quantities=["height"]).estimates.iloc[0]
+    if affordable:
+        assert abs(found["mean"] - mean) < min(4 * found["mcse"], 0.02 * mean)
+        assert found["upper"] == pytest.approx(upper, rel=0.08)
+    else:
+        assert np.isnan(found["mean"])
 
 
 def test_an_outer_parameter_and_the_default_quantities():

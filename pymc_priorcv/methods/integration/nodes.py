@@ -16,7 +16,7 @@ from ...numerics.latent import cubature
 from ...numerics.latent.cubature import COSETS, Lattice, Peak
 from ...numerics.pooling import normalise
 from .mixing import ESTIMATORS, Mixture, ratios
-from .peaks import climb
+from .peaks import Ridges, climb
 from .solvers.base import Solved, Solver
 
 
@@ -49,6 +49,8 @@ class Nodes:
     errors: Callable[[np.ndarray], np.ndarray]
     cloud: Cloud
     splits: Splits | None
+    #: Whether a ridge was found that the limits left without nodes.
+    bare_ridge: bool = False
 
     def mixtures(self, priors: np.ndarray) -> list[Mixture]:
         """Under (candidates, nodes) outer priors: one for each order of approximation, the best last."""
@@ -56,7 +58,7 @@ class Nodes:
 
     def unsettled(self, weights: np.ndarray) -> np.ndarray:
         """(candidates,): the largest error in an outer parameter's mean, as a multiple of what estimates can bear."""
-        worst = np.zeros(len(weights))
+        worst = np.full(len(weights), np.inf if self.bare_ridge else 0.0)
         for values in self.outer.T if 2 < self.outer.shape[1] <= policy.MAX_OUTER else ():
             offsets = values - (weights @ values)[:, None]
             sd = np.sqrt((weights * offsets**2).sum(1))
@@ -143,6 +145,7 @@ def place_nodes(solver: Solver, family: Sequence[Candidate], peaks: Sequence[Pea
     owner, rank = np.zeros((2, 0), dtype=int)
     priors = np.zeros((len(watched), 0))
     wanted = [Lattice(peak, rng.random(size), count) for peak in peaks]
+    ridges = Ridges(solver, watched)
     while True:
         firsts = [old.count for old in lattices] + [0] * (len(wanted) - len(lattices))
         solves.add(np.concatenate([lattice.points(first) for lattice, first in zip(wanted, firsts)]))
@@ -155,7 +158,7 @@ def place_nodes(solver: Solver, family: Sequence[Candidate], peaks: Sequence[Pea
         cosets = rank * COSETS // np.array([lattice.count for lattice in lattices])[owner]
         terms = (np.eye(len(lattices))[owner, :, None] * cubature.contrasts(size)[cosets, None]).reshape(len(owner), -1)
         nodes = solves.nodes(cubature.log_volumes(lattices, solves.outer, owner), partial(_times, terms))
-        if nodes.failed.all() or len(owner) + count > utmost:
+        if nodes.failed.all():
             return nodes
         priors = np.c_[priors, solver.outer_priors(watched, nodes.outer[priors.shape[1] :])]
         mixture = nodes.mixtures(priors)[-1]
@@ -174,6 +177,11 @@ def place_nodes(solver: Solver, family: Sequence[Candidate], peaks: Sequence[Pea
                 summits = [_matched(nodes.outer, weights, near, sizes.min())]
             wanted = [*lattices, Lattice(summits[0], rng.random(size), count)]
             continue
+        if size > 2 and (patches := ridges.uncovered(nodes.outer, mixture, [x.peak for x in lattices])):
+            wanted = [*lattices, *(Lattice(patch, rng.random(size), count // 2) for patch in patches)]
+            if len(wanted) <= policy.MAX_PATCHES and sum(x.count for x in wanted) <= utmost:
+                continue
+            nodes = replace(nodes, bare_ridge=True)
         parts = ESTIMATORS[settings.target](mixture)
         losses = np.nan_to_num(parts.losses.sum(1), nan=np.inf)
         # In many dimensions a thin tail shows only late, so cheap nodes are spent on a smaller error.

@@ -10,8 +10,10 @@ from ...model import probing
 from ...model.candidate import Candidate
 from ...model.editing.start import prior_draws
 from ...model.graph.program import building
-from ...numerics.latent.cubature import Peak, ascend
+from ...numerics import tails
+from ...numerics.latent.cubature import Level, Peak, ascend, follow_ridge
 from ...numerics.latent.propagation import tilt
+from .mixing import Mixture
 from .solvers.base import Solver
 from .solvers.latent import LatentSolver
 
@@ -21,17 +23,23 @@ _FIRST_WIDTH, _FAR = 0.3, 4.0
 _SUBSETS = (0, 1, 1, 1, 1, 1, 1, 2, 2, 4, np.inf)
 
 
-def climb(solver: Solver, candidates: Sequence[Candidate], starts: Sequence[Peak]) -> list[list[Peak]]:
-    """Climb from each start under its candidate. Gives each distinct candidate's weighty peaks, heaviest first."""
-    distinct = list(dict.fromkeys(candidates))
-    owners = np.array([distinct.index(candidate) for candidate in candidates])
+def _level(solver: Solver, candidates: Sequence[Candidate]) -> Level:
+    """The log posterior of the outer parameters, for climbers with a candidate each."""
 
     def level(rows: np.ndarray, points: np.ndarray) -> np.ndarray:
         each = [candidates[row] for row in rows for _ in range(points.shape[1])]
         return solver.level(solver.batch(each, points.reshape(len(each), -1))).reshape(points.shape[:2])
 
+    return level
+
+
+def climb(solver: Solver, candidates: Sequence[Candidate], starts: Sequence[Peak]) -> list[list[Peak]]:
+    """Climb from each start under its candidate. Gives each distinct candidate's weighty peaks, heaviest first."""
+    distinct = list(dict.fromkeys(candidates))
+    owners = np.array([distinct.index(candidate) for candidate in candidates])
+
     peaks: list[list[tuple[Peak, float]]] = [[] for _ in distinct]
-    for owner, peak, mass in sorted(ascend(level, starts, owners), key=lambda result: -result[2]):
+    for owner, peak, mass in sorted(ascend(_level(solver, candidates), starts, owners), key=lambda result: -result[2]):
         peaks[owner].append((peak, mass))
     return [[peak for peak, mass in own if mass > own[0][1] - policy.NEGLIGIBLE] for own in peaks]
 
@@ -76,12 +84,41 @@ def _peaks(solver: Solver, families: Sequence[Sequence[Candidate]]) -> list[list
     return climb(solver, leaders * len(found), [peak for peak in found for _ in leaders])
 
 
-def _distinct(peaks: Sequence[Peak]) -> list[Peak]:
-    kept: list[Peak] = []
-    for peak in peaks:
+def _distinct(peaks: Sequence[Peak], first: int = 0) -> list[Peak]:
+    """The ``first`` peaks, and those of the rest that are apart from all before them."""
+    kept = list(peaks[:first])
+    for peak in peaks[first:]:
         if all(max(peak.distance(other.centre[None]), other.distance(peak.centre[None])) > 2 for other in kept):
             kept.append(peak)
     return kept
+
+
+class Ridges:
+    """Finds the curved ridges that leave a lattice sideways, as where only a product of parameters is well known.
+
+    Few nodes fall on one, so the lattice's own error does not show it. Those that do are heavy, and far from a centre.
+    """
+
+    def __init__(self, solver: Solver, candidates: Sequence[Candidate]) -> None:
+        self.solver, self.candidates = solver, candidates
+        self._tried: list[int] = []
+
+    def uncovered(self, outer: np.ndarray, mixture: Mixture, covered: Sequence[Peak]) -> list[Peak]:
+        """Patches of the first new ridge that the (nodes, k) points show, under the candidates' mixture."""
+        excess = np.nan_to_num(mixture.weights * tails.effective_size(mixture.weights)[:, None])
+        excess[:, self._tried] = 0
+        distances = np.array([peak.distance(outer) for peak in covered])
+        heaviness = excess.max(0) * (distances.min(0) > policy.RIDGE_DISTANCE)
+        for node in np.argsort(-heaviness)[: policy.RIDGE_TRIALS]:
+            if not heaviness[node] > policy.RIDGE_WEIGHT:
+                break
+            self._tried.append(node)
+            row, start = int(excess[:, node].argmax()), covered[int(distances[:, node].argmin())]
+            level, least = _level(self.solver, [self.candidates[row]]), mixture.log_evidence[row] + policy.RIDGE_MASS
+            patches = follow_ridge(level, start, outer[node], least, policy.RIDGE_PATCHES)
+            if new := _distinct([*covered, *patches], len(covered))[len(covered) :]:
+                return new
+        return []
 
 
 def has_rival(solver: LatentSolver, candidate: Candidate, outer: np.ndarray) -> bool:

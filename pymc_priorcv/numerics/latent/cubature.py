@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.special import logsumexp, stdtrit
@@ -19,6 +20,8 @@ _PERIOD = 8192
 COSETS = 8
 #: Differences are taken over this many standard deviations, and these multiples of Newton's step are tried.
 _STEP, _TRIALS = 0.5, np.array([4.0, 1.0, 0.2])
+#: Patches along a ridge aim this many standard deviations apart.
+_STRIDE = 4.0
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,33 @@ def ascend(level: Level, starts: Sequence[Peak], owners: np.ndarray, rounds: int
                 kept[row] = going[row] = False
     masses = heights + np.linalg.slogdet(roots)[1]
     return [(int(owners[row]), Peak(x[row], roots[row]), float(masses[row])) for row in np.flatnonzero(kept)]
+
+
+def follow_ridge(level: Level, start: Peak, towards: np.ndarray, least: float, most: int) -> list[Peak]:
+    """Normal patches along the ridge that leaves a peak towards a point, while their log mass is above ``least``.
+
+    Each is the peak of the density times a unit normal across the way, a stride beyond the last. So it lies on the
+    ridge, has its width there, and is about one standard deviation of the last patch long.
+    """
+    patches: list[Peak] = []
+    last = start
+    while len(patches) < most:
+        way = np.linalg.solve(last.root, towards - last.centre)
+        way /= np.linalg.norm(way)
+        target, across = last.centre + _STRIDE * last.root @ way, np.linalg.solve(last.root.T, way)
+        found = ascend(partial(_tethered, level, target, across), [Peak(target, last.root)], np.zeros(1, int), 12)
+        if not found or last.distance(found[0][1].centre[None])[0] < 1:
+            break
+        _, patch, mass = found[0]
+        if mass + len(way) * np.log(2 * np.pi) / 2 < least:
+            break
+        patches.append(patch)
+        last, towards = patch, 2 * patch.centre - last.centre
+    return patches
+
+
+def _tethered(level: Level, target: np.ndarray, across: np.ndarray, rows: np.ndarray, points: np.ndarray) -> np.ndarray:
+    return level(rows, points) - ((points - target) @ across) ** 2 / 2
 
 
 @dataclass(frozen=True)

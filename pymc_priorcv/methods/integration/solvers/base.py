@@ -25,7 +25,6 @@ class Solver(ABC):
 
     #: Whether every term is concave in those, and whether every site witnesses the corrections.
     concave = complete = True
-    #: Whether the draws of x come with their true likelihood wherever it is skewed.
 
     def __init__(self, problem: Problem, structure: Structure, candidates: Sequence[Candidate]) -> None:
         self.problem, self.structure, self.size = problem, structure, len(structure.latent)

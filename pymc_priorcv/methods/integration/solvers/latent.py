@@ -43,6 +43,7 @@ class LatentSolver(Solver):
         self.witnesses = min(len(self.likelihood.loose), max(8, policy.CORRECTED_PAIRS // self.likelihood.size))
         self.concave, self.complete = self.likelihood.concave, self.witnesses == len(self.likelihood.loose)
         self._warm: tuple[np.ndarray, np.ndarray] | None = None
+        #: Whether the draws of x come with their true likelihood wherever it is skewed.
         self.reweighs = problem.settings.cloud * len(self.likelihood.loose) <= policy.REWEIGHTED_VALUES
         self.runs = problem.splits.runs(policy.RUN * self.exact) if problem.scheme else []
 
