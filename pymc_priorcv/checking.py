@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from . import compat
+from .criteria import FREE_ENERGY
 from .errors import PriorSelectionWarning, counted, listing, unknown
 from .grid import Grid
 from .methods import dataset
@@ -139,6 +140,8 @@ def check_priors(
             reasons = listing(f"{name} ({why})" for name, why in untested.items())
             raise ValueError(f"No prior has a scale that can be varied: {reasons}. Give select_prior a grid.")
         space = Space(source, first_rows(keys, scales), var_names, groups, split=split_for(cv))
+    if space.observations.count < 2:  # Nothing can be left out, but estimates and conflicts can still be judged.
+        settings = replace(settings, criterion=FREE_ENERGY)
     sweep = Sweep(space, settings, None, idata, executor, checkpoint, cv, quantities)
     if not (sweep.problem.quantities and sweep.problem.quantities.owners):
         raise ValueError("The model's parameters are too many to follow. Name some quantities.")

@@ -144,3 +144,14 @@ def test_groups_folds_views_and_refusals():
         pm.Normal("y", pm.Flat("m"), observed=Y)
     with pytest.raises(ValueError, match="No prior has a scale.*flat prior"):
         check(flat)
+
+
+def test_a_single_count_is_checked_for_its_estimates_alone():
+    with pm.Model() as model:
+        pm.Binomial("y", 20, pm.Beta("p", 10, 10), observed=15)
+    with pytest.raises(ValueError, match="There is one observation"):
+        pcv.select_prior(model, {"p.alpha": [1, 2]})
+    row = quietly(pcv.check_priors, model, draws=1000).table.loc["p.nu"]
+    current, *others = (stats.beta(15 + a, 5 + a) for a in (10, 2.5, 40))
+    assert row["shift"] == pytest.approx(max(abs(x.mean() - current.mean()) for x in others) / current.std(), abs=0.15)
+    assert row["finding"] == "sensitive" and np.isnan(row["gain"])

@@ -106,6 +106,12 @@ def check_request(problem: Problem) -> None:
     if problem.scheme:
         check_size(len(problem.rows), len(problem.splits.tested), "test")
     if observations.count < 2 and criterion.scale is Scale.UNITS:
+        data = problem.rows[0].variant.terms.observed.values()
+        if sum(np.prod(x.type.shape) for x, _ in data) == 1:
+            raise ValueError(
+                f"There is one observation, so {criterion.name!r} has nothing to predict it from. Use "
+                "criterion='free_energy' or check_priors, or write a count of trials as one observation per trial."
+            )
         raise ValueError(
             f"The likelihood is a single joint term ({listing(observations.labels)}), with no pointwise split for "
             f"{criterion.name!r}. Only a time series, or an MvNormal or MvStudentT of up to {policy.MAX_JOINT:,} "

@@ -46,7 +46,7 @@ def finding(view: View, steps: list[int], evidence: np.ndarray) -> Finding:
     shift = np.nan if np.isnan(sizes).any() else least
     side, most = np.unravel_index(np.nan_to_num(sizes).argmax(), sizes.shape)
     quantity, mcse = str(moves[0].labels[most]) * bool(np.isfinite(sizes).any()), moves[side].noise[most] + 0 * shift
-    judged = view.reliable[here]
+    judged = view.reliable[here] and view.kind.predictive
     gain, dse = (view.gap[here], view.dse[here]) if judged else (np.nan, np.nan)
     better = bool(gain > np.fmax(policy.CLEARLY_WORSE, dse))
 
@@ -88,7 +88,8 @@ def finding(view: View, steps: list[int], evidence: np.ndarray) -> Finding:
     problems = view.data["problem"].to_numpy()
     if doubts:
         return result(Kind.UNKNOWN, f"could not be judged: {problems[doubts[0]] or 'some estimates are withheld'}")
-    unjudged = "" if judged else f" to the estimates. Prediction could not be judged: {problems[here]}"
+    why = problems[here] or "one term of the likelihood leaves nothing to predict"
+    unjudged = "" if judged else f" to the estimates. Prediction could not be judged: {why}"
     return result(Kind.HARMLESS, "harmless" + unjudged)
 
 
