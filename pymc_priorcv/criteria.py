@@ -48,10 +48,9 @@ class Criterion:
     def asymptotic(self) -> bool:
         return self.need is Need.EXPANSION
 
-    @property
-    def absent(self) -> str:
-        """How a note on its empty column begins. Saved results keep their notes as text."""
-        return f"{self.name} is NaN"
+    def note(self, state: str) -> str:
+        """A note on its column. Saved results keep notes as text, so the verdict knows these by how they begin."""
+        return f"{self.name} is {state}"
 
 
 CV = Criterion("cv", "Cross-validation", scale=Scale.FOLDS)

@@ -40,7 +40,7 @@ LAYERS = [
 
 @pytest.mark.filterwarnings("ignore::pymc_priorcv.PriorSelectionWarning")
 @pytest.mark.parametrize("page", [ROOT / "README.md", *PAGES], ids=lambda page: page.name)
-def test_examples_run(page, tmp_path, monkeypatch):
+def test_examples_run(page, tmp_path, monkeypatch, capsys):
     """Every page continues from the README's model."""
     monkeypatch.chdir(tmp_path)
     for name in ("check_priors", "select_prior", "optimize_prior", "simulation_study"):
@@ -50,7 +50,10 @@ def test_examples_run(page, tmp_path, monkeypatch):
     for block in [BLOCK.search((ROOT / "README.md").read_text("utf-8"))[1], *blocks[page.name == "README.md" :]]:
         if "import bambi" not in block or sys.version_info >= (3, 12):
             exec(block, names)
-    assert names["result"].table["reliable"].any()
+    [shown] = re.findall(r"^```text\n(.*?)^```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL | re.MULTILINE)
+    printed = capsys.readouterr().out
+    assert printed.startswith(shown.replace("\n\n", "\n"))
+    assert page.name != "README.md" or "Notes" not in printed
 
 
 @pytest.mark.parametrize("module", [pcv.selection, pcv.grid])

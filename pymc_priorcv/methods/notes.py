@@ -25,9 +25,9 @@ def model_notes(problem: Problem, scores: Scores) -> list[str]:
     if joint := [name for name in singles if np.prod(data[name][0].type.shape) > 1]:
         notes.append(f"{listing(map(repr, joint))} is one joint term, and counts as a single observation.")
     if not first.density.smooth:
-        notes.append(f"{DIC.absent}: discrete or circular parameters have no usable posterior mean.")
+        notes.append(DIC.note("NaN: discrete or circular parameters have no usable posterior mean."))
     if not first.density.factorised:
-        notes.append(f"{DIC.absent}: the likelihood does not factorise.")
+        notes.append(DIC.note("NaN: the likelihood does not factorise."))
     others = [rv.name for rv in first.variant.terms.model.observed_RVs if rv.name not in data]
     if problem.scheme and others:
         notes.append(f"{listing(map(repr, others))} is outside var_names, so every fold trains on all of it.")
@@ -60,7 +60,7 @@ def _evidence_notes(problem: Problem, scores: Scores) -> list[str]:
         hit = [c for c, own in zip(grid, doubts) if own == doubt]
         where = "" if len(hit) == len(grid) else f" for {listing((describe(c.row) for c in hit), 3)}"
         mendable = not problem.settings.log_normalizer and doubt.reason is not Reason.CIRCULAR
-        notes.append(f"{FREE_ENERGY.absent}{where}: {doubt}." + " If it is proper, give log_normalizer." * mendable)
+        notes.append(FREE_ENERGY.note(f"NaN{where}: {doubt}.") + " If it is proper, give log_normalizer." * mendable)
     terms = grid[0].variant.terms
     if scores.columns[FREE_ENERGY].trusted.any() and any(rv.name in terms.priors for rv in terms.model.observed_RVs):
         notes.append("free_energy covers every observed variable, including those outside var_names.")

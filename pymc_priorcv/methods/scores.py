@@ -106,7 +106,7 @@ class Scores:
         """Empty columns, and a note on each."""
         count = len(problem.candidates)
         column = Column(np.full(count, np.nan), [Doubt(Reason.NOT_APPLICABLE, (why,))] * count)
-        return cls(dict.fromkeys(criteria, column), notes=[f"{c.absent}: {why}." for c in criteria])
+        return cls(dict.fromkeys(criteria, column), notes=[c.note(f"NaN: {why}.") for c in criteria])
 
 
 class Method(ABC):

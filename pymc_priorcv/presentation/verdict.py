@@ -40,7 +40,7 @@ def _unasked(view: View) -> tuple[str, ...]:
 
 
 def worth_reading(view: View, notes: Sequence[str]) -> list[str]:
-    return [note for note in notes if not note.startswith(tuple(CRITERIA[name].absent for name in _unasked(view)))]
+    return [note for note in notes if not note.startswith(tuple(CRITERIA[name].note("") for name in _unasked(view)))]
 
 
 def verdict(view: View, notes: Sequence[str]) -> list[tuple[str, str]]:

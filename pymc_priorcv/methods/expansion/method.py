@@ -84,10 +84,8 @@ class Expanding(Method):
         notes = []
         doubted = int((~column.trusted & problem.contending).sum())
         if doubted and criterion is not problem.settings.criterion:
-            notes.append(
-                f"{criterion.name} is inaccurate for {counted(doubted, 'candidate')}, where the prior is strong or "
-                "not smooth: see waicr_reliable in diagnostics."
-            )
+            why = "where the prior is strong or not smooth: see waicr_reliable in diagnostics."
+            notes.append(criterion.note(f"inaccurate for {counted(doubted, 'candidate')}, {why}"))
         if criterion is not WAICR:
             return Scores({criterion: column}, notes=notes)
         strength = xr.Dataset({"shift": ("candidate", terms.shift), "curvature": ("candidate", terms.curvature)})

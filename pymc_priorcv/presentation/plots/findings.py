@@ -28,9 +28,13 @@ def plot_findings(findings: Mapping[str, Finding], ax: Any) -> np.ndarray:
         left.annotate(
             plain(text), (x.least_shift, height), (3, 0), textcoords="offset points", va="center", size="small"
         )
+        if np.isnan(x.gain):
+            right.annotate("not judged", (0, height), (3, 0), textcoords="offset points", va="center", size="small")
     for panel, limit in ((left, LARGE_MOVE), (right, CLEARLY_WORSE)):
         panel.axvline(limit, color=ink(), linestyle=":", linewidth=1)
     right.axvline(0, color=ink(), linewidth=0.5, alpha=0.4)
+    right.set_yticks(y)
+    right.tick_params(labelleft=False)
     left.set_yticks(y, [plain(key) for key in keys], size="small")
     left.set(xlim=(0, 1.35 * max(LARGE_MOVE, shift.max())), xlabel="shift when halved or doubled (sd)")
     right.set(ylim=left.get_ylim(), xlabel="gain at the best scale (nats ± 1 dse)")
