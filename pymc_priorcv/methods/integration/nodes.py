@@ -133,9 +133,10 @@ def single_node(solver: Solver, candidate: Candidate) -> Nodes:
 
 
 def place_nodes(solver: Solver, family: Sequence[Candidate], peaks: Sequence[Peak], most: int, utmost: int) -> Nodes:
-    """Lay a lattice over each peak. Then add one where cover is thin, or double the worst, until the error is small.
+    """Lay a lattice over each peak. Add one where cover is thin or a ridge leaves, or else double the worst.
 
-    Past ``most`` nodes it goes on only while the scores would be withheld, and ``utmost`` nodes could save them.
+    It stops when the error is small. Past ``most`` nodes it goes on only while the scores would be withheld,
+    and ``utmost`` nodes could save them.
     """
     size, settings = len(solver.structure.outer), solver.problem.settings
     rng, solves = np.random.default_rng(settings.stream(5)), Solves(solver, family[0])
@@ -145,7 +146,7 @@ def place_nodes(solver: Solver, family: Sequence[Candidate], peaks: Sequence[Pea
     owner, rank = np.zeros((2, 0), dtype=int)
     priors = np.zeros((len(watched), 0))
     wanted = [Lattice(peak, rng.random(size), count) for peak in peaks]
-    ridges = Ridges(solver, watched)
+    ridges, bare_ridge = Ridges(solver, watched), False
     while True:
         firsts = [old.count for old in lattices] + [0] * (len(wanted) - len(lattices))
         solves.add(np.concatenate([lattice.points(first) for lattice, first in zip(wanted, firsts)]))
@@ -181,7 +182,8 @@ def place_nodes(solver: Solver, family: Sequence[Candidate], peaks: Sequence[Pea
             wanted = [*lattices, *(Lattice(patch, rng.random(size), count // 2) for patch in patches)]
             if len(wanted) <= policy.MAX_PATCHES and sum(x.count for x in wanted) <= utmost:
                 continue
-            nodes = replace(nodes, bare_ridge=True)
+            bare_ridge = True
+        nodes = replace(nodes, bare_ridge=bare_ridge)
         parts = ESTIMATORS[settings.target](mixture)
         losses = np.nan_to_num(parts.losses.sum(1), nan=np.inf)
         # In many dimensions a thin tail shows only late, so cheap nodes are spent on a smaller error.
