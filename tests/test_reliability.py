@@ -7,6 +7,7 @@ from scipy import stats
 from support import FULL, assert_exact, gaussian, linear, quadrature, regression, regression_data, sweep
 
 from benchmarks import generated
+from pymc_priorcv.presentation.estimates import Moves
 from pymc_priorcv.sampling import nuts
 
 X, Y = regression_data()
@@ -81,6 +82,9 @@ def test_a_model_of_indicators_alone():
     result = sweep(model, {"z.p": chances}, draws=2000)
     assert_exact(result, exact)
     assert result.idata(0).posterior["z"].max() == 0
+    moves = Moves.of(result._view, np.arange(3), 0)
+    chance = result.estimates["mean"].to_numpy()
+    assert moves.size == pytest.approx(chance.max() / np.sqrt(chance * (1 - chance)).max())
 
 
 def test_a_mode_that_no_chain_visits():

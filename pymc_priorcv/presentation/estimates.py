@@ -12,6 +12,9 @@ from .view import View
 
 COLUMNS = ["mean", "sd", "lower", "upper", "p_positive", "mcse"]
 
+#: A spread below this share of a value is rounding. A move of this many sds is that of a value which each prior fixes.
+_ROUNDING, _FIXED = 1e-9, 1e6
+
 
 def table(view: View) -> pd.DataFrame:
     if "estimate" not in view.data:
@@ -52,10 +55,13 @@ class Moves:
         )
         meanless = (np.isnan(mean) & ~np.isnan(median))[[*rows, reference]].any(0)
         width = (upper - lower) / (2 * ndtri((1 + INTERVAL) / 2))
-        spread = np.where(np.isnan(sd[reference]), width[reference], sd[reference])
+        spreads = np.where(np.isnan(sd), width, sd)
+        # A quantity that the reference holds constant is measured by the others' spread.
+        constant = spreads[reference] <= _ROUNDING * np.abs(median[reference])
+        spread = np.where(constant, np.fmax.reduce(spreads[rows], axis=0), spreads[reference])
         width = np.where(np.isnan(width[rows]).any(0), sd[rows], width[rows])
         centre = np.where(meanless, median, mean)[rows]
-        spread = np.maximum(spread, 1e-9 * np.abs(median[reference]) + 1e-300)
+        spread = np.maximum(spread, _ROUNDING * np.fmax.reduce(np.abs(median[[*rows, reference]]), axis=0) + 1e-300)
         # A median has no mcse of its own, and is about as noisy as the other means.
         errors = mcse[rows] / spread
         errors = np.where(np.isnan(errors), np.nanmax(errors, initial=0), errors)
@@ -113,7 +119,8 @@ def _changes(moves: Moves) -> str:
     if np.isnan(moves.size).all():
         return "none can be trusted"
     most = int(np.nanargmax(moves.size))
-    parts = [f"{moves.labels[most]} moves most, {moves.span(most)} ({number_label(moves.size[most], 2)} sd)"]
+    distance = f" ({number_label(moves.size[most], 2)} sd)" if moves.size[most] < _FIXED else ""
+    parts = [f"{moves.labels[most]} moves most, {moves.span(most)}{distance}"]
     for changed, what in (
         (moves.flips, "the sign of {}"),
         (moves.uncovers, f"whether the {INTERVAL:.0%} interval of {{}} covers zero"),
