@@ -8,6 +8,7 @@ from support import FULL, gaussian, quietly, regression_data, sweep
 
 import pymc_priorcv as pcv
 from pymc_priorcv.methods.audit import chosen_priors
+from pymc_priorcv.methods.integration.nodes import Nodes
 from pymc_priorcv.model.editing.source import Source
 
 X, Y = regression_data(60)
@@ -144,6 +145,17 @@ def test_groups_folds_views_and_refusals():
         pm.Normal("y", pm.Flat("m"), observed=Y)
     with pytest.raises(ValueError, match="No prior has a scale.*flat prior"):
         check(flat)
+
+
+def test_a_range_that_grows_keeps_the_estimates_that_it_had(monkeypatch, no_sampling):
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("level", 0, 10), pm.HalfNormal("sigma", 0.05), observed=Y)
+    before = quietly(pcv.check_priors, model, method="auto")
+    # The first round has three scales of each prior.
+    monkeypatch.setattr(Nodes, "unsettled", lambda _, weights: np.full(len(weights), 2.0 * (len(weights) > 3)))
+    after = quietly(pcv.check_priors, model, method="auto")
+    assert after["sigma.sigma"].estimates["mean"].isna().any()
+    np.testing.assert_allclose(after.table["shift"], before.table["shift"], rtol=0.02, atol=0.01)
 
 
 def test_a_single_count_is_checked_for_its_estimates_alone():

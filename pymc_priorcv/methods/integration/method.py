@@ -61,6 +61,7 @@ class Integrating(Method):
     def score(self, problem: Problem) -> Scores:
         # A check of priors widens its grid, and a family that stays the same is not solved again.
         known = self._scored if problem.quantities else {}
+        earlier = {name: score for key, scores in known.items() for name, score in zip(key, scores)}
         by_key: dict[str, Score] = {}
         with np.errstate(all="ignore"):
             for solver, families in self._plans(problem):
@@ -69,7 +70,8 @@ class Integrating(Method):
                 lattice = new and len(solver.structure.outer) and not _needs_draws(solver)
                 peaks = find_peaks(solver, list(new.values())) if lattice else [[]] * len(new)
                 for (key, family), own in zip(new.items(), peaks):
-                    known[key] = self._score(solver, family, self._nodes(solver, family, own, len(families)))
+                    scores = self._score(solver, family, self._nodes(solver, family, own, len(families)))
+                    known[key] = [_keep_estimates(score, earlier.get(name)) for name, score in zip(key, scores)]
                 by_key.update(pair for key in keys for pair in zip(key, known[key]))
         return _report(problem, [by_key[c.key] for c in problem.candidates])
 
@@ -112,6 +114,14 @@ class Integrating(Method):
         if isinstance(solver, LatentSolver) and not solver.concave and _has_modes(solver, family, nodes):
             return [replace(score, status=Reason.SEVERAL_MODES(), summary=None, sample=None) for score in scores]
         return scores
+
+
+def _keep_estimates(score: Score, earlier: Score | None) -> Score:
+    """A family that has grown spreads its nodes thinner. What it then withholds stands as it was found before."""
+    if earlier is None or earlier.summary is None or score.summary is None:
+        return score
+    withheld = np.isnan(score.summary).all(1, keepdims=True)
+    return replace(score, summary=np.where(withheld, earlier.summary, score.summary))
 
 
 def _has_modes(solver: LatentSolver, family: Family, nodes: Nodes) -> bool:
