@@ -3,11 +3,11 @@
 from .checking import PriorCheck, check_priors
 from .errors import PriorSelectionWarning
 from .grid import times
-from .model.forecasts import future
 from .optimization import optimize_prior
 from .result import PriorSelection, load
 from .selection import describe_priors, hyperparameters, select_prior
 from .study import PriorStudy, simulation_study
+from .targets.forecasts import future
 
 __version__ = "0.1.0"
 

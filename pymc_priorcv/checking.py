@@ -14,19 +14,19 @@ from . import compat
 from .criteria import FREE_ENERGY
 from .errors import PriorSelectionWarning, counted, listing, unknown
 from .grid import Grid
-from .methods import dataset
-from .methods.audit import Audit, chosen_priors, first_rows
-from .methods.sweep import PathLike, Sweep
 from .model.editing.source import Source
-from .model.forecasts import split_for
 from .model.graph.program import building
 from .model.space import Space
 from .presentation import html, verdict
 from .presentation.findings import Finding, Kind, finding
 from .presentation.plots.findings import plot_findings
 from .presentation.view import View
+from .questions import dataset
+from .questions.audit import Audit, chosen_priors, first_rows
+from .questions.sweep import PathLike, Sweep
 from .result import PriorSelection
 from .settings import make_settings
+from .targets.forecasts import split_for
 
 #: The summary spells out this many findings.
 _SPELT_OUT = 8

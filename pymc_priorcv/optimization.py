@@ -10,15 +10,15 @@ import numpy as np
 from .box import Box
 from .criteria import CRITERIA
 from .errors import unknown
-from .methods.search import search, tolerance
-from .methods.surface import Surface
-from .methods.sweep import PathLike, Sweep
 from .model.editing.source import Source
-from .model.forecasts import split_for
 from .model.graph.program import building
 from .model.space import Space
+from .questions.search import search, tolerance
+from .questions.sweep import PathLike, Sweep
 from .result import PriorSelection, conclude
 from .settings import make_settings
+from .surface import Surface
+from .targets.forecasts import split_for
 
 #: Where there is no gradient: the points per axis of the grid that stands in, by number of axes.
 _FALLBACK = {1: 25, 2: 7}

@@ -11,7 +11,6 @@ import xarray as xr
 
 from .errors import PriorSelectionWarning
 from .grid import is_kept
-from .methods.sweep import Sweep
 from .model.candidate import Candidate
 from .model.editing import writing
 from .model.editing.centring import as_reported
@@ -22,6 +21,7 @@ from .presentation.plots.losses import plot_losses
 from .presentation.plots.paths import plot_paths
 from .presentation.plots.pointwise import plot_pointwise
 from .presentation.view import View
+from .questions.sweep import Sweep
 
 #: A row number of the table, a dict of values, a label from ``compare()``, "best" or "current".
 Which = int | str | Mapping[str, Any]

@@ -4,14 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from typing import Any
 
-from .methods.sweep import PathLike, Sweep, check_grid
 from .model.editing.source import Source
 from .model.editing.writing import described
-from .model.forecasts import split_for
 from .model.graph.program import building
 from .model.space import Space
+from .questions.sweep import PathLike, Sweep, check_grid
 from .result import PriorSelection, conclude
 from .settings import make_settings
+from .targets.forecasts import split_for
 
 
 def hyperparameters(model: Any) -> dict[str, Any]:

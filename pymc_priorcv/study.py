@@ -12,17 +12,17 @@ import xarray as xr
 
 from .errors import PriorSelectionWarning, counted
 from .grid import is_numeric
-from .methods.evaluation import check_request
-from .methods.replicates import Plan, checked_data, collect, draw_replicate, run_replicate
-from .methods.sweep import PathLike, check_grid, open_checkpoint
 from .model.editing.keys import Keys
 from .model.editing.source import Source
 from .model.graph.digests import digest
 from .model.graph.program import building
-from .model.problem import Problem
 from .model.space import Space
 from .presentation.plots.study import plot_study
 from .presentation.study_tables import choices, summary
+from .problem import Problem
+from .questions.evaluation import check_request
+from .questions.replicates import Plan, checked_data, collect, draw_replicate, run_replicate
+from .questions.sweep import PathLike, check_grid, open_checkpoint
 from .sampling.checkpoint import Checkpoint
 from .sampling.runner import Runner, Task, as_executor
 from .settings import make_settings, whole_number

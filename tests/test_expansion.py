@@ -10,11 +10,11 @@ from scipy.special import expit
 from support import linear, noted, regression, regression_data, slides_cv, slides_model, sweep
 
 from pymc_priorcv.criteria import WAICR, Need
-from pymc_priorcv.methods.evaluation import Evaluator
 from pymc_priorcv.model.density.derivatives import Derivatives
 from pymc_priorcv.model.editing.source import Source
-from pymc_priorcv.model.problem import Problem
 from pymc_priorcv.model.space import Space
+from pymc_priorcv.problem import Problem
+from pymc_priorcv.questions.evaluation import Evaluator
 from pymc_priorcv.sampling.runner import Runner
 from pymc_priorcv.sampling.store import FitStore
 from pymc_priorcv.settings import make_settings

@@ -29,11 +29,13 @@ LAYERS = [
     ["model.editing"],
     ["model.density"],
     ["model"],
-    ["sampling"],
-    ["methods.surface"],
-    ["methods.scores"],
-    ["methods.expansion", "methods.integration", "methods.reweighting"],
-    ["methods", "presentation"],
+    ["targets"],
+    ["problem"],
+    ["sampling", "surface"],
+    ["conditionals"],
+    ["scoring"],
+    ["expansion", "methods"],
+    ["questions", "presentation"],
     [""],
 ]
 

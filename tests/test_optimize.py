@@ -9,11 +9,11 @@ from support import FULL, linear, noted, quietly, regression, regression_data, s
 import pymc_priorcv as pcv
 from pymc_priorcv.box import Box
 from pymc_priorcv.methods.reweighting import descent
-from pymc_priorcv.methods.surface import Surface
-from pymc_priorcv.methods.sweep import Sweep
 from pymc_priorcv.model.editing.source import Source
 from pymc_priorcv.model.space import Space
+from pymc_priorcv.questions.sweep import Sweep
 from pymc_priorcv.settings import make_settings
+from pymc_priorcv.surface import Surface
 
 X, Y = regression_data(80)
 

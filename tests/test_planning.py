@@ -5,14 +5,14 @@ from types import SimpleNamespace
 import numpy as np
 
 from pymc_priorcv import policy
-from pymc_priorcv.methods.evaluation import winner
 from pymc_priorcv.methods.reweighting import planning
 from pymc_priorcv.methods.reweighting.scoring import Score
-from pymc_priorcv.methods.scores import Error
 from pymc_priorcv.model.candidate import Candidate
 from pymc_priorcv.model.folds import Fold
+from pymc_priorcv.questions.evaluation import winner
 from pymc_priorcv.sampling.fit import State
 from pymc_priorcv.sampling.history import Attempt, History, Purpose
+from pymc_priorcv.scoring.scores import Error
 from pymc_priorcv.status import Reason
 
 CANDIDATES = [Candidate({"scale": i}, SimpleNamespace(), (), str(i), "block") for i in range(40)]

@@ -38,7 +38,7 @@ def normalise(log_weights: np.ndarray, axis: int = -1) -> tuple[np.ndarray, np.n
         return weights, (peak + np.log(size)).squeeze(axis)
 
 
-def mirror_share(log_density: np.ndarray, log_mirrored: np.ndarray) -> np.ndarray:
+def antithetic_share(log_density: np.ndarray, log_mirrored: np.ndarray) -> np.ndarray:
     """(draws,): the part of each draw's weight that goes to its mirror image x', p(x') / (p(x) + p(x')).
 
     Rounding extreme shares to 0 or 1 treats both points alike, so the sample stays exact.
@@ -151,8 +151,8 @@ class Pool:
         return log_z
 
     @cached_property
-    def looseness(self) -> np.ndarray:
-        """(fits, fits). For contrasts a of the fits, aᵀ looseness a is the variance of a · log Z."""
+    def log_z_covariance(self) -> np.ndarray:
+        """(fits, fits). For contrasts a of the fits, aᵀ covariance a is the variance of a · log Z."""
         return resistance(self.overlap)
 
     def _as_drawn(self, values: np.ndarray) -> np.ndarray:
@@ -172,7 +172,7 @@ class Pool:
         """
         if len(self.counts) == 1:
             return self._as_drawn(direct)
-        return self._as_drawn(direct) + self._shares @ (self.looseness @ (self.responsibility @ direct.T))
+        return self._as_drawn(direct) + self._shares @ (self.log_z_covariance @ (self.responsibility @ direct.T))
 
     def errors(self, direct: np.ndarray) -> np.ndarray:
         """(estimates, batches). The norm of a row, or of a difference of rows, is a standard error."""

@@ -12,9 +12,9 @@ from ..model.candidate import Candidate
 from ..model.density.joint import FLOOR, chunks
 from ..model.folds import WHOLE, Fold
 from ..model.graph.digests import digest
-from ..numerics import bridge, scouting, tails
+from ..numerics import bridge, exploration, tails
 from ..numerics.folds.splits import Splits
-from ..numerics.pooling import mirror_share
+from ..numerics.pooling import antithetic_share
 from ..status import Reason, Status
 from .job import Arrays
 
@@ -94,7 +94,7 @@ class Fit:
         #: The draws, their log posterior, and each parameter's standard deviation.
         self.draws, self.level = arrays["points"].reshape(-1, size), level
         self.spread = np.maximum(self.draws.std(0), 0.4 * self.density.discrete)
-        self.box = scouting.box(self.points, self.density.discrete)
+        self.box = exploration.box(self.points, self.density.discrete)
 
     def _dropped_at_draws(self) -> np.ndarray:
         draws = self.arrays["points"].reshape(self.count, -1)
@@ -128,7 +128,7 @@ class Fit:
             level[~np.isfinite(level)] = -np.inf
             if not len(images):
                 return points, np.ones(count), values, total, level
-            share = mirror_share(level[:count], level[count:])
+            share = antithetic_share(level[:count], level[count:])
         self.has_edge |= bool(np.isinf(level[count:]).any())
         return points, np.r_[1 - share, share], values, total, level[:count]
 
@@ -240,7 +240,7 @@ class Fit:
         if not len(axes):
             return Scouts(self.draws[:0], np.zeros(0), np.zeros(0))
         count = int(np.clip(40 * len(axes), 400, 3000))
-        points, source, log_volume = scouting.stretch(self.draws, axes, self.density.discrete, count, self._rng())
+        points, source, log_volume = exploration.stretch(self.draws, axes, self.density.discrete, count, self._rng())
         new = ~self.holds(points)
         found = Scouts.at(candidate, points[new], log_volume[new] - self.level[source[new]])
         prior = probing.log_priors([candidate], self.draws[source[new]])[0]

@@ -1,8 +1,8 @@
 """Rough costs in seconds on one core, from sizes alone, so that the choice of method never depends on timing."""
 
 from ... import policy
-from ...model.problem import Problem
-from .solvers.base import Solver
+from ...conditionals.base import Solver
+from ...problem import Problem
 
 
 def most_nodes(solver: Solver, families: int) -> tuple[int, int]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ... import policy
+from ...conditionals.base import Solver
 from ...model.candidate import Candidate
 from ...numerics import tails
 from ...numerics.pooling import Design, Pool, normalise
@@ -12,7 +13,6 @@ from ...sampling.fit import Fit, State
 from ...sampling.history import Purpose
 from ...sampling.store import FitStore
 from .nodes import Nodes, Solves
-from .solvers.base import Solver
 
 
 def drawn_nodes(store: FitStore, solver: Solver, family: Sequence[Candidate], most: int) -> Nodes | None:

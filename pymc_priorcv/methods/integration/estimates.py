@@ -6,14 +6,14 @@ from functools import partial
 import numpy as np
 
 from ... import policy
+from ...conditionals.base import Solver
+from ...conditionals.gaussian.latent import LatentSolver
 from ...model.candidate import Candidate
 from ...numerics import tails
 from ...numerics.latent.designs import scatter
 from ...numerics.summaries import STATISTICS
-from ..scores import summaries
+from ...scoring.scores import summaries
 from .nodes import Nodes
-from .solvers.base import Solver
-from .solvers.latent import LatentSolver
 
 #: A point with less weight than this under every candidate is skipped.
 _WEIGHTLESS = 1e-9

@@ -7,28 +7,28 @@ import numpy as np
 import xarray as xr
 
 from ... import policy
+from ...conditionals.base import Solver
+from ...conditionals.gaussian.latent import LatentSolver
+from ...conditionals.gaussian.predictions import test_likelihood
+from ...conditionals.gaussian.structure import Structure
+from ...conditionals.plain import PlainSolver
 from ...criteria import FREE_ENERGY, Criterion, Need
 from ...errors import NotLatentError, listing
 from ...model.candidate import Candidate
 from ...model.graph.digests import digest
 from ...model.graph.program import building
 from ...model.graph.rewrites import depends
-from ...model.problem import Problem
 from ...numerics.latent.cubature import Peak, ascend
+from ...problem import Problem
 from ...sampling.store import FitStore
+from ...scoring.scores import Column, Error, Method, Scores, diagnostic_details, estimate_details, path_details, stacked
 from ...status import Reason, Status
-from ..scores import Column, Error, Method, Scores, diagnostic_details, estimate_details, path_details, stacked
-from ..surface import Surface
+from ...surface import Surface
 from . import costs
 from .drawn import drawn_nodes
 from .nodes import Nodes, place_nodes, single_node
 from .peaks import find_peaks, has_rival
 from .scoring import Score, score_family
-from .solvers.base import Solver
-from .solvers.latent import LatentSolver
-from .solvers.plain import PlainSolver
-from .solvers.predictions import test_likelihood
-from .solvers.structure import Structure
 
 Family = list[Candidate]
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from ... import criteria
+from ...conditionals.base import Solved
 from ...numerics.folds.splits import Splits
 from ...numerics.moments import log_product
 from ...numerics.pooling import normalise
-from .solvers.base import Solved
 
 
 class Mixture:

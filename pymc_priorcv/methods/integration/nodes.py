@@ -10,6 +10,7 @@ from scipy.special import ndtri
 from scipy.stats import qmc
 
 from ... import policy
+from ...conditionals.base import Solved, Solver
 from ...model.candidate import Candidate
 from ...numerics.folds.splits import Splits
 from ...numerics.latent import cubature
@@ -17,7 +18,6 @@ from ...numerics.latent.cubature import COSETS, Lattice, Peak
 from ...numerics.pooling import normalise
 from .mixing import ESTIMATORS, Mixture, ratios
 from .peaks import Ridges, climb
-from .solvers.base import Solved, Solver
 
 
 @dataclass(frozen=True)

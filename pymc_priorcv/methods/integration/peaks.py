@@ -6,6 +6,8 @@ from functools import partial
 import numpy as np
 
 from ... import policy
+from ...conditionals.base import Solver
+from ...conditionals.gaussian.latent import LatentSolver
 from ...model import probing
 from ...model.candidate import Candidate
 from ...model.editing.start import prior_draws
@@ -14,8 +16,6 @@ from ...numerics import tails
 from ...numerics.latent.cubature import Level, Peak, ascend, follow_ridge
 from ...numerics.latent.propagation import tilt
 from .mixing import Mixture
-from .solvers.base import Solver
-from .solvers.latent import LatentSolver
 
 #: A climber's first frame, in each unconstrained parameter, and how far out some climbers start.
 _FIRST_WIDTH, _FAR = 0.3, 4.0
@@ -125,18 +125,27 @@ def has_rival(solver: LatentSolver, candidate: Candidate, outer: np.ndarray) -> 
     """Whether x has a second mode at this node. The factors restart from a few data, each taken at its word."""
     likelihood, rng = solver.likelihood, np.random.default_rng(0)
     batch = solver.batch([candidate], np.tile(outer, (len(_SUBSETS) + 1, 1)))
-    latent, loose = solver.latent(batch), likelihood.loose
+    latent, approximated = solver.latent(batch), likelihood.approximated
     t, nu = solver.factors(batch, latent)
     sites, e = solver.sites(latent, t, nu)
-    typical = np.full((1, len(loose)), max(t[0, loose].max(), np.median(1 / sites.v[0, loose]) / len(loose)))
+    typical = np.full(
+        (1, len(approximated)),
+        max(t[0, approximated].max(), np.median(1 / sites.v[0, approximated]) / len(approximated)),
+    )
     flat = np.zeros(typical.shape)
     alone = tilt(
-        likelihood.rough.terms(batch), np.zeros(1, int), e[:1, loose], 1e4 / typical, flat, flat, likelihood.rules[1]
+        likelihood.non_gaussian.terms(batch),
+        np.zeros(1, int),
+        e[:1, approximated],
+        1e4 / typical,
+        flat,
+        flat,
+        likelihood.rules[1],
     )
-    ranks = rng.random((len(_SUBSETS), len(loose))).argsort(1)
-    t[1:, loose] = np.where(ranks < solver.size * np.array(_SUBSETS)[:, None], typical, 1e-6 * typical)
+    ranks = rng.random((len(_SUBSETS), len(approximated))).argsort(1)
+    t[1:, approximated] = np.where(ranks < solver.size * np.array(_SUBSETS)[:, None], typical, 1e-6 * typical)
     t *= solver.active
-    nu[1:, loose] = t[1:, loose] * (e[:1, loose] + alone.mean(alone.offsets))
+    nu[1:, approximated] = t[1:, approximated] * (e[:1, approximated] + alone.mean(alone.offsets))
     t, nu, settled = solver.propagate(batch, latent, t, nu)
     sites, e = solver.sites(latent, t, nu)
     levels = solver.evidence(batch, sites, e)

@@ -6,18 +6,18 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ... import policy
+from ...conditionals.base import Solver
 from ...criteria import CV, DIC, FREE_ENERGY, Criterion, Need
 from ...errors import counted, listing
 from ...model import probing
 from ...model.candidate import Candidate
 from ...model.density.joint import chunks
+from ...scoring.scores import Error, Path, resampled
 from ...status import Reason, Status
-from ..scores import Error, Path, resampled
 from . import mixing
 from .estimates import estimates
 from .mixing import ESTIMATORS
 from .nodes import Nodes
-from .solvers.base import Solver
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from ... import policy
 from ...criteria import CV, FREE_ENERGY
 from ...numerics import tails
 from ...numerics.moments import Moments
-from ..surface import Surface
+from ...surface import Surface
 from .folded import Folded
 from .pooled import Pooled
 

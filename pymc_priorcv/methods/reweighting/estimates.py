@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from ...model.candidate import Candidate
-from ...model.problem import Problem
 from ...numerics.moments import Moments
+from ...problem import Problem
 from . import evidence
 from .folded import Folded, FoldReview
 from .heavy_tails import review_tails

@@ -6,9 +6,9 @@ import numpy as np
 
 from ...errors import listing
 from ...model.density.joint import Density, Theta, chunks
-from ...model.holdout import TestSet
 from ...numerics.moments import centered
 from ...status import Reason, Status
+from ...targets.holdout import TestSet
 from .pooled import Pooled
 
 

@@ -9,14 +9,14 @@ import numpy as np
 from ... import policy
 from ...criteria import Need
 from ...model.candidate import Candidate
-from ...model.problem import Problem
+from ...problem import Problem
 from ...sampling.fit import State
 from ...sampling.frames import Frame, root_of
 from ...sampling.history import History, Purpose
 from ...sampling.store import FitStore
+from ...scoring.scores import Method, Scores, resampled
 from ...status import Reason
-from ..scores import Method, Scores, resampled
-from ..surface import Surface, minimise
+from ...surface import Surface, minimise
 from . import planning
 from .descent import coverage_at, objective
 from .report import report

@@ -12,7 +12,7 @@ from ... import policy
 from ...model import probing
 from ...model.candidate import Candidate
 from ...model.editing.start import prior_draws
-from ...numerics import scouting
+from ...numerics import exploration
 from ...sampling.fit import Scouts
 from .pooled import Pooled
 
@@ -26,7 +26,7 @@ _MODES, _SCOUTS = 3, 128
 class Mode:
     """A peak other than the one that a candidate's draws surround, with scouts on an absolute scale."""
 
-    bump: scouting.Bump
+    bump: exploration.Bump
     scouts: Scouts
 
 
@@ -56,10 +56,12 @@ def find_modes(
     scale = np.maximum(np.min([fit.spread for fit in pooled.fits], axis=0), 1e-300)
     if all(c.density.differentiable and c.density.cheap_scores for c in candidates):
         reach = np.maximum(scale, 0.01 * np.abs(np.concatenate(starts) - np.mean(typical, axis=(0, 1))))
-        ends = np.split(scouting.climb(partial(probing.slopes, candidates), np.concatenate(starts), reach), len(starts))
+        ends = np.split(
+            exploration.climb(partial(probing.slopes, candidates), np.concatenate(starts), reach), len(starts)
+        )
     else:
         levels = (partial(probing.log_posterior, c) for c in candidates)
-        ends = [scouting.climb_by_trial(f, x, scale, density.discrete) for f, x in zip(levels, starts)]
+        ends = [exploration.climb_by_trial(f, x, scale, density.discrete) for f, x in zip(levels, starts)]
     return [mode for parts in zip(candidates, ends, typical) for mode in _rivals(*parts, scale, rng)]
 
 
@@ -89,11 +91,11 @@ def _rivals(
     ends, heights = ends[order], heights[order]
     # Under a normal, the peak is above the mean log density by that log density's variance.
     spikes = heights > usual.mean() + 1.5 * usual.var() + 2
-    ends = ends[spikes | scouting.dips(level, ends, draws[usual.argmax()], density.discrete)]
+    ends = ends[spikes | exploration.dips(level, ends, draws[usual.argmax()], density.discrete)]
     slope = partial(probing.slopes, [candidate]) if density.differentiable else None
     modes: list[Mode] = []
     while len(ends) and len(modes) < _MODES:
-        bump = scouting.bump_at(level, slope, ends[0], scale, ~density.discrete)
-        modes.append(Mode(bump, Scouts.at(candidate, *bump.scouts(_SCOUTS, rng))))
-        ends = ends[1:][scouting.dips(level, ends[1:], ends[0], density.discrete)] if len(ends) > 1 else ends[:0]
+        bump = exploration.bump_at(level, slope, ends[0], scale, ~density.discrete)
+        modes.append(Mode(bump, Scouts.at(candidate, *bump.draw(_SCOUTS, rng))))
+        ends = ends[1:][exploration.dips(level, ends[1:], ends[0], density.discrete)] if len(ends) > 1 else ends[:0]
     return modes

@@ -7,11 +7,11 @@ import numpy as np
 from ... import policy
 from ...criteria import CV, FREE_ENERGY, Criterion, Need, Scale
 from ...errors import counted, listing
-from ...model.problem import Problem
+from ...problem import Problem
 from ...sampling.fit import Fit
 from ...sampling.history import History
+from ...scoring.scores import Column, Scores, diagnostic_details, estimate_details, path_details, stacked
 from ...status import Reason, Status
-from ..scores import Column, Scores, diagnostic_details, estimate_details, path_details, stacked
 from .scoring import Score
 
 

@@ -12,8 +12,8 @@ from ...model.candidate import Candidate
 from ...model.folds import WHOLE, Fold
 from ...sampling.fit import State
 from ...sampling.history import History
+from ...scoring.scores import Error, Path
 from ...status import Reason, Status
-from ..scores import Error, Path
 from .estimates import Estimates
 from .estimators import ESTIMATORS
 

@@ -9,10 +9,10 @@ from ... import policy
 from ...criteria import GENERALIZATION
 from ...model.candidate import Candidate
 from ...model.graph.program import building
-from ...model.problem import Problem
+from ...problem import Problem
 from ...sampling.history import History
+from ...scoring.scores import Error, summaries
 from ...status import Status
-from ..scores import Error, summaries
 from .estimates import Estimates
 from .generalization import held_out_loss
 from .modes import Mode, find_modes

@@ -96,25 +96,25 @@ def matched(
 def propagate(
     latent: Latent,
     terms: Terms,
-    loose: np.ndarray,
+    approximated: np.ndarray,
     active: np.ndarray,
     t: np.ndarray,
     nu: np.ndarray,
     rule: Rule,
     roughly: bool = False,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Update the factors of the ``loose`` sites all at once until they settle. Gives t, ν and whether they did.
+    """Update the factors of the ``approximated`` sites all at once until they settle. Gives t, ν and whether they did.
 
-    ``t`` and ``nu`` are (nodes, n), and ``active`` marks the loose sites that enter the fit. A node's
+    ``t`` and ``nu`` are (nodes, n), and ``active`` marks the approximated sites that enter the fit. A node's
     steps shorten when its marginals move further than in the round before.
     """
     t, nu, nodes = t.copy(), nu.copy(), np.arange(len(t))
-    step, change, last = np.ones(len(t)), np.full(len(t), np.inf), np.full((2, len(t), len(loose)), np.nan)
+    step, change, last = np.ones(len(t)), np.full(len(t), np.inf), np.full((2, len(t), len(approximated)), np.nan)
     for round_ in range(_ROUNDS):
         part = latent if len(nodes) == len(t) else latent.take(nodes)
         gaussian, means = part.posterior(t[nodes], nu[nodes])
-        e = means[:, loose]
-        v = floored(part.design.variances(gaussian)[:, loose], e)
+        e = means[:, approximated]
+        v = floored(part.design.variances(gaussian)[:, approximated], e)
         if round_:
             moved = np.maximum(np.abs(e - last[0, nodes]) / np.sqrt(v), np.abs(np.log(v / last[1, nodes])) / 2)
             moved = moved.max(1) / step[nodes]
@@ -125,7 +125,7 @@ def propagate(
         nodes, e, v = nodes[going], e[going], v[going]
         if not len(nodes):
             break
-        place = np.ix_(nodes, loose)
+        place = np.ix_(nodes, approximated)
         slope = nu[place] - t[place] * e
         for old, new in zip((t, nu), matched(tilt(terms, nodes, e, v, t[place], slope, rule), e, v, t[place], slope)):
             old[place] += step[nodes, None] * (np.where(active, new, 0) - old[place])

@@ -34,14 +34,14 @@ class Sites:
 
 
 @dataclass(frozen=True)
-class Witnesses:
-    """Some sites that are watched while others are removed. ``covariance`` is (nodes, n, witnesses)."""
+class Partners:
+    """Some sites that are watched while others are removed. ``covariance`` is (nodes, n, partners)."""
 
     index: np.ndarray
     covariance: np.ndarray
 
     @classmethod
-    def of(cls, sites: Sites, index: np.ndarray) -> "Witnesses":
+    def of(cls, sites: Sites, index: np.ndarray) -> "Partners":
         root = sites.gaussian.root
         return cls(index, sites.design.times(root @ (sites.design.rows(index) @ root).mT))
 
@@ -79,7 +79,7 @@ class Blocks:
         return inverse, sign * ((self.left * _product(inverse, self.right)).sum((2, 3)) - log_det) / 2
 
     @property
-    def looseness(self) -> np.ndarray:
+    def inflation(self) -> np.ndarray:
         """The most by which removal widens the posterior's variance, and so magnifies rounding."""
         return np.abs(np.diagonal(self.inverse, axis1=2, axis2=3)).max(2)
 
@@ -88,13 +88,13 @@ class Blocks:
         variance = (self.left * self.right).sum((2, 3)) + (self.matrix * self.matrix.mT).sum((2, 3)) / 2
         return np.array([-np.trace(self.matrix, axis1=2, axis2=3) / 2, variance, self._integral(1)[1]])
 
-    def effect(self, witnesses: Witnesses) -> tuple[np.ndarray, np.ndarray]:
-        """(nodes, blocks, witnesses): how far removal moves each one's mean, and how much variance it adds."""
+    def effect(self, partners: Partners) -> tuple[np.ndarray, np.ndarray]:
+        """(nodes, blocks, partners): how far removal moves each one's mean, and how much variance it adds."""
         if self.by_parameter:
-            cross = (self.sites.design.rows(witnesses.index) @ self.sites.gaussian.root).mT[:, None]
+            cross = (self.sites.design.rows(partners.index) @ self.sites.gaussian.root).mT[:, None]
             pulled = self.matrix @ cross
         else:
-            cross = witnesses.covariance[:, self.index]
+            cross = partners.covariance[:, self.index]
             pulled = self.sites.t[:, self.index, None] * cross
         return -(cross * _product(self.inverse, self.right)).sum(2), (cross * _product(self.inverse, pulled)).sum(2)
 
@@ -139,12 +139,12 @@ def _product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 class Corrections:
-    """First-order corrections from the (4, nodes, n) departures h. ``weights`` scales up a sample of witnesses."""
+    """First-order corrections from the (4, nodes, n) departures h. ``weights`` scales up a sample of partners."""
 
     def __init__(self, sites: Sites, h: np.ndarray, index: np.ndarray, weights: np.ndarray) -> None:
-        self.witnesses, self.sd = Witnesses.of(sites, index), np.sqrt(sites.v[:, None, index])
+        self.partners, self.sd = Partners.of(sites, index), np.sqrt(sites.v[:, None, index])
         self.sources = h[:, :, None, index] * weights / FACTORIALS[:, None, None, None]
-        rho = self.witnesses.covariance / self.sd / np.sqrt(sites.v)[..., None]
+        rho = self.partners.covariance / self.sd / np.sqrt(sites.v)[..., None]
         rho[:, index, np.arange(len(index))] = 0
         square = rho * rho
         terms = [power * source for power, source in zip((rho, square, square * rho, square * square), self.sources)]
@@ -152,13 +152,13 @@ class Corrections:
         self.felt = np.array([term.sum(2) for term in terms])
         #: (nodes, n): the skewness of each tilted density, and of that marginal.
         self.third, self.skewness = h[2], h[2] + FACTORIALS[2] * self.felt[2]
-        #: (nodes, n, witnesses): each pair's part of the log evidence.
+        #: (nodes, n, partners): each pair's part of the log evidence.
         self.pairs = reduce(np.add, (term * own[..., None] for term, own in zip(terms, h)))
 
     def held_out(self, blocks: Blocks) -> np.ndarray:
         """(nodes, blocks): the pairs that a block takes with it, less what the other sites add without it."""
-        inside = (blocks.index[:, :, None] == self.witnesses.index).any(1)
-        shift, widening = blocks.effect(self.witnesses)
+        inside = (blocks.index[:, :, None] == self.partners.index).any(1)
+        shift, widening = blocks.effect(self.partners)
         moments = hermite_moments(shift / self.sd, widening / self.sd**2)
         without = sum(moment * source for moment, source in zip(moments, self.sources))
         return (self.pairs[:, blocks.index].sum(2) * (1 - inside / 2) - np.where(inside, 0, without)).sum(2)

@@ -1,0 +1,120 @@
+"""The expansion as a method."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import xarray as xr
+
+from .. import policy
+from ..criteria import WAICR, Criterion, Need
+from ..errors import NotRegularError, counted
+from ..model.candidate import Candidate
+from ..numerics.expansion import Expansion
+from ..problem import Problem
+from ..sampling.store import FitStore
+from ..scoring.scores import Column, Error, Method, Scores
+from ..status import Reason
+from ..surface import Surface
+from .asymptotics import Asymptotics, derivatives_of
+from .descent import Descent
+
+
+class Expanding(Method):
+    need = Need.EXPANSION
+
+    def __init__(self, store: FitStore) -> None:
+        super().__init__(store)
+        #: A search scores many lists of candidates, under one likelihood.
+        self._asymptotics: Asymptotics | None = None
+        self._simulated: Sequence[Expansion] = ()
+
+    def check(self, problem: Problem) -> str:
+        try:
+            if self._asymptotics is None:
+                _check_work(problem)
+                self._asymptotics = Asymptotics(_comparable(problem), problem.space)
+        except NotRegularError as error:
+            return str(error)
+        return ""
+
+    def score(self, problem: Problem) -> Scores:
+        scores = Scores()
+        for criterion in problem.settings.columns_with(self.need):
+            try:
+                scores |= self._score(problem, criterion)
+            except NotRegularError as error:
+                if criterion is problem.settings.criterion:
+                    raise refusal(criterion, str(error)) from None
+                scores |= Scores.withheld(problem, [criterion], str(error))
+        return scores
+
+    def descend(self, surface: Surface, start: np.ndarray) -> np.ndarray:
+        return self.descent(surface).run(start)
+
+    def is_limited(self, surface: Surface, point: np.ndarray) -> bool:
+        return self.descent(surface).is_limited(point)
+
+    def descent(self, surface: Surface) -> Descent:
+        return Descent(surface, *self._expansions(surface.problem, surface.problem.settings.criterion))
+
+    def _expansions(self, problem: Problem, criterion: Criterion) -> tuple[Asymptotics, Sequence[Expansion]]:
+        asymptotics, settings = self._asymptotics, problem.settings
+        assert asymptotics is not None
+        if criterion is WAICR:
+            return asymptotics, [asymptotics.expansion]
+        self._simulated = self._simulated or asymptotics.self_averaged(
+            _comparable(problem), settings.stream(3), settings.simulation_error
+        )
+        return asymptotics, self._simulated
+
+    def _score(self, problem: Problem, criterion: Criterion) -> Scores:
+        asymptotics, expansions = self._expansions(problem, criterion)
+        scored, count = _comparable(problem), asymptotics.count
+        terms, expansion = asymptotics.prior_terms(scored, expansions), asymptotics.expansion
+        own = np.array([a is b for a, b in zip(scored, problem.candidates)])
+        status = [doubt if same else Reason.OTHER_SUPPORT() for same, doubt in zip(own, terms.status())]
+        nats, batches = terms.relation.mean(1) / count, len(expansions)
+        scatter = (terms.relation / count - nats[:, None]) / np.sqrt(max(1, batches * (batches - 1)))
+        column = Column(
+            nats=np.where(own, nats, np.nan),
+            status=status,
+            errors=[Error("simulation", row) for row in scatter],
+            spread=terms.slope @ expansion.directions * np.sqrt(expansion.kappa.clip(0) / count),
+        )
+        notes = []
+        doubted = int((~column.trusted & problem.contending).sum())
+        if doubted and criterion is not problem.settings.criterion:
+            why = "where the prior is strong or not smooth: see waicr_reliable in diagnostics."
+            notes.append(criterion.note(f"inaccurate for {counted(doubted, 'candidate')}, {why}"))
+        if criterion is not WAICR:
+            return Scores({criterion: column}, notes=notes)
+        strength = xr.Dataset({"shift": ("candidate", terms.shift), "curvature": ("candidate", terms.curvature)})
+        return Scores({criterion: column}, strength.merge(asymptotics.tensors), notes, peak=asymptotics.peak)
+
+
+def refusal(criterion: Criterion, why: str) -> NotRegularError:
+    return NotRegularError(f"{criterion.name!r} does not hold for this model: {why}. Use criterion='loo'.")
+
+
+def _comparable(problem: Problem) -> list[Candidate]:
+    """The candidates, with a stand-in for a current prior whose likelihood or support would make the expansion fail."""
+    blocks = {c.block for c in problem.rows}
+    stand_in = problem.candidates[int(problem.contending.argmax())]
+    return [c if c.block in blocks else stand_in for c in problem.candidates]
+
+
+def _check_work(problem: Problem) -> None:
+    """Refuse an expansion that nobody asked for, where it would hold up the criterion that was."""
+    if any(criterion.asymptotic for criterion in problem.settings.asked):
+        return
+    on_request = "so it is tried only when asked for with include=['waicr']"
+    if problem.settings.auditing:
+        raise NotRegularError("a check of priors does not compute it")
+    if problem.rows[0].variant.terms.series:
+        raise NotRegularError(f"the model is a time series, {on_request}")
+    for density in dict.fromkeys(c.density for c in _comparable(problem)):
+        if density.observations.layout.size * density.layout.size**2 > policy.UNASKED_WORK:
+            raise NotRegularError(f"the model is large, {on_request}")
+        if density.factorised and density.slow:
+            derivatives_of(problem.space, density)  # Gives the better reason where asking would not help.
+            raise NotRegularError(f"the model has a loop, Python code or a large matrix to factorise, {on_request}")

@@ -1,1 +1,0 @@
-"""What each criterion needs at one value of the outer parameters."""

@@ -1,0 +1,109 @@
+"""What a method is asked to score."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from .grid import is_numeric
+from .model.candidate import Candidate
+from .model.density.observations import Observations
+from .model.editing import distributions
+from .model.quantities import Quantities
+from .model.space import Space
+from .numerics.folds.splits import Splits
+from .settings import Settings
+from .status import Status
+from .targets.holdout import TestSet
+from .targets.schemes import Scheme
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A snapshot of the model, the candidates, and what is scored.
+
+    Attributes
+    ----------
+    rows
+        The candidates that may win, in the user's order.
+    current
+        The model's own prior, scored only for comparison.
+    tests
+        Gives a candidate's held-out data.
+    peak
+        A centre, and (parameters, parameters) rows whose products are a covariance, if the likelihood's are known.
+    scheme
+        The folds of ``cv=``.
+    quantities
+        What is estimated under each candidate.
+    optional
+        The keys of candidates that are not worth a second method.
+    """
+
+    space: Space
+    settings: Settings
+    rows: Sequence[Candidate]
+    current: Candidate | None = None
+    tests: Callable[[Candidate], TestSet] | None = None
+    peak: tuple[Candidate, np.ndarray, np.ndarray] | None = None
+    scheme: Scheme | None = None
+    quantities: Quantities | None = None
+    optional: frozenset[str] = frozenset()
+
+    @cached_property
+    def candidates(self) -> list[Candidate]:
+        """What is scored: each prior once."""
+        return distinct([*self.rows, *([self.current] if self.current else [])])
+
+    @cached_property
+    def contending(self) -> np.ndarray:
+        """(candidates,): whether each may win."""
+        keys = {c.key for c in self.rows}
+        return np.array([c.key in keys for c in self.candidates])
+
+    @property
+    def observations(self) -> Observations:
+        return self.space.observations
+
+    @property
+    def tested(self) -> int:
+        """The number of held-out points."""
+        return sum(density.observations.layout.size for density, _ in self.tests(self.rows[0])) if self.tests else 0
+
+    @property
+    def splits(self) -> Splits:
+        assert self.scheme is not None
+        return self.scheme.splits
+
+    @property
+    def width(self) -> int:
+        """The number of posteriors, besides its own, on which a candidate's scores rest."""
+        return self.observations.count + (self.splits.width if self.scheme else 0)
+
+    def places(self, candidates: Sequence[Candidate]) -> np.ndarray:
+        """Where each of these has its scores."""
+        place = {c.key: i for i, c in enumerate(self.candidates)}
+        return np.array([place[c.key] for c in candidates])
+
+    def only(self, rows: Sequence[Candidate]) -> "Problem":
+        return replace(self, rows=rows, current=None, quantities=None)
+
+    def log_integral(self, candidate: Candidate) -> tuple[float, Status]:
+        return self.space.log_integral(candidate, self.settings.log_normalizer)
+
+
+def distinct(candidates: Sequence[Candidate]) -> list[Candidate]:
+    """Each candidate once, in an order that does not depend on the grid's."""
+
+    def place(candidate: Candidate) -> list[tuple]:
+        values = [value for _, value in sorted(candidate.row.items())]
+        return [(0, *np.ravel(v).tolist()) if is_numeric(v) else (1, names(v)) for v in values]
+
+    known: dict[int, str] = {}
+
+    def names(value: object) -> str:
+        return known[id(value)] if id(value) in known else known.setdefault(id(value), distributions.label(value))
+
+    unique = {c.key: c for c in reversed(candidates)}
+    return sorted(unique.values(), key=lambda c: (place(c), c.key))

@@ -1,0 +1,1 @@
+"""What users ask: each question gets scores, and lays them out as a dataset."""

@@ -1,0 +1,148 @@
+"""One sweep: its candidates, its fits, and the datasets and models that come out of them."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import xarray as xr
+
+from .. import policy
+from ..grid import Grid, Row
+from ..model.candidate import Candidate
+from ..model.editing.source import Source
+from ..model.graph.digests import digest
+from ..model.graph.program import building
+from ..model.quantities import Quantities
+from ..model.space import Space
+from ..problem import Problem, distinct
+from ..sampling import traces
+from ..sampling.checkpoint import Checkpoint
+from ..sampling.job import Arrays
+from ..sampling.runner import Runner, as_executor
+from ..sampling.store import FitStore
+from ..scoring.scores import Scores
+from ..settings import Settings
+from ..status import Status
+from ..targets.holdout import Holdout
+from ..targets.schemes import make_scheme
+from . import dataset, notes
+from .evaluation import Evaluator, check_request, check_size
+from .ordering import sign_of_time
+
+PathLike = str | os.PathLike
+#: With more candidates than this, a model function is first built once to count the observations.
+_QUICKLY_BUILT = 50
+
+
+def check_grid(source: Source, rows: Sequence[Row], settings: Settings, var_names: Any, groups: Any) -> None:
+    """Refuse a grid that is too large before its models are built."""
+    if settings.sampling and len(rows) > (_QUICKLY_BUILT if source.function else policy.MAX_SCORED):
+        observations = Space(source, rows[:1], var_names, groups).observations
+        check_size(len(rows), observations.count, observations.noun)
+
+
+def open_checkpoint(
+    path: PathLike | None, space: Space, settings: Settings, *more: Any, optional: dict[str, str] | None = None
+) -> tuple[Checkpoint | None, Settings]:
+    """The checkpoint at ``path``, and the settings with its seed. Older checkpoints may lack ``optional`` parts."""
+    if path is None:
+        return None, settings
+    candidates, observations = distinct(space.candidates), space.observations
+    names = [c.name for c in settings.columns]
+    options = [names, settings.criterion.name, settings.method, settings.draws, settings.tune, settings.chains]
+    parts = {
+        "model or data set": digest(sorted({c.density.identity for c in candidates})),
+        "grid": digest([c.key for c in candidates], space.current and space.current.key),
+        "setting": digest(options, settings.target_accept, settings.max_refits, observations.group_of, *more),
+    }
+    checkpoint = Checkpoint(path, parts, settings.seed, settings.seeded, optional)
+    # Fits that were paid for are used.
+    return checkpoint, replace(settings, seed=checkpoint.seed, automatic=settings.automatic and not checkpoint.names())
+
+
+class Sweep:
+    """Checks a request, and holds the fits made for it."""
+
+    def __init__(
+        self,
+        space: Space,
+        settings: Settings,
+        holdout: Any = None,
+        idata: Any = None,
+        executor: Any = None,
+        checkpoint: PathLike | None = None,
+        cv: Any = None,
+        quantities: Any = None,
+    ) -> None:
+        with building():
+            scheme = None if cv is None else make_scheme(cv, space)
+        problem = Problem(space, settings, space.candidates, space.current, scheme=scheme)
+        check_request(problem)
+        executor = as_executor(executor)
+        with building():
+            tests = None if holdout is None else Holdout(space, holdout)
+            wanted = Quantities(space, quantities, len(problem.rows)) if settings.sampling else None
+            given, unused = (_checked(space, idata), []) if idata is not None else _own_fit(space)
+        marks = [
+            None if idata is None else given and given["points"],
+            tests and tests(space.candidates[0])[0][0].identity,
+        ]
+        marks += [problem.splits.trained, problem.splits.fold_of, problem.splits.tested] if scheme else []
+        stored, settings = open_checkpoint(checkpoint, space, settings, marks)
+        if given and settings.max_fits == 0:
+            settings = replace(settings, automatic=False)
+        self.space, self.problem = space, replace(problem, settings=settings, tests=tests, quantities=wanted)
+        self.store = FitStore(space, settings, Runner(executor, stored))
+        self.evaluator = Evaluator(self.store)
+        self.notes, self.warnings = space.notes + (wanted.notes if wanted else []), space.warnings + unused
+        if given and space.current:
+            doubt = traces.doubt_about(space.current, given["points"]) or self.store.adopt(space.current, given)
+            if doubt:
+                self.warnings.append(f"idata was not used: {doubt}.")
+
+    def finish(
+        self, problem: Problem, scores: Scores, grid: Grid, head_start: float = 0.0, expected: bool = False
+    ) -> tuple[xr.Dataset, list[str], list[str]]:
+        """The dataset, the notes, and the doubts that deserve a warning.
+
+        Only a search's first row has a head start. Unreliable candidates that are ``expected`` get only a note.
+        """
+        runner = self.store.runner
+        data = dataset.assemble(problem, problem.rows, scores, grid, runner.asked, head_start)
+        data = data.drop_vars("log_evidence", errors="ignore")
+        data.attrs["ordered"] = sign_of_time(problem, data)
+        remarks = [*self.notes, *scores.notes, *notes.model_notes(problem, scores)]
+        doubts = [*self.warnings, *runner.warnings(), *scores.warnings]
+        # Wide grids always hold priors too strong for the expansion, and profiles reach past the fits.
+        expected = expected or problem.settings.criterion.asymptotic or bool(head_start)
+        (remarks if expected else doubts).extend(notes.unreliable(problem, scores))
+        # A result keeps the draws, but neither what was derived from them nor the executor.
+        self.evaluator, self.store.runner = Evaluator(self.store), Runner()
+        for fit in self.store.fits:
+            fit.forget()
+        return data, remarks, doubts
+
+    def idata(self, candidate: Candidate) -> tuple[Any, Status]:
+        """A candidate's posterior, from an anchor or a new fit, and what is wrong with it."""
+        fit = self.store.fit_apart(candidate)
+        return traces.to_idata(candidate, fit.arrays), fit.fault
+
+
+def _checked(space: Space, idata: Any) -> Arrays:
+    if space.current is None:
+        raise ValueError(
+            "idata must be a fit of the model's current prior, and this model has none that can be scored. "
+            "For a function, give every key a default; or leave idata out."
+        )
+    return traces.from_idata(space.current, idata)
+
+
+def _own_fit(space: Space) -> tuple[Arrays | None, list[str]]:
+    """The fit that came with the model's object. Nobody asked for it, so a fault in it is only a warning."""
+    if space.source.fit is None or space.current is None:
+        return None, []
+    try:
+        return traces.from_idata(space.current, space.source.fit), []
+    except (ValueError, TypeError) as error:
+        return None, [f"The model's own fit was not used: {str(error).removesuffix(traces.ADVICE).strip()}"]

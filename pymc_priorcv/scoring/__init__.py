@@ -1,0 +1,1 @@
+"""One estimator over weighted points: criteria and estimates, each with an error and a status."""

@@ -1,0 +1,1 @@
+"""What is left out and what is tested: folds, forecasts and a holdout."""

@@ -1,0 +1,80 @@
+"""The log-likelihood of held-out data."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from pytensor.compile import SharedVariable
+
+from ..errors import listing, unknown
+from ..model.candidate import Candidate
+from ..model.density.joint import Density, Theta, graphs_of
+from ..model.density.observations import scored_names
+from ..model.editing.keys import Keys
+from ..model.graph.rewrites import depends
+from ..model.space import Space
+
+#: Densities with the hyperparameters at which to evaluate them. Their observations are the test set.
+TestSet = list[tuple[Density, Theta]]
+
+
+class Holdout:
+    """The model with test values in its ``pm.Data``."""
+
+    def __init__(self, space: Space, values: Mapping[str, Any]) -> None:
+        if not isinstance(values, Mapping) or not values:
+            raise TypeError("holdout must be a dict from pm.Data names to test values, such as {'y': y_test}.")
+        if shared := set(values) & set(space.candidates[0].row):
+            raise ValueError(f"{sorted(shared)} is in both the grid and holdout. Keep it in one.")
+        self.space, self.values = space, values
+        self._densities: dict[Any, Density] = {}
+        self(space.candidates[0])
+
+    def __call__(self, candidate: Candidate) -> TestSet:
+        variant = candidate.variant
+        own = candidate.theta[: len(variant.terms.thetas)]
+        if variant not in self._densities:
+            try:
+                terms = self.space.terms(candidate.row, dict(zip(variant.terms.thetas, own)), self._set_data)
+                density = Density(terms, graphs_of(terms), {}, own, None)
+            except (AssertionError, IndexError, ValueError) as error:
+                if isinstance(error, _BadHoldout):
+                    raise
+                raise ValueError(
+                    f"The holdout values do not fit the model ({str(error).splitlines()[0]}). Give test values "
+                    "for every pm.Data that has one entry per observation."
+                ) from error
+            if [e.shape for e in density.layout.entries] != [e.shape for e in candidate.density.layout.entries]:
+                raise ValueError(
+                    "The holdout values change the number of parameters, so the posterior does not apply to "
+                    "them. Index a fixed set of parameters with a pm.Data, or use groups=."
+                )
+            self._densities[variant] = density
+        return [(self._densities[variant], own)]
+
+    def _set_data(self, model: Any) -> None:
+        keys, changed = Keys(model), []
+        for name, given in self.values.items():
+            data = keys.named(name)
+            if data not in model.data_vars:
+                raise _BadHoldout(*unknown("pm.Data in holdout", name, [x.name for x in model.data_vars]).args)
+            value = np.asarray(given)
+            if value.ndim != data.ndim or not value.size or not np.isfinite(value).all():
+                raise _BadHoldout(f"holdout[{name!r}] must be a finite, non-empty array with {data.ndim} axes.")
+            if not np.array_equal(value.astype(data.dtype), value) and not data.dtype.startswith("float"):
+                raise _BadHoldout(f"holdout[{name!r}] has fractions, but that pm.Data holds integers.")
+            data.set_value(np.array(value, dtype=data.dtype, order="C"))
+            changed.append(data)
+            for dim, size in zip(model.named_vars_to_dims.get(data.name) or (), value.shape):
+                if isinstance(model.dim_lengths.get(dim), SharedVariable):
+                    model.dim_lengths[dim].set_value(size)
+        scored = [model.named_vars[name] for name in scored_names(keys, self.space.var_names)]
+        if stale := [x.name for x in scored if not depends([model.rvs_to_values.get(x, x)], changed)]:
+            raise _BadHoldout(
+                f"holdout leaves the observed values of {listing(map(repr, stale))} as they were. Put them in a "
+                "pm.Data and give test values for it, or leave the variable out of var_names."
+            )
+
+
+class _BadHoldout(ValueError):
+    """An error whose message is already complete."""

@@ -1,0 +1,146 @@
+"""Turn ``cv=`` into folds of the observations."""
+
+import numbers
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .. import policy
+from ..errors import listing
+from ..model.density.observations import Observations
+from ..model.graph.layout import join
+from ..model.space import Space
+from ..numerics.folds.splits import Splits
+from .forecasts import Future, time_ranks
+from .lags import check_lags
+
+_FORMS = "a number of folds, a splitter, pairs of (train, test) indices, or pcv.future(...)"
+
+
+@dataclass(frozen=True, eq=False)
+class Scheme:
+    """The folds, with each test's cluster for the data error. Forecasts also have each test's time."""
+
+    splits: Splits
+    clusters: np.ndarray
+    times: np.ndarray | None = None
+    future: Future | None = None
+
+    @property
+    def horizon(self) -> int:
+        return self.future.horizon if self.future else 0
+
+
+def make_scheme(cv: Any, space: Space) -> Scheme:
+    """Raises, before any work, for folds that cannot be scored."""
+    observations = space.observations
+    if observations.count < 2:
+        raise ValueError(f"cv needs several observations, and {listing(observations.labels)} is one joint term.")
+    if isinstance(cv, Future):
+        return _forecasts(cv, space)
+    if isinstance(cv, numbers.Integral) and not isinstance(cv, bool):
+        pairs = _k_fold(int(cv), observations)
+    else:
+        pairs = _checked(_pairs(cv, space), observations)
+    splits = _splits(pairs)
+    return Scheme(splits, observations.unit_of[splits.tested])
+
+
+def _splits(pairs: Iterable[tuple[np.ndarray, np.ndarray]]) -> Splits:
+    """From each fold's two masks. Tests are in the order of the observations, so that results line up."""
+    trained, tested = [], []
+    for train, test in pairs:
+        trained.append(train)
+        tested.append(np.flatnonzero(test))
+        if len(trained) * len(train) > policy.MAX_FOLD_CELLS:
+            raise ValueError(
+                f"cv has over {len(trained) - 1:,} folds of {len(train):,} observations, and the limit on the product "
+                f"is {policy.MAX_FOLD_CELLS:,}. Use fewer folds, or a larger step."
+            )
+    if not trained:
+        raise ValueError("cv gives no folds. A generator can be used only once: make it a list.")
+    fold_of, flat = np.repeat(range(len(tested)), [len(x) for x in tested]), np.concatenate(tested)
+    order = np.argsort(flat, kind="stable")
+    return Splits(np.array(trained), fold_of[order], flat[order])
+
+
+def _k_fold(count: int, observations: Observations) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The units are dealt out in one fixed shuffled order, so that two models of the same data get the same folds."""
+    if not 2 <= count <= observations.count:
+        raise ValueError(f"cv={count} must lie between 2 and the number of {observations.noun}s, {observations.count}.")
+    fold_of = (np.random.default_rng(0).permutation(observations.count) % count)[observations.unit_of]
+    return ((fold_of != fold, fold_of == fold) for fold in range(count))
+
+
+def _pairs(cv: Any, space: Space) -> Iterable[Any]:
+    if isinstance(cv, str | bytes | type) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
+        raise TypeError(f"cv must be {_FORMS}; got {cv!r}.")
+    if not hasattr(cv, "split"):
+        return cv
+    observations, candidate = space.observations, space.candidates[0]
+    data = candidate.variant.terms.data(candidate.theta)
+    values = join(data, 0) if sum(x.size for x in data) == observations.layout.size else None
+    groups = (
+        {} if observations.group_of is None else {"groups": np.array(observations.group_names)[observations.group_of]}
+    )
+    # A splitter sees the observations alone, and its indices are taken back to the rows.
+    rows, places = np.flatnonzero(observations.present), np.arange(observations.layout.size)[:, None]
+    return ((rows[train], rows[test]) for train, test in cv.split(places, values, **groups))
+
+
+def _checked(pairs: Iterable[Any], observations: Observations) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Masks over the observations, from indices or masks over the rows."""
+    size, reached = observations.rows.size, np.zeros(observations.rows.size, bool)
+    for number, pair in enumerate(pairs):
+        if isinstance(pair, str) or not isinstance(pair, Iterable) or len(pair := list(pair)) != 2:
+            raise TypeError(f"cv must be {_FORMS}, and its item {number} is not a pair.")
+        train, test = (
+            _mask(x, size, f"The {side} set of fold {number}") for x, side in zip(pair, ("training", "test"))
+        )
+        if (train & test).any():
+            raise ValueError(
+                f"Fold {number} tests {observations.rows.labels[int((train & test).argmax())]}, which is also in its "
+                "training set. Take it out of one."
+            )
+        reached |= train | test
+        train, test = train[observations.present], test[observations.present]
+        if not train.any() or not test.any():
+            raise ValueError(f"Fold {number} has no {'test' if train.any() else 'training'} observations. Drop it.")
+        yield train, test
+    first = (*observations.rows.entries[0].shape, 1)[0]
+    if first < size and reached.any() and not reached[first:].any():
+        sizes = listing(f"{item.name}: {item.shape}" for item in observations.rows.entries)
+        raise ValueError(
+            f"The indices of cv reach only {first} of {size} observations ({sizes}), which they number end to end. "
+            "To keep whole rows together, use groups= with a number of folds."
+        )
+
+
+def _mask(indices: Any, size: int, what: str) -> np.ndarray:
+    given = np.asarray(list(indices) if isinstance(indices, set) else indices)
+    if given.dtype == bool and given.size == size:
+        return given.ravel()
+    if given.ndim > 1 or given.dtype.kind not in "iuf" or not np.array_equal(given, np.round(given)):
+        raise TypeError(f"{what} must be whole numbers, or a mask with {size} entries.")
+    if (outside := given[(given < 0) | (given >= size)]).size:
+        raise ValueError(f"{what} has the index {outside.flat[0]:g}. Indices are positions, from 0 to {size - 1}.")
+    counts = np.bincount(given.astype(int).ravel(), minlength=size)
+    if counts.max() > 1:
+        raise ValueError(f"{what} has the index {counts.argmax()} more than once. List each once.")
+    return counts > 0
+
+
+def _forecasts(future: Future, space: Space) -> Scheme:
+    ranks, labels = time_ranks(future, space)
+    if future.start > ranks.max() or future.start <= ranks.min():
+        raise ValueError(
+            f"future(start={future.start}) leaves nothing to {'test' if future.start > ranks.max() else 'train on'}. "
+            f"The data have {len(labels)} time points, so start must lie between {ranks.min() + 1} and {ranks.max()}."
+        )
+    check_lags(future, space, ranks)
+    origins = range(future.start, ranks.max() + 1, future.step)
+    pairs = ((ranks < origin, (ranks >= origin) & (ranks < origin + future.horizon)) for origin in origins)
+    splits = _splits(pair for pair in pairs if pair[1].any())
+    return Scheme(splits, ranks[splits.tested], labels[ranks[splits.tested]], future)
