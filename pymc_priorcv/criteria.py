@@ -20,6 +20,23 @@ class Scale(Enum):
     TOTAL = auto()
 
 
+class Basis(Enum):
+    """What the points must cover for a criterion to hold, besides the candidate's own posterior."""
+
+    POSTERIOR = auto()
+    #: The posterior's total mass.
+    EVIDENCE = auto()
+    #: The posterior without each unit.
+    LEAVE_OUT = auto()
+    #: Each fold's posterior, and that with each of its tests added.
+    FOLDS = auto()
+    #: The posterior with each held-out point added.
+    HOLDOUT = auto()
+
+
+_BASES = {Scale.TOTAL: Basis.EVIDENCE, Scale.FOLDS: Basis.FOLDS, Scale.TEST_POINTS: Basis.HOLDOUT}
+
+
 @dataclass(frozen=True)
 class Criterion:
     name: str
@@ -35,9 +52,13 @@ class Criterion:
     #: Whether ``optimize_prior`` takes it.
     searchable: bool = True
 
-    def __reduce__(self) -> str:
+    def __reduce__(self) -> tuple:
         """A worker gets the table's own object."""
-        return self.name.upper()
+        return named, (self.name,)
+
+    @property
+    def basis(self) -> Basis:
+        return Basis.LEAVE_OUT if self.leaves_out else _BASES.get(self.scale, Basis.POSTERIOR)
 
     @property
     def pointwise(self) -> bool:
@@ -65,3 +86,7 @@ GENERALIZATION = Criterion("generalization", "Generalization loss", scale=Scale.
 
 #: By name, in the order of the table's columns.
 CRITERIA = {c.name: c for c in (CV, LOO, ISCV, WAIC, DIC, FREE_ENERGY, WAICR, WAICRS, GENERALIZATION)}
+
+
+def named(name: str) -> Criterion:
+    return CRITERIA[name]

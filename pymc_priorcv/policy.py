@@ -45,6 +45,8 @@ LARGE_MOVE, WIDER = 0.5, 1.3
 #: A prior conflicts with the data when a wider one raises the log evidence this much. One normal parameter must
 #: lie 3.1 standard deviations out for that.
 CONFLICT = 3.0
+#: A check judges the reach of the current posterior on this many of its draws.
+RESAMPLED = 1000
 #: A check halves a scale at most this often, while the current posterior keeps this share of effective draws.
 MOST_HALVINGS, WITHIN_REACH = 14, 0.4
 #: The variance of the log ratio to the current prior: below the first a scale is skipped as no different, and
@@ -88,7 +90,7 @@ WELL_SERVED = 0.4
 RESTS, REPORTS = 0.01, 0.05
 #: The largest variance of the log ratio of normalising constants between the fits that an estimate joins.
 #: It means an overlap of ten draws; with less, the errors are no longer linear.
-LOOSEST = 0.1
+LINK_VARIANCE = 0.1
 #: Fits that overlap by fewer draws than this get a bridge of their own, which is then the more precise.
 LINKED = 150
 #: The limit on the Pareto k of a candidate's weights, as in PSIS.
@@ -111,8 +113,6 @@ WAIC_VARIANCE = 0.4
 MAX_ANCHORS, MAX_BAD_ANCHORS = 16, 4
 #: Anchors are placed with this margin of coverage, so that candidates stay served when more fits join the pool.
 ANCHOR_MARGIN = 1.3
-#: A candidate whose mean log-likelihood is this far below another's gets a short anchor.
-FAR_BEHIND = 15.0
 #: With most of its mass in another mode, a candidate gets an anchor only while its block has fewer fits than this.
 FITS_ACROSS_MODES = 4
 #: Rounds of leave-out fits, which halve the gaps of a bridge, and the unusable fits after which a unit is given up.
@@ -126,7 +126,7 @@ MAX_EXTRA = 4
 REGRET, PRECISION = 0.001, 0.05
 #: Fits are planned on this many candidates of a block. Of a larger one they are planned on a sample,
 #: which the leading and the doubted then join, for some rounds.
-WORKING, WORKING_SAMPLE, PROMOTED, PLANNING_ROUNDS = 128, 48, 16, 3
+WORKING, WORKING_SAMPLE, PROMOTED, MAX_PROMOTIONS = 128, 48, 16, 2
 #: Modes are sought under this many candidates of a block, and under more once one of this mass is found.
 SEARCHED, SEARCHED_AFTER_A_FIND, FIND = 3, 24, 1e-7
 #: With more blocks than this, a block's pool is freed as soon as it is scored.
@@ -147,10 +147,13 @@ THIN_NODES, MAX_LATTICES = 0.12, 24
 RIDGE_DISTANCE, RIDGE_WEIGHT = 3.0, 2.0
 #: So many hints are tried at a time. A ridge is followed for so many patches, while their log mass is above this.
 RIDGE_TRIALS, RIDGE_PATCHES, RIDGE_MASS = 3, 6, -8.0
-#: With more lattices than this in all, a ridge is left bare, and no estimates are given.
-MAX_PATCHES = 48
-#: Lattices double until the error is below this (up to two dimensions, more), plus a share of the gap to the best.
-CUBATURE_ERROR, CUBATURE_SHARE = (0.015, 0.05), 0.005
+#: The most patches along all of a family's ridges. A candidate with mass on a further one gets no estimates.
+MAX_PATCHES = 44
+#: Lattices double until the error is below this, plus a share of the gap to the best. The second limit holds
+#: in many dimensions, once nodes are dear.
+CUBATURE_ERROR, DEAR_CUBATURE_ERROR, CUBATURE_SHARE = 0.015, 0.05, 0.005
+#: Up to this many dimensions, nodes lie so densely that no ridge slips between them.
+DENSE_DIMENSIONS = 2
 #: They stop at this many nodes, this many nodes times units (2 GB would be passed), or about this many seconds.
 MAX_NODES, NODE_VALUES, NODE_SECONDS = 8192, 10_000_000, 4.0
 #: Rather than leave the scores to sampling, they may take this many times the nodes and the seconds.
@@ -181,8 +184,8 @@ CORRECTION_DOUBT, LARGE_CORRECTION = 0.5, 0.03
 INTEGRATION_ERROR, INTEGRATION_SHARE = 0.15, 0.05
 #: Its level may be off by this much more, times the root of the number of observations: a tenth of its data error.
 LEVEL_ERROR = 0.05
-#: Draws from the Gaussians, for paths and estimates.
-CLOUD = 4096
+#: Draws of the inner parameters over all the nodes, for paths and estimates: as many as a usual fit has.
+INNER_DRAWS = 4096
 #: From this skewness of a predictor on, the draws are reweighted to the true likelihood, within this many values
 #: of it, if that leaves this share of effective draws. Otherwise a quantity's interval is withheld from the last
 #: skewness on, which would move an end by a quarter of a standard deviation.

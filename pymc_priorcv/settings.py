@@ -40,7 +40,6 @@ class Settings:
     auditing: bool = False
     #: About how many anchors sampling would need, for the choice of method.
     anchors: int = 5
-    cloud: int = policy.CLOUD
     simulation_error: float = policy.SIMULATION_ERROR
 
     @property
@@ -58,7 +57,9 @@ class Settings:
 
     @property
     def columns(self) -> list[Criterion]:
-        return [c for c in CRITERIA.values() if c in self.asked or (c.default and (self.sampling or c.asymptotic))]
+        """Those asked for, and the default ones that the method can give. The loss on held-out data comes last."""
+        chosen = [c for c in CRITERIA.values() if c in self.asked or (c.default and (self.sampling or c.asymptotic))]
+        return sorted(chosen, key=lambda criterion: criterion is GENERALIZATION)
 
     def columns_with(self, need: Need) -> list[Criterion]:
         return [c for c in self.columns if c.need is need]

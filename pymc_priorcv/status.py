@@ -51,6 +51,7 @@ class Reason(Enum):
 
     # Any method.
     NOT_APPLICABLE = "{}"
+    ONE_TERM = "one term of the likelihood leaves nothing to predict"
     UNDEFINED = "its {} is undefined"
     IMPOSSIBLE_TEST = "the held-out {} has no finite log-likelihood"
 

@@ -12,6 +12,8 @@ from .problem import Problem
 
 #: L-BFGS-B first steps a unit length, so the cube is stretched to make that a small move.
 _STRETCH = 20
+#: In nats. It stands for an undefined value, from which a line search backs away as it cannot from infinity.
+_UNDEFINED = 1e12
 
 
 @dataclass(frozen=True)
@@ -34,17 +36,22 @@ class Surface:
         return self.box.pull_back(point, dict(zip(self.problem.rows[0].variant.terms.thetas, slopes)))
 
 
-def minimise(objective: Callable[[np.ndarray], tuple[float, np.ndarray]], start: np.ndarray, steps: int) -> np.ndarray:
-    """Follow an objective's gradient within the cube."""
+def minimise(
+    objective: Callable[[np.ndarray], tuple[float, np.ndarray]],
+    start: np.ndarray,
+    steps: int,
+    least_gain: float = 1e-11,
+) -> np.ndarray:
+    """Follow an objective's gradient within the cube, until a step's relative gain is below ``least_gain``."""
 
     def stretched(x: np.ndarray) -> tuple[float, np.ndarray]:
         with np.errstate(all="ignore"):
             value, slope = objective(x / _STRETCH)
-        finite = np.isfinite(value) and np.isfinite(slope).all()
-        return (value, slope / _STRETCH) if finite else (1e12, np.zeros_like(x))
+        if np.isfinite(value) and np.isfinite(slope).all():
+            return value, slope / _STRETCH
+        return _UNDEFINED, np.zeros_like(x)
 
-    options = {"maxiter": steps, "maxfun": 2 * steps, "ftol": 1e-11, "gtol": 1e-5}
+    options = {"maxiter": steps, "maxfun": 2 * steps, "ftol": least_gain, "gtol": 1e-5}
     bounds = [(0, _STRETCH)] * len(start)
-    return (
-        minimize(stretched, _STRETCH * start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x / _STRETCH
-    )
+    result = minimize(stretched, _STRETCH * start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+    return result.x / _STRETCH

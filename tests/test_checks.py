@@ -3,11 +3,11 @@
 import numpy as np
 import pymc as pm
 import pytest
+from pymc_priorcv.methods.integration.nodes import Nodes
 from scipy import stats
 from support import FULL, gaussian, quietly, regression_data, sweep
 
 import pymc_priorcv as pcv
-from pymc_priorcv.methods.integration.nodes import Nodes
 from pymc_priorcv.model.editing.source import Source
 from pymc_priorcv.questions.audit import chosen_priors
 

@@ -3,12 +3,12 @@ from functools import partial
 import numpy as np
 import pymc as pm
 import pytest
+from pymc_priorcv.methods.reweighting import descent
 from scipy.optimize import minimize, minimize_scalar
 from support import FULL, linear, noted, quietly, regression, regression_data, slides_cv, slides_model
 
 import pymc_priorcv as pcv
 from pymc_priorcv.box import Box
-from pymc_priorcv.methods.reweighting import descent
 from pymc_priorcv.model.editing.source import Source
 from pymc_priorcv.model.space import Space
 from pymc_priorcv.questions.sweep import Sweep

@@ -3,10 +3,10 @@
 from types import SimpleNamespace
 
 import numpy as np
-
-from pymc_priorcv import policy
 from pymc_priorcv.methods.reweighting import planning
 from pymc_priorcv.methods.reweighting.scoring import Score
+
+from pymc_priorcv import policy
 from pymc_priorcv.model.candidate import Candidate
 from pymc_priorcv.model.folds import Fold
 from pymc_priorcv.questions.evaluation import winner

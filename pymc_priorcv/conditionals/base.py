@@ -1,90 +1,167 @@
-"""What every solver is."""
+"""What every conditional is.
 
-import copy
+A conditional splits the parameters into *inner* ones, x, which it integrates out, and *outer* ones, θ.
+At any value of θ it gives the evidence p(y | θ), and each test's log-density. It does not know where
+the values of θ come from.
+"""
+
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Self
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
 
 import numpy as np
 
 from ..model.candidate import Candidate
 from ..problem import Problem
-from .gaussian.batch import Batch
-from .gaussian.structure import Structure
-
-#: By name, arrays with a row for each node. Those that approximation affects are (nodes, 2, ...), without and with the
-#: first-order correction; where all is exact they are (nodes, 1, ...).
-Solved = dict[str, np.ndarray]
-
-#: Nodes are solved in chunks of about this many values.
-_CHUNK = 1_500_000
+from ..status import Status
 
 
-class Solver(ABC):
-    """For candidates with one density. ``size`` is the number of parameters that it integrates out."""
+@dataclass(frozen=True)
+class Solution:
+    """Arrays with a row for each value of θ.
 
-    #: Whether every term is concave in those, and whether every site partners the corrections.
-    concave = complete = True
+    Below, lᵢ is a unit's log-likelihood, and E and V are the mean and variance over x, given y and θ.
 
-    def __init__(self, problem: Problem, structure: Structure, candidates: Sequence[Candidate]) -> None:
-        self.problem, self.structure, self.size = problem, structure, len(structure.latent)
-        thetas = list(zip(*(c.theta for c in candidates)))
-        self.varying = [any(not np.array_equal(x, column[0]) for x in column[1:]) for column in thetas]
-        #: The observations that ``level`` rests on.
-        self.trained = np.ones(problem.observations.layout.size, dtype=bool)
+    Attributes
+    ----------
+    log_evidence
+        log p(y | θ), with x's prior normalised as in the model.
+    held_out, log_mean, mean, variance
+        (points, units): log p(yᵢ | the other units, θ), log E[exp lᵢ], E[lᵢ] and V[lᵢ].
+    inner
+        (points, draws, d): draws of x.
+    folds
+        (points, width), under ``cv``: see :meth:`Splits.log_ratios`.
+    holdout
+        (points, tests), with a holdout: the log predictive density of each of its points.
+    rounding
+        A bound in nats on what rounding does to a total, where that may matter.
+    skewness, log_ratios
+        Where the draws of x are Gaussian and its posterior is not: the largest skewness of a predictor, and
+        the (points, draws) log ratios of the true density to the Gaussian, which are zero where not computed.
+    other_order
+        Where the solution is approximate: the same to another order. The difference shows the error.
+    """
 
-    def trained_on(self, trained: np.ndarray) -> Self:
-        other = copy.copy(self)
-        other.trained = trained
-        return other
+    log_evidence: np.ndarray
+    held_out: np.ndarray
+    log_mean: np.ndarray
+    mean: np.ndarray
+    variance: np.ndarray
+    inner: np.ndarray
+    folds: np.ndarray | None = None
+    holdout: np.ndarray | None = None
+    rounding: np.ndarray | None = None
+    skewness: np.ndarray | None = None
+    log_ratios: np.ndarray | None = None
+    other_order: "Solution | None" = None
 
-    def batch(self, candidates: Sequence[Candidate], outer: np.ndarray) -> Batch:
-        """One candidate for all the nodes, or one for each."""
-        columns = zip(zip(*(c.theta for c in candidates)), self.varying)
-        thetas = [np.broadcast_to(x, (len(outer), *x[0].shape)) if varies else x[0] for x, varies in columns]
-        return Batch(self.structure, outer, thetas, self.varying)
+    @classmethod
+    def joined(cls, parts: Sequence["Solution"]) -> "Solution":
+        return parts[0] if len(parts) == 1 else cls._combined(np.concatenate, parts)
 
-    def level(self, batch: Batch) -> np.ndarray:
-        """(nodes,): the log posterior of the outer parameters, with no corrections."""
-        levels = self.outer_prior(batch)
-        possible = np.flatnonzero(np.isfinite(levels))
-        parts = [self._level(part) for part in self._chunks(batch.take(possible))]
-        levels[possible] += np.concatenate([np.zeros(0), *parts])
-        return np.where(np.isfinite(levels), levels, -np.inf)
+    def take(self, rows: np.ndarray) -> "Solution":
+        return self._combined(lambda arrays: arrays[0][rows], [self])
 
-    def outer_prior(self, batch: Batch) -> np.ndarray:
-        return batch.run(self.structure.outer_prior, np.zeros((1, 1, self.size)))[:, 0, 0].copy()
-
-    def outer_priors(self, candidates: Sequence[Candidate], outer: np.ndarray) -> np.ndarray:
-        """(candidates, nodes)."""
-        priors = np.array([self.outer_prior(self.batch([c], outer)) for c in candidates])
-        return np.where(np.isfinite(priors), priors, -np.inf)
-
-    def solve(self, candidate: Candidate, outer: np.ndarray, draws: np.ndarray) -> Solved:
-        """What the criteria need at each of the (nodes, k), and x at (nodes, draws, d) standard normal ``draws``."""
-        parts, first = [], 0
-        for batch in self._chunks(self.batch([candidate], outer)):
-            parts.append(self._solve(candidate, batch, draws[first : first + len(batch)]))
-            first += len(batch)
-        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-
-    def _chunks(self, batch: Batch) -> list[Batch]:
-        step = max(1, _CHUNK // (self._values + self.problem.width))
-        return [batch.take(slice(first, first + step)) for first in range(0, len(batch), step)]
+    @classmethod
+    def _combined(cls, combine: Callable[[list[np.ndarray]], np.ndarray], parts: Sequence["Solution"]) -> "Solution":
+        combined: dict = {}
+        for name in (field.name for field in fields(cls)):
+            values = [getattr(part, name) for part in parts]
+            if isinstance(values[0], Solution):
+                combined[name] = cls._combined(combine, values)
+            elif values[0] is not None:
+                combined[name] = combine(values)
+        return cls(**combined)
 
     @property
+    def failed(self) -> np.ndarray:
+        """(points,): where a value is not finite. A held-out point may be impossible, and so is not looked at."""
+        failed = ~np.isfinite(self.log_evidence)
+        if self.rounding is not None:
+            failed |= ~np.isfinite(self.rounding)
+        for values in (self.held_out, self.log_mean, self.mean, self.variance, self.folds):
+            if values is not None:
+                failed |= ~np.isfinite(values).all(axis=1)
+        return failed if self.other_order is None else failed | self.other_order.failed
+
+
+@dataclass(frozen=True)
+class Costs:
+    """Rough seconds on one core, from sizes alone: of a solve at one point, and of a sampler's leapfrog step."""
+
+    solve: float = 1e-4
+    leapfrog: float = 1e-5
+    #: Whether solves settle quickly from any start, as they do where every term is concave in x.
+    settles: bool = True
+
+
+class Conditional(ABC):
+    """For some candidates with one density. Making one raises NotLatentError, with the reason, at an obstacle.
+
+    ``inner`` and ``outer`` are places in the model's vector of unconstrained parameters, and ``start`` is one such
+    vector at which the density is finite. Places that are in neither integrate to one, and are never drawn.
+    """
+
+    inner: np.ndarray
+    outer: np.ndarray
+    start: np.ndarray
+    #: The share of the difference between a solution's two orders that counts as its error.
+    order_doubt = 1.0
+
+    def __init__(self, problem: Problem, candidates: Sequence[Candidate]) -> None:
+        self.problem, self.density = problem, candidates[0].density
+
+    @staticmethod
     @abstractmethod
-    def _values(self) -> int:
-        """About how many values a node needs while it is solved."""
+    def suits(candidate: Candidate) -> bool:
+        """Whether this is the kind of conditional to try for the candidate's model."""
+
+    @abstractmethod
+    def outer_log_prior(self, candidate: Candidate, outer: np.ndarray) -> np.ndarray:
+        """(points,): log p(θ) at (points, k) values, and minus infinity where it is undefined."""
+
+    @abstractmethod
+    def solve(self, candidate: Candidate, outer: np.ndarray, normals: np.ndarray) -> Solution:
+        """At (points, k) values of θ. The draws of x are made from the (points, draws, d) standard ``normals``."""
+
+    def family(self, candidate: Candidate) -> str:
+        """Names the candidates that differ only in p(θ), and so share every solve."""
+        return candidate.key
+
+    def log_posterior(self, candidates: Sequence[Candidate], outer: np.ndarray, fold: int | None = None) -> np.ndarray:
+        """(points,): log p(θ) p(y | θ), with a candidate for each point. y is all the data, or a fold's training set.
+
+        It serves only to find peaks, so a conditional may give a quicker and rougher value.
+        """
+        result = np.empty(len(outer))
+        for candidate in dict.fromkeys(candidates):
+            rows = np.flatnonzero([other is candidate for other in candidates])
+            solution = self.solve(candidate, outer[rows], np.zeros((len(rows), 1, len(self.inner))))
+            result[rows] = self.outer_log_prior(candidate, outer[rows]) + solution.log_evidence
+            if fold is not None and solution.folds is not None:
+                result[rows] += solution.folds[:, fold]
+        return np.where(np.isfinite(result), result, -np.inf)
 
     @property
-    @abstractmethod
-    def seconds(self) -> tuple[float, float]:
-        """Rough costs on one core, from sizes alone: of a node, and of a sampler's step."""
+    def costs(self) -> Costs:
+        return Costs()
 
-    @abstractmethod
-    def _level(self, batch: Batch) -> np.ndarray:
-        """(nodes,): the log evidence of the trained observations."""
+    def doubt(self, candidate: Candidate, outer: np.ndarray, weights: np.ndarray) -> Status:
+        """Why the solutions at (points, k) values of θ cannot be trusted, given (posteriors, points) weights."""
+        return None
 
-    @abstractmethod
-    def _solve(self, candidate: Candidate, batch: Batch, draws: np.ndarray) -> Solved: ...
+    def skewness(self, candidate: Candidate, outer: np.ndarray) -> np.ndarray | float:
+        """(quantities,): the skewness that the draws of x lack, at one value of θ."""
+        return 0.0
+
+    def describe_outer(self) -> str:
+        """The outer variables, for a message."""
+        return f"{len(self.outer)} parameters are not integrated out"
+
+    def parameters(self, outer: np.ndarray, inner: np.ndarray) -> np.ndarray:
+        """(points, draws, parameters), from (points, k) values of θ and (points, draws, d) values of x."""
+        result = np.tile(self.start, (len(outer), inner.shape[1], 1))
+        result[..., self.outer] = outer[:, None]
+        result[..., self.inner] = inner
+        return result

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..numerics.folds.splits import Splits
 from .density.observations import Observations
 from .graph.digests import digest
 
@@ -28,6 +29,14 @@ class Fold:
     def on(cls, trained: np.ndarray) -> "Fold":
         """From an (observations,) mask."""
         return cls(tuple(np.flatnonzero(~trained).tolist()), by_observation=not trained.all())
+
+    @classmethod
+    def of_column(cls, splits: Splits, column: int) -> "Fold":
+        """For a column of :meth:`Splits.log_ratios`: a fold's training set, or that with one of its tests."""
+        trained = splits.trained[splits.owners[column]].copy()
+        if column >= splits.count:
+            trained[splits.tested[column - splits.count]] = True
+        return cls.on(trained)
 
     @property
     def whole(self) -> bool:

@@ -103,8 +103,8 @@ class Audit:
 
     def _sample(self) -> np.ndarray | None:
         if fits := self.sweep.store.history(self.base).anchors_at(self.base):
-            return fits[0].draws[:: max(1, fits[0].count // 1000)]
-        return self.sweep.evaluator.evaluate(self._problem([self.base], 0)).sample
+            return fits[0].draws[:: max(1, fits[0].count // policy.RESAMPLED)]
+        return self.sweep.evaluator.evaluate(replace(self._problem([self.base], 0), quantities=None)).sample
 
     def _suggested(self, scale: Scale, sample: np.ndarray) -> tuple[list[int], bool]:
         """Narrower scales that differ from the current one and are within its reach; and whether it is strong."""

@@ -7,10 +7,10 @@ import numpy as np
 
 from .. import policy
 from ..criteria import DIC, FREE_ENERGY, Criterion, Need, Scale
+from ..engine.integrating import Integrating
+from ..engine.reweighting import Reweighting
 from ..errors import counted, listing
 from ..expansion.method import Expanding, refusal
-from ..methods.integration.method import Integrating
-from ..methods.reweighting.method import Reweighting
 from ..problem import Problem
 from ..sampling.store import FitStore
 from ..scoring.scores import Method, Scores

@@ -1,4 +1,4 @@
-"""One fit, checked and mirrored, ready to be pooled."""
+"""One fit, with its diagnostics and its antithetic points, ready to be pooled."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import numpy as np
 from .. import policy
 from ..model import probing
 from ..model.candidate import Candidate
-from ..model.density.joint import FLOOR, chunks
+from ..model.density.joint import chunks
 from ..model.folds import WHOLE, Fold
 from ..model.graph.digests import digest
 from ..numerics import bridge, exploration, tails
@@ -17,10 +17,27 @@ from ..numerics.folds.splits import Splits
 from ..numerics.pooling import antithetic_share
 from ..status import Reason, Status
 from .job import Arrays
+from .probes import Probes
 
-#: The log priors of this many candidates are kept.
+#: The log priors of this many candidates are kept: a working set, and the anchors.
 _REMEMBERED = 140
-#: In nats. A scout whose likelihood is this far below its draw's, even without its worst unit, is dropped.
+#: Reflections are made if, on a pilot of this many draws, they get this share of the weight.
+_PILOT, _USEFUL_SHARE = 64, 0.1
+#: A discrete parameter that never moved is given this standard deviation, about that of a rare jump to a neighbour.
+_LEAST_DISCRETE_SD = 0.4
+#: The sampler's log-density may differ from the model's by a constant, and by this rounding: absolute, and relative.
+_DENSITY_NOISE, _RELATIVE_NOISE = 1e-3, 1e-6
+#: In short runs R-hat exceeds its limit by chance alone, so it may reach 1 plus this over the length of a chain.
+#: Likewise one effective draw in this many is enough.
+_SHORT_RUN = 25
+#: A batch spans at least this many draws, and this many autocorrelation times. There are at least so many
+#: batches in all, and at most so many to a chain.
+_BATCH_DRAWS, _BATCH_TIMES, _FEWEST_BATCHES, _MOST_PER_CHAIN = 100, 5, 8, 10
+#: With this many draws for each parameter, their correlations are worth estimating.
+_DRAWS_PER_PARAMETER = 5
+#: Probes for each parameter, and the fewest and most in all.
+_PROBES_PER_AXIS, _FEWEST_PROBES, _MOST_PROBES = 40, 400, 3000
+#: In nats. A probe whose weight is this small, even without its worst unit, is dropped.
 _HOPELESS = 40
 
 
@@ -38,99 +55,112 @@ class State:
         return hash((self.candidate.key, self.fold))
 
 
-@dataclass(frozen=True)
-class Scouts:
-    """Points where no chain has been. Add a candidate's log prior to ``log_base`` to get their log weights.
-
-    ``worst`` is the lowest log-likelihood of any unit at each.
-    """
-
-    points: np.ndarray
-    log_base: np.ndarray
-    worst: np.ndarray
-
-    @classmethod
-    def at(cls, candidate: Candidate, points: np.ndarray, log_volume: np.ndarray) -> "Scouts":
-        """An impossible unit counts as ``FLOOR``, so that leaving it out restores the point."""
-        total, worst = np.zeros((2, len(points)))
-        for part in chunks(len(points), candidate.density.observations.layout.size):
-            values = probing.unit_terms(candidate, points[part])
-            values = np.where(np.isfinite(values), values, FLOOR)
-            total[part], worst[part] = probing.summed(candidate, points[part], values), values.min(1)
-        return cls(points, total + log_volume, worst)
-
-
 class Fit:
-    """The draws of one state.
+    """The draws of one state. ``room`` is how many log-likelihood values it may keep.
 
-    ``points`` holds the draws and their mirror images, ``mass`` each one's share of its draw, and
-    ``origin`` that draw's number. ``room`` is how many log-likelihood values it may keep.
+    Each draw x is paired with its antithetic point x' = 2 x̄ - x, and the two share the draw's weight in proportion
+    to their densities. That leaves every expectation as it is, and cancels the noise that is odd in x.
+
+    Attributes
+    ----------
+    draws, level
+        (draws, parameters), and their log posterior.
+    points, mass, origin
+        The draws and their antithetic points, each one's share of its draw, and that draw's number.
+    low, high
+        (units,) bounds on the log-likelihood over the points.
+    has_edge
+        Whether some antithetic point is impossible, so that the density does not fall smoothly to zero.
     """
 
-    def __init__(self, state: State, arrays: Arrays, room: int) -> None:
+    def __init__(self, state: State, arrays: Arrays, room: int, antithetic: bool = True) -> None:
         self.state, self.arrays = state, arrays
         self.density, self.theta = state.candidate.density, state.candidate.theta
         self.chains, self.length, size = arrays["points"].shape
         self.count = self.chains * self.length
-        units = self.density.observations.count
-        #: Bounds on each unit's log-likelihood over the points.
-        self.low, self.high = np.full(units, np.inf), np.full(units, -np.inf)
+        self.draws = arrays["points"].reshape(self.count, size)
+        self.spread = np.maximum(self.draws.std(axis=0), np.where(self.density.discrete, _LEAST_DISCRETE_SD, 0))
+        self.divergences = int(arrays["diverging"].sum())
         self.has_edge = False
-        keep = 2 * self.count * units <= room
-        parts = zip(*self._mirrored(arrays["points"].reshape(-1, size), keep))
-        self.points, self.mass, self.origin, self.total, level, values = map(np.concatenate, parts)
-        self._cache = values if keep else None
+        self._make_points(
+            antithetic and self.density.smooth and self._reflections_help(),
+            keep=2 * self.count * self.density.observations.count <= room,
+        )
+        self.box = exploration.box(self.points, self.density.discrete)
+        self.rhat, self.ess = tails.convergence(self._monitored()) if self.finite else (np.inf, 0.0)
         self._priors: dict[str, np.ndarray] = {}
         self._dropped: dict[Fold, np.ndarray] = {}
         self._ratios: dict[Splits, list[tuple[slice, np.ndarray]]] = {}
 
-        self.finite = bool(np.isfinite(self.total).all() and np.isfinite(level).all())
-        watched = np.concatenate([arrays["points"], level.reshape(self.chains, self.length, 1)], axis=2)
-        if not state.fold.whole:
-            # The direction that leaving out frees can be stuck while every parameter mixes along others.
-            watched = np.dstack([watched, self._dropped_at_draws().reshape(self.chains, self.length)])
-        self.rhat, self.ess = tails.convergence(watched) if self.finite else (np.inf, 0.0)
-        self.divergences = int(arrays["diverging"].sum())
-        #: The draws, their log posterior, and each parameter's standard deviation.
-        self.draws, self.level = arrays["points"].reshape(-1, size), level
-        self.spread = np.maximum(self.draws.std(0), 0.4 * self.density.discrete)
-        self.box = exploration.box(self.points, self.density.discrete)
+    def thinned(self, count: int) -> "Fit":
+        """About so many evenly spaced draws, with no antithetic points, for when each point is dear."""
+        length = min(self.length, int(np.ceil(count / self.chains)))
+        kept = np.linspace(0, self.length - 1, length).astype(int)
+        return Fit(self.state, {name: self.arrays[name][:, kept] for name in ("points", "diverging")}, 0, False)
 
-    def _dropped_at_draws(self) -> np.ndarray:
-        draws = self.arrays["points"].reshape(self.count, -1)
-        parts = chunks(self.count, self.density.observations.layout.size)
-        return np.concatenate([probing.dropped(self.state.candidate, draws[p], [self.state.fold])[0] for p in parts])
-
-    def _mirrored(self, draws: np.ndarray, keep: bool) -> Iterator[tuple[np.ndarray, ...]]:
-        """For each chunk of draws: points, masses, origins, total log-likelihoods, the draws' log posterior, and
-        with ``keep`` each unit's log-likelihood. Images are made only where a pilot shows that they carry weight."""
-        center, pilot = draws.mean(0), draws[:: max(1, self.count // 64)]
-        useful = self.density.smooth and self._weigh(pilot, 2 * center - pilot)[1][len(pilot) :].mean() > 0.1
-        for part in chunks(self.count, 2 * self.density.observations.layout.size):
-            own = draws[part]
-            points, mass, values, total, level = self._weigh(own, 2 * center - own if useful else own[:0])
-            used = mass > 0
-            values = values if used.all() else values[used]
-            self.low, self.high = np.minimum(self.low, values.min(0)), np.maximum(self.high, values.max(0))
-            origin = np.resize(np.arange(part.start, part.stop), len(points))
-            yield points[used], mass[used], origin[used], total[used], level, values if keep else np.zeros(0)
-
-    def _weigh(self, draws: np.ndarray, images: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Draws then images: the points, their masses, log-likelihoods and total, and the draws' log posterior."""
-        points, state, count = np.r_[draws, images], self.state, len(draws)
-        values = probing.unit_terms(state.candidate, points)
-        prior = probing.log_priors([state.candidate], points)[0]
+    def _evaluate(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The (points, units) log-likelihood, and the state's (points,) log posterior."""
+        candidate, fold = self.state.candidate, self.state.fold
+        terms = probing.unit_terms(candidate, points)
         with np.errstate(invalid="ignore"):
-            total = probing.summed(state.candidate, points, values)
-            level = prior + total
-            if not state.fold.whole:
-                level -= (1 - state.fold.weight) * probing.dropped(state.candidate, points, [state.fold], values)[0]
-            level[~np.isfinite(level)] = -np.inf
-            if not len(images):
-                return points, np.ones(count), values, total, level
-            share = antithetic_share(level[:count], level[count:])
-        self.has_edge |= bool(np.isinf(level[count:]).any())
-        return points, np.r_[1 - share, share], values, total, level[:count]
+            level = probing.log_priors([candidate], points)[0] + probing.summed(candidate, points, terms)
+            if not fold.whole:
+                level -= (1 - fold.weight) * probing.dropped(candidate, points, [fold], terms)[0]
+        return terms, np.where(np.isfinite(level), level, -np.inf)
+
+    def _paired(self, draws: np.ndarray, centre: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The draws and then their reflections: the points, their log-likelihood, log posterior and masses."""
+        points = np.concatenate([draws, 2 * centre - draws])
+        terms, level = self._evaluate(points)
+        of_draws, of_reflections = np.split(level, 2)
+        self.has_edge |= bool(np.isinf(of_reflections).any())
+        with np.errstate(invalid="ignore"):
+            share = antithetic_share(of_draws, of_reflections)
+        return points, terms, level, np.append(1 - share, share)
+
+    def _reflections_help(self) -> bool:
+        pilot = self.draws[:: max(1, self.count // _PILOT)]
+        *_, mass = self._paired(pilot, self.draws.mean(axis=0))
+        return bool(mass[len(pilot) :].mean() > _USEFUL_SHARE)
+
+    def _make_points(self, antithetic: bool, keep: bool) -> None:
+        """One pass over the draws. With ``keep``, the log-likelihood is kept for later passes."""
+        centre, units = self.draws.mean(axis=0), self.density.observations.count
+        self.low, self.high = np.full(units, np.inf), np.full(units, -np.inf)
+        self.level, kept, parts = np.empty(self.count), [], []
+        for part in chunks(self.count, 2 * self.density.observations.layout.size):
+            own = self.draws[part]
+            if antithetic:
+                points, terms, level, mass = self._paired(own, centre)
+            else:
+                points, mass = own, np.ones(len(own))
+                terms, level = self._evaluate(own)
+            self.level[part] = level[: len(own)]
+            origin = np.resize(np.arange(part.start, part.stop), len(points))
+            if not (used := mass > 0).all():
+                points, terms, mass, origin = points[used], terms[used], mass[used], origin[used]
+            self.low, self.high = np.minimum(self.low, terms.min(axis=0)), np.maximum(self.high, terms.max(axis=0))
+            parts.append((points, mass, origin, terms.sum(axis=1)))
+            if keep:
+                kept.append(terms)
+        self.points, self.mass, self.origin, self.total = map(np.concatenate, zip(*parts))
+        self.finite = bool(np.isfinite(self.total).all() and np.isfinite(self.level).all())
+        self._cache = np.concatenate(kept) if keep else None
+
+    def _monitored(self) -> np.ndarray:
+        """(chain, draw, quantity): the parameters and the log posterior, whose convergence is checked.
+
+        The direction that leaving out frees can be stuck while every parameter mixes along others, so the
+        log-likelihood of what a fold drops is checked too.
+        """
+        columns = [self.draws, self.level]
+        if not self.state.fold.whole:
+            parts = chunks(self.count, self.density.observations.layout.size)
+            dropped = [probing.dropped(self.state.candidate, self.draws[part], [self.state.fold])[0] for part in parts]
+            columns.append(np.concatenate(dropped))
+        return np.column_stack(columns).reshape(self.chains, self.length, -1)
+
+    # --- Whether it can be used.
 
     @property
     def divergent(self) -> bool:
@@ -146,17 +176,26 @@ class Fit:
         """Why the fit cannot be used."""
         if not self.finite:
             return Reason.NOT_FINITE()
-        recorded = self.arrays["lp"].ravel() if "lp" in self.arrays else self.level
-        if not np.std(self.level - recorded) < 1e-3 + 1e-6 * np.abs(self.level).max():
-            return Reason.WRONG_DENSITY()
+        if "lp" in self.arrays:
+            allowed = _DENSITY_NOISE + _RELATIVE_NOISE * np.abs(self.level).max()
+            if not np.std(self.level - self.arrays["lp"].ravel()) < allowed:
+                return Reason.WRONG_DENSITY()
         if self.divergent:
             return Reason.DIVERGED(self.divergences / self.count)
-        # In short runs R-hat exceeds the limit by chance alone.
-        if self.rhat > max(policy.RHAT_LIMIT, 1 + 25 / self.length):
+        if self.rhat > max(policy.RHAT_LIMIT, 1 + _SHORT_RUN / self.length):
             return Reason.CHAINS_DISAGREE(self.rhat)
-        if self.ess < min(policy.FEWEST_EFFECTIVE, self.count / 25):
+        if self.ess < min(policy.FEWEST_EFFECTIVE, self.count / _SHORT_RUN):
             return Reason.MIXES_SLOWLY(self.ess)
         return None
+
+    def batches(self) -> np.ndarray:
+        """Each draw's batch: a stretch of one chain, long beside the autocorrelation time."""
+        shortest = max(_BATCH_DRAWS, _BATCH_TIMES * self.count / max(self.ess, 1))
+        per_chain = int(np.clip(self.length // shortest, np.ceil(_FEWEST_BATCHES / self.chains), _MOST_PER_CHAIN))
+        within_chain = np.arange(self.length) * per_chain // self.length
+        return (per_chain * np.arange(self.chains)[:, None] + within_chain).ravel()
+
+    # --- Densities at the points.
 
     @property
     def cached(self) -> int:
@@ -173,45 +212,44 @@ class Fit:
             self._priors = found
         return np.array([found[c.key] for c in candidates]).reshape(len(candidates), len(self.points))
 
-    def batches(self) -> np.ndarray:
-        """Each draw's batch: a stretch of one chain, long beside the autocorrelation time."""
-        longest = max(100, 5 * self.count / max(self.ess, 1))
-        each = int(np.clip(self.length // longest, -(-8 // self.chains), 10))
-        return (np.arange(self.chains)[:, None] * each + np.arange(self.length) * each // self.length).ravel()
+    def _kept_terms(self, width: int = 0) -> Iterator[tuple[slice, np.ndarray | None]]:
+        """Chunks of the points, with their log-likelihood if it was kept."""
+        for part in chunks(len(self.points), max(width, self.density.observations.layout.size)):
+            yield part, None if self._cache is None else self._cache[part]
 
-    def stream(self, offset: int) -> Iterator[tuple[slice, np.ndarray]]:
-        """The log-likelihood of the points, in chunks, with their places in a pool."""
-        for part in chunks(len(self.points), self.density.observations.layout.size):
-            values = (
-                self._cache[part]
-                if self._cache is not None
-                else probing.unit_terms(self.state.candidate, self.points[part])
-            )
-            yield slice(part.start + offset, part.stop + offset), values
+    def unit_terms(self) -> Iterator[tuple[slice, np.ndarray]]:
+        """Chunks of the points, with their (points, units) log-likelihood."""
+        for part, terms in self._kept_terms():
+            yield part, probing.unit_terms(self.state.candidate, self.points[part]) if terms is None else terms
 
     def dropped(self, folds: Sequence[Fold]) -> np.ndarray:
         """(folds, points): the log-likelihood of what each fold drops."""
         if self._cache is not None and all(fold.unit is not None for fold in folds):
             return self._cache[:, [fold.dropped[0] for fold in folds]].T
         if new := [fold for fold in folds if fold not in self._dropped]:
-            parts = [probing.dropped(self.state.candidate, self.points[p], new, known) for p, known in self._known(0)]
+            candidate = self.state.candidate
+            parts = [probing.dropped(candidate, self.points[part], new, terms) for part, terms in self._kept_terms()]
             self._dropped.update(zip(new, np.concatenate(parts, axis=1)))
         return np.array([self._dropped[fold] for fold in folds]).reshape(len(folds), len(self.points))
 
-    def _known(self, width: int) -> Iterator[tuple[slice, np.ndarray | None]]:
-        """Chunks of the points, with their log-likelihood if it was kept."""
-        for part in chunks(len(self.points), max(width, self.density.observations.layout.size)):
-            yield part, None if self._cache is None else self._cache[part]
-
-    def ratios(self, splits: Splits) -> Iterable[tuple[slice, np.ndarray]]:
+    def log_ratios(self, splits: Splits) -> Iterable[tuple[slice, np.ndarray]]:
         """Chunks of the points, with their ``Splits.log_ratios``. A joint term's are slow to compute, and so kept."""
         if splits in self._ratios:
             return self._ratios[splits]
-        candidate = self.state.candidate
-        parts = ((p, probing.log_ratios(candidate, self.points[p], splits, x)) for p, x in self._known(splits.width))
-        if self.density.factorised or self._cache is None or splits.width > 2 * len(self.low):
+        parts = (
+            (part, probing.log_ratios(self.state.candidate, self.points[part], splits, terms))
+            for part, terms in self._kept_terms(splits.width)
+        )
+        fits_in_memory = self._cache is not None and splits.width <= 2 * len(self.low)
+        if self.density.factorised or not fits_in_memory:
             return parts
         return self._ratios.setdefault(splits, list(parts))
+
+    @cached_property
+    def likelihood_score(self) -> np.ndarray:
+        return self.density.likelihood_score(self.points, self.theta)
+
+    # --- Its normalising constant, and what lies beyond its draws.
 
     def _rng(self) -> np.random.Generator:
         """A generator that the draws decide, so that what is derived from a fit needs no seed of its own."""
@@ -219,46 +257,39 @@ class Fit:
 
     @cached_property
     def rough_log_z(self) -> float:
-        """The log normalising constant, were the posterior normal."""
+        """The log normalising constant, were the posterior normal: E[log density] + ½ log |2πe Σ|."""
         size, spread = len(self.spread), self.spread.clip(1e-300)
-        volume = np.log(spread).sum() + size * np.log(2 * np.pi * np.exp(1)) / 2
-        if self.count > 5 * size:
-            white = (self.draws - self.draws.mean(0))[:, ~self.density.discrete] / spread[~self.density.discrete]
-            volume += np.log(np.linalg.eigvalsh(white.T @ white / self.count).clip(1e-12)).sum() / 2
-        return float(self.level.mean() + volume)
+        entropy = np.log(spread).sum() + size * (1 + np.log(2 * np.pi)) / 2
+        if self.count > _DRAWS_PER_PARAMETER * size:
+            standard = ((self.draws - self.draws.mean(axis=0)) / spread)[:, ~self.density.discrete]
+            entropy += np.log(np.linalg.eigvalsh(standard.T @ standard / self.count).clip(1e-12)).sum() / 2
+        return float(self.level.mean() + entropy)
 
     @cached_property
     def log_evidence(self) -> tuple[float, float]:
-        """The log normalising constant of an anchor, and its standard error."""
+        """The log normalising constant of a fit to all the data, by bridge sampling, and its standard error."""
         level = partial(probing.log_posterior, self.state.candidate)
         return bridge.log_evidence(self.arrays["points"], level, self.density.discrete, self._rng())
 
     @cached_property
-    def scouts(self) -> Scouts:
-        """The draws, stretched beyond their range. Their weights are relative to its normalising constant."""
-        axes, candidate = np.flatnonzero(~self.density.periodic), self.state.candidate
+    def probes(self) -> Probes:
+        """The draws, stretched beyond their range. Their weights are relative to the fit's normalising constant."""
+        axes, candidate, fold = np.flatnonzero(~self.density.periodic), self.state.candidate, self.state.fold
         if not len(axes):
-            return Scouts(self.draws[:0], np.zeros(0), np.zeros(0))
-        count = int(np.clip(40 * len(axes), 400, 3000))
+            return Probes(self.draws[:0], np.zeros(0), np.zeros(0))
+        count = int(np.clip(_PROBES_PER_AXIS * len(axes), _FEWEST_PROBES, _MOST_PROBES))
         points, source, log_volume = exploration.stretch(self.draws, axes, self.density.discrete, count, self._rng())
-        new = ~self.holds(points)
-        found = Scouts.at(candidate, points[new], log_volume[new] - self.level[source[new]])
-        prior = probing.log_priors([candidate], self.draws[source[new]])[0]
-        if self.state.fold.by_observation:
-            freed = -probing.dropped(candidate, found.points, [self.state.fold])[0]
+        beyond = ~self.holds(points)
+        probes = Probes.at(candidate, points[beyond], log_volume[beyond] - self.level[source[beyond]])
+        # Another candidate may give a probe as much prior density as this one gives its draw.
+        log_weights = probes.log_base + probing.log_priors([candidate], self.draws[source[beyond]])[0]
+        if fold.by_observation:
+            gained_by_leaving_out = -probing.dropped(candidate, probes.points, [fold])[0]
         else:
-            freed = self.high.max() - found.worst
-        kept = found.log_base + prior + freed > -_HOPELESS
-        return Scouts(found.points[kept], found.log_base[kept], found.worst[kept])
+            gained_by_leaving_out = self.high.max() - probes.worst
+        return probes.take(log_weights + gained_by_leaving_out > -_HOPELESS)
 
     def holds(self, points: np.ndarray) -> np.ndarray:
         """Whether each point is within the range of this fit's."""
-        return np.asarray(((points >= self.box[0]) & (points <= self.box[1])).all(1))
-
-    @cached_property
-    def likelihood_score(self) -> np.ndarray:
-        return self.density.likelihood_score(self.points, self.theta)
-
-    @cached_property
-    def tracked(self) -> np.ndarray:
-        return self.density.tracked(self.points, self.theta)
+        low, high = self.box
+        return np.asarray(((points >= low) & (points <= high)).all(axis=1))

@@ -10,11 +10,9 @@ from .fit import Fit, State
 
 
 class Purpose(Enum):
-    """The budget that a fit is charged to. The last three cost nothing."""
+    """The budget that a fit is charged to. A repeat of a bad fit, and the user's own, cost nothing."""
 
     ANCHOR = auto()
-    #: A short anchor, for a candidate that is far behind.
-    SKETCH = auto()
     REPAIR = auto()
     EXTRA = auto()
     REPEAT = auto()
@@ -32,6 +30,12 @@ class Attempt:
     fault: Status = None
     fit: Fit | None = None
     care: int = 0
+
+    def counts_as(self, purpose: Purpose) -> bool:
+        """A checkpoint does not say why a fit was made, so a restored one counts against each budget that it could."""
+        if self.purpose is not Purpose.RESTORED:
+            return self.purpose is purpose
+        return purpose in (Purpose.EXTRA, Purpose.ANCHOR if self.state.fold.whole else Purpose.REPAIR)
 
 
 @dataclass(frozen=True)
@@ -61,8 +65,8 @@ class History:
         """Raised by bad fits, so that later ones tune longer and take smaller steps."""
         return max((a.care for a in self.attempts), default=0)
 
-    def charged(self, *purposes: Purpose) -> list[State]:
-        return [a.state for a in self.attempts if a.number >= self.since and a.purpose in purposes]
+    def charged(self, purpose: Purpose) -> list[State]:
+        return [a.state for a in self.attempts if a.number >= self.since and a.counts_as(purpose)]
 
     def anchors_at(self, candidate: Candidate) -> list[Fit]:
         """The usable fits of this candidate to all the data."""

@@ -8,11 +8,9 @@ from typing import ClassVar
 import numpy as np
 import xarray as xr
 
-from .. import policy
 from ..criteria import Criterion, Need
 from ..model.candidate import Candidate
 from ..numerics.folds.clusters import total_error
-from ..numerics.summaries import STATISTICS, Errors, summarise
 from ..problem import Problem
 from ..sampling.store import FitStore
 from ..status import Doubt, Reason, Status
@@ -24,7 +22,11 @@ Path = tuple[Sequence[str], np.ndarray, np.ndarray]
 
 @dataclass(frozen=True)
 class Error:
-    """The terms of an estimate's error. Two errors' are paired if they share a ``source``; ``common`` always."""
+    """The terms of an estimate's error, whose norm is its standard error.
+
+    In a difference, ``terms`` are subtracted one by one if the two estimates share a ``source``, and are otherwise
+    independent. The ``common`` terms are always subtracted.
+    """
 
     source: str
     terms: np.ndarray
@@ -36,8 +38,10 @@ class Error:
 
     def against(self, other: "Error") -> float:
         """The standard error of the difference."""
-        paired = self.source == other.source and len(self.terms) == len(other.terms)
-        terms = self.terms - other.terms if paired else np.r_[self.terms, other.terms]
+        if self.source == other.source and len(self.terms) == len(other.terms):
+            terms = self.terms - other.terms
+        else:
+            terms = np.append(self.terms, other.terms)
         return Error("", terms, self.common - other.common).size
 
 
@@ -134,60 +138,3 @@ class Method(ABC):
     def is_limited(self, surface: Surface, point: np.ndarray) -> bool:
         """Whether the criterion would go on falling, were it reliable further out."""
         return False
-
-
-def stacked(rows: Sequence[np.ndarray | None]) -> np.ndarray | None:
-    """The rows as one array, with NaN for those that are missing, or None if all are."""
-    blank = next((row * np.nan for row in rows if row is not None), None)
-    return None if blank is None else np.array([blank if row is None else row for row in rows])
-
-
-def diagnostic_details(rows: Sequence[Mapping[str, float]]) -> xr.Dataset:
-    """Each candidate's diagnostics, and NaN for those that it lacks."""
-    names = dict.fromkeys(["training_loss", *(name for row in rows for name in row)])
-    return xr.Dataset({name: ("candidate", [float(row.get(name, np.nan)) for row in rows]) for name in names})
-
-
-def path_details(paths: Sequence[Path | None]) -> xr.Dataset:
-    """Each candidate's posterior means and standard deviations, and NaN for parameters that it lacks."""
-    layouts = {id(path[0]): path[0] for path in paths if path}
-    names = list(dict.fromkeys(name for labels in layouts.values() for name in labels))[
-        : policy.MAX_PATHS // len(paths)
-    ]
-    column = {name: i for i, name in enumerate(names)}
-    places = {key: np.array([column.get(name, len(names)) for name in labels]) for key, labels in layouts.items()}
-    values = np.full((2, len(paths), len(names) + 1), np.nan)
-    for row, path in enumerate(paths):
-        if path:
-            values[:, row, places[id(path[0])]] = path[1:]
-    dims = ("candidate", "parameter")
-    variables = {"posterior_mean": (dims, values[0, :, :-1]), "posterior_sd": (dims, values[1, :, :-1])}
-    return xr.Dataset(variables, {"parameter": np.array(names, dtype=object)})
-
-
-def summaries(
-    problem: Problem, candidates: Sequence[Candidate], points: np.ndarray, weights: np.ndarray, errors: Errors
-) -> np.ndarray:
-    """(candidates, quantities, statistics), under their (candidates, points) weights."""
-    assert problem.quantities is not None
-    result = np.empty((len(candidates), len(problem.quantities.owners), len(STATISTICS)))
-    for rows in problem.quantities.alike(candidates) if result.size else ():
-        result[rows] = summarise(weights[rows], problem.quantities.at(candidates[rows[0]], points), errors)
-    return result
-
-
-def estimate_details(problem: Problem, rows: Sequence[np.ndarray | None]) -> xr.Dataset:
-    """Each candidate's summaries, and NaN for those that it lacks."""
-    if problem.quantities is None or not (owners := problem.quantities.owners):
-        return xr.Dataset()
-    blank = np.full((len(owners), len(STATISTICS)), np.nan)
-    variables = {
-        "estimate": (("candidate", "quantity", "statistic"), [blank if row is None else row for row in rows]),
-        "owner": ("quantity", np.array(list(owners.values()), dtype=object)),
-    }
-    return xr.Dataset(variables, {"quantity": np.array(list(owners), dtype=object), "statistic": list(STATISTICS)})
-
-
-def resampled(points: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """A systematic sample of a thousand of the weighted points."""
-    return points[np.cumsum(weights)[:-1].searchsorted((np.arange(1000) + 0.5) / 1000)]

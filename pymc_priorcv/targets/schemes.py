@@ -3,6 +3,7 @@
 import numbers
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import singledispatch
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,9 @@ from .forecasts import Future, time_ranks
 from .lags import check_lags
 
 _FORMS = "a number of folds, a splitter, pairs of (train, test) indices, or pcv.future(...)"
+
+#: One fold: (observations,) masks of what it trains on, and what it tests.
+Masks = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,17 +42,22 @@ def make_scheme(cv: Any, space: Space) -> Scheme:
     observations = space.observations
     if observations.count < 2:
         raise ValueError(f"cv needs several observations, and {listing(observations.labels)} is one joint term.")
-    if isinstance(cv, Future):
-        return _forecasts(cv, space)
-    if isinstance(cv, numbers.Integral) and not isinstance(cv, bool):
-        pairs = _k_fold(int(cv), observations)
-    else:
-        pairs = _checked(_pairs(cv, space), observations)
-    splits = _splits(pairs)
-    return Scheme(splits, observations.unit_of[splits.tested])
+    return scheme_of(cv, space)
 
 
-def _splits(pairs: Iterable[tuple[np.ndarray, np.ndarray]]) -> Splits:
+@singledispatch
+def scheme_of(cv: Any, space: Space) -> Scheme:
+    """Each kind of fold is registered here by the type of ``cv``. The rest are splitters, or pairs of indices."""
+    return from_masks(_checked(_pairs(cv, space), space.observations), space)
+
+
+def from_masks(masks: Iterable[Masks], space: Space) -> Scheme:
+    """The tests of one unit form a cluster."""
+    splits = _splits(masks)
+    return Scheme(splits, space.observations.unit_of[splits.tested])
+
+
+def _splits(pairs: Iterable[Masks]) -> Splits:
     """From each fold's two masks. Tests are in the order of the observations, so that results line up."""
     trained, tested = [], []
     for train, test in pairs:
@@ -66,12 +75,16 @@ def _splits(pairs: Iterable[tuple[np.ndarray, np.ndarray]]) -> Splits:
     return Splits(np.array(trained), fold_of[order], flat[order])
 
 
-def _k_fold(count: int, observations: Observations) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+@scheme_of.register
+def _k_fold(count: numbers.Integral, space: Space) -> Scheme:
     """The units are dealt out in one fixed shuffled order, so that two models of the same data get the same folds."""
-    if not 2 <= count <= observations.count:
+    if isinstance(count, bool):
+        raise TypeError(f"cv must be {_FORMS}; got {count!r}.")
+    observations, folds = space.observations, int(count)
+    if not 2 <= folds <= observations.count:
         raise ValueError(f"cv={count} must lie between 2 and the number of {observations.noun}s, {observations.count}.")
-    fold_of = (np.random.default_rng(0).permutation(observations.count) % count)[observations.unit_of]
-    return ((fold_of != fold, fold_of == fold) for fold in range(count))
+    fold_of = (np.random.default_rng(0).permutation(observations.count) % folds)[observations.unit_of]
+    return from_masks(((fold_of != fold, fold_of == fold) for fold in range(folds)), space)
 
 
 def _pairs(cv: Any, space: Space) -> Iterable[Any]:
@@ -82,23 +95,23 @@ def _pairs(cv: Any, space: Space) -> Iterable[Any]:
     observations, candidate = space.observations, space.candidates[0]
     data = candidate.variant.terms.data(candidate.theta)
     values = join(data, 0) if sum(x.size for x in data) == observations.layout.size else None
-    groups = (
-        {} if observations.group_of is None else {"groups": np.array(observations.group_names)[observations.group_of]}
-    )
+    groups = {}
+    if observations.group_of is not None:
+        groups["groups"] = np.array(observations.group_names)[observations.group_of]
     # A splitter sees the observations alone, and its indices are taken back to the rows.
     rows, places = np.flatnonzero(observations.present), np.arange(observations.layout.size)[:, None]
     return ((rows[train], rows[test]) for train, test in cv.split(places, values, **groups))
 
 
-def _checked(pairs: Iterable[Any], observations: Observations) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _checked(pairs: Iterable[Any], observations: Observations) -> Iterator[Masks]:
     """Masks over the observations, from indices or masks over the rows."""
     size, reached = observations.rows.size, np.zeros(observations.rows.size, bool)
     for number, pair in enumerate(pairs):
-        if isinstance(pair, str) or not isinstance(pair, Iterable) or len(pair := list(pair)) != 2:
+        sides = list(pair) if isinstance(pair, Iterable) and not isinstance(pair, str) else []
+        if len(sides) != 2:
             raise TypeError(f"cv must be {_FORMS}, and its item {number} is not a pair.")
-        train, test = (
-            _mask(x, size, f"The {side} set of fold {number}") for x, side in zip(pair, ("training", "test"))
-        )
+        train = _mask(sides[0], size, f"The training set of fold {number}")
+        test = _mask(sides[1], size, f"The test set of fold {number}")
         if (train & test).any():
             raise ValueError(
                 f"Fold {number} tests {observations.rows.labels[int((train & test).argmax())]}, which is also in its "
@@ -109,7 +122,9 @@ def _checked(pairs: Iterable[Any], observations: Observations) -> Iterator[tuple
         if not train.any() or not test.any():
             raise ValueError(f"Fold {number} has no {'test' if train.any() else 'training'} observations. Drop it.")
         yield train, test
-    first = (*observations.rows.entries[0].shape, 1)[0]
+    # Indices that stop at the length of the first axis were meant for whole rows of a matrix.
+    shape = observations.rows.entries[0].shape
+    first = shape[0] if shape else 1
     if first < size and reached.any() and not reached[first:].any():
         sizes = listing(f"{item.name}: {item.shape}" for item in observations.rows.entries)
         raise ValueError(
@@ -132,6 +147,7 @@ def _mask(indices: Any, size: int, what: str) -> np.ndarray:
     return counts > 0
 
 
+@scheme_of.register
 def _forecasts(future: Future, space: Space) -> Scheme:
     ranks, labels = time_ranks(future, space)
     if future.start > ranks.max() or future.start <= ranks.min():

@@ -1,4 +1,9 @@
-"""Integrate x out at each node."""
+"""Integrate out the parameters x that are Gaussian given the rest.
+
+Term i of the likelihood reads x through ηᵢ = aᵢᵀx + cᵢ. A Gaussian *factor* exp(νᵢ ηᵢ - tᵢ ηᵢ² / 2) stands in for
+it: exactly for a Normal term, and by expectation propagation for others. The posterior of x is then normal,
+with precision Q + Aᵀ diag(t) A, where Q is the prior's.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,263 +11,274 @@ from dataclasses import replace
 import numpy as np
 
 from ... import policy
+from ...errors import NotLatentError
 from ...model.candidate import Candidate
 from ...numerics.latent.designs import Gaussian, Latent
 from ...numerics.latent.propagation import Tilted, floored, matched, propagate, tilt
-from ...numerics.latent.removal import Blocks, Corrections, NestedBlocks, Nesting, Sites, hermite_moments
+from ...numerics.latent.removal import Corrections, Sites
 from ...problem import Problem
-from ..base import Solved, Solver
-from . import predictions
+from ...status import Reason, Status
+from ..base import Costs, Solution
+from ..structured import Structured
+from . import adequacy, predictions
 from .batch import Batch, Linear
 from .likelihood import Likelihood
-from .structure import Structure
+from .units import Units, hermite_polynomials
+
+#: The (points, sites) t and ν.
+Factors = tuple[np.ndarray, np.ndarray]
 
 _EPSILON = np.finfo(float).eps
+#: However many the sites, each is corrected against at least this many others.
+_FEWEST_PARTNERS = 8
+#: With a root of the covariance, removing a unit loses about this multiple of its inflation in rounding errors.
+_ROOT_ROUNDING = 100
 
 
-class LatentSolver(Solver):
+class LatentGaussian(Structured):
     """Only the last factors are kept between calls, as a start for the next."""
 
-    def __init__(self, problem: Problem, structure: Structure, candidates: Sequence[Candidate]) -> None:
-        super().__init__(problem, structure, candidates)
-        density = structure.density
+    @staticmethod
+    def suits(candidate: Candidate) -> bool:
+        return candidate.density.factorised
+
+    def __init__(self, problem: Problem, candidates: Sequence[Candidate]) -> None:
+        super().__init__(problem, candidates)
+        structure, density = self.structure, self.density
+        if len(self.inner) > policy.MAX_LATENT:
+            raise NotLatentError(
+                f"it has {len(self.inner):,} Gaussian parameters, and the limit is {policy.MAX_LATENT:,}"
+            )
         self.likelihood = problem.space.derived((Likelihood, density), lambda: Likelihood(density, structure.sites))
-        example = self.batch(candidates[:1], structure.graphs.start[None, structure.outer])
-        self.predictor, self.prior = Linear(self.likelihood.predictor, example), Linear(structure.prior_slope, example)
-        self.exact = not len(self.likelihood.approximated)
-        units = problem.observations.unit_of
-        #: The units by size: their numbers, and their (units, size) observations.
-        counts, order = np.bincount(units), np.argsort(units, kind="stable")
-        firsts = np.cumsum(counts) - counts
-        by_size = (np.flatnonzero(counts == size) for size in np.unique(counts))
-        self.units = [(own, order[firsts[own, None] + np.arange(counts[own[0]])]) for own in by_size]
-        self.nesting = None
-        if self.exact and self.predictor.pattern and len(units) == self.likelihood.size > len(counts):
-            nesting = Nesting(self.predictor.pattern, units)
-            self.nesting = nesting if nesting.used.size < len(units) else None
-        self.partners = min(len(self.likelihood.approximated), max(8, policy.CORRECTED_PAIRS // self.likelihood.size))
-        self.concave, self.complete = self.likelihood.concave, self.partners == len(self.likelihood.approximated)
-        self._warm: tuple[np.ndarray, np.ndarray] | None = None
-        #: Whether the draws of x come with their true likelihood wherever it is skewed.
-        self.reweighs = problem.settings.cloud * len(self.likelihood.approximated) <= policy.REWEIGHTED_VALUES
-        self.runs = problem.splits.runs(policy.RUN * self.exact) if problem.scheme else []
+        example = self.batch(candidates[:1], structure.graphs.start[None, self.outer])
+        self.predictor = Linear(self.likelihood.predictor, example)
+        self.prior_slope = Linear(structure.prior_slope, example)
+        if self.likelihood.size * len(self.predictor.probes) > policy.MAX_DESIGN:
+            raise NotLatentError(f"its design matrix has over {policy.MAX_DESIGN:,} entries")
+        if problem.tests:
+            for held_out_density, theta in problem.tests(candidates[0]):
+                predictions.holdout_likelihood(self, held_out_density, theta)
+
+        approximated = len(self.likelihood.approximated)
+        self.exact = not approximated
+        self.units = Units(problem.observations, self.predictor.pattern, self.exact, self.likelihood.size)
+        #: Each site's correction sums over this many other sites. If they are only a sample, the correction
+        #: is too noisy to apply, though it still shows the size of the error.
+        self.partners = min(approximated, max(_FEWEST_PARTNERS, policy.CORRECTED_PAIRS // self.likelihood.size))
+        self.corrects = self.partners == approximated
+        self.order_doubt = policy.CORRECTION_DOUBT if self.corrects else 1.0
+        #: Stretches of folds that share one solve.
+        self.runs = problem.splits.runs(policy.RUN if self.exact else 0) if problem.scheme else []
+        self._last_factors: Factors | None = None
 
     @property
     def active(self) -> np.ndarray:
         """(sites,): those of the trained observations, and all that stand for priors."""
-        return np.r_[self.trained, np.ones(self.likelihood.size - len(self.trained), dtype=bool)]
+        return np.append(self.trained, np.ones(self.likelihood.size - len(self.trained), dtype=bool))
 
     @property
-    def _values(self) -> int:
-        slots = len(self.predictor.probes)
-        per_site = (slots**2 if self.predictor.pattern else slots) + (0 if self.exact else 30 + self.partners)
-        per_site += sum(index.size * min(index.shape[1], self.size) for _, index in self.units) // self.likelihood.size
-        runs = max((len(run.involved) ** 2 for run in self.runs if run.part.nested), default=0)
-        return self.likelihood.size * per_site + 2 * self.size**2 + 4 * runs
+    def _values_per_point(self) -> int:
+        sites, size, slots = self.likelihood.size, len(self.inner), len(self.predictor.probes)
+        design = sites * (slots**2 if self.predictor.pattern else slots)
+        quadrature = 0 if self.exact else sites * (30 + self.partners)
+        longest_run = max((len(run.involved) for run in self.runs if run.part.nested), default=0)
+        return design + quadrature + self.units.values(size) + 2 * size**2 + 4 * longest_run**2
 
     @property
-    def seconds(self) -> tuple[float, float]:
-        """A node forms and factorises the precision for each round of updates and each run of folds."""
-        n, d, slots = self.likelihood.size, self.size, len(self.predictor.probes)
+    def costs(self) -> Costs:
+        """A solve forms and factorises the precision for each round of updates and each run of folds.
+
+        The constants are seconds per operation, fitted to timings.
+        """
+        n, d, slots = self.likelihood.size, len(self.inner), len(self.predictor.probes)
         per_site = 1e-8 * slots**2 if self.predictor.pattern else 1.5e-10 * d**2 + 5e-9 * d
-        algebra, step = 2e-5 + n * per_site + 5e-11 * d**3 + 2e-8 * d**2, 3e-6 + n * (3e-8 + 1e-9 * slots) + 1e-8 * d
+        algebra = 2e-5 + n * per_site + 5e-11 * d**3 + 2e-8 * d**2
+        leapfrog = 3e-6 + n * (3e-8 + 1e-9 * slots) + 1e-8 * d
         if self.exact:
-            return (algebra + 1e-7 * n) * (1 + len(self.runs)), step
-        coarse, fine = (len(rule[0]) for rule in self.likelihood.rules)
+            return Costs((algebra + 1e-7 * n) * (1 + len(self.runs)), leapfrog)
+        coarse, fine = (len(nodes) for nodes, _ in self.likelihood.rules)
         solve = 5 * algebra + 2e-7 * coarse * len(self.likelihood.approximated) + 1e-7 * n * (fine + self.partners)
-        return solve * (1 + 0.6 * len(self.runs)), step
+        return Costs(solve * (1 + 0.6 * len(self.runs)), leapfrog, settles=self.likelihood.concave)
+
+    def doubt(self, candidate: Candidate, outer: np.ndarray, weights: np.ndarray) -> Status:
+        if not self.likelihood.concave and adequacy.has_second_mode(self, candidate, outer, weights):
+            return Reason.SEVERAL_MODES()
+        return None
+
+    def skewness(self, candidate: Candidate, outer: np.ndarray) -> np.ndarray:
+        return adequacy.skewness(self, candidate, outer)
+
+    # --- The factors.
 
     def latent(self, batch: Batch) -> Latent:
-        slopes, shift = self.prior(batch)
+        """The prior of x and the design, at each point."""
+        slopes, shift = self.prior_slope(batch)
         return Latent(-slopes.rows(slice(None)), shift, *self.predictor(batch))
 
-    def factors(
-        self, batch: Batch, latent: Latent, near: tuple[np.ndarray, np.ndarray] | None = None, roughly: bool = False
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """(nodes, n) t and ν, and NaN where they do not settle. They start ``near``, as they last were, or afresh."""
-        approximated, nodes, active = self.likelihood.approximated, np.arange(len(batch)), self.active
-        t, nu = (np.where(active, x, 0) for x in self.likelihood.exact_factors(batch))
-        starts = [near and (near[0][:, approximated], near[1][:, approximated]), self._warm]
-        for start in [] if self.exact else [*filter(None, starts), None]:
-            part, place = batch.take(nodes), np.ix_(nodes, approximated)
-            t[place], nu[place] = (x * active[approximated] for x in start or self._fresh(part))
-            own = latent if len(nodes) == len(batch) else latent.take(nodes)
-            t[nodes], nu[nodes], settled = self.propagate(part, own, t[nodes], nu[nodes], roughly)
-            if not len(nodes := nodes[~settled]):
+    def factors(self, batch: Batch, latent: Latent, near: Factors | None = None, roughly: bool = False) -> Factors:
+        """t and ν, with NaN where they do not settle. They start ``near``, then as they last were, then afresh."""
+        t, nu = (np.where(self.active, values, 0) for values in self.likelihood.exact_factors(batch))
+        if self.exact:
+            return t, nu
+        approximated = self.likelihood.approximated
+        starts: list[Factors | None] = []
+        if near is not None:
+            starts.append((near[0][:, approximated], near[1][:, approximated]))
+        if self._last_factors is not None:
+            starts.append(self._last_factors)
+        unsettled = np.arange(len(batch))
+        for start in [*starts, None]:
+            part, place = batch.take(unsettled), np.ix_(unsettled, approximated)
+            first_t, first_nu = start or self._fresh_factors(part)
+            t[place] = first_t * self.active[approximated]
+            nu[place] = first_nu * self.active[approximated]
+            own = latent if len(unsettled) == len(batch) else latent.take(unsettled)
+            t[unsettled], nu[unsettled], settled = self.propagate(part, own, t[unsettled], nu[unsettled], roughly)
+            unsettled = unsettled[~settled]
+            if not len(unsettled):
                 break
-        if not self.exact:
-            t[nodes] = np.nan
+        t[unsettled] = np.nan
         return t, nu
 
     def propagate(self, batch: Batch, latent: Latent, t: np.ndarray, nu: np.ndarray, roughly: bool = False) -> tuple:
-        likelihood, approximated = self.likelihood, self.likelihood.approximated
-        return propagate(
-            latent,
-            likelihood.non_gaussian.terms(batch),
-            approximated,
-            self.active[approximated],
-            t,
-            nu,
-            likelihood.rules[0],
-            roughly,
-        )
+        """Expectation propagation from these factors. Gives t, ν, and whether they settled at each point."""
+        approximated, rule = self.likelihood.approximated, self.likelihood.rules[0]
+        terms = self.likelihood.non_gaussian.terms(batch)
+        return propagate(latent, terms, approximated, self.active[approximated], t, nu, rule, roughly)
 
-    def _fresh(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
-        """Factors from a standard normal cavity. Under a wide prior the first step would overshoot."""
+    def _fresh_factors(self, batch: Batch) -> Factors:
+        """Those that match a standard normal cavity. Under a wide prior the first step would overshoot."""
         zero = np.zeros((len(batch), len(self.likelihood.approximated)))
-        terms, rule = self.likelihood.non_gaussian.terms(batch), self.likelihood.rules[0]
-        return matched(tilt(terms, np.arange(len(batch)), zero, zero + 1, zero, zero, rule), zero, zero + 1, zero, zero)
+        standard = (zero, zero + 1, zero, zero)
+        terms = self.likelihood.non_gaussian.terms(batch)
+        return matched(tilt(terms, np.arange(len(batch)), *standard, self.likelihood.rules[0]), *standard)
 
-    def heights(self, batch: Batch, sites: Sites, e: np.ndarray) -> np.ndarray:
-        """(nodes, n): the log of each factor at e, such that it has the term's integral over the cavity."""
-        likelihood, heights = self.likelihood, self.likelihood.values(batch, e)
-        if not self.exact:
-            mean, v, t, g = (x[:, likelihood.approximated] for x in (e, sites.v, sites.t, sites.g))
-            tilted = tilt(
-                likelihood.non_gaussian.terms(batch), np.arange(len(batch)), mean, v, t, g, likelihood.rules[0]
-            )
-            heights = heights.copy()
-            heights[:, likelihood.approximated] = tilted.log_integral - np.log(2 * np.pi * v) / 2
-        return heights
+    def _remember(self, log_evidence: np.ndarray, t: np.ndarray, nu: np.ndarray) -> None:
+        """Keep the factors of the point with most evidence."""
+        if not self.exact and np.isfinite(log_evidence).any():
+            best, approximated = np.nanargmax(log_evidence), self.likelihood.approximated
+            self._last_factors = t[best, approximated], nu[best, approximated]
 
     def sites(self, latent: Latent, t: np.ndarray, nu: np.ndarray) -> tuple[Sites, np.ndarray]:
+        """The posterior under these factors, and the (points, sites) means e of the predictors."""
         gaussian, e = latent.posterior(t, nu)
         return Sites(latent.design, gaussian, floored(latent.design.variances(gaussian), e), t, nu - t * e), e
 
+    # --- The evidence: log p(y | θ) = log volume + Σᵢ heightᵢ.
+
+    def heights(self, batch: Batch, sites: Sites, e: np.ndarray) -> np.ndarray:
+        """(points, sites): the log of each factor at e, scaled so that it has the term's integral over the cavity."""
+        heights = self.likelihood.values(batch, e)
+        if self.exact:
+            return heights
+        approximated, terms = self.likelihood.approximated, self.likelihood.non_gaussian.terms(batch)
+        mean, v, t, g = (values[:, approximated] for values in (e, sites.v, sites.t, sites.g))
+        tilted = tilt(terms, np.arange(len(batch)), mean, v, t, g, self.likelihood.rules[0])
+        heights = heights.copy()
+        heights[:, approximated] = tilted.log_integral - np.log(2 * np.pi * v) / 2
+        return heights
+
     def log_volume(self, batch: Batch, gaussian: Gaussian) -> np.ndarray:
-        """(nodes,): the log evidence, but for the sum of the heights."""
-        prior = batch.run(self.structure.prior, gaussian.mean[:, None])[:, 0, 0]
-        volume = prior + (self.size * np.log(2 * np.pi) - gaussian.log_det) / 2
+        """(points,): log p(x̂ | θ) + ½ d log 2π - ½ log |precision|, at the posterior mean x̂."""
+        log_prior = batch.run(self.structure.prior, gaussian.mean[:, None])[:, 0, 0]
+        volume = log_prior + (len(self.inner) * np.log(2 * np.pi) - gaussian.log_det) / 2
         return np.where(gaussian.condition < policy.WORST_CONDITION, volume, np.nan)
 
-    def _level(self, batch: Batch) -> np.ndarray:
+    def evidence(self, batch: Batch, sites: Sites, e: np.ndarray) -> np.ndarray:
+        """(points,): the log evidence of the active sites, with no corrections."""
+        return self.log_volume(batch, sites.gaussian) + self.heights(batch, sites, e)[:, self.active].sum(axis=1)
+
+    def _log_evidence(self, batch: Batch) -> np.ndarray:
         latent = self.latent(batch)
         t, nu = self.factors(batch, latent, roughly=True)
-        if self.exact:
+        if self.exact:  # The predictors' variances are not needed.
             gaussian, e = latent.posterior(t, nu)
-            return self.log_volume(batch, gaussian) + self.likelihood.values(batch, e)[:, self.active].sum(1)
-        sites, e = self.sites(latent, t, nu)
-        return self._remember(self.evidence(batch, sites, e), t, nu)
+            return self.log_volume(batch, gaussian) + self.likelihood.values(batch, e)[:, self.active].sum(axis=1)
+        log_evidence = self.evidence(batch, *self.sites(latent, t, nu))
+        self._remember(log_evidence, t, nu)
+        return log_evidence
 
-    def evidence(self, batch: Batch, sites: Sites, e: np.ndarray) -> np.ndarray:
-        """(nodes,), with no corrections."""
-        return self.log_volume(batch, sites.gaussian) + self.heights(batch, sites, e)[:, self.active].sum(1)
+    def refine(self, batch: Batch, sites: Sites, e: np.ndarray) -> tuple[np.ndarray, Corrections, Tilted]:
+        """By the finer quadrature rule: the heights, the first-order corrections, and the tilted densities."""
+        likelihood = self.likelihood
+        tilted = tilt(likelihood.terms(batch), np.arange(len(batch)), e, sites.v, sites.t, sites.g, likelihood.rules[1])
+        departures = np.array([tilted.mean(polynomial) for polynomial in hermite_polynomials(tilted, sites.v)])
+        approximated = likelihood.approximated[self.active[likelihood.approximated]]
+        corrections = Corrections(sites, departures, *_partners(approximated, departures, self.partners))
+        return tilted.log_integral - np.log(2 * np.pi * sites.v) / 2, corrections, tilted
 
-    def _remember(self, log_z: np.ndarray, t: np.ndarray, nu: np.ndarray) -> np.ndarray:
-        if not self.exact and np.isfinite(log_z).any():
-            best, approximated = np.nanargmax(log_z), self.likelihood.approximated
-            self._warm = t[best, approximated], nu[best, approximated]
-        return log_z
+    # --- A full solve. Arrays have an axis of orders: one where all is exact, else without and with corrections.
 
-    def _solve(self, candidate: Candidate, batch: Batch, draws: np.ndarray) -> Solved:
+    def _solve(self, candidate: Candidate, batch: Batch, normals: np.ndarray) -> Solution:
         latent = self.latent(batch)
         t, nu = self.factors(batch, latent)
         sites, e = self.sites(latent, t, nu)
-        heights, gaussian = self.heights(batch, sites, e)[:, None], sites.gaussian
-        volume = self.log_volume(batch, gaussian)
-        self._remember(volume + heights.sum((1, 2)), t, nu)
-        corrections, excess, pairs = None, np.zeros((3, len(batch), 1, e.shape[1])), np.zeros((len(batch), 1))
+        gaussian, heights = sites.gaussian, self.heights(batch, sites, e)[:, None]
+        log_volume = self.log_volume(batch, gaussian)
+        log_evidence = log_volume[:, None] + heights.sum(axis=2)
+        self._remember(log_evidence[:, 0], t, nu)
+        x = gaussian.mean[:, None] + normals @ gaussian.root.mT
+
+        corrections = tilted = skewness = log_ratios = None
         if not self.exact:
             fine, corrections, tilted = self.refine(batch, sites, e)
-            excess = _excess(sites, fine, corrections, tilted)
             heights = np.stack([heights[:, 0], fine], axis=1)
-            pairs = corrections.pairs.sum((1, 2))[:, None] * [0, 0.5]
+            correction = corrections.pairs.sum(axis=(1, 2)) / 2
+            log_evidence = np.column_stack([log_evidence, log_volume + fine.sum(axis=1) + correction])
+            skewness, log_ratios = np.abs(corrections.skewness).max(axis=1), np.zeros(x.shape[:2])
+            if self._reweights_draws and (skewness > policy.SKEWED).any():
+                log_ratios = self._log_ratios(batch, sites, e, fine, x) - correction[:, None]
 
-        shape = (len(batch), heights.shape[1], self.problem.observations.count)
-        held, moments, inflation = np.empty(shape), np.empty((3, *shape)), np.zeros(len(batch))
-        if self.nesting:
-            nested, level = NestedBlocks(sites, self.nesting), self.problem.observations.by_unit(heights)
-            held, moments = level + nested.held_out[:, None], nested.moments()[:, :, None] + [level, 0 * level, level]
-            inflation = nested.inflation.sum(1)
-        for units, index in [] if self.nesting else self.units:
-            blocks, level = Blocks(sites, index), heights[:, :, index].sum(3)
-            held[:, :, units] = level + blocks.held_out[:, None]
-            if corrections:
-                held[:, 1, units] += corrections.held_out(blocks)
-            own = blocks.moments()[:, :, None] + excess[..., index].sum(4)
-            own[[0, 2]] += level
-            if corrections and index.shape[1] > 1:
-                # A group's moments are its factors', amended site by site. The amendment is their error.
-                own[:, :, 0] -= excess[:, :, 0][..., index].sum(3)
-            moments[..., units] = own
-            inflation += blocks.inflation.sum(1)
-        x = gaussian.mean[:, None] + draws @ gaussian.root.mT
-        # An explicit inverse loses more digits than a root does.
-        rounding = _EPSILON * (
-            gaussian.condition * inflation
-            if self.predictor.pattern
-            else gaussian.condition * shape[2] + 100 * inflation
-        )
-        solved = {"log_z": volume[:, None] + heights.sum(2) + pairs, "held": held, "rounding": rounding, "x": x}
-        solved |= dict(zip(("mean", "variance", "log_mean"), moments))
-        solved["skew"] = np.abs(corrections.skewness).max(1) if corrections else np.zeros(len(batch))
-        solved["log_ratio"] = np.zeros(x.shape[:2])
-        if self.problem.quantities and self.reweighs and (solved["skew"] > policy.SKEWED).any():
-            solved["log_ratio"] = self._log_ratios(batch, sites, e, heights[:, 1], x) - pairs[:, 1:]
+        units = self.units.terms(sites, heights, corrections, tilted)
+        if self.predictor.pattern:  # A sparse design uses an explicit inverse, which loses more digits than a root.
+            magnified = gaussian.condition * units.inflation
+        else:
+            magnified = gaussian.condition * self.problem.observations.count + _ROOT_ROUNDING * units.inflation
+        folds = holdout = None
         if self.problem.tests:
-            solved["tests"] = predictions.held_out(self, candidate, batch, sites, corrections)
+            holdout = predictions.of_holdout(self, candidate, batch, sites, corrections)
         if self.problem.scheme:
-            solved["folds"], lost_digits = predictions.by_folds(self, batch, latent, (t, nu), solved["log_z"])
-            solved["rounding"] = rounding + _EPSILON * lost_digits
-        solved["log_z"][~self._agrees(batch, latent, gaussian, x[:, 0])] = np.nan
-        return solved
+            folds, magnified_by_folds = predictions.of_folds(self, batch, latent, (t, nu), log_evidence)
+            magnified = magnified + magnified_by_folds
+        log_evidence[~adequacy.is_the_models_density(self, batch, latent, gaussian, x[:, 0])] = np.nan
+
+        def of_order(order: int, inner: np.ndarray) -> Solution:
+            by_unit = (values[:, order] for values in (units.held_out, units.log_mean, units.mean, units.variance))
+            tests = (None if values is None else values[:, order] for values in (folds, holdout))
+            return Solution(log_evidence[:, order], *by_unit, inner, *tests)  # type: ignore[arg-type, call-arg]
+
+        used = 1 if self.corrects and not self.exact else 0
+        return replace(
+            of_order(used, x),
+            rounding=_EPSILON * magnified,
+            skewness=skewness,
+            log_ratios=log_ratios,
+            other_order=None if self.exact else of_order(1 - used, x[:, :0]),
+        )
+
+    @property
+    def _reweights_draws(self) -> bool:
+        """Whether estimates are wanted, and the true likelihood of every draw of x can be afforded."""
+        values = policy.INNER_DRAWS * len(self.likelihood.approximated)
+        return self.problem.quantities is not None and values <= policy.REWEIGHTED_VALUES
 
     def _log_ratios(self, batch: Batch, sites: Sites, e: np.ndarray, heights: np.ndarray, x: np.ndarray) -> np.ndarray:
-        """(nodes, draws): the log of the true terms over their factors, at (nodes, draws, d) values of x."""
+        """(points, draws): the log of the true terms over their factors, at (points, draws, d) values of x."""
         approximated = self.likelihood.approximated
+        height, g, t, mean = (values[:, None, approximated] for values in (heights, sites.g, sites.t, e))
         u = sites.design.times((x - sites.gaussian.mean[:, None]).mT)[:, approximated].mT
-        factors = heights[:, None, approximated] + u * (
-            sites.g[:, None, approximated] - sites.t[:, None, approximated] * u / 2
-        )
-        return (
-            self.likelihood.non_gaussian.terms(batch)(np.arange(len(batch)), e[:, None, approximated] + u) - factors
-        ).sum(2)
-
-    def refine(self, batch: Batch, sites: Sites, e: np.ndarray) -> tuple[np.ndarray, Corrections, Tilted]:
-        """By the finer rule: the heights, the corrections, and the tilted densities."""
-        likelihood = self.likelihood
-        tilted = tilt(likelihood.terms(batch), np.arange(len(batch)), e, sites.v, sites.t, sites.g, likelihood.rules[1])
-        h = np.array([tilted.mean(polynomial) for polynomial in _polynomials(sites, tilted)])
-        approximated = likelihood.approximated[self.active[likelihood.approximated]]
-        corrections = Corrections(sites, h, *_partners(approximated, h, self.partners))
-        return tilted.log_integral - np.log(2 * np.pi * sites.v) / 2, corrections, tilted
-
-    def _agrees(self, batch: Batch, latent: Latent, gaussian: Gaussian, x: np.ndarray) -> np.ndarray:
-        """(nodes,): whether the model's own density is the assumed one, at a draw from each node's posterior."""
-        at_mean, at_draw = batch.run(self.structure.prior, np.stack([gaussian.mean, x], axis=1)).swapaxes(0, 1)
-        step, middle = x - gaussian.mean, (x + gaussian.mean) / 2
-        pull = (latent.precision @ middle[..., None])[..., 0]
-        terms = self.likelihood.values(batch, latent.design.times(x[..., None])[..., 0] + latent.offset).sum(1)
-        assumed = at_mean[:, 0] + (step * (latent.shift - pull)).sum(1) + terms
-        scale = np.abs(step * pull).sum(1) + np.abs(terms) + gaussian.condition * 1e-6 + 100
-        return (assumed == at_draw[:, 1]) | (np.abs(assumed - at_draw[:, 1]) < 1e-6 * scale)
+        true = self.likelihood.non_gaussian.terms(batch)(np.arange(len(batch)), mean + u)
+        return (true - (height + u * (g - t * u / 2))).sum(axis=2)
 
 
-def _polynomials(sites: Sites, tilted: Tilted) -> list[np.ndarray]:
-    return hermite_moments(tilted.offsets / np.sqrt(sites.v)[:, None], -1.0)
+def _partners(approximated: np.ndarray, departures: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """All the approximated sites, or a systematic sample in proportion to their departures from normality.
 
-
-def _excess(sites: Sites, heights: np.ndarray, corrections: Corrections, tilted: Tilted) -> np.ndarray:
-    """(3, nodes, orders, n): what each term's moments add to its factor's."""
-    departure = sum(
-        felt[:, None] * polynomial for felt, polynomial in zip(corrections.felt, _polynomials(sites, tilted))
-    )
-    stand_in = Blocks(sites, np.arange(heights.shape[1])[:, None]).moments()
-    stand_in[[0, 2]] += heights
-    terms, excess = np.where(tilted.weights > 0, tilted.terms, heights[:, None]), []
-    for weights in (tilted.weights, tilted.weights * np.maximum(1 + departure, 0.05)):
-        own = replace(tilted, weights=weights / weights.sum(1, keepdims=True))
-        mean, peak = own.mean(terms), terms.max(1)
-        log_mean = np.log(own.mean(np.exp(terms - peak[:, None]))) + peak
-        excess.append([mean, own.mean(np.square(terms - mean[:, None])), log_mean] - stand_in)
-    return np.stack(excess, axis=2)
-
-
-def _partners(approximated: np.ndarray, h: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """All the approximated sites, or a systematic sample in proportion to their departures; and their weights."""
+    Each comes with its Horvitz-Thompson weight, the inverse of its chance of being chosen.
+    """
     if len(approximated) <= count:
         return approximated, np.ones(len(approximated))
-    size = np.nan_to_num(np.nanmedian(np.abs(h[:, :, approximated]).sum(0), axis=0)) + 1e-300
+    size = np.nan_to_num(np.nanmedian(np.abs(departures[:, :, approximated]).sum(axis=0), axis=0)) + 1e-300
     chance = count * size / size.sum()
     chosen, hits = np.unique(np.searchsorted(np.cumsum(chance), np.arange(count) + 0.5), return_counts=True)
     return approximated[chosen], np.where(chance[chosen] >= 1, 1, hits / chance[chosen])

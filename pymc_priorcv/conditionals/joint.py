@@ -1,0 +1,72 @@
+"""Where the likelihood is one joint term, the model has already integrated its Gaussian part out."""
+
+from functools import partial
+
+import numpy as np
+
+from ..model import probing
+from ..model.candidate import Candidate
+from ..model.density.joint import FLOOR, Theta
+from ..numerics.folds.splits import Splits
+from .base import Costs, Solution
+from .gaussian.batch import Batch
+from .structured import Structured
+
+
+class JointTerm(Structured):
+    """Every parameter is an outer one, and a solve is one evaluation of the density."""
+
+    @staticmethod
+    def suits(candidate: Candidate) -> bool:
+        return not candidate.density.factorised
+
+    @property
+    def _values_per_point(self) -> int:
+        return 4 * len(self.trained)
+
+    @property
+    def costs(self) -> Costs:
+        """In Cholesky factors of the joint term: two for all the data, and more for the folds."""
+        n = len(self.trained)
+        factorising = 3e-5 + 2e-8 * n**2 + 4e-11 * n**3
+        for_folds = 0.0
+        if self.problem.scheme:
+            splits = self.problem.splits
+            for_folds = 2 if splits.nested else splits.count / 4
+        return Costs(solve=(2 + for_folds) * factorising, leapfrog=2 * factorising)
+
+    def _log_evidence(self, batch: Batch) -> np.ndarray:
+        points, result = self._points(batch), np.empty(len(batch))
+        thetas = [self._theta_at(batch, row) for row in range(len(batch))]
+        changes = [row for row in range(1, len(batch)) if not all(map(np.array_equal, thetas[row], thetas[row - 1]))]
+        for rows in np.split(np.arange(len(batch)), changes):
+            log_likelihood = partial(self._trained_log_likelihood, thetas[rows[0]])
+            result[rows] = probing.guarded(log_likelihood, points[rows], 1)[:, 0]
+        return result
+
+    def _trained_log_likelihood(self, theta: Theta, points: np.ndarray) -> np.ndarray:
+        """(points, 1): the log-likelihood of all, less that of the rest given the trained observations."""
+        total = self.density.total_log_likelihood(points, theta)[:, None]
+        if self.trained.all():
+            return total
+        of_the_rest, _ = self.density.on_splits(points, theta, Splits(self.trained[None]))
+        return total - of_the_rest
+
+    def _theta_at(self, batch: Batch, row: int) -> Theta:
+        return tuple(values[row] if varies else values for values, varies in zip(batch.thetas, self.varying))
+
+    def _points(self, batch: Batch) -> np.ndarray:
+        return batch.points(np.zeros((1, 1, 0)))[:, 0]
+
+    def _solve(self, candidate: Candidate, batch: Batch, normals: np.ndarray) -> Solution:
+        points, problem = self._points(batch), self.problem
+        terms = probing.unit_terms(candidate, points)
+        log_evidence = probing.summed(candidate, points, terms)
+        folds = holdout = None
+        if problem.scheme:
+            folds = probing.log_ratios(candidate, points, problem.splits)
+            log_evidence[(folds == FLOOR).any(axis=1)] = np.nan
+        if problem.tests:
+            parts = [density.log_likelihood_by_point(points, theta) for density, theta in problem.tests(candidate)]
+            holdout = np.concatenate(parts, axis=1)
+        return Solution(log_evidence, terms, terms, terms, np.zeros(terms.shape), normals, folds, holdout)

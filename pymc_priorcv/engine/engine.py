@@ -1,0 +1,130 @@
+"""The one engine behind ``integrate``, ``reweight`` and ``refit``. They differ only in the groups that they form."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .. import policy
+from ..criteria import Need
+from ..model.candidate import Candidate
+from ..planning import work as asked
+from ..planning.planner import next_work
+from ..planning.progress import Budget, Question
+from ..points.base import Points
+from ..points.draws.blocks import Block
+from ..problem import Problem
+from ..sampling.fit import State
+from ..sampling.frames import Frame, root_of
+from ..sampling.history import Purpose
+from ..sampling.store import FitStore
+from ..scoring.assessment import Score
+from ..scoring.scores import Method
+from ..surface import Surface
+from . import descent
+from .groups import FitGroup, Group
+
+
+class Engine(Method):
+    need = Need.POSTERIOR
+
+    def __init__(self, store: FitStore) -> None:
+        super().__init__(store)
+        self._blocks: dict[str, Block] = {}
+
+    @abstractmethod
+    def groups(self, problem: Problem, candidates: Sequence[Candidate]) -> Iterator[list[Group]]:
+        """Some of a problem's candidates, in lists of groups whose points are planned together."""
+
+    def block(self, candidate: Candidate) -> Block:
+        return self._blocks.setdefault(self.store.block(candidate), Block())
+
+    def scores(self, problem: Problem, candidates: Sequence[Candidate]) -> dict[str, Score]:
+        """Completed scores, by key."""
+        scores: dict[str, Score] = {}
+        question = _question(problem)
+        self.store.expect(problem.candidates, question.splits)
+        with np.errstate(all="ignore"):
+            for groups in self.groups(problem, candidates):
+                self._settle(problem, question, groups)
+                scores |= {score.candidate.key: score for group in groups for score in group.results()}
+        return scores
+
+    def descend(self, surface: Surface, start: np.ndarray) -> np.ndarray:
+        # The design spans the box, so that a conditional for it knows which hyperparameters vary.
+        problem = surface.at(surface.box.design())
+        with np.errstate(all="ignore"):
+            return descent.descend(surface, start, partial(self.points_near, problem))
+
+    def points_near(self, problem: Problem, candidate: Candidate) -> Points | None:
+        """Points from which a search can move on from this candidate."""
+        question = replace(_question(problem), needs_scores=False, needs_estimates=False, reach=descent.WITHIN_REACH)
+        self.store.expect([candidate], question.splits)
+        [[group]] = self.groups(problem, [candidate])
+        self._settle(problem, question, [group])
+        if isinstance(group, FitGroup) and not group.history.fits:
+            return None
+        return group.points()
+
+    def _settle(self, problem: Problem, question: Question, groups: Sequence[Group]) -> None:
+        """Do what the planner asks, until it asks for nothing."""
+        since = self.store.size
+        while work := next_work(question, [group.progress() for group in groups], self._budget(problem, since)):
+            self._perform(work, problem, question, groups)
+
+    def _budget(self, problem: Problem, since: int) -> Budget:
+        fits = self.store.remaining
+        refits = problem.settings.max_refits - self.store.spent(Purpose.REPAIR, since)
+        return Budget(fits, min(fits, refits), policy.MAX_EXTRA - self.store.spent(Purpose.EXTRA, since))
+
+    def _perform(self, work: asked.Work, problem: Problem, question: Question, groups: Sequence[Any]) -> None:
+        match work:
+            case asked.RunFits(states, purpose):
+                self.store.fit(states, purpose, partial(self._frame, problem))
+                for group in groups:
+                    group.notice_fits(purpose)
+            case asked.Weigh(numbers):
+                for number in numbers:
+                    groups[number].weigh(question.reach)
+            case asked.Assess(numbers):
+                for number in numbers:
+                    groups[number].assess()
+            case asked.AddLattice():
+                groups[work.group].add_lattice(work)
+            case asked.FollowRidge():
+                groups[work.group].follow_ridge(work)
+            case asked.DoubleLattices():
+                groups[work.group].double(work)
+            case asked.Finish(numbers):
+                for number in numbers:
+                    groups[number].finish()
+            case asked.Promote(number, candidates):
+                groups[number].promote(candidates)
+            case _:
+                raise NotImplementedError(work)
+
+    def _frame(self, problem: Problem, state: State) -> Frame | None:
+        """What earlier fits, or else the maximum of the likelihood, say of a posterior that is to be sampled."""
+        history = self.store.history(state.candidate)
+        if history.fits and (pooled := self.block(state.candidate).pooled(history)):
+            return pooled.frame(state)
+        if problem.peak and not history.attempts:
+            candidate, centre, rows = problem.peak
+            if candidate.block == state.candidate.block:
+                return Frame(centre, root_of(rows), accurate=True)
+        return None
+
+
+def _question(problem: Problem) -> Question:
+    settings = problem.settings
+    seeks_winner = settings.method != "refit" and not settings.auditing
+    return Question(
+        basis=settings.target.basis,
+        splits=problem.splits if problem.scheme else None,
+        contenders=frozenset(c.key for c in problem.rows) if seeks_winner else frozenset(),
+        needs_estimates=bool(problem.quantities and problem.quantities.needed),
+        draws=settings.total_draws,
+    )

@@ -1,0 +1,300 @@
+"""A group is some candidates that share their points. It holds those points, and the scores that they gave."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .. import policy
+from ..conditionals.base import Conditional
+from ..model.candidate import Candidate
+from ..numerics.latent.cubature import Lattice, Peak
+from ..planning.lattices import first_nodes
+from ..planning.planner import working_set
+from ..planning.progress import FitProgress, LatticeProgress, Progress
+from ..planning.work import AddLattice, DoubleLattices, FollowRidge
+from ..points.base import Points
+from ..points.draws.blocks import Block
+from ..points.draws.draws import Draws, FitNeeds, unserved, yardstick
+from ..points.draws.pooled import Pooled
+from ..points.lattices import peaks
+from ..points.lattices.lattices import Lattices, doubled
+from ..problem import Problem
+from ..sampling.history import History, Purpose
+from ..sampling.store import FitStore
+from ..scoring.assessment import Assessment, Score, assessments
+from ..status import Reason, Status
+from . import costs
+
+#: The doubts that a further fit might remove.
+_MENDABLE = (Reason.OUT_OF_REACH, Reason.UNSEEN_MASS, Reason.HEAVY_TAILS, Reason.FOLD_TAILS)
+#: However many fits share the budget of solves, each keeps this many draws.
+_FEWEST_THINNED = 200
+
+
+class Group(ABC):
+    """``scores`` are those of the ``working`` candidates, and ``final`` the completed ones of all the ``members``."""
+
+    def __init__(self, problem: Problem, members: Sequence[Candidate]) -> None:
+        self.problem, self.members = problem, members
+        self.working = working_set(members, always=[problem.current] if problem.current else [])
+        self.scores: list[Score] | None = None
+        self.final: dict[Candidate, Score] | None = None
+        self._assessments: list[Assessment] = []
+        self._rest: list[Score] | None = None
+        self._promotions = 0
+
+    @abstractmethod
+    def points(self) -> Points | None:
+        """The points as they are now, if there are any."""
+
+    @abstractmethod
+    def progress(self) -> Progress: ...
+
+    @abstractmethod
+    def _withheld(self, candidate: Candidate) -> Score:
+        """The score where there are no points."""
+
+    def _common_progress(self) -> dict[str, Any]:
+        return {"working": self.working, "scores": self.scores, "rest": self._rest, "promotions": self._promotions}
+
+    def _points_changed(self) -> None:
+        self.scores, self.final, self._rest, self._assessments = None, None, None, []
+
+    def assess(self) -> None:
+        if points := self.points():
+            self._assessments = list(assessments(points, self.working))
+            self.scores = [score for assessment in self._assessments for score in assessment.scores]
+        else:
+            self.scores = [self._withheld(candidate) for candidate in self.working]
+
+    def _complete_working(self) -> None:
+        if self._assessments:
+            self.scores = [score for assessment in self._assessments for score in assessment.completed()]
+            self._assessments = []
+
+    def finish(self) -> None:
+        self._complete_working()
+        assert self.scores is not None
+        working, self._rest = set(self.working), []
+        if rest := [candidate for candidate in self.members if candidate not in working]:
+            if points := self.points():
+                self._rest = [score for assessment in assessments(points, rest) for score in assessment.completed()]
+            else:
+                self._rest = [self._withheld(candidate) for candidate in rest]
+        self.final = {score.candidate: score for score in [*self.scores, *self._rest]}
+
+    def promote(self, candidates: Sequence[Candidate]) -> None:
+        """The final scores stand unless this leads to more points."""
+        self.working, self.scores = [*self.working, *candidates], None
+        self._rest = [score for score in self._rest or [] if score.candidate not in candidates]
+        self._promotions += 1
+
+    def results(self) -> list[Score]:
+        assert self.final is not None
+        return [self.final[candidate] for candidate in self.members]
+
+
+class LatticeGroup(Group):
+    """A family, on lattices that start at its ``peaks``. The budget of nodes is shared among so many ``families``."""
+
+    def __init__(
+        self, conditional: Conditional, members: Sequence[Candidate], peaks: Sequence[Peak], families: int
+    ) -> None:
+        super().__init__(conditional.problem, members)
+        self.dimensions = len(conditional.outer)
+        self._most, self._utmost = costs.most_nodes(conditional, families)
+        self._rng = np.random.default_rng(self.problem.settings.stream(5))
+        self._followed: frozenset[int] = frozenset()
+        self._ridges_sought, self._patches = False, 0
+        self._points: Lattices | None = None
+        if peaks or not self.dimensions:
+            laid = Lattices.laid(conditional, members[0], [self._lattice(peak) for peak in peaks])
+            self._points = None if laid.terms.failed.all() else laid
+
+    def _lattice(self, peak: Peak, share: float = 1) -> Lattice:
+        """Randomly shifted, with this share of the usual first nodes."""
+        return Lattice(peak, self._rng.random(self.dimensions), int(share * first_nodes(self.dimensions)))
+
+    def points(self) -> Lattices | None:
+        return self._points
+
+    def progress(self) -> LatticeProgress:
+        return LatticeProgress(
+            **self._common_progress(),
+            dimensions=self.dimensions,
+            counts=[lattice.count for lattice in self._points.lattices] if self._points else [],
+            most=self._most,
+            utmost=self._utmost,
+            followed=self._followed,
+            ridges_sought=self._ridges_sought,
+        )
+
+    def _withheld(self, candidate: Candidate) -> Score:
+        return Score.withheld(candidate, "", Reason.FAILED_NODES(), needs=None)
+
+    def _replace_points(self, points: Lattices, ridges_sought: bool = False) -> None:
+        self._points, self._ridges_sought = points, ridges_sought
+        self._points_changed()
+
+    def add_lattice(self, work: AddLattice) -> None:
+        assert self._points is not None
+        centre = peaks.centre_for(self._points, work.candidate, work.basis, work.column)
+        self._replace_points(self._points.refined([*self._points.lattices, self._lattice(centre)]))
+
+    def double(self, work: DoubleLattices) -> None:
+        assert self._points is not None
+        self._replace_points(self._points.refined(doubled(self._points.lattices, work.lattices)))
+
+    def follow_ridge(self, work: FollowRidge) -> None:
+        """A ridge that cannot be afforded is recorded, and costs the estimates of the candidates with mass on it."""
+        points, self._ridges_sought = self._points, True
+        assert points is not None
+        for node, candidate in work.hints:
+            self._followed |= {node}
+            if patches := peaks.ridge_patches(points, candidate, node):
+                lattices = [*points.lattices, *(self._lattice(patch, share=0.5) for patch in patches)]
+                nodes = sum(lattice.count for lattice in lattices)
+                if self._patches + len(patches) <= policy.MAX_PATCHES and nodes <= self._utmost:
+                    self._patches += len(patches)
+                    self._replace_points(points.refined(lattices))
+                else:
+                    self._replace_points(points.lacking(patches), ridges_sought=True)
+                return
+
+
+class FitGroup(Group):
+    """A block, on the draws of its fits. With a ``conditional`` it is one family, on the thinned draws of its anchors.
+
+    Attempts from number ``since`` on count against the budget. A ``frugal`` group frees its memory after each use.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        members: Sequence[Candidate],
+        store: FitStore,
+        block: Block,
+        since: int,
+        conditional: Conditional | None = None,
+        frugal: bool = False,
+    ) -> None:
+        super().__init__(problem, members)
+        self.store, self.block, self.conditional = store, block, conditional
+        self._since, self._frugal = since, frugal
+        self.obstacle = store.obstacle(members[0])
+        self.name = members[0].key if conditional else store.block(members[0])
+        self.history = self._read_history()
+        self._points: Draws | None = None
+        self._uncovered: dict[Candidate, float] | None = None
+        self._assessed, self._repair_rounds = False, 0
+
+    def _read_history(self) -> History:
+        history, conditional = self.store.history(self.members[0], self._since), self.conditional
+        if conditional is None:
+            return history
+        family = conditional.family(self.members[0])
+        anchors = [
+            a for a in history.attempts if a.state.fold.whole and a.state.candidate.density is conditional.density
+        ]
+        return replace(history, attempts=tuple(a for a in anchors if conditional.family(a.state.candidate) == family))
+
+    def notice_fits(self, purpose: Purpose) -> None:
+        """Take in the store's new fits, if any are this group's."""
+        history = self._read_history()
+        if len(history.attempts) > len(self.history.attempts):
+            self.history, self._points, self._uncovered = history, None, None
+            self._repair_rounds = self._repair_rounds + 1 if purpose is Purpose.REPAIR else 0
+            self._points_changed()
+
+    def progress(self) -> FitProgress:
+        return FitProgress(
+            **self._common_progress(),
+            history=self.history,
+            fittable=not self.obstacle,
+            plain=self.conditional is None,
+            uncovered=self._uncovered,
+            assessed=self._assessed,
+            repair_rounds=self._repair_rounds,
+        )
+
+    def _pooled(self) -> Pooled | None:
+        if self.conditional is None:
+            return self.block.pooled(self.history)
+        if not self.history.fits:
+            return None
+        each = max(_FEWEST_THINNED, costs.most_draws(self.conditional) // len(self.history.fits))
+        return Pooled([fit.thinned(each) for fit in self.history.fits])
+
+    def points(self) -> Draws | None:
+        if self._points is None and (pooled := self._pooled()):
+            example = self.members[0] if self.conditional else pooled.candidate
+            self._points = Draws(
+                self.problem, self.name, example, pooled, self.history, self.block.modes, self.conditional
+            )
+        return self._points
+
+    def _withheld(self, candidate: Candidate) -> Score:
+        return Score.withheld(candidate, self.name, self.obstacle or unserved(self.history, candidate), FitNeeds())
+
+    def weigh(self, reach: float) -> None:
+        """Find the working candidates that lack this share of effective draws, or whose weights have a heavy tail."""
+        pooled = self._pooled()
+        assert pooled is not None
+        draws = yardstick(self.problem, pooled, thinned=self.conditional is not None) * reach / policy.COVERAGE
+        coverage = pooled.coverage(self.working, pooled.weights(self.working), draws)
+        self._uncovered = {self.working[row]: coverage.ess[row] for row in np.flatnonzero(~coverage.covered)}
+
+    def assess(self) -> None:
+        """Modes are sought first, and more widely if one is found that has any mass."""
+        self._assessed = True
+        self._seek_modes(policy.SEARCHED)
+        self._calibrate()
+        super().assess()
+        has_modes = any(score.needs.in_modes > policy.FIND for score in self.scores or [])
+        if has_modes and self._seek_modes(policy.SEARCHED_AFTER_A_FIND):
+            super().assess()
+        if self._frugal:
+            self._complete_working()
+            self._release()
+
+    def _seek_modes(self, count: int) -> bool:
+        found = self.block.seek_modes(self.problem, self.history, self.working, count)
+        if found:
+            self._points = None
+            self._points_changed()
+        return found
+
+    def _calibrate(self) -> None:
+        """Control variates need the gradient at every point, which is worth it only where points are cheap."""
+        if self.conditional is None:
+            self.block.calibrate(self.history, self.working, self.problem.settings.total_draws)
+
+    def _release(self) -> None:
+        self._points = None
+        self.block.release()
+
+    def finish(self) -> None:
+        if len(self.members) > len(self.working):
+            self._calibrate()
+        super().finish()
+        if self._frugal:
+            self._release()
+
+    def promote(self, candidates: Sequence[Candidate]) -> None:
+        super().promote(candidates)
+        self._assessed, self._uncovered = False, None
+
+    def results(self) -> list[Score]:
+        """Where ``max_fits`` has run out, that is named as the cause of the doubts that a fit might have removed."""
+        if self.store.remaining:
+            return super().results()
+        scores = super().results()
+        return [replace(s, doubts={basis: self._capped(doubt) for basis, doubt in s.doubts.items()}) for s in scores]
+
+    def _capped(self, doubt: Status) -> Status:
+        if doubt and (doubt.reason in _MENDABLE or (doubt.reason is Reason.NEAREST_FIT and not self.history.tried)):
+            return Reason.NO_FITS_LEFT(self.problem.settings.max_fits)
+        return doubt

@@ -1,0 +1,112 @@
+"""``method="integrate"``: a conditional, at lattices if its outer parameters are few, and else at draws."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from .. import policy
+from ..conditionals.base import Conditional
+from ..conditionals.choice import conditional_for
+from ..errors import NotLatentError
+from ..model.candidate import Candidate
+from ..points.lattices.peaks import find_peaks
+from ..problem import Problem
+from ..sampling.store import FitStore
+from ..scoring.assessment import Score
+from ..scoring.columns import gathered
+from ..scoring.scores import Column, Scores
+from ..status import Reason
+from . import costs
+from .engine import Engine
+from .groups import FitGroup, Group, LatticeGroup
+
+
+class Integrating(Engine):
+    names = ("integrate",)
+
+    def __init__(self, store: FitStore) -> None:
+        super().__init__(store)
+        self._last: tuple[Problem, list[Conditional]] | None = None
+        #: The scores with estimates, by key. When a check of priors widens its grid, they stand.
+        self._known: dict[str, Score] = {}
+
+    def check(self, problem: Problem) -> str:
+        try:
+            conditionals = self._conditionals(problem)
+        except NotLatentError as obstacle:
+            return str(obstacle)
+        needs_draws = any(map(_needs_draws, conditionals))
+        if problem.settings.max_fits == 0:
+            return "integration needs the draws of a fit" if needs_draws and not self.store.fits else ""
+        if not problem.settings.automatic:
+            return ""
+        if needs_draws:
+            # The fits are needed anyway, so a conditional saves only the leave-out fits.
+            own_effects = 2 * len(conditionals[0].inner) > problem.observations.count
+            return "" if own_effects and problem.settings.target.leaves_out else "it needs the same fits"
+        cost = sum(costs.integration(own, len(_families(own, problem.candidates))) for own in conditionals)
+        return "" if cost <= costs.sampling(problem, conditionals[0]) else "sampling is cheaper"
+
+    def _conditionals(self, problem: Problem) -> list[Conditional]:
+        """One for each density. Raises NotLatentError where there is none."""
+        if self._last is None or self._last[0] is not problem:
+            conditionals = []
+            for density in dict.fromkeys(c.density for c in problem.candidates):
+                with np.errstate(all="ignore"):
+                    conditional = conditional_for(problem, [c for c in problem.candidates if c.density is density])
+                families = _families(conditional, problem.candidates)
+                if _needs_draws(conditional) and len(families) > policy.MAX_DRAWN_FAMILIES:
+                    raise NotLatentError(
+                        f"{conditional.describe_outer()}. Beyond {policy.MAX_OUTER}, only their own priors can be swept"
+                    )
+                conditionals.append(conditional)
+            self._last = problem, conditionals
+        return self._last[1]
+
+    def groups(self, problem: Problem, candidates: Sequence[Candidate]) -> Iterator[list[Group]]:
+        """One for each family. They come one at a time, so that only one family's solves are in memory."""
+        for conditional in self._conditionals(problem):
+            families = _families(conditional, candidates)
+            if _needs_draws(conditional):
+                for family in families:
+                    yield [FitGroup(problem, family, self.store, self.block(family[0]), self.store.size, conditional)]
+            elif families:
+                peaks = find_peaks(conditional, families) if len(conditional.outer) else [[] for _ in families]
+                for family, own in zip(families, peaks):
+                    yield [LatticeGroup(conditional, family, own, len(families))]
+
+    def score(self, problem: Problem) -> Scores:
+        known = self._known if problem.quantities else {}
+        known |= self.scores(problem, [c for c in problem.candidates if c.key not in known])
+        result = gathered(problem, [known[c.key] for c in problem.candidates])
+        imprecise = _imprecise(problem, result.columns[problem.settings.target])
+        columns = {criterion: _withheld_where(imprecise, column) for criterion, column in result.columns.items()}
+        return replace(result, columns=columns, details=result.details.assign_attrs(method="integrate"))
+
+
+def _needs_draws(conditional: Conditional) -> bool:
+    return len(conditional.outer) > policy.MAX_OUTER
+
+
+def _families(conditional: Conditional, candidates: Sequence[Candidate]) -> list[list[Candidate]]:
+    """Those of the candidates that have the conditional's density, by family."""
+    families: dict[str, list[Candidate]] = {}
+    for candidate in candidates:
+        if candidate.density is conditional.density:
+            families.setdefault(conditional.family(candidate), []).append(candidate)
+    return list(families.values())
+
+
+def _imprecise(problem: Problem, column: Column) -> np.ndarray:
+    """Where the error is larger than sampling's would be: that of the level, or that against the best."""
+    allowed = policy.INTEGRATION_ERROR + policy.INTEGRATION_SHARE * np.abs(column.nats - column.losses.min())
+    tested = len(problem.splits.tested) if problem.scheme else problem.observations.layout.size
+    level_holds = np.array([error.size for error in column.errors]) <= allowed + policy.LEVEL_ERROR * np.sqrt(tested)
+    best = int(np.where(level_holds & problem.contending, column.losses, np.inf).argmin())
+    return ~(level_holds & (column.mcse(best) <= allowed))
+
+
+def _withheld_where(imprecise: np.ndarray, column: Column) -> Column:
+    status = [own or (Reason.IMPRECISE() if withheld else None) for own, withheld in zip(column.status, imprecise)]
+    return replace(column, status=status)

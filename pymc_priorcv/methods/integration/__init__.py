@@ -1,1 +1,0 @@
-"""Score priors by integrating out the parameters that are Gaussian given the rest."""

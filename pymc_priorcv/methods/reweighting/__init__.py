@@ -1,1 +1,0 @@
-"""Score priors by reweighting the pooled draws of a few fits."""

@@ -1,0 +1,209 @@
+"""What every kind of points is. A posterior is a set of weighted points, at each of which some terms are known."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from ..criteria import Basis
+from ..model import probing
+from ..model.candidate import Candidate
+from ..numerics.summaries import Errors
+from ..problem import Problem
+from ..status import Status
+
+if TYPE_CHECKING:
+    from .posteriors import Posteriors
+
+#: Slices of the points, each with its (points, columns) values.
+Chunks = Iterator[tuple[slice, np.ndarray]]
+
+#: Columns are gathered from a pass over the points in groups of about this many values: 80 MB.
+_GATHERED = 10_000_000
+#: Far points may overflow. They have no weight, so their values are clipped to this, whose square is finite.
+LARGEST = 1e150
+
+
+@dataclass(frozen=True)
+class Review:
+    """What the points say of their own fitness. Each array and list has an entry for each candidate.
+
+    Attributes
+    ----------
+    doubts
+        By basis, why it is not covered. A doubt under ``Basis.POSTERIOR`` holds for every basis.
+    bias
+        By basis, (candidates, terms) nats that what the points lack may add to a loss.
+    needs
+        What the planner must know to place further points.
+    """
+
+    doubts: Mapping[Basis, Sequence[Status]] = field(default_factory=dict)
+    bias: Mapping[Basis, np.ndarray] = field(default_factory=dict)
+    diagnostics: Mapping[str, np.ndarray] = field(default_factory=dict)
+    needs: Sequence[Any] = ()
+
+
+class Terms(ABC):
+    """What is known of the data at each point. The streams are those of a conditional's ``Solution``."""
+
+    #: (units,): the largest mean log-likelihood at any point.
+    highest: np.ndarray
+    #: Lower and upper bounds on ``held_out`` and ``log_mean``, if they are worth using.
+    bounds: tuple[np.ndarray, np.ndarray] | None = None
+
+    @abstractmethod
+    def held_out(self) -> Chunks: ...
+
+    @abstractmethod
+    def log_mean(self) -> Chunks: ...
+
+    @abstractmethod
+    def mean(self) -> Chunks: ...
+
+    @abstractmethod
+    def variance(self) -> Chunks: ...
+
+    @abstractmethod
+    def folds(self) -> Chunks: ...
+
+    @abstractmethod
+    def holdout(self) -> Chunks: ...
+
+    def log_ratios(self, basis: Basis, columns: Sequence[int], points: int) -> Iterator[tuple[int, np.ndarray]]:
+        """For each of these columns: the (points,) log ratio of one of a basis's posteriors to that of all the data."""
+        stream = {Basis.LEAVE_OUT: self.held_out, Basis.FOLDS: self.folds, Basis.HOLDOUT: self.holdout}[basis]
+        sign = -1 if basis is Basis.LEAVE_OUT else 1
+        step = max(1, _GATHERED // points)
+        for first in range(0, len(columns), step):
+            chosen = list(columns[first : first + step])
+            gathered = np.concatenate([values[:, chosen].T for _, values in stream()], axis=1)
+            yield from zip(chosen, sign * gathered)
+
+    def serves(self, candidate: Candidate) -> bool:
+        """Whether a candidate with the same likelihood has these terms too."""
+        return True
+
+    def review(self, posteriors: "Posteriors") -> Review:
+        """What is wrong with the terms, wherever the points came from."""
+        return Review()
+
+    def doubt(self, posteriors: "Posteriors") -> Status:
+        """The result of a check that is too slow to repeat while points are being placed."""
+        return None
+
+    @property
+    def other_order(self) -> "tuple[Terms, float] | None":
+        """For approximate terms: the same to another order, and the share of the difference that counts as error."""
+        return None
+
+
+@dataclass(frozen=True)
+class Sample:
+    """(draws, parameters) values of all the parameters, with (candidates, draws) weights, for estimates.
+
+    ``unsettled`` marks the candidates whose sample may have missed some mass. ``skewness`` is
+    (candidates, quantities), where the draws lack it.
+    """
+
+    draws: np.ndarray
+    weights: np.ndarray
+    errors: Errors
+    unsettled: np.ndarray | None = None
+    skewness: np.ndarray | None = None
+
+
+class Points(ABC):
+    """Points that some candidates share. They never change: refining them gives new ones.
+
+    Attributes
+    ----------
+    name
+        Errors from points with one name are paired, and largely cancel in differences.
+    example
+        One of the candidates that they serve.
+    count
+        The number of points.
+    yardstick
+        The effective number of points of a posterior that they serve well.
+    strata
+        The first point of each stretch that has a source of its own.
+    undrawn
+        The places of the parameters that the draws hold at arbitrary values.
+    """
+
+    problem: Problem
+    name: str
+    example: Candidate
+    terms: Terms
+    count: int
+    yardstick: float
+    strata: Sequence[int] = (0,)
+    undrawn: np.ndarray = np.zeros(0, int)
+
+    @abstractmethod
+    def log_weights(self, candidates: Sequence[Candidate]) -> np.ndarray:
+        """(candidates, points), not normalised."""
+
+    @abstractmethod
+    def errors(self, influence: np.ndarray) -> np.ndarray:
+        """(rows, terms), from each of (rows, points) derivatives of some estimates in the log weights.
+
+        The norm of a row, or of the difference of two rows, is a standard error.
+        """
+
+    @abstractmethod
+    def log_evidence(self, posteriors: "Posteriors") -> tuple[np.ndarray, np.ndarray]:
+        """(candidates,): log ∫ prior × likelihood, and the (candidates, terms) error of that."""
+
+    @abstractmethod
+    def review(self, posteriors: "Posteriors", basis: Basis) -> Review:
+        """Whether they cover each candidate. ``basis`` is the one that further points would be placed for."""
+
+    @abstractmethod
+    def with_terms(self, terms: Terms) -> Self:
+        """The same points under other terms."""
+
+    def smoothed_leave_out(self, posteriors: "Posteriors") -> np.ndarray:
+        """(candidates, units) leave-out losses, with heavy tails smoothed where the points are random."""
+        return posteriors.leave_out.values
+
+    # --- Draws of all the parameters.
+
+    @property
+    @abstractmethod
+    def draws(self) -> np.ndarray:
+        """(draws, parameters), of which each belongs to one point."""
+
+    @abstractmethod
+    def draw_weights(self, weights: np.ndarray) -> np.ndarray:
+        """(rows, draws), from (rows, points) weights."""
+
+    @abstractmethod
+    def by_point(self, values: np.ndarray) -> np.ndarray:
+        """(rows, points): the sums of (rows, draws) values."""
+
+    @abstractmethod
+    def sample(self, posteriors: "Posteriors") -> Sample: ...
+
+    @cached_property
+    def tracked(self) -> np.ndarray:
+        """(draws, values): the parameters on their own scale, then the small Deterministics."""
+        density, theta = self.example.density, self.example.theta
+        width = density.natural_layout.size + density.derived_layout.size
+        values = probing.guarded(lambda draws: density.tracked(draws, theta), self.draws, width)
+        return np.nan_to_num(values).clip(-LARGEST, LARGEST)
+
+    # --- For a search.
+
+    @property
+    @abstractmethod
+    def locations(self) -> np.ndarray:
+        """(points, parameters), at which the part of the prior that is in the weights can be evaluated."""
+
+    @abstractmethod
+    def moved_to(self, candidate: Candidate) -> Self:
+        """Points at the same places, solved again for a candidate that their terms do not serve."""

@@ -1,0 +1,72 @@
+"""What is derived from one block's fits, and kept from one list of candidates to the next."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ... import policy
+from ...model.candidate import Candidate
+from ...model.graph.program import building
+from ...problem import Problem
+from ...sampling.history import History
+from .modes import Mode, find_modes
+from .pooled import Pooled
+
+#: Control variates are centred on a few of about this many candidates.
+_CONSIDERED = 64
+#: Climbs start from where at most this many unusable chains ended.
+_CHAIN_ENDS = 16
+
+
+class Block:
+    """The pool, and the modes found besides those of its draws."""
+
+    def __init__(self) -> None:
+        self.modes: list[Mode] = []
+        self._pooled: Pooled | None = None
+        #: The candidates under which modes were sought, and how many unusable fits were climbed from.
+        self._searched: set[str] = set()
+        self._followed = 0
+
+    def pooled(self, history: History) -> Pooled | None:
+        """The usable fits. Failing those, a bad one, whose scores are shown but never trusted."""
+        fits = history.fits or [fit for fit in history.unusable if fit.state.fold.whole][-1:]
+        if not fits:
+            return None
+        if self._pooled is None or self._pooled.fits != fits:
+            self._pooled = Pooled(fits)
+        return self._pooled
+
+    def calibrate(self, history: History, candidates: Sequence[Candidate], draws: int) -> None:
+        """Give the pool control variates, which the first candidates to ask decide."""
+        pooled = self.pooled(history)
+        if pooled and not pooled.calibrated:
+            self._pooled = pooled.with_controls(candidates[:: max(1, len(candidates) // _CONSIDERED)], draws)
+
+    def release(self) -> None:
+        """Free the memory of all that can be computed again."""
+        for fit in self._pooled.fits if self._pooled else []:
+            fit.forget()
+        self._pooled = None
+
+    def seek_modes(self, problem: Problem, history: History, candidates: Sequence[Candidate], count: int) -> bool:
+        """Search under so many candidates spread over the list, and under one of each density. Tells if any is found.
+
+        Climbs also start from where unusable chains ended, since those may have been in another mode.
+        """
+        ends = [end for fit in history.unusable[self._followed :] for end in fit.arrays["points"][:, -1]]
+        spread = [candidates[i] for i in np.linspace(0, len(candidates) - 1, count).round().astype(int)]
+        by_density = list({c.density: c for c in candidates}.values())[: policy.SEARCHED_AFTER_A_FIND]
+        new = [c for c in dict.fromkeys(spread + by_density) if ends or c.key not in self._searched]
+        if not new or not history.fits:
+            return False
+        pooled = self.pooled(history)
+        assert pooled is not None
+        with building():
+            models = {c: problem.space.model(c) for c in new}
+        rng = np.random.default_rng(problem.settings.stream(1, len(self._searched), len(history.tried)))
+        found = find_modes(pooled, models, np.reshape(ends[-_CHAIN_ENDS:], (-1, pooled.density.layout.size)), rng)
+        self.modes = [*self.modes, *found]
+        self._searched |= {c.key for c in new}
+        self._followed = len(history.unusable)
+        return bool(found)

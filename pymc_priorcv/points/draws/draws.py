@@ -1,0 +1,253 @@
+"""Pooled draws as points, with nothing integrated out or with a conditional."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from ... import policy
+from ...conditionals.base import Conditional
+from ...criteria import Basis
+from ...errors import counted, listing
+from ...model.candidate import Candidate
+from ...problem import Problem
+from ...sampling.fit import State
+from ...sampling.history import History
+from ...status import Reason, Status
+from ..base import Points, Review, Sample, Terms
+from ..posteriors import Posteriors
+from ..solved import Solved, without_draws
+from .evidence import Levels
+from .folds import FoldReview, review_folds
+from .leave_out import LeaveOutReview, Smoothing, review_leave_out
+from .modes import Mode
+from .pooled import Coverage, Pooled
+from .terms import PlainTerms
+from .unseen import Unseen, unseen_mass
+
+#: In nats. Mass that the draws lack changes a loss that leaves nothing out by at most this many times its size.
+_EFFECT_PER_MASS = 100
+#: A posterior can draw on about this many thinned fits at once.
+_CLOSE_FITS = 4
+
+
+@dataclass(frozen=True)
+class FitNeeds:
+    """Where one candidate lacks fits.
+
+    Attributes
+    ----------
+    covered
+        Whether its own posterior is served, whatever holds for those that leave something out.
+    in_modes
+        The relative mass of the modes that no fit has visited.
+    heavy
+        Pareto k of the units whose leave-out weights cannot be trusted.
+    walled
+        Whether impossible parameters become likely without some unit, which no fit can mend.
+    bridges
+        For the units whose leave-out fit is poorly linked to the rest: the fits that would link it.
+    unreached, noisiest
+        Under ``cv``: the columns of ``Splits.log_ratios`` that its weights do not reach, the worst first,
+        and the folds where further fits would most cut its error.
+    """
+
+    covered: bool = False
+    in_modes: float = 0.0
+    heavy: Mapping[int, float] = field(default_factory=dict)
+    walled: bool = False
+    bridges: Mapping[int, Sequence[State]] = field(default_factory=dict)
+    unreached: Sequence[int] = ()
+    noisiest: Sequence[int] = ()
+
+
+class Draws(Points):
+    """``history`` has every attempt at a fit, and ``modes`` are those that a search found besides the draws' own.
+
+    With a ``conditional`` for the family of ``example``, the weights stay those of the full draws, and the
+    terms are solved at their outer parameters. Fits to part of the data then add nothing.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        name: str,
+        example: Candidate,
+        pooled: Pooled,
+        history: History,
+        modes: Sequence[Mode] = (),
+        conditional: Conditional | None = None,
+    ) -> None:
+        self.problem, self.name, self.example = problem, name, example
+        self.pooled, self.history, self.modes, self.conditional = pooled, history, modes, conditional
+        self.count, self.strata = len(pooled.points), pooled.firsts
+        self.yardstick = yardstick(problem, pooled, thinned=conditional is not None)
+        if conditional is None:
+            self.terms = PlainTerms(problem, pooled)
+        else:
+            outer = pooled.points[:, conditional.outer]
+            normals = np.random.default_rng(0).standard_normal((self.count, 1, len(conditional.inner)))
+            solution = without_draws(conditional.solve(example, outer, normals))
+            self.terms = Solved(conditional, example, outer, solution, self.strata)
+        self._smoothing: Smoothing | None = None
+
+    def with_terms(self, terms: Terms) -> Self:
+        other = copy.copy(self)
+        other.terms = terms
+        return other
+
+    def moved_to(self, candidate: Candidate) -> Self:
+        return type(self)(self.problem, self.name, candidate, self.pooled, self.history, self.modes, self.conditional)
+
+    def log_weights(self, candidates: Sequence[Candidate]) -> np.ndarray:
+        return self.pooled.log_weights(candidates)
+
+    def errors(self, influence: np.ndarray) -> np.ndarray:
+        return self.pooled.pool.errors(influence)
+
+    def log_evidence(self, posteriors: Posteriors) -> tuple[np.ndarray, np.ndarray]:
+        return self._levels.log_evidence(posteriors.weights)
+
+    @cached_property
+    def _levels(self) -> Levels:
+        return Levels(self.pooled)
+
+    def smoothed_leave_out(self, posteriors: Posteriors) -> np.ndarray:
+        """The first candidates to ask decide the smoothing, so that it is the same for all."""
+        if self._smoothing is None:
+            self._smoothing = Smoothing(self.pooled, posteriors)
+        return self._smoothing.losses(posteriors)
+
+    # --- The points are themselves draws of all the parameters.
+
+    @property
+    def draws(self) -> np.ndarray:
+        return self.pooled.points
+
+    @property
+    def locations(self) -> np.ndarray:
+        return self.pooled.points
+
+    def draw_weights(self, weights: np.ndarray) -> np.ndarray:
+        return weights
+
+    def by_point(self, values: np.ndarray) -> np.ndarray:
+        return values
+
+    def sample(self, posteriors: Posteriors) -> Sample:
+        def errors(influence: np.ndarray, _whole: np.ndarray) -> np.ndarray:
+            return np.linalg.norm(self.errors(influence), axis=1)
+
+        return Sample(self.draws, posteriors.weights.values, errors)
+
+    # --- Whether the draws suffice.
+
+    def review(self, posteriors: Posteriors, basis: Basis) -> Review:
+        """Judge the weights of each posterior by their tails and links, then look for mass that they cannot show."""
+        pooled, weights, plain = self.pooled, posteriors.weights.values, self.conditional is None
+        coverage = pooled.coverage(posteriors.candidates, weights, self.yardstick)
+        leave_out = review_leave_out(pooled, posteriors, coverage.covered)
+        unseen = unseen_mass(pooled, posteriors, self.modes, leave_out.refitted)
+        folds = review_folds(pooled, posteriors, coverage.covered, self.modes, probe=plain)
+        disputed = pooled.shares(weights) @ pooled.disputed > policy.RESTS
+        in_modes = np.where(disputed, np.inf, unseen.in_modes)
+        bias = self._bias(unseen, leave_out, folds)
+
+        doubts: dict[Basis, list[Status]] = {Basis.POSTERIOR: [], Basis.LEAVE_OUT: [], Basis.FOLDS: []}
+        needs = []
+        for row, candidate in enumerate(posteriors.candidates):
+            # A conditional has integrated over the places where the plain leave-out posteriors lack mass.
+            lacking = np.flatnonzero(unseen.without[row] > policy.UNSEEN).tolist() if plain else []
+            own: Status = None
+            if not (coverage.covered[row] and self.history.fits):
+                own = unserved(self.history, candidate)
+            elif in_modes[row] > policy.IN_MODES:
+                own = Reason.OTHER_MODE()
+            elif unseen.beyond[row] > policy.UNSEEN or (bias[basis][row, 0] > policy.UNSEEN_EFFECT and not lacking):
+                own = Reason.UNSEEN_MASS()
+            heavy = leave_out.heavy[row] | dict.fromkeys([] if own else lacking, np.inf)
+            walls = [unit for unit in lacking if unseen.walls[row, unit]]
+            doubts[Basis.POSTERIOR].append(own)
+            doubts[Basis.LEAVE_OUT].append(self._leave_out_doubt(heavy, walls))
+            doubts[Basis.FOLDS].append(self._fold_doubt(folds.unreached[row], folds.hidden[row]))
+            unreached = [] if own else folds.unreached[row]
+            bridges, noisiest = leave_out.bridges[row], folds.noisiest[row]
+            needs.append(FitNeeds(not own, in_modes[row], heavy, bool(walls), bridges, unreached, noisiest))
+        return Review(doubts, bias, self._diagnostics(posteriors, coverage, leave_out), needs)
+
+    def _bias(self, unseen: Unseen, leave_out: LeaveOutReview, folds: FoldReview) -> dict[Basis, np.ndarray]:
+        """By basis: the effect of unseen mass, and that which heavy tails hide.
+
+        These are biases, and so enter the error with one sign for all candidates.
+        """
+        lacking = unseen.beyond + unseen.in_modes
+        effect, nothing = np.minimum(unseen.effect, _EFFECT_PER_MASS * lacking), np.zeros(len(lacking))
+        return {
+            Basis.POSTERIOR: np.column_stack([effect, nothing]),
+            Basis.HOLDOUT: np.column_stack([effect, nothing]),
+            Basis.EVIDENCE: np.column_stack([np.log1p(lacking), nothing]),
+            Basis.LEAVE_OUT: np.column_stack([effect if self.conditional else unseen.effect, leave_out.hidden]),
+            Basis.FOLDS: np.column_stack([effect, folds.hidden]),
+        }
+
+    def _leave_out_doubt(self, heavy: Mapping[int, float], walls: Sequence[int]) -> Status:
+        labels = self.problem.observations.labels
+        if walls:
+            return Reason.WALL(listing([labels[unit] for unit in walls]))
+        if not heavy:
+            return None
+        names = listing([labels[unit] for unit in heaviest_first(heavy)])
+        if self.conditional:
+            return Reason.FEW_NODES(f"the posterior without {names}")
+        faults = [fault for state, fault in self.history.tried.items() if fault and state.fold.unit in heavy]
+        return Reason.LEAVE_OUT_FIT(names, faults[0]) if faults else Reason.HEAVY_TAILS(names)
+
+    def _fold_doubt(self, unreached: Sequence[int], hidden: float) -> Status:
+        if not unreached:
+            return Reason.UNSEEN_MASS() if hidden > policy.UNSEEN_EFFECT + policy.CLEARLY_WORSE else None
+        folds = counted(len(np.unique(self.problem.splits.owners[unreached])), "fold")
+        if self.conditional:
+            return Reason.FEW_NODES(folds)
+        faults = [fault for state, fault in self.history.tried.items() if fault and state.fold.by_observation]
+        return Reason.FOLD_FIT(folds, faults[0]) if faults else Reason.FOLD_TAILS(folds)
+
+    def _diagnostics(
+        self, posteriors: Posteriors, coverage: Coverage, leave_out: LeaveOutReview
+    ) -> dict[str, np.ndarray]:
+        """R-hat and divergences are those of the fits on which a candidate's weights rest."""
+        shares = posteriors.weights.values @ self.pooled.pool.responsibility.T
+        rests = shares >= np.minimum(policy.REPORTS, np.nan_to_num(shares).max(axis=1, keepdims=True))
+        rhats, divergences = np.array([(fit.rhat, fit.divergences) for fit in self.pooled.fits]).T
+        return {
+            "ess": coverage.ess,
+            "pareto_k": coverage.pareto_k,
+            "loo_pareto_k": leave_out.worst,
+            "rhat": np.where(rests, rhats, 1).max(axis=1, initial=1),
+            "divergences": rests @ divergences,
+            "fits": np.array([len(self.history.anchors_at(c)) for c in posteriors.candidates]),
+            "log_evidence": np.where(coverage.covered, posteriors.weights.log_total, np.nan),
+        }
+
+
+def yardstick(problem: Problem, pooled: Pooled, thinned: bool) -> float:
+    """The size of one fit. Thinned fits share one budget of points, of which each posterior gets less as they spread."""
+    if not thinned:
+        return problem.settings.total_draws
+    return len(pooled.points) * min(1, np.sqrt(_CLOSE_FITS / len(pooled.fits)))
+
+
+def heaviest_first(heavy: Mapping[int, float]) -> list[int]:
+    return sorted(heavy, key=lambda unit: -heavy[unit])
+
+
+def unserved(history: History, candidate: Candidate) -> Status:
+    """Why no fit serves a candidate."""
+    if own := history.tried.get(State(candidate)):
+        return Reason.OWN_FIT(own)
+    if history.fits:
+        return Reason.OUT_OF_REACH()
+    faults = [fault for fault in history.tried.values() if fault]
+    return Reason.NEAREST_FIT(faults[0] if faults else "no fit was made")

@@ -1,0 +1,102 @@
+"""Look for modes that no chain has visited, by climbing from each candidate's own prior."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ... import policy
+from ...model import probing
+from ...model.candidate import Candidate
+from ...model.editing.start import prior_draws
+from ...numerics import exploration
+from ...sampling.probes import Probes
+from .pooled import Pooled
+
+#: Climbs per candidate from each of: its prior, crosses of prior and posterior, and far around the posterior.
+_STARTS = 6
+#: In standard deviations, the nearest and furthest of the starts around the posterior.
+_NEAREST, _FURTHEST = 5, 200
+#: A climb's scale is at least this share of its distance from the posterior, so that it can cover that distance.
+_LEAST_REACH = 0.01
+#: The draws that stand for a candidate's posterior, and those of them at which its density is read.
+_RESAMPLED, _READ = 256, 64
+#: Under a normal, the peak is above the mean log density by that log density's variance. An end is a spike
+#: if it is higher by this multiple of the variance, plus these nats.
+_SPIKE_VARIANCES, _SPIKE_NATS = 1.5, 2
+#: The most modes that one candidate's climbs may add, and the probes that weigh each.
+_MODES, _PROBES = 3, 128
+
+
+@dataclass(frozen=True)
+class Mode:
+    """A peak other than the one that a candidate's draws surround, with probes whose weights are absolute."""
+
+    bump: exploration.Bump
+    probes: Probes
+
+
+def find_modes(
+    pooled: Pooled, models: Mapping[Candidate, Any], further_starts: np.ndarray, rng: np.random.Generator
+) -> list[Mode]:
+    """Search under each candidate, given with its plain model. ``further_starts`` is (starts, parameters)."""
+    draws = {
+        candidate: pooled.points[rng.choice(len(weights), _RESAMPLED, p=weights)]
+        for candidate, weights in zip(models, pooled.weights(list(models)))
+        if np.isfinite(weights).all()
+    }
+    if not draws:
+        return []
+    candidates = list(draws)
+    starts = [np.concatenate([_starts(c, models[c], draws[c], rng), further_starts]) for c in candidates]
+    scale = np.maximum(np.min([fit.spread for fit in pooled.fits], axis=0), 1e-300)
+    if all(c.density.cheap_scores for c in candidates):
+        every, centre = np.concatenate(starts), np.mean(list(draws.values()), axis=(0, 1))
+        reach = np.maximum(scale, _LEAST_REACH * np.abs(every - centre))
+        ends = np.split(exploration.climb(partial(probing.slopes, candidates), every, reach), len(candidates))
+    else:
+        ends = [
+            exploration.climb_by_trial(partial(probing.log_posterior, c), own, scale, pooled.density.discrete)
+            for c, own in zip(candidates, starts)
+        ]
+    return [mode for c, own in zip(candidates, ends) for mode in _modes_among(c, own, draws[c], scale, rng)]
+
+
+def _starts(candidate: Candidate, model: Any, draws: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    density, own, size = candidate.density, draws[:_STARTS], draws.shape[1]
+    naturals = prior_draws(model, 2 * _STARTS, rng)
+    prior = probing.guarded(partial(density.unconstrained, theta=candidate.theta), naturals, size)
+    prior = np.where(np.isfinite(prior), prior, np.concatenate([own, own]))
+    # The first cross takes one parameter from the prior, and the last takes half of them.
+    from_prior = np.geomspace(1, max(1, size / 2), _STARTS)[:, None]
+    crosses = np.where(rng.random(own.shape).argsort(axis=1) < from_prior, prior[_STARTS:], own)
+    steps = rng.standard_normal((_STARTS // 2, size)) * np.geomspace(_NEAREST, _FURTHEST, _STARTS // 2)[:, None]
+    around = own + np.concatenate([steps, -steps]) * draws.std(axis=0)
+    return np.concatenate([prior[:_STARTS], crosses, np.where(density.discrete, around.round(), around)])
+
+
+def _modes_among(
+    candidate: Candidate, ends: np.ndarray, draws: np.ndarray, scale: np.ndarray, rng: np.random.Generator
+) -> list[Mode]:
+    """The highest ends of climbs that a dip parts from the draws, or that stand higher than the draws' peak would."""
+    density, level = candidate.density, partial(probing.log_posterior, candidate)
+    ends = np.where(density.periodic, np.arctan2(np.sin(ends), np.cos(ends)), ends)
+    heights, usual = level(ends), level(draws[:_READ])
+    order = np.argsort(-heights)
+    order = order[heights[order] > usual.min() - policy.NEGLIGIBLE]
+    if not len(order):
+        return []
+    ends, heights = ends[order], heights[order]
+    spikes = heights > usual.mean() + _SPIKE_VARIANCES * usual.var() + _SPIKE_NATS
+    ends = ends[spikes | exploration.dips(level, ends, draws[usual.argmax()], density.discrete)]
+    slope = partial(probing.slopes, [candidate]) if density.differentiable else None
+    modes: list[Mode] = []
+    while len(ends) and len(modes) < _MODES:
+        highest, ends = ends[0], ends[1:]
+        bump = exploration.bump_at(level, slope, highest, scale, ~density.discrete)
+        modes.append(Mode(bump, Probes.at(candidate, *bump.draw(_PROBES, rng))))
+        if len(ends):
+            ends = ends[exploration.dips(level, ends, highest, density.discrete)]
+    return modes

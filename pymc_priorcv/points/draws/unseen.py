@@ -1,0 +1,125 @@
+"""How much of each posterior, with and without each unit, lies where no fit has been."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import logsumexp
+
+from ... import policy
+from ...model import probing
+from ...model.density.joint import FLOOR, chunks
+from ...numerics.averages import log_product
+from ...sampling.probes import Probes
+from ..posteriors import Posteriors
+from .modes import Mode
+from .pooled import Pooled
+
+#: A probe whose log weight is below this, even without its worst unit, is not worth a pass over the data.
+_NEGLIGIBLE_LOG_WEIGHT = -14.0
+#: A unit is a wall if, without it, points that it makes impossible add this relative mass.
+_WALL_MASS = 0.01
+#: Relative masses are clipped to this log, so that their sums are finite.
+_LARGEST_LOG_MASS = 50
+#: A mode's mass counts as unseen only where it exceeds this multiple of the pool's there, since both are noisy.
+_NOISE_MARGIN = 2
+
+
+@dataclass(frozen=True)
+class Unseen:
+    """Masses relative to those that the pool has seen. Each array has one row per candidate.
+
+    ``beyond`` is outside the fits' range, and ``in_modes`` at peaks that they lack. ``without`` is
+    (candidates, units), for the leave-out posteriors. ``walls`` marks the units without which
+    impossible points become likely. ``effect`` is the change in the total leave-out loss, in nats.
+    """
+
+    beyond: np.ndarray
+    in_modes: np.ndarray
+    without: np.ndarray
+    walls: np.ndarray
+    effect: np.ndarray
+
+
+def relative_mass(log_mass: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(np.exp(log_mass.clip(max=_LARGEST_LOG_MASS)))
+
+
+def weighted_probes(
+    pooled: Pooled, posteriors: Posteriors, fits: Sequence[int], modes: Sequence[Mode]
+) -> Iterator[tuple[Probes, np.ndarray, np.ndarray | None]]:
+    """The probes of some fits, then of the modes, with (candidates, probes) log weights relative to the mass seen.
+
+    Those of a fit come with a (fits, probes) mask of the fits whose range holds them.
+    """
+    candidates, weights = posteriors.candidates, posteriors.weights
+    for k in fits:
+        probes = pooled.fits[k].probes
+        if len(probes.points):
+            log_seen = weights.log_total - pooled.pool.log_z[k]
+            log_weights = probing.log_priors(candidates, probes.points) + probes.log_base - log_seen[:, None]
+            yield probes, log_weights, pooled.within(probes.points)
+    for mode in modes:
+        log_seen, _ = posteriors.log_evidence
+        log_weights = probing.log_priors(candidates, mode.probes.points) + mode.probes.log_base - log_seen[:, None]
+        in_pool = logsumexp(np.where(mode.bump.holds(pooled.points), weights.logs, -np.inf), axis=1)
+        unseen_share = 1 - _NOISE_MARGIN * np.exp(in_pool - logsumexp(log_weights, axis=1))
+        yield mode.probes, log_weights + np.log(np.nan_to_num(unseen_share).clip(1e-300))[:, None], None
+
+
+def unseen_mass(
+    pooled: Pooled, posteriors: Posteriors, modes: Sequence[Mode], refitted: Mapping[int, np.ndarray]
+) -> Unseen:
+    """The largest finding of any anchor's probes or any mode's.
+
+    Probes of total weight m add m to a posterior's mass, and mᵢ to that without unit i. That unit's
+    loss then changes by log(1 + mᵢ) - log(1 + m). ``refitted`` is as in :class:`LeaveOutReview`.
+    """
+    rests = pooled.shares(posteriors.weights.values) >= policy.RESTS
+    beyond, in_modes, effect = np.zeros((3, len(rests)))
+    shape = posteriors.leave_out.values.shape
+    without, walls = np.zeros(shape), np.zeros(shape, dtype=bool)
+    anchors = [k for k, fit in enumerate(pooled.fits) if fit.state.fold.whole]
+    for probes, log_weights, within in weighted_probes(pooled, posteriors, anchors, modes):
+        if within is not None:  # A probe in the range of a fit on which a candidate rests shows nothing new.
+            log_weights[rests @ within] = -np.inf
+        mass = relative_mass(logsumexp(log_weights, axis=1)) if log_weights.size else np.zeros(len(rests))
+        if within is None:
+            in_modes = np.fmax(in_modes, mass)
+        else:
+            beyond = np.fmax(beyond, mass)
+        masses, found_walls = _without_each_unit(pooled, posteriors, probes, log_weights, within, refitted)
+        without, walls = np.fmax(without, masses), walls | found_walls
+        effect = np.fmax(effect, np.abs((np.log1p(masses) - np.log1p(mass)[:, None]).sum(axis=1)))
+    if modes:  # Without the evidence, a mode cannot be weighed.
+        in_modes[~np.isfinite(posteriors.log_evidence[0])] = np.inf
+    return Unseen(beyond, in_modes, without, walls, effect)
+
+
+def _without_each_unit(
+    pooled: Pooled,
+    posteriors: Posteriors,
+    probes: Probes,
+    log_weights: np.ndarray,
+    within: np.ndarray | None,
+    refitted: Mapping[int, np.ndarray],
+) -> tuple[np.ndarray, np.ndarray]:
+    """(candidates, units): mᵢ = Σ w exp(-lᵢ - lossᵢ) over the probes, and whether the unit is a wall."""
+    losses = posteriors.leave_out.values
+    masses, walls = np.zeros(losses.shape), np.zeros(losses.shape, dtype=bool)
+    at_most = log_weights - probes.worst - losses.min(axis=1, keepdims=True)
+    weighty = np.flatnonzero((at_most > _NEGLIGIBLE_LOG_WEIGHT).any(axis=0))
+    for part in chunks(len(weighty), pooled.density.observations.layout.size):
+        chosen = weighty[part]
+        terms = probing.unit_terms(pooled.candidate, probes.points[chosen])
+        impossible = ~np.isfinite(terms)
+        terms = np.where(impossible, FLOOR, terms)
+        log_sums = log_product(log_weights[:, chosen], -terms)
+        if within is not None:  # A unit's own fits have a range of their own.
+            for unit, shares in refitted.items():
+                new = np.where((shares >= policy.RESTS) @ within[:, chosen], -np.inf, log_weights[:, chosen])
+                log_sums[:, unit] = logsumexp(new - terms[:, unit], axis=1)
+        added = relative_mass(log_sums - losses)
+        masses += added
+        walls |= impossible.any(axis=0) & (added > _WALL_MASS)
+    return masses, walls

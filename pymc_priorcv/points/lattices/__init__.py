@@ -1,0 +1,1 @@
+"""Lattices over a few outer parameters as points."""

@@ -1,0 +1,100 @@
+"""Draws of the inner parameters at each node, for what has no closed form."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Self
+
+import numpy as np
+from scipy.special import ndtri
+from scipy.stats import qmc
+
+from ... import policy
+from ...conditionals.base import Conditional, Solution
+from ...model.candidate import Candidate
+from ...numerics import tails
+from ...numerics.latent.designs import scatter
+from ...numerics.summaries import Errors
+from ..solved import without_draws
+
+#: The log of a density ratio is clipped to this, so that its exponential is finite.
+_LARGEST_LOG = 300
+
+
+@dataclass(frozen=True)
+class InnerDraws:
+    """(draws, parameters) ``values``, each with its ``node`` and its ``share`` of that node's weight.
+
+    They come in antithetic pairs, which ``pair`` numbers. ``log_ratio`` takes a draw from the conditional's
+    Gaussian to the true posterior at its node.
+    """
+
+    values: np.ndarray
+    node: np.ndarray
+    share: np.ndarray
+    pair: np.ndarray
+    log_ratio: np.ndarray
+
+    def followed_by(self, more: Self) -> Self:
+        """``more`` numbers its own nodes and pairs from zero."""
+        offsets = {"node": self.node[-1] + 1, "pair": len(self.pair) // 2}
+        names = (field.name for field in fields(self))
+        return type(self)(*(np.concatenate([getattr(self, x), getattr(more, x) + offsets.get(x, 0)]) for x in names))
+
+    def reweighted(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """(rows, draws) weights under the true posterior where enough draws stay effective, and where that is."""
+        if not self.log_ratio.any():
+            return weights, np.zeros(len(weights), dtype=bool)
+        true = weights * np.exp(np.nan_to_num(self.log_ratio, nan=-np.inf).clip(max=_LARGEST_LOG))
+        true /= true.sum(axis=1, keepdims=True)
+        usable = tails.effective_size(true) > policy.REWEIGHTED_SHARE * tails.effective_size(weights)
+        return np.where(usable[:, None], true, weights), usable
+
+    def errors(self, kept: np.ndarray, of_nodes: Callable[[np.ndarray], np.ndarray], heaviest: float) -> Errors:
+        """The standard errors of means over the ``kept`` draws. Three variances add up.
+
+        One is the lattice's, which ``of_nodes`` gives, and one that between the pairs at a node. The third is
+        for a quantity with whole values: its step can fall anywhere between two nodes, and sub-lattices may
+        agree by luck, so it may be off by the weight of the ``heaviest`` node.
+        """
+        used, first, pair = np.unique(self.pair[kept], return_index=True, return_inverse=True)
+        by_pair, by_node = scatter(pair, len(used)), scatter(self.node[kept[first]], self.node[-1] + 1)
+        pairs_per_node = np.bincount(self.node) / 2
+
+        def errors(influence: np.ndarray, whole: np.ndarray) -> np.ndarray:
+            at_pairs = by_pair @ influence.T
+            at_nodes = (by_node @ at_pairs).T
+            between = np.square(of_nodes(at_nodes)).sum(axis=1)
+            within = np.einsum("pr,pr->r", at_pairs, at_pairs) - np.square(at_nodes) @ (1 / pairs_per_node)
+            step = np.where(whole, heaviest * np.abs(at_nodes).sum(axis=1), 0)
+            return np.sqrt(between + within.clip(0) + np.square(step))
+
+        return errors
+
+
+def solve_with_draws(
+    conditional: Conditional, candidate: Candidate, outer: np.ndarray, pairs: int
+) -> tuple[Solution, InnerDraws]:
+    """Solve at (nodes, k) points, with so many antithetic pairs of draws at each."""
+    nodes, size = len(outer), len(conditional.inner)
+    space = conditional.problem.space
+    normals = space.derived((_quasi_normals, nodes * pairs, size), lambda: _quasi_normals(nodes * pairs, size))
+    normals = normals.reshape(nodes, pairs, size)
+    solution = conditional.solve(candidate, outer, np.concatenate([normals, -normals], axis=1))
+    count = 2 * pairs * nodes
+    draws = InnerDraws(
+        values=conditional.parameters(outer, solution.inner).reshape(count, -1),
+        node=np.arange(nodes).repeat(2 * pairs),
+        share=np.full(count, 0.5 / pairs),
+        pair=np.tile(np.arange(nodes * pairs).reshape(nodes, pairs), 2).ravel(),
+        log_ratio=np.zeros(count) if solution.log_ratios is None else solution.log_ratios.ravel(),
+    )
+    return without_draws(solution), draws
+
+
+def _quasi_normals(count: int, size: int) -> np.ndarray:
+    """(count, size) normal draws from a scrambled Sobol sequence, each column scaled to a mean square of one."""
+    if not size:
+        return np.zeros((count, 0))
+    exponent = max(1, count - 1).bit_length()
+    draws = ndtri(qmc.Sobol(size, rng=0).random_base2(exponent)[:count].clip(1e-9))
+    return draws / np.sqrt(np.square(draws).mean(axis=0))

@@ -1,0 +1,271 @@
+"""The nodes of one family: candidates that differ only in the prior of the outer parameters, and share every solve.
+
+A node θ has the weight p(θ) p(y | θ) × volume, where the volume is the inverse of the density of nodes there.
+"""
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import compress
+from typing import Self
+
+import numpy as np
+
+from ... import policy
+from ...conditionals.base import Conditional, Solution
+from ...criteria import Basis
+from ...errors import counted, listing
+from ...model.candidate import Candidate
+from ...numerics import tails
+from ...numerics.latent import cubature
+from ...numerics.latent.cubature import COSETS, Lattice, Peak
+from ...numerics.latent.designs import scatter
+from ...status import Reason, Status
+from ..base import Points, Review, Sample, Terms
+from ..posteriors import Posteriors
+from ..solved import Solved
+from .inner import InnerDraws, solve_with_draws
+
+#: A draw with less weight than this under every candidate is left out of the estimates, for speed.
+_WEIGHTLESS = 1e-9
+
+
+@dataclass(frozen=True)
+class NodeNeeds:
+    """Where one candidate lacks nodes.
+
+    Attributes
+    ----------
+    thinnest, basis, column
+        The least effective number of nodes among the posteriors that its score rests on, and which that is.
+    ridge_hints
+        The nodes that are heavy although far from every centre, with their weight in effective nodes.
+    unsettled
+        The largest error in an outer parameter's mean, as a multiple of what estimates can bear.
+    """
+
+    thinnest: float
+    basis: Basis = Basis.POSTERIOR
+    column: int = 0
+    ridge_hints: Mapping[int, float] = field(default_factory=dict)
+    unsettled: float = 0.0
+
+
+@dataclass(frozen=True)
+class Nodes:
+    """(nodes, k) values, each with the number of its lattice and its rank in that lattice's sequence."""
+
+    outer: np.ndarray
+    lattice: np.ndarray
+    rank: np.ndarray
+
+    @classmethod
+    def added(cls, lattices: Sequence[Lattice], before: Sequence[Lattice] = ()) -> Self:
+        """The nodes that ``lattices`` have, and their earlier forms lacked."""
+        firsts = [old.count for old in before] + [0] * (len(lattices) - len(before))
+        ranks = [np.arange(first, lattice.count) for lattice, first in zip(lattices, firsts)]
+        outer = np.concatenate([lattice.points(first) for lattice, first in zip(lattices, firsts)])
+        return cls(outer, np.repeat(np.arange(len(lattices)), [len(x) for x in ranks]), np.concatenate(ranks))
+
+    def followed_by(self, more: Self) -> Self:
+        outer = np.concatenate([self.outer, more.outer])
+        return type(self)(outer, np.append(self.lattice, more.lattice), np.append(self.rank, more.rank))
+
+
+class Lattices(Points):
+    """With no outer parameters there are no lattices, and one node.
+
+    ``uncovered`` has the patches of ridges that were found, but could not be afforded.
+    """
+
+    terms: Solved
+
+    def __init__(
+        self,
+        terms: Solved,
+        lattices: Sequence[Lattice],
+        nodes: Nodes,
+        inner: InnerDraws,
+        uncovered: Sequence[Peak] = (),
+    ) -> None:
+        self.terms, self.lattices, self.nodes, self.inner, self.uncovered = terms, lattices, nodes, inner, uncovered
+        self.conditional, self.example, self.problem = terms.conditional, terms.candidate, terms.conditional.problem
+        self.name, self.count, self.dimensions = terms.candidate.key, len(nodes.outer), nodes.outer.shape[1]
+        drawn = np.append(self.conditional.inner, self.conditional.outer)
+        self.undrawn = np.setdiff1d(np.arange(len(self.conditional.start)), drawn)
+        self._log_volumes = cubature.log_volumes(lattices, nodes.outer, nodes.lattice) if lattices else np.zeros(1)
+
+    @classmethod
+    def laid(cls, conditional: Conditional, candidate: Candidate, lattices: Sequence[Lattice]) -> Self:
+        """Solve the nodes of some lattices for a candidate's family."""
+        nodes = Nodes.added(lattices) if lattices else Nodes(np.zeros((1, 0)), np.zeros(1, int), np.zeros(1, int))
+        solution, inner = solve_with_draws(conditional, candidate, nodes.outer, _pairs_per_node(len(nodes.outer)))
+        return cls(Solved(conditional, candidate, nodes.outer, solution), lattices, nodes, inner)
+
+    def refined(self, lattices: Sequence[Lattice]) -> Self:
+        """With some lattices doubled, and others appended. Only the new nodes are solved."""
+        added = Nodes.added(lattices, self.lattices)
+        nodes = self.nodes.followed_by(added)
+        solution, inner = solve_with_draws(
+            self.conditional, self.example, added.outer, _pairs_per_node(len(nodes.outer))
+        )
+        terms = Solved(self.conditional, self.example, nodes.outer, Solution.joined([self.terms.raw, solution]))
+        return type(self)(terms, lattices, nodes, self.inner.followed_by(inner), self.uncovered)
+
+    def lacking(self, patches: Sequence[Peak]) -> Self:
+        return type(self)(self.terms, self.lattices, self.nodes, self.inner, [*self.uncovered, *patches])
+
+    def with_terms(self, terms: Terms) -> Self:
+        assert isinstance(terms, Solved)
+        other = copy.copy(self)
+        other.terms = terms
+        return other
+
+    def moved_to(self, candidate: Candidate) -> Self:
+        solution, inner = solve_with_draws(self.conditional, candidate, self.nodes.outer, pairs=1)
+        terms = Solved(self.conditional, candidate, self.nodes.outer, solution)
+        moved = type(self)(terms, self.lattices, self.nodes, inner)
+        moved.yardstick = self.yardstick
+        return moved
+
+    @cached_property
+    def yardstick(self) -> float:  # type: ignore[override]
+        return float(tails.effective_size(Posteriors(self, [self.example]).weights.values)[0])
+
+    def log_weights(self, candidates: Sequence[Candidate]) -> np.ndarray:
+        priors = np.array([self.conditional.outer_log_prior(c, self.nodes.outer) for c in candidates])
+        return priors + (self.terms.solution.log_evidence + self._log_volumes)
+
+    def errors(self, influence: np.ndarray) -> np.ndarray:
+        return influence @ self._contrasts
+
+    @cached_property
+    def _contrasts(self) -> np.ndarray:
+        """(nodes, terms): each lattice's terms in turn, which contrast its sub-lattices."""
+        if not self.lattices:
+            return np.zeros((1, 0))
+        counts = np.array([lattice.count for lattice in self.lattices])
+        cosets = self.nodes.rank * COSETS // counts[self.nodes.lattice]
+        contrasts = cubature.contrasts(self.dimensions)
+        result = np.zeros((self.count, len(self.lattices), contrasts.shape[1]))
+        result[np.arange(self.count), self.nodes.lattice] = contrasts[cosets]
+        return result.reshape(self.count, -1)
+
+    def log_evidence(self, posteriors: Posteriors) -> tuple[np.ndarray, np.ndarray]:
+        return posteriors.weights.log_total, self.errors(posteriors.weights.values)
+
+    # --- Whether the nodes suffice.
+
+    def review(self, posteriors: Posteriors, basis: Basis) -> Review:
+        """Every posterior needs a few effective nodes for each dimension."""
+        weights = posteriors.weights.values
+        sizes = {Basis.POSTERIOR: tails.effective_size(weights)[:, None]}
+        sizes[Basis.LEAVE_OUT] = posteriors.leave_out.effective_sizes
+        if self.problem.scheme:
+            sizes[Basis.FOLDS] = posteriors.folds.effective_sizes
+        # One node is exact, so it must pass in spite of rounding.
+        fewest = min(policy.FEWEST_NODES * (1 + self.dimensions), 0.99 * self.count)
+        doubts = {kind: [self._too_few(kind, ~(row >= fewest)) for row in own] for kind, own in sizes.items()}
+
+        if basis is Basis.HOLDOUT:
+            sizes[basis] = posteriors.holdout.effective_sizes
+        if basis is not Basis.LEAVE_OUT:
+            del sizes[Basis.LEAVE_OUT]
+        needs = []
+        for row, (hints, unsettled) in enumerate(zip(self._ridge_hints(weights), self.unsettled(weights))):
+            own = {kind: np.nan_to_num(values[row], nan=np.inf) for kind, values in sizes.items()}
+            kind = min(own, key=lambda kind: own[kind].min())
+            needs.append(NodeNeeds(own[kind].min(), kind, int(own[kind].argmin()), hints, unsettled))
+        covered = sizes[Basis.POSTERIOR][:, 0] >= fewest
+        return Review(doubts, {}, {"log_evidence": np.where(covered, posteriors.weights.log_total, np.nan)}, needs)
+
+    def _too_few(self, basis: Basis, thin: np.ndarray) -> Status:
+        if not thin.any():
+            return None
+        if basis is Basis.LEAVE_OUT:
+            labels = list(compress(self.problem.observations.labels, thin))
+            return Reason.FEW_NODES(f"the posterior without {listing(labels)}")
+        if basis is Basis.FOLDS:
+            return Reason.FEW_NODES(counted(len(np.unique(self.problem.splits.owners[thin])), "fold"))
+        return Reason.FEW_NODES("its posterior")
+
+    def _ridge_hints(self, weights: np.ndarray) -> list[dict[int, float]]:
+        """Few nodes fall on a curved ridge, so the lattice's error does not show it. Those that do are heavy."""
+        if self.dimensions <= policy.DENSE_DIMENSIONS:
+            return [{} for _ in weights]
+        distances = np.min([lattice.peak.distance(self.nodes.outer) for lattice in self.lattices], axis=0)
+        heaviness = weights * tails.effective_size(weights)[:, None]
+        hints = (distances > policy.RIDGE_DISTANCE) & (heaviness > policy.RIDGE_WEIGHT)
+        return [dict(zip(np.flatnonzero(own).tolist(), row[own])) for row, own in zip(heaviness, hints)]
+
+    def unsettled(self, weights: np.ndarray) -> np.ndarray:
+        """(rows,): see :class:`NodeNeeds`. In few dimensions, the nodes lie too densely to miss a ridge."""
+        worst = np.zeros(len(weights))
+        if self.dimensions <= policy.DENSE_DIMENSIONS or self.problem.quantities is None:
+            return worst
+        for values in self.nodes.outer.T:
+            offsets = values - (weights @ values)[:, None]
+            sd = np.sqrt((weights * np.square(offsets)).sum(axis=1))
+            worst = np.fmax(worst, np.linalg.norm(self.errors(weights * offsets), axis=1) / sd)
+        return worst / policy.UNSETTLED_MEAN
+
+    def _misses_a_ridge(self, posteriors: Posteriors) -> np.ndarray:
+        """(candidates,): whether an uncovered patch has some mass under it, by Laplace's approximation."""
+        if not self.uncovered:
+            return np.zeros(len(posteriors.candidates), dtype=bool)
+        centres = np.array([patch.centre for patch in self.uncovered])
+        log_volumes = np.array([np.linalg.slogdet(np.sqrt(2 * np.pi) * patch.root)[1] for patch in self.uncovered])
+        heights = [self.conditional.log_posterior([c] * len(centres), centres) for c in posteriors.candidates]
+        return (heights + log_volumes).max(axis=1) - posteriors.weights.log_total > policy.RIDGE_MASS
+
+    # --- Draws of all the parameters.
+
+    @property
+    def draws(self) -> np.ndarray:
+        return self.inner.values
+
+    @property
+    def locations(self) -> np.ndarray:
+        return self.draws[np.searchsorted(self.inner.node, np.arange(self.count))]
+
+    def draw_weights(self, weights: np.ndarray) -> np.ndarray:
+        shares = np.where(self.terms.failed[self.inner.node], 0, self.inner.share)
+        result = weights[:, self.inner.node] * shares
+        return result / result.sum(axis=1, keepdims=True)
+
+    def by_point(self, values: np.ndarray) -> np.ndarray:
+        return (scatter(self.inner.node, self.count) @ values.T).T
+
+    def sample(self, posteriors: Posteriors) -> Sample:
+        weights, reweighted = self.inner.reweighted(posteriors.draw_weights)
+        masses = self.by_point(weights)
+        weighty = (weights > _WEIGHTLESS).any(axis=0)
+        weighty[0] = True  # Never an empty sample, even where all weights are undefined.
+        kept = np.flatnonzero(weighty)
+        return Sample(
+            draws=self.draws[kept],
+            weights=weights.take(kept, axis=1),
+            errors=self.inner.errors(kept, self.errors, np.nan_to_num(masses).max()),
+            unsettled=(self.unsettled(masses) > 1) | self._misses_a_ridge(posteriors),
+            skewness=self._skewness(posteriors, masses, reweighted),
+        )
+
+    def _skewness(self, posteriors: Posteriors, masses: np.ndarray, reweighted: np.ndarray) -> np.ndarray | None:
+        """Measured at a candidate's heaviest node, if its predictors are skewed and its draws were not reweighted."""
+        if self.terms.solution.skewness is None or self.problem.quantities is None:
+            return None
+        skewed = (masses @ self.terms.solution.skewness > policy.SKEWED) & ~reweighted
+        result, heaviest = np.zeros((len(masses), len(self.problem.quantities.owners))), masses.argmax(axis=1)
+        for node in np.unique(heaviest[skewed]):
+            rows = np.flatnonzero(skewed & (heaviest == node))
+            result[rows] = self.conditional.skewness(posteriors.candidates[rows[0]], self.nodes.outer[node])
+        return result
+
+
+def doubled(lattices: Sequence[Lattice], numbers: Sequence[int]) -> list[Lattice]:
+    return [replace(x, count=2 * x.count) if number in numbers else x for number, x in enumerate(lattices)]
+
+
+def _pairs_per_node(nodes: int) -> int:
+    return max(1, policy.INNER_DRAWS // (2 * nodes))

@@ -1,0 +1,35 @@
+"""Importance samples from places where no chain has been."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from ..model import probing
+from ..model.candidate import Candidate
+from ..model.density.joint import FLOOR, chunks
+
+
+@dataclass(frozen=True)
+class Probes:
+    """(probes, parameters) points. Add a candidate's log prior to ``log_base`` to get their log weights.
+
+    ``worst`` is the lowest log-likelihood of any unit at each.
+    """
+
+    points: np.ndarray
+    log_base: np.ndarray
+    worst: np.ndarray
+
+    @classmethod
+    def at(cls, candidate: Candidate, points: np.ndarray, log_volume: np.ndarray) -> Self:
+        """An impossible unit counts as ``FLOOR``, so that leaving it out restores the point."""
+        total, worst = np.zeros((2, len(points)))
+        for part in chunks(len(points), candidate.density.observations.layout.size):
+            terms = probing.unit_terms(candidate, points[part])
+            terms = np.where(np.isfinite(terms), terms, FLOOR)
+            total[part], worst[part] = probing.summed(candidate, points[part], terms), terms.min(axis=1)
+        return cls(points, total + log_volume, worst)
+
+    def take(self, kept: np.ndarray) -> Self:
+        return type(self)(self.points[kept], self.log_base[kept], self.worst[kept])
