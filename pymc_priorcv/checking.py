@@ -10,8 +10,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from . import compat
-from .criteria import FREE_ENERGY
 from .errors import PriorSelectionWarning, counted, listing, unknown
 from .grid import Grid
 from .model.editing.source import Source
@@ -22,7 +20,7 @@ from .presentation.findings import Finding, Kind, finding
 from .presentation.plots.findings import plot_findings
 from .presentation.view import View
 from .questions import dataset
-from .questions.audit import Audit, chosen_priors, first_rows
+from .questions.audit import Audit, chosen_priors, criterion_for, first_rows, log_evidence_along
 from .questions.sweep import PathLike, Sweep
 from .result import PriorSelection
 from .settings import make_settings
@@ -127,11 +125,12 @@ def check_priors(
         ``max_fits``, ``max_refits``, ``draws``, ``tune``, ``chains``, ``cores`` and ``target_accept``.
         These and the other arguments are as in :func:`select_prior`.
     """
-    settings = replace(
-        make_settings(None, (), method, random_seed, False, cv is not None, True, **options), auditing=True
-    )
+    settings = make_settings(None, (), method, random_seed, has_folds=cv is not None, has_quantities=True, **options)
+    settings = replace(settings, auditing=True)
     source = Source(model)
-    source = source if source.keys else Source(source.function())  # type: ignore[misc]
+    if source.keys is None:
+        assert source.function is not None
+        source = Source(source.function())
     keys = source.keys
     assert keys is not None
     with building():
@@ -140,9 +139,16 @@ def check_priors(
             reasons = listing(f"{name} ({why})" for name, why in untested.items())
             raise ValueError(f"No prior has a scale that can be varied: {reasons}. Give select_prior a grid.")
         space = Space(source, first_rows(keys, scales), var_names, groups, split=split_for(cv))
-    if space.observations.count < 2:  # Nothing can be left out, but estimates and conflicts can still be judged.
-        settings = replace(settings, criterion=FREE_ENERGY)
-    sweep = Sweep(space, settings, None, idata, executor, checkpoint, cv, quantities)
+    sweep = Sweep(
+        space,
+        replace(settings, criterion=criterion_for(space, settings)),
+        None,
+        idata,
+        executor,
+        checkpoint,
+        cv,
+        quantities,
+    )
     if not (sweep.problem.quantities and sweep.problem.quantities.owners):
         raise ValueError("The model's parameters are too many to follow. Name some quantities.")
     sweep.problem.quantities.needed = sweep.problem.quantities.needed or "median"
@@ -156,10 +162,9 @@ def check_priors(
     for scale in scales:
         rows = audit.rows(scale)
         data = dataset.assemble(problem, rows, scores, audit.grid(scale), int(overall.attrs["fits"]))
-        evidence = data.get("log_evidence", data["dse"] * np.nan).to_numpy()[: len(rows)]
-        comparable = compat.MATRICES_ARE_NORMALISED or not scale.key.endswith(".eta")
+        evidence = log_evidence_along(scale, data)[: len(rows)]
         data = data.drop_vars("log_evidence", errors="ignore").assign_attrs(ordered=overall.attrs["ordered"])
-        findings[scale.key] = finding(View(data), sorted(audit.steps[scale]), evidence * (1 if comparable else np.nan))
+        findings[scale.key] = finding(View(data), sorted(audit.steps[scale]), evidence)
         selections[scale.key] = PriorSelection(data, doubts + notes, sweep, rows)
     for doubt in doubts:
         warnings.warn(doubt, PriorSelectionWarning, stacklevel=2)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -96,14 +97,15 @@ class Problem:
 def distinct(candidates: Sequence[Candidate]) -> list[Candidate]:
     """Each candidate once, in an order that does not depend on the grid's."""
 
-    def place(candidate: Candidate) -> list[tuple]:
-        values = [value for _, value in sorted(candidate.row.items())]
-        return [(0, *np.ravel(v).tolist()) if is_numeric(v) else (1, names(v)) for v in values]
+    labels: dict[int, str] = {}
 
-    known: dict[int, str] = {}
-
-    def names(value: object) -> str:
-        return known[id(value)] if id(value) in known else known.setdefault(id(value), distributions.label(value))
+    def rank(value: Any) -> tuple:
+        """Numbers come first, by size, and then distributions, by their labels, which are slow to write."""
+        if is_numeric(value):
+            return (0, *np.ravel(value).tolist())
+        if id(value) not in labels:
+            labels[id(value)] = distributions.label(value)
+        return (1, labels[id(value)])
 
     unique = {c.key: c for c in reversed(candidates)}
-    return sorted(unique.values(), key=lambda c: (place(c), c.key))
+    return sorted(unique.values(), key=lambda c: ([rank(c.row[key]) for key in sorted(c.row)], c.key))

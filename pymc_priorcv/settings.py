@@ -14,6 +14,8 @@ from .errors import unknown
 
 OPTIONS = ("log_normalizer", "max_refits", "max_fits", "draws", "tune", "chains", "cores", "target_accept")
 METHODS = ("auto", "integrate", "reweight", "refit", "asymptotic")
+#: The least value of each option that counts something. Shorter chains cannot be checked, or tuned.
+_LEAST = {"draws": 50, "tune": 20, "chains": 1, "cores": 1, "max_refits": 0, "max_fits": 0}
 
 
 @dataclass(frozen=True)
@@ -92,12 +94,18 @@ def make_settings(
             raise unknown("criterion", name, CRITERIA)
     if method not in METHODS:
         raise unknown("method", method, METHODS)
-    asked = [CRITERIA[name] for name in (criterion, *include)] + [CV] * has_folds + [GENERALIZATION] * has_holdout
+    asked = [CRITERIA[name] for name in (criterion, *include)]
+    if has_folds:
+        asked.append(CV)
+    if has_holdout:
+        asked.append(GENERALIZATION)
     if CV in asked and not has_folds:
         raise ValueError("'cv' needs folds. Pass cv=10, a splitter, or pcv.future(start).")
     if GENERALIZATION in asked and not has_holdout:
         raise ValueError("'generalization' needs test data. Pass holdout={pm.Data name: test values}.")
-    drawn = [c.name for c in asked if not c.asymptotic] + ["quantities"] * has_quantities
+    drawn = [c.name for c in asked if not c.asymptotic]
+    if has_quantities:
+        drawn.append("quantities")
     if method == "asymptotic" and drawn:
         raise ValueError(
             f"{drawn[0]!r} needs posterior draws, and method='asymptotic' makes none. "
@@ -105,18 +113,25 @@ def make_settings(
         )
     if automatic := method == "auto":
         method = "reweight" if drawn else "asymptotic"
-    for name in set(options) - set(OPTIONS):
-        raise TypeError(*unknown("argument", name, OPTIONS).args)
+    settings = Settings(asked[0], tuple(asked[1:]), method, automatic=automatic and bool(drawn), **_checked(options))
+    return replace(settings, seed=_seed(random_seed), seeded=random_seed is not None)
+
+
+def _checked(options: dict[str, Any]) -> dict[str, Any]:
+    """The options that are not None."""
+    for name in options:
+        if name not in OPTIONS:
+            raise TypeError(*unknown("argument", name, OPTIONS).args)
     given = {name: value for name, value in options.items() if value is not None}
-    for name, least in (("draws", 50), ("tune", 20), ("chains", 1), ("cores", 1), ("max_refits", 0), ("max_fits", 0)):
+    for name, least in _LEAST.items():
         if name in given:
             given[name] = whole_number(name, given[name], least)
-    settings = Settings(asked[0], tuple(asked[1:]), method, automatic=automatic and bool(drawn), **given)
-    if not isinstance(settings.target_accept, numbers.Real) or not 0 < settings.target_accept < 1:
-        raise ValueError(f"target_accept must lie between 0 and 1; got {settings.target_accept!r}.")
-    if settings.log_normalizer is not None and not callable(settings.log_normalizer):
+    accept = given.get("target_accept", Settings.target_accept)
+    if not isinstance(accept, numbers.Real) or not 0 < accept < 1:
+        raise ValueError(f"target_accept must lie between 0 and 1; got {accept!r}.")
+    if "log_normalizer" in given and not callable(given["log_normalizer"]):
         raise TypeError("log_normalizer must be a function from a candidate's dict to the log of its prior's integral.")
-    return replace(settings, seed=_seed(random_seed), seeded=random_seed is not None)
+    return given
 
 
 def whole_number(name: str, value: Any, least: int) -> int:

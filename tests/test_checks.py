@@ -3,12 +3,12 @@
 import numpy as np
 import pymc as pm
 import pytest
-from pymc_priorcv.methods.integration.nodes import Nodes
 from scipy import stats
 from support import FULL, gaussian, quietly, regression_data, sweep
 
 import pymc_priorcv as pcv
 from pymc_priorcv.model.editing.source import Source
+from pymc_priorcv.points.lattices.lattices import Lattices
 from pymc_priorcv.questions.audit import chosen_priors
 
 X, Y = regression_data(60)
@@ -151,8 +151,13 @@ def test_a_range_that_grows_keeps_the_estimates_that_it_had(monkeypatch, no_samp
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("level", 0, 10), pm.HalfNormal("sigma", 0.05), observed=Y)
     before = quietly(pcv.check_priors, model, method="auto")
-    # The first round has three scales of each prior.
-    monkeypatch.setattr(Nodes, "unsettled", lambda _, weights: np.full(len(weights), 2.0 * (len(weights) > 3)))
+
+    # Only the first round's lattices settle.
+    def unsettled(lattices, weights):
+        wider = max(c.row.get("sigma.sigma", 0) for c in lattices.problem.rows) > 0.1
+        return np.full(len(weights), 2.0 * wider)
+
+    monkeypatch.setattr(Lattices, "unsettled", unsettled)
     after = quietly(pcv.check_priors, model, method="auto")
     assert after["sigma.sigma"].estimates["mean"].isna().any()
     np.testing.assert_allclose(after.table["shift"], before.table["shift"], rtol=0.02, atol=0.01)
@@ -167,3 +172,12 @@ def test_a_single_count_is_checked_for_its_estimates_alone():
     current, *others = (stats.beta(15 + a, 5 + a) for a in (10, 2.5, 40))
     assert row["shift"] == pytest.approx(max(abs(x.mean() - current.mean()) for x in others) / current.std(), abs=0.15)
     assert row["finding"] == "sensitive" and np.isnan(row["gain"])
+
+
+def test_a_single_term_is_checked_under_an_improper_prior():
+    with pm.Model() as model:
+        pm.Flat("unused_level")
+        pm.Normal("y", pm.Normal("m", 0, 100), observed=0.3)
+        pm.Potential("level", -(model["unused_level"] ** 2))
+    row = check(model).table.loc["m.sigma"]
+    assert row["finding"] == "harmless" and "one term of the likelihood leaves nothing to predict" in row["advice"]

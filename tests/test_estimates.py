@@ -108,7 +108,7 @@ def test_a_curved_ridge_among_many_parameters(affordable, monkeypatch):
     weights = softmax(logs + (np.log(heights) - heights**2 / 8)[:, None] + 3 * np.log(rates) - 2 * rates).sum(1)
     mean, upper = weights @ heights, np.interp(0.975, np.cumsum(weights), heights)
     if not affordable:
-        monkeypatch.setattr(policy, "MAX_PATCHES", 1)
+        monkeypatch.setattr(policy, "MAX_PATCHES", 0)
     found = sweep(model, {"level.sigma": [1]}, method="integrate", quantities=["height"]).estimates.iloc[0]
     if affordable:
         assert abs(found["mean"] - mean) < min(4 * found["mcse"], 0.02 * mean)

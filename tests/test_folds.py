@@ -374,12 +374,13 @@ def test_the_verdict_warns_of_time():
 
 @ROUTES
 def test_a_search_by_folds(method):
-    result = quietly(pcv.optimize_prior, regression(X, Y), {"beta.sigma": (0.02, 5)}, cv=FIVE, method=method, **FULL)
+    result = quietly(pcv.optimize_prior, regression(X, Y), {"beta.sigma": (0.05, 200)}, cv=FIVE, method=method, **FULL)
 
     def loss(scale):
         return linear(FIVE, X * scale / SCALES[0])[0]
 
-    assert loss(result.best["beta.sigma"]) < min(map(loss, np.geomspace(0.1, 1, 15))) + 0.03
+    least, at_the_centre = min(map(loss, np.geomspace(0.1, 1, 15))), loss(np.sqrt(0.05 * 200))
+    assert loss(result.best["beta.sigma"]) - least < 0.03 < (at_the_centre - least) / 10
 
 
 def test_executors_checkpoints_and_saved_results(tmp_path, monkeypatch):

@@ -33,8 +33,10 @@ LAYERS = [
     ["problem"],
     ["sampling", "surface"],
     ["conditionals"],
+    ["points"],
     ["scoring"],
-    ["expansion", "methods"],
+    ["planning"],
+    ["expansion", "engine"],
     ["questions", "presentation"],
     [""],
 ]
@@ -52,6 +54,7 @@ def test_examples_run(page, tmp_path, monkeypatch, capsys):
     for block in [BLOCK.search((ROOT / "README.md").read_text("utf-8"))[1], *blocks[page.name == "README.md" :]]:
         if "import bambi" not in block or sys.version_info >= (3, 12):
             exec(block, names)
+    assert names["result"].table["reliable"].any()
     [shown] = re.findall(r"^```text\n(.*?)^```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL | re.MULTILINE)
     printed = capsys.readouterr().out
     assert printed.startswith(shown.replace("\n\n", "\n"))

@@ -3,12 +3,12 @@ from functools import partial
 import numpy as np
 import pymc as pm
 import pytest
-from pymc_priorcv.methods.reweighting import descent
 from scipy.optimize import minimize, minimize_scalar
 from support import FULL, linear, noted, quietly, regression, regression_data, slides_cv, slides_model
 
 import pymc_priorcv as pcv
 from pymc_priorcv.box import Box
+from pymc_priorcv.engine import descent
 from pymc_priorcv.model.editing.source import Source
 from pymc_priorcv.model.space import Space
 from pymc_priorcv.questions.sweep import Sweep
@@ -39,12 +39,11 @@ def test_gradients_match_finite_differences(criterion):
     space = Space(Source(regression(X, Y)), [box.row(np.full(4, 0.5))])
     sweep = Sweep(space, make_settings(criterion, (), "reweight", 1, draws=200, tune=100, chains=2))
     surface, evaluator = Surface(sweep.problem, box), sweep.evaluator
-    evaluator.evaluate(sweep.problem)
-    method = next(evaluator.applicable(sweep.problem, sweep.problem.settings.criterion.need))
+    method, _ = evaluator.best(sweep.problem, sweep.problem.settings.criterion.need)
     if criterion == "waicr":
         objective = method.descent(surface).objective
     else:
-        objective = partial(descent.objective, surface, method.survey(space.candidates[0]).pooled)
+        objective = partial(descent.objective, surface, method.points_near(sweep.problem, space.candidates[0]))
     for point in (np.array([0.5, 0.6, 0.7, 0.45]), np.array([0.2, 0.3, 0.1, 0.4])):  # The second is penalised.
         steps = 1e-4 * np.eye(4)
         numeric = [(objective(point + h)[0] - objective(point - h)[0]) / 2e-4 for h in steps]

@@ -75,9 +75,10 @@ def serve(question: Question, groups: Sequence[Progress], budget: Budget) -> Wor
 
 
 def _anchor_may_help(group: FitProgress, score: Score) -> bool:
-    """No chain can be relied on to cross between modes, so few fits are spent on that."""
+    """Under a conditional, an anchor is also the only way to reach what is left out."""
     if score.needs.covered:
-        return False
+        return not group.plain and bool(score.status)
+    # No chain can be relied on to cross between modes, so few fits are spent on that.
     return score.needs.in_modes < _MOSTLY_ELSEWHERE or len(group.history.fits) < policy.FITS_ACROSS_MODES
 
 

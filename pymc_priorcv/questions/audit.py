@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import xarray as xr
 
-from .. import policy
+from .. import compat, policy
+from ..criteria import FREE_ENERGY, Criterion
 from ..grid import Axis, Grid, Row, number_label
 from ..model import probing
 from ..model.candidate import Candidate
@@ -16,10 +18,12 @@ from ..model.density.terms import build_terms
 from ..model.editing.clone import copy_model
 from ..model.editing.keys import Keys
 from ..model.editing.scales import Scale, find_scales
+from ..model.space import Space
 from ..numerics import tails
 from ..numerics.pooling import normalise
 from ..problem import Problem
 from ..scoring.scores import Scores
+from ..settings import Settings
 from .sweep import Sweep
 
 #: A scale is multiplied by two to these powers: always, and where each needs its own graph.
@@ -30,9 +34,24 @@ def chosen_priors(keys: Keys, var_names: Sequence[str] | None) -> tuple[list[Sca
     """The scales to vary, and by name why each other prior cannot be."""
     scored = scored_names(keys, var_names)
     scales, untested = find_scales(keys, offsets(build_terms(copy_model(keys.model), {}, scored, Split.NONE)))
-    return scales, untested | {
-        x.name: "a Potential has no scale" for x in keys.model.potentials if x.name not in scored
-    }
+    potentials = {x.name: "a Potential has no scale" for x in keys.model.potentials if x.name not in scored}
+    return scales, untested | potentials
+
+
+def criterion_for(space: Space, settings: Settings) -> Criterion:
+    """A likelihood of one term leaves nothing to predict. Its scales are then ranked by the evidence.
+
+    No finding rests on that rank: a check reads the evidence only for conflicts, whatever the criterion.
+    """
+    return settings.criterion if space.observations.count > 1 else FREE_ENERGY
+
+
+def log_evidence_along(scale: Scale, data: xr.Dataset) -> np.ndarray:
+    """Each candidate's log evidence up to a constant, and NaN where the scale changes that constant."""
+    unnormalised = scale.key.endswith(".eta") and not compat.MATRICES_ARE_NORMALISED
+    if unnormalised or "log_evidence" not in data:
+        return np.full(data.sizes["candidate"], np.nan)
+    return data["log_evidence"].to_numpy()
 
 
 def first_rows(keys: Keys, scales: Sequence[Scale]) -> list[Row]:
@@ -70,7 +89,10 @@ class Audit:
     def grid(self, scale: Scale) -> Grid:
         """Along the key's own values, or along multiples where those are arrays."""
         rows, present = [c.row for c in self.rows(scale)], self.base.row[scale.key]
-        unit, suffix = (1.0, "×") if np.ndim(present) else (float(present), "")
+        if np.ndim(present):
+            unit, suffix = 1.0, "×"
+        else:
+            unit, suffix = float(present), ""
         positions = unit * 2.0 ** (scale.power * np.array(sorted(self.steps[scale])))
         return Grid(rows, [Axis(scale.key, positions, [number_label(x) + suffix for x in positions], unit)])
 
@@ -85,7 +107,8 @@ class Audit:
                 steps.update(narrower)
                 strong += is_strong
         for round_ in range(policy.EXTENSIONS + 1):
-            problem = self._problem([c for scale in self.steps for c in self.rows(scale)], 2 * strong + round_)
+            # A strong prior is expected to need a fit on each side, and each further round one more.
+            problem = self._problem([c for scale in self.steps for c in self.rows(scale)], anchors=2 * strong + round_)
             scores = self.sweep.evaluator.evaluate(problem)
             further = {scale: self._further(scale, problem, scores) for scale in self.steps}
             if round_ == policy.EXTENSIONS or not any(further.values()):
@@ -96,25 +119,31 @@ class Audit:
 
     def _problem(self, rows: Sequence[Candidate], anchors: int) -> Problem:
         problem = self.sweep.problem
-        settings = replace(problem.settings, anchors=anchors + (not self.sweep.store.history(self.base).fits))
+        if not self.sweep.store.history(self.base).fits:
+            anchors += 1
+        settings = replace(problem.settings, anchors=anchors)
         needed = {self.candidate(scale, step).key for scale in self.steps for step in _ALWAYS}
         optional = frozenset(c.key for c in rows) - needed
         return replace(problem, rows=rows, current=self.base, settings=settings, optional=optional)
 
     def _sample(self) -> np.ndarray | None:
+        """(draws, parameters) from the current posterior, if it can be had."""
         if fits := self.sweep.store.history(self.base).anchors_at(self.base):
             return fits[0].draws[:: max(1, fits[0].count // policy.RESAMPLED)]
         return self.sweep.evaluator.evaluate(replace(self._problem([self.base], 0), quantities=None)).sample
 
     def _suggested(self, scale: Scale, sample: np.ndarray) -> tuple[list[int], bool]:
-        """Narrower scales that differ from the current one and are within its reach; and whether it is strong."""
-        steps = np.array([0, 1, *range(-1, -policy.MOST_HALVINGS - 1, -1)])
+        """The two narrowest scales within reach that differ from the current one; and whether that is strong."""
+        halvings = -np.arange(1, policy.MOST_HALVINGS + 1)
         with np.errstate(all="ignore"):
-            logs = probing.log_priors([self.candidate(scale, step) for step in steps], sample)
-            variance, weights = (logs - logs[0]).var(1), normalise(logs - logs[0])[0]
-        near = np.cumprod(tails.effective_size(weights[2:]) > policy.WITHIN_REACH * len(sample)).astype(bool)
-        narrower = steps[2:][near & (variance[2:] > policy.NO_DIFFERENT)]
-        return narrower[-2:].tolist(), bool(variance[1] > policy.STRONG)
+            logs = probing.log_priors([self.candidate(scale, step) for step in (0, 1, *halvings)], sample)
+            current, doubled, halved = logs[0], logs[1], logs[2:]
+            weights, _ = normalise(halved - current)
+            different = (halved - current).var(axis=1) > policy.NO_DIFFERENT
+            strong = bool((doubled - current).var() > policy.STRONG)
+        # The reach ends at the first halving that leaves too few effective draws.
+        reached = np.logical_and.accumulate(tails.effective_size(weights) > policy.WITHIN_REACH * len(sample))
+        return halvings[reached & different][-2:].tolist(), strong
 
     def _further(self, scale: Scale, problem: Problem, scores: Scores) -> set[int]:
         """Two more steps where an end of the range still gains, or at the wide end still raises the evidence."""
@@ -125,8 +154,8 @@ class Audit:
         evidence = scores.details.get("log_evidence", np.zeros(len(problem.candidates)))[places]
         for end, inner, direction in ((0, 1, -1), (-1, -2, 1)):
             with np.errstate(invalid="ignore"):
-                total, last = losses[[steps.index(0), inner]] - losses[end]
-            gains = policy.PROMISING < total < np.inf and last > policy.RISING
+                total_gain, last_gain = losses[steps.index(0)] - losses[end], losses[inner] - losses[end]
+            gains = policy.PROMISING < total_gain < np.inf and last_gain > policy.RISING
             if gains or (direction > 0 and evidence[end] - evidence[inner] > policy.RISING):
                 further |= {steps[end] + direction, steps[end] + 2 * direction}
         return further

@@ -1,12 +1,11 @@
 """Choose the methods for a problem, run them, and pick the winner. Sweeps, searches and studies all come here."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from .. import policy
-from ..criteria import DIC, FREE_ENERGY, Criterion, Need, Scale
+from ..criteria import DIC, Basis, Criterion, Need, Scale
 from ..engine.integrating import Integrating
 from ..engine.reweighting import Reweighting
 from ..errors import counted, listing
@@ -14,6 +13,7 @@ from ..expansion.method import Expanding, refusal
 from ..problem import Problem
 from ..sampling.store import FitStore
 from ..scoring.scores import Method, Scores
+from ..settings import Settings
 
 #: In order of preference, within each need.
 METHODS: tuple[type[Method], ...] = (Expanding, Integrating, Reweighting)
@@ -25,56 +25,56 @@ class Evaluator:
     def __init__(self, store: FitStore) -> None:
         self.methods = [kind(store) for kind in METHODS]
 
-    def applicable(self, problem: Problem, need: Need) -> Iterator[Method]:
-        """The methods that apply, in order. Raises if none does."""
-        settings, why, none = problem.settings, "", True
-        for method in self.methods:
-            wanted = settings.automatic or not method.names or settings.method in method.names
-            if method.need is need and wanted and not (why := method.check(problem)):
-                none = False
-                yield method
-        if none:
-            raise _Inapplicable(why)
+    def _wanted(self, settings: Settings, need: Need) -> list[Method]:
+        """In order of preference: the methods for a need that ``method=`` allows."""
+        allowed = [m for m in self.methods if settings.automatic or not m.names or settings.method in m.names]
+        return [method for method in allowed if method.need is need]
 
     def best(self, problem: Problem, need: Need) -> tuple[Method | None, Scores]:
         """The first method that can judge every contender, or else the one that judges most, with its scores."""
-        settings, results = problem.settings, []
-        criteria = settings.columns_with(need)
-        try:
-            for method in self.applicable(problem, need):
-                scores = method.score(problem)
-                doubted = ~scores.columns.get(settings.target, scores.columns[criteria[0]]).trusted
-                if settings.auditing and "approximation" in scores.details:
-                    # A check is mainly of the estimates, so a lattice's own error in prediction is let stand.
-                    doubted &= scores.details["approximation"].to_numpy() > policy.LARGE_CORRECTION
-                if problem.quantities and (needed := problem.quantities.needed) and "estimate" in scores.details:
-                    doubted |= scores.details["estimate"].sel(statistic=needed).isnull().any("quantity").to_numpy()
-                doubted &= [c.key not in problem.optional for c in problem.candidates]
-                results.append((int(doubted[problem.contending].sum()), method, scores))
-                if not results[-1][0]:
-                    break
-        except _Inapplicable as why:
-            if need is Need.POSTERIOR:
-                if settings.max_fits == 0 and settings.method != "integrate":
-                    raise ValueError(
-                        "max_fits=0 needs a usable idata, or integration. Pass a fit, or allow one."
-                    ) from None
-                raise ValueError(f"method={settings.method!r} does not apply: {why}. Use method='auto'.") from None
-            if settings.criterion in criteria:
-                raise refusal(settings.criterion, str(why)) from None
-            return None, Scores.withheld(problem, criteria, str(why))
-        return min(reversed(results), key=lambda result: result[0])[1:]
+        settings, obstacle = problem.settings, ""
+        chosen: tuple[Method, Scores] | None = None
+        fewest = len(problem.candidates)
+        for method in self._wanted(settings, need):
+            if obstacle := method.check(problem):
+                continue
+            scores = method.score(problem)
+            if (unjudged := _unjudged(problem, scores, need)) <= fewest:
+                chosen, fewest = (method, scores), unjudged
+            if not unjudged:
+                break
+        if chosen:
+            return chosen
+        if need is Need.POSTERIOR:
+            if settings.max_fits == 0 and settings.method != "integrate":
+                raise ValueError("max_fits=0 needs a usable idata, or integration. Pass a fit, or allow one.")
+            raise ValueError(f"method={settings.method!r} does not apply: {obstacle}. Use method='auto'.")
+        if settings.criterion.need is need:
+            raise refusal(settings.criterion, obstacle)
+        return None, Scores.withheld(problem, settings.columns_with(need), obstacle)
 
     def evaluate(self, problem: Problem) -> Scores:
         """Score the problem's candidates by all its criteria."""
         scores = Scores()
-        for need in (need for need in Need if problem.settings.columns_with(need)):
-            scores |= self.best(replace(problem, peak=scores.peak) if scores.peak else problem, need)[1]
+        for need in Need:
+            if problem.settings.columns_with(need):
+                _, more = self.best(replace(problem, peak=scores.peak) if scores.peak else problem, need)
+                scores |= more
         return scores
 
 
-class _Inapplicable(Exception):
-    pass
+def _unjudged(problem: Problem, scores: Scores, need: Need) -> int:
+    """The number of contenders for which another method is worth trying."""
+    settings, details = problem.settings, scores.details
+    criterion = settings.target if need is Need.POSTERIOR else settings.columns_with(need)[0]
+    doubted = ~scores.columns[criterion].trusted
+    if settings.auditing and "approximation" in details:
+        # A check is mainly of the estimates, so a lattice's own error in prediction is let stand.
+        doubted &= details["approximation"].to_numpy() > policy.LARGE_CORRECTION
+    if problem.quantities and problem.quantities.needed and "estimate" in details:
+        doubted |= details["estimate"].sel(statistic=problem.quantities.needed).isnull().any("quantity").to_numpy()
+    required = np.array([candidate.key not in problem.optional for candidate in problem.candidates])
+    return int((doubted & required & problem.contending).sum())
 
 
 def winner(nats: np.ndarray, trusted: np.ndarray, contending: np.ndarray, head_start: float = 0.0) -> int:
@@ -82,7 +82,9 @@ def winner(nats: np.ndarray, trusted: np.ndarray, contending: np.ndarray, head_s
 
     A trusted first row stands unless another beats it by more than ``head_start``.
     """
-    eligible = contending & (trusted if (trusted & contending).any() else np.isfinite(nats))
+    eligible = contending & trusted
+    if not eligible.any():
+        eligible = contending & np.isfinite(nats)
     best = int(np.where(eligible, nats, np.inf).argmin())
     return 0 if trusted[0] and nats[0] <= nats[best] + head_start else best
 
@@ -122,8 +124,10 @@ def check_request(problem: Problem) -> None:
         raise ValueError("DIC needs the posterior mean, which discrete or circular parameters lack. Use 'loo'.")
     if criterion is DIC and not problem.rows[0].density.factorised:
         raise ValueError("DIC needs a likelihood that factorises, and this is one joint term. Use 'loo'.")
-    if criterion is FREE_ENERGY and all(doubts := [problem.log_integral(c)[1] for c in problem.rows]):
-        raise ValueError(
-            f"The free energy is undefined: {doubts[0]}. Give log_normalizer if the prior is proper, "
-            "or use criterion='loo', which needs no normalised prior."
-        )
+    if criterion.basis is Basis.EVIDENCE and not problem.settings.auditing:
+        doubts = [problem.log_integral(candidate)[1] for candidate in problem.rows]
+        if all(doubts):
+            raise ValueError(
+                f"The free energy is undefined: {doubts[0]}. Give log_normalizer if the prior is proper, "
+                "or use criterion='loo', which needs no normalised prior."
+            )

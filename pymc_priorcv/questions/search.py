@@ -10,6 +10,9 @@ from ..scoring.scores import Scores
 from ..surface import Surface
 from .evaluation import Evaluator
 
+#: A point's neighbours lie within this multiple of the distance to its nearest: on a square grid, the diagonals too.
+_NEIGHBOURHOOD = 1.5
+
 
 @dataclass(frozen=True)
 class Optimum:
@@ -31,9 +34,8 @@ def search(evaluator: Evaluator, surface: Surface) -> Optimum:
     box, criterion = surface.box, surface.problem.settings.criterion
 
     if box.size > policy.SEARCH_BY_DIFFERENCES:
-        surface = replace(
-            surface, problem=replace(surface.problem, settings=replace(surface.problem.settings, automatic=False))
-        )
+        by_reweighting = replace(surface.problem.settings, automatic=False)
+        surface = replace(surface, problem=replace(surface.problem, settings=by_reweighting))
 
     def losses(problem: Problem, scores: Scores) -> np.ndarray:
         return scores.columns[criterion].losses[problem.places(problem.rows)]
@@ -44,8 +46,11 @@ def search(evaluator: Evaluator, surface: Surface) -> Optimum:
     assert method is not None
     starts = design[_valleys(design, losses(coarse, scores))]
     ends = np.array([*(method.descend(surface, start) for start in starts), starts[0]])
-    finals = surface.at(ends)
-    optimum = ends[0] if len(starts) == 1 and box.size == 1 else ends[losses(finals, method.score(finals)).argmin()]
+    optimum = ends[0]
+    # In one dimension, the profile through a single end already shows any better point.
+    if len(starts) > 1 or box.size > 1:
+        finals = surface.at(ends)
+        optimum = ends[losses(finals, method.score(finals)).argmin()]
     for attempt in range(policy.SEARCH_RESTARTS + 1):
         points = box.profiles(optimum)
         problem = replace(surface.at(points), current=surface.problem.current, quantities=surface.problem.quantities)
@@ -60,6 +65,7 @@ def search(evaluator: Evaluator, surface: Surface) -> Optimum:
 def _valleys(design: np.ndarray, losses: np.ndarray) -> list[int]:
     """The best few points that no neighbour beats. Where none is trusted, the last, which is the weakest prior."""
     distances = np.linalg.norm(design[:, None] - design, axis=2)
-    nearest = distances <= 1.5 * np.sort(distances, axis=1)[:, 1:2]
+    to_the_nearest = np.sort(distances, axis=1)[:, 1:2]
+    nearest = distances <= _NEIGHBOURHOOD * to_the_nearest
     valleys = [i for i in np.argsort(losses) if np.isfinite(losses[i]) and losses[i] <= losses[nearest[i]].min()]
     return valleys[: policy.SEARCH_STARTS] or [len(design) - 1]

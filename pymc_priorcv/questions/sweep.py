@@ -84,11 +84,7 @@ class Sweep:
             tests = None if holdout is None else Holdout(space, holdout)
             wanted = Quantities(space, quantities, len(problem.rows)) if settings.sampling else None
             given, unused = (_checked(space, idata), []) if idata is not None else _own_fit(space)
-        marks = [
-            None if idata is None else given and given["points"],
-            tests and tests(space.candidates[0])[0][0].identity,
-        ]
-        marks += [problem.splits.trained, problem.splits.fold_of, problem.splits.tested] if scheme else []
+        marks = _marks(problem, tests, None if idata is None else given)
         stored, settings = open_checkpoint(checkpoint, space, settings, marks)
         if given and settings.max_fits == 0:
             settings = replace(settings, automatic=False)
@@ -115,8 +111,10 @@ class Sweep:
         remarks = [*self.notes, *scores.notes, *notes.model_notes(problem, scores)]
         doubts = [*self.warnings, *runner.warnings(), *scores.warnings]
         # Wide grids always hold priors too strong for the expansion, and profiles reach past the fits.
-        expected = expected or problem.settings.criterion.asymptotic or bool(head_start)
-        (remarks if expected else doubts).extend(notes.unreliable(problem, scores))
+        if expected or problem.settings.criterion.asymptotic or head_start:
+            remarks += notes.unreliable(problem, scores)
+        else:
+            doubts += notes.unreliable(problem, scores)
         # A result keeps the draws, but neither what was derived from them nor the executor.
         self.evaluator, self.store.runner = Evaluator(self.store), Runner()
         for fit in self.store.fits:
@@ -127,6 +125,19 @@ class Sweep:
         """A candidate's posterior, from an anchor or a new fit, and what is wrong with it."""
         fit = self.store.fit_apart(candidate)
         return traces.to_idata(candidate, fit.arrays), fit.fault
+
+
+def _marks(problem: Problem, tests: Holdout | None, given: Arrays | None) -> list[Any]:
+    """What a checkpoint must share with its call, besides the settings: the user's draws, the holdout and the folds."""
+    marks: list[Any] = [None, None]
+    if given:
+        marks[0] = given["points"]
+    if tests:
+        first_density, _ = tests(problem.rows[0])[0]
+        marks[1] = first_density.identity
+    if problem.scheme:
+        marks += [problem.splits.trained, problem.splits.fold_of, problem.splits.tested]
+    return marks
 
 
 def _checked(space: Space, idata: Any) -> Arrays:

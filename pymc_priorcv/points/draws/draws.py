@@ -233,7 +233,7 @@ class Draws(Points):
 
 
 def yardstick(problem: Problem, pooled: Pooled, thinned: bool) -> float:
-    """The size of one fit. Thinned fits share one budget of points, of which each posterior gets less as they spread."""
+    """The size of one fit. Thinned fits share one budget, of which each posterior gets less as they spread."""
     if not thinned:
         return problem.settings.total_draws
     return len(pooled.points) * min(1, np.sqrt(_CLOSE_FITS / len(pooled.fits)))

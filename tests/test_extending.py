@@ -1,0 +1,106 @@
+"""A new criterion, kind of fold or conditional is one module and one line, and then works with everything else."""
+
+from unittest import mock
+
+import numpy as np
+import pymc as pm
+import pytest
+from scipy import stats
+from scipy.special import logsumexp, softmax
+from support import assert_exact, quadrature, quietly, sweep
+from toys import conditional, criterion, folds
+
+import pymc_priorcv as pcv
+from pymc_priorcv import criteria, policy
+from pymc_priorcv.conditionals import choice
+from pymc_priorcv.scoring import estimators
+from pymc_priorcv.targets import schemes
+
+X, COUNTS = conditional.X, conditional.Y
+Y = 0.1 * X + 0.5 * np.random.default_rng(0).normal(size=24)
+SCALES, BOUNDS = [0.03, 0.1, 0.3, 3], (0.02, 200)
+#: Quadrature nodes for the slope, and for the log of the noise or of the rate. They hold every posterior below.
+LOGS, SLOPES = (x.ravel() for x in np.meshgrid(np.linspace(-2, 2.2, 85), np.linspace(-1.2, 1.8, 201)))
+METHODS = pytest.mark.parametrize("method", ["integrate", "reweight"])
+
+
+@pytest.fixture(autouse=True)
+def unregister():
+    with (
+        mock.patch.dict(criteria.CRITERIA),
+        mock.patch.dict(estimators.ESTIMATORS),
+        mock.patch.object(choice, "CONDITIONALS", list(choice.CONDITIONALS)),
+    ):
+        yield
+
+
+def line():
+    """A model with a lattice over its noise, and its (nodes, observations) log-likelihood."""
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("slope") * X, pm.Gamma("noise", 2, 1), observed=Y)
+    return model, stats.norm.logpdf(Y, SLOPES[:, None] * X, np.exp(LOGS[:, None]))
+
+
+def log_prior(scale):
+    return stats.gamma.logpdf(np.exp(LOGS), 2) + LOGS + stats.norm.logpdf(SLOPES, 0, scale)
+
+
+def assert_sweep_and_search(model, exact, column, **options):
+    """The search must lose far less than the centre of its box would."""
+    options |= {"draws": 1000}
+    result = sweep(model, {"slope.sigma": SCALES}, **options)
+    assert_exact(result, [exact(scale) for scale in SCALES], column, within=0.1, level=0.2)
+    least = min(exact(scale) for scale in np.geomspace(0.05, 1, 15))
+    found = quietly(pcv.optimize_prior, model, {"slope.sigma": BOUNDS}, **options).best["slope.sigma"]
+    assert exact(found) - least < 0.03 < (exact(np.sqrt(np.prod(BOUNDS))) - least) / 3
+    return result
+
+
+@METHODS
+def test_a_new_criterion(method):
+    estimators.register(criterion.WAIC1, criterion.waic1)
+    model, terms = line()
+
+    def exact(scale):
+        weights = softmax(log_prior(scale) + terms.sum(axis=1))
+        return (np.log(weights @ np.exp(terms)) - 2 * weights @ terms).sum()
+
+    result = assert_sweep_and_search(model, exact, "waic1", criterion="waic1", method=method)
+    assert "by waic1 on 24 observations" in str(result)
+    assert result.plot().lines
+
+
+@METHODS
+def test_a_new_kind_of_fold(method):
+    schemes.scheme_of.register(folds.Stretches, folds.stretches)
+    model, terms = line()
+
+    def exact(scale):
+        loss = 0
+        for tested in np.arange(24).reshape(-1, 3):
+            trained = log_prior(scale) + np.delete(terms, tested, axis=1).sum(axis=1)
+            loss += (logsumexp(trained) - logsumexp(trained[:, None] + terms[:, tested], axis=0)).sum()
+        return loss
+
+    assert_sweep_and_search(model, exact, "cv", cv=folds.Stretches(3), method=method)
+
+
+@pytest.mark.parametrize("points", ["lattices", "draws"])
+def test_a_new_conditional(points, monkeypatch):
+    choice.CONDITIONALS.insert(0, conditional.GammaPoisson)
+    monkeypatch.delattr(choice.LatentGaussian, "_solve")
+    if points == "draws":
+        monkeypatch.setattr(policy, "MAX_OUTER", 0)
+    with pm.Model() as model:
+        rate, slope = pm.Gamma("rate", conditional.SHAPE, conditional.RATE), pm.Normal("slope")
+        pm.Poisson("y", rate * pm.math.exp(slope * X), observed=COUNTS)
+    terms = stats.poisson.logpmf(COUNTS, np.exp(LOGS[:, None] + SLOPES[:, None] * X))
+
+    def exact(scale):
+        return quadrature([log_prior(scale)], terms)[0].item()
+
+    result = assert_sweep_and_search(model, exact, "loo", method="integrate")
+    assert bool(result._sweep.store.fits) == (points == "draws")
+    rates = result.estimates.query("quantity == 'rate'")["mean"][: len(SCALES)]
+    weights = softmax([log_prior(scale) + terms.sum(axis=1) for scale in SCALES], axis=1)
+    np.testing.assert_allclose(rates, weights @ np.exp(LOGS), atol=0.03)
