@@ -1,18 +1,24 @@
+"""WAICR and WAICRS, the search for the MLE, and the models for which they are refused."""
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from pytensor.sparse import as_sparse_variable, structured_dot
 from scipy import stats
-from scipy.optimize import curve_fit, minimize_scalar
+from scipy.optimize import approx_fprime, curve_fit, minimize_scalar
 from scipy.sparse import csr_matrix
 from scipy.special import expit
 from support import linear, noted, regression, regression_data, slides_cv, slides_model, sweep
 
 from pymc_priorcv.criteria import WAICR, Need
+from pymc_priorcv.errors import NotRegularError
+from pymc_priorcv.expansion.descent import _curvature_penalty, _shift_penalty
 from pymc_priorcv.model.density.derivatives import Derivatives
 from pymc_priorcv.model.editing.source import Source
 from pymc_priorcv.model.space import Space
+from pymc_priorcv.numerics.expansion import expand
+from pymc_priorcv.numerics.mle import Likelihood, find_mle
 from pymc_priorcv.problem import Problem
 from pymc_priorcv.questions.evaluation import Evaluator
 from pymc_priorcv.sampling.runner import Runner
@@ -44,11 +50,15 @@ def logistic(X, y):
     return model
 
 
-def test_matrix_free_c_equals_the_dense_definition():
+@pytest.mark.parametrize("group_size", [1, 4])
+def test_matrix_free_c_equals_the_dense_definition(group_size):
     X, y = regression_data(200, 4)
-    found = waicr(logistic(X, y > 0), {"beta.sigma": [1, 2]}).expansion
-    p, n = expit(X @ found["mle"].values), len(y)
-    scores, hessians = X * ((y > 0) - p)[:, None], -np.einsum("i,ia,ib->iab", p * (1 - p), X, X)
+    n = len(y) // group_size
+    groups = np.arange(len(y)) // group_size if group_size > 1 else None
+    found = waicr(logistic(X, y > 0), {"beta.sigma": [1, 2]}, groups=groups).expansion
+    p = expit(X @ found["mle"].values)
+    scores = (X * ((y > 0) - p)[:, None]).reshape(n, group_size, 4).sum(1)
+    hessians = -np.einsum("i,ia,ib->iab", p * (1 - p), X, X).reshape(n, group_size, 4, 4).sum(1)
     third = np.einsum("i,ia,ib,ic->abc", p * (1 - p) * (1 - 2 * p), X, X, X) / n
     g = np.linalg.inv(-hessians.mean(0))
     B = (g + g @ scores.T @ scores @ g / n) / 2
@@ -81,7 +91,10 @@ def test_waicrs_matches_its_closed_form():
     table = sweep(slides_model(DATA), {"mu": mus, "lam": [0]}, criterion="waicrs").table
     exact = (mus**2 + 2 * mus) / n
     assert table["mcse"].max() < 0.01
-    np.testing.assert_array_less(np.abs(-table["elpd_diff"] - exact + exact[1]), 5 * table["mcse"] + 1e-9)
+    errors = np.abs(-table["elpd_diff"] - exact + exact[1])
+    np.testing.assert_array_less(errors, 5 * table["mcse"] + 1e-9)
+    # The smallest gap between candidates is 0.04, which five times the largest mcse allowed would hide.
+    assert errors.max() < 0.02
 
 
 def test_groups_follow_exact_group_cv():
@@ -131,9 +144,14 @@ def test_badly_scaled_predictors(family):
 
 
 def test_an_exactly_zero_residual():
+    y, scales = np.arange(-7.0, 8), np.array([5, 9])
     with pm.Model() as model:
-        pm.StudentT("y", nu=5, mu=pm.Normal("m", 1, 5), sigma=4, observed=np.arange(-7.0, 8))
-    assert np.isfinite(waicr(model, {"m.sigma": [5, 9]}).table["waicr"]).all()
+        pm.StudentT("y", nu=5, mu=pm.Normal("m", 1, 5), sigma=4, observed=y)
+    # By symmetry, the MLE and C are zero. Here nu sigma² is 80.
+    J, F = np.mean(6 * (80 - y**2) / (80 + y**2) ** 2), np.mean((6 * y / (80 + y**2)) ** 2)
+    A, B = 1 / (2 * J), (1 / J + F / J**2) / 2
+    exact = (A / scales**4 - B / scales**2) / len(y) ** 2
+    np.testing.assert_allclose(waicr(model, {"m.sigma": scales}).table["waicr"], exact, rtol=1e-6)
 
 
 def irregular(kind):
@@ -265,3 +283,60 @@ def test_any_error_in_the_derivatives_only_empties_the_column(stage, monkeypatch
     column, notes = beside_loo(regression(*regression_data()))
     assert np.isnan(column).all()
     assert "KeyError: 'out of order'" in notes
+
+
+def poisson_regression(X, counts):
+    def value_and_slope(beta):
+        rate = np.exp(X @ beta)
+        return np.mean(rate - counts * (X @ beta)), X.T @ (rate - counts) / len(X)
+
+    def hessian(beta):
+        return X.T * np.exp(X @ beta) @ X / len(X)
+
+    def outer_scores(beta):
+        return X.T * (counts - np.exp(X @ beta)) ** 2 @ X / len(X)
+
+    return Likelihood(len(X), list("abc")[: X.shape[1]], value_and_slope, hessian, outer_scores, discrete=True)
+
+
+def mle_of(likelihood):
+    with np.errstate(all="ignore"):
+        return find_mle(likelihood, np.zeros(len(likelihood.names)), lambda x: (0.0, np.zeros_like(x)))
+
+
+INDICATORS = np.repeat(np.eye(2), 6, axis=0)
+COUNTS = np.array([3, 0, 2, 5, 1, 4, 30, 22, 41, 27, 35, 19])
+
+
+@pytest.mark.parametrize("units", [(1, 1), (1e5, 1e-4)])
+def test_the_mle_of_two_poisson_rates_in_any_units(units):
+    mle, J, F = mle_of(poisson_regression(INDICATORS * units, COUNTS))
+    by_group = COUNTS.reshape(2, 6)
+    np.testing.assert_allclose(mle * units, np.log(by_group.mean(1)), rtol=1e-9)
+    np.testing.assert_allclose(J, np.diag(by_group.mean(1) * np.square(units)) / 2, rtol=1e-8)
+    np.testing.assert_allclose(F, np.diag(by_group.var(1) * np.square(units)) / 2, rtol=1e-8)
+
+
+def test_the_search_for_the_mle_names_only_the_parameters_at_fault():
+    with pytest.raises(NotRegularError, match="does not identify 'b', 'c', as in"):
+        mle_of(poisson_regression(INDICATORS[:, [0, 1, 1]], COUNTS))
+    with pytest.raises(NotRegularError, match="maximum in 'b': .*separated"):
+        mle_of(poisson_regression(INDICATORS, COUNTS * INDICATORS[:, 0]))
+
+
+def test_the_penalties_of_a_descent_and_their_derivatives():
+    J = np.array([[2, 0.6], [0.6, 1]])
+    expansion = expand(10, J, np.diag([1.0, 3]), lambda *_: np.zeros(2), np.zeros(2))
+    slope, hessian = np.array([4.0, -3]), np.array([[-15.0, 2], [2, 9]])
+
+    value, derivative = _shift_penalty(expansion, slope, 1)
+    assert value == pytest.approx((np.sqrt(slope @ np.linalg.solve(10 * J, slope)) - 0.97) ** 2)
+    np.testing.assert_allclose(derivative, approx_fprime(slope, lambda g: _shift_penalty(expansion, g, 1)[0]), 1e-5)
+
+    value, derivative = _curvature_penalty(expansion, hessian, 1)
+    assert value == pytest.approx(((np.abs(np.linalg.eigvals(np.linalg.solve(10 * J, hessian))) - 0.485) ** 2).sum())
+    change = 1e-6 * np.array([[1, -2], [-2, 3]])
+    moved, _ = _curvature_penalty(expansion, hessian + change, 1)
+    assert moved - value == pytest.approx((derivative * change).sum(), rel=1e-4)
+
+    assert _shift_penalty(expansion, slope / 10, 1)[0] == _curvature_penalty(expansion, hessian / 10, 1)[0] == 0

@@ -15,11 +15,16 @@ from ..sampling.store import FitStore
 from ..scoring.scores import Column, Error, Method, Scores
 from ..status import Reason
 from ..surface import Surface
-from .asymptotics import Asymptotics, derivatives_of
+from .asymptotics import Asymptotics, PriorTerms, derivatives_of
 from .descent import Descent
+
+#: Which of the settings' random streams simulates the data of WAICRS.
+_SIMULATION_STREAM = 3
 
 
 class Expanding(Method):
+    """Scores WAICR and WAICRS. A model for which they do not hold is refused only if one is the criterion."""
+
     need = Need.EXPANSION
 
     def __init__(self, store: FitStore) -> None:
@@ -58,29 +63,22 @@ class Expanding(Method):
         return Descent(surface, *self._expansions(surface.problem, surface.problem.settings.criterion))
 
     def _expansions(self, problem: Problem, criterion: Criterion) -> tuple[Asymptotics, Sequence[Expansion]]:
+        """WAICR's one expansion, from the observed data, or WAICRS's several, from simulated data."""
         asymptotics, settings = self._asymptotics, problem.settings
         assert asymptotics is not None
         if criterion is WAICR:
             return asymptotics, [asymptotics.expansion]
-        self._simulated = self._simulated or asymptotics.self_averaged(
-            _comparable(problem), settings.stream(3), settings.simulation_error
-        )
+        if not self._simulated:
+            seed = settings.stream(_SIMULATION_STREAM)
+            self._simulated = asymptotics.self_averaged(_comparable(problem), seed, settings.simulation_error)
         return asymptotics, self._simulated
 
     def _score(self, problem: Problem, criterion: Criterion) -> Scores:
         asymptotics, expansions = self._expansions(problem, criterion)
-        scored, count = _comparable(problem), asymptotics.count
-        terms, expansion = asymptotics.prior_terms(scored, expansions), asymptotics.expansion
-        own = np.array([a is b for a, b in zip(scored, problem.candidates)])
-        status = [doubt if same else Reason.OTHER_SUPPORT() for same, doubt in zip(own, terms.status())]
-        nats, batches = terms.relation.mean(1) / count, len(expansions)
-        scatter = (terms.relation / count - nats[:, None]) / np.sqrt(max(1, batches * (batches - 1)))
-        column = Column(
-            nats=np.where(own, nats, np.nan),
-            status=status,
-            errors=[Error("simulation", row) for row in scatter],
-            spread=terms.slope @ expansion.directions * np.sqrt(expansion.kappa.clip(0) / count),
-        )
+        scored = _comparable(problem)
+        terms = asymptotics.prior_terms(scored, expansions)
+        is_own = np.array([used is candidate for used, candidate in zip(scored, problem.candidates)])
+        column = _column(terms, asymptotics.expansion, is_own)
         notes = []
         doubted = int((~column.trusted & problem.contending).sum())
         if doubted and criterion is not problem.settings.criterion:
@@ -90,6 +88,23 @@ class Expanding(Method):
             return Scores({criterion: column}, notes=notes)
         strength = xr.Dataset({"shift": ("candidate", terms.shift), "curvature": ("candidate", terms.curvature)})
         return Scores({criterion: column}, strength.merge(asymptotics.tensors), notes, peak=asymptotics.peak)
+
+
+def _column(terms: PriorTerms, expansion: Expansion, is_own: np.ndarray) -> Column:
+    """The candidates' losses M / n, with their errors. ``is_own`` is False where a stand-in was scored."""
+    count, batches = expansion.count, terms.relation.shape[1]
+    nats = terms.relation.mean(1) / count
+    # Scaled so that the norm of a row, or of the difference of two, is the standard error of the batches' mean.
+    deviations = (terms.relation / count - nats[:, None]) / np.sqrt(max(1, batches * (batches - 1)))
+    # A prior of gradient g changes unit i's loss by about -gᵀJ⁻¹∇l_i / n. The sum of their squares is
+    # gᵀJ⁻¹FJ⁻¹g / n, which is the squared norm of a row here.
+    spread = terms.slope @ expansion.directions * np.sqrt(expansion.kappa.clip(min=0) / count)
+    return Column(
+        nats=np.where(is_own, nats, np.nan),
+        status=[doubt if own else Reason.OTHER_SUPPORT() for own, doubt in zip(is_own, terms.status())],
+        errors=[Error("simulation", row) for row in deviations],
+        spread=spread,
+    )
 
 
 def refusal(criterion: Criterion, why: str) -> NotRegularError:

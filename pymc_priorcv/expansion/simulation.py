@@ -11,17 +11,17 @@ from ..model.candidate import Candidate
 from ..model.density.derivatives import Derivatives
 from ..model.density.joint import chunks
 from ..model.graph.layout import join
-from ..model.graph.program import LOCK, building
+from ..model.graph.program import LOCK, Program, building
 from ..model.graph.rewrites import simplify, substitute
 
 
 class Simulation:
-    """Replicate data sets under one likelihood."""
+    """Replicate data sets under one likelihood, which is differentiated with the data as inputs."""
 
     def __init__(self, candidate: Candidate) -> None:
         terms, density = candidate.variant.terms, candidate.density
-        if fixed := [name for name in terms.pointwise if name not in terms.observed]:
-            raise NotRegularError(f"the Potential {listing(map(repr, fixed))} cannot simulate its own data")
+        if potentials := [name for name in terms.pointwise if name not in terms.observed]:
+            raise NotRegularError(f"the Potential {listing(map(repr, potentials))} cannot simulate its own data")
         if terms.series:
             raise NotRegularError(f"the steps of {listing(map(repr, terms.series))} cannot be simulated one by one")
         self.terms = terms
@@ -37,9 +37,10 @@ class Simulation:
             )
 
     def draw(self, candidate: Candidate, mle: np.ndarray, count: int, seed: int) -> list[np.ndarray]:
-        """``count`` data sets for each observed variable."""
+        """For each observed variable, ``count`` draws of its data given the MLE, along a new first axis."""
         density = self.derivatives.density
-        naturals = [x[0] for x in density.natural(join(self.derivatives.point(mle), 0)[None], candidate.theta)]
+        point = join(self.derivatives.point(mle), 0)
+        naturals = [x[0] for x in density.natural(point[None], candidate.theta)]
         args = [*naturals, *candidate.theta[: len(self.terms.thetas)]]
         with LOCK:
             reseed_rngs([x for x in self._draw.get_shared() if isinstance(x.type, RandomType)], seed)
@@ -47,23 +48,40 @@ class Simulation:
                 sets = [self._draw(*args) for _ in range(count)]
             except NotImplementedError as error:
                 raise NotRegularError("its likelihood cannot simulate data: give it a random method") from error
-        kinds = self.derivatives.data
-        return [
-            np.stack([np.broadcast_to(x, kind.type.shape) for x in xs]).astype(kind.dtype)
-            for xs, kind in zip(zip(*sets), kinds)
-        ]
+        data = []
+        for stand_in, draws in zip(self.derivatives.data, zip(*sets)):
+            stacked = np.stack([np.broadcast_to(draw, stand_in.type.shape) for draw in draws])
+            data.append(stacked.astype(stand_in.dtype))
+        return data
 
-    def mean(
-        self, order: int, candidate: Candidate, mle: np.ndarray, data: list[np.ndarray], rows: np.ndarray
+    def information(self, candidate: Candidate, mle: np.ndarray, data: list[np.ndarray]) -> np.ndarray:
+        """(d, d): J, the negative Hessian of a unit's log-likelihood, averaged over units and data sets."""
+        J = -self._mean(self.derivatives.second, candidate, mle, data, np.eye(len(mle)))
+        return (J + J.T) / 2
+
+    def third_order(
+        self, candidate: Candidate, mle: np.ndarray, data: list[np.ndarray], directions: np.ndarray
     ) -> np.ndarray:
-        """The second- or third-order term along each row, averaged over units and data sets."""
-        derivatives = self.derivatives
-        program, weight = (derivatives.second, []) if order == 2 else (derivatives.third, [np.float64(1)])
-        fixed, result = [*derivatives.point(mle), *candidate.theta], np.zeros(rows.shape)
-        for part in chunks(len(data[0]), derivatives.width):
-            for i, row in enumerate(rows):
-                found = program.map(
-                    fixed, [x[part] for x in data], [*derivatives.layout.split(row), *weight], over=(1,)
-                )
-                result[i] += join(found).sum(0)
-        return result / (len(data[0]) * derivatives.count)
+        """(d,): :meth:`Derivatives.third_order`, averaged over data sets. F equals J, so every weight is 1."""
+        weight = np.float64(1)
+        return self._mean(self.derivatives.third, candidate, mle, data, directions, weight).sum(0)
+
+    def _mean(
+        self,
+        program: Program,
+        candidate: Candidate,
+        mle: np.ndarray,
+        data: list[np.ndarray],
+        directions: np.ndarray,
+        *more: np.float64,
+    ) -> np.ndarray:
+        """(rows, d): the program's value for each row of ``directions``, averaged over units and data sets."""
+        derivatives, sets = self.derivatives, len(data[0])
+        fixed = [*derivatives.point(mle), *candidate.theta]
+        totals = np.zeros(directions.shape)
+        for part in chunks(sets, derivatives.width):
+            batch = [x[part] for x in data]
+            for row, direction in enumerate(directions):
+                by_set = program.map(fixed, batch, [*derivatives.layout.split(direction), *more], over=(1,))
+                totals[row] += join(by_set).sum(0)
+        return totals / (sets * derivatives.count)

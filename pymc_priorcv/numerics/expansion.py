@@ -19,6 +19,9 @@ class Expansion:
 
     ``directions`` has columns v with vᵀJv = 1 and F v = kappa J v. ``C`` includes the
     log-Jacobian's cross term, so that "flat" means flat in the model's own parameters.
+
+    J is the mean negative Hessian of the ``count`` units' log-likelihoods, and F the mean outer product of their
+    gradients. ``directions`` is (d, d), and ``kappa`` and ``C`` are (d,).
     """
 
     count: int
@@ -66,5 +69,7 @@ def expand(
     scale = 1 / np.sqrt(np.diag(J))
     kappa, vectors = eigh(F * np.outer(scale, scale), J * np.outer(scale, scale))
     directions = vectors * scale[:, None]
-    C = directions @ (directions.T @ (third(directions.T, (1 + kappa) / 2) + jacobian_slope))
+    third_order = third(directions.T, (1 + kappa) / 2)
+    # With V the directions, V Vᵀ is J⁻¹.
+    C = directions @ (directions.T @ (third_order + jacobian_slope))
     return Expansion(count, directions, kappa, C)

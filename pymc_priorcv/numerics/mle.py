@@ -1,4 +1,9 @@
-"""Find the maximum likelihood estimate, and say why when the expansion cannot stand on it."""
+"""Find the maximum likelihood estimate, and say why when the expansion does not hold there.
+
+The *loss* is the mean negative log-likelihood of the n units. J is its Hessian, and F the mean outer product of the
+units' gradients. A *root* is a (d, d) matrix R with RᵀJR close to I. Searches run over z in x + R z, where the
+units of the parameters do not matter and a length of 1 / √n is one standard error.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -8,7 +13,36 @@ from scipy.optimize import minimize
 
 from ..errors import NotRegularError, listing
 
+#: A matrix with unit diagonal is singular, to rounding, if it has an eigenvalue below this.
 _SINGULAR = 1e-12
+#: A message names the variables that a direction moves by at least this share of its largest entry.
+_NAMED_SHARE = 0.05
+#: The log-Jacobian's gradient is probed this far from the start, because a logit's is zero at the centre.
+_OFF_CENTRE = 0.1
+#: F may be singular at the start by chance, as where a coefficient is zero. So this many points are tried,
+#: random steps of at most this scale apart.
+_RANK_TRIALS, _RANK_STEP = 3, 0.3
+#: The search is restarted with a new Hessian at most this many times.
+_ROUNDS = 6
+#: L-BFGS runs until rounding stops it, or until a new Hessian would serve it better.
+_LBFGS_OPTIONS = {"maxiter": 200, "ftol": 1e-15, "gtol": 1e-10}
+#: Losses and gradients are capped here, so that the line search does not overflow.
+_LARGEST = 1e10
+#: Where the loss is not finite, L-BFGS sees a bowl this steep around its start.
+_PENALTY = 1e3
+#: There are at most this many Newton steps. In standard errors, each must be shorter than the first limit, for the
+#: loss to be quadratic, and the last shorter than the second.
+_NEWTON_STEPS, _NEWTON_REACH, _CONVERGED = 8, 0.01, 1e-5
+#: After Newton steps shorter than this in z, the Hessian from before them is still right.
+_UNMOVED = 1e-9
+#: Past this many units times parameters, the shape is checked only for so many parameters: the least certain ones.
+_CHECK_ALL, _CHECKED = 1e6, 8
+#: A regular log-likelihood is 1/2 lower at one standard error from the MLE. It must be lower by this much.
+_LEAST_DROP = 0.01
+#: A huge standard error can step over a flat stretch, so these shares of it are tried too, while they exceed 1.
+_SHORTER = (1e-3, 1e-6)
+#: The curvature between the points this many standard errors to each side must be the Hessian's, to this share.
+_SECANT_STEP, _CURVATURE_ERROR = 1 / 8, 0.1
 
 
 @dataclass(frozen=True)
@@ -18,14 +52,16 @@ class Likelihood:
     count: int
     names: list[str]
     value_and_slope: Callable[[np.ndarray], tuple[float, np.ndarray]]
+    #: J at a point.
     hessian: Callable[[np.ndarray], np.ndarray]
+    #: F at a point.
     outer_scores: Callable[[np.ndarray], np.ndarray]
     #: Whether all the data are whole numbers.
     discrete: bool = False
 
     def blame(self, direction: np.ndarray) -> str:
         """The variables that a direction mostly moves."""
-        large = np.flatnonzero(np.abs(direction) >= 0.05 * np.abs(direction).max())
+        large = np.flatnonzero(np.abs(direction) >= _NAMED_SHARE * np.abs(direction).max())
         return listing(dict.fromkeys(repr(self.names[i]) for i in large))
 
 
@@ -34,41 +70,50 @@ def find_mle(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The MLE (d,), with J and F (d, d) there. Raises NotRegularError unless it is finite, unique and smooth.
 
-    J is the Hessian of the mean negative log-likelihood, and F the mean outer product of the units' gradients.
+    ``log_jacobian`` gives the value and gradient of that of the parameters' transforms.
     """
     point, root = _identified(likelihood, start)
     try:
-        return _climb(likelihood, point, root)
+        return _search(likelihood, point, root)
     except NotRegularError:
-        if not log_jacobian(point + 0.1)[1].any():
+        _, jacobian_slope = log_jacobian(point + _OFF_CENTRE)
+        has_bounds = jacobian_slope.any()
+        if not has_bounds:
             raise
 
     # From a poor start the search can stall on a plateau near a bound. The log-Jacobian repels it.
     def with_barrier(x: np.ndarray) -> tuple[float, np.ndarray]:
-        (value, slope), (barrier, push) = likelihood.value_and_slope(x), log_jacobian(x)
-        return value - barrier / likelihood.count, slope - push / likelihood.count
+        value, slope = likelihood.value_and_slope(x)
+        barrier, barrier_slope = log_jacobian(x)
+        return value - barrier / likelihood.count, slope - barrier_slope / likelihood.count
 
     point = _descend(replace(likelihood, value_and_slope=with_barrier), point, root)
-    return _climb(likelihood, point, _inverse_root(np.nan_to_num(likelihood.outer_scores(point)))[1])
+    _, root = _inverse_root(np.nan_to_num(likelihood.outer_scores(point)))
+    return _search(likelihood, point, root)
 
 
-def _climb(likelihood: Likelihood, point: np.ndarray, root: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _search(likelihood: Likelihood, point: np.ndarray, root: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The MLE, J and F from a (d,) point, by descents in coordinates that the last Hessian whitens."""
-    for _ in range(6):
+    for _ in range(_ROUNDS):
         point = _descend(likelihood, point, root)
         J = likelihood.hessian(point)
         if not np.isfinite(J).all():
             break
-        sizes, root = _inverse_root(J)
-        if sizes[0] < _SINGULAR:
+        eigenvalues, root = _inverse_root(J)
+        if eigenvalues[0] < _SINGULAR:
             continue
-        maximum = _polish(likelihood, point, root)
-        if maximum is not None:
-            moved = np.linalg.norm(np.linalg.solve(root, maximum - point))
-            _check_shape(likelihood, maximum, root)
-            return maximum, likelihood.hessian(maximum) if moved > 1e-9 else J, likelihood.outer_scores(maximum)
-    if np.isfinite(J).all() and (np.diag(J) == 0).any() and (np.diag(likelihood.outer_scores(point)) > 1e-12).all():
-        raise _not_smooth(likelihood.blame((np.diag(J) == 0).astype(float)))
+        mle = _newton(likelihood, point, root)
+        if mle is None:
+            continue
+        _check_shape(likelihood, mle, root)
+        if np.linalg.norm(np.linalg.solve(root, mle - point)) > _UNMOVED:
+            J = likelihood.hessian(mle)
+        return mle, J, likelihood.outer_scores(mle)
+
+    # The search failed. A loss with gradients but no curvature is piecewise linear.
+    uncurved = np.diag(J) == 0
+    if np.isfinite(J).all() and uncurved.any() and (np.diag(likelihood.outer_scores(point)) > _SINGULAR).all():
+        raise _not_smooth(likelihood.blame(uncurved.astype(float)))
     if np.isfinite(root).all():
         _check_shape(likelihood, point, root)
     raise NotRegularError("the search for the MLE did not reach a point with a positive-definite Hessian")
@@ -77,86 +122,108 @@ def _climb(likelihood: Likelihood, point: np.ndarray, root: np.ndarray) -> tuple
 def _inverse_root(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The eigenvalues (d,) of a matrix M scaled to unit diagonal, and R (d, d) with RᵀMR = I as far as M allows."""
     scale = 1 / np.sqrt(np.where(np.diag(matrix) == 0, 1, np.abs(np.diag(matrix))))
-    sizes, vectors = np.linalg.eigh(matrix * scale * scale[:, None])
-    return sizes, scale[:, None] * vectors / np.sqrt(np.maximum(np.abs(sizes), _SINGULAR))
+    eigenvalues, vectors = np.linalg.eigh(matrix * scale * scale[:, None])
+    return eigenvalues, scale[:, None] * vectors / np.sqrt(np.maximum(np.abs(eigenvalues), _SINGULAR))
 
 
 def _identified(likelihood: Likelihood, start: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A (d,) point where F has full rank, and F's inverse root. That fails at once for most irregular models."""
     rng, point = np.random.default_rng(0), start
-    for _ in range(3):
+    for _ in range(_RANK_TRIALS):
         outer = likelihood.outer_scores(point)
         F = np.nan_to_num(outer, posinf=0, neginf=0)
-        sizes, root = _inverse_root(F)
-        if sizes[0] > _SINGULAR * sizes[-1]:
+        eigenvalues, root = _inverse_root(F)
+        if eigenvalues[0] > _SINGULAR * eigenvalues[-1]:
             return point, root
-        trial = point + 0.3 * rng.standard_normal(len(point)) / np.sqrt(np.maximum(np.diag(F), 1))
-        point = trial if np.isfinite(likelihood.value_and_slope(trial)[0]) else point
+        trial = point + _RANK_STEP * rng.standard_normal(len(point)) / np.sqrt(np.maximum(np.diag(F), 1))
+        if np.isfinite(likelihood.value_and_slope(trial)[0]):
+            point = trial
     if not np.isfinite(outer).all():
         raise NotRegularError("the likelihood's derivatives are not finite near the starting point")
-    flat = (root * np.sqrt(np.where(np.diag(F) > 0, np.diag(F), 1))[:, None])[:, sizes <= _SINGULAR * sizes[-1]]
+    # The directions in which no unit's log-likelihood changes, with each parameter scaled by its own gradients.
+    scale = np.sqrt(np.where(np.diag(F) > 0, np.diag(F), 1))
+    null_space = (root * scale[:, None])[:, eigenvalues <= _SINGULAR * eigenvalues[-1]]
     raise NotRegularError(
-        f"the likelihood alone does not identify {likelihood.blame(np.linalg.norm(flat, axis=1))}, as in a "
+        f"the likelihood alone does not identify {likelihood.blame(np.linalg.norm(null_space, axis=1))}, as in a "
         "hierarchical model or with exactly collinear predictors"
     )
 
 
 def _descend(likelihood: Likelihood, start: np.ndarray, root: np.ndarray) -> np.ndarray:
     """The (d,) minimum that L-BFGS finds over start + root @ z. Where values are not finite, it is pushed back."""
-    level = likelihood.value_and_slope(start)[0]
+    start_loss, _ = likelihood.value_and_slope(start)
 
-    def objective(moves: np.ndarray) -> tuple[float, np.ndarray]:
-        value, slope = likelihood.value_and_slope(start + root @ moves)
-        if np.isfinite(value) and np.isfinite(slope).all():
-            return min(value - level, 1e10), np.clip(slope @ root, -1e10, 1e10)
-        return 1e3 * (1 + moves @ moves), 2e3 * moves
+    def objective(z: np.ndarray) -> tuple[float, np.ndarray]:
+        loss, slope = likelihood.value_and_slope(start + root @ z)
+        if np.isfinite(loss) and np.isfinite(slope).all():
+            return min(loss - start_loss, _LARGEST), np.clip(slope @ root, -_LARGEST, _LARGEST)
+        return _PENALTY * (1 + z @ z), 2 * _PENALTY * z
 
-    options = {"maxiter": 200, "ftol": 1e-15, "gtol": 1e-10}
-    return start + root @ minimize(objective, 0 * start, jac=True, method="L-BFGS-B", options=options).x
+    found = minimize(objective, np.zeros_like(start), jac=True, method="L-BFGS-B", options=dict(_LBFGS_OPTIONS))
+    return start + root @ found.x
 
 
-def _polish(likelihood: Likelihood, point: np.ndarray, root: np.ndarray) -> np.ndarray | None:
-    """The (d,) point after Newton steps x -= root rootᵀ slope(x), or None when they do not settle."""
-    size = np.inf
-    for _ in range(8):
+def _newton(likelihood: Likelihood, point: np.ndarray, root: np.ndarray) -> np.ndarray | None:
+    """The (d,) point after Newton steps x -= root rootᵀ slope(x), or None when they do not converge."""
+    length = np.inf
+    for _ in range(_NEWTON_STEPS):
         step = likelihood.value_and_slope(point)[1] @ root
-        previous, size = size, np.linalg.norm(step) * np.sqrt(likelihood.count)
-        if not size < 0.01:
+        previous, length = length, np.linalg.norm(step) * np.sqrt(likelihood.count)
+        if not length < _NEWTON_REACH:  # Or it is NaN.
             return None
-        if size > previous / 2:
+        if length > previous / 2:  # The steps have stopped shrinking.
             break
         point = point - root @ step
-    return point if size < 1e-5 else None
+    return point if length < _CONVERGED else None
 
 
 def _check_shape(likelihood: Likelihood, point: np.ndarray, root: np.ndarray) -> None:
-    """The log-likelihood must fall away from the MLE, as its Hessian says it does."""
+    """The log-likelihood must fall away from the MLE, as its Hessian says it does.
+
+    With Σ = J⁻¹ / n, it is tried along Σ_j / √Σ_jj for each parameter j. That step moves the parameter by one
+    standard error and the others to their conditional optimum, so the total curvature along it should be 1.
+    """
     covariance = root @ root.T / likelihood.count
     errors = np.sqrt(np.diag(covariance))
-    # Each parameter's own direction, one standard error long. Large models try the loosest few.
-    chosen = np.argsort(-errors)[:8] if len(point) * likelihood.count > 1e6 else np.arange(len(point))
+    chosen = np.arange(len(point))
+    if len(point) * likelihood.count > _CHECK_ALL:
+        chosen = np.argsort(-errors)[:_CHECKED]
     steps = covariance[chosen] / errors[chosen, None]
-    level = likelihood.value_and_slope(point)[0]
-    names = np.eye(len(point))[chosen]
+    names = [repr(likelihood.names[j]) for j in chosen]
+    least_loss, _ = likelihood.value_and_slope(point)
     for step, name in zip(steps, names):
-        trials = (
-            point + sign * reach * step
-            for sign in (1, -1)
-            for reach in (1, 1e-3, 1e-6)
-            if reach == 1 or np.abs(reach * step).max() > 1
-        )
-        if any(likelihood.count * (likelihood.value_and_slope(x)[0] - level) < 0.01 for x in trials):
-            raise NotRegularError(
-                f"the likelihood does not fall away from its maximum in {likelihood.blame(name)}: it is flat there, "
-                "or highest on a boundary or at infinity" + ", as when the data are separated" * likelihood.discrete
+        if _is_flat(likelihood, point, step, least_loss):
+            reason = (
+                f"the likelihood does not fall away from its maximum in {name}: it is flat there, "
+                "or highest on a boundary or at infinity"
             )
+            if likelihood.discrete:
+                reason += ", as when the data are separated"
+            raise NotRegularError(reason)
     for step, name in zip(steps, names):
-        ahead, behind = (likelihood.value_and_slope(point + sign * step / 8)[1] for sign in (1, -1))
-        measured = likelihood.count * 4 * (ahead - behind) @ step
-        if not np.isfinite(measured):
-            raise NotRegularError(f"the MLE of {likelihood.blame(name)} lies on the boundary of its domain")
-        if abs(measured - 1) > 0.1:
-            raise _not_smooth(likelihood.blame(name))
+        curvature = _secant_curvature(likelihood, point, step)
+        if not np.isfinite(curvature):
+            raise NotRegularError(f"the MLE of {name} lies on the boundary of its domain")
+        if abs(curvature - 1) > _CURVATURE_ERROR:
+            raise _not_smooth(name)
+
+
+def _is_flat(likelihood: Likelihood, point: np.ndarray, step: np.ndarray, least_loss: float) -> bool:
+    """Whether the total log-likelihood fails to drop by ``_LEAST_DROP``, to either side along the step."""
+    shares = [1.0] + [share for share in _SHORTER if np.abs(share * step).max() > 1]
+    for sign in (1, -1):
+        for share in shares:
+            loss, _ = likelihood.value_and_slope(point + sign * share * step)
+            if likelihood.count * (loss - least_loss) < _LEAST_DROP:
+                return True
+    return False
+
+
+def _secant_curvature(likelihood: Likelihood, point: np.ndarray, step: np.ndarray) -> float:
+    """The second derivative of the total loss along the step, by a central difference of its gradient."""
+    _, ahead = likelihood.value_and_slope(point + _SECANT_STEP * step)
+    _, behind = likelihood.value_and_slope(point - _SECANT_STEP * step)
+    return float(likelihood.count / (2 * _SECANT_STEP) * (ahead - behind) @ step)
 
 
 def _not_smooth(names: str) -> NotRegularError:
