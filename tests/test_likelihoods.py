@@ -135,7 +135,10 @@ def test_discrete_latent_variables():
     priors = np.log([np.r_[1 - p, p * slab] for p in chances])
     loo, free_energy = quadrature(priors, stats.norm.logpdf(y, nodes[:, None]))
     assert_exact(result, loo)
-    assert (np.abs(result.table["free_energy"] - free_energy) < 5 * result.diagnostics["free_energy_mcse"]).all()
+    errors = np.abs(result.table["free_energy"] - free_energy)
+    assert (errors < 5 * result.diagnostics["free_energy_mcse"]).all()
+    # A large mcse would excuse anything, so the errors must also be small beside the gap between the candidates.
+    assert errors.max() < 0.25 * np.ptp(free_energy)
     assert result.table[["dic", "waicr"]].isna().all(axis=None)
     assert noted(result, "'on' is discrete")
 
@@ -155,6 +158,7 @@ def test_an_observation_that_bounds_the_parameter_is_named():
         pm.Uniform("y", 0, pm.HalfNormal("top", 2), observed=y)
     result = sweep(model, {"top.sigma": [1, 2]}, **FULL)
     assert not result.table["reliable"].any()
+    assert noted(result, f"y[{y.argmax()}] limits the parameters' support")
 
 
 def test_holdout_with_predictors_and_dims():

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..aliases import Variable
 from ..grid import Row, is_numeric, number_label
 from ..status import Status
 from .density.conditional import ConditionalDensity
@@ -23,6 +24,7 @@ class Variant:
 
     terms: Terms
     density: Density = field(init=False)
+    #: The values of the float constants in which it differs from the other variants of its density.
     lifted: Theta = ()
     #: Equal for variants whose likelihood is the same function of the same unconstrained space.
     likelihood: str = ""
@@ -47,9 +49,12 @@ class Candidate:
 
     @classmethod
     def of(cls, row: Row, variant: Variant, own: Theta) -> "Candidate":
+        """The candidate with these values of the variant's own hyperparameters, ``variant.terms.thetas``."""
         theta = (*own, *variant.lifted)
-        block = digest(variant.likelihood, [own[i] for i in variant.reaching]) if variant.reaching else None
-        return cls(row, variant, theta, digest(variant.density.identity, theta), block or variant.likelihood)
+        block = variant.likelihood
+        if variant.reaching:
+            block = digest(variant.likelihood, [own[i] for i in variant.reaching])
+        return cls(row, variant, theta, key=digest(variant.density.identity, theta), block=block)
 
     def with_values(self, values: Mapping[str, np.ndarray]) -> "Candidate":
         """The same structure with other values for some hyperparameters."""
@@ -64,40 +69,64 @@ def describe(row: Row) -> str:
     return ", ".join(f"{key} = {text}" for key, text in texts.items()) or "the current prior"
 
 
+class _Member(NamedTuple):
+    """A variant, its graphs, and their float constants, which are in the same order for variants of one structure."""
+
+    variant: Variant
+    graphs: list[Variable]
+    floats: list[Variable]
+
+
 def share_densities(examples: dict[Variant, Theta], groups: Any) -> None:
-    """Give variants that differ only in their float constants one density, with those as inputs."""
-    alike: dict[tuple, list[tuple[Variant, list[Any], list[Any]]]] = {}
+    """Complete the variants. Those that differ only in their float constants get one density, with those as inputs.
+
+    ``examples`` has one valid value of each variant's own hyperparameters.
+    """
+    by_structure: dict[tuple, list[_Member]] = {}
     likelihoods: dict[str, list[str]] = {}
-    identities: dict[str, list[str]] = {}
     for variant in examples:
         terms = variant.terms
-        thetas, graphs = list(terms.thetas.values()), graphs_of(terms)
-        likelihood = terms.bound([*terms.pointwise.values(), *terms.backward])
-        variant.reaching = tuple(i for i, x in enumerate(thetas) if depends(likelihood, [x]))
         shapes = [(item.name, item.shape) for item in terms.layout.entries]
-        inputs = [*terms.values, *thetas]
-        name = digest(shapes, identity(inputs, likelihood))
-        used = [*terms.values, *(thetas[i] for i in variant.reaching)]
-        variant.likelihood = _unique(name, skeleton(used, likelihood, strict=True)[0], likelihoods)
+        _identify_likelihood(variant, shapes, likelihoods)
         variant.log_integral = log_integral(terms)
-        shape, floats = skeleton([*terms.values, *terms.naturals, *thetas], graphs, strict=True)
-        alike.setdefault((shape, *shapes, *terms.deterministics, *terms.series), []).append((variant, graphs, floats))
-    for members in alike.values():
-        first, graphs, floats = members[0]
-        differ = [
-            i
-            for i, constant in enumerate(floats)
-            if any(not np.array_equal(constant.data, other[i].data, equal_nan=True) for _, _, other in members)
-        ]
-        for variant, _, own in members:
-            variant.lifted = tuple(np.array(own[i].data, dtype=float) for i in differ)
-        lifted = {floats[i]: placeholder(value) for i, value in zip(differ, first.lifted)}
-        density = (ConditionalDensity if first.terms.elliptical else Density)(
-            first.terms, graphs, lifted, (*examples[first], *first.lifted), groups
-        )
+        graphs = graphs_of(terms)
+        operations, floats = skeleton([*terms.values, *terms.naturals, *terms.thetas.values()], graphs, strict=True)
+        structure = (operations, *shapes, *terms.deterministics, *terms.series)
+        by_structure.setdefault(structure, []).append(_Member(variant, graphs, floats))
+
+    identities: dict[str, list[str]] = {}
+    for members in by_structure.values():
+        first = members[0].variant
+        lifted = _lift_constants(members)
+        kind = ConditionalDensity if first.terms.elliptical else Density
+        density = kind(first.terms, members[0].graphs, lifted, (*examples[first], *first.lifted), groups)
         density.identity = _unique(density.identity, density.signature, identities)
-        for variant, _, _ in members:
-            variant.density = density
+        for member in members:
+            member.variant.density = density
+
+
+def _identify_likelihood(variant: Variant, shapes: list[tuple], taken: dict[str, list[str]]) -> None:
+    """Set the variant's ``reaching`` and ``likelihood``. The transforms count as part of the likelihood."""
+    terms = variant.terms
+    thetas = list(terms.thetas.values())
+    graphs = terms.bound([*terms.pointwise.values(), *terms.backward])
+    variant.reaching = tuple(i for i, x in enumerate(thetas) if depends(graphs, [x]))
+    name = digest(shapes, identity([*terms.values, *thetas], graphs))
+    used = [*terms.values, *(thetas[i] for i in variant.reaching)]
+    strict, _ = skeleton(used, graphs, strict=True)
+    variant.likelihood = _unique(name, strict, taken)
+
+
+def _lift_constants(members: list[_Member]) -> dict[Variable, Variable]:
+    """An input for each of the first member's constants in which the members differ. Sets each one's ``lifted``."""
+    first = members[0]
+    differing = []
+    for i, constant in enumerate(first.floats):
+        if not all(np.array_equal(constant.data, other.floats[i].data, equal_nan=True) for other in members):
+            differing.append(i)
+    for member in members:
+        member.variant.lifted = tuple(np.array(member.floats[i].data, dtype=float) for i in differing)
+    return {first.floats[i]: placeholder(value) for i, value in zip(differing, first.variant.lifted)}
 
 
 def _unique(name: str, strict: str, taken: dict[str, list[str]]) -> str:

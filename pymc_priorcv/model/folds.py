@@ -26,7 +26,7 @@ class Fold:
 
     @classmethod
     def on(cls, trained: np.ndarray) -> "Fold":
-        """From an (observations,) mask."""
+        """The fold that trains on the observations in an (observations,) mask."""
         return cls(tuple(np.flatnonzero(~trained).tolist()), by_observation=not trained.all())
 
     @property
@@ -41,7 +41,9 @@ class Fold:
     @property
     def name(self) -> str:
         """Its part of a checkpoint's file names."""
-        return f"{'x' + digest(np.array(self.dropped)) if self.by_observation else self.unit}-{self.weight}"
+        if self.by_observation:
+            return f"x{digest(np.array(self.dropped))}-{self.weight}"
+        return f"{self.unit}-{self.weight}"
 
     def weights(self, observations: Observations) -> np.ndarray:
         """(observations,): each one's weight in the fit."""

@@ -1,4 +1,4 @@
-"""A candidate's density at points that no sampler has vouched for."""
+"""A candidate's density at arbitrary points, where it may be undefined or an operation may raise."""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -12,7 +12,10 @@ from .folds import Fold
 
 
 def guarded(function: Callable[[np.ndarray], np.ndarray], points: np.ndarray, width: int) -> np.ndarray:
-    """(points, width). An operation that raises, as a sampler would find, spoils only its own point with NaN."""
+    """(points, width): the function's values, with NaN at each point where it raises.
+
+    A batch that raises is halved until those points are found.
+    """
     if not len(points):
         return np.zeros((0, width))
     try:
@@ -30,20 +33,26 @@ def unit_terms(candidate: Candidate, points: np.ndarray) -> np.ndarray:
     """(points, units): each unit's log-likelihood, its finite values raised to ``FLOOR``."""
     density = candidate.density
     values = guarded(lambda x: density.log_likelihood(x, candidate.theta), points, density.observations.count)
-    return np.where(values < FLOOR, np.where(np.isinf(values), values, FLOOR), values) if _sinks(values) else values
+    if values.min(initial=0) >= FLOOR:
+        return values
+    return np.where(np.isfinite(values) & (values < FLOOR), FLOOR, values)
 
 
 def dropped(
     candidate: Candidate, points: np.ndarray, folds: Sequence[Fold], terms: np.ndarray | None = None
 ) -> np.ndarray:
     """(folds, points): the log-likelihood of what each fold drops. ``terms`` are ``unit_terms``, if known."""
-    result, observations = np.empty((len(folds), len(points))), candidate.density.observations
-    if many := [i for i, fold in enumerate(folds) if fold.by_observation]:
-        splits = Splits(np.array([folds[i].weights(observations) > 0 for i in many]))
-        result[many] = -log_ratios(candidate, points, splits, terms).T
-    if single := [i for i, fold in enumerate(folds) if not fold.by_observation]:
-        terms = unit_terms(candidate, points) if terms is None else terms
-        result[single] = terms[:, [folds[i].dropped[0] for i in single]].T
+    result = np.empty((len(folds), len(points)))
+    by_observation = [i for i, fold in enumerate(folds) if fold.by_observation]
+    by_unit = [i for i, fold in enumerate(folds) if not fold.by_observation]
+    if by_observation:
+        trained = np.array([folds[i].weights(candidate.density.observations) > 0 for i in by_observation])
+        result[by_observation] = -log_ratios(candidate, points, Splits(trained), terms).T
+    if by_unit:
+        if terms is None:
+            terms = unit_terms(candidate, points)
+        units = [folds[i].dropped[0] for i in by_unit]
+        result[by_unit] = terms[:, units].T
     return result
 
 
@@ -51,6 +60,7 @@ def log_ratios(candidate: Candidate, points: np.ndarray, splits: Splits, terms: 
     """(points, width): see :meth:`Splits.log_ratios`. A point where they cannot be computed gets no weight."""
 
     def ratios(x: np.ndarray) -> np.ndarray:
+        # The known terms are those of all the points, and do not fit a halved batch.
         known = terms if len(x) == len(points) else None
         return splits.log_ratios(*candidate.density.on_splits(x, candidate.theta, splits, known))
 
@@ -65,10 +75,6 @@ def summed(candidate: Candidate, points: np.ndarray, terms: np.ndarray) -> np.nd
     return np.where(terms.min(1) > FLOOR, log_likelihood(candidate, points), -np.inf)
 
 
-def _sinks(values: np.ndarray) -> bool:
-    return not values.min(initial=0) >= FLOOR
-
-
 def log_priors(candidates: Sequence[Candidate], points: np.ndarray) -> np.ndarray:
     """(candidates, points). An angle counts only within its first turn."""
     result = np.empty((len(candidates), len(points)))
@@ -76,7 +82,8 @@ def log_priors(candidates: Sequence[Candidate], points: np.ndarray) -> np.ndarra
         rows = [i for i, c in enumerate(candidates) if c.density is density]
         thetas = [candidates[i].theta for i in rows]
         result[rows] = guarded(lambda x: density.log_prior(x, thetas).T, points, len(rows)).T  # noqa: B023
-        result[:, (np.abs(points[:, density.periodic]) > np.pi).any(1)] = -np.inf
+        past_first_turn = (np.abs(points[:, density.periodic]) > np.pi).any(axis=1)
+        result[:, past_first_turn] = -np.inf
     result[np.isnan(result)] = -np.inf
     return result
 
@@ -85,8 +92,9 @@ def log_likelihood(candidate: Candidate, points: np.ndarray) -> np.ndarray:
     """(points,): the total, and minus infinity where it is undefined."""
     density = candidate.density
     if density.factorised:
-        parts = chunks(len(points), density.observations.layout.size)
-        totals = np.concatenate([np.zeros(0), *(unit_terms(candidate, points[part]).sum(1) for part in parts)])
+        totals = np.empty(len(points))
+        for part in chunks(len(points), density.observations.layout.size):
+            totals[part] = unit_terms(candidate, points[part]).sum(1)
     else:
         totals = guarded(lambda x: density.total_log_likelihood(x, candidate.theta)[:, None], points, 1)[:, 0]
     return np.where(np.isfinite(totals), totals, -np.inf)
@@ -94,17 +102,22 @@ def log_likelihood(candidate: Candidate, points: np.ndarray) -> np.ndarray:
 
 def log_posterior(candidate: Candidate, points: np.ndarray) -> np.ndarray:
     """(points,), unnormalised."""
-    levels = log_priors([candidate], points)[0]
-    possible = np.isfinite(levels)
-    levels[possible] += log_likelihood(candidate, points[possible])
-    return levels
+    result = log_priors([candidate], points)[0]
+    possible = np.isfinite(result)
+    result[possible] += log_likelihood(candidate, points[possible])
+    return result
 
 
 def slopes(candidates: Sequence[Candidate], points: np.ndarray) -> np.ndarray:
-    """(points, parameters): the log posterior's gradient. Each candidate has an equal stretch of the points."""
+    """(points, parameters): the log posterior's gradient.
 
-    def of(score: Callable[..., np.ndarray], candidate: Candidate, part: np.ndarray) -> np.ndarray:
+    The candidates share a likelihood. The points are cut into equal consecutive parts, one for each candidate.
+    """
+
+    def evaluated(score: Callable[..., np.ndarray], candidate: Candidate, part: np.ndarray) -> np.ndarray:
         return guarded(lambda x: score(x, candidate.theta), part, points.shape[1])
 
-    priors = [of(c.density.prior_score, c, part) for c, part in zip(candidates, np.split(points, len(candidates)))]
-    return of(candidates[0].density.likelihood_score, candidates[0], points) + np.concatenate(priors)
+    parts = np.split(points, len(candidates))
+    priors = [evaluated(c.density.prior_score, c, part) for c, part in zip(candidates, parts)]
+    likelihood = evaluated(candidates[0].density.likelihood_score, candidates[0], points)
+    return likelihood + np.concatenate(priors)

@@ -24,43 +24,69 @@ from .space import Space
 
 Function = Callable[[xr.Dataset], xr.DataArray]
 
+#: Unasked, there is room for this many scalars, however many candidates share ``policy.UNASKED_ESTIMATES``.
+_FEWEST_UNASKED = 10
+#: A user's function is tried on these of the trial points: six at a moderate distance from the start.
+_TRIAL_DRAWS = slice(20, 26)
+#: It is then tried on these of the six alone, where it must give the same values.
+_SUBSET = [1, 3, 4]
+#: Two values of a function that agree to this share differ only by rounding.
+_ROUNDING = 1e-9
+#: So many characters of a function's own error are quoted.
+_QUOTED = 100
+
 
 def labelled(model: Any, arrays: Mapping[str, np.ndarray], leading: tuple[str, ...]) -> xr.Dataset:
     """Arrays under the model's dimensions and coordinates, after some ``leading`` dimensions."""
-    variables, coords = {}, dict[str, Any]()
+    variables = {}
+    coords: dict[str, Any] = {}
     for name, value in arrays.items():
-        given = [*(model.named_vars_to_dims.get(name) or ()), *[None] * value.ndim]
-        own: dict[str, Any] = dict(zip(leading, map(np.arange, value.shape)))
-        for axis, (dim, size) in enumerate(zip(given, value.shape[len(leading) :])):
-            labels = model.coords.get(dim)
-            if dim is None or dim in own or (labels is not None and len(labels) != size):
-                dim, labels = f"{name}_dim_{axis}", None
-            own[dim] = np.arange(size) if labels is None else _index(labels)
-        variables[name] = (list(own), value)
-        coords |= own
+        axes = _axes(model, name, value.shape, leading)
+        variables[name] = (list(axes), value)
+        coords |= axes
     return xr.Dataset(variables, coords)
 
 
+def _axes(model: Any, name: str, shape: tuple[int, ...], leading: tuple[str, ...]) -> dict[str, Any]:
+    """The name and labels of each axis. One that no dimension of the model fits is named as ArviZ names it."""
+    axes: dict[str, Any] = {dim: np.arange(size) for dim, size in zip(leading, shape)}
+    dims = model.named_vars_to_dims.get(name) or ()
+    for axis, size in enumerate(shape[len(leading) :]):
+        dim = dims[axis] if axis < len(dims) else None
+        labels = model.coords.get(dim)
+        wrong_length = labels is not None and len(labels) != size
+        if dim is None or dim in axes or wrong_length:
+            dim, labels = f"{name}_dim_{axis}", None
+        axes[dim] = np.arange(size) if labels is None else _index(labels)
+    return axes
+
+
 def _index(labels: Any) -> Any:
+    """The labels as a list. Tuples, as from a MultiIndex, become text."""
     return [str(x) for x in labels] if any(isinstance(x, tuple) for x in labels) else list(labels)
 
 
 class Quantities:
-    """``asked`` is names of variables, ``{label: function or name}``, or None for the top-level parameters."""
+    """The scalars whose posterior is summarised under each candidate.
+
+    ``asked`` is names of variables, ``{label: function or name}``, or None for the top-level parameters.
+    ``candidates`` is how many candidates there will be.
+    """
 
     def __init__(self, space: Space, asked: Any, candidates: int) -> None:
-        #: The statistic whose lack is worth a second method.
+        #: If the first method gives no value for this statistic, a second method is tried.
         self.needed = None if asked is None else "upper"
         self.notes: list[str] = []
         self._readers: dict[Density, _Reader] = {}
-        self._keys = Keys(
-            space.candidates[0].variant.terms.model, space.source.keys.aliases if space.source.keys else None
-        )
+        aliases = space.source.keys.aliases if space.source.keys else None
+        self._keys = Keys(space.candidates[0].variant.terms.model, aliases)
         if asked is None:
             self._wanted: dict[str, str | Function] = {name: name for name in self._top_level(space, candidates)}
         else:
             self._wanted = self._checked(asked)
-        readers = [self._reader(c) for c in [*space.candidates, *filter(None, [space.current])]]
+        readers = [self._reader(candidate) for candidate in space.candidates]
+        if space.current is not None:
+            readers.append(self._reader(space.current))
         #: Each scalar's label, and the name or label that it belongs to.
         self.owners = {label: owner for reader in readers for label, owner in reader.owners.items()}
         if len(self.owners) > policy.MAX_QUANTITIES or len(self.owners) * candidates > policy.MAX_ESTIMATES:
@@ -71,31 +97,33 @@ class Quantities:
             )
 
     def _top_level(self, space: Space, candidates: int) -> list[str]:
+        """The free variables that have no hyperprior and are no offsets. The largest are left out if need be."""
         terms = space.candidates[0].variant.terms
+        model = terms.model
         sizes = {item.name: item.size for item in terms.natural_layout.entries if not item.name.endswith("_unobserved")}
-        hidden = offsets(terms)
-        top = [rv.name for rv in terms.model.free_RVs if rv.name in sizes and rv.name not in hidden]
-        top = [name for name in top if not has_hyperprior(terms.model, terms.model.named_vars[name])] or list(sizes)
-        most = min(policy.MAX_QUANTITIES, max(policy.UNASKED_ESTIMATES // candidates, 10))
-        most *= candidates <= policy.UNASKED_CANDIDATES
-        by_size = sorted(top, key=sizes.__getitem__)
-        if large := [name for name, total in zip(by_size, np.cumsum([sizes[n] for n in by_size])) if total > most]:
-            self.notes.append(f"estimates leaves out {listing(map(repr, large))}, for size. Name it in quantities.")
-        return [name for name in top if name not in large]
+        standard = offsets(terms)
+        names = [name for name in sizes if name not in standard and not has_hyperprior(model, model.named_vars[name])]
+        if not names:
+            names = list(sizes)
+        by_size = sorted(names, key=lambda name: sizes[name])
+        running_totals = np.cumsum([sizes[name] for name in by_size])
+        room = _room_unasked(candidates)
+        too_large = [name for name, total in zip(by_size, running_totals) if total > room]
+        if too_large:
+            self.notes.append(f"estimates leaves out {listing(map(repr, too_large))}, for size. Name it in quantities.")
+        return [name for name in names if name not in too_large]
 
     def _checked(self, asked: Any) -> dict[str, str | Function]:
-        if isinstance(asked, str) or not isinstance(asked, Mapping):
-            names = [asked] if isinstance(asked, str) or not np.iterable(asked) else list(asked)
-            asked = {name if isinstance(name, str) else None: name for name in names}
-        if not asked or not all(isinstance(k, str) and (isinstance(v, str) or callable(v)) for k, v in asked.items()):
-            raise TypeError("quantities must be names of variables, or a dict from labels to functions of the draws.")
-        model, wanted = self._keys.model, dict(asked)
+        """By label, each function, or the model's own name for each variable."""
+        wanted = _by_label(asked)
+        model = self._keys.model
         options = [x.name for x in model.free_RVs + model.deterministics if not is_random([x], model.basic_RVs)]
-        for label, name in asked.items():
-            if isinstance(name, str):
-                wanted[label] = name if name in options else getattr(self._keys.named(name), "name", None)
-                if wanted[label] not in options:
+        for label, name in wanted.items():
+            if isinstance(name, str) and name not in options:
+                variable = self._keys.named(name)
+                if variable is None or variable.name not in options:
                     raise unknown("quantity", name, options)
+                wanted[label] = variable.name
         return wanted
 
     def _reader(self, candidate: Candidate) -> "_Reader":
@@ -107,19 +135,43 @@ class Quantities:
     def alike(self, candidates: Sequence[Candidate]) -> list[list[int]]:
         """The places of the candidates under which the quantities are the same functions of a point."""
         places: dict[tuple, list[int]] = {}
-        for place, c in enumerate(candidates):
-            followed = digest([c.theta[i] for i in self._reader(c).follows])
-            places.setdefault((c.density, followed), []).append(place)
+        for place, candidate in enumerate(candidates):
+            relevant = [candidate.theta[i] for i in self._reader(candidate).hyperparameters]
+            places.setdefault((candidate.density, digest(relevant)), []).append(place)
         return list(places.values())
 
     def at(self, candidate: Candidate, points: np.ndarray) -> np.ndarray:
         """(points, quantities), and NaN for those that the candidate's model lacks."""
-        reader, values = self._reader(candidate), np.full((len(points), len(self.owners)), np.nan)
-        place = {label: i for i, label in enumerate(self.owners)}
-        for part in chunks(len(points), reader.width) if reader.owners else ():
-            own = probing.guarded(lambda x: reader(x, candidate), points[part], len(reader.owners))
-            values[part, [place[label] for label in reader.owners]] = own
+        reader = self._reader(candidate)
+        values = np.full((len(points), len(self.owners)), np.nan)
+        if not reader.owners:
+            return values
+        column_of = {label: i for i, label in enumerate(self.owners)}
+        columns = [column_of[label] for label in reader.owners]
+        for part in chunks(len(points), reader.width):
+            values[part, columns] = probing.guarded(lambda x: reader(x, candidate), points[part], len(columns))
         return values
+
+
+def _room_unasked(candidates: int) -> int:
+    """How many scalars are estimated when the user names none."""
+    if candidates > policy.UNASKED_CANDIDATES:
+        return 0
+    return min(policy.MAX_QUANTITIES, max(policy.UNASKED_ESTIMATES // candidates, _FEWEST_UNASKED))
+
+
+def _by_label(asked: Any) -> dict[str, str | Function]:
+    """The user's ``quantities`` as a dict. A name that comes with no label is its own."""
+    if isinstance(asked, Mapping):
+        pairs = list(asked.items())
+    elif isinstance(asked, str) or not np.iterable(asked):
+        pairs = [(asked, asked)]
+    else:
+        pairs = [(name, name) for name in asked]
+    valid = all(isinstance(label, str) and (isinstance(x, str) or callable(x)) for label, x in pairs)
+    if not pairs or not valid:
+        raise TypeError("quantities must be names of variables, or a dict from labels to functions of the draws.")
+    return dict(pairs)
 
 
 class _Reader:
@@ -127,50 +179,73 @@ class _Reader:
 
     def __init__(self, candidate: Candidate, wanted: Mapping[str, str | Function]) -> None:
         density, self.model = candidate.density, candidate.variant.terms.model
-        graphs = dict(zip((e.name for e in density.natural_layout.entries), density.backward)) | density.deterministics
-        graphs = reported(self.model, graphs)
+        free = {item.name: graph for item, graph in zip(density.natural_layout.entries, density.backward)}
+        graphs = reported(self.model, free | density.deterministics)
         self.wanted = {label: x for label, x in wanted.items() if callable(x) or x in graphs}
-        used = [x for x in self.wanted.values() if isinstance(x, str)]
+        named = [x for x in self.wanted.values() if isinstance(x, str)]
         functions = {label: x for label, x in self.wanted.items() if callable(x)}
-        names = list(graphs) if functions else used
-        points = trial_points(density)[20:26]
-        values = density.program([graphs[name] for name in names]).map(density.layout.split(points), candidate.theta)
-        draws = self._draws(dict(zip(names, values)))
+
+        # A trial on a few points checks the functions, and shows their shapes and which variables they read.
+        available = list(graphs) if functions else named
+        points = trial_points(density)[_TRIAL_DRAWS]
+        trial = density.program([graphs[name] for name in available])
+        draws = self._draws(dict(zip(available, trial.map(density.layout.split(points), candidate.theta))))
         results = {label: _tried(label, function, draws) for label, function in functions.items()}
-        for label, function in functions.items():
-            used += [name for name in names if not _gives(function, draws.drop_vars(name), results[label])]
-        self.names = list(dict.fromkeys(used))
+        self.names = _needed(named, functions, draws, results, available)
         self.program: Program = density.program([graphs[name] for name in self.names])
-        for label, function in functions.items():
-            if not _gives(function, draws[self.names], results[label]):
-                self.names, self.program = names, density.program(list(graphs.values()))
-        #: The hyperparameters on which the quantities depend.
-        self.follows = [i for i, x in enumerate(density.thetas) if depends(self.program.outputs, [x])]
+
+        #: The places of the hyperparameters on which the quantities depend.
+        self.hyperparameters = [i for i, x in enumerate(density.thetas) if depends(self.program.outputs, [x])]
+        #: How many numbers are computed at each point.
         self.width = sum(draws[name].size for name in self.names) // len(points)
-        self.owners = {
-            scalar: label
-            for label, x in self.wanted.items()
-            for scalar in _labels(label, draws[x] if isinstance(x, str) else results[label])
-        }
+        self.owners: dict[str, str] = {}
+        for label, x in self.wanted.items():
+            value = draws[x] if isinstance(x, str) else results[label]
+            self.owners |= dict.fromkeys(_labels(label, value), label)
 
     def _draws(self, values: Mapping[str, np.ndarray]) -> xr.Dataset:
+        """Arrays with a row for each point, as one chain of a posterior."""
         return labelled(self.model, {name: x[None] for name, x in values.items()}, ("chain", "draw"))
 
     def __call__(self, points: np.ndarray, candidate: Candidate) -> np.ndarray:
+        """(points, scalars), in the order of ``owners``."""
         values = dict(zip(self.names, self.program.map(candidate.density.layout.split(points), candidate.theta)))
         draws = self._draws(values) if any(map(callable, self.wanted.values())) else xr.Dataset()
-        parts = (
-            values[x] if isinstance(x, str) else x(draws).transpose("chain", "draw", ...).to_numpy()[0]
-            for x in self.wanted.values()
-        )
-        return join(list(parts))
+        parts = []
+        for quantity in self.wanted.values():
+            if isinstance(quantity, str):
+                parts.append(values[quantity])
+            else:
+                parts.append(quantity(draws).transpose("chain", "draw", ...).to_numpy()[0])
+        return join(parts)
+
+
+def _needed(
+    named: list[str],
+    functions: Mapping[str, Function],
+    draws: xr.Dataset,
+    results: Mapping[str, xr.DataArray],
+    available: list[str],
+) -> list[str]:
+    """The ``named`` variables, and each one without which a function's result on the draws changes."""
+    needed = list(named)
+    for label, function in functions.items():
+        needed += [name for name in available if not _gives(function, draws.drop_vars(name), results[label])]
+    needed = list(dict.fromkeys(needed))
+    # A function that can use either of two variables needs neither alone, and yet fails without both.
+    enough = all(_gives(function, draws[needed], results[label]) for label, function in functions.items())
+    return needed if enough else available
 
 
 def _labels(label: str, value: xr.DataArray) -> list[str]:
-    dims = [dim for dim in value.dims if dim not in ("chain", "draw")]
-    coords = tuple(list(value.get_index(dim)) for dim in dims)
-    coords = tuple(labels if len(set(labels)) == len(labels) else [*range(len(labels))] for labels in coords)
-    return Entry(label, tuple(map(len, coords)), coords=coords).labels()
+    """A label for each scalar of one draw. An axis whose coordinates repeat is numbered instead."""
+    coords = []
+    for dim in value.dims:
+        if dim not in ("chain", "draw"):
+            labels = list(value.get_index(dim))
+            distinct = len(set(labels)) == len(labels)
+            coords.append(labels if distinct else list(range(len(labels))))
+    return Entry(label, tuple(map(len, coords)), coords=tuple(coords)).labels()
 
 
 def _tried(label: str, function: Function, draws: xr.Dataset) -> xr.DataArray:
@@ -178,8 +253,9 @@ def _tried(label: str, function: Function, draws: xr.Dataset) -> xr.DataArray:
     try:
         result = function(draws)
     except Exception as error:
+        detail = f"{type(error).__name__}: {str(error)[:_QUOTED]}"
         raise ValueError(
-            f"The quantity {label!r} failed on the posterior ({type(error).__name__}: {str(error)[:100]}). It is given "
+            f"The quantity {label!r} failed on the posterior ({detail}). It is given "
             f"an xarray.Dataset of {listing(map(repr, draws.data_vars))}."
         ) from error
     if (
@@ -188,7 +264,7 @@ def _tried(label: str, function: Function, draws: xr.Dataset) -> xr.DataArray:
         or result.dtype.kind not in "biuf"
     ):
         raise TypeError(f"The quantity {label!r} must give a DataArray of numbers that keeps chain and draw.")
-    if not _gives(function, draws.isel(draw=[1, 3, 4]), result.isel(draw=[1, 3, 4])):
+    if not _gives(function, draws.isel(draw=_SUBSET), result.isel(draw=_SUBSET)):
         raise ValueError(
             f"The quantity {label!r} is random or mixes draws, as a mean over them does. Each prior weights the draws "
             "in its own way, so compute it from each draw alone."
@@ -197,7 +273,10 @@ def _tried(label: str, function: Function, draws: xr.Dataset) -> xr.DataArray:
 
 
 def _gives(function: Function, draws: xr.Dataset, expected: xr.DataArray) -> bool:
+    """Whether the function runs on these draws, and gives the expected values."""
     try:
-        return np.shape(result := function(draws)) == expected.shape and np.allclose(result, expected, 1e-9, 0, True)
+        result = function(draws)
+        same_shape = np.shape(result) == expected.shape
+        return same_shape and np.allclose(result, expected, rtol=_ROUNDING, atol=0, equal_nan=True)
     except Exception:  # It needs a variable that is not there.
         return False

@@ -31,6 +31,13 @@ class Space:
     """Turns rows of a grid into candidates, building each structure once.
 
     ``data`` names data that will be replaced later, and so must stay inputs of the graphs.
+
+    Attributes
+    ----------
+    candidates
+        One for each row.
+    current
+        The model's own prior, if it can be compared with them.
     """
 
     def __init__(
@@ -51,9 +58,11 @@ class Space:
         check_own_steps(first)
         check_shapes(first)
         groups, self.notes = source.column(groups), list(source.notes)
-        present = self._current_row(list(rows[0]))
-        every = [*rows, *([] if present is None else [present])]
+        current_row = self._current_row(list(rows[0]))
+        every = list(rows) if current_row is None else [*rows, current_row]
+        #: For each numeric key, its value in every row.
         self._arrays = self._numeric(every) if source.keys else {}
+        #: The keys that become inputs of the graphs. Each value of any other key makes a variant.
         self._symbolic = [key for key in self._arrays if not (source.keys and source.keys.needs_constant(key))]
 
         made = self._candidates(every, groups)
@@ -64,23 +73,32 @@ class Space:
         self.candidates = made[: len(rows)]
         self.observations = made[0].density.observations
         self._check()
-        self.current = None if present is None else self._if_usable(made[-1])
+        self.current = None if current_row is None else self._if_usable(made[-1])
 
     def _candidates(self, rows: Sequence[Row], groups: Any) -> list[Candidate]:
         variants: dict[tuple, Variant] = {}
-        chosen = []
+        variant_of_row, thetas = [], []
         for number, row in enumerate(rows):
-            name = tuple(
-                (key, _token(value))
-                for key, value in row.items()
-                if key not in self._symbolic and not (self.source.keys and is_kept(value))
-            )
-            if name not in variants:
-                variants[name] = Variant(self.terms(row, self._own(number)))
-            chosen.append(variants[name])
-        owns = [tuple(self._own(number).values()) for number in range(len(rows))]
-        share_densities(dict(zip(chosen[::-1], owns[::-1])), groups)
-        return [Candidate.of(*parts) for parts in zip(rows, chosen, owns)]
+            own = self._own(number)
+            structure = self._structure(row)
+            if structure not in variants:
+                variants[structure] = Variant(self.terms(row, own))
+            variant_of_row.append(variants[structure])
+            thetas.append(tuple(own.values()))
+        # Read backwards, each variant ends up with the values of its first row. The order also decides how
+        # clashing digests are told apart, so checkpoints depend on it.
+        examples = dict(zip(reversed(variant_of_row), reversed(thetas)))
+        share_densities(examples, groups)
+        return [Candidate.of(row, variant, own) for row, variant, own in zip(rows, variant_of_row, thetas)]
+
+    def _structure(self, row: Row) -> tuple:
+        """Equal for rows that share a variant: the values of the keys that change the graphs themselves."""
+        structure = []
+        for key, value in row.items():
+            unchanged = self.source.keys and is_kept(value)
+            if key not in self._symbolic and not unchanged:
+                structure.append((key, _token(value)))
+        return tuple(structure)
 
     def derived(self, key: Hashable, make: Callable[[], T]) -> T:
         """Something built from the graphs alone, once for all the passes of a search or data sets of a study."""
@@ -89,6 +107,7 @@ class Space:
         return self._derived[key]
 
     def _current_row(self, keys: list[str]) -> Row | None:
+        """The model's own values of the keys. None if a function builds the models, and lacks a default for one."""
         values = {key: self.source.current(key) for key in keys}
         if self.source.keys:
             return {key: value for key, value in values.items() if value is not None}
@@ -102,8 +121,10 @@ class Space:
         seen: dict[tuple, str] = {}
         for key in rows[0]:
             target, values = keys.target(key), [row[key] for row in rows if key in row]
-            if seen.setdefault((target.variable, target.path), key) != key:
-                raise ValueError(f"{key!r} and {seen[target.variable, target.path]!r} are the same key. Keep one.")
+            place = (target.variable, target.path)
+            if place in seen:
+                raise ValueError(f"{key!r} and {seen[place]!r} are the same key. Keep one.")
+            seen[place] = key
             if target.parameter is None and target.variable in keys.model.free_RVs:
                 self.notes += keys.check_family(key, values)
             elif target.parameter is None and keys.is_observed(target.variable):
@@ -112,19 +133,25 @@ class Space:
                 # The last row is the model's own value, which need not pass the checks of a grid.
                 arrays[key] = keys.arrays(key, [row[key] for row in rows[:-1]], rows[-1].get(key))
                 self.notes += keys.held_fixed(key, list(rows[0]))
-                self.notes += [f"{key!r} is random, so its values are multiples of it."] * (key in keys.multiples)
+                if key in keys.multiples:
+                    self.notes.append(f"{key!r} is random, so its values are multiples of it.")
         return arrays
 
     def _own(self, number: int) -> dict[str, np.ndarray]:
+        """The values of the graphs' inputs in the row of this number."""
         return {key: np.asarray(self._arrays[key][number]) for key in self._symbolic} | self.data
 
     def _edited(self, row: Row, own: Mapping[str, np.ndarray], symbolic: Sequence[str]) -> tuple[Any, dict]:
+        """A private model with the row's prior, and the shared variables that hold the ``symbolic`` keys in it."""
         if self.source.keys is None:
             built = Keys(self.source.build(row))
             check_own_steps(built)
             return built.edit(own, symbolic) if own else (built.model, {})
         keys = self.source.keys
-        fixed = {k: keys.arrays(k, [v])[0, ...] if is_numeric(v) else v for k, v in row.items() if k not in own}
+        fixed = {key: value for key, value in row.items() if key not in own}
+        for key, value in fixed.items():
+            if is_numeric(value):
+                fixed[key] = keys.arrays(key, [value])[0, ...]
         try:
             return keys.edit(fixed | dict(own), symbolic)
         except (NotImplementedError, TypeError) as error:
@@ -136,11 +163,11 @@ class Space:
     def terms(self, row: Row, own: Mapping[str, np.ndarray], change: Callable[[Any], None] | None = None) -> Terms:
         """The graphs of one structure. ``change`` may first put test data in the private copy of the model."""
         model, shared = self._edited(row, own, list(own))
+        split = self.split
         if change:
             change(model)
-        return build_terms(
-            model, shared, scored_names(Keys(model), self.var_names), Split.NONE if change else self.split
-        )
+            split = Split.NONE
+        return build_terms(model, shared, scored_names(Keys(model), self.var_names), split)
 
     def model(self, candidate: Candidate) -> Any:
         """A plain PyMC model with the candidate's prior: a copy of the very model that was scored."""
@@ -155,54 +182,73 @@ class Space:
         return copy_model(terms.model, edits)
 
     def _check(self) -> None:
+        """Refuse candidates whose scores could not be compared, and note what a reader of the scores must know."""
         for density in dict.fromkeys(c.density for c in self.candidates):
-            users = [c for c in self.candidates if c.density is density]
-            check_domain(density, [c.theta for c in users], lambda i, users=users: describe(users[i].row))  # type: ignore[misc]
-            if density.observations.layout.size != self.observations.layout.size:
-                raise ValueError(f"{describe(users[0].row)} changes the number of observations. Keep the data fixed.")
-        swept = list(dict.fromkeys(c.variant for c in self.candidates))
-        if len({_data_digest(variant) for variant in swept}) > 1:
+            self._check_density([c for c in self.candidates if c.density is density])
+        variants = list(dict.fromkeys(c.variant for c in self.candidates))
+        if len({_data_digest(variant) for variant in variants}) > 1:
             raise ValueError("The candidates observe different data, so their scores cannot be compared.")
         for key in self.candidates[0].row:
-            if not self._has_effect(key, swept):
+            if not self._has_effect(key, variants):
                 raise ValueError(
                     f"{key!r} has no effect on the model's density. Check that the model uses it, and that "
                     "no other key replaces the parameter that it feeds."
                 )
-        _check_constants(swept)
-        self._note_likelihoods(swept)
-        terms = swept[0].terms
-        self.notes += dependence_notes(terms, forecast=self.split is Split.SERIES)
-        loose = [
-            x.name
-            for x in terms.model.potentials
-            if x.name in terms.priors and not any(self._holds_hyperparameter(v, x.name) for v in swept)
-        ]
-        if loose:
+        _check_constants(variants)
+        self._note_likelihoods(variants)
+        self.notes += dependence_notes(variants[0].terms, forecast=self.split is Split.SERIES)
+        self._note_potentials(variants)
+
+    def _check_density(self, candidates: list[Candidate]) -> None:
+        """Check the candidates of one density."""
+        density = candidates[0].density
+        check_domain(density, [c.theta for c in candidates], lambda i: describe(candidates[i].row))
+        if density.observations.layout.size != self.observations.layout.size:
+            raise ValueError(f"{describe(candidates[0].row)} changes the number of observations. Keep the data fixed.")
+
+    def _note_potentials(self, variants: list[Variant]) -> None:
+        """Warn of Potentials that may be likelihoods. One that holds a hyperparameter is plainly meant as a prior."""
+        terms = variants[0].terms
+        unscored = [x.name for x in terms.model.potentials if x.name in terms.priors]
+        ambiguous = [name for name in unscored if not any(self._holds_hyperparameter(v, name) for v in variants)]
+        if ambiguous:
             self.warnings.append(
-                f"Counted as part of the prior: the Potential {listing(map(repr, loose))}. If it is a "
+                f"Counted as part of the prior: the Potential {listing(map(repr, ambiguous))}. If it is a "
                 "likelihood, name it in var_names."
             )
 
     def _note_likelihoods(self, variants: list[Variant]) -> None:
+        """Note likelihoods that may lack a constant. It is a warning if only some candidates may lack it."""
         for name in variants[0].terms.observed:
             models = [v.terms.model for v in variants if name in v.terms.observed]
-            known = [is_normalised(model, model.named_vars[name]) for model in models]
-            if not all(known):
-                (self.warnings if any(known) else self.notes).append(
-                    f"The likelihood of {name!r} is not known to integrate to one. If it leaves out a constant, "
-                    "so does every score that rests on it."
-                )
+            normalised = [is_normalised(model, model.named_vars[name]) for model in models]
+            if all(normalised):
+                continue
+            message = (
+                f"The likelihood of {name!r} is not known to integrate to one. If it leaves out a constant, "
+                "so does every score that rests on it."
+            )
+            if any(normalised):
+                self.warnings.append(message)
+            else:
+                self.notes.append(message)
 
     def _has_effect(self, key: str, variants: list[Variant]) -> bool:
+        """False if the key is known to leave the density as it is."""
         if key in self._symbolic:
             terms = [variant.terms for variant in variants]
             return any(depends([*t.priors.values(), *t.pointwise.values()], [t.thetas[key]]) for t in terms)
-        outcomes: dict[tuple, set] = {}
-        for c in self.candidates:
-            outcomes.setdefault(tuple(_token(v) for k, v in c.row.items() if k != key), set()).add(c)
-        varied = [group for group in outcomes.values() if len({_token(c.row[key]) for c in group}) > 1]
-        return bool(self.source.keys) or not varied or any(len({c.key for c in group}) > 1 for group in varied)
+        if self.source.keys:
+            return True
+        # For an argument of a function that builds models, compare the candidates that differ in it alone.
+        by_other_keys: dict[tuple, list[Candidate]] = {}
+        for candidate in self.candidates:
+            others = tuple(_token(value) for name, value in candidate.row.items() if name != key)
+            by_other_keys.setdefault(others, []).append(candidate)
+        comparisons = [group for group in by_other_keys.values() if len({_token(c.row[key]) for c in group}) > 1]
+        if not comparisons:
+            return True
+        return any(len({c.key for c in group}) > 1 for group in comparisons)
 
     def _holds_hyperparameter(self, variant: Variant, name: str) -> bool:
         inputs = [x for x in variant.density.thetas if x.name not in self.data]
@@ -219,7 +265,10 @@ class Space:
         return current if _data_digest(current.variant) == _data_digest(self.candidates[0].variant) else None
 
     def log_integral(self, candidate: Candidate, given: Callable[[Row], float] | None) -> tuple[float, Status]:
-        """The log of the integral of a candidate's prior, or NaN and the reason."""
+        """The log of the integral of a candidate's prior, or NaN and the reason.
+
+        ``given`` is the user's ``log_normalizer``. It cannot be asked about a current prior that lacks some keys.
+        """
         if candidate.density.periodic.any():
             return math.nan, Reason.CIRCULAR()
         if given is None or len(candidate.row) < len(self.candidates[0].row):
@@ -233,8 +282,10 @@ class Space:
 
 def _check_constants(variants: list[Variant]) -> None:
     """A constant that a likelihood leaves out cancels only if every candidate lacks it."""
-    models = [(variant.terms.model, variant.terms.observed) for variant in variants]
-    lacking = {tuple(n for n in names if lacks_a_constant(model, model.named_vars[n])) for model, names in models}
+    lacking = set()
+    for variant in variants:
+        model = variant.terms.model
+        lacking.add(tuple(name for name in variant.terms.observed if lacks_a_constant(model, model.named_vars[name])))
     if len(lacking) > 1:
         raise ValueError(
             f"PyMC's CAR and ICAR leave a constant out of the likelihood of {listing(map(repr, max(lacking)))}, and "

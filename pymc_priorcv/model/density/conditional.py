@@ -20,32 +20,40 @@ _BATCH = 100_000
 
 
 class ConditionalDensity(Density):
+    """The scored terms are the conditionals log p(y_i | y_-i, parameters), whose sum is not the log-likelihood."""
+
     factorised = False
 
     @cached_property
     def _parts(self) -> Program:
+        """The residual (n,), the scale matrix (n, n) and, for a Student t, the degrees of freedom (1,)."""
         size = self.observations.layout.size
         with building():
             residual, scale, *freedom = self._elliptical
-            parts = [residual.reshape((size,)), scale.reshape((size, size)), *(x.reshape((1,)) for x in freedom)]
-            return self.program(simplify([x.astype("float64") for x in parts]))
+            parts = [residual.reshape((size,)), scale.reshape((size, size))]
+            parts += [nu.reshape((1,)) for nu in freedom]
+            return self.program(simplify([part.astype("float64") for part in parts]))
 
     def _gather(self, function: Callable[[Elliptical], Sequence[np.ndarray]], points: np.ndarray, theta: Theta) -> list:
-        """Each of the function's results, with a row for each point."""
-        step, results = max(1, _BATCH // self.observations.layout.size**2), []
-        for own in np.split(points, range(step, len(points), step)):
+        """Apply ``function`` to the joint distribution at each point. Each of its results has a row for each point."""
+        batch_size = max(1, _BATCH // self.observations.layout.size**2)
+        results = []
+        for batch in np.split(points, range(batch_size, len(points), batch_size)):
             with np.errstate(all="ignore"):
-                results.append(function(Elliptical(*self._parts.map(self.layout.split(own), theta))))
-        return [np.concatenate(x) for x in zip(*results)]
+                joint = Elliptical(*self._parts.map(self.layout.split(batch), theta))
+                results.append(function(joint))
+        return [np.concatenate(batches) for batches in zip(*results)]
 
     def by_variable(self, points: np.ndarray, theta: Theta) -> list[np.ndarray]:
-        return self.observations.layout.split(self._gather(lambda x: [x.singly()], points, theta)[0])
+        [conditionals] = self._gather(lambda joint: [joint.singly()], points, theta)
+        return self.observations.layout.split(conditionals)
 
     def log_likelihood(self, points: np.ndarray, theta: Theta) -> np.ndarray:
         if self.observations.group_of is None:
             return self.log_likelihood_by_point(points, theta)
         groups = [np.flatnonzero(self.observations.group_of == unit) for unit in range(self.observations.count)]
-        return np.transpose(self._gather(lambda x: [x.without(group)[0] for group in groups], points, theta))
+        by_group = self._gather(lambda joint: [joint.without(group)[0] for group in groups], points, theta)
+        return np.transpose(by_group)
 
     def total_log_likelihood(self, points: np.ndarray, theta: Theta) -> np.ndarray:
         return join(self._fitted.map(self.layout.split(points), theta))[:, 0].copy()
@@ -53,19 +61,27 @@ class ConditionalDensity(Density):
     def on_splits(
         self, points: np.ndarray, theta: Theta, splits: Splits, units: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        dropped, predicted = self._gather(lambda x: x.on_splits(splits), points, theta)
+        dropped, predicted = self._gather(lambda joint: joint.on_splits(splits), points, theta)
         return dropped, predicted.clip(FLOOR)
 
     def weighted(self, weights: Sequence[Variable]) -> list[Variable]:
-        """The marginal density of the entries whose weight is one. The others' must be zero."""
-        (residual, scale, *freedom), kept = self._parts.outputs, pt.as_tensor(weights[0]).ravel()
+        """The marginal log-density of the entries whose weight is one. The other weights must be zero.
+
+        A dropped entry gets a residual of 0 and its row and column of the identity matrix. It then adds nothing to
+        the squared Mahalanobis distance q or to log det S, and the graph keeps its shapes. With k entries kept:
+
+            normal:    -(q + k log 2π) / 2 - log det S / 2
+            Student t: log Γ((ν + k) / 2) - log Γ(ν / 2) - k log(πν) / 2 - (ν + k) log(1 + q / ν) / 2 - log det S / 2
+        """
+        residual, scale, *freedom = self._parts.outputs
+        kept = pt.as_tensor(weights[0]).ravel()
         masked = scale * kept * kept[:, None] + np.eye(self.observations.layout.size) * (1 - kept)
-        distance, log_root, definite = mahalanobis(residual * kept, masked)
+        distance, half_log_det, definite = mahalanobis(residual * kept, masked)
         size = kept.sum()
         if freedom:
             nu = freedom[0][0]
-            level = pt.gammaln((nu + size) / 2) - pt.gammaln(nu / 2) - size * pt.log(np.pi * nu) / 2
-            level -= (nu + size) * pt.log1p(distance / nu) / 2
+            log_density = pt.gammaln((nu + size) / 2) - pt.gammaln(nu / 2) - size * pt.log(np.pi * nu) / 2
+            log_density -= (nu + size) * pt.log1p(distance / nu) / 2
         else:
-            level = -(distance + size * np.log(2 * np.pi)) / 2
-        return [pt.switch(definite, level - log_root, -np.inf)]
+            log_density = -(distance + size * np.log(2 * np.pi)) / 2
+        return [pt.switch(definite, log_density - half_log_det, -np.inf)]

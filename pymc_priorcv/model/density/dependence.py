@@ -17,6 +17,15 @@ from .terms import Terms
 
 #: A shorter series is not searched for its own lags.
 _SHORTEST_SERIES = 10
+#: A series that changes less often than this can match an indicator or an intercept by chance.
+_FEWEST_CHANGES = 5
+#: A lag is tried only if the series is this many times as long, so that most of its values are compared.
+_LENGTH_PER_LAG = 3
+#: Parameters are moved by an amount in this range: at the start a coefficient is often zero, which hides
+#: what it multiplies.
+_JITTER = (0.05, 0.2)
+#: A term that changes by less than this share of itself has only been rounded differently.
+_ROUNDING = 1e-12
 
 
 def dependence_notes(terms: Terms, forecast: bool) -> list[str]:
@@ -25,14 +34,20 @@ def dependence_notes(terms: Terms, forecast: bool) -> list[str]:
         return [f"{next(iter(terms.observed))!r} is one joint term. Each entry is scored given those in training."]
     notes = []
     for name in terms.observed:
-        if sources := observed_sources(terms, name):
-            start = f"The terms of {name!r} depend on observed values of {listing(map(repr, sources))}. Each is scored "
-            leaving = (
-                "given those values. Leaving out a step drops its term, while its value still enters the terms that "
+        sources = observed_sources(terms, name)
+        if not sources:
+            continue
+        note = (
+            f"The terms of {name!r} depend on observed values of {listing(map(repr, sources))}. Each is scored "
+            "given those values."
+        )
+        if not forecast:
+            note += (
+                " Leaving out a step drops its term, while its value still enters the terms that "
                 "depend on it, so this is neither a forecast nor a full leave-one-out. Use cv=pcv.future to score "
                 "forecasts, or groups= to leave dependent terms out together."
             )
-            notes.append(start + ("given those values." if forecast else leaving))
+        notes.append(note)
     return notes
 
 
@@ -40,12 +55,15 @@ def observed_sources(terms: Terms, name: str, lags: bool = True) -> list[str]:
     """The observed variables on which a scored one's terms depend. With ``lags``, its own shifted copies count."""
     model = terms.model
     rv = model.named_vars[name]
-    inputs, data = _inputs(model, rv), evaluate(as_tensors([model.rvs_to_values[rv]]))[0]
+    inputs = _inputs(model, rv)
+    data = evaluate(as_tensors([model.rvs_to_values[rv]]))[0]
     sources = [other.name for other in model.observed_RVs if not inputs.isdisjoint(_holders(model, other))]
     if name in sources:
         return sources
     copied = lags and data.ndim == 1 and _has_lagged_copy(predictors(model, rv, data.shape), data)
-    return sources + [name] * (name in terms.series or copied or _terms_interact(terms, name, data))
+    if name in terms.series or copied or _terms_interact(terms, name, data):
+        sources.append(name)
+    return sources
 
 
 def predictors(model: Model, rv: Variable, shape: tuple[int, ...]) -> list[np.ndarray]:
@@ -54,6 +72,7 @@ def predictors(model: Model, rv: Variable, shape: tuple[int, ...]) -> list[np.nd
     arrays = [x.data for x in inputs if isinstance(x, Constant)]
     arrays += [x.get_value(borrow=True) for x in inputs if isinstance(x, SharedVariable)]
     arrays = [x for x in arrays if isinstance(x, np.ndarray) and x.size]
+    # A design matrix may be stored transposed, with a column for each entry.
     arrays += [np.moveaxis(x, 0, -1) for x in arrays if x.shape[1:] == shape]
     return [x.reshape(int(np.prod(shape)), -1) for x in arrays if x.shape[: len(shape)] == shape]
 
@@ -73,41 +92,46 @@ def _has_lagged_copy(tables: list[np.ndarray], data: np.ndarray) -> bool:
     """Whether a predictor is the series itself, shifted, as in an autoregression written as a regression."""
     if len(data) < _SHORTEST_SERIES:
         return False
-    for lag in range(1, min(policy.LONGEST_LAG, len(data) // 3) + 1):
+    for lag in range(1, min(policy.LONGEST_LAG, len(data) // _LENGTH_PER_LAG) + 1):
         earlier = data[:-lag]
-        # A series that hardly changes matches an indicator or an intercept by chance.
-        if np.count_nonzero(earlier[1:] != earlier[:-1]) < _SHORTEST_SERIES // 2:
+        if np.count_nonzero(earlier[1:] != earlier[:-1]) < _FEWEST_CHANGES:
             continue
         for table in tables:
-            if any(np.array_equal(table[lag:, j], earlier) for j in np.flatnonzero(table[lag] == earlier[0])):
+            starting_alike = np.flatnonzero(table[lag] == earlier[0])
+            if any(np.array_equal(table[lag:, column], earlier) for column in starting_alike):
                 return True
     return False
 
 
-def _terms_interact(terms: Terms, name: str, data: np.ndarray) -> bool:
-    """Whether changing one value changes several terms, where the density is not one of PyMC's own."""
-    model = terms.model
-    rv = model.named_vars[name]
+def _has_known_density(model: Model, rv: Variable) -> bool:
+    """Whether the variable is one of PyMC's own distributions, with no part whose density PyMC has to derive."""
     derived = any(getattr(node.op, "inline_logprob", False) for node in nested_nodes(model, rv))
     is_distribution = isinstance(rv.owner.op, RandomVariable) or hasattr(rv.owner.op, "inline_logprob")
-    if data.size < 2 or (is_distribution and not derived and is_normalised(model, rv)):
+    return is_distribution and not derived and is_normalised(model, rv)
+
+
+def _terms_interact(terms: Terms, name: str, data: np.ndarray) -> bool:
+    """Whether changing one observed value changes several terms. The first, middle and last values are tried."""
+    if data.size < 2 or _has_known_density(terms.model, terms.model.named_vars[name]):
         return False
     stand_in = terms.observed[name][0]
     stand_ins = [x for x, _ in terms.observed.values()]
     program = Program([*terms.values, *terms.thetas.values(), *stand_ins], simplify([terms.pointwise[name]]))
     thetas = [np.asarray(x.get_value()) for x in terms.shared]
     observed = dict(zip(stand_ins, terms.data(thetas)))
-    # At the start a coefficient is often zero, which hides what it multiplies.
     rng = np.random.default_rng(0)
-    point = [x + rng.uniform(0.05, 0.2, x.shape).astype(x.dtype) for x in terms.start]
+    point = [x + rng.uniform(*_JITTER, x.shape).astype(x.dtype) for x in terms.start]
 
     def pointwise(values: np.ndarray) -> np.ndarray:
-        return program(*point, *thetas, *(observed | {stand_in: values}).values())[0]
+        all_data = observed | {stand_in: values}
+        return program(*point, *thetas, *all_data.values())[0]
 
     before = pointwise(data)
     for place in {0, data.size // 2, data.size - 1}:
+        # Another of the observed values is likely to be in the support.
         changed = data.copy()
         changed.flat[place] = data.max() if data.flat[place] < data.max() else data.min()
-        if np.count_nonzero(~np.isclose(pointwise(changed), before, rtol=1e-12, atol=0, equal_nan=True)) > 1:
+        unchanged = np.isclose(pointwise(changed), before, rtol=_ROUNDING, atol=0, equal_nan=True)
+        if np.count_nonzero(~unchanged) > 1:
             return True
     return False

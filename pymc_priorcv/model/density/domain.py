@@ -5,10 +5,15 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pytensor.tensor as pt
 
+from ...aliases import Node
 from ...errors import listing
 from ..graph.layout import join
 from ..graph.rewrites import checks, depends, unchecked
 from .joint import Density, Theta, chunks
+
+#: Trial points are the start and this many others, within distances that grow geometrically over this range.
+#: The near ones suit a narrow support, and the far ones a start that lies outside it.
+_TRIALS, _NEAREST, _FARTHEST = 47, 0.01, 8
 
 
 def stack(thetas: Sequence[Theta]) -> list[np.ndarray]:
@@ -17,12 +22,13 @@ def stack(thetas: Sequence[Theta]) -> list[np.ndarray]:
 
 
 def check_domain(density: Density, thetas: Sequence[Theta], describe: Callable[[int], str]) -> None:
-    """Raise for the first candidate that breaks one of PyMC's parameter checks, or has no finite prior."""
-    priors = checks(density.raw[: len(density.priors)])
-    # A check on the likelihood that involves the parameters may fail only at the starting point.
-    nodes = [n for n in checks(density.raw) if n in priors or not depends(n.inputs[1:], density.values)]
-    nodes = [node for node in nodes if depends(node.inputs[1:], density.thetas)]
-    program = density.program(unchecked([pt.all([pt.all(x) for x in node.inputs[1:]]) for node in nodes]))
+    """Raise for the first candidate that breaks one of PyMC's parameter checks, or has no finite prior.
+
+    ``describe`` gives the words for a candidate, from its place in ``thetas``.
+    """
+    nodes = _hyperparameter_checks(density)
+    conditions = [pt.all([pt.all(x) for x in node.inputs[1:]]) for node in nodes]
+    program = density.program(unchecked(conditions))
     start = density.layout.split(density.start)
     for part in chunks(len(thetas), density.layout.size):
         stacked = stack(thetas[part])
@@ -32,22 +38,38 @@ def check_domain(density: Density, thetas: Sequence[Theta], describe: Callable[[
                     f"{describe(part.start + int(np.argmin(passed)))} is outside the distribution's domain: "
                     f"PyMC needs {node.op.msg}. Remove that value."
                 )
-        points = np.tile(density.start, (part.stop - part.start, 1))
-        for row in np.flatnonzero(~np.isfinite(density.log_prior_at(points, stacked))) + part.start:
-            if not np.isfinite(density.log_prior(trial_points(density), [thetas[row]])).any():
-                values = density.program(list(density.priors.values()))(*start, *thetas[row])
-                names = [name for name, value in zip(density.priors, values) if not np.isfinite(value)]
-                raise ValueError(
-                    f"With {describe(int(row))} the log prior of {listing(map(repr, names))} is not finite at or "
-                    "near the model's starting point. Remove that value, or set an initval."
-                )
+        starts = np.tile(density.start, (part.stop - part.start, 1))
+        finite_at_start = np.isfinite(density.log_prior_at(starts, stacked))
+        for row in part.start + np.flatnonzero(~finite_at_start):
+            if np.isfinite(density.log_prior(trial_points(density), [thetas[row]])).any():
+                continue
+            values = density.program(list(density.priors.values()))(*start, *thetas[row])
+            names = [name for name, value in zip(density.priors, values) if not np.isfinite(value)]
+            raise ValueError(
+                f"With {describe(int(row))} the log prior of {listing(map(repr, names))} is not finite at or "
+                "near the model's starting point. Remove that value, or set an initval."
+            )
+
+
+def _hyperparameter_checks(density: Density) -> list[Node]:
+    """PyMC's parameter checks that a hyperparameter can break. A check's conditions are its inputs after the first."""
+    in_prior = checks(density.raw[: len(density.priors)])
+    found = []
+    for node in checks(density.raw):
+        conditions = node.inputs[1:]
+        # A check on the likelihood that involves the parameters may fail only at the starting point.
+        if node not in in_prior and depends(conditions, density.values):
+            continue
+        if depends(conditions, density.thetas):
+            found.append(node)
+    return found
 
 
 def trial_points(density: Density) -> np.ndarray:
-    """The starting point, then points ever further from it."""
-    noise = np.random.default_rng(0).uniform(-1, 1, (48, len(density.start)))
-    noise *= np.r_[0, np.geomspace(0.01, 8, 47)][:, None]
-    return density.start + np.where(density.discrete, np.round(noise), noise)
+    """(points, parameters): the starting point, then random points ever further from it."""
+    distances = np.concatenate([[0], np.geomspace(_NEAREST, _FARTHEST, _TRIALS)])
+    moves = np.random.default_rng(0).uniform(-1, 1, (len(distances), len(density.start))) * distances[:, None]
+    return density.start + np.where(density.discrete, np.round(moves), moves)
 
 
 def feasible_start(density: Density, theta: Theta) -> tuple[np.ndarray | None, list[str]]:
@@ -57,10 +79,17 @@ def feasible_start(density: Density, theta: Theta) -> tuple[np.ndarray | None, l
     for point in points:
         if np.isfinite(density.log_likelihood(point[None], theta)).all():
             return point, []
-    # A failed check spoils every term of its variable, so the culprits show best without the checks.
+    return None, _impossible_observations(density, theta, points)
+
+
+def _impossible_observations(density: Density, theta: Theta, points: np.ndarray) -> list[str]:
+    """The labels of the observations whose log-likelihood is not finite, at the point where they are fewest."""
+    # A failed check spoils every term of its variable, so the observations at fault show best without the checks.
     first = len(density.priors)
-    bare = density.program(unchecked(density.raw[first : first + len(density.fitted)]))
-    bad = ~np.isfinite(join(bare.map(density.layout.split(points), theta)))
-    if not bad.any(1).all() or not density.factorised:
-        bad = ~np.isfinite(density.log_likelihood_by_point(points, theta))
-    return None, [density.observations.layout.labels[i] for i in np.flatnonzero(bad[bad.sum(1).argmin()])]
+    without_checks = density.program(unchecked(density.raw[first : first + len(density.fitted)]))
+    impossible = ~np.isfinite(join(without_checks.map(density.layout.split(points), theta)))
+    explains_every_point = impossible.any(axis=1).all()
+    if not explains_every_point or not density.factorised:
+        impossible = ~np.isfinite(density.log_likelihood_by_point(points, theta))
+    fewest = impossible[impossible.sum(axis=1).argmin()]
+    return [density.observations.layout.labels[i] for i in np.flatnonzero(fewest)]

@@ -43,8 +43,10 @@ def _check_shape(shape: tuple[int, ...], entries: Sequence[Entry], what: str) ->
     def squeezed(sizes: Sequence[int]) -> list[int]:
         return [size for size in sizes if size != 1]
 
-    alike = len({item.shape for item in entries}) == 1
-    if len(squeezed(shape)) > 1 and not (alike and squeezed(shape) == squeezed((len(entries), *entries[0].shape))):
+    is_flat = len(squeezed(shape)) <= 1
+    one_shape = len({item.shape for item in entries}) == 1
+    matches_terms = one_shape and squeezed(shape) == squeezed((len(entries), *entries[0].shape))
+    if not is_flat and not matches_terms:
         shapes = listing(f"{item.name}: {item.shape}" for item in entries)
         raise ValueError(
             f"{what} has shape {shape}, which is not that of the observations ({shapes}). Transpose or reshape it "
@@ -59,9 +61,10 @@ def _aligned(
     dims = list(dims[: len(item.shape)])
     coords = {dim: pd.Index(labels) for dim, labels in zip(dims, item.coords) if labels is not None}
     array = groups if isinstance(groups, xr.DataArray) else _as_array(groups, dims, coords)
+    misplaced = any(given in dims and given != expected for given, expected in zip(array.dims, dims))
     if set(array.dims) == set(dims):
         array = array.transpose(*dims)
-    elif array.ndim == len(dims) and any(dim in dims and dim != own for dim, own in zip(array.dims, dims)):
+    elif array.ndim == len(dims) and misplaced:
         raise ValueError(f"{what} has the dimensions {array.dims}, and {item.name!r} has {tuple(dims)}. Match them.")
     for dim, labels in coords.items():
         if dim in array.indexes and _same_labels(array.indexes[dim], labels):
@@ -70,17 +73,28 @@ def _aligned(
 
 
 def _as_array(groups: pd.DataFrame | pd.Series, dims: list[Hashable], coords: dict[Hashable, pd.Index]) -> xr.DataArray:
-    """A frame's axis stands for a dimension if it has its name, or its labels and those are not row numbers."""
-    if groups.ndim == 1 and len(dims) > 1 and set(groups.index.names) == set(dims):
+    """The pandas object as an array whose axes are named after the model's dimensions, where they match one."""
+    level_per_dim = groups.ndim == 1 and len(dims) > 1 and set(groups.index.names) == set(dims)
+    if level_per_dim:
         return groups.astype(object).to_xarray().reindex(coords)
-    axes: dict[Hashable, np.ndarray | None] = {}
+    axes: list[Hashable] = []
+    labels = {}
     for number, index in enumerate(groups.axes):
-        named = [dim for dim in dims if dim is not None and dim == index.name]
-        if not pd.api.types.is_integer_dtype(index):
-            named += [dim for dim, labels in coords.items() if _same_labels(index, labels)]
-        dim = next((dim for dim in named if dim not in axes), None)
-        axes[f"axis {number}" if dim is None else dim] = None if dim is None else index.to_numpy()
-    return xr.DataArray(groups.to_numpy(), {dim: x for dim, x in axes.items() if x is not None}, list(axes))
+        unused = [dim for dim in _matching_dims(index, dims, coords) if dim not in axes]
+        if unused:
+            axes.append(unused[0])
+            labels[unused[0]] = index.to_numpy()
+        else:
+            axes.append(f"axis {number}")
+    return xr.DataArray(groups.to_numpy(), labels, axes)
+
+
+def _matching_dims(index: pd.Index, dims: list[Hashable], coords: dict[Hashable, pd.Index]) -> list[Hashable]:
+    """The dimensions with the index's name, then those with its labels. Integers may be row numbers, and match none."""
+    matches: list[Hashable] = [dim for dim in dims if dim is not None and dim == index.name]
+    if not pd.api.types.is_integer_dtype(index):
+        matches += [dim for dim, labels in coords.items() if _same_labels(index, labels)]
+    return matches
 
 
 def _same_labels(first: pd.Index, second: pd.Index) -> bool:

@@ -1,17 +1,17 @@
 """A model's prior and likelihood as functions of unconstrained points and hyperparameters."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 import pytensor.tensor as pt
 from pymc.logprob.transforms import CircularTransform
 from pytensor.gradient import NullTypeGradError, grad
-from pytensor.graph.traversal import io_toposort
+from pytensor.graph.traversal import toposort
 from pytensor.graph.utils import MethodNotDefined
 
-from ...aliases import Transform, Variable
+from ...aliases import Node, Transform, Variable
 from ...numerics.folds.splits import Splits
 from ...upstream.optional import DIMS_CIRCULAR
 from ..graph.digests import identity, signature
@@ -25,6 +25,7 @@ from .observations import Observations, find_observations
 from .splitting import steps
 from .terms import Terms
 
+#: The values of a density's hyperparameters, in the order of ``Density.thetas``.
 Theta = tuple[np.ndarray, ...]
 
 #: What PyTensor raises when an operation has no derivative.
@@ -36,11 +37,21 @@ FLOOR = -1e10
 MAX_TRACKED = 100
 #: Up to this many entries, factorising a matrix at every point costs no more than the rest of a density.
 _SMALL_MATRIX = 400
+#: Stands in for a log-likelihood of minus infinity, so that sums and ratios of terms stay finite.
+_IMPOSSIBLE = -1e100
+#: A chunk has about this many entries, to stay in the processor's cache.
+_CACHED_ENTRIES = 200_000
+#: Wide rows still come this many at a time, as matrix products need, but with at most this many entries in all.
+_FEWEST_ROWS, _MOST_ENTRIES = 64, 6_400_000
+#: Narrow rows come at most this many at a time.
+_MOST_ROWS = 8192
 
 
 def chunks(rows: int, width: int) -> Iterator[slice]:
-    """Slices of rows that are small enough for the cache, yet tall enough for matrix products."""
-    step = int(np.clip(200_000 // max(width, 1), max(1, min(64, 6_400_000 // max(width, 1))), 8192))
+    """Slices of a (rows, width) array that are small enough for the cache, yet tall enough for matrix products."""
+    width = max(width, 1)
+    fewest = max(1, min(_FEWEST_ROWS, _MOST_ENTRIES // width))
+    step = int(np.clip(_CACHED_ENTRIES // width, fewest, _MOST_ROWS))
     return (slice(first, min(first + step, rows)) for first in range(0, rows, step))
 
 
@@ -55,17 +66,36 @@ def plain_gradient(cost: Variable, inputs: Sequence[Variable]) -> list[Variable]
 
 
 def total(graphs: Sequence[Variable]) -> Variable:
+    """The sum of every entry of the graphs, in double precision."""
     return sum((x.sum().astype("float64") for x in graphs), pt.constant(np.float64(0)))
 
 
 def graphs_of(terms: Terms) -> list[Variable]:
     """Every graph that a density uses, in the order in which it unpacks them."""
-    groups = (terms.priors.values(), terms.pointwise.values(), terms.backward, terms.deterministics.values())
-    return terms.bound([*terms.elliptical, *(x for group in groups for x in group), terms.jacobian, *terms.forward])
+    graphs = [
+        *terms.elliptical,
+        *terms.priors.values(),
+        *terms.pointwise.values(),
+        *terms.backward,
+        *terms.deterministics.values(),
+        terms.jacobian,
+        *terms.forward,
+    ]
+    return terms.bound(graphs)
 
 
 def _is_circular(transform: Transform | None) -> bool:
     return isinstance(transform, CircularTransform) or DIMS_CIRCULAR.matches(transform)
+
+
+def _downstream(outputs: Sequence[Variable], inputs: Sequence[Variable]) -> tuple[list[Node], set[Variable]]:
+    """The nodes of a graph that depend on ``inputs``, and the variables that do."""
+    nodes, variables = [], set(inputs)
+    for node in toposort(outputs):
+        if not variables.isdisjoint(node.inputs):
+            nodes.append(node)
+            variables.update(node.outputs)
+    return nodes, variables
 
 
 class Density:
@@ -73,6 +103,9 @@ class Density:
 
     ``graphs`` are those of :func:`graphs_of`. ``lifted`` turns some of their constants into
     further hyperparameters, and ``example`` is one valid value of them all.
+
+    A *point* is a vector of the free variables in unconstrained space, as ``layout`` orders them, and ``points``
+    is a (points, parameters) array. A *score* is the gradient of a log-density with respect to the point.
     """
 
     #: Whether the scored terms sum to the log-likelihood.
@@ -90,44 +123,55 @@ class Density:
         self.values, self.naturals = terms.values, terms.naturals
         self.thetas = [*terms.thetas.values(), *lifted.values()]
         self.start, self.example = join(terms.start, 0), example
-        inputs, raw = [*self.values, *self.naturals, *self.thetas], substitute(graphs, lifted, retype=True)
-        self._elliptical, self.raw = raw[: len(terms.elliptical)], raw[len(terms.elliptical) :]
+
+        inputs = [*self.values, *self.naturals, *self.thetas]
+        graphs = substitute(graphs, lifted, retype=True)
+        self._elliptical = graphs[: len(terms.elliptical)]
+        #: The other graphs before any rewrite: the prior's terms first, and then the scored ones.
+        self.raw = graphs[len(terms.elliptical) :]
+        # Checkpoints store the identity, which is that of each series as one term.
         self.identity = identity(inputs, self.raw)
-        for place, name in enumerate(terms.pointwise, len(terms.priors)):
+        for place, name in enumerate(terms.pointwise, start=len(terms.priors)):
             if name in terms.series:
                 self.raw[place] = steps(self.raw[place], terms.series[name])
-        #: Stricter than ``identity``, which checkpoints store. This is the key for anything compiled.
+        #: Stricter than ``identity``. This is the key for anything compiled.
         self.signature = signature(inputs, [*self._elliptical, *self.raw])
-        parts = iter(simplify(self.raw[: -len(self.values)]))
-        self.priors = {name: next(parts) for name in terms.priors}
+
+        simplified = iter(simplify(self.raw[: -len(self.values)]))
+        self.priors = {name: next(simplified) for name in terms.priors}
         #: These terms sum to the log-likelihood.
-        self.fitted = [next(parts) for _ in terms.pointwise]
-        self.backward = [next(parts) for _ in terms.backward]
-        self.deterministics = {name: next(parts) for name in terms.deterministics}
-        self.jacobian = next(parts)
+        self.fitted = [next(simplified) for _ in terms.pointwise]
+        self.backward = [next(simplified) for _ in terms.backward]
+        self.deterministics = {name: next(simplified) for name in terms.deterministics}
+        self.jacobian = next(simplified)
         self.forward = self.raw[-len(self.values) :]
 
         self._fitted = self.program(self.fitted)
         self.observations: Observations = find_observations(terms, self._fitted(*terms.start, *example), groups)
+        # The terms of the prior that hold no hyperparameter are computed once for all candidates.
         swept = [x for x in self.priors.values() if depends([x], self.thetas)]
         self._swept = self.program([total(swept)])
         self._fixed = self.program([total([x for x in self.priors.values() if x not in swept])])
         self._backward = self.program(self.backward)
         self._forward = Program([*self.naturals, *self.thetas], self.forward)
 
-        shared = [x for x in self.thetas if depends(self.fitted + self.backward, [x])]
-        steady = {k: x for k, x in self.deterministics.items() if not depends([x], set(self.thetas) - set(shared))}
-        at_start = dict(zip(steady, self.program(list(steady.values()))(*terms.start, *example)))
-        small = [name for name, value in at_start.items() if value.size <= MAX_TRACKED]
-        self.derived_layout = Layout(tuple(entry(terms.model, name, at_start[name]) for name in small))
-        self._tracked = self.program(self.backward + [steady[name] for name in small])
+        self.derived_layout, derived = self._trackable(terms)
+        self._tracked = self.program(self.backward + derived)
 
-        def flags(test: Callable[[Variable], bool]) -> np.ndarray:
-            return np.repeat([test(rv) for rv in terms.model.free_RVs], [e.size for e in self.layout.entries])
+        free, transforms = terms.model.free_RVs, terms.model.rvs_to_transforms
+        sizes = [item.size for item in self.layout.entries]
+        #: (parameters,) masks of the angles, and of the whole numbers.
+        self.periodic = np.repeat([_is_circular(transforms[rv]) for rv in free], sizes)
+        self.discrete = np.repeat([not rv.dtype.startswith("float") for rv in free], sizes)
 
-        transforms = terms.model.rvs_to_transforms
-        self.periodic = flags(lambda rv: _is_circular(transforms[rv]))
-        self.discrete = flags(lambda rv: not rv.dtype.startswith("float"))
+    def _trackable(self, terms: Terms) -> tuple[Layout, list[Variable]]:
+        """The small Deterministics that are the same function of a point for all candidates that share a fit."""
+        prior_only = [x for x in self.thetas if not depends(self.fitted + self.backward, [x])]
+        common = {name: graph for name, graph in self.deterministics.items() if not depends([graph], prior_only)}
+        at_start = self.program(list(common.values()))(*terms.start, *self.example)
+        small = {name: value for name, value in zip(common, at_start) if value.size <= MAX_TRACKED}
+        layout = Layout(tuple(entry(terms.model, name, value) for name, value in small.items()))
+        return layout, [common[name] for name in small]
 
     def program(self, outputs: Sequence[Variable], more: Sequence[Variable] = ()) -> Program:
         """A function of the point, the hyperparameters and any further inputs."""
@@ -161,16 +205,23 @@ class Density:
     def on_splits(
         self, points: np.ndarray, theta: Theta, splits: Splits, units: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Given each fold's training data: the (points, folds) log-likelihood of the rest, and that of each test.
+        """The (points, folds) log-likelihood of what each fold drops, and the (points, tests) one of each test.
 
-        ``units`` is ``log_likelihood``, if known. No unit counts as less than ``FLOOR``.
+        Both are given the fold's training data. ``units`` is ``log_likelihood``, if known. No unit counts as
+        less than ``FLOOR``.
         """
         observations = self.observations
-        terms = units if observations.group_of is None else None
-        terms = self.log_likelihood_by_point(points, theta) if terms is None else terms
-        if not (terms.min() * terms.shape[1] > FLOOR and terms.max() < np.inf):
-            terms = np.where(np.isfinite(terms), terms.clip(-1e100), -1e100)
-            terms *= (FLOOR / observations.by_unit(terms).clip(max=FLOOR))[:, observations.unit_of]
+        if units is not None and observations.group_of is None:
+            terms = units
+        else:
+            terms = self.log_likelihood_by_point(points, theta)
+        # This is false for NaN too.
+        in_range = terms.min() * terms.shape[1] > FLOOR and terms.max() < np.inf
+        if not in_range:
+            terms = np.where(np.isfinite(terms), terms.clip(min=_IMPOSSIBLE), _IMPOSSIBLE)
+            # The terms of a unit below the floor shrink in proportion, until they sum to it.
+            shrinkage = FLOOR / observations.by_unit(terms).clip(max=FLOOR)
+            terms *= shrinkage[:, observations.unit_of]
         return splits.dropped(terms), terms[:, splits.tested]
 
     def log_prior(self, points: np.ndarray, thetas: Sequence[Theta]) -> np.ndarray:
@@ -186,7 +237,9 @@ class Density:
     def log_prior_at(self, points: np.ndarray, thetas: Sequence[np.ndarray]) -> np.ndarray:
         """The log prior of stacked hyperparameters, each at its own point."""
         values = self.layout.split(points)
-        return np.add(*(part.map(values, thetas, over=(0, 1))[0] for part in (self._swept, self._fixed)))
+        [swept] = self._swept.map(values, thetas, over=(0, 1))
+        [fixed] = self._fixed.map(values, thetas, over=(0, 1))
+        return swept + fixed
 
     def natural(self, points: np.ndarray, theta: Theta) -> list[np.ndarray]:
         """The free variables on their own scale."""
@@ -197,13 +250,16 @@ class Density:
         return self._flat(self._tracked, points, theta)
 
     def unconstrained(self, naturals: np.ndarray, theta: Theta) -> np.ndarray:
+        """(points, parameters), from rows of the free variables on their own scale."""
         return join(self._forward.map(self.natural_layout.split(naturals), theta))
 
     def _flat(self, program: Program, points: np.ndarray, theta: Theta) -> np.ndarray:
+        """(points, entries): the program's outputs laid end to end."""
         rows = chunks(len(points), max(self.observations.layout.size, self.layout.size))
         return np.concatenate([join(program.map(self.layout.split(points[part]), theta)) for part in rows])
 
     def _differentiate(self, cost: Variable, inputs: Sequence[Variable]) -> Program | None:
+        """The gradient of a scalar, or None if the model is discrete or PyTensor cannot derive it."""
         if self.discrete.any():
             return None
         with building():
@@ -227,16 +283,12 @@ class Density:
     @cached_property
     def slow(self) -> bool:
         """Whether each point needs a loop, a call of Python code or a large matrix factorised, in value or score."""
+        terms = [*self.priors.values(), *self.fitted]
         scores: list[Variable] = []
-        with building(), contextlib.suppress(*NO_DERIVATIVE):
-            scores = (
-                [] if self.discrete.any() else plain_gradient(total([*self.priors.values(), *self.fitted]), self.values)
-            )
-        varying, nodes = set(self.values), []
-        for node in io_toposort([], [*self.priors.values(), *self.fitted, *scores]):
-            if not varying.isdisjoint(node.inputs):
-                varying.update(node.outputs)
-                nodes.append(node)
+        if not self.discrete.any():
+            with building(), contextlib.suppress(*NO_DERIVATIVE):
+                scores = plain_gradient(total(terms), self.values)
+        nodes, varying = _downstream([*terms, *scores], self.values)
         if any(map(is_slow, nodes)):
             return True
         matrices = [node.inputs[0] for node in nodes if is_factorisation(node) and node.inputs[0] in varying]
@@ -254,9 +306,10 @@ class Density:
         return self._flat(self._likelihood_score, points, theta)
 
     def prior_score(self, points: np.ndarray, theta: Theta) -> np.ndarray:
+        """The gradient of the log prior at each point."""
         assert self._prior_score is not None
         rows = chunks(len(points), self.layout.size)
-        return np.concatenate([join(self._prior_score.map(self.layout.split(points[r]), theta)) for r in rows])
+        return np.concatenate([join(self._prior_score.map(self.layout.split(points[part]), theta)) for part in rows])
 
     @cached_property
     def _hyper_score(self) -> Program | None:
@@ -267,4 +320,4 @@ class Density:
         if self._hyper_score is None:
             raise ValueError("PyTensor cannot differentiate the prior in these keys. Use select_prior.")
         slopes = self._hyper_score.map(self.layout.split(points), theta)
-        return [np.tensordot(weights, np.nan_to_num(slope), 1) for slope in slopes]
+        return [np.tensordot(weights, np.nan_to_num(slope), axes=1) for slope in slopes]

@@ -51,6 +51,7 @@ if compat.MATRICES_ARE_NORMALISED:
 _COMPOSED = _classes(pm.AR, pm.EulerMaruyama, pm.GARCH11, pm.Mixture, pm.Truncated, RandomWalk) | {PartialObservedRV}
 #: With point masses: right for data, but an integral over a real parameter misses them.
 _WITH_ATOMS = _classes(pm.Censored, pm.DiracDelta, Hurdle)
+#: Applied to a random variable, these give it point masses.
 _MAKES_ATOMS = (ps.Clip, ps.Floor, ps.Ceil, ps.RoundHalfToEven, type(ps.maximum), type(ps.minimum))
 #: These have no transform of their own, so in ``pymc.dims`` any transform on them is the user's.
 _UNBOUNDED = _classes(pm.Cauchy, pm.Laplace, pm.Logistic, pm.MvNormal, pm.Normal, pm.StudentT)
@@ -87,20 +88,22 @@ def log_integral(terms: Terms) -> tuple[float, Status]:
 def is_normalised(model: Model, rv: Variable) -> bool:
     """Whether the variable's density is known to integrate to one, whatever its parents are."""
     real_parameter = rv in model.free_RVs and rv.dtype.startswith("float")
-    for node in nested_nodes(model, rv):
-        op = _core(node.op)
-        makes_atoms = isinstance(getattr(op, "scalar_op", None), _MAKES_ATOMS) and _draws(model, node)
-        if type(op) in _WITH_ATOMS or makes_atoms:
-            known = not real_parameter
-        elif type(op) is PackedLKJ.rv_type:
-            scales = node.inputs[-1]
-            positive = isinstance(default_transform(scales), LogTransform)
-            known = type(op) in _MULTIVARIATE and positive
-        else:
-            known = not _has_density(op) or _is_derived(op) or type(op) in _UNIVARIATE | _MULTIVARIATE | _COMPOSED
-        if not known:
-            return False
-    return True
+    return all(_keeps_unit_mass(model, node, real_parameter) for node in nested_nodes(model, rv))
+
+
+def _keeps_unit_mass(model: Model, node: Node, real_parameter: bool) -> bool:
+    """Whether one node of a variable is known to leave its integral at one."""
+    op = _core(node.op)
+    makes_atoms = isinstance(getattr(op, "scalar_op", None), _MAKES_ATOMS) and _acts_on_draws(model, node)
+    if type(op) in _WITH_ATOMS or makes_atoms:
+        return not real_parameter
+    if type(op) is PackedLKJ.rv_type:
+        # The standard deviations are kept positive, which cuts off any mass that their prior has below zero.
+        positive_scales = isinstance(default_transform(node.inputs[-1]), LogTransform)
+        return type(op) in _MULTIVARIATE and positive_scales
+    if not _has_density(op) or _is_derived(op):
+        return True
+    return type(op) in _UNIVARIATE | _MULTIVARIATE | _COMPOSED
 
 
 def lacks_a_constant(model: Model, rv: Variable) -> bool:
@@ -115,13 +118,19 @@ def nested_nodes(model: Model, rv: Variable) -> Iterator[Node]:
 
 def _nodes(outputs: Sequence[Variable], parents: Sequence[Variable]) -> Iterator[Node]:
     stop = set(parents)
-    for node in dict.fromkeys(x.owner for x in ancestors(outputs, blockers=stop) if x.owner and x not in stop):
+    computed = [x for x in ancestors(outputs, blockers=stop) if x.owner and x not in stop]
+    for node in dict.fromkeys(x.owner for x in computed):
         yield node
         op = _core(node.op)
         if type(op) is pm.Truncated.rv_type:
-            yield from _nodes(op.base_rv_op.make_node(*node.inputs[:-2]).outputs, node.inputs)
+            yield from _nodes(untruncated(node).outputs, node.inputs)
         elif isinstance(op, HasInnerGraph) and (_is_derived(op) or not _has_density(op)):
             yield from _nodes(op.inner_outputs, ())
+
+
+def untruncated(node: Node) -> Node:
+    """The distribution inside a ``pm.Truncated``, whose last two inputs are the bounds."""
+    return _core(node.op).base_rv_op.make_node(*node.inputs[:-2])
 
 
 def _core(op: Op) -> Op:
@@ -138,7 +147,7 @@ def _is_derived(op: Op) -> bool:
     return getattr(op, "inline_logprob", False) or MARGINAL_SUM.matches(op)
 
 
-def _draws(model: Model, node: Node) -> bool:
+def _acts_on_draws(model: Model, node: Node) -> bool:
     """Whether the node acts on the variable's own randomness, and not only on its parents."""
     return is_random(node.inputs, model.basic_RVs)
 
@@ -149,14 +158,16 @@ def _restriction(model: Model, rv: Variable) -> Transform | None:
     if not hasattr(rv.type, "dims") or transform is None:
         return added_transform(model, rv)
     kinds = [type(_core(node.op)) for node in nested_nodes(model, rv) if _has_density(_core(node.op))]
-    return transform if kinds[0] in _UNBOUNDED else added_transform(model, rv)
+    outermost = kinds[0]
+    return transform if outermost in _UNBOUNDED else added_transform(model, rv)
 
 
 def _is_exchangeable(rv: Variable) -> bool:
+    """Whether the entries along the last axis are independent and identically distributed, given the parents."""
     op = rv.owner.op
     if type(op) is pm.Truncated.rv_type and type(op.base_rv_op) in _UNIVARIATE:
-        base = op.base_rv_op.make_node(*rv.owner.inputs[:-2])
-        return _is_exchangeable(base.default_output()) and all(map(_is_shared, rv.owner.inputs[-2:]))
+        bounds = rv.owner.inputs[-2:]
+        return _is_exchangeable(untruncated(rv.owner).default_output()) and all(map(_is_shared, bounds))
     if type(op) not in _UNIVARIATE and not is_logit_normal(op):
         return False
     return all(map(_is_shared, op.dist_params(rv.owner)))

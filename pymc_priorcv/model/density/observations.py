@@ -25,6 +25,7 @@ from ..graph.layout import Entry, Layout, entry
 from ..graph.program import Program
 from ..graph.rewrites import as_tensors, is_random
 from .groups import GroupLabels, flat_labels
+from .normalizer import untruncated
 from .terms import Terms
 
 _MINIBATCHES = (MinibatchIndexRV, MinibatchOp, MinibatchRandomVariable)
@@ -37,8 +38,10 @@ def scored_names(keys: Keys, var_names: Sequence[str] | str | None) -> list[str]
     if var_names is None:
         names = [rv.name for rv in model.observed_RVs]
     else:
+        asked = [var_names] if isinstance(var_names, str) else var_names
         names = []
-        for name in [var_names] if isinstance(var_names, str) else var_names:
+        for name in asked:
+            # PyMC names the observed part of a variable with missing values "<name>_observed".
             matches = [x.name for x in (keys.named(name), keys.named(f"{name}_observed")) if x is not None]
             if not set(matches) & set(options):
                 raise unknown("observed variable or Potential", name, options)
@@ -59,19 +62,30 @@ def scored_names(keys: Keys, var_names: Sequence[str] | str | None) -> list[str]
 def check_shapes(keys: Keys) -> None:
     """Refuse observed data that are smaller than their own parameters."""
     for rv in keys.model.observed_RVs:
-        data = keys.start[rv].shape
-        points = data[: len(data) - (getattr(rv.owner.op, "ndim_supp", 0) or 0)]
+        data_shape = keys.start[rv].shape
+        term_shape = _without_support(rv, data_shape)
         with contextlib.suppress(ValueError):  # PyMC has its own error for shapes that cannot broadcast.
-            points = np.broadcast_shapes(points, *_batch_shapes(keys, rv, len(points)))
-        _check_broadcast(rv.name, data, points, rv)
+            term_shape = np.broadcast_shapes(term_shape, *_batch_shapes(keys, rv, len(term_shape)))
+        _check_broadcast(rv.name, data_shape, term_shape, rv)
+
+
+def _support_ndim(rv: Variable) -> int:
+    """The number of axes of one draw: 0 for a Normal, and 1 for an MvNormal."""
+    return getattr(rv.owner.op, "ndim_supp", 0) or 0
+
+
+def _without_support(rv: Variable, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The part of the data's shape that counts observations."""
+    return shape[: len(shape) - _support_ndim(rv)]
 
 
 def _batch_shapes(keys: Keys, rv: Variable, ndim: int) -> Iterator[tuple[int, ...]]:
     """The shapes over which the parameters vary, in ``rv`` and in the distributions that it is made from."""
     node, op = rv.owner, rv.owner.op
+    # Each parameter comes with the number of its axes that belong to one draw.
     if isinstance(op, TruncatedRV):
-        base = op.base_rv_op.make_node(*node.inputs[:-2]).default_output()
-        parameters = [(base, 0), *((bound, 0) for bound in node.inputs[-2:])]
+        lower, upper = node.inputs[-2:]
+        parameters = [(untruncated(node).default_output(), 0), (lower, 0), (upper, 0)]
     elif isinstance(op, CustomSymbolicDistRV):
         # Its own parameters may have axes that no signature declares, so look at the graph inside.
         inlined = inline_symbolic_random_variable.transform(None, node)
@@ -83,12 +97,13 @@ def _batch_shapes(keys: Keys, rv: Variable, ndim: int) -> Iterator[tuple[int, ..
     else:
         return
     # A mixture's components and a walk's steps lie along further axes, which are not the data's.
-    extra = max(rv.ndim - (getattr(op, "ndim_supp", 0) or 0) - ndim, 0)
-    for parameter, core in parameters:
+    extra_ndim = max(rv.ndim - _support_ndim(rv) - ndim, 0)
+    for parameter, core_ndim in parameters:
         if is_random([parameter], keys.model.basic_RVs):
             yield from _batch_shapes(keys, parameter, ndim)
         else:
-            yield keys.value(parameter).shape[: max(parameter.ndim - core - extra, 0)]
+            batch_ndim = max(parameter.ndim - core_ndim - extra_ndim, 0)
+            yield keys.value(parameter).shape[:batch_ndim]
 
 
 def _check_separate(model: Model, names: Sequence[str]) -> None:
@@ -104,13 +119,14 @@ def _check_separate(model: Model, names: Sequence[str]) -> None:
 
 
 def _check_observed(model: Model, rv: Variable) -> None:
+    """Refuse minibatches, and multivariate data with missing entries."""
     minibatch = any(x.owner and isinstance(x.owner.op, _MINIBATCHES) for x in ancestors([rv]))
     if minibatch or is_random([model.rvs_to_values[rv]]):
         raise ValueError(
             f"{rv.name!r} uses minibatches or total_size, which rescale each observation's log-likelihood. "
             "Give the model its full data, without total_size."
         )
-    if isinstance(rv.owner.op, PartialObservedRV) and getattr(rv.owner.inputs[0].owner.op, "ndim_supp", 0) > 0:
+    if isinstance(rv.owner.op, PartialObservedRV) and _support_ndim(rv.owner.inputs[0]) > 0:
         raise ValueError(
             f"{rv.name!r} is multivariate with missing entries, and PyMC cannot score the observed entries "
             "apart from the imputed ones. Drop the incomplete rows, or observe them through their marginal."
@@ -121,7 +137,16 @@ def _check_observed(model: Model, rv: Variable) -> None:
 class Observations:
     """The scored terms laid end to end. A *unit* is what is left out: one observation, or one group.
 
-    ``rows`` also has the missing entries, and ``present`` marks the others. ``dims`` are each variable's.
+    Attributes
+    ----------
+    layout
+        The observations. Missing entries of the data are not among them.
+    rows, present
+        The data with their missing entries, and the (rows,) mask of the entries that were observed.
+    dims
+        The names of each scored variable's dimensions.
+    group_of, group_names
+        With groups: the (observations,) number of each one's group, and the groups' labels.
     """
 
     layout: Layout
@@ -144,17 +169,23 @@ class Observations:
         return "observation" if self.group_of is None else "group"
 
     def lined_up(self, labels: GroupLabels | str, what: str) -> np.ndarray:
-        """The user's labels: one for each row if they were given so, and otherwise one for each observation."""
-        labels = self._along(labels) if isinstance(labels, str) else labels
+        """The user's labels, flat. ``what`` names the argument in errors, and a text names a dimension.
+
+        There is one for each row if every row was given one, and otherwise one for each observation.
+        """
+        if isinstance(labels, str):
+            labels = self._along(labels)
         given, missing = flat_labels(labels, self.rows.entries, self.dims[0], what)
         if len(given) not in (self.rows.size, self.layout.size):
             sizes = listing(f"{item.name}: {item.size}" for item in self.layout.entries)
             raise ValueError(
                 f"{what} has {len(given)} labels for {self.layout.size} observations ({sizes}). Give one each."
             )
-        needed = missing[self.present] if len(given) == self.rows.size else missing
-        if needed.any():
-            raise ValueError(f"{what} has no label for {self.layout.labels[int(needed.argmax())]}. Label every one.")
+        unlabelled = missing[self.present] if len(given) == self.rows.size else missing
+        if unlabelled.any():
+            first = self.layout.labels[int(unlabelled.argmax())]
+            raise ValueError(f"{what} has no label for {first}. Label every one.")
+        # Any label that is still missing belongs to a row that was not observed.
         return given[self.present] if missing.any() else given
 
     def _along(self, dim: str) -> np.ndarray:
@@ -170,6 +201,7 @@ class Observations:
 
     @cached_property
     def _sorted(self) -> tuple[np.ndarray, np.ndarray]:
+        """The order that sorts the observations by group, and where each group starts in it."""
         assert self.group_of is not None
         order = np.argsort(self.group_of, kind="stable")
         return order, np.searchsorted(self.group_of[order], np.arange(self.count))
@@ -189,38 +221,42 @@ class Observations:
 
 def find_observations(terms: Terms, pointwise: Sequence[np.ndarray], groups: GroupLabels | None) -> Observations:
     """Label the values of the scored terms, after checking that there is one per data point."""
-    model, entries, wholes, kept = terms.model, [], [], []
-    for name, value in zip(terms.pointwise, pointwise):
-        if terms.elliptical:
-            value = np.zeros(terms.observed[name][0].type.shape)
-        elif name in terms.observed and name not in terms.series:
-            _check_broadcast(name, terms.observed[name][0].type.shape, value.shape, model.named_vars[name])
-        whole = name.removesuffix("_observed")
-        if value.ndim == 1 and f"{whole}_unobserved" in model.named_vars:
-            present, full = _not_missing(terms, whole)
-            labels = [label[len(whole) + 1 : -1] for label in np.array(full.labels())[present]]
-            entries.append(Entry(whole, value.shape, coords=(labels,)))
-            wholes.append(full)
-            kept.append(present)
-        else:
-            entries.append(entry(model, name, value.astype(float)))
-            wholes.append(entries[-1])
-            kept.append(np.ones(value.size, dtype=bool))
-    dims = tuple(tuple(model.named_vars_to_dims.get(item.name) or ()) for item in wholes)
-    observations = Observations(Layout(tuple(entries)), Layout(tuple(wholes)), np.concatenate(kept), dims)
+    described = [_describe_terms(terms, name, value) for name, value in zip(terms.pointwise, pointwise)]
+    observed, rows, present = zip(*described)
+    dims = tuple(tuple(terms.model.named_vars_to_dims.get(item.name) or ()) for item in rows)
+    observations = Observations(Layout(observed), Layout(rows), np.concatenate(present), dims)
     if groups is None:
         return observations
-    given = observations.lined_up(groups, "groups")
-    given = given if len(given) == observations.layout.size else given[observations.present]
-    codes, names = pd.factorize(given)
+    labels = observations.lined_up(groups, "groups")
+    if len(labels) != observations.layout.size:
+        labels = labels[observations.present]
+    codes, names = pd.factorize(labels)
     if len(names) < 2:
         raise ValueError("groups has a single label, so leaving it out leaves no data. Use two or more groups.")
     return replace(observations, group_of=codes, group_names=tuple(map(str, names)))
 
 
+def _describe_terms(terms: Terms, name: str, value: np.ndarray) -> tuple[Entry, Entry, np.ndarray]:
+    """One scored variable's part of ``Observations.layout``, ``rows`` and ``present``, from its terms' value."""
+    model = terms.model
+    if terms.elliptical:
+        # The one joint term is scored entry by entry.
+        value = np.zeros(terms.observed[name][0].type.shape)
+    elif name in terms.observed and name not in terms.series:
+        _check_broadcast(name, terms.observed[name][0].type.shape, value.shape, model.named_vars[name])
+    full_name = name.removesuffix("_observed")
+    partly_imputed = value.ndim == 1 and f"{full_name}_unobserved" in model.named_vars
+    if not partly_imputed:
+        observed = entry(model, name, value.astype(float))
+        return observed, observed, np.ones(value.size, dtype=bool)
+    present, rows = _not_missing(terms, full_name)
+    indices = [label.removeprefix(f"{full_name}[").removesuffix("]") for label in np.array(rows.labels())[present]]
+    return Entry(full_name, value.shape, coords=(indices,)), rows, present
+
+
 def _check_broadcast(name: str, data: tuple[int, ...], terms: tuple[int, ...], rv: Variable) -> None:
-    points = data[: len(data) - (getattr(rv.owner.op, "ndim_supp", 0) or 0)]
-    if np.prod(terms) > np.prod(points):
+    """Refuse more terms than observations. ``data`` and ``terms`` are shapes."""
+    if np.prod(terms) > np.prod(_without_support(rv, data)):
         raise ValueError(
             f"The data of {name!r} have shape {data}, but its log-likelihood has shape {terms}: they broadcast "
             "against the parameters, so each point counts many times. Match the shapes, as with ravel()."
@@ -228,15 +264,16 @@ def _check_broadcast(name: str, data: tuple[int, ...], terms: tuple[int, ...], r
 
 
 def _not_missing(terms: Terms, name: str) -> tuple[np.ndarray, Entry]:
-    """Which entries of a partly imputed variable were observed."""
-    model = terms.model
-    parts = [model.named_vars[f"{name}_{part}"] for part in ("observed", "unobserved")]
-    imputed = next(item for item in terms.natural_layout.entries if item.name == parts[1].name)
-    [joined] = terms.bound([terms.deterministics[name]])
-    inputs = [*terms.values, *terms.thetas.values()]
-    place = terms.natural_layout.entries.index(imputed)
+    """The flat mask of a partly imputed variable's observed entries, and the whole variable's description.
+
+    The observed entries are those that stay as they are when the imputed values move.
+    """
+    free_names = [item.name for item in terms.natural_layout.entries]
+    imputed = free_names.index(f"{name}_unobserved")
+    moved = list(terms.start)
+    moved[imputed] = moved[imputed] + 1
+    joined = Program([*terms.values, *terms.thetas.values()], as_tensors(terms.bound([terms.deterministics[name]])))
     thetas = [np.ones(x.type.shape, x.dtype) for x in terms.thetas.values()]
-    program = Program(inputs, as_tensors([joined]))
-    moved = [x + 1 if i == place else x for i, x in enumerate(terms.start)]
-    before, after = (program(*point, *thetas)[0] for point in (terms.start, moved))
-    return (before == after).ravel(), entry(model, name, before)
+    [before] = joined(*terms.start, *thetas)
+    [after] = joined(*moved, *thetas)
+    return (before == after).ravel(), entry(terms.model, name, before)

@@ -11,8 +11,12 @@ from ...upstream.pymc import competence
 from ..editing.keys import Keys
 from .normalizer import is_normalised, nested_nodes
 
+#: A density is compared at these distances from the start: a real one changes over the near or the far one.
+_DISTANCES = (0, 1, 1e3)
+
 
 def check_own_steps(keys: Keys) -> None:
+    """Refuse an unknown distribution that has a foreign step method, or whose log-density is a constant."""
     model = keys.model
     for rv in model.free_RVs:
         if is_normalised(model, rv):
@@ -28,13 +32,15 @@ def check_own_steps(keys: Keys) -> None:
 
 
 def _is_foreign(kind: type) -> bool:
+    """Whether the class comes from outside PyMC and PyTensor."""
     return not kind.__module__.startswith(("pymc.", "pytensor."))
 
 
 def _claimed_by(rv: Variable) -> str:
     """The name of a step method from outside PyMC that suits this variable at least as well as PyMC's own."""
     ranks = {step: competence(step, rv) for step in compat.step_methods()}
-    rivals = [step.__name__ for step, rank in ranks.items() if _is_foreign(step) and rank == max(ranks.values())]
+    best = max(ranks.values())
+    rivals = [step.__name__ for step, rank in ranks.items() if _is_foreign(step) and rank == best]
     return min(rivals, default="")
 
 
@@ -46,9 +52,10 @@ def _has_placeholder_density(keys: Keys, rv: Variable) -> bool:
     if not any(_is_foreign(kind) and not issubclass(kind, CustomDistRV | CustomSymbolicDistRV) for kind in kinds):
         return False
     start = keys.start[rv]
-    moves = np.random.default_rng(0).normal(size=start.shape) * np.reshape([0, 1, 1e3], (3,) + (1,) * start.ndim)
+    direction = np.random.default_rng(0).normal(size=start.shape)
+    values = [(start + distance * direction).astype(rv.dtype) for distance in _DISTANCES]
     try:
-        levels = [keys.value(pm.logp(rv, (start + move).astype(rv.dtype), warn_rvs=False)).sum() for move in moves]
+        log_densities = [keys.value(pm.logp(rv, value, warn_rvs=False)).sum() for value in values]
     except (NotImplementedError, TypeError, ValueError):
         return False  # Building the model's log-density reports this.
-    return bool(np.isfinite(levels).all() and np.ptp(levels) == 0)
+    return bool(np.isfinite(log_densities).all() and np.ptp(log_densities) == 0)

@@ -23,13 +23,17 @@ class Split(Enum):
 
 def splittable(model: Model, scored: Sequence[str], shapes: dict[str, tuple[int, ...]], split: Split) -> list[Variable]:
     """The observed variables to split. ``shapes`` are those of their data."""
+    if split is Split.NONE:
+        return []
     chosen = []
-    for name, shape in shapes.items() if split is not Split.NONE else ():
+    for name, shape in shapes.items():
         op = model.named_vars[name].owner.op
         series = isinstance(op, SERIES)
         if not series and not isinstance(op, pm.MvNormal.rv_type | pm.MvStudentT.rv_type):
             continue
-        sole = len(scored) == 1 and set(shape[: len(shape) - op.ndim_supp]) <= {1} and max(shape) > 1
+        batch_shape = shape[: len(shape) - op.ndim_supp]
+        is_one_term = all(size == 1 for size in batch_shape)
+        sole = len(scored) == 1 and is_one_term and max(shape) > 1
         if sole and not series and shape[-1] > policy.MAX_JOINT:
             continue
         if sole or (series and split is Split.SERIES):
@@ -44,17 +48,23 @@ def elliptical_parts(rv: Variable, value: Variable) -> list[Variable]:
 
 
 def steps(total: Variable, length: int) -> Variable:
-    """The terms of a series' log-density along a new last axis. Values that start it jointly count at their last."""
+    """The ``length`` terms of a series' log-density, along a new last axis.
+
+    PyMC writes ``total`` as the log-density of the initial values plus a sum over the later steps, perhaps inside
+    parameter checks. Initial values with one joint density get it at the last of them, and zero before.
+    """
     node = total.owner
     if isinstance(node.op, CheckParameterValue):
         return node.op(steps(node.inputs[0], length), *node.inputs[1:])
     if isinstance(node.op, Sum):
         return node.inputs[0]
-    start, rest = node.inputs[0], steps(node.inputs[1], length)
-    if _sums_entries(start):
-        return pt.concatenate([start.owner.inputs[0], rest], axis=-1)
-    silent = pt.zeros((*rest.shape[:-1], length - rest.shape[-1] - 1))
-    return pt.concatenate([pt.concatenate([silent, start[..., None]], axis=-1), rest], axis=-1)
+    initial = node.inputs[0]
+    later = steps(node.inputs[1], length)
+    if _sums_entries(initial):
+        return pt.concatenate([initial.owner.inputs[0], later], axis=-1)
+    zeros = pt.zeros((*later.shape[:-1], length - later.shape[-1] - 1))
+    initial_steps = pt.concatenate([zeros, initial[..., None]], axis=-1)
+    return pt.concatenate([initial_steps, later], axis=-1)
 
 
 def _sums_entries(graph: Variable) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 import pytensor.tensor as pt
@@ -22,6 +23,10 @@ class Terms:
 
     Attributes
     ----------
+    layout, natural_layout
+        The names and shapes of the free variables in unconstrained space, and on their own scale.
+    start
+        The free variables' starting values, in unconstrained space.
     values, naturals
         Inputs: the free variables in unconstrained space, and on their own scale.
     thetas
@@ -34,8 +39,14 @@ class Terms:
         By name, each term that is not scored, Jacobian included.
     pointwise
         By name, each scored term, one value per observation.
+    jacobian
+        The log-Jacobian of all the transforms.
     backward, forward
         The free variables on their own scale from ``values``, and the way back from ``naturals``.
+    deterministics
+        By name, the Deterministics that are functions of ``values``, with no randomness of their own.
+    simulators
+        For each scored observed variable, a random draw of its data given ``naturals``.
     series
         The number of steps of each series whose term is to be scored step by step.
     elliptical
@@ -76,55 +87,47 @@ def build_terms(model: Model, shared: Mapping[str, Variable], scored: Sequence[s
     free = model.free_RVs
     start = natural_start(model)
     thetas = {key: placeholder(np.asarray(x.get_value()), key) for key, x in shared.items()}
-    inputs = {x: _standing_for(x, thetas[key]) for key, x in shared.items()}
+    theta_inputs = {x: _standing_for(x, thetas[key]) for key, x in shared.items()}
 
-    def finish(graphs: Sequence[Variable], more: Mapping[Variable, Variable]) -> list[Variable]:
-        return as_tensors(freeze(substitute(graphs, inputs | dict(more))))
+    def detach(graphs: Sequence[Variable], inputs: Mapping[Variable, Variable]) -> list[Variable]:
+        """The graphs as functions of the hyperparameters and ``inputs``, with everything else constant."""
+        return as_tensors(freeze(substitute(graphs, theta_inputs | dict(inputs))))
 
+    # The free variables on their own scale, and the way from there to unconstrained space.
     naturals = [placeholder(value.astype(rv.dtype), rv.name) for rv, value in zip(free, start)]
-    on_own_scale = {rv: _standing_for(rv, x) for rv, x in zip(free, naturals)}
-    on_own_scale |= {rv: freeze([model.rvs_to_values[rv]])[0] for rv in model.observed_RVs}
-    transformed = [(rv, model.rvs_to_transforms[rv]) for rv in free]
-    forward = finish([t.forward(rv, *rv.owner.inputs) if t else rv for rv, t in transformed], on_own_scale)
-    present = [np.asarray(x.get_value()) for x in shared.values()]
-    unconstrained = Program([*naturals, *thetas.values()], forward)(*start, *present)
+    natural_inputs = {rv: _standing_for(rv, x) for rv, x in zip(free, naturals)}
+    natural_inputs |= {rv: freeze([model.rvs_to_values[rv]])[0] for rv in model.observed_RVs}
+    forward = detach([_transformed(model, rv) for rv in free], natural_inputs)
+    current_thetas = [np.asarray(x.get_value()) for x in shared.values()]
+    unconstrained = Program([*naturals, *thetas.values()], forward)(*start, *current_thetas)
     unconstrained = [np.nan_to_num(x, posinf=0, neginf=0).astype(rv.dtype) for rv, x in zip(free, unconstrained)]
+
+    # The free variables in unconstrained space.
     value_vars = [model.rvs_to_values[rv] for rv in free]
     values = [placeholder(x, var.name) for x, var in zip(unconstrained, value_vars)]
-    points = {var: _standing_for(var, x) for var, x in zip(value_vars, values)}
+    value_inputs = {var: _standing_for(var, x) for var, x in zip(value_vars, values)}
 
-    targets = [model.named_vars[name] for name in scored if model.named_vars[name] in model.observed_RVs]
-    simulators = finish(targets, {rv: x for rv, x in on_own_scale.items() if rv not in targets})
-    observed, data = {}, {rv: model.rvs_to_values[rv] for rv in targets}
-    for rv, value in data.items():
-        stand_in = placeholder(evaluate(as_tensors([value]))[0], rv.name)
-        observed[rv.name] = (stand_in, finish([value], {})[0])
-        model.rvs_to_values[rv] = rv.type()
-        points[model.rvs_to_values[rv]] = _standing_for(rv, stand_in)
-    shapes = {name: x.type.shape for name, (x, _) in observed.items()}
+    # The scored data become inputs too, so that other data can take their place.
+    scored_rvs = [model.named_vars[name] for name in scored if model.named_vars[name] in model.observed_RVs]
+    simulators = detach(scored_rvs, {rv: x for rv, x in natural_inputs.items() if rv not in scored_rvs})
+    observed = {}
+    for rv in scored_rvs:
+        data = evaluate(as_tensors([model.rvs_to_values[rv]]))[0]
+        observed[rv.name] = (placeholder(data, rv.name), detach([model.rvs_to_values[rv]], {})[0])
+    data_vars = {rv: rv.type() for rv in scored_rvs}
+    value_inputs |= {var: _standing_for(rv, observed[rv.name][0]) for rv, var in data_vars.items()}
+
+    shapes = {name: stand_in.type.shape for name, (stand_in, _) in observed.items()}
     joint = splittable(model, scored, shapes, split)
     series = {rv.name: shapes[rv.name][-rv.owner.op.ndim_supp] for rv in joint if isinstance(rv.owner.op, SERIES)}
-    try:
-        parts = [x for rv in joint if not series for x in elliptical_parts(rv, model.rvs_to_values[rv])]
-        parts = model.replace_rvs_by_values(parts) if parts else []
-        sources = model.basic_RVs + model.potentials
-        logps = model.logp(vars=sources, sum=False)
-        jacobians = [t.log_jac_det(model.rvs_to_values[rv], *rv.owner.inputs).sum() for rv, t in transformed if t]
-        others = model.replace_rvs_by_values([*free, *model.deterministics, *jacobians])
-    except (NotImplementedError, RuntimeError, ValueError) as error:
-        raise ValueError(f"PyMC cannot build this model's log-density, so it cannot be scored: {error}") from error
-    finally:
-        model.rvs_to_values.update(data)
+    elliptical_rvs = [] if series else joint
 
-    graphs = finish([*parts, *logps, *others], points)
-    elliptical, graphs = graphs[: len(parts)], graphs[len(parts) :]
-    named = dict(zip((x.name for x in sources), graphs))
-    if noisy := [name for name, graph in named.items() if is_random([graph])]:
-        raise ValueError(
-            f"The log-density of {listing(map(repr, noisy))} is random, as with a Simulator or an unregistered "
-            ".dist(). Cross-validation needs an exact one: make each random input a variable of the model."
-        )
-    rest = graphs[len(sources) :]
+    # One substitution for all the graphs keeps the parts that they share.
+    groups = _pymc_graphs(model, data_vars, elliptical_rvs)
+    detached = detach([graph for group in groups for graph in group], value_inputs)
+    elliptical, logps, backward, deterministics, jacobians = _regrouped(detached, groups)
+    named = {x.name: logp for x, logp in zip(model.basic_RVs + model.potentials, logps)}
+    _check_not_random(named)
     return Terms(
         model=model,
         layout=Layout(tuple(entry(model, v.name, x, rv.name) for v, x, rv in zip(values, unconstrained, free))),
@@ -137,16 +140,64 @@ def build_terms(model: Model, shared: Mapping[str, Variable], scored: Sequence[s
         observed=observed,
         priors={name: graph.sum() for name, graph in named.items() if name not in scored},
         pointwise={name: named[name] for name in scored},
-        jacobian=sum(rest[len(free) + len(model.deterministics) :], pt.constant(np.float64(0))),
-        backward=rest[: len(free)],
+        jacobian=sum(jacobians, pt.constant(np.float64(0))),
+        backward=backward,
         forward=forward,
         deterministics={
-            x.name: graph for x, graph in zip(model.deterministics, rest[len(free) :]) if not is_random([graph])
+            x.name: graph for x, graph in zip(model.deterministics, deterministics) if not is_random([graph])
         },
         simulators=simulators,
         series=series,
         elliptical=elliptical,
     )
+
+
+def _transformed(model: Model, rv: Variable) -> Variable:
+    """A free variable in unconstrained space, as a function of itself and its parents."""
+    transform = model.rvs_to_transforms[rv]
+    return transform.forward(rv, *rv.owner.inputs) if transform else rv
+
+
+def _pymc_graphs(
+    model: Model, data_vars: Mapping[Variable, Variable], elliptical_rvs: Sequence[Variable]
+) -> list[list[Variable]]:
+    """Five lists of graphs of PyMC's value variables, with ``data_vars`` in place of those variables' data.
+
+    They are the elliptical parts, the log-density of each variable and Potential, the free variables on their own
+    scale, the Deterministics, and the log-Jacobian of each transform.
+    """
+    data = {rv: model.rvs_to_values[rv] for rv in data_vars}
+    model.rvs_to_values.update(data_vars)
+    try:
+        elliptical = [part for rv in elliptical_rvs for part in elliptical_parts(rv, model.rvs_to_values[rv])]
+        if elliptical:
+            elliptical = model.replace_rvs_by_values(elliptical)
+        logps = model.logp(vars=model.basic_RVs + model.potentials, sum=False)
+        jacobians = []
+        for rv in model.free_RVs:
+            if transform := model.rvs_to_transforms[rv]:
+                jacobians.append(transform.log_jac_det(model.rvs_to_values[rv], *rv.owner.inputs).sum())
+        groups = [model.free_RVs, model.deterministics, jacobians]
+        replaced = model.replace_rvs_by_values([graph for group in groups for graph in group])
+    except (NotImplementedError, RuntimeError, ValueError) as error:
+        raise ValueError(f"PyMC cannot build this model's log-density, so it cannot be scored: {error}") from error
+    finally:
+        model.rvs_to_values.update(data)
+    return [elliptical, logps, *_regrouped(replaced, groups)]
+
+
+def _regrouped(graphs: Sequence[Variable], groups: Sequence[Sequence[Variable]]) -> list[list[Variable]]:
+    """The graphs cut into consecutive lists, each as long as one of ``groups``."""
+    remaining = iter(graphs)
+    return [list(islice(remaining, len(group))) for group in groups]
+
+
+def _check_not_random(logps: Mapping[str, Variable]) -> None:
+    if random := [name for name, graph in logps.items() if is_random([graph])]:
+        raise ValueError(
+            f"The log-density of {listing(map(repr, random))} is random, as with a Simulator or an unregistered "
+            ".dist(). Cross-validation needs an exact one: make each random input a variable of the model."
+        )
 
 
 def _standing_for(variable: Variable, tensor: Variable) -> Variable:
