@@ -13,8 +13,11 @@ from pytensor.tensor.random.op import RandomVariable
 from support import noted, regression, regression_data, sweep
 
 from pymc_priorcv import compat
+from pymc_priorcv.model.density.offsets import offsets
 from pymc_priorcv.model.editing.source import Source
 from pymc_priorcv.model.space import Space
+from pymc_priorcv.targets import lags
+from pymc_priorcv.targets.forecasts import future
 
 pytestmark = pytest.mark.usefixtures("no_sampling")
 X, Y = regression_data()
@@ -193,3 +196,43 @@ def test_too_many_candidates_are_refused_before_they_are_built(count, rows):
 def test_an_ordinary_model_has_no_such_notes():
     result = sweep(regression(*regression_data(200)), {"beta.sigma": [1, 2]}, criterion="waicr")
     assert not noted(result, "depend") and not noted(result, "integrate")
+
+
+def test_one_solve_gives_the_residuals_of_both_regressions_on_lags():
+    design, columns, before = np.random.default_rng(0).normal(size=(3, 20, 4))
+    found = lags._residual_sizes(np.hstack([columns, before]), design)
+    for j, column in enumerate(columns.T):
+        designs = [design, np.column_stack([design, before[:, j]])]
+        np.testing.assert_allclose(found[:, j] ** 2, [np.linalg.lstsq(x, column)[1].item() for x in designs])
+
+
+@pytest.mark.parametrize(("series", "order"), [(1, "time"), (3, "time"), (3, "series")])
+def test_a_moving_average_is_found_however_a_panel_is_sorted(series, order):
+    y = pd.DataFrame(np.random.default_rng(0).normal(size=(60, series)))
+    times = np.indices(y.shape)[0]
+
+    def flat(table):
+        return np.ravel(table, "C" if order == "time" else "F")
+
+    for lag in (2, 3):
+        average = y.rolling(4, 1).mean().shift(lag).fillna(0)
+        assert lags._has_near_lag(flat(average)[:, None], flat(y), flat(times), future(30, 3)) == (lag < 3)
+
+
+def test_only_a_standard_variable_that_is_always_scaled_is_an_offset():
+    with pm.Model() as model:
+        scale = pm.HalfNormal("m")
+        offset, also_unscaled = pm.Normal("offset", shape=30), pm.Normal("also_unscaled", shape=30)
+        wide = pm.Normal("wide", sigma=2, shape=30)
+        pm.Normal("y", scale * offset + scale * also_unscaled + also_unscaled + scale * wide, observed=Y)
+    assert offsets(space(model).candidates[0].variant.terms) == ["offset"]
+
+
+@pytest.mark.xfail(strict=True, reason="The solve with the covariance's Cholesky factor is taken for a scale.")
+def test_the_mean_of_data_with_a_random_covariance_is_no_offset():
+    with pm.Model() as model:
+        effects = pm.HalfNormal("m") * pm.Normal("z", shape=30)
+        covariance = pm.HalfNormal("noise") * np.eye(30) + 0.3
+        pm.MvNormal("y", mu=X @ pm.Normal("beta", shape=3), cov=covariance, observed=Y)
+        pm.Normal("other", effects, observed=-Y)
+    assert offsets(space(model).candidates[0].variant.terms) == ["z"]

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from pytensor.compile import SharedVariable
 
+from ..aliases import Model, Variable
 from ..errors import listing, unknown
-from ..model.candidate import Candidate
+from ..model.candidate import Candidate, Variant
 from ..model.density.joint import Density, Theta, graphs_of
 from ..model.density.observations import scored_names
 from ..model.editing.keys import Keys
@@ -27,53 +28,64 @@ class Holdout:
         if shared := set(values) & set(space.candidates[0].row):
             raise ValueError(f"{sorted(shared)} is in both the grid and holdout. Keep it in one.")
         self.space, self.values = space, values
-        self._densities: dict[Any, Density] = {}
-        self(space.candidates[0])
+        self._densities: dict[Variant, Density] = {}
+        self(space.candidates[0])  # Bad test values are refused now, before anything is fitted.
 
     def __call__(self, candidate: Candidate) -> TestSet:
         variant = candidate.variant
-        own = candidate.theta[: len(variant.terms.thetas)]
+        theta = candidate.theta[: len(variant.terms.thetas)]
         if variant not in self._densities:
-            try:
-                terms = self.space.terms(candidate.row, dict(zip(variant.terms.thetas, own)), self._set_data)
-                density = Density(terms, graphs_of(terms), {}, own, None)
-            except (AssertionError, IndexError, ValueError) as error:
-                if isinstance(error, _BadHoldout):
-                    raise
-                raise ValueError(
-                    f"The holdout values do not fit the model ({str(error).splitlines()[0]}). Give test values "
-                    "for every pm.Data that has one entry per observation."
-                ) from error
-            if [e.shape for e in density.layout.entries] != [e.shape for e in candidate.density.layout.entries]:
-                raise ValueError(
-                    "The holdout values change the number of parameters, so the posterior does not apply to "
-                    "them. Index a fixed set of parameters with a pm.Data, or use groups=."
-                )
-            self._densities[variant] = density
-        return [(self._densities[variant], own)]
+            self._densities[variant] = self._test_density(candidate, theta)
+        return [(self._densities[variant], theta)]
 
-    def _set_data(self, model: Any) -> None:
-        keys, changed = Keys(model), []
-        for name, given in self.values.items():
-            data = keys.named(name)
-            if data not in model.data_vars:
-                raise _BadHoldout(*unknown("pm.Data in holdout", name, [x.name for x in model.data_vars]).args)
-            value = np.asarray(given)
-            if value.ndim != data.ndim or not value.size or not np.isfinite(value).all():
-                raise _BadHoldout(f"holdout[{name!r}] must be a finite, non-empty array with {data.ndim} axes.")
-            if not np.array_equal(value.astype(data.dtype), value) and not data.dtype.startswith("float"):
-                raise _BadHoldout(f"holdout[{name!r}] has fractions, but that pm.Data holds integers.")
-            data.set_value(np.array(value, dtype=data.dtype, order="C"))
-            changed.append(data)
-            for dim, size in zip(model.named_vars_to_dims.get(data.name) or (), value.shape):
-                if isinstance(model.dim_lengths.get(dim), SharedVariable):
-                    model.dim_lengths[dim].set_value(size)
+    def _test_density(self, candidate: Candidate, theta: Theta) -> Density:
+        """The density of the candidate's variant, with the test data in place of the training data."""
+        try:
+            terms = self.space.terms(candidate.row, dict(zip(candidate.variant.terms.thetas, theta)), self._set_data)
+            density = Density(terms, graphs_of(terms), lifted={}, example=theta, groups=None)
+        except _BadHoldout:
+            raise
+        except (AssertionError, IndexError, ValueError) as error:
+            raise ValueError(
+                f"The holdout values do not fit the model ({str(error).splitlines()[0]}). Give test values "
+                "for every pm.Data that has one entry per observation."
+            ) from error
+        if [e.shape for e in density.layout.entries] != [e.shape for e in candidate.density.layout.entries]:
+            raise ValueError(
+                "The holdout values change the number of parameters, so the posterior does not apply to "
+                "them. Index a fixed set of parameters with a pm.Data, or use groups=."
+            )
+        return density
+
+    def _set_data(self, model: Model) -> None:
+        """Put the test values in a private copy of the model. They must replace the data of all that is scored."""
+        keys = Keys(model)
+        changed = [_set_value(keys, name, given) for name, given in self.values.items()]
         scored = [model.named_vars[name] for name in scored_names(keys, self.space.var_names)]
-        if stale := [x.name for x in scored if not depends([model.rvs_to_values.get(x, x)], changed)]:
+        # A scored Potential has no observed values, so its own graph must change.
+        unchanged = [x.name for x in scored if not depends([model.rvs_to_values.get(x, x)], changed)]
+        if unchanged:
             raise _BadHoldout(
-                f"holdout leaves the observed values of {listing(map(repr, stale))} as they were. Put them in a "
+                f"holdout leaves the observed values of {listing(map(repr, unchanged))} as they were. Put them in a "
                 "pm.Data and give test values for it, or leave the variable out of var_names."
             )
+
+
+def _set_value(keys: Keys, name: str, given: Any) -> Variable:
+    """Give a ``pm.Data`` its test value, resize its dimensions to match, and return it."""
+    model, data = keys.model, keys.named(name)
+    if data not in model.data_vars:
+        raise _BadHoldout(*unknown("pm.Data in holdout", name, [x.name for x in model.data_vars]).args)
+    value = np.asarray(given)
+    if value.ndim != data.ndim or not value.size or not np.isfinite(value).all():
+        raise _BadHoldout(f"holdout[{name!r}] must be a finite, non-empty array with {data.ndim} axes.")
+    if not data.dtype.startswith("float") and not np.array_equal(value.astype(data.dtype), value):
+        raise _BadHoldout(f"holdout[{name!r}] has fractions, but that pm.Data holds integers.")
+    data.set_value(np.array(value, dtype=data.dtype, order="C"))
+    for dim, size in zip(model.named_vars_to_dims.get(data.name) or (), value.shape):
+        if isinstance(model.dim_lengths.get(dim), SharedVariable):
+            model.dim_lengths[dim].set_value(size)
+    return data
 
 
 class _BadHoldout(ValueError):
