@@ -13,8 +13,7 @@ from ... import compat
 from ...aliases import Model
 from ...errors import listing
 from ...upstream.pymc import set_dims
-from ..graph.program import evaluate
-from ..graph.rewrites import as_tensors
+from ..graph.program import observed_value
 
 #: Where packages keep their model, if it is not a plain attribute, and their fit and their priors.
 _MODELS, _FITS, _PRIORS = ("model", "pymc_model"), ("idata", "traces"), ("model_config", "priors")
@@ -76,7 +75,7 @@ def other_observations(model: Model, fit: Any) -> list[str]:
     """The observed variables whose values differ from those that the fit recorded."""
     recorded, names = compat.group(fit, "observed_data") or xr.Dataset(), []
     for rv in (rv for rv in model.observed_RVs if rv.name in recorded):
-        ours, theirs = evaluate(as_tensors([model.rvs_to_values[rv]]))[0], recorded[rv.name].to_numpy()
+        ours, theirs = observed_value(model, rv), recorded[rv.name].to_numpy()
         if ours.size != theirs.size or not np.allclose(ours.ravel(), theirs.ravel(), rtol=1e-6, atol=0):
             names.append(rv.name)
     return names

@@ -19,8 +19,10 @@ from pytensor.graph.traversal import io_toposort
 from pytensor.tensor import TensorType, second
 from pytensor.tensor.shape import Shape, Shape_i
 
+from ...aliases import Model
 from .kernels import Kernel, kernel
 from .loops import loop_kernel
+from .rewrites import as_tensors
 
 #: Held while graphs are built: PyTensor's settings and PyMC's caches are shared between threads.
 LOCK = threading.RLock()
@@ -42,6 +44,11 @@ def evaluate(outputs: Sequence[Variable]) -> list[np.ndarray]:
     """The values of a graph that has only constants and shared variables as inputs."""
     with building():
         return _link([], outputs)()
+
+
+def observed_value(model: Model, rv: Variable) -> np.ndarray:
+    """The present data of an observed variable, whether they are a constant or computed from ``pm.Data``."""
+    return evaluate(as_tensors([model.rvs_to_values[rv]]))[0]
 
 
 class Program:
