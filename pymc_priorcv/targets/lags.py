@@ -7,8 +7,7 @@ from .. import policy
 from ..errors import listing
 from ..model.density.dependence import observed_sources, predictors
 from ..model.density.terms import Terms
-from ..model.graph.program import evaluate
-from ..model.graph.rewrites import as_tensors
+from ..model.graph.program import observed_value
 from ..model.space import Space
 from .forecasts import Future
 
@@ -56,7 +55,7 @@ def _has_lagged_predictor(terms: Terms, name: str, ranks: np.ndarray, future: Fu
     """Whether an array that predicts the variable was computed from its recent values, outside the model."""
     model = terms.model
     rv = model.named_vars[name]
-    data = evaluate(as_tensors([model.rvs_to_values[rv]]))[0]
+    data = observed_value(model, rv)
     if data.size != len(ranks):
         return False
     tables = predictors(model, rv, data.shape)

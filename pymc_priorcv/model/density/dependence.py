@@ -10,8 +10,8 @@ from pytensor.tensor.shape import Shape, Shape_i
 from ... import policy
 from ...aliases import Model, Variable
 from ...errors import listing
-from ..graph.program import Program, evaluate
-from ..graph.rewrites import as_tensors, simplify
+from ..graph.program import Program, observed_value
+from ..graph.rewrites import simplify
 from .normalizer import is_normalised, nested_nodes
 from .terms import Terms
 
@@ -56,7 +56,7 @@ def observed_sources(terms: Terms, name: str, lags: bool = True) -> list[str]:
     model = terms.model
     rv = model.named_vars[name]
     inputs = _inputs(model, rv)
-    data = evaluate(as_tensors([model.rvs_to_values[rv]]))[0]
+    data = observed_value(model, rv)
     sources = [other.name for other in model.observed_RVs if not inputs.isdisjoint(_holders(model, other))]
     if name in sources:
         return sources

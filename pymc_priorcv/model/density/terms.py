@@ -12,7 +12,7 @@ from ...errors import listing
 from ...upstream.pymc import SERIES
 from ..editing.start import natural_start
 from ..graph.layout import Layout, entry
-from ..graph.program import Program, evaluate
+from ..graph.program import Program, observed_value
 from ..graph.rewrites import as_tensors, freeze, is_random, placeholder, substitute, with_dims
 from .splitting import Split, elliptical_parts, splittable
 
@@ -112,7 +112,7 @@ def build_terms(model: Model, shared: Mapping[str, Variable], scored: Sequence[s
     simulators = detach(scored_rvs, {rv: x for rv, x in natural_inputs.items() if rv not in scored_rvs})
     observed = {}
     for rv in scored_rvs:
-        data = evaluate(as_tensors([model.rvs_to_values[rv]]))[0]
+        data = observed_value(model, rv)
         observed[rv.name] = (placeholder(data, rv.name), detach([model.rvs_to_values[rv]], {})[0])
     data_vars = {rv: rv.type() for rv in scored_rvs}
     value_inputs |= {var: _standing_for(rv, observed[rv.name][0]) for rv, var in data_vars.items()}
