@@ -117,7 +117,7 @@ def _terms_interact(terms: Terms, name: str, data: np.ndarray) -> bool:
     stand_in = terms.observed[name][0]
     stand_ins = [x for x, _ in terms.observed.values()]
     program = Program([*terms.values, *terms.thetas.values(), *stand_ins], simplify([terms.pointwise[name]]))
-    thetas = [np.asarray(x.get_value()) for x in terms.shared]
+    thetas = terms.theta_values()
     observed = dict(zip(stand_ins, terms.data(thetas)))
     rng = np.random.default_rng(0)
     point = [x + rng.uniform(*_JITTER, x.shape).astype(x.dtype) for x in terms.start]

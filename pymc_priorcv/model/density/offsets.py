@@ -1,6 +1,5 @@
 """Find the standard variables of non-centred forms, whose priors nobody chose."""
 
-import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.basic import Join
@@ -93,9 +92,8 @@ def _applies_scale(terms: Terms, node: Node, variable: Variable, operand: Variab
     """
     if isinstance(node.op, Elemwise) and node.op != pt.mul:
         return False
-    thetas = [np.asarray(x.get_value()) for x in terms.shared]
     program = Program([*terms.values, *terms.thetas.values()], terms.bound([variable, operand]))
-    value, scale = program(*terms.start, *thetas)
+    value, scale = program(*terms.start, *terms.theta_values())
     if node.op == pt.mul:
         return bool(scale.size <= value.size and (scale >= 0).all() and scale.any())
     return scale.ndim > 1 and scale.shape[-1] == scale.shape[-2]

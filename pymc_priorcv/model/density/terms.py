@@ -76,6 +76,10 @@ class Terms:
         """The graphs with the observed data in place."""
         return substitute(graphs, dict(self.observed.values()))
 
+    def theta_values(self) -> list[np.ndarray]:
+        """The values that the model itself holds for ``thetas``."""
+        return [np.asarray(x.get_value()) for x in self.shared]
+
     def data(self, theta: Sequence[np.ndarray]) -> list[np.ndarray]:
         """The values of the scored observed variables, at a candidate's hyperparameters."""
         program = Program(list(self.thetas.values()), [graph for _, graph in self.observed.values()])
