@@ -135,7 +135,10 @@ def test_discrete_latent_variables():
     priors = np.log([np.r_[1 - p, p * slab] for p in chances])
     loo, free_energy = quadrature(priors, stats.norm.logpdf(y, nodes[:, None]))
     assert_exact(result, loo)
-    assert (np.abs(result.table["free_energy"] - free_energy) < 5 * result.diagnostics["free_energy_mcse"]).all()
+    errors = np.abs(result.table["free_energy"] - free_energy)
+    assert (errors < 5 * result.diagnostics["free_energy_mcse"]).all()
+    # A large mcse would excuse anything, so it must be small beside the gap between the candidates.
+    assert (result.diagnostics["free_energy_mcse"] < 0.5 * np.ptp(free_energy)).all()
     assert result.table[["dic", "waicr"]].isna().all(axis=None)
     assert noted(result, "'on' is discrete")
 
@@ -149,7 +152,7 @@ def test_an_impossible_observation_is_named_and_its_candidate_never_wins():
     assert noted(result, f"y[{Y.argmax()}] is NaN or infinite")
 
 
-def test_an_observation_that_bounds_the_parameter_is_named():
+def test_an_observation_that_bounds_the_parameter_leaves_no_candidate_reliable():
     y = np.array([0.2, 0.5, 0.3, 0.9, 0.1, 0.4])
     with pm.Model() as model:
         pm.Uniform("y", 0, pm.HalfNormal("top", 2), observed=y)
