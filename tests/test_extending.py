@@ -17,7 +17,7 @@ from pymc_priorcv.scoring import estimators
 from pymc_priorcv.targets import schemes
 
 X, COUNTS = conditional.X, conditional.Y
-Y = 0.1 * X + 0.5 * np.random.default_rng(0).normal(size=24)
+Y = 0.2 * X + 0.5 * np.random.default_rng(0).normal(size=24)
 SCALES, BOUNDS = [0.03, 0.1, 0.3, 3], (0.02, 200)
 #: Quadrature nodes for the slope, and for the log of the noise or of the rate. They hold every posterior below.
 LOGS, SLOPES = (x.ravel() for x in np.meshgrid(np.linspace(-2, 2.2, 85), np.linspace(-1.2, 1.8, 201)))

@@ -9,7 +9,7 @@ from pymc_priorcv.model import probing
 
 SHAPE, RATE = 2.0, 1.0
 X = np.linspace(-1, 1, 24)
-Y = np.array([2, 3, 2, 4, 5, 3, 1, 2, 2, 4, 5, 4, 3, 1, 3, 6, 6, 1, 3, 5, 2, 5, 3, 4])
+Y = np.array([2, 3, 2, 3, 4, 3, 1, 2, 2, 4, 5, 4, 3, 1, 3, 6, 6, 1, 3, 5, 2, 5, 3, 4])
 
 
 class GammaPoisson(Conditional):
