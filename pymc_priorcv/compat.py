@@ -40,6 +40,8 @@ MATRICES_ARE_NORMALISED = _PYMC_RELEASE >= (6, 5)
 WISHART_STORES_ROOT = issubclass(pm.Wishart.rv_type, pm.SymbolicRandomVariable)
 #: In PyTensor 2 this rewrite never stops on 0 / x with an x of fixed shape.
 _ENDLESS = () if PYMC_6 else ("local_zero_div",)
+#: The usual limit on Pareto k. Older ``ELPDData`` classes need one, even for scores that have no k.
+_GOOD_K = 0.7
 
 
 def is_known_nutpie() -> bool:
@@ -99,8 +101,9 @@ def _psis_sign() -> int:
 
 def rhat_and_ess(draws: np.ndarray) -> tuple[float, float]:
     """Rank-normalised R-hat and bulk effective sample size of a (chain, draw) array."""
-    if len(draws) == 1:
-        draws = draws[0, : draws.shape[1] // 2 * 2].reshape(2, -1)
+    if len(draws) == 1:  # R-hat needs two chains, so the halves of the one stand in.
+        half = draws.shape[1] // 2
+        draws = draws[0, : 2 * half].reshape(2, half)
     stats = array_stats if ARVIZ_1 else az
     return float(stats.rhat(draws)), float(stats.ess(draws, method="bulk"))
 
@@ -130,18 +133,19 @@ def elpd_data(
     pointwise: xr.DataArray, error: float, penalty: float, warning: bool, folds: int, forecast: tuple[int, int] | None
 ) -> object:
     """What ``az.compare`` takes. With no ``folds`` it is a leave-one-out; a ``forecast`` has a start and a horizon."""
-    total, shared = (
-        float(pointwise.sum(skipna=False)),
-        {"n_samples": 0, "n_data_points": pointwise.size, "warning": warning},
-    )
+    total = float(pointwise.sum(skipna=False))
+    shared = {"n_samples": 0, "n_data_points": pointwise.size, "warning": warning}
     if not ARVIZ_1:
         fields = {"elpd_loo": total, "se": error, "p_loo": penalty, **shared, "loo_i": pointwise}
-        fields |= {"pareto_k": 0 * pointwise, "scale": "log", "good_k": 0.7}
+        fields |= {"pareto_k": 0 * pointwise, "scale": "log", "good_k": _GOOD_K}
         return az.ELPDData(list(fields.values()), index=list(fields))
     fields = {"elpd": total, "se": error, "p": penalty, **shared, "scale": "log", "good_k": None, "elpd_i": pointwise}
     if not hasattr(utils, "ELPDDataLOO"):  # Before 1.3, one class has every kind.
-        return utils.ELPDData(kind="loo_kfold" if folds else "loo", **fields | {"good_k": 0.7}, n_folds=folds or None)
+        fields["good_k"] = _GOOD_K
+        return utils.ELPDData(kind="loo_kfold" if folds else "loo", **fields, n_folds=folds or None)
     if forecast:
-        origins = {"refits": np.arange(0), "n_refits": 0}
-        return utils.ELPDDataLFO(**fields, **origins, min_observations=forecast[0], forecast_horizon=forecast[1])
+        start, horizon = forecast
+        return utils.ELPDDataLFO(
+            **fields, refits=np.arange(0), n_refits=0, min_observations=start, forecast_horizon=horizon
+        )
     return utils.ELPDDataLOOKFold(**fields, n_folds=folds) if folds else utils.ELPDDataLOO(**fields)

@@ -3,6 +3,11 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+#: The similarity from which a name is suggested. It is below difflib's 0.6, since keys are short.
+_SIMILAR = 0.5
+#: The error for an unknown name lists this many options, which fill about a line or two.
+_OPTIONS_SHOWN = 12
+
 
 class PriorSelectionWarning(UserWarning):
     """A doubt about a result. Its text also stays in the result's ``notes``."""
@@ -31,7 +36,7 @@ def counted(number: int, noun: str) -> str:
 def unknown(what: str, name: object, options: Iterable[str]) -> ValueError:
     """The error for a name that is not among the options, with the nearest one."""
     options = list(options)
-    near = get_close_matches(str(name), options, n=1, cutoff=0.5)
+    near = get_close_matches(str(name), options, n=1, cutoff=_SIMILAR)
     hint = f" Did you mean {near[0]!r}?" if near else ""
-    choices = f" Choose from {listing(map(repr, options), 12)}." if options else ""
+    choices = f" Choose from {listing(map(repr, options), _OPTIONS_SHOWN)}." if options else ""
     return ValueError(f"Unknown {what} {name!r}.{hint}{choices}")

@@ -9,7 +9,14 @@ from typing import Any
 
 import numpy as np
 
+#: A larger grid is refused before it is expanded, so that a huge product or an endless iterator cannot fill memory.
 MAX_CANDIDATES = 100_000
+#: A label shows this many entries of an array.
+_SHOWN_ENTRIES = 6
+#: Labels write numbers below 10 to this power without an exponent, as Python's ``g`` format does.
+_PLAIN_DIGITS = 6
+#: The significant digits that are tried in turn for an axis's labels. 17 tell any two doubles apart.
+_LABEL_DIGITS = (3, 4, 5, 6, 9, 17)
 
 Row = dict[str, Any]
 #: As the value of a key that names a variable: its prior as it stands.
@@ -60,6 +67,14 @@ class Grid:
         return list(self.rows[0])
 
 
+@dataclass(frozen=True)
+class _Column:
+    """One key of the user's grid, or one tuple of keys: for each of its values a part of a row, and its axis."""
+
+    parts: list[Row]
+    axis: Axis
+
+
 def is_numeric(value: Any) -> bool:
     """Whether a cleaned grid value is a number or an array of numbers."""
     return isinstance(value, int | float | np.ndarray) and not isinstance(value, bool)
@@ -73,9 +88,12 @@ def number_label(value: Any, digits: int = 3) -> str:
     """A short text for a number or an array."""
     array = np.asarray(value, dtype=float)
     if array.ndim == 0:
-        return f"{float(f'{float(array):.{digits}g}'):.{max(digits, 6)}g}"
-    shown = [number_label(item, digits) for item in array.ravel()[:6]]
-    return "[" + ", ".join(shown + ["…"] * (array.size > 6)) + "]"
+        rounded = float(f"{float(array):.{digits}g}")
+        return f"{rounded:.{max(digits, _PLAIN_DIGITS)}g}"
+    shown = [number_label(item, digits) for item in array.ravel()[:_SHOWN_ENTRIES]]
+    if array.size > _SHOWN_ENTRIES:
+        shown.append("…")
+    return f"[{', '.join(shown)}]"
 
 
 def parse(grid: Any, current: Callable[[str], Any], label: Callable[[Any], str], kept: Callable[[str], Any]) -> Grid:
@@ -96,40 +114,52 @@ def parse(grid: Any, current: Callable[[str], Any], label: Callable[[Any], str],
 
 
 def _product(grid: Mapping, current: Callable[[str], Any], label: Callable[[Any], str]) -> Grid:
-    _check_size(math.prod(len(v) for v in grid.values() if isinstance(v, Sized) and np.iterable(v)))
-    groups = key_groups(grid)
-    columns = [_column(keys, values, current, label) for keys, values in zip(groups, grid.values())]
-    _check_size(math.prod(len(parts) for parts, _ in columns))
-    index = np.indices([len(parts) for parts, _ in columns]).reshape(len(columns), -1)
-    rows = [
-        {key: value for part in parts for key, value in part.items()}
-        for parts in itertools.product(*(parts for parts, _ in columns))
-    ]
-    axes = [
-        Axis(axis.name, axis.positions[picks], [axis.labels[i] for i in picks], axis.current)
-        for (_, axis), picks in zip(columns, index)
-    ]
+    """Every combination of the keys' values, with the last key changing fastest."""
+    known_lengths = [len(values) for values in grid.values() if isinstance(values, Sized) and np.iterable(values)]
+    _check_size(math.prod(known_lengths))
+    columns = [_column(keys, values, current, label) for keys, values in zip(key_groups(grid), grid.values())]
+    lengths = [len(column.parts) for column in columns]
+    _check_size(math.prod(lengths))
+    rows = [_merged(parts) for parts in itertools.product(*(column.parts for column in columns))]
+    index = np.indices(lengths).reshape(len(columns), -1)  # (column, row): which of its values each row takes.
+    axes = []
+    for column, picks in zip(columns, index):
+        axis = column.axis
+        axes.append(Axis(axis.name, axis.positions[picks], [axis.labels[i] for i in picks], axis.current))
     return Grid(rows, axes)
 
 
 def _listed(
     grid: Sequence, current: Callable[[str], Any], label: Callable[[Any], str], kept: Callable[[str], Any]
 ) -> Grid:
+    """One candidate for each dict."""
     _check_size(len(grid))
     if not all(isinstance(row, Mapping) for row in grid):
         raise TypeError("A grid given as a list must hold one dict per candidate: [{'beta.sigma': 1}, ...].")
     if any(row.keys() != grid[0].keys() for row in grid):
-        given = [{k: v for keys, v in zip(key_groups(row), row.values()) for k in keys} if row else {} for row in grid]
-        names = dict.fromkeys(key for row in given for key in row)
-        grid = [{key: row[key] if key in row else kept(key) for key in names} for row in given]
+        grid = _completed(grid, kept)
     first = grid[0] if grid else {}
-    groups = key_groups(first)
-    columns = [_column(keys, [row[key] for row in grid], current, label) for keys, key in zip(groups, first)]
-    rows = [{k: v for parts, _ in columns for k, v in parts[i].items()} for i in range(len(grid))]
-    return Grid(rows, [axis for _, axis in columns])
+    columns = [_column(keys, [row[key] for row in grid], current, label) for keys, key in zip(key_groups(first), first)]
+    rows = [_merged(parts) for parts in zip(*(column.parts for column in columns))]
+    return Grid(rows, [column.axis for column in columns])
+
+
+def _completed(rows: Sequence[Mapping], kept: Callable[[str], Any]) -> list[Row]:
+    """The rows with their tuples of keys written out, and with every key that any of them has."""
+    given = []
+    for row in rows:
+        groups = key_groups(row) if row else []
+        given.append(_merged(dict.fromkeys(keys, value) for keys, value in zip(groups, row.values())))
+    names = _merged(given).keys()
+    return [{key: row[key] if key in row else kept(key) for key in names} for row in given]
+
+
+def _merged(parts: Iterable[Row]) -> Row:
+    return {key: value for part in parts for key, value in part.items()}
 
 
 def key_groups(grid: Mapping) -> list[tuple[str, ...]]:
+    """The grid's keys, each as the tuple of names that share its values."""
     if not grid:
         raise ValueError("The grid is empty. Give at least one key: hyperparameters(model) lists them.")
     groups = [key if isinstance(key, tuple) else (key,) for key in grid]
@@ -141,33 +171,38 @@ def key_groups(grid: Mapping) -> list[tuple[str, ...]]:
     return groups
 
 
-def _column(
-    keys: tuple[str, ...], values: Any, current: Callable[[str], Any], label: Callable[[Any], str]
-) -> tuple[list[Row], Axis]:
+def _column(keys: tuple[str, ...], values: Any, current: Callable[[str], Any], label: Callable[[Any], str]) -> _Column:
     name = " = ".join(keys)
-    now = [current(key) for key in keys]
+    present = {key: current(key) for key in keys}
     if isinstance(values, Times):
-        for key, value in zip(keys, now):
+        for key, value in present.items():
             if not is_numeric(value) or not np.any(value):
                 raise ValueError(f"times() needs a non-zero current value, and {key!r} has none. List values.")
-        parts = [{key: factor * value for key, value in zip(keys, now)} for factor in values.factors]
+        parts = [{key: factor * value for key, value in present.items()} for factor in values.factors]
         labels = [f"{text}×" for text in _number_labels(values.factors)]
-        return parts, Axis(name, np.array(values.factors), labels, 1.0)
+        return _Column(parts, Axis(name, np.array(values.factors), labels, 1.0))
 
     cleaned = [_clean(name, value) for value in _as_list(name, values)]
     parts = [dict.fromkeys(keys, value) for value in cleaned]
     if all(is_numeric(value) and np.ndim(value) == 0 for value in cleaned):
-        here = np.unique(np.concatenate([np.ravel(v) if is_numeric(v) else [np.nan] for v in now]))
-        position = float(here[0]) if len(here) == 1 else math.nan
-        return parts, Axis(name, np.array(cleaned, dtype=float), _number_labels(cleaned), position)
+        position = _common_number(list(present.values()))
+        return _Column(parts, Axis(name, np.array(cleaned, dtype=float), _number_labels(cleaned), position))
     labels = [number_label(value) if is_numeric(value) else label(value) for value in cleaned]
-    return parts, Axis(name, np.full(len(cleaned), np.nan), _tell_apart(labels, cleaned))
+    return _Column(parts, Axis(name, np.full(len(cleaned), np.nan), _tell_apart(labels, cleaned)))
+
+
+def _common_number(values: Sequence[Any]) -> float:
+    """The one number that every entry of every value equals, or NaN if there is none."""
+    if not all(map(is_numeric, values)):
+        return math.nan
+    distinct = np.unique(np.concatenate([np.ravel(value) for value in values]))
+    return float(distinct[0]) if len(distinct) == 1 else math.nan
 
 
 def _number_labels(values: Sequence[float]) -> list[str]:
     """The shortest labels that keep different numbers apart."""
     distinct = set(values)
-    for digits in (3, 4, 5, 6, 9, 17):
+    for digits in _LABEL_DIGITS:
         labels = {value: number_label(value, digits) for value in distinct}
         if len(set(labels.values())) == len(distinct):
             break

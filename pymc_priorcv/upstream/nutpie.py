@@ -58,6 +58,9 @@ def read_raw_trace(trace: "PyTrace", count: int, statistics: Iterable[str]) -> d
 
     def column(chains: list[pyarrow.RecordBatch], name: str) -> np.ndarray:
         arrays = [pyarrow.array(chain.column(name))[-count:] for chain in chains]
-        return np.stack([(x.flatten() if name == "v" else x).to_numpy(zero_copy_only=False) for x in arrays])
+        if name == "v":  # Each draw is a list of numbers.
+            arrays = [x.flatten() for x in arrays]
+        return np.stack([x.to_numpy(zero_copy_only=False) for x in arrays])
 
-    return {"v": column(draws, "v").reshape(len(draws), count, -1)} | {name: column(stats, name) for name in statistics}
+    points = column(draws, "v").reshape(len(draws), count, -1)
+    return {"v": points} | {name: column(stats, name) for name in statistics}

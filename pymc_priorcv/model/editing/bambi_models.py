@@ -20,6 +20,9 @@ from .parameters import family_name, parameters
 if TYPE_CHECKING:
     import bambi as bmb
 
+#: A term's keys in Bambi's ``priors``: its name, after that of its parameter unless that is the family's main one.
+Place = tuple[str, ...]
+
 #: The releases whose insides this module knows.
 SERIES = "0.21"
 #: Families that their named parameters describe in full.
@@ -43,28 +46,35 @@ def built(model: "bmb.Model") -> "bmb.Model":
     model = copy.copy(model)
     with pm.Model(model=None):  # Or the new model would join one in whose block we were called.
         model.build()
-    model.backend.model.root.priorcv_annotations = Annotations(centring=dict(_centring(model)))
+    model.backend.model.root.priorcv_annotations = Annotations(centring=_centring(model))
     return model
 
 
-def _centring(model: "bmb.Model") -> Iterator[tuple[str, dict[str, np.ndarray]]]:
-    for component in model.conditional_parameters.values() if model.center_predictors else ():
-        if (intercept := component.intercept_term) and component.common_terms:
-            means = {t.alias or t.name: np.column_stack([t.data]).mean(0) for t in component.common_terms.values()}
-            yield intercept.alias or intercept.name, means
+def _centring(model: "bmb.Model") -> dict[str, dict[str, np.ndarray]]:
+    """For each intercept of centred predictors, the predictors' means by the name of their coefficients."""
+    if not model.center_predictors:
+        return {}
+    centring = {}
+    for component in model.conditional_parameters.values():
+        intercept, terms = component.intercept_term, component.common_terms.values()
+        if intercept and terms:
+            means = {term.alias or term.name: np.column_stack([term.data]).mean(0) for term in terms}
+            centring[intercept.alias or intercept.name] = means
+    return centring
 
 
-def _priors(model: "bmb.Model") -> Iterator[tuple[tuple[str, ...], str, Any, Any]]:
+def _priors(model: "bmb.Model") -> Iterator[tuple[Place, str, Any, Any]]:
     """For each term: its place in a ``priors`` dict, its variable's name, its prior, and the term."""
     parent = model.family.likelihood.parent
     for name, component in model.conditional_parameters.items():
         for key, term in component.terms.items():
-            yield (key,) if name == parent else (name, key), term.alias or term.name, term.prior, term
+            place = (key,) if name == parent else (name, key)
+            yield place, term.alias or term.name, term.prior, term
     for name, component in model.marginal_parameters.items():
         yield (name,), component.alias or name, component.prior, component
 
 
-def _variables(model: "bmb.Model") -> Iterator[tuple[tuple[str, ...], str, str | None]]:
+def _variables(model: "bmb.Model") -> Iterator[tuple[Place, str, str | None]]:
     """For each prior and hyperprior: its term's place, its variable's name, and its argument in the term."""
     for place, variable, prior, term in _priors(model):
         if isinstance(prior, Mapping):
@@ -82,8 +92,11 @@ def aliases(model: "bmb.Model") -> dict[str, str]:
     names = {}
     for place, variable, argument in _variables(model):
         for term in {"_".join(place), ".".join(place)}:
-            for name in (f"{term}.{argument}", f"{term}_{argument}") if argument else (term,):
-                names[name] = variable
+            if argument:
+                names[f"{term}.{argument}"] = variable
+                names[f"{term}_{argument}"] = variable
+            else:
+                names[term] = variable
     return names
 
 
@@ -91,7 +104,7 @@ class Priors:
     """A Bambi model's priors as they were on entry."""
 
     def __init__(self, model: "bmb.Model") -> None:
-        self._priors = {place: _fixed(prior) for place, _, prior, _ in _priors(model) if prior is not None}
+        self._priors = {place: _unscaled_copy(prior) for place, _, prior, _ in _priors(model) if prior is not None}
         self._places = {variable: (place, argument) for place, variable, argument in _variables(model)}
 
     def changed(self, chosen: Model, changes: Mapping[tuple[str, str | None], Any]) -> dict[str, Any]:
@@ -99,38 +112,49 @@ class Priors:
 
         ``changes`` is by (variable, parameter), and ``chosen`` is the PyMC model that has them.
         """
-        priors = _fixed(self._priors)
+        priors = _unscaled_copy(self._priors)
         for (variable, name), value in changes.items():
             if variable not in self._places:
                 raise ValueError(
                     f"{variable!r} is internal to Bambi, so no priors argument can set it. Use best_model."
                 )
             place, argument = self._places[variable]
-            holder: Any = priors
-            slot: Any = place
+            rv = chosen.named_vars[variable]
             if argument:
-                holder, slot = getattr(priors[place], "args", priors[place]), argument
-            old, rv = holder[slot], chosen.named_vars[variable]
-            has_hyperprior = any(hasattr(arg, "args") for arg in old.args.values())
-            if name is not None and has_hyperprior and getattr(old, "dist", None) is None:
-                _set_parameter(old, rv, name, value)
-                continue
-            new = holder[slot] = _fixed(value) if isinstance(value, type(old)) else _as_bambi(rv, type(old))
-            if name is not None:
-                new.args |= {key: old.args[key] for key in _OPTIONS if key in old.args}
-            if (transform := added_transform(chosen, rv)) is not None:
-                new.args["transform"] = transform
-                new.args |= {key: old.args[key] for key in ("initval",) if key in old.args}
+                hyperpriors = getattr(priors[place], "args", priors[place])
+                hyperpriors[argument] = _changed_prior(hyperpriors[argument], chosen, rv, name, value)
+            else:
+                priors[place] = _changed_prior(priors[place], chosen, rv, name, value)
         result: dict[str, Any] = {}
         for place, prior in priors.items():
-            (result.setdefault(place[0], {}) if len(place) == 2 else result)[place[-1]] = prior
+            if len(place) == 2:
+                result.setdefault(place[0], {})[place[1]] = prior
+            else:
+                result[place[0]] = prior
         return result
+
+
+def _changed_prior(old: "bmb.Prior", chosen: Model, rv: Variable, name: str | None, value: Any) -> "bmb.Prior":
+    """The prior with ``value`` for its parameter ``name``, or replaced by ``value`` if there is no name."""
+    has_hyperprior = any(hasattr(arg, "args") for arg in old.args.values())
+    if name is not None and has_hyperprior and getattr(old, "dist", None) is None:
+        _set_parameter(old, rv, name, value)
+        return old
+    new = _unscaled_copy(value) if isinstance(value, type(old)) else _as_bambi(rv, type(old))
+    if name is not None:
+        new.args |= {key: old.args[key] for key in _OPTIONS if key in old.args}
+    if (transform := added_transform(chosen, rv)) is not None:
+        new.args["transform"] = transform
+        if "initval" in old.args:
+            new.args["initval"] = old.args["initval"]
+    return new
 
 
 def _set_parameter(prior: "bmb.Prior", rv: Variable, name: str, value: np.ndarray) -> None:
     """Set one parameter beside a hyperprior, and remove the other ways to write it."""
     named = parameters(rv)
-    partners = form.names if (form := named[name].form) else ()
+    form = named[name].form
+    partners = form.names if form else ()
     for other in (set(prior.args) & set(named)) - {name, *partners}:
         if set(named[other].sources) & set(named[name].sources):
             if hasattr(prior.args[other], "args") or len(named[other].sources) > 1 or len(partners) > 1:
@@ -142,15 +166,16 @@ def _set_parameter(prior: "bmb.Prior", rv: Variable, name: str, value: np.ndarra
     prior.update(**{name: np.asarray(value, dtype=float)})
 
 
-def _fixed(prior: Any) -> Any:
+def _unscaled_copy(prior: Any) -> Any:
     """A copy that shares no arrays, and that Bambi will not rescale."""
     if isinstance(prior, list):
-        return [_fixed(value) for value in prior]
+        return [_unscaled_copy(value) for value in prior]
     if isinstance(prior, Mapping):
-        return {name: _fixed(value) for name, value in prior.items()}
+        return {name: _unscaled_copy(value) for name, value in prior.items()}
     prior = copy.copy(prior)
     if hasattr(prior, "args"):
-        prior.auto_scale, prior.args = False, _fixed(prior.args)
+        prior.auto_scale = False
+        prior.args = _unscaled_copy(prior.args)
     return prior
 
 
@@ -160,4 +185,5 @@ def _as_bambi(rv: Variable, prior_class: type["bmb.Prior"]) -> "bmb.Prior":
     expressions = {name: named[name].expression for name in distributions.written_names(rv)}
     if family not in _WRITABLE or is_random(list(expressions.values())):
         raise ValueError(f"The chosen prior of {rv.name!r} cannot be written as a bmb.Prior. Use best_model.")
-    return prior_class(family, auto_scale=False, **dict(zip(expressions, evaluate(list(expressions.values())))))
+    values = evaluate(list(expressions.values()))
+    return prior_class(family, auto_scale=False, **dict(zip(expressions, values)))

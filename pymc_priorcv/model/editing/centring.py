@@ -13,12 +13,16 @@ SUFFIX = "_centered"
 
 
 def shifts(model: Model, values: Mapping[str, Any], leading: tuple[int, ...] = ()) -> dict[str, Any]:
-    """By how much each centred intercept exceeds the reported one. ``values`` are arrays or graphs, by name."""
+    """By how much each centred intercept exceeds the reported one: Σ_j mean(x_j) β_j over its predictors.
+
+    ``values`` are arrays or graphs by name, and ``leading`` is the shape of their axes of chains and draws.
+    """
     result = {}
     for intercept, terms in annotations(model).centring.items():
-        parts = [
-            (values[name].reshape((*leading, len(means), -1)) * means[:, None]).sum(-2) for name, means in terms.items()
-        ]
+        parts = []
+        for name, means in terms.items():
+            coefficients = values[name].reshape((*leading, len(means), -1))  # (..., predictor, response)
+            parts.append((coefficients * means[:, None]).sum(-2))
         result[intercept] = sum(parts[1:], parts[0]).reshape(values[intercept].shape)
     return result
 
@@ -27,7 +31,8 @@ def reported(model: Model, values: Mapping[str, Any], leading: tuple[int, ...] =
     """The values with each intercept as Bambi reports it, and the centred one under a name of its own."""
     result = dict(values)
     for name, shift in shifts(model, values, leading).items():
-        result[name], result[name + SUFFIX] = values[name] - shift, values[name]
+        result[name] = values[name] - shift
+        result[name + SUFFIX] = values[name]
     return result
 
 
@@ -39,7 +44,8 @@ def as_reported(model: Model) -> Model:
     model = copy_model(model)
     for name, shift in shifts(model, model.named_vars).items():
         rv, dims = model.named_vars.pop(name), model.named_vars_to_dims.pop(name, None)
-        rv.name, value = name + SUFFIX, model.rvs_to_values[rv]
+        rv.name = name + SUFFIX
+        value = model.rvs_to_values[rv]
         value.name = value.name.replace(name, rv.name, 1)
         model.add_named_variable(rv, dims)
         pm.Deterministic(name, rv - shift, model=model, dims=dims)

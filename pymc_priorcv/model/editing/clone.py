@@ -13,7 +13,7 @@ import pymc as pm
 from pymc.distributions.transforms import ChainedTransform, Ordered
 from pymc.model.fgraph import deepcopy_shared_variable
 from pytensor.compile import SharedVariable
-from pytensor.graph.traversal import io_toposort
+from pytensor.graph.traversal import toposort
 from scipy.sparse import issparse
 
 from ...aliases import Model, Node, Transform, Variable
@@ -79,20 +79,22 @@ def _copy_with(
         new.named_vars[name] = copier(variable)
     new.named_vars_to_dims.update(model.named_vars_to_dims)
     for group in ("free_RVs", "observed_RVs", "potentials", "deterministics", "data_vars"):
-        getattr(new, group).extend(map(copier, dict.fromkeys(getattr(model, group))))  # CausalPy lists one twice.
+        members = dict.fromkeys(getattr(model, group))  # CausalPy lists one twice.
+        getattr(new, group).extend(map(copier, members))
 
     for rv in model.observed_RVs:
-        value = observed.get(rv)
-        value = copier(model.rvs_to_values[rv]) if value is None else value
+        value = observed[rv] if rv in observed else copier(model.rvs_to_values[rv])
         new.create_value_var(copier(rv), default_transform=None, transform=None, value_var=value)
         copier(rv).tag.observations = value
     for rv in model.free_RVs:
         transform, initval = model.rvs_to_transforms[rv], model.rvs_to_initial_values.get(rv)
         default = None
         if rv in new_families:
-            default, transform = default_transform(copier(rv)), added_transform(model, rv)
-            initval = initval if transform else None
-            default, transform = (default, transform) if transform else (None, default)
+            if added := added_transform(model, rv):
+                # The start stays, since a transform such as ``ordered`` needs it.
+                default, transform = default_transform(copier(rv)), added
+            else:
+                transform, initval = default_transform(copier(rv)), None
         new.create_value_var(copier(rv), default_transform=default, transform=transform)
         new.rvs_to_initial_values[copier(rv)] = copier(initval) if hasattr(initval, "owner") else copy.copy(initval)
     return new
@@ -114,8 +116,13 @@ def added_transform(model: Model, rv: Variable) -> Transform | None:
     if type(transform) is not type(default):
         return transform
     # An interval that the user made gets its bounds from another function than the distribution's own does.
-    own, usual = (getattr(getattr(x, "args_fn", None), "__module__", None) for x in (transform, default))
-    return None if own == usual else transform
+    return None if _module_of_bounds(transform) == _module_of_bounds(default) else transform
+
+
+def _module_of_bounds(transform: Transform | None) -> str | None:
+    """Where the function that gives an interval transform's bounds is defined. None for other transforms."""
+    bounds = getattr(transform, "args_fn", None)
+    return getattr(bounds, "__module__", None)
 
 
 class _Copier:
@@ -134,7 +141,7 @@ class _Copier:
         elif variable.owner is None:
             self.copies[variable] = self._leaf(variable)
         else:
-            for node in io_toposort([*self.copies, *self.edits], [variable]):
+            for node in list(toposort([variable], blockers=[*self.copies, *self.edits])):
                 if node.outputs[0] not in self.copies:
                     self._copy(node)
         return self.copies[variable]
@@ -154,13 +161,13 @@ class _Copier:
             raise ValueError(f"The new prior of {variable.name!r} depends on {variable.name!r} itself.")
         self.editing.add(variable)
 
-        def fresh(graph: Variable) -> Variable:
+        def copy_graph(graph: Variable) -> Variable:
             if graph is not variable:
                 return self(graph)
             node = graph.owner
             return _remake(node, [self(x) for x in node.inputs])[graph.index]
 
-        return self.edits[variable](fresh)
+        return self.edits[variable](copy_graph)
 
     def _copy(self, node: Node) -> None:
         for old, new in zip(node.outputs, _remake(node, [self(x) for x in node.inputs])):
@@ -169,8 +176,10 @@ class _Copier:
 
 
 def _remake(node: Node, inputs: list[Variable]) -> list[Variable]:
-    dtypes = [[getattr(x.type, "dtype", None) for x in group] for group in (node.inputs, inputs)]
-    if dtypes[0] == dtypes[1]:
+    """The outputs of the node's operation on other inputs."""
+    old_dtypes = [getattr(x.type, "dtype", None) for x in node.inputs]
+    new_dtypes = [getattr(x.type, "dtype", None) for x in inputs]
+    if old_dtypes == new_dtypes:
         return node.clone_with_new_inputs(inputs).outputs
     # An integer became a float. A symbolic distribution has its input types built in.
     if isinstance(node.op, pm.SymbolicRandomVariable) and (new := rebuilt(node, inputs)) is not None:

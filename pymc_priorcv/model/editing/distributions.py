@@ -19,6 +19,7 @@ from .parameters import family_name, parameters
 if TYPE_CHECKING:
     import bambi as bmb
 
+#: The usual keywords of the families that PyMC stores in another form.
 _PREFERRED = {
     "Exponential": ("lam",),
     "Gamma": ("alpha", "beta"),
@@ -42,13 +43,13 @@ def as_pymc(value: Any) -> Variable:
         return value
     dims = [dim for dim in getattr(value, "dims", None) or () if dim]
     with pm.Model(model=None, coords={dim: [0] for dim in dims}) as scratch:
-        if hasattr(value, "to_pymc"):
+        if hasattr(value, "to_pymc"):  # PreliZ
             rv = value.to_pymc("prior")
-        elif hasattr(value, "create_variable"):
+        elif hasattr(value, "create_variable"):  # pymc-extras
             plain = value.deepcopy()
             plain.dims = ()
             rv = plain.create_variable("prior")
-        elif any(hasattr(arg, "auto_scale") for arg in value.args.values()):
+        elif any(hasattr(arg, "auto_scale") for arg in value.args.values()):  # Bambi, with a hyperprior
             rv = None
         else:
             rv = _from_bambi(value)
@@ -73,16 +74,19 @@ def _from_bambi(prior: "bmb.Prior") -> Variable:
 def resized(key: str, value: object, shape: tuple[int, ...]) -> Variable:
     """The distribution as a variable of this shape."""
     dist = as_pymc(value)
-    own = tuple(
-        int(size)
-        for size in constant_fold(tuple(dist.shape), raise_not_constant=False)
-        if not isinstance(size, Variable)
-    )
-    batch = len(shape) - dist.owner.op.ndim_supp
-    fits = len(own) <= len(shape) and all(a in (1, b) for a, b in zip(own[::-1], shape[::-1]))
-    if batch < 0 or not fits or own[len(own) - dist.owner.op.ndim_supp :] != shape[batch:]:
+    sizes = constant_fold(tuple(dist.shape), raise_not_constant=False)
+    own = tuple(int(size) for size in sizes if not isinstance(size, Variable))
+    event_ndim = dist.owner.op.ndim_supp
+    batch_ndim = len(shape) - event_ndim
+    # The axes of one draw of a multivariate distribution cannot be broadcast.
+    if batch_ndim < 0 or not broadcasts_to(own, shape) or own[len(own) - event_ndim :] != shape[batch_ndim:]:
         raise ValueError(f"{label(value)} has shape {own}, which does not fit {key!r} of shape {shape}.")
-    return change_dist_size(dist, shape[:batch])
+    return change_dist_size(dist, shape[:batch_ndim])
+
+
+def broadcasts_to(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:
+    trailing_axes = zip(reversed(shape), reversed(target))
+    return len(shape) <= len(target) and all(size in (1, wanted) for size, wanted in trailing_axes)
 
 
 def label(value: Any) -> str:
@@ -96,12 +100,16 @@ def label(value: Any) -> str:
     except ValueError:
         return str(value)
     named = parameters(rv)
-    return f"{family_name(rv)}({', '.join(f'{n}={_text(named[n].expression)}' for n in written_names(rv))})"
+    keywords = [f"{name}={_text(named[name].expression)}" for name in written_names(rv)]
+    return f"{family_name(rv)}({', '.join(keywords)})"
 
 
 def written_names(rv: Variable) -> list[str]:
     """The parameters with which this distribution is usually written."""
-    return list(_PREFERRED.get(family_name(rv)) or (n for n, p in parameters(rv).items() if p.form is None))
+    family = family_name(rv)
+    if family in _PREFERRED:
+        return list(_PREFERRED[family])
+    return [name for name, parameter in parameters(rv).items() if parameter.form is None]
 
 
 def _text(expression: Variable) -> str:

@@ -47,10 +47,13 @@ def _rate(name: str, stored: str) -> Form:
 
 
 def _square(name: str, stored: str) -> Form:
+    """A covariance L Lᵀ, where its Cholesky factor L is stored."""
     return Form((name,), (stored,), lambda chol: (chol @ chol.mT,), lambda cov: (pt.linalg.cholesky(cov),))
 
 
 def _matrix(stored: str) -> tuple[Form, ...]:
+    """The precision matrix and the Cholesky factor, where a covariance is stored."""
+
     def invert(matrix: Variable) -> tuple:
         return (pt.linalg.inv(matrix),)
 
@@ -60,37 +63,59 @@ def _matrix(stored: str) -> tuple[Form, ...]:
     )
 
 
+# Each pair of functions below turns stored parameters into those that a user writes, and back.
+
+
+def _gamma_moments(alpha: Variable, scale: Variable) -> tuple:
+    return alpha * scale, alpha**0.5 * scale
+
+
+def _gamma_from_moments(mu: Variable, sigma: Variable) -> tuple:
+    return (mu / sigma) ** 2, sigma**2 / mu
+
+
+def _inverse_gamma_moments(alpha: Variable, beta: Variable) -> tuple:
+    return beta / (alpha - 1.0), beta / (alpha - 1.0) / (alpha - 2.0) ** 0.5
+
+
+def _inverse_gamma_from_moments(mu: Variable, sigma: Variable) -> tuple:
+    return 2.0 + (mu / sigma) ** 2, mu * (1.0 + (mu / sigma) ** 2)
+
+
+def _beta_moments(alpha: Variable, beta: Variable) -> tuple:
+    return alpha / (alpha + beta), (alpha * beta / (alpha + beta + 1.0)) ** 0.5 / (alpha + beta)
+
+
 def _beta_from_moments(mu: Variable, sigma: Variable) -> tuple:
     size = mu * (1.0 - mu) / sigma**2 - 1.0
     return mu * size, (1.0 - mu) * size
 
 
-_TAU, _LAM = (_precision("tau"),), (_precision("lam"),)
-_GAMMA = (
-    _rate("beta", "_scale"),
-    Form(
-        ("mu", "sigma"),
-        ("alpha", "_scale"),
-        lambda alpha, scale: (alpha * scale, alpha**0.5 * scale),
-        lambda mu, sigma: ((mu / sigma) ** 2, sigma**2 / mu),
-    ),
-)
-_INVERSE_GAMMA = Form(
-    ("mu", "sigma"),
-    ("alpha", "beta"),
-    lambda alpha, beta: (beta / (alpha - 1.0), beta / (alpha - 1.0) / (alpha - 2.0) ** 0.5),
-    lambda mu, sigma: (2.0 + (mu / sigma) ** 2, mu * (1.0 + (mu / sigma) ** 2)),
-)
+def _beta_mean_and_size(alpha: Variable, beta: Variable) -> tuple:
+    return alpha / (alpha + beta), alpha + beta
+
+
+def _beta_from_mean_and_size(mu: Variable, nu: Variable) -> tuple:
+    return mu * nu, nu - mu * nu
+
+
+def _negative_binomial_mean_and_shape(n: Variable, p: Variable) -> tuple:
+    return n * (1.0 - p) / p, n
+
+
+def _negative_binomial_from_mean_and_shape(mu: Variable, alpha: Variable) -> tuple:
+    return alpha, alpha / (mu + alpha)
+
+
+_TAU = (_precision("tau"),)
+_LAM = (_precision("lam"),)
+_GAMMA = (_rate("beta", "_scale"), Form(("mu", "sigma"), ("alpha", "_scale"), _gamma_moments, _gamma_from_moments))
+_INVERSE_GAMMA = Form(("mu", "sigma"), ("alpha", "beta"), _inverse_gamma_moments, _inverse_gamma_from_moments)
 _BETA = (
-    Form(
-        ("mu", "sigma"),
-        ("alpha", "beta"),
-        lambda a, b: (a / (a + b), (a * b / (a + b + 1.0)) ** 0.5 / (a + b)),
-        _beta_from_moments,
-    ),
-    Form(("mu", "nu"), ("alpha", "beta"), lambda a, b: (a / (a + b), a + b), lambda m, n: (m * n, n - m * n)),
+    Form(("mu", "sigma"), ("alpha", "beta"), _beta_moments, _beta_from_moments),
+    Form(("mu", "nu"), ("alpha", "beta"), _beta_mean_and_size, _beta_from_mean_and_size),
 )
-_COUNTS = Form(("mu", "alpha"), ("n", "p"), lambda n, p: (n * (1.0 - p) / p, n), lambda mu, a: (a, a / (mu + a)))
+_COUNTS = Form(("mu", "alpha"), ("n", "p"), _negative_binomial_mean_and_shape, _negative_binomial_from_mean_and_shape)
 _RICE = (
     Form(("nu", "sigma"), ("_b", "_sigma"), lambda b, sigma: (b * sigma, sigma), lambda nu, sigma: (nu / sigma, sigma)),
     Form(("b", "sigma"), ("_b", "_sigma"), lambda b, sigma: (b, sigma), lambda b, sigma: (b, sigma)),

@@ -10,13 +10,17 @@ from pytensor.compile import SharedVariable
 from pytensor.graph.traversal import ancestors
 
 from ... import compat
-from ...aliases import Model
+from ...aliases import Model, Variable
 from ...errors import listing
 from ...upstream.pymc import set_dims
 from ..graph.program import observed_value
 
-#: Where packages keep their model, if it is not a plain attribute, and their fit and their priors.
-_MODELS, _FITS, _PRIORS = ("model", "pymc_model"), ("idata", "traces"), ("model_config", "priors")
+#: The attributes under which packages keep their model, which may be a property, their fit and their priors.
+_MODELS = ("model", "pymc_model")
+_FITS = ("idata", "traces")
+_PRIORS = ("model_config", "priors")
+#: Observations count as the same to this relative difference, which passes rounding to single precision.
+_SAME_DATA = 1e-6
 
 
 def held_model(holder: Any) -> Model | None:
@@ -31,11 +35,13 @@ def held_model(holder: Any) -> Model | None:
 
 
 def held_fit(*holders: Any) -> Any:
+    """The first trace with a posterior among the objects' attributes, or None."""
     fits = (getattr(holder, name, None) for holder in holders for name in _FITS)
     return next((fit for fit in fits if compat.group(fit, "posterior") is not None), None)
 
 
 def held_priors(*holders: Any) -> Mapping[str, Any]:
+    """The first mapping of priors among the objects' attributes, or an empty one."""
     found = (getattr(holder, name, None) for holder in holders for name in _PRIORS)
     return next((priors for priors in found if isinstance(priors, Mapping)), {})
 
@@ -45,23 +51,17 @@ def restore_data(model: Model, fit: Any) -> list[str]:
 
     To predict, packages put new predictors and dummy observations in their model, and leave them there.
     """
-    constants, observed = (compat.group(fit, name) or xr.Dataset() for name in ("constant_data", "observed_data"))
-    fitted = {data: constants[data.name] for data in model.data_vars if data.name in constants}
-    for rv in (rv for rv in model.observed_RVs if rv.name in observed):
-        sources = [x for x in ancestors([model.rvs_to_values[rv]]) if x in model.data_vars and x not in fitted]
-        fitted |= {data: observed[rv.name] for data in sources if len(sources) == 1}
     changed, coords = [], dict(model.coords)
-    if not other_observations(model, fit):  # Then a container that they are computed from is right as it is.
-        fitted = {data: value for data, value in fitted.items() if data.name in constants}
-    for data, array in fitted.items():
+    for data, array in _recorded_data(model, fit).items():
         present = np.asarray(data.get_value())
         value = array.to_numpy() if present.ndim else array.to_numpy().reshape(())
         if not np.array_equal(present, value, equal_nan=present.dtype.kind == "f"):
             data.set_value(np.array(value, dtype=present.dtype, order="C"))
             changed.append(data.name)
-            for dim in (dim for dim in array.dims if isinstance(model.dim_lengths.get(dim), SharedVariable)):
-                model.dim_lengths[dim].set_value(array.sizes[dim])
-                coords[dim] = tuple(array.get_index(dim))
+            for dim in array.dims:
+                if isinstance(model.dim_lengths.get(dim), SharedVariable):
+                    model.dim_lengths[dim].set_value(array.sizes[dim])
+                    coords[dim] = tuple(array.get_index(dim))
     set_dims(model, coords, model.dim_lengths)
     if other_observations(model, fit):
         raise ValueError(
@@ -71,11 +71,28 @@ def restore_data(model: Model, fit: Any) -> list[str]:
     return changed
 
 
+def _recorded_data(model: Model, fit: Any) -> dict[Variable, xr.DataArray]:
+    """The value that the fit recorded for each ``pm.Data``."""
+    constants = compat.group(fit, "constant_data") or xr.Dataset()
+    recorded = {data: constants[data.name] for data in model.data_vars if data.name in constants}
+    if not other_observations(model, fit):  # Then a container that they are computed from is right as it is.
+        return recorded
+    observed = compat.group(fit, "observed_data") or xr.Dataset()
+    for rv in model.observed_RVs:
+        sources = [x for x in ancestors([model.rvs_to_values[rv]]) if x in model.data_vars and x not in recorded]
+        if rv.name in observed and len(sources) == 1:
+            recorded[sources[0]] = observed[rv.name]
+    return recorded
+
+
 def other_observations(model: Model, fit: Any) -> list[str]:
     """The observed variables whose values differ from those that the fit recorded."""
-    recorded, names = compat.group(fit, "observed_data") or xr.Dataset(), []
-    for rv in (rv for rv in model.observed_RVs if rv.name in recorded):
-        ours, theirs = observed_value(model, rv), recorded[rv.name].to_numpy()
-        if ours.size != theirs.size or not np.allclose(ours.ravel(), theirs.ravel(), rtol=1e-6, atol=0):
+    recorded = compat.group(fit, "observed_data") or xr.Dataset()
+    names = []
+    for rv in model.observed_RVs:
+        if rv.name not in recorded:
+            continue
+        present, fitted = observed_value(model, rv).ravel(), recorded[rv.name].to_numpy().ravel()
+        if present.size != fitted.size or not np.allclose(present, fitted, rtol=_SAME_DATA, atol=0):
             names.append(rv.name)
     return names

@@ -14,12 +14,18 @@ from ... import compat
 from ...aliases import Model, Variable
 from ...errors import listing, unknown
 from ...grid import is_kept, is_numeric, number_label
-from ..graph.program import evaluate
+from ..graph.program import evaluate, observed_value
 from ..graph.rewrites import as_tensors, depends, substitute, with_dims
 from . import distributions
 from .clone import Edit, annotations, copy_model
 from .parameters import Parameter, parameters, with_parameters
 from .start import natural_start
+
+#: Two values for every random variable, to see whether an expression moves with them. Both are valid as a
+#: scale and as a probability.
+_TRIAL_VALUES = (0.3, 0.45)
+#: An expression that moves by less than this, relatively, has moved only by rounding.
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
@@ -51,7 +57,7 @@ class Keys:
     @cached_property
     def start(self) -> dict[Variable, np.ndarray]:
         """A value for every random variable."""
-        observed = evaluate(as_tensors([self.model.rvs_to_values[rv] for rv in self.model.observed_RVs]))
+        observed = [observed_value(self.model, rv) for rv in self.model.observed_RVs]
         return dict(zip(self.model.free_RVs + self.model.observed_RVs, natural_start(self.model) + observed))
 
     def sweepable(self) -> dict[str, Any]:
@@ -59,11 +65,11 @@ class Keys:
         model = self.model
         priors = set(ancestors(model.free_RVs + model.potentials))
         likelihood = set(ancestors(model.observed_RVs))
-        keys = [
-            data.name
-            for data in model.data_vars
-            if not self.is_observed(data) and (data in priors or (data in likelihood and data.ndim == 0))
-        ]
+        keys = []
+        for data in model.data_vars:
+            is_setting = data in priors or (data in likelihood and data.ndim == 0)
+            if is_setting and not self.is_observed(data):
+                keys.append(data.name)
         shown = {new: old for old, new in annotations(model).renamed.items()}
         for rv in model.free_RVs + model.observed_RVs:
             for path, parameter in parameters(rv).items():
@@ -96,23 +102,27 @@ class Keys:
         model, variable = self.model, self.named(key)
         if variable in model.data_vars or variable in model.basic_RVs:
             return Target(variable)
-        for cut in reversed([i for i, letter in enumerate(key) if letter == "."]):
-            rv = self.named(key[:cut])
-            if rv in model.basic_RVs:
-                named = parameters(rv)
-                if key[cut + 1 :] in named:
-                    return Target(rv, key[cut + 1 :], named[key[cut + 1 :]])
+        # A variable's name may hold dots too, so each dot is tried as its end, the last first.
+        computed = variable
+        dots = [i for i, letter in enumerate(key) if letter == "."]
+        for dot in reversed(dots):
+            owner, path = self.named(key[:dot]), key[dot + 1 :]
+            if owner in model.basic_RVs:
+                named = parameters(owner)
+                if path in named:
+                    return Target(owner, path, named[path])
                 if not named:
                     raise ValueError(
-                        f"The parameters of {rv.name!r} cannot be reached by name. Put the value in a "
+                        f"The parameters of {owner.name!r} cannot be reached by name. Put the value in a "
                         "pm.Data, sweep whole distributions, or pass a function that builds the model."
                     )
-            variable = variable if rv is None or rv in model.basic_RVs else rv
-        if variable is not None:
-            parents = {x.name for x in ancestors([variable]) if x in model.free_RVs or x in model.data_vars}
+            elif owner is not None:
+                computed = owner
+        if computed is not None:
+            parents = {x.name for x in ancestors([computed]) if x in model.free_RVs or x in model.data_vars}
             options = [k for k in self.sweepable() if k in parents or k.rpartition(".")[0] in parents]
             raise ValueError(
-                f"{variable.name!r} is computed from other variables and has no prior of its own, so "
+                f"{computed.name!r} is computed from other variables and has no prior of its own, so "
                 f"{key!r} cannot be swept. Sweep what it is made from: {listing(map(repr, options))}."
             )
         raise unknown("key", key, [*self.sweepable(), *(rv.name for rv in model.free_RVs)])
@@ -139,9 +149,11 @@ class Keys:
 
     def value(self, expression: Variable, fill: float | None = None) -> np.ndarray:
         """A graph's value, with every random variable at its start or at ``fill``."""
-        parents = [rv for rv in ancestors([expression], blockers=self.start) if rv in self.start]
-        values = {rv: self.start[rv] if fill is None else np.full_like(self.start[rv], fill) for rv in parents}
-        constants = {rv: rv.type.constant_type(rv.type, value.astype(rv.dtype)) for rv, value in values.items()}
+        constants = {}
+        for rv in ancestors([expression], blockers=self.start):
+            if rv in self.start:
+                value = self.start[rv] if fill is None else np.full_like(self.start[rv], fill)
+                constants[rv] = rv.type.constant_type(rv.type, value.astype(rv.dtype))
         return evaluate(as_tensors(substitute([expression], constants)))[0]
 
     def _is_random(self, parameter: Parameter) -> bool:
@@ -149,8 +161,8 @@ class Keys:
         if len(random) == 1 or not any(random):
             return any(random)
         # In Gamma(mu=m, sigma=1) both stored parameters are random, yet sigma is not.
-        first, second = (self.value(parameter.expression, fill) for fill in (0.3, 0.45))
-        return not np.allclose(first, second, rtol=1e-9, atol=0)
+        first, second = (self.value(parameter.expression, fill) for fill in _TRIAL_VALUES)
+        return not np.allclose(first, second, rtol=_ROUNDING, atol=0)
 
     def arrays(self, key: str, values: Sequence[Any], own: Any = None) -> np.ndarray:
         """Check a numeric key's values, and stack them in the shape that the model needs.
@@ -175,49 +187,56 @@ class Keys:
             widest = self._check_parameter(key, target, present.shape, values)
         shapes = {np.shape(value) for value in values}
         for shape in shapes:
-            if len(shape) > len(widest) or any(a not in (1, b) for a, b in zip(shape[::-1], widest[::-1])):
+            if not distributions.broadcasts_to(shape, widest):
                 fits = f"a number or an array of shape {widest}" if widest else "single numbers"
                 raise ValueError(f"{key!r} has a value of shape {shape}, but it takes {fits}.")
-        values = [*values, *([] if own is None else [present])]
+        if own is not None:
+            values = [*values, present]
         stacked = np.empty((len(values), *np.broadcast_shapes(present.shape, *shapes)))
         for row, value in enumerate(values):
             stacked[row] = value
-        whole = target.parameter is None and present.dtype.kind in "iub" and (stacked % 1 == 0).all()
-        return stacked.astype(present.dtype) if whole else stacked
+        is_integer_data = target.parameter is None and present.dtype.kind in "iub"
+        if is_integer_data and (stacked % 1 == 0).all():
+            return stacked.astype(present.dtype)
+        return stacked
 
     def _check_parameter(self, key: str, target: Target, shape: tuple, values: Sequence[Any]) -> tuple:
         """Refuse what cannot be swept, and return the largest shape that the parameter may take."""
         parameter = target.parameter
         assert parameter is not None
         if self._is_random(parameter):
-            sources = random_parents(self.model, parameter)
-            parents = [rv.name for rv in sources]
-            options = [k for k in self.sweepable() if any(k.startswith(f"{name}.") for name in parents)]
-            scaling = f"To scale that expression, use {{{key!r}: times([...])}}."
-            hyperprior = "Sweep that hyperprior instead" + (f": {listing(map(repr, options))}." if options else ".")
-            # A variable that also enters the likelihood, as the noise does, is not this one's hyperprior.
-            shared = any(reaches_data(self.model, rv) for rv in sources)
-            raise ValueError(
-                f"{key!r} is itself random: it comes from {listing(map(repr, parents))}. "
-                + (scaling if shared else f"{hyperprior} {scaling}")
-            )
-        core = parameter.core_ndim
+            raise self._random_parameter_error(key, parameter)
+        is_matrix = parameter.core_ndim == 2
         for value in values:
-            if core == 2 and np.ndim(value) < 2:
+            if is_matrix and np.ndim(value) < 2:
                 raise ValueError(f"{key!r} takes matrices. To scale the present one, use times([...]).")
-            if parameter.form is not None and core != 2 and np.min(value) <= 0:
+            if parameter.form is not None and not is_matrix and np.min(value) <= 0:
                 raise ValueError(f"{key!r} must be positive, but one value is {number_label(value)}.")
-        if core is None:
+        if parameter.core_ndim is None:
             return shape
-        full = self.start[target.variable].shape
+        variable_shape = self.start[target.variable].shape
         op = target.variable.owner.op
-        support = getattr(getattr(op, "core_op", op), "ndim_supp", 0)
-        return full[: len(full) - support] + shape[len(shape) - core :]
+        event_ndim = getattr(getattr(op, "core_op", op), "ndim_supp", 0)
+        batch_shape = variable_shape[: len(variable_shape) - event_ndim]
+        return batch_shape + shape[len(shape) - parameter.core_ndim :]
+
+    def _random_parameter_error(self, key: str, parameter: Parameter) -> ValueError:
+        parents = random_parents(self.model, parameter)
+        sentences = [f"{key!r} is itself random: it comes from {listing(repr(rv.name) for rv in parents)}."]
+        # A variable that also enters the likelihood, as the noise does, is not this one's hyperprior.
+        if not any(reaches_data(self.model, rv) for rv in parents):
+            prefixes = tuple(f"{rv.name}." for rv in parents)
+            options = listing(repr(other) for other in self.sweepable() if other.startswith(prefixes))
+            sentences.append(
+                f"Sweep that hyperprior instead: {options}." if options else "Sweep that hyperprior instead."
+            )
+        sentences.append(f"To scale that expression, use {{{key!r}: times([...])}}.")
+        return ValueError(" ".join(sentences))
 
     def check_family(self, key: str, values: Sequence[object]) -> list[str]:
         """Check the values of a key that names a variable, and return any notes."""
-        rv, values = self.target(key).variable, [value for value in values if not is_kept(value)]
-        if not all(map(distributions.is_distribution, values)):
+        rv = self.target(key).variable
+        if not all(is_kept(value) or distributions.is_distribution(value) for value in values):
             options = listing(f"'{key}.{name}'" for name in parameters(rv))
             raise TypeError(
                 f"{key!r} is a variable, so its values must be distributions such as pm.Normal.dist(0, 1)."
@@ -235,7 +254,8 @@ class Keys:
         parameter = self.target(key).parameter
         names = parameter.form.names if parameter and parameter.form else ()
         stem = key.rpartition(".")[0]
-        if len(names) < 2 or sum(other.rpartition(".")[0] == stem for other in swept) > 1:
+        swept_together = [other for other in swept if other.rpartition(".")[0] == stem]
+        if len(names) < 2 or len(swept_together) > 1:
             return []
         return [f"Sweeping {key!r} holds {stem}.{name} fixed." for name in names if f"{stem}.{name}" != key]
 
@@ -246,8 +266,10 @@ class Keys:
             return (target.parameter.family, target.parameter.name) in compat.CONSTANT_ONLY
         if not target.variable.dtype.startswith(("int", "uint")):
             return False
-        sizes = [x for rv in self.model.basic_RVs for x in rv.owner.inputs if getattr(x, "ndim", 0) == 1]
-        return depends([x for x in sizes if x.dtype == "int64"], [target.variable])
+        # Integer data may set a variable's size, which is a vector of int64 among its inputs.
+        inputs = [x for rv in self.model.basic_RVs for x in rv.owner.inputs]
+        sizes = [x for x in inputs if getattr(x, "ndim", 0) == 1 and x.dtype == "int64"]
+        return depends(sizes, [target.variable])
 
     def edit(self, values: Mapping[str, Any], symbolic: Sequence[str] = ()) -> tuple[Model, dict[str, Variable]]:
         """A copy of the model with these values, and the shared variables that hold ``symbolic`` keys."""
@@ -266,12 +288,12 @@ class Keys:
             elif variable in self.model.free_RVs:
                 dist = distributions.resized(key, value, self.start[variable].shape)
                 dist = self.adopt(dist) if self.adopt else dist
-                edits[variable] = lambda fresh, dist=dist: fresh(dist)  # type: ignore[misc]
+                edits[variable] = _copy_of(dist)
                 new_families.append(variable)
             elif variable in self.model.data_vars:
                 kind = variable.type.clone(dtype=str(value.dtype))
                 shared[key] = type(variable)(type=kind, value=value.copy(), strict=False)
-                edits[variable] = lambda _, new=shared[key]: new  # type: ignore[misc]
+                edits[variable] = _exactly(shared[key])
             else:
                 shared[key] = observed[variable] = pytensor.shared(value.copy())
         for variable, change in changes.items():
@@ -280,14 +302,24 @@ class Keys:
             edits[variable] = partial(_changed, variable, change)
         return copy_model(self.model, edits, observed, tuple(new_families)), {key: shared[key] for key in symbolic}
 
-    def _parameter(self, key: str, value: Variable, fresh: Callable[[Variable], Variable]) -> Variable:
+    def _parameter(self, key: str, value: Variable, copy_graph: Callable[[Variable], Variable]) -> Variable:
         target = self.target(key)
         assert target.parameter is not None
-        return fresh(target.parameter.expression) * value if key in self.multiples else _with_dims_of(value, target)
+        if key in self.multiples:
+            return copy_graph(target.parameter.expression) * value
+        return _with_dims_of(value, target)
 
 
-def _changed(rv: Variable, change: Mapping[str, Edit], fresh: Callable[[Variable], Variable]) -> Variable:
-    return with_parameters(fresh(rv), {path: edit(fresh) for path, edit in change.items()})
+def _copy_of(graph: Variable) -> Edit:
+    return lambda copy_graph: copy_graph(graph)
+
+
+def _exactly(variable: Variable) -> Edit:
+    return lambda _: variable
+
+
+def _changed(rv: Variable, change: Mapping[str, Edit], copy_graph: Callable[[Variable], Variable]) -> Variable:
+    return with_parameters(copy_graph(rv), {path: edit(copy_graph) for path, edit in change.items()})
 
 
 def _with_dims_of(value: Variable, target: Target) -> Variable:

@@ -1,7 +1,7 @@
 """Read and replace the parameters of one random variable, under the names that users write."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pymc as pm
@@ -34,9 +34,11 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Parts:
-    """A variable taken apart. ``inner`` holds the distributions inside it, by key prefix.
+    """A variable taken apart.
 
-    ``fixed`` has the further arguments with which it was written.
+    ``stored`` has a graph for each of the family's stored parameters, and ``inner`` the distributions inside the
+    variable, by key prefix. ``build(stored, inner)`` makes a like variable from others. ``fixed`` has the further
+    arguments with which it was written.
     """
 
     family: Family
@@ -54,8 +56,8 @@ def parameters(rv: Variable) -> dict[str, Parameter]:
         return {}
     named = {}
     for prefix, inner in parts.inner.items():
-        for name, p in parameters(inner).items():
-            named[prefix + name] = Parameter(p.family, p.name, p.expression, p.sources, None, p.form)
+        for name, parameter in parameters(inner).items():
+            named[prefix + name] = replace(parameter, core_ndim=None)
     family = parts.family
     stored = dict(zip(family.stored, parts.stored))
     core = dict(zip(family.stored, parts.core_ndims or []))
@@ -64,7 +66,8 @@ def parameters(rv: Variable) -> dict[str, Parameter]:
             named[name] = Parameter(family.name, name, value, (value,), core.get(name))
     for form in _forms(parts):
         sources = tuple(stored[name] for name in form.stored)
-        for name, value in zip(form.names, form.read(*(x.astype("float64") for x in sources))):
+        values = form.read(*(x.astype("float64") for x in sources))
+        for name, value in zip(form.names, values):
             named.setdefault(name, Parameter(family.name, name, value, sources, core.get(form.stored[0]), form))
     return named
 
@@ -74,12 +77,14 @@ def with_parameters(rv: Variable, values: Mapping[str, Variable]) -> Variable:
     parts = take_apart(rv)
     assert parts is not None
     forms = _forms(parts)
-    own = {*parts.family.stored, *(name for form in forms for name in form.names)} & set(values)
+    own_names = set(parts.family.stored).union(*(form.names for form in forms))
+    own = own_names & set(values)
+    nested = set(values) - own
     inner = dict(parts.inner)
     for prefix, variable in parts.inner.items():
-        names = {name: prefix + name for name in parameters(variable) if prefix + name in set(values) - own}
-        if names:
-            inner[prefix] = with_parameters(variable, {name: values[key] for name, key in names.items()})
+        inner_values = {name: values[prefix + name] for name in parameters(variable) if prefix + name in nested}
+        if inner_values:
+            inner[prefix] = with_parameters(variable, inner_values)
 
     stored = dict(zip(parts.family.stored, parts.stored))
     direct = own & set(stored)
@@ -105,7 +110,9 @@ def rebuilt(node: Node, inputs: list[Variable]) -> Variable | None:
     if parts is None:
         return None
     new = dict(zip(node.inputs, inputs))
-    return parts.build([new.get(x, x) for x in parts.stored], {k: new.get(x, x) for k, x in parts.inner.items()})
+    stored = [new.get(x, x) for x in parts.stored]
+    inner = {prefix: new.get(x, x) for prefix, x in parts.inner.items()}
+    return parts.build(stored, inner)
 
 
 def family_name(rv: Variable) -> str:
@@ -123,6 +130,7 @@ def _forms(parts: Parts) -> tuple[Form, ...]:
 
 
 def _is_constant(expression: Variable, value: float) -> bool:
+    """Whether the expression is a literal that equals ``value``, perhaps with axes added for broadcasting."""
     while expression.owner and len(expression.owner.inputs) == 1 and not hasattr(expression.type, "dims"):
         if hasattr(expression.owner.inputs[0], "data"):
             return bool(np.all(evaluate([expression])[0] == value))
@@ -133,81 +141,104 @@ def _is_constant(expression: Variable, value: float) -> bool:
 
 
 def take_apart(rv: Variable) -> Parts | None:
-    """None where the operation is not a known distribution."""
-    node = rv.owner
-    op, kind = node.op, type(node.op)
-
-    def swap(replacements: dict[int, Variable]) -> Variable:
-        inputs = [replacements.get(i, x) for i, x in enumerate(node.inputs)]
-        return node.clone_with_new_inputs(inputs).outputs[rv.index]
-
+    """The variable's parts, or None where its operation is not a known distribution."""
+    node, op = rv.owner, rv.owner.op
     if family := family_of(op):
         return Parts(family, list(op.dist_params(node)), _plain_builder(node), list(op.ndims_params))
     if DIMS_RV.matches(op) and (family := family_of(op.core_op)):
         return _labelled(node, family)
     if DIMS_TRANSPOSE.matches(op):
         order = rv.type.dims
-        return Parts(Family("", ()), [], lambda _, new: new[""].transpose(*order), inner={"": node.inputs[0]})
-    if kind is RandomWalkRV:
-        inner = {"": node.inputs[1], "init_dist.": node.inputs[0]}
-        return Parts(Family("RandomWalk", ()), [], lambda _, new: swap({0: new["init_dist."], 1: new[""]}), inner=inner)
-    if kind is pm.AR.rv_type:
-        rho, sigma, init, steps = node.inputs[:4]
-
-        def autoregression(stored: list[Variable], new: dict[str, Variable]) -> Variable:
-            return pm.AR.rv_op(*stored, new["init_dist."], steps, op.ar_order, op.constant_term)
-
-        family = Family("AR", ("rho", "sigma"), FAMILIES[pm.Normal.rv_type].forms)
-        return Parts(
-            family, [rho, sigma], autoregression, inner={"init_dist.": init}, fixed={"constant": op.constant_term}
-        )
-    if kind is pm.Truncated.rv_type:
-        base = op.base_rv_op.make_node(*node.inputs[:-2]).default_output()
-
-        def truncated(stored: list[Variable], new: dict[str, Variable]) -> Variable:
-            size = op.base_rv_op.size_param(base.owner)
-            return pm.Truncated.rv_op(new[""], *stored, max_n_steps=op.max_n_steps, size=size)
-
-        return Parts(Family("Truncated", ("lower", "upper")), node.inputs[-2:], truncated, inner={"": base})
-    if kind is pm.Censored.rv_type:
-        family = Family("Censored", ("lower", "upper"))
-        return Parts(
-            family, node.inputs[1:], lambda stored, new: op.rv_op(new[""], *stored), inner={"": node.inputs[0]}
-        )
-    if kind is Hurdle.rv_type:
-        return _hurdle(node)
-    if kind is PackedLKJ.rv_type:
-        _, n, eta, scales = node.inputs
-        return Parts(
-            Family("LKJCholeskyCov", ("eta",)),
-            [eta],
-            lambda stored, new: op.rv_op(n, stored[0], new["sd_dist."]),
-            inner={"sd_dist.": scales},
-            fixed={"n": n},
-        )
-    if kind is pm.Mixture.rv_type:
-        _, weights, *components = node.inputs
-        prefixes = [""] if len(components) == 1 else [f"comp_dists.{i}." for i in range(len(components))]
-        return Parts(
-            Family("Mixture", ("w",)),
-            [weights],
-            lambda stored, new: pm.Mixture.rv_op(stored[0], *new.values()),
-            inner=dict(zip(prefixes, components)),
-        )
+        return Parts(Family("", ()), [], lambda _, inner: inner[""].transpose(*order), inner={"": node.inputs[0]})
+    if type(op) in _NESTED:
+        return _NESTED[type(op)](node)
     return None
+
+
+def _random_walk(node: Node) -> Parts:
+    init, innovation, *others = node.inputs
+
+    def build(_: list[Variable], inner: dict[str, Variable]) -> Variable:
+        return node.clone_with_new_inputs([inner["init_dist."], inner[""], *others]).default_output()
+
+    return Parts(Family("RandomWalk", ()), [], build, inner={"": innovation, "init_dist.": init})
+
+
+def _autoregression(node: Node) -> Parts:
+    op = node.op
+    rho, sigma, init, steps = node.inputs[:4]
+
+    def build(stored: list[Variable], inner: dict[str, Variable]) -> Variable:
+        return pm.AR.rv_op(*stored, inner["init_dist."], steps, op.ar_order, op.constant_term)
+
+    family = Family("AR", ("rho", "sigma"), FAMILIES[pm.Normal.rv_type].forms)
+    return Parts(family, [rho, sigma], build, inner={"init_dist.": init}, fixed={"constant": op.constant_term})
+
+
+def _truncated(node: Node) -> Parts:
+    op = node.op
+    *base_inputs, lower, upper = node.inputs
+    base = op.base_rv_op.make_node(*base_inputs).default_output()
+
+    def build(stored: list[Variable], inner: dict[str, Variable]) -> Variable:
+        size = op.base_rv_op.size_param(base.owner)
+        return pm.Truncated.rv_op(inner[""], *stored, max_n_steps=op.max_n_steps, size=size)
+
+    return Parts(Family("Truncated", ("lower", "upper")), [lower, upper], build, inner={"": base})
+
+
+def _censored(node: Node) -> Parts:
+    base, *bounds = node.inputs
+
+    def build(stored: list[Variable], inner: dict[str, Variable]) -> Variable:
+        return node.op.rv_op(inner[""], *stored)
+
+    return Parts(Family("Censored", ("lower", "upper")), bounds, build, inner={"": base})
+
+
+def _cholesky_covariance(node: Node) -> Parts:
+    _, n, eta, scales = node.inputs
+
+    def build(stored: list[Variable], inner: dict[str, Variable]) -> Variable:
+        return node.op.rv_op(n, stored[0], inner["sd_dist."])
+
+    return Parts(Family("LKJCholeskyCov", ("eta",)), [eta], build, inner={"sd_dist.": scales}, fixed={"n": n})
+
+
+def _mixture(node: Node) -> Parts:
+    _, weights, *components = node.inputs
+    prefixes = [""] if len(components) == 1 else [f"comp_dists.{i}." for i in range(len(components))]
+
+    def build(stored: list[Variable], inner: dict[str, Variable]) -> Variable:
+        return pm.Mixture.rv_op(stored[0], *inner.values())
+
+    return Parts(Family("Mixture", ("w",)), [weights], build, inner=dict(zip(prefixes, components)))
 
 
 def _hurdle(node: Node) -> Parts:
     """PyMC mixes a zero with a distribution that is truncated if it is discrete."""
-    _, weights, zero, rest = node.inputs
-    cut = take_apart(rest) if isinstance(rest.owner.op, pm.Truncated.rv_type) else None
-    base = cut.inner[""] if cut else rest
+    _, weights, zero, nonzero = node.inputs
+    truncation = take_apart(nonzero) if isinstance(nonzero.owner.op, pm.Truncated.rv_type) else None
+    base = truncation.inner[""] if truncation else nonzero
 
-    def build(stored: list[Variable], new: dict[str, Variable]) -> Variable:
-        rest = cut.build(cut.stored, new) if cut else new[""]
-        return Hurdle.rv_op(pt.stack([1 - stored[0], stored[0]], axis=-1), zero, rest)
+    def build(stored: list[Variable], inner: dict[str, Variable]) -> Variable:
+        [psi] = stored
+        nonzero = truncation.build(truncation.stored, inner) if truncation else inner[""]
+        return Hurdle.rv_op(pt.stack([1 - psi, psi], axis=-1), zero, nonzero)
 
     return Parts(Family(f"Hurdle{family_name(base)}", ("psi",)), [weights[..., 1]], build, inner={"": base})
+
+
+#: The distributions that hold other distributions, by the exact class of their operation.
+_NESTED: dict[type, Callable[[Node], Parts]] = {
+    RandomWalkRV: _random_walk,
+    pm.AR.rv_type: _autoregression,
+    pm.Truncated.rv_type: _truncated,
+    pm.Censored.rv_type: _censored,
+    PackedLKJ.rv_type: _cholesky_covariance,
+    pm.Mixture.rv_type: _mixture,
+    Hurdle.rv_type: _hurdle,
+}
 
 
 def _plain_builder(node: Node) -> Callable[[list[Variable], dict[str, Variable]], Variable]:
@@ -226,7 +257,7 @@ def _plain_builder(node: Node) -> Callable[[list[Variable], dict[str, Variable]]
 def _labelled(node: Node, family: Family) -> Parts:
     """A variable of ``pymc.dims``."""
     op, core = node.op, node.op.core_op
-    first = 1 + len(op.extra_dims)
+    first = 1 + len(op.extra_dims)  # The parameters follow the generator and the sizes of the extra dimensions.
 
     def build(stored: list[Variable], _: dict[str, Variable]) -> Variable:
         taken = {dim for value in stored for dim in value.type.dims}

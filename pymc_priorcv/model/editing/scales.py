@@ -34,6 +34,7 @@ _SCALES: dict[str, tuple[str, int]] = {
     "MatrixNormal": ("rowchol", 1),
     "CAR": ("tau", -2),
 }
+#: Why a family's scale is not varied.
 _REASONS = {
     **dict.fromkeys(("Flat", "HalfFlat"), "a flat prior has no scale"),
     **dict.fromkeys(("Uniform", "Triangular", "Pareto"), "its scale moves its bounds; sweep those with select_prior"),
@@ -50,11 +51,13 @@ class Scale:
 
 def find_scales(keys: Keys, offsets: Collection[str]) -> tuple[list[Scale], dict[str, str]]:
     """The scales, and by name why each other prior has none. A scale that a hyperprior sets is tested there."""
-    model, scales, untested = keys.model, [], {}
+    model = keys.model
+    scales, untested = [], {}
     for rv in model.free_RVs:
         if rv.name in offsets or rv.name.endswith("_unobserved"):
             continue
-        own = [scale for path, parameter in parameters(rv).items() if (scale := _scale(keys, rv, path, parameter))]
+        found = [_scale(keys, rv, path, parameter) for path, parameter in parameters(rv).items()]
+        own = [scale for scale in found if scale is not None]
         scales += own
         if not own and not has_hyperprior(model, rv):
             family = family_name(rv)
@@ -63,6 +66,7 @@ def find_scales(keys: Keys, offsets: Collection[str]) -> tuple[list[Scale], dict
 
 
 def _scale(keys: Keys, rv: Variable, path: str, parameter: Parameter) -> Scale | None:
+    """The scale that this parameter sets, or None if it sets none or a hyperprior sets it."""
     name, power = _SCALES.get(parameter.family, ("", 0))
     if parameter.name != name:
         return None
@@ -80,4 +84,5 @@ def _scale(keys: Keys, rv: Variable, path: str, parameter: Parameter) -> Scale |
 
 def has_hyperprior(model: Model, rv: Variable) -> bool:
     """Whether some free variable serves only to describe this one, and others like it."""
-    return any(x is not rv and depends(rv.owner.inputs, [x]) and not reaches_data(model, x) for x in model.free_RVs)
+    parents = (x for x in model.free_RVs if x is not rv and depends(rv.owner.inputs, [x]))
+    return any(not reaches_data(model, parent) for parent in parents)

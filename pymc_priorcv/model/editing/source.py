@@ -16,6 +16,18 @@ from .distributions import label
 from .keys import Keys
 
 
+def _pymc_model(given: Any) -> Model:
+    """The object itself if it is a model, and otherwise the model that it holds."""
+    model = given if hasattr(given, "free_RVs") else holders.held_model(given)
+    if model is None:
+        hint = " Build or fit it first." if hasattr(given, "fit") else ""
+        raise TypeError(
+            "model must be a pm.Model, a Bambi model, an object that holds a pm.Model, or a function that returns "
+            f"one; got {type(given).__name__}.{hint}"
+        )
+    return model
+
+
 class Source:
     """What the user passed as the model: a PyMC model, a Bambi model, an object that holds one, or a function.
 
@@ -25,27 +37,26 @@ class Source:
 
     def __init__(self, model: Any) -> None:
         self.bambi: bambi_models.Priors | None = None
-        self._arrays: dict[str, np.ndarray] = {}
         self.keys: Keys | None = None
         self.function: Callable[..., Any] | None = None
-        self.fit, self.priors, self._frame = None, dict[str, Any](), None
+        self.fit: Any = None
+        self.priors: dict[str, Any] = {}
         self.notes: list[str] = []
+        self._arrays: dict[str, np.ndarray] = {}
+        self._frame: Any = None
         if bambi_models.is_bambi(model):
             built = bambi_models.built(model)
             self.bambi, self._frame = bambi_models.Priors(built), built.data
             self.keys = self._snapshot(built.backend.model, bambi_models.aliases(built))
         elif callable(model) and not hasattr(model, "free_RVs"):
             self.function = model
-        elif (held := model if hasattr(model, "free_RVs") else holders.held_model(model)) is not None:
-            self.keys, self.fit = self._snapshot(held, {}), holders.held_fit(held, model)
+        else:
+            held = _pymc_model(model)
+            self.keys = self._snapshot(held, {})
+            self.fit = holders.held_fit(held, model)
             self.priors = dict(holders.held_priors(held, model))
             if self.fit is not None and (changed := holders.restore_data(self.keys.model, self.fit)):
                 self.notes.append(f"The model held other values of {listing(map(repr, changed))}. Its fit's were used.")
-        else:
-            raise TypeError(
-                "model must be a pm.Model, a Bambi model, an object that holds a pm.Model, or a function that returns "
-                f"one; got {type(model).__name__}." + " Build or fit it first." * hasattr(model, "fit")
-            )
 
     def _snapshot(self, model: Model, aliases: dict[str, str]) -> Keys:
         snapshot = Snapshot(model.root, self._arrays)
@@ -63,16 +74,20 @@ class Source:
 
     def kept(self, key: str) -> Any:
         """The value of a key that a candidate leaves out."""
-        if (
-            self.keys
-            and (target := self.keys.target(key)).parameter is None
-            and target.variable in self.keys.model.free_RVs
-        ):
-            return KEPT
-        argument = inspect.signature(self.function).parameters.get(key) if self.function else None
-        if (value := self.current(key)) is None and (argument is None or argument.default is argument.empty):
+        if self.keys:
+            target = self.keys.target(key)
+            if target.parameter is None and target.variable in self.keys.model.free_RVs:
+                return KEPT
+        value = self.current(key)
+        if value is None and not self._has_default(key):
             raise ValueError(f"A candidate leaves out {key!r}, which has no current value. Give it in every candidate.")
         return value
+
+    def _has_default(self, key: str) -> bool:
+        if not self.function:
+            return False
+        argument = inspect.signature(self.function).parameters.get(key)
+        return argument is not None and argument.default is not argument.empty
 
     def column(self, labels: Any) -> Any:
         """The values that a name stands for, as ``groups`` or ``time``. An observed dimension's name stays a name."""
@@ -91,14 +106,15 @@ class Source:
         return list(model.coords[labels])
 
     def parse(self, grid: Any) -> Grid:
-        """A model's keys hold reals. A function gets integers as they were given, since it may count with them."""
-        for names, values in zip(key_groups(grid), grid.values()) if isinstance(grid, Mapping) else ():
-            for key in names if isinstance(values, Times) else ():
-                if self.keys:
-                    self.keys.take_as_multiple(key)
-        parsed = parse(grid, self.current, label, self.kept)
+        """The validated grid. A model's keys hold reals. A function gets integers as given: it may count with them."""
         if self.keys is None:
-            return parsed
+            return parse(grid, self.current, label, self.kept)
+        if isinstance(grid, Mapping):
+            for names, values in zip(key_groups(grid), grid.values()):
+                if isinstance(values, Times):
+                    for key in names:
+                        self.keys.take_as_multiple(key)
+        parsed = parse(grid, self.current, label, self.kept)
         rows = [{key: float(v) if type(v) is int else v for key, v in row.items()} for row in parsed.rows]
         return Grid(rows, parsed.axes)
 
@@ -107,8 +123,10 @@ class Source:
         assert self.function is not None
         signature = inspect.signature(self.function)
         if not any(p.kind == p.VAR_KEYWORD for p in signature.parameters.values()):
-            for key in set(row) - set(self.defaults()):
-                raise unknown("argument of the model function", key, self.defaults())
+            accepted = self.defaults()
+            for key in row:
+                if key not in accepted:
+                    raise unknown("argument of the model function", key, accepted)
         with pm.Model(model=None):
             model = self.function(**row)
         if bambi_models.is_bambi(model):

@@ -25,21 +25,22 @@ def natural_start(model: Model) -> list[np.ndarray]:
 def prior_draws(model: Model, count: int, rng: np.random.Generator) -> np.ndarray:
     """(count, parameters) on their own scale. Potentials are ignored, and what cannot be drawn stays at its start."""
 
-    def draw(drawn: list[Variable], count: int) -> np.ndarray:
+    def draw(drawn: list[Variable]) -> np.ndarray:
         graphs, generators = _initial_point(model, model.rvs_to_initial_values | dict.fromkeys(drawn, "prior"))
         program = Program(generators, graphs)
-        return np.array([join(program(*rng.spawn(len(generators))), 0) for _ in range(count)])
+        draws = (program(*rng.spawn(len(generators))) for _ in range(count))
+        return np.array([join(values, batch=0) for values in draws])
 
     with building():
         try:
-            return draw(model.free_RVs, count)
+            return draw(model.free_RVs)
         except Exception:  # Flat priors raise, and a CustomDist may raise anything.
             drawable: list[Variable] = []
             for rv in model.free_RVs:
                 with contextlib.suppress(Exception):
-                    draw([*drawable, rv], count)
+                    draw([*drawable, rv])
                     drawable.append(rv)
-            return draw(drawable, count)
+            return draw(drawable)
 
 
 def _initial_point(

@@ -25,6 +25,8 @@ from .parameters import family_name, parameters, take_apart
 
 _OPERATORS = {ps.Add: "+", ps.Sub: "-", ps.Mul: "*", ps.TrueDiv: "/", ps.Pow: "**"}
 _FUNCTIONS = {ps.Exp: "exp", ps.Log: "log", ps.Sqrt: "sqrt", ps.Abs: "abs", ps.Sigmoid: "sigmoid", ps.Sqr: "sqr"}
+#: Written numbers keep this many digits, which hides the rounding of a round trip such as 1 / (1 / rate).
+_DIGITS = 12
 
 
 class Text(str):
@@ -42,7 +44,7 @@ def arguments(rv: Variable) -> tuple[str, dict[str, Any]]:
     if not family:
         return arguments(parts.inner[""])
     stored = dict(zip(parts.family.stored, parts.stored))
-    own = {name[1:]: x for name, x in stored.items() if name in WRITTEN} | parts.fixed
+    own = {name.removeprefix("_"): x for name, x in stored.items() if name in WRITTEN} | parts.fixed
     if not parts.inner:
         return family, own | {name: named[name].expression for name in written_names(rv)}
     inner: dict[str, Any] = {prefix.rstrip("."): x for prefix, x in parts.inner.items()}
@@ -51,37 +53,48 @@ def arguments(rv: Variable) -> tuple[str, dict[str, Any]]:
     elif family.startswith("Hurdle"):
         inner = arguments(inner[""])[1]
     elif "" in inner:
-        inner["innovation_dist" if family == "RandomWalk" else "dist"] = inner.pop("")
+        argument = "innovation_dist" if family == "RandomWalk" else "dist"
+        inner[argument] = inner.pop("")
     return family, own | stored | inner
 
 
 class Writer:
-    """With ``exact`` it writes code, and raises where it cannot. Otherwise it rounds and abbreviates."""
+    """Writes a model's priors. With ``exact`` it writes code, and raises where it cannot. Otherwise it abbreviates."""
 
     def __init__(self, model: Model, exact: bool) -> None:
         self.keys, self.exact = Keys(model), exact
         self.named = list(model.named_vars.values())
 
     def line(self, rv: Variable) -> str:
-        model, (family, given) = self.keys.model, arguments(rv)
-        texts, dims = self._keywords(given), model.named_vars_to_dims.get(rv.name)
-        if family != "LKJCholeskyCov" and (shape := self.keys.start[rv].shape):
-            texts += (
-                [] if family == "LKJCorr" else [f"dims={tuple(dims)!r}" if dims and all(dims) else f"shape={shape}"]
-            )
-        if family == "ZeroSumNormal" and rv.ndim > 1:
-            texts.append(f"n_zerosum_axes={getattr(rv.owner.op, 'ndim_supp', 1)}")
-        transform = added_transform(model, rv)
+        family, given = arguments(rv)
+        texts = self._keywords(given) + self._shape_keywords(rv, family)
+        transform = added_transform(self.keys.model, rv)
         if not self.exact:
-            return f"{rv.name} ~ {family}({', '.join([*texts, f'transform={transform.name}'] if transform else texts)})"
+            if transform:
+                texts.append(f"transform={transform.name}")
+            return f"{rv.name} ~ {family}({', '.join(texts)})"
         if not given or (transform and not isinstance(transform, Ordered)):
             raise ValueError(f"The prior of {rv.name!r} cannot be written as one line. Use best_model.")
         if transform:
             texts += ["transform=pm.distributions.transforms.ordered", f"initval={self.keys.start[rv].tolist()}"]
-        call = f"{'pmd' if hasattr(rv.type, 'dims') else 'pm'}.{family}({', '.join([repr(rv.name), *texts])})"
+        module = "pmd" if hasattr(rv.type, "dims") else "pm"
+        call = f"{module}.{family}({', '.join([repr(rv.name), *texts])})"
+        # LKJCholeskyCov returns a tuple, and not the variable of this name.
         return f"{rv.name} = {call}" if _is_identifier(rv.name) and family != "LKJCholeskyCov" else call
 
+    def _shape_keywords(self, rv: Variable, family: str) -> list[str]:
+        if family in ("LKJCholeskyCov", "LKJCorr"):  # Their ``n`` gives their shape.
+            return []
+        shape, dims = self.keys.start[rv].shape, self.keys.model.named_vars_to_dims.get(rv.name)
+        if not shape:
+            return []
+        texts = [f"dims={tuple(dims)!r}" if dims and all(dims) else f"shape={shape}"]
+        if family == "ZeroSumNormal" and rv.ndim > 1:
+            texts.append(f"n_zerosum_axes={getattr(rv.owner.op, 'ndim_supp', 1)}")
+        return texts
+
     def _keywords(self, given: Mapping[str, Any]) -> list[str]:
+        """``name=value`` for each argument but the infinite bounds, which are defaults."""
         texts = {name: self._argument(x) for name, x in given.items()}
         return [f"{name}={text}" for name, text in texts.items() if text not in ("np.inf", "-np.inf", "inf", "-inf")]
 
@@ -97,7 +110,9 @@ class Writer:
         if not self.exact:
             return f"{family}({', '.join(texts)})"
         shape = tuple(self.keys.value(value.shape).tolist())
-        return f"pm.{family}.dist({', '.join(texts + [f'shape={shape}'] * bool(shape))})"
+        if shape:
+            texts.append(f"shape={shape}")
+        return f"pm.{family}.dist({', '.join(texts)})"
 
     def _expression(self, graph: Variable, nested: bool = False) -> str:
         if graph in self.named:
@@ -110,10 +125,11 @@ class Writer:
         if kind in (ps.Cast, ps.Identity) or (isinstance(op, DimShuffle) and op.is_left_expand_dims):
             return self._expression(inputs[0], nested)
         if kind in _OPERATORS:
-            text = f" {_OPERATORS[kind]} ".join(self._expression(x, True) for x in inputs)
+            text = f" {_OPERATORS[kind]} ".join(self._expression(x, nested=True) for x in inputs)
             return f"({text})" if nested else text
         if kind in _FUNCTIONS:
-            return f"{'pm.math.' * self.exact}{_FUNCTIONS[kind]}({self._expression(inputs[0])})"
+            call = f"{_FUNCTIONS[kind]}({self._expression(inputs[0])})"
+            return f"pm.math.{call}" if self.exact else call
         if self.exact:
             raise ValueError(
                 f"A parameter made from {listing(repr(x.name) for x in parents)} cannot be written out. Use best_model."
@@ -133,10 +149,13 @@ class Writer:
 def _constant(graph: Variable) -> Any:
     """A parameter's value without the axes that broadcasting added. A vector keeps its length."""
     value = evaluate(as_tensors([graph]))[0]
-    value = np.vectorize(lambda x: float(f"{x:.12g}"))(value) if value.dtype.kind == "f" else value
+    if value.dtype.kind == "f":
+        value = np.vectorize(lambda x: float(f"{x:.{_DIGITS}g}"))(value)
     if value.size > 1 and hasattr(graph.type, "dims"):
         return xr.DataArray(value, dims=graph.type.dims)
-    return value.reshape(value.shape[next((i for i, size in enumerate(value.shape) if size > 1), value.ndim) :])
+    while value.ndim and len(value) == 1:
+        value = value.squeeze(0)
+    return value
 
 
 def _is_identifier(name: str) -> bool:
@@ -144,6 +163,7 @@ def _is_identifier(name: str) -> bool:
 
 
 def described(model: Model) -> Text:
+    """One line for each prior, such as ``beta ~ Normal(mu=0, sigma=1)``."""
     writer = Writer(model, exact=False)
     return Text("\n".join(writer.line(rv) for rv in model.free_RVs if not rv.name.endswith("_unobserved")))
 
@@ -154,44 +174,68 @@ def code(chosen: Model, names: Sequence[str]) -> Text:
     for variable in (chosen.named_vars[name] for name in dict.fromkeys(names)):
         if variable in chosen.observed_RVs:
             raise ValueError(f"{variable.name!r} is observed, and has no prior to write. Put the values of best in it.")
-        is_data = variable in chosen.data_vars
-        lines.append(
-            f"pm.set_data({{{variable.name!r}: {variable.get_value().tolist()}}})" if is_data else writer.line(variable)
-        )
+        if variable in chosen.data_vars:
+            lines.append(f"pm.set_data({{{variable.name!r}: {variable.get_value().tolist()}}})")
+        else:
+            lines.append(writer.line(variable))
     return Text("\n".join(lines))
 
 
 def model_config(chosen: Model, names: Sequence[str], config: Mapping[str, Any]) -> dict[str, Any]:
     """A copy of ``config``, with pymc-extras' ``Prior`` objects for these variables as they are in ``chosen``."""
-    from pymc_extras.prior import Prior
-
     config = copy.deepcopy(dict(config))
+    places = _config_places(chosen, config)
+    for name in dict.fromkeys(names):
+        # A prior that is not centred is sampled as a variable whose name ends in _raw.
+        holder, key = places.get(name) or places.get(name.removesuffix("_raw")) or (config, name)
+        old = holder.get(key)
+        # The package would not read an entry that is new to its config.
+        is_foreign = old is None and bool(places)
+        new = None if is_foreign else _config_entry(chosen, name, old)
+        if new is None:
+            raise ValueError(
+                f"The chosen value of {name!r} cannot be written as an entry of a model_config. Use code()."
+            )
+        holder[key] = new
+    return config
+
+
+def _config_places(model: Model, config: dict[str, Any]) -> dict[str, tuple[dict, str]]:
+    """By the name of a variable, the dict in ``config`` that holds its prior or hyperprior, and its key there."""
     places: dict[str, tuple[dict, str]] = {}
 
     def visit(holder: dict, key: str, name: str) -> None:
         places.setdefault(name, (holder, key))
-        for argument in (inner := getattr(holder[key], "parameters", {})):
+        inner = getattr(holder[key], "parameters", {})
+        for argument in inner:
             visit(inner, argument, f"{name}_{argument}")
 
     for key in config:
         # pymc-marketing names two of its variables otherwise than their entries.
-        for name in [rv.name for rv in chosen.observed_RVs] if key == "likelihood" else (key, f"{key}_contribution"):
+        names = [rv.name for rv in model.observed_RVs] if key == "likelihood" else [key, f"{key}_contribution"]
+        for name in names:
             visit(config, key, name)
-    for name in dict.fromkeys(names):
-        rv = chosen.named_vars[name]
-        holder, key = places.get(name, places.get(name.removesuffix("_raw"), (config, name)))
-        old, (family, given) = holder.get(key), arguments(rv) if rv in chosen.free_RVs else ("", {})
-        fixed = {k: _constant(x) for k, x in given.items() if isinstance(x, Variable) and not is_random([x])}
-        hyperpriors = {
-            k: x for k, x in getattr(old, "parameters", {}).items() if isinstance(x, Prior) and k not in fixed
-        }
-        foreign = (old is None and bool(places)) or not isinstance(old, Prior | None)
-        if not given or foreign or set(given) != {*fixed, *hyperpriors}:
-            raise ValueError(
-                f"The chosen value of {name!r} cannot be written as an entry of a model_config. Use code()."
-            )
-        options = {"centered": old.centered, "transform": old.transform} if old else {}
-        dims = old.dims if old else chosen.named_vars_to_dims.get(name)
-        values = {k: x.item() if x.ndim == 0 else x for k, x in fixed.items()}
-        holder[key] = Prior(family, dims=tuple(dims) if dims else None, **options, **values, **hyperpriors)
-    return config
+    return places
+
+
+def _config_entry(chosen: Model, name: str, old: Any) -> Any:
+    """The variable's ``Prior``, with the hyperpriors and options of ``old``. None if it cannot be written."""
+    from pymc_extras.prior import Prior
+
+    rv = chosen.named_vars[name]
+    if rv not in chosen.free_RVs or not isinstance(old, Prior | None):
+        return None
+    family, given = arguments(rv)
+    values = {}
+    for argument, graph in given.items():
+        if isinstance(graph, Variable) and not is_random([graph]):
+            value = _constant(graph)
+            values[argument] = value.item() if value.ndim == 0 else value
+    for argument, hyperprior in getattr(old, "parameters", {}).items():
+        if isinstance(hyperprior, Prior):
+            values.setdefault(argument, hyperprior)
+    if not given or set(given) != set(values):
+        return None
+    options = {"centered": old.centered, "transform": old.transform} if old else {}
+    dims = old.dims if old else chosen.named_vars_to_dims.get(name)
+    return Prior(family, dims=tuple(dims) if dims else None, **options, **values)
