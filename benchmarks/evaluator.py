@@ -24,6 +24,8 @@ from pymc_priorcv.model.graph.rewrites import UNSOUND_REWRITES
 from pymc_priorcv.model.space import Space
 
 DRAWS = 4000
+#: A call of this many seconds is timed well enough to be scaled to all the draws.
+LONG_ENOUGH = 0.2
 RNG = np.random.default_rng(0)
 X, Y, GROUP = RNG.normal(size=(500, 10)), RNG.normal(size=500), RNG.integers(30, size=500)
 
@@ -38,6 +40,14 @@ def logistic(b):
 
 def hierarchy(b):
     pm.Normal("y", X @ b + (pm.HalfNormal("s") * pm.Normal("z", shape=30))[GROUP], 1, observed=Y)
+
+
+def wide_regression(b):
+    pm.Normal("y", np.tile(X, 10) @ pm.Normal("w", shape=100) + b[0], 1, observed=Y)
+
+
+def mixture(b):
+    pm.NormalMixture("y", pm.Dirichlet("w", np.ones(3)), b[:3], pm.HalfNormal("s"), observed=Y[:200])
 
 
 def multivariate(b):
@@ -62,7 +72,9 @@ def recursion(b):
 #: Each likelihood, and whether its gradient is timed in place of its pointwise values.
 CASES = {
     "regression": (regression, False),
+    "100 predictors, gradient": (wide_regression, True),
     "logistic": (logistic, False),
+    "mixture, gradient": (mixture, True),
     "hierarchy, gradient": (hierarchy, True),
     "MvNormal": (multivariate, False),
     "ordered, gradient": (ordered, True),
@@ -73,11 +85,9 @@ CASES = {
 COMPILED = ("logistic", "hierarchy, gradient")
 #: Single operations on a vector of 50, for the kernels that none of those densities depends on.
 OPERATIONS = {
-    "Sum": pt.sum,
     "Add": lambda x: pt.add(x, x, x),
     "Mul": lambda x: pt.mul(x, x, x),
     "Cast": lambda x: x.astype("float32"),
-    "Identity": pt.identity,
     "Clip": lambda x: pt.clip(x, 0.5, 1),
     "Second": lambda x: pt.second(x, x[0]),
     "Log1mexp": lambda x: pt.log1mexp(-x),
@@ -92,7 +102,7 @@ def graph(case):
         likelihood(pm.Normal("b", 0, 1, shape=10))
     with building():
         density = Space(Source(model), [{"b.sigma": 1.0}]).candidates[0].density
-        outputs = gradient(total(density.pointwise), density.values) if differentiate else density.pointwise
+        outputs = gradient(total(density.fitted), density.values) if differentiate else density.fitted
     points = np.random.default_rng(1).normal(0, 0.3, (DRAWS, density.layout.size))
     return list(density.values), list(outputs), density.layout.split(points)
 
@@ -141,11 +151,12 @@ def measure(link, inputs, outputs, draws):
         start = cpu()
         with np.errstate(all="ignore"):
             function([x[:count] for x in draws])
-        return (cpu() - start) * DRAWS / count
+        return cpu() - start
 
     for count in (4, 100, DRAWS):
-        if (taken := seconds(count)) * count / DRAWS > 0.2:
-            return build, taken
+        taken = seconds(count)
+        if taken > LONG_ENOUGH:
+            return build, taken * DRAWS / count
     return build, min(taken, seconds(DRAWS), seconds(DRAWS))
 
 
@@ -171,12 +182,13 @@ def without_ufuncs():
 
 SWITCHES = [
     ("softplus", without_scalar("Softplus"), "logistic"),
-    ("matrix product", without("_batched_dot"), "regression"),
+    ("matrix product", without("_batched_dot"), "100 predictors, gradient"),
     ("scatter", without("_batched_scatter"), "hierarchy, gradient"),
     ("assignment", without("_batched_assignment"), "ordered, gradient"),
     ("triangular solve", without("_batched_substitution"), "MvNormal"),
     ("scalar loops", without("loop_kernel", program), "censored gamma, gradient"),
     ("scan", without("loop_kernel", program), "scan"),
+    ("inner graphs", without("loop_kernel", program), "mixture, gradient"),
 ]
 
 
@@ -191,7 +203,9 @@ def compare_linkers(graphs):
     print("| Density | Library | Python linker | C | numba |\n|---|---|---|---|---|")
     for case, parts in graphs.items():
         times = [measure(own, *parts), measure(python, *parts), *cold.get(case, [])]
-        cells = [f"{build:.2f} + {call:.3f}" for build, call in times] + [""] * (4 - len(times))
+        cells = [f"{build:.2f} + {call:.3f}" for build, call in times]
+        if case not in COMPILED:
+            cells += ["", ""]
         print(f"| {case} | {' | '.join(cells)} |", flush=True)
 
 
@@ -208,8 +222,7 @@ def compare_kernels(graphs):
     row("direct calls of NumPy", without_ufuncs(), "regression, point by point", point_by_point, graphs["regression"])
     x, draws = pt.dvector(), RNG.uniform(0.1, 2, (DRAWS, 50))
     for name, operation in OPERATIONS.items():
-        switch = without("_sum") if name == "Sum" else without_scalar(name)
-        row(name, switch, "alone", own, ([x], [operation(x)], [draws]))
+        row(name, without_scalar(name), "alone", own, ([x], [operation(x)], [draws]))
 
 
 def run():

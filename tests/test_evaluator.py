@@ -13,15 +13,19 @@ from pytensor.compile.mode import Mode
 from pytensor.compile.ops import FromFunctionOp
 from pytensor.graph.traversal import ancestors
 from pytensor.scalar.loop import ScalarLoop
+from pytensor.scalar.math import Sigmoid, Softplus
 from pytensor.scan.op import Scan
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import Elemwise
 from scipy import linalg, signal, special, stats
 
 from pymc_priorcv.model.density.joint import gradient
 from pymc_priorcv.model.editing.source import Source
 from pymc_priorcv.model.graph import kernels, program
+from pymc_priorcv.model.graph.degrees import bottlenecks, degrees
 from pymc_priorcv.model.graph.digests import identity, signature
-from pymc_priorcv.model.graph.program import Program, building, fix_shapes
-from pymc_priorcv.model.graph.rewrites import placeholder
+from pymc_priorcv.model.graph.program import Program, building, fix_shapes, observed_value
+from pymc_priorcv.model.graph.rewrites import placeholder, simplify
 from pymc_priorcv.model.space import Space
 from pymc_priorcv.sampling.native import Native
 
@@ -245,8 +249,12 @@ GRAPHS = {
 }
 
 
+def forbid_single_points(function):
+    function._linked[()] = lambda *_: pytest.fail("it ran point by point")
+
+
 @pytest.mark.parametrize("kind", GRAPHS)
-def test_one_point_and_a_batch_agree_with_pytensor(kind, monkeypatch):
+def test_one_point_and_a_batch_agree_with_pytensor(kind):
     rng = np.random.default_rng(0)
     batch = [rng.normal(size=(7, 4)), rng.normal(size=(7, 4, 4))]
     inputs = [placeholder(x[0]) for x in batch]
@@ -258,7 +266,7 @@ def test_one_point_and_a_batch_agree_with_pytensor(kind, monkeypatch):
     single = ours(*(x[0] for x in batch))
     ours.map(batch)
     # A wrong batched kernel would otherwise hide behind the loop that takes its place.
-    monkeypatch.setattr(ours, "_linked", ours._linked | {(): lambda *_: pytest.fail("it ran point by point")})
+    forbid_single_points(ours)
     for one, many, want in zip(single, ours.map(batch), expected, strict=True):
         assert (one.dtype, many.dtype, one.shape, many.shape) == (want.dtype, want.dtype, want.shape[1:], want.shape)
         tolerance = 1e-6 if want.dtype == "float32" else 1e-9
@@ -266,15 +274,102 @@ def test_one_point_and_a_batch_agree_with_pytensor(kind, monkeypatch):
         np.testing.assert_allclose(many, want, rtol=tolerance, atol=1e-300)
 
 
-@pytest.mark.parametrize("kind", ["dot", "scatter", "assignment", "substitution"])
-def test_batched_operations_reach_their_kernels(kind, monkeypatch):
-    name, made = f"_batched_{kind}", []
-    make = getattr(kernels, name)
-    monkeypatch.setattr(kernels, name, lambda node: made.append(make(node)) or made[-1])
-    batch = [np.ones((7, 4)), np.ones((7, 4, 4))]
+#: For each kernel, a graph of a vector of 4 and a 4 by 4 matrix that needs it.
+KERNELS = {
+    "NumPy": lambda v, m: pt.exp(v),
+    "SciPy": lambda v, m: pt.gammaln(v),
+    "sum of three": lambda v, m: pt.add(v, m, v),
+    "product of three": lambda v, m: pt.mul(v, m, v),
+    "cast": lambda v, m: (v > 0).astype("float64"),
+    "clip": lambda v, m: pt.clip(v, 0, 1),
+    "second": lambda v, m: pt.second(m, v),
+    "softplus": lambda v, m: pt.softplus(v),
+    "log1mexp": lambda v, m: pt.log1mexp(-v),
+    "trigamma": lambda v, m: pt.tri_gamma(v),
+    "dot": lambda v, m: TALL @ v,
+    "scatter": lambda v, m: v[INDEX[:4]].inc(m[0]),
+    "assignment": lambda v, m: m[0].set(v),
+    "substitution": lambda v, m: pt.linalg.solve_triangular(m, v),
+    "scalar loop": lambda v, m: GRAPHS["scalar loop"](v, m)[0],
+    "scan": lambda v, m: two_traces(v, m)[1],
+    "inner graph": lambda v, m: wrapped(v, m)[0],
+}
+
+
+@pytest.mark.parametrize("kind", KERNELS)
+def test_a_batch_is_not_left_to_pytensors_loops(kind, monkeypatch):
+    rows, perform, left = 7, kernels._perform, []
+
+    def watched(node):
+        function = perform(node)
+
+        def apply(*args):
+            has_batch = any(np.shape(x)[:1] == (rows,) for x in args)
+            if isinstance(node.op, OpFromGraph) or (has_batch and isinstance(node.op, Elemwise | Blockwise)):
+                left.append(node)
+            return function(*args)
+
+        return apply
+
+    monkeypatch.setattr(kernels, "_perform", watched)
+    batch = [np.ones((rows, 4)), np.ones((rows, 4, 4))]
     inputs = [placeholder(x[0]) for x in batch]
-    Program(inputs, GRAPHS[kind](*inputs)).map(batch)
-    assert any(made)
+    function = Program(inputs, [KERNELS[kind](*inputs)])
+    function.map(batch)
+    forbid_single_points(function)
+    function.map(batch)
+    assert not left
+
+
+def test_softplus_of_a_large_array_works_in_blocks():
+    x = np.linspace(-50, 50, 400_000)
+    tracemalloc.start()
+    try:
+        values = kernels._softplus(x)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    np.testing.assert_allclose(values, np.logaddexp(0, x), rtol=1e-14)
+    assert peak < 1.5 * x.nbytes  # Whole arrays for the intermediate values would take four times x.
+
+
+def test_a_logistic_likelihood_takes_one_exponential():
+    logit, y = placeholder(Y), (COUNTS > 0).astype(int)
+    with building():
+        [graph] = simplify([pm.logp(pm.Bernoulli.dist(logit_p=logit), y)])
+    ops = [type(getattr(x.owner.op, "scalar_op", None)) for x in ancestors([graph]) if x.owner]
+    assert (ops.count(Softplus), ops.count(Sigmoid)) == (1, 0)
+    np.testing.assert_allclose(Program([logit], [graph])(500 * Y)[0], special.log_expit((2 * y - 1) * 500 * Y))
+
+
+def test_degrees_and_bottlenecks():
+    x, setting = pt.dvector(), pt.dscalar()
+    predictor = TALL @ x
+    expected = {
+        predictor / setting + 1: 1,
+        x @ x: 2,
+        (predictor - 1).sum() ** 2: 2,
+        x * pt.sqr(x): 3,
+        setting / x: np.inf,
+        x**3.5: np.inf,
+        x.max(): np.inf,
+        x > 0: np.inf,
+        pt.linalg.solve(np.eye(4), x): 1,
+        pt.linalg.inv(pt.outer(x, x)): np.inf,
+    }
+    found = degrees(list(expected), [x])
+    assert [found[graph] for graph in expected] == list(expected.values())
+    mean = pt.exp(x)
+    both = pt.sin(mean) + pt.cos(mean)
+    assert bottlenecks(both, [x]) == [x, mean, both]
+    assert bottlenecks(both, [setting]) == []
+
+
+def test_observed_values_follow_their_data():
+    with pm.Model() as model:
+        rv = pm.Normal("y", observed=pm.Data("data", Y))
+        pm.set_data({"data": 2 * Y})
+    np.testing.assert_array_equal(observed_value(model, rv), 2 * Y)
 
 
 def test_fixed_shapes_need_no_input():

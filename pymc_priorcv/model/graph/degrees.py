@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pytensor.scalar as ps
 from pytensor.graph.basic import Constant
-from pytensor.graph.traversal import io_toposort
+from pytensor.graph.traversal import toposort
 from pytensor.tensor.elemwise import CAReduce, Elemwise
 from pytensor.tensor.math import Dot, Sum
 from pytensor.tensor.sort import SortOp
@@ -14,6 +14,7 @@ from pytensor.tensor.sort import SortOp
 from ...aliases import Node, Variable
 from .kernels import is_factorisation
 
+#: Elementwise operations whose degree is the highest of their inputs'.
 _LINEAR = (ps.Add, ps.Sub, ps.Neg, ps.Identity, ps.Cast, ps.Second, ps.Switch)
 
 
@@ -23,33 +24,50 @@ def degrees(outputs: Sequence[Variable], inputs: Sequence[Variable]) -> dict[Var
     An operation that is not known is taken as linear, so a finite degree needs a numerical check.
     """
     known: dict[Variable, float] = dict.fromkeys(inputs, 1)
-    for node in io_toposort([], list(outputs)):
-        if any(own := [known.get(x, 0) for x in node.inputs]):
+    for node in toposort(outputs):
+        input_degrees = [known.get(x, 0) for x in node.inputs]
+        if any(input_degrees):
             for output in node.outputs:
-                known[output] = _degree(node, own) if getattr(output, "dtype", "").startswith("float") else math.inf
+                is_real = getattr(output, "dtype", "").startswith("float")
+                known[output] = _degree(node, input_degrees) if is_real else math.inf
     return known
 
 
-def _degree(node: Node, inputs: list[float]) -> float:
+def _degree(node: Node, input_degrees: list[float]) -> float:
+    """The degree of a node's outputs. Products add their inputs' degrees, and linear maps keep the highest."""
     op = getattr(node.op, "core_op", node.op)
-    if not isinstance(op, Elemwise):
-        curved = isinstance(op, CAReduce | SortOp) and not isinstance(op, Sum)
-        curved |= is_factorisation(node) and bool(inputs[0])
-        return math.inf if curved else sum(inputs) if isinstance(op, Dot) else max(inputs)
-    if isinstance(op.scalar_op, _LINEAR):
-        return max(inputs)
-    if isinstance(op.scalar_op, ps.Mul) or (isinstance(op.scalar_op, ps.TrueDiv) and not inputs[1]):
-        return sum(inputs)
-    last = node.inputs[-1]
-    squares = isinstance(op.scalar_op, ps.Pow) and isinstance(last, Constant) and np.all(last.data == 2)
-    return 2 * inputs[0] if squares or isinstance(op.scalar_op, ps.Sqr) else math.inf
+    if isinstance(op, Elemwise):
+        return _elementwise_degree(node, op.scalar_op, input_degrees)
+    if isinstance(op, CAReduce | SortOp) and not isinstance(op, Sum):
+        return math.inf
+    if is_factorisation(node) and input_degrees[0]:
+        return math.inf
+    return sum(input_degrees) if isinstance(op, Dot) else max(input_degrees)
+
+
+def _elementwise_degree(node: Node, op: ps.ScalarOp, input_degrees: list[float]) -> float:
+    if isinstance(op, _LINEAR):
+        return max(input_degrees)
+    divides_by_constant = isinstance(op, ps.TrueDiv) and not input_degrees[1]
+    if isinstance(op, ps.Mul) or divides_by_constant:
+        return sum(input_degrees)
+    exponent = node.inputs[-1]
+    is_second_power = isinstance(op, ps.Pow) and isinstance(exponent, Constant) and np.all(exponent.data == 2)
+    if isinstance(op, ps.Sqr) or is_second_power:
+        return 2 * input_degrees[0]
+    return math.inf
 
 
 def bottlenecks(output: Variable, inputs: Sequence[Variable]) -> list[Variable]:
-    """The variables through which every path from ``inputs`` to ``output`` passes, the earliest first."""
-    passed = {x: [x] for x in inputs}
-    for node in io_toposort([], [output]):
-        if paths := [passed[x] for x in node.inputs if x in passed]:
-            common = [x for x in paths[0] if all(x in path for path in paths[1:])]
-            passed |= {x: [*common, x] for x in node.outputs}
-    return passed.get(output, [])
+    """The variables through which every path from ``inputs`` to ``output`` passes, the earliest first.
+
+    These are the output's dominators. A variable's dominators are itself and those that all its parents share.
+    """
+    dominators = {x: [x] for x in inputs}
+    for node in toposort([output]):
+        by_parent = [dominators[x] for x in node.inputs if x in dominators]
+        if by_parent:
+            first, *others = by_parent
+            common = [x for x in first if all(x in other for other in others)]
+            dominators |= {x: [*common, x] for x in node.outputs}
+    return dominators.get(output, [])

@@ -10,7 +10,7 @@ import numpy as np
 from pytensor.compile.ops import FromFunctionOp
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.op import HasInnerGraph, Op
-from pytensor.graph.traversal import io_toposort
+from pytensor.graph.traversal import toposort
 from pytensor.tensor import TensorType
 
 
@@ -35,7 +35,7 @@ def skeleton(
                 names[x] = _describe(data)
         return names[x]
 
-    for number, node in enumerate(io_toposort(list(inputs), list(outputs))):
+    for number, node in enumerate(toposort(outputs, blockers=inputs)):
         lines.append((_describe(node.op, strict), [name(x) for x in node.inputs]))
         names.update({x: f"node {number} {i}" for i, x in enumerate(node.outputs)})
     return digest(lines, [name(x) for x in outputs]), floats
@@ -50,20 +50,25 @@ def identity(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> str:
 def signature(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> str:
     """A digest that is equal only for graphs that compute the same function of the same types: a key for caches."""
     shape, floats = skeleton(inputs, outputs, strict=True)
-    types = [repr(x.type) for node in io_toposort(list(inputs), list(outputs)) for x in node.outputs]
+    types = [repr(x.type) for node in toposort(outputs, blockers=inputs) for x in node.outputs]
     return digest(shape, [repr(x.type) for x in inputs], types, [x.data for x in floats])
 
 
 def digest(*parts: object) -> str:
     """A digest of arrays, texts and numbers that is the same in every process."""
-    return hashlib.blake2b(_describe(parts).encode(), digest_size=16).hexdigest()
+    return _hash(_describe(parts).encode())
+
+
+def _hash(content: bytes) -> str:
+    return hashlib.blake2b(content, digest_size=16).hexdigest()
 
 
 def _describe(item: Any, strict: bool = False) -> str:
+    """A text that stands for the item's content. Checkpoints store digests of it, so its wording must not change."""
     if item is None or isinstance(item, str | int | float | np.generic | slice):
         return repr(item)
     if isinstance(item, np.ndarray):
-        return f"{item.dtype}{item.shape}{hashlib.blake2b(item.tobytes(), digest_size=16).hexdigest()}"
+        return f"{item.dtype}{item.shape}{_hash(item.tobytes())}"
     if isinstance(item, list | tuple):
         return "(" + ",".join(_describe(part, strict) for part in item) + ")"
     if isinstance(item, Mapping):
@@ -78,13 +83,18 @@ def _describe(item: Any, strict: bool = False) -> str:
         return _pickled(item)
     if not isinstance(item, Op):
         return f"{kind.__name__} {item}"
-    props = _describe([getattr(item, prop) for prop in getattr(item, "__props__", ())], strict)
+    return _describe_op(item, strict)
+
+
+def _describe_op(op: Op, strict: bool) -> str:
+    props = _describe([getattr(op, prop) for prop in getattr(op, "__props__", ())], strict)
     if strict:
-        props += _hidden_state(item)
-    if isinstance(item, HasInnerGraph):
-        inner = (signature if strict else identity)(item.inner_inputs, item.inner_outputs)
-        return f"{kind.__name__}{props}{inner}{getattr(item, 'info', '')}"
-    return f"{kind.__name__}{props}{item}"
+        props += _hidden_state(op)
+    if isinstance(op, HasInnerGraph):
+        graph_digest = signature if strict else identity
+        inner = graph_digest(op.inner_inputs, op.inner_outputs)
+        return f"{type(op).__name__}{props}{inner}{getattr(op, 'info', '')}"
+    return f"{type(op).__name__}{props}{op}"
 
 
 def _hidden_state(op: Op) -> str:
@@ -95,8 +105,11 @@ def _hidden_state(op: Op) -> str:
 
 
 def _pickled(item: object) -> str:
-    """A user's own operation may hold data or code that only its pickle shows."""
+    """A digest of the item's pickle, which alone shows the data or code in a user's own operation.
+
+    An item that cannot be pickled gets a random one, and so equals nothing.
+    """
     try:
-        return hashlib.blake2b(cloudpickle.dumps(item), digest_size=16).hexdigest()
+        return _hash(cloudpickle.dumps(item))
     except (TypeError, AttributeError, ValueError, cloudpickle.pickle.PicklingError):
         return uuid.uuid4().hex

@@ -15,13 +15,13 @@ import pytensor
 from pytensor.compile.mode import Mode
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import HasInnerGraph
-from pytensor.scalar.basic import Add, Cast, Clip, Identity, Mul, Second, Switch
+from pytensor.scalar.basic import Add, Cast, Clip, Mul, Second, Switch
 from pytensor.scalar.math import Log1mexp, Softplus, TriGamma
 from pytensor.tensor import TensorType, dmatrix, dvector, lvector
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.linalg import solve_triangular
-from pytensor.tensor.math import Dot, Sum
+from pytensor.tensor.math import Dot
 from pytensor.tensor.subtensor import AdvancedIncSubtensor, IncSubtensor
 from scipy import sparse, special
 
@@ -31,6 +31,9 @@ Kernel = Callable[..., Any]
 
 #: A kernel of many steps works on this many numbers at a time, so that they stay in the cache.
 _CACHED = 8192
+#: Substitution across a batch beats a call of LAPACK for each system only while the systems are small. This is
+#: the most entries of one right-hand side for which it is used.
+_SMALL_SYSTEM = 400
 #: The class lives in another module in each major version of PyTensor.
 _SOLVE_TRIANGULAR = type(solve_triangular(dmatrix(), dmatrix()).owner.op.core_op)
 #: PyTensor 2 has a class of its own for a single vector of indices.
@@ -38,6 +41,7 @@ _SCATTERS = (AdvancedIncSubtensor, type(dvector()[lvector()].inc(1.0).owner.op))
 
 
 def _softplus(x: np.ndarray) -> np.ndarray:
+    """log(1 + eˣ) = max(x, 0) + log(1 + exp(-|x|)), which cannot overflow."""
     if np.size(x) > _CACHED:
         flat, result = x.ravel(), np.empty(x.size, x.dtype)
         for first in range(0, x.size, _CACHED):
@@ -50,15 +54,19 @@ def _softplus(x: np.ndarray) -> np.ndarray:
 
 
 def _log1mexp(x: np.ndarray) -> np.ndarray:
+    """log(1 - eˣ) for x ≤ 0, by the form that is accurate on each side of -log 2.
+
+    Mächler (2012), Accurately computing log(1 - exp(-|a|)).
+    """
     return np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
 
 
-#: Scalar operations that name no NumPy function, or one that takes only two terms.
+#: Scalar operations that name no NumPy function, or one that takes only two terms. Only PyTensor 2 is slow
+#: without the first three.
 _SCALAR: dict[type, Kernel] = {
     Add: lambda *terms: functools.reduce(np.add, terms),
     Mul: lambda *terms: functools.reduce(np.multiply, terms),
     Cast: lambda x: x,
-    Identity: lambda x: x,
     Clip: np.clip,
     Second: lambda like, x: np.broadcast_to(x, np.broadcast(like, x).shape),
     Softplus: _softplus,
@@ -73,8 +81,6 @@ def kernel(node: Apply) -> Kernel:
     fast = None
     if isinstance(op, Elemwise) and len(node.outputs) == 1:
         fast = _elemwise(node)
-    elif isinstance(op, Sum):
-        fast = _sum(node)
     elif isinstance(op, Blockwise) and isinstance(op.core_op, Dot):
         fast = _batched_dot(node)
     elif isinstance(op, Blockwise) and isinstance(op.core_op, _SCATTERS):
@@ -92,28 +98,30 @@ def is_factorisation(node: Apply) -> bool:
     return bool(getattr(op, "gufunc_signature", None)) and not isinstance(op, Dot) and node.inputs[0].ndim >= 2
 
 
-def _sum(node: Apply) -> Kernel:
-    axis, dtype = node.op.axis, node.outputs[0].dtype
-
-    def apply(x: np.ndarray) -> np.ndarray:
-        if axis == (1,) and x.ndim == 2 and x.dtype == np.float64 and x.shape[1] < 64:
-            return x @ np.ones(x.shape[1])  # NumPy is slow to reduce a short last axis.
-        return np.sum(x, axis=axis, dtype=dtype)
-
-    return apply
+def _array_function(node: Apply) -> Kernel | None:
+    """The function of whole arrays that does an elementwise node's work, if there is one."""
+    scalar_op = node.op.scalar_op
+    if type(scalar_op) in _SCALAR:
+        return _SCALAR[type(scalar_op)]
+    spec = getattr(scalar_op, "nfunc_spec", None)
+    if not spec:
+        return None
+    path, input_count, _ = spec
+    if input_count != len(node.inputs):
+        return None
+    module = special if "scipy" in path else np
+    return getattr(module, path.rpartition(".")[2], None)
 
 
 def _elemwise(node: Apply) -> Kernel | None:
-    scalar_op = node.op.scalar_op
-    function = _SCALAR.get(type(scalar_op))
-    spec = getattr(scalar_op, "nfunc_spec", None)
-    if function is None and spec and spec[1] == len(node.inputs):
-        function = getattr(special if "scipy" in spec[0] else np, spec[0].rpartition(".")[2], None)
+    """A direct call of NumPy or SciPy. At a single point, the checks in ``perform`` cost more than the work."""
+    function = _array_function(node)
     if function is None:
         return None
     dtype = node.outputs[0].dtype
-    # NumPy would take the log of an int8 in half precision, so inputs are widened first.
-    first = 1 if isinstance(scalar_op, Switch | Second) else 0
+    # NumPy would take the log of an int8 in half precision, so inputs are widened first. That does not apply
+    # to the condition of a switch, or to the input from which ``second`` takes only a shape.
+    first = 1 if isinstance(node.op.scalar_op, Switch | Second) else 0
     widen = [i for i, x in enumerate(node.inputs) if i >= first and x.dtype != dtype and dtype != "bool"]
 
     def apply(*args: np.ndarray) -> np.ndarray:
@@ -130,63 +138,84 @@ def _batched_dot(node: Apply) -> Kernel | None:
         return None
 
     def apply(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        if a.size == a.shape[-2] * a.shape[-1] and b.size != b.shape[-2] * b.shape[-1]:
+        if _is_one_matrix(b):
+            stacked_rows = a.reshape(-1, a.shape[-1])
+            return (stacked_rows @ b.reshape(b.shape[-2:])).reshape(*a.shape[:-1], b.shape[-1])
+        if _is_one_matrix(a):  # A B = (Bᵀ Aᵀ)ᵀ
             return apply(b.swapaxes(-1, -2), a.swapaxes(-1, -2)).swapaxes(-1, -2)
-        if b.size == b.shape[-2] * b.shape[-1]:
-            return (a.reshape(-1, a.shape[-1]) @ b.reshape(b.shape[-2:])).reshape(*a.shape[:-1], b.shape[-1])
         return a @ b
 
     return apply
 
 
+def _is_one_matrix(batch: np.ndarray) -> bool:
+    return batch.size == batch.shape[-2] * batch.shape[-1]
+
+
 def _batched_scatter(node: Apply) -> Kernel | None:
-    """``x[index] += y`` for every draw at once: the gradient of a varying intercept."""
+    """``x[index] += y`` for every draw at once: the gradient of a varying intercept.
+
+    With x as (draw, group) and y as (draw, observation), that is x + y Z, where Z[i, index[i]] = 1.
+    """
     core = node.op.core_op
-    plain = not core.set_instead_of_inc and not getattr(core, "ignore_duplicates", False)
-    if not plain or [len(sig) for sig in node.op.inputs_sig] != [1, 1, 1] or node.outputs[0].ndim != 2:
+    accumulates = not core.set_instead_of_inc and not getattr(core, "ignore_duplicates", False)
+    on_vectors = [len(sig) for sig in node.op.inputs_sig] == [1, 1, 1] and node.outputs[0].ndim == 2
+    if not accumulates or not on_vectors:
         return None
-    slow = _perform(node)
+    general = _perform(node)
 
     def apply(x: np.ndarray, y: np.ndarray, index: np.ndarray) -> np.ndarray:
         if len(index) != 1 or index.dtype == bool or y.shape[1] != index.size:
-            return slow(x, y, index)
-        places = (np.arange(index.size), index[0].astype(int) % x.shape[1])
-        return x + y @ sparse.csr_array((np.ones(index.size), places), shape=(index.size, x.shape[1]))
+            return general(x, y, index)
+        observations, groups = index.size, x.shape[1]
+        places = (np.arange(observations), index[0].astype(int) % groups)
+        membership = sparse.csr_array((np.ones(observations), places), shape=(observations, groups))
+        return x + y @ membership
 
     return apply
 
 
 def _batched_assignment(node: Apply) -> Kernel | None:
     """``x[slices] = y`` or ``+= y`` for every draw at once, as in an ordered transform."""
-    axes = node.op.batch_ndim(node)
-    if node.outputs[0].dtype != "float64" or not all(all(x.type.broadcastable) for x in node.inputs[2:]):
+    batch_ndim = node.op.batch_ndim(node)
+    same_slices = all(all(x.type.broadcastable) for x in node.inputs[2:])
+    if node.outputs[0].dtype != "float64" or not same_slices:
         return None
-    slow, replaces = _perform(node), node.op.core_op.set_instead_of_inc
+    general, replaces = _perform(node), node.op.core_op.set_instead_of_inc
+    one_draw = (1,) * batch_ndim
 
     def apply(x: np.ndarray, y: np.ndarray, *index: np.ndarray) -> np.ndarray:
-        one, size = (1,) * axes, math.prod(y.shape[axes:])
+        x_batch, x_core = x.shape[:batch_ndim], x.shape[batch_ndim:]
+        y_batch, y_core = y.shape[:batch_ndim], y.shape[batch_ndim:]
+        size = math.prod(y_core)
         # Assigning the numbers 1, 2, ... to zeros shows where each entry of y goes.
-        source = slow(np.zeros(one + x.shape[axes:]), np.arange(1.0, size + 1).reshape(one + y.shape[axes:]), *index)
-        source = source.reshape(x.shape[axes:]).astype(int)
-        result = np.broadcast_to(x, np.broadcast_shapes(x.shape[:axes], y.shape[:axes]) + source.shape).copy()
-        moved = y.reshape(*y.shape[:axes], size)[..., source[source > 0] - 1]
-        result[..., source > 0] = moved if replaces else result[..., source > 0] + moved
+        numbers = np.arange(1.0, size + 1).reshape(one_draw + y_core)
+        source = general(np.zeros(one_draw + x_core), numbers, *index).reshape(x_core).astype(int)
+        assigned = source > 0
+        moved = y.reshape(*y_batch, size)[..., source[assigned] - 1]
+        result = np.broadcast_to(x, np.broadcast_shapes(x_batch, y_batch) + x_core).copy()
+        result[..., assigned] = moved if replaces else result[..., assigned] + moved
         return result
 
     return apply
 
 
 def _batched_substitution(node: Apply) -> Kernel:
-    """Many small triangular systems, one row at a time: a multivariate normal has one per draw and observation."""
-    core, slow = node.op.core_op, _perform(node)
+    """Many small triangular systems A x = b: a multivariate normal has one per draw and observation.
+
+    Row by row, for the whole batch, x_i = (b_i - Σ_j A_ij x_j) / A_ii, where j runs over the rows already solved.
+    """
+    core, general = node.op.core_op, _perform(node)
 
     def apply(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        columns, size = b[..., None] if core.b_ndim == 1 else b, a.shape[-1]
+        columns = b[..., None] if core.b_ndim == 1 else b
+        size = a.shape[-1]
         batch = np.broadcast_shapes(a.shape[:-2], columns.shape[:-2])
-        if math.prod(batch) < size or size * columns.shape[-1] > 400:
-            return slow(a, b)
+        if math.prod(batch) < size or size * columns.shape[-1] > _SMALL_SYSTEM:
+            return general(a, b)
         x = np.empty(batch + columns.shape[-2:], node.outputs[0].dtype)
-        for i in range(size) if core.lower else reversed(range(size)):
+        order = range(size) if core.lower else reversed(range(size))
+        for i in order:
             solved = slice(i) if core.lower else slice(i + 1, size)
             rest = columns[..., i, :] - np.einsum("...j,...jk->...k", a[..., i, solved], x[..., solved, :])
             x[..., i, :] = rest if core.unit_diagonal else rest / a[..., i, i, None]
@@ -196,6 +225,7 @@ def _batched_substitution(node: Apply) -> Kernel:
 
 
 def _perform(node: Apply) -> Kernel:
+    """PyTensor's own Python code for the node."""
     single = len(node.outputs) == 1
     if isinstance(node.op, HasInnerGraph) or isinstance(getattr(node.op, "core_op", None), HasInnerGraph):
         inputs = [x.type() for x in node.inputs]
@@ -204,11 +234,11 @@ def _perform(node: Apply) -> Kernel:
         mode = Mode(linker="py", optimizer="fast_run").excluding("fusion", "cxx_only", "BlasOpt", *UNSOUND_REWRITES)
         return pytensor.function(inputs, outputs[0] if single else outputs, mode, on_unused_input="ignore")
     node.op.prepare_node(node, None, None, "py")
-    tensors = [type(x.type) is TensorType for x in node.inputs]
+    is_tensor = [type(x.type) is TensorType for x in node.inputs]
 
     def apply(*args: Any) -> Any:
         cells: list[list[Any]] = [[None] for _ in node.outputs]
-        node.op.perform(node, [np.asarray(x) if t else x for x, t in zip(args, tensors)], cells)
+        node.op.perform(node, [np.asarray(x) if tensor else x for x, tensor in zip(args, is_tensor)], cells)
         return cells[0][0] if single else [cell[0] for cell in cells]
 
     return apply

@@ -35,8 +35,11 @@ def entry(model: Model, name: str, value: np.ndarray, like: str | None = None) -
     """An entry with the coordinates that the model gives the variable ``like``, where they fit."""
     dims = model.named_vars_to_dims.get(like or name) or ()
     labels = [model.coords.get(dim) for dim in dims] + [None] * value.ndim
-    coords = tuple(c if c is not None and len(c) == size else None for c, size in zip(labels, value.shape))
-    return Entry(name, value.shape, str(value.dtype), coords)
+    coords = []
+    for axis_labels, size in zip(labels, value.shape):
+        fits = axis_labels is not None and len(axis_labels) == size
+        coords.append(axis_labels if fits else None)
+    return Entry(name, value.shape, str(value.dtype), tuple(coords))
 
 
 @dataclass(frozen=True)
@@ -67,4 +70,6 @@ class Layout:
 def join(arrays: Sequence[np.ndarray], batch: int = 1) -> np.ndarray:
     """Lay arrays end to end, keeping their first ``batch`` axes."""
     flat = [np.reshape(x, (*x.shape[:batch], math.prod(x.shape[batch:]))) for x in arrays]
-    return np.asarray(flat[0], dtype=float) if len(flat) == 1 else np.concatenate(flat, axis=-1, dtype=float)
+    if len(flat) == 1:  # This saves a copy.
+        return np.asarray(flat[0], dtype=float)
+    return np.concatenate(flat, axis=-1, dtype=float)

@@ -13,7 +13,7 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import FromFunctionOp
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.op import HasInnerGraph, Op
-from pytensor.graph.traversal import io_toposort
+from pytensor.graph.traversal import toposort
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scalar.basic import Composite
 from pytensor.scalar.loop import ScalarLoop
@@ -37,8 +37,8 @@ def loop_kernel(node: Apply, link: Linker) -> Kernel | None:
     op = node.op
     if not all(isinstance(x.type, TensorType) for x in [*node.inputs, *node.outputs]):
         return None
-    if isinstance(op, Elemwise) and isinstance(op.scalar_op, ScalarLoop | Composite):
-        return _elementwise(node, link(*_on_vectors(op.scalar_op)))
+    if isinstance(op, Elemwise) and isinstance(op.scalar_op, ScalarLoop):
+        return _scalar_loop(node, link(*_on_vectors(op.scalar_op)))
     if isinstance(op, OpFromGraph):
         return link(*_body(op))
     if isinstance(op, Blockwise) and isinstance(op.core_op, OpFromGraph):
@@ -53,22 +53,26 @@ def is_slow(node: Apply) -> bool:
     op = getattr(node.op, "core_op", node.op)
     op = getattr(op, "scalar_op", op)
     if isinstance(op, OpFromGraph | Composite):
-        return any(map(is_slow, io_toposort(op.inner_inputs, op.inner_outputs)))
-    own = type(op).__module__.startswith("pytensor.") or isinstance(op, CheckAndRaise)
-    return not own or isinstance(op, FromFunctionOp | HasInnerGraph)
+        return any(map(is_slow, toposort(op.inner_outputs, blockers=op.inner_inputs)))
+    built_in = type(op).__module__.startswith("pytensor.") or isinstance(op, CheckAndRaise)
+    return not built_in or isinstance(op, FromFunctionOp | HasInnerGraph)
 
 
 def _body(op: Op) -> tuple[list[Variable], list[Variable]]:
     """An operation's graph. It may be a gradient, which needs the rewrites that PyTensor would give it."""
     inputs, outputs = inner_graph(op)
-    return inputs, outputs if is_named_formula(op) else stable_slopes(outputs)
+    if not is_named_formula(op):
+        outputs = stable_slopes(outputs)
+    return inputs, outputs
 
 
 def _rows(body: "Program", args: Arrays, batched: Sequence[bool]) -> Arrays:
-    return body.map(*([x] for x in args), over=[i for i, flag in enumerate(batched) if flag])
+    """The body's outputs for every row of the inputs that are ``batched``."""
+    over = [i for i, is_batched in enumerate(batched) if is_batched]
+    return body.map(*([x] for x in args), over=over)
 
 
-def _on_vectors(op: ScalarLoop | Composite) -> tuple[list[Variable], list[Variable]]:
+def _on_vectors(op: ScalarLoop) -> tuple[list[Variable], list[Variable]]:
     """The inputs and outputs of a scalar operation's graph, with a vector in place of each scalar."""
     inputs = [TensorType(x.dtype, (None,))() for x in op.inputs]
     vectors = dict(zip(op.inputs, inputs))
@@ -76,41 +80,48 @@ def _on_vectors(op: ScalarLoop | Composite) -> tuple[list[Variable], list[Variab
     def vector(x: Variable) -> Variable:
         return vectors[x] if x in vectors else constant(np.array([x.data], dtype=x.dtype))
 
-    for node in io_toposort(op.inputs, op.outputs):
+    for node in toposort(op.outputs, blockers=op.inputs):
         vectors.update(zip(node.outputs, Elemwise(node.op).make_node(*map(vector, node.inputs)).outputs))
     return inputs, [vector(x) for x in op.outputs]
 
 
-def _elementwise(node: Apply, body: "Program") -> Kernel:
-    op = node.op.scalar_op
+def _scalar_loop(node: Apply, body: "Program") -> Kernel:
+    """A loop on each element, such as the series for the gradient of an incomplete gamma or beta function."""
+    is_while = node.op.scalar_op.is_while
 
     def apply(*args: np.ndarray) -> Arrays:
         shape = np.broadcast_shapes(*map(np.shape, args))
-        flat = [np.broadcast_to(x, shape).ravel() for x in args]
-        results = _iterate(body, op.is_while, *flat) if isinstance(op, ScalarLoop) else body(*flat)
-        return [
-            np.broadcast_to(x, flat[0].shape).reshape(shape).astype(output.dtype)
-            for x, output in zip(results, node.outputs)
-        ]
+        results = _iterate(body, is_while, *(np.broadcast_to(x, shape).ravel() for x in args))
+        return [x.reshape(shape).astype(output.dtype) for x, output in zip(results, node.outputs)]
 
     return apply
 
 
 def _iterate(body: "Program", is_while: bool, steps: np.ndarray, *args: np.ndarray) -> Arrays:
-    """Each element's final state, then whether it met the loop's condition. Finished elements drop out."""
-    carried = len(body.outputs) - is_while
-    results = [x.copy() for x in args[:carried]] + [np.zeros(len(steps), bool)] * is_while
-    running, step = np.flatnonzero(steps > 0), 0
+    """Each element's final state and, for a while loop, whether it met the condition to stop.
+
+    ``steps`` has each element's limit on steps. ``args`` are the state, and then the loop's constants. The body
+    gives the next state, and for a while loop that condition last. Finished elements drop out.
+    """
+    carried = len(body.outputs) - 1 if is_while else len(body.outputs)
+    results = [x.copy() for x in args[:carried]]
+    if is_while:
+        results.append(np.zeros(len(steps), bool))
+    running = np.flatnonzero(steps > 0)
     state = [x[running] for x in args]
+    step = 0
     while running.size:
         step += 1
         updated = [x if x.shape == running.shape else np.broadcast_to(x, running.shape) for x in body(*state)]
         state[:carried] = updated[:carried]
-        done = (steps[running] <= step) | (is_while and updated[-1])
+        done = steps[running] <= step
+        if is_while:
+            done = done | updated[-1]
         if done.any():
             for result, x in zip(results, updated):
                 result[running[done]] = x[done]
-            running, state = running[~done], [x[~done] for x in state]
+            running = running[~done]
+            state = [x[~done] for x in state]
     return results
 
 
@@ -124,9 +135,10 @@ def _blockwise(node: Apply, run: Callable[[Arrays, list[bool]], Arrays]) -> Kern
         flat = []
         for x, varies in zip(map(np.asarray, args), batched):
             core = x.shape[axes:]
-            flat.append(
-                np.broadcast_to(x, batch + core).reshape(math.prod(batch), *core) if varies else x.reshape(core)
-            )
+            if varies:
+                flat.append(np.broadcast_to(x, batch + core).reshape(math.prod(batch), *core))
+            else:
+                flat.append(x.reshape(core))
         return [x.reshape(batch + x.shape[1:]) for x in run(flat, batched)]
 
     return apply
@@ -142,32 +154,48 @@ def _scan(info: ScanInfo, body: "Program", args: Arrays, batched: list[bool]) ->
     """The outputs of a Scan, as (draw, step, ...).
 
     Its inputs are the number of steps, the sequences, the traces that feed back, the lengths of
-    those that do not, and the constants. A trace that is shorter than the loop keeps its last steps.
+    those that do not, and the constants. A trace is a ring buffer that begins with its initial
+    values, so one that is shorter than the loop keeps its last steps. A tap is an offset in steps.
     """
-    steps, rows = int(args[0]), max((len(x) for x, flag in zip(args, batched) if flag), default=1)
+    steps = int(args[0])
+    draws = max((len(x) for x, is_batched in zip(args, batched) if is_batched), default=1)
     first_trace = 1 + info.n_seqs
     first_length = first_trace + len(info.tap_array)
     first_constant = first_length + info.n_nit_sot
-    by_step = [x.swapaxes(0, 1) if flag else x for x, flag in zip(args[1:first_trace], batched[1:])]
-    traces = [
-        np.broadcast_to(x, (rows, *x.shape[flag:])).swapaxes(0, 1).copy()
-        for x, flag in zip(args[first_trace:first_length], batched[first_trace:])
-    ]
+    constants = args[first_constant:]
+
+    # Sequences and traces get the step as their first axis.
+    sequences = [x.swapaxes(0, 1) if is_batched else x for x, is_batched in zip(args[1:first_trace], batched[1:])]
+    traces = []
+    for x, is_batched in zip(args[first_trace:first_length], batched[first_trace:]):
+        shape = x.shape[1:] if is_batched else x.shape
+        traces.append(np.broadcast_to(x, (draws, *shape)).swapaxes(0, 1).copy())
     lengths = [len(trace) for trace in traces] + [int(x.flat[0]) for x in args[first_length:first_constant]]
-    starts = [-min(taps) for taps in info.tap_array] + [0] * info.n_nit_sot
+    initial_counts = [-min(taps) for taps in info.tap_array] + [0] * info.n_nit_sot
+
+    # The (trace, tap) of each input and output of the body. Only the first traces, which gradients use, are
+    # written anywhere but at the present step.
     reads = [(i, tap) for i, taps in enumerate(info.tap_array) for tap in taps]
     writes = [(i, tap) for i, taps in enumerate(info.mit_mot_out_slices) for tap in taps]
     writes += [(i, 0) for i in range(info.n_mit_mot, len(lengths))]
-    varying = [*batched[1:first_trace], *(True for _ in reads), *batched[first_constant:]]
+    body_batched = batched[1:first_trace] + [True] * len(reads) + batched[first_constant:]
+
+    def place(trace: int, step: int) -> int:
+        return (initial_counts[trace] + step) % lengths[trace]
+
     for step in range(steps):
-        past = [traces[i][(starts[i] + step + tap) % lengths[i]] for i, tap in reads]
-        results = _rows(body, [*(x[step] for x in by_step), *past, *args[first_constant:]], varying)
-        for (i, tap), result in zip(writes, [x.copy() for x in results]):
-            if i == len(traces):
-                traces.append(np.zeros((lengths[i], rows, *result.shape[1:]), result.dtype))
-            traces[i][(starts[i] + step + tap) % lengths[i]] = result
+        present = [x[step] for x in sequences]
+        past = [traces[i][place(i, step + tap)] for i, tap in reads]
+        # A result may be a view of a trace that an earlier result is about to overwrite.
+        results = [x.copy() for x in _rows(body, [*present, *past, *constants], body_batched)]
+        for (i, tap), result in zip(writes, results):
+            if i == len(traces):  # A trace that does not feed back gets its shape from its first value.
+                traces.append(np.zeros((lengths[i], draws, *result.shape[1:]), result.dtype))
+            traces[i][place(i, step + tap)] = result
+
+    # Clear what the loop did not reach, and put a buffer that has wrapped round in order.
     for i in range(info.n_mit_mot, len(traces)):
-        end = starts[i] + steps
+        end = initial_counts[i] + steps
         traces[i][end:] = 0
         if end > lengths[i]:
             traces[i] = np.roll(traces[i], -end, axis=0)

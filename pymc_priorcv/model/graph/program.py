@@ -7,7 +7,7 @@ longer compiling than they save. Only the sampler, with its many small calls, go
 import contextlib
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor
@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import Op
 from pytensor.graph.replace import vectorize_graph
-from pytensor.graph.traversal import io_toposort
+from pytensor.graph.traversal import toposort
 from pytensor.tensor import TensorType, second
 from pytensor.tensor.shape import Shape, Shape_i
 
@@ -31,6 +31,9 @@ Linked = Callable[..., list[np.ndarray]]
 
 #: A batch has as many rows as keep its intermediate values within this many bytes.
 _BATCH_BYTES = 64 * 2**20
+#: A vectorised graph is used if it gives the results of single points to this relative difference, or to this
+#: share of the largest of them. It sums in another order, so it rounds differently.
+_RELATIVE_TOLERANCE, _ABSOLUTE_TOLERANCE = 1e-6, 1e-8
 
 
 @contextlib.contextmanager
@@ -56,6 +59,7 @@ class Program:
 
     def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
         self.inputs, self.outputs = list(inputs), list(outputs)
+        #: By which inputs have a batch axis. The function of a single point is under ().
         self._linked: dict[tuple[bool, ...], Linked] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -80,46 +84,66 @@ class Program:
         if batched not in self._linked:
             with building():
                 self._linked[batched] = self._vectorize(args, batched)
-        rows = len(args[batched.index(True)])
+        rows = _row_count(args, batched)
         return [np.broadcast_to(out, (rows, *out.shape[1:])) for out in self._linked[batched](*args)]
 
     def _vectorize(self, args: list[np.ndarray], batched: tuple[bool, ...]) -> Linked:
-        def loop(*args: np.ndarray) -> list[np.ndarray]:
-            rows = range(len(args[batched.index(True)]))
-            results = [self(*(x[i] if b else x for x, b in zip(args, batched))) for i in rows]
+        """A function of a batch: the vectorised graph if that is right on three trial rows, and otherwise a loop."""
+
+        def row_by_row(*args: np.ndarray) -> list[np.ndarray]:
+            results = [self(*_take(args, batched, row)) for row in range(_row_count(args, batched))]
             return [np.stack(column) for column in zip(*results)]
 
-        trial = [x[[0, len(x) // 2, -1]] if b else x for x, b in zip(args, batched)]
-        expected = loop(*trial)
-        inputs = [TensorType(x.dtype, (None, *x.type.shape))() if b else x for x, b in zip(self.inputs, batched)]
+        trial = _take(args, batched, [0, _row_count(args, batched) // 2, -1])
+        expected = row_by_row(*trial)
         # Not every operation can be vectorised. The loop is slower, and gives the same numbers.
         with contextlib.suppress(Exception):
-            fixed = fix_shapes(self.inputs, self.outputs, [x[0] if b else x for x, b in zip(trial, batched)])
-            outputs = vectorize_graph(fixed, {a: b for a, b in zip(self.inputs, inputs) if a is not b})
-            outputs = [new[None] if new.ndim == old.ndim else new for old, new in zip(fixed, outputs)]
-            fast = _link(inputs, outputs)
-            three_rows: list[int] = []
-            if all(map(_agree, fast(*trial, held=three_rows), expected)):
-                two_rows: list[int] = []
-                fast(*(x[:2] if b else x for x, b in zip(trial, batched)), held=two_rows)
-                row_bytes = np.subtract(three_rows, two_rows).max(initial=1)
-                return _in_batches(fast, batched, max(1, int(_BATCH_BYTES // row_bytes)))
-        return _in_batches(loop, batched, 1)
+            vectorized = _link(*self._batched_graph(_take(trial, batched, 0), batched))
+            bytes_of_three: list[int] = []
+            if all(map(_agree, vectorized(*trial, held=bytes_of_three), expected)):
+                bytes_of_two: list[int] = []
+                vectorized(*_take(trial, batched, slice(2)), held=bytes_of_two)
+                row_bytes = np.subtract(bytes_of_three, bytes_of_two).max(initial=1)
+                return _in_batches(vectorized, batched, max(1, int(_BATCH_BYTES // row_bytes)))
+        return _in_batches(row_by_row, batched, 1)
+
+    def _batched_graph(
+        self, example: Sequence[np.ndarray], batched: tuple[bool, ...]
+    ) -> tuple[list[Variable], list[Variable]]:
+        """The inputs and outputs with a leading batch axis. It has length one in an output that does not vary."""
+        with_axis = {
+            x: TensorType(x.dtype, (None, *x.type.shape))() for x, is_batched in zip(self.inputs, batched) if is_batched
+        }
+        single = fix_shapes(self.inputs, self.outputs, example)
+        vectorized = vectorize_graph(single, with_axis)
+        outputs = [new[None] if new.ndim == old.ndim else new for old, new in zip(single, vectorized)]
+        return [with_axis.get(x, x) for x in self.inputs], outputs
+
+
+def _row_count(args: Sequence[np.ndarray], batched: tuple[bool, ...]) -> int:
+    return len(args[batched.index(True)])
+
+
+def _take(args: Sequence[np.ndarray], batched: tuple[bool, ...], rows: int | slice | list[int]) -> list[np.ndarray]:
+    """These rows of the batched arguments, and the others whole."""
+    return [x[rows] if is_batched else x for x, is_batched in zip(args, batched)]
 
 
 def _in_batches(function: Linked, batched: tuple[bool, ...], step: int) -> Linked:
     """Give the function at most ``step`` rows at a time."""
 
     def run(*args: np.ndarray) -> list[np.ndarray]:
-        rows = len(args[batched.index(True)])
-        if rows <= step:
+        count = _row_count(args, batched)
+        if count <= step:
             return function(*args)
         results: list[np.ndarray] = []
-        for first in range(0, rows, step):
-            parts = function(*(x[first : first + step] if b else x for x, b in zip(args, batched)))
-            results = results or [np.empty((rows, *part.shape[1:]), part.dtype) for part in parts]
+        for first in range(0, count, step):
+            rows = slice(first, first + step)
+            parts = function(*_take(args, batched, rows))
+            if first == 0:
+                results = [np.empty((count, *part.shape[1:]), part.dtype) for part in parts]
             for result, part in zip(results, parts):
-                result[first : first + step] = part
+                result[rows] = part
         return results
 
     return run
@@ -129,99 +153,139 @@ def _kernel(node: Apply) -> Kernel:
     loop = loop_kernel(node, Program)
     if loop is None:
         return kernel(node)
-    return loop if len(node.outputs) > 1 else lambda *args: loop(*args)[0]
+    if len(node.outputs) > 1:
+        return loop
+    return lambda *args: loop(*args)[0]
 
 
 def _agree(got: np.ndarray, want: np.ndarray) -> bool:
-    size = np.abs(want[np.isfinite(want)].astype(float)).max(initial=1.0)
-    return got.shape[1:] == want.shape[1:] and np.allclose(got, want, 1e-6, 1e-8 * size, equal_nan=True)
+    if got.shape[1:] != want.shape[1:]:
+        return False
+    largest = np.abs(want[np.isfinite(want)].astype(float)).max(initial=1.0)
+    return np.allclose(got, want, rtol=_RELATIVE_TOLERANCE, atol=_ABSOLUTE_TOLERANCE * largest, equal_nan=True)
 
 
 def fix_shapes(
     inputs: Sequence[Variable], outputs: Sequence[Variable], example: Sequence[np.ndarray]
 ) -> list[Variable]:
-    """Replace every shape, and whatever else is constant, by its value.
+    """Replace every shape, and every integer computed from constants, by its value.
 
     ``example`` has one value for each input, and the result holds only for inputs of those shapes.
     Gradients use ``second(like, x)`` for the shape of ``like``, which then need not be computed.
     """
-    nodes = io_toposort(inputs, outputs)
+    nodes = list(toposort(outputs, blockers=inputs))
     shapes = [node.outputs[0] for node in nodes if isinstance(node.op, Shape | Shape_i)]
-    likes = {node: node.inputs[0].shape for node in nodes if node.op == second}
-    shapes += likes.values()
-    memo = {x: x.type.make_constant(np.asarray(v)) for x, v in zip(shapes, _link(inputs, shapes)(*example))}
+    shape_of_like = {node: node.inputs[0].shape for node in nodes if node.op == second}
+    shapes += shape_of_like.values()
+    values = _link(inputs, shapes)(*example)
+    memo = {x: x.type.make_constant(np.asarray(value)) for x, value in zip(shapes, values)}
     for node in nodes:
         if node.outputs[0] in memo:
             continue
         args = [memo.get(x, x) for x in node.inputs]
-        if node in likes:
-            args[0] = args[0].type.make_constant(np.broadcast_to(np.zeros((), args[0].dtype), memo[likes[node]].data))
-        first = node.outputs[0].type
-        small = len(node.outputs) == 1 and isinstance(first, TensorType) and first.dtype.startswith("int")
-        if small and all(isinstance(x, Constant) for x in args):
-            value = np.asarray(_kernel(node)(*(x.data for x in args)), dtype=first.dtype)
-            memo[node.outputs[0]] = first.make_constant(value)
+        if node in shape_of_like:
+            zeros = np.broadcast_to(np.zeros((), args[0].dtype), memo[shape_of_like[node]].data)
+            args[0] = args[0].type.make_constant(zeros)
+        kind = node.outputs[0].type
+        is_integer = len(node.outputs) == 1 and isinstance(kind, TensorType) and kind.dtype.startswith("int")
+        if is_integer and all(isinstance(x, Constant) for x in args):
+            value = np.asarray(_kernel(node)(*(x.data for x in args)), dtype=kind.dtype)
+            memo[node.outputs[0]] = kind.make_constant(value)
         elif args != node.inputs:
             memo.update(zip(node.outputs, node.clone_with_new_inputs(args).outputs))
     return [memo.get(x, x) for x in outputs]
 
 
+class _Step(NamedTuple):
+    """One call of a kernel, with the slots of its inputs and outputs."""
+
+    function: Kernel
+    sources: tuple[int, ...]
+    targets: list[int]
+
+
+class _Schedule:
+    """The steps that evaluate a graph, over a list of values in which each variable has a slot.
+
+    The inputs have the first slots. Constant nodes are evaluated here, and repeated nodes share their slots.
+    """
+
+    def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
+        #: The value of each constant, and None in the other slots.
+        self.values: list[Any] = [None] * len(inputs)
+        self.steps: list[_Step] = []
+        self._slots = {x: i for i, x in enumerate(inputs)}
+        self._constants: set[int] = set()
+        self._scalars: dict[tuple, int] = {}
+        targets: dict[tuple[Op, tuple[int, ...]], list[int]] = {}
+        for node in toposort(outputs, blockers=inputs):
+            sources = tuple(map(self._slot, node.inputs))
+            if (node.op, sources) not in targets:
+                targets[node.op, sources] = self._add(node, sources)
+            self._slots.update(zip(node.outputs, targets[node.op, sources]))
+        self.output_slots = list(map(self._slot, outputs))
+
+    def _add(self, node: Apply, sources: tuple[int, ...]) -> list[int]:
+        """Evaluate or schedule a node, and give the slots of its outputs."""
+        function = _kernel(node)
+        if self._constants.issuperset(sources):
+            result = function(*(self.values[i] for i in sources))
+            results = result if len(node.outputs) > 1 else [result]
+            return [self._store_constant(value) for value in results]
+        targets = [self._store(None) for _ in node.outputs]
+        self.steps.append(_Step(function, sources, targets))
+        return targets
+
+    def _slot(self, x: Variable) -> int:
+        if x not in self._slots:
+            self._slots[x] = self._store_leaf(x.data if isinstance(x, Constant) else x.get_value(borrow=True))
+        return self._slots[x]
+
+    def _store_leaf(self, value: object) -> int:
+        """Equal scalars share a slot, so that the nodes which use them are seen to be repeats."""
+        if not isinstance(value, np.ndarray) or value.size != 1:
+            return self._store_constant(value)
+        key = (value.dtype, value.shape, value.item())
+        if key not in self._scalars:
+            self._scalars[key] = self._store_constant(value)
+        return self._scalars[key]
+
+    def _store_constant(self, value: object) -> int:
+        slot = self._store(value)
+        self._constants.add(slot)
+        return slot
+
+    def _store(self, value: object) -> int:
+        self.values.append(value)
+        return len(self.values) - 1
+
+
 def _link(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Linked:
-    """Order the nodes, fold the constant ones, merge the repeated ones, and free dead values."""
-    slots = {x: i for i, x in enumerate(inputs)}
-    start: list[Any] = [None] * len(inputs)
-    known: set[int] = set()
-    scalars: dict[tuple, int] = {}
-    merged: dict[tuple[Op, tuple[int, ...]], list[int]] = {}
-    steps = []
-
-    def store(value: object, constant: bool) -> int:
-        start.append(value)
-        if constant:
-            known.add(len(start) - 1)
-        return len(start) - 1
-
-    def slot(x: Variable) -> int:
-        if x not in slots:
-            value = x.data if isinstance(x, Constant) else x.get_value(borrow=True)
-            if isinstance(value, np.ndarray) and value.size == 1:
-                key = (value.dtype, value.shape, value.item())
-                slots[x] = scalars[key] = scalars[key] if key in scalars else store(value, True)
-            else:
-                slots[x] = store(value, True)
-        return slots[x]
-
-    for node in io_toposort(inputs, outputs):
-        sources = tuple(slot(x) for x in node.inputs)
-        if (node.op, sources) not in merged:
-            if known.issuperset(sources):
-                result = _kernel(node)(*(start[i] for i in sources))
-                targets = [store(value, True) for value in (result if len(node.outputs) > 1 else [result])]
-            else:
-                targets = [store(None, False) for _ in node.outputs]
-                steps.append((_kernel(node), sources, targets))
-            merged[node.op, sources] = targets
-        slots.update(zip(node.outputs, merged[node.op, sources]))
-    wanted = [slot(x) for x in outputs]
-    last_use = {i: number for number, (_, sources, _) in enumerate(steps) for i in sources}
-    plan = [
-        (function, sources, targets, [i for i in sources if last_use[i] == number and i not in wanted])
-        for number, (function, sources, targets) in enumerate(steps)
-    ]
-    start = [value if i in last_use or i in wanted else None for i, value in enumerate(start)]
+    """A function that runs the graph's steps, and frees each value after its last use."""
+    schedule = _Schedule(inputs, outputs)
+    wanted = schedule.output_slots
+    last_use = {slot: number for number, step in enumerate(schedule.steps) for slot in step.sources}
+    plan = []
+    for number, step in enumerate(schedule.steps):
+        finished = [slot for slot in step.sources if last_use[slot] == number and slot not in wanted]
+        plan.append((*step, finished))
+    constants = [value if slot in last_use or slot in wanted else None for slot, value in enumerate(schedule.values)]
     lock = threading.Lock()
 
     def run(*args: object, held: list[int] | None = None) -> list[np.ndarray]:
         """The outputs. ``held`` receives the bytes that are in use after each step."""
-        values = [*args, *start[len(args) :]]
+        values = [*args, *constants[len(args) :]]
         with lock, np.errstate(all="ignore"):
-            for function, sources, targets, dead in plan:
+            for function, sources, targets, finished in plan:
                 result = function(*[values[i] for i in sources])
-                for i, value in zip(targets, result if len(targets) > 1 else [result]):
-                    values[i] = value
+                if len(targets) == 1:
+                    values[targets[0]] = result
+                else:
+                    for i, value in zip(targets, result):
+                        values[i] = value
                 if held is not None:
                     held.append(sum(x.nbytes for x in values if isinstance(x, np.ndarray)))
-                for i in dead:
+                for i in finished:
                     values[i] = None
         return [np.asarray(values[i]) for i in wanted]
 

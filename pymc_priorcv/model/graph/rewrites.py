@@ -12,7 +12,7 @@ from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
 from pytensor.graph.rewriting.basic import in2out, node_rewriter, out2in
 from pytensor.graph.rewriting.utils import rewrite_graph
-from pytensor.graph.traversal import ancestors, io_toposort
+from pytensor.graph.traversal import ancestors, toposort
 from pytensor.scalar.basic import LE, Neg, Switch
 from pytensor.scalar.math import Sigmoid, Softplus
 from pytensor.tensor import TensorType
@@ -41,7 +41,7 @@ def substitute(
     With ``retype``, a node whose inputs change type is built anew to find its outputs' types.
     """
     memo = dict(replacements)
-    for node in io_toposort(list(memo), list(outputs)):
+    for node in toposort(outputs, blockers=list(memo)):
         inputs = [memo.get(x, x) for x in node.inputs]
         if any(new is not old for new, old in zip(inputs, node.inputs)):
             for old, new in zip(node.outputs, node.clone_with_new_inputs(inputs, strict=not retype).outputs):
@@ -116,19 +116,23 @@ def stable_slopes(slopes: Sequence[Variable]) -> list[Variable]:
 def cut_at_zero(cost: Variable, inputs: Sequence[Variable]) -> Variable:
     """``cost``, with no gradient in ``inputs`` through a product whose other factor is a setting of zero.
 
-    PyMC knows such a factor as a constant, and drops the product. Here it is known only at run time.
+    A setting is a hyperparameter, or is computed from hyperparameters and constants alone. Each product s x with
+    a setting s becomes switch(s ≠ 0, s x, 0). PyMC knows such a factor as a constant, and drops the product.
+    Here it is known only at run time, and the gradient of sqrt(s x) would be 0 * inf.
     """
-    nodes = io_toposort([], [cost])
     varying = set(inputs)
     settings = {x for x in ancestors([cost]) if x.owner is None and not isinstance(x, Constant)} - varying
     memo: dict[Variable, Variable] = {}
-    for node in nodes:
+    for node in toposort([cost]):
         if not varying.isdisjoint(node.inputs):
             varying.update(node.outputs)
-            memo.update(zip(node.outputs, node.clone_with_new_inputs([memo.get(x, x) for x in node.inputs]).outputs))
+            new_node = node.clone_with_new_inputs([memo.get(x, x) for x in node.inputs])
+            memo.update(zip(node.outputs, new_node.outputs))
             if node.op == pt.mul:
-                for factor in (x for x in node.inputs if x in settings):
-                    memo[node.outputs[0]] = pt.switch(pt.neq(factor, 0), memo[node.outputs[0]], 0)
+                [product] = node.outputs
+                for factor in node.inputs:
+                    if factor in settings:
+                        memo[product] = pt.switch(pt.neq(factor, 0), memo[product], 0)
         elif not settings.isdisjoint(node.inputs):
             settings.update(node.outputs)
     return memo.get(cost, cost)
@@ -148,6 +152,7 @@ def is_named_formula(op: Op) -> bool:
 
 @node_rewriter([OpFromGraph])
 def _inline(_: FunctionGraph, node: Apply) -> list[Variable] | None:
+    """Replace an operation by the graph that it holds, so that other rewrites see through it."""
     if is_named_formula(node.op):
         return None
     inputs, outputs = inner_graph(node.op)
@@ -156,7 +161,8 @@ def _inline(_: FunctionGraph, node: Apply) -> list[Variable] | None:
 
 def _scalar_class(variable: Variable) -> type:
     """The class of the elementwise operation that gives the variable, or NoneType."""
-    return type(getattr(variable.owner and variable.owner.op, "scalar_op", None))
+    op = variable.owner.op if variable.owner else None
+    return type(getattr(op, "scalar_op", None))
 
 
 @node_rewriter([Elemwise])
