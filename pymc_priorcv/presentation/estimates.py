@@ -12,11 +12,20 @@ from .view import View
 
 COLUMNS = ["mean", "sd", "lower", "upper", "p_positive", "mcse"]
 
-#: A spread below this share of a value is rounding. A move of this many sds is that of a value which each prior fixes.
-_ROUNDING, _FIXED = 1e-9, 1e6
+#: A spread below this share of a value is rounding.
+_ROUNDING = 1e-9
+#: The least spread, so that a quantity that is always zero moves by 0 sd and not by 0 / 0.
+_LEAST_SPREAD = 1e-300
+#: A move of this many sds is that of a value which each prior fixes, and is not worth stating in sds.
+_FIXED = 1e6
+#: A move counts only beyond this many Monte Carlo errors of a mean. An interval's end is noisier, and needs more.
+_ERRORS_OF_CENTRE, _ERRORS_OF_END = 2, 4
+#: The most significant digits with which two values are told apart.
+_MOST_DIGITS = 6
 
 
 def table(view: View) -> pd.DataFrame:
+    """The frame of ``PriorSelection.estimates``."""
     if "estimate" not in view.data:
         raise ValueError(
             "This result has no estimates: it has no posterior, is too large to have them unasked, or is from a "
@@ -27,107 +36,147 @@ def table(view: View) -> pd.DataFrame:
         [range(len(values)), view.data["quantity"].values], names=["candidate", "quantity"]
     )
     frame = pd.DataFrame(values.reshape(-1, len(COLUMNS)), index, COLUMNS).reset_index()
-    priors = view.data["prior"].to_numpy()
-    return frame[frame["candidate"] < view.count] if priors[-1] in priors[: view.count] else frame
+    # The current prior gets rows of its own only if the grid lacks it.
+    if view.priors[-1] in view.priors[: view.count]:
+        return frame[frame["candidate"] < view.count]
+    return frame
 
 
 @dataclass(frozen=True)
 class Moves:
-    """(rows, quantities) centres, intervals and widths, and the (quantities,) spread under a reference prior.
+    """The quantities under some priors, measured in posterior standard deviations under a reference prior.
 
     Where a quantity's mean or sd is withheld, its median and its interval's width stand in.
     """
 
+    #: (quantities,)
     labels: np.ndarray
+    #: (rows, quantities): the mean or median, and the ends of the interval.
     centre: np.ndarray
     lower: np.ndarray
     upper: np.ndarray
+    #: (rows, quantities): the sd of a normal whose interval is as wide.
     width: np.ndarray
+    #: (quantities,): the sd under the reference prior, which is the unit of a move.
     spread: np.ndarray
     #: (quantities,): the error of a difference between two rows' centres, in sds, were they independent.
     noise: np.ndarray
 
     @classmethod
     def of(cls, view: View, rows: np.ndarray, reference: int) -> "Moves":
-        mean, sd, lower, upper, mcse, median = (
-            view.data["estimate"].sel(statistic=name).to_numpy()
-            for name in ("mean", "sd", "lower", "upper", "mcse", "median")
-        )
-        meanless = (np.isnan(mean) & ~np.isnan(median))[[*rows, reference]].any(0)
+        def statistic(name: str) -> np.ndarray:
+            return view.data["estimate"].sel(statistic=name).to_numpy()
+
+        mean, median, sd = statistic("mean"), statistic("median"), statistic("sd")
+        lower, upper = statistic("lower"), statistic("upper")
         width = (upper - lower) / (2 * ndtri((1 + INTERVAL) / 2))
-        spreads = np.where(np.isnan(sd), width, sd)
-        # A quantity that the reference holds constant is measured by the others' spread.
-        constant = spreads[reference] <= _ROUNDING * np.abs(median[reference])
-        spread = np.where(constant, np.fmax.reduce(spreads[rows], axis=0), spreads[reference])
-        width = np.where(np.isnan(width[rows]).any(0), sd[rows], width[rows])
-        centre = np.where(meanless, median, mean)[rows]
-        spread = np.maximum(spread, _ROUNDING * np.fmax.reduce(np.abs(median[[*rows, reference]]), axis=0) + 1e-300)
-        # A median has no mcse of its own, and is about as noisy as the other means.
-        errors = mcse[rows] / spread
-        errors = np.where(np.isnan(errors), np.nanmax(errors, initial=0), errors)
-        noise = np.linalg.norm(np.sort(errors, axis=0)[-2:], axis=0)
-        return cls(view.data["quantity"].to_numpy(), centre, lower[rows], upper[rows], width, spread, noise)
+        spread = _unit_of_moves(np.where(np.isnan(sd), width, sd), median, rows, reference)
+
+        # A statistic stands in under all of the priors or under none, so that like is compared with like.
+        lacks_mean = (np.isnan(mean) & ~np.isnan(median))[[*rows, reference]].any(axis=0)
+        lacks_interval = np.isnan(width[rows]).any(axis=0)
+        return cls(
+            labels=view.data["quantity"].to_numpy(),
+            centre=np.where(lacks_mean, median, mean)[rows],
+            lower=lower[rows],
+            upper=upper[rows],
+            width=np.where(lacks_interval, sd, width)[rows],
+            spread=spread,
+            noise=_error_of_difference(statistic("mcse")[rows] / spread),
+        )
 
     @property
     def size(self) -> np.ndarray:
         """(quantities,): the range of the centres, in standard deviations."""
-        return _range(self.centre) / self.spread
+        return value_range(self.centre) / self.spread
 
     @property
     def widening(self) -> np.ndarray:
-        """(quantities,): the widest interval over the narrowest."""
+        """(quantities,): the widest interval over the narrowest, or 1 where that is undefined."""
         with np.errstate(all="ignore"):
-            return np.exp(np.nan_to_num(_range(np.log(self.width)), posinf=0))
+            log_ratio = value_range(np.log(self.width))
+            return np.exp(np.nan_to_num(log_ratio, posinf=0))
 
     @property
-    def flips(self) -> np.ndarray:
-        """(quantities,): whether the sign changes."""
-        return (self.centre > 0).any(0) & (self.centre < 0).any(0) & (self.size > SLIGHT_MOVE + 2 * self.noise)
+    def changes_sign(self) -> np.ndarray:
+        """(quantities,): whether the centre is positive under some priors and negative under others."""
+        both_signs = (self.centre > 0).any(axis=0) & (self.centre < 0).any(axis=0)
+        return both_signs & (self.size > SLIGHT_MOVE + _ERRORS_OF_CENTRE * self.noise)
 
     @property
-    def uncovers(self) -> np.ndarray:
+    def changes_cover(self) -> np.ndarray:
         """(quantities,): whether the interval covers zero under some priors and not under others."""
-        moved = np.fmax(_range(self.lower), _range(self.upper)) / self.spread > SLIGHT_MOVE + 4 * self.noise
-        return ((self.lower <= 0) & (self.upper >= 0)).any(0) & ((self.lower > 0) | (self.upper < 0)).any(0) & moved
+        covers = (self.lower <= 0) & (self.upper >= 0)
+        excludes = (self.lower > 0) | (self.upper < 0)
+        move_of_ends = np.fmax(value_range(self.lower), value_range(self.upper)) / self.spread
+        return covers.any(axis=0) & excludes.any(axis=0) & (move_of_ends > SLIGHT_MOVE + _ERRORS_OF_END * self.noise)
 
     def span(self, quantity: int) -> str:
-        ends = np.nanmin(self.centre[:, quantity]), np.nanmax(self.centre[:, quantity])
-        digits = next((n for n in (2, 3, 4, 5) if number_label(ends[0], n - 1) != number_label(ends[1], n - 1)), 6)
-        return f"from {number_label(ends[0], digits)} to {number_label(ends[1], digits)}"
+        """The least and the greatest centre in words, with one digit more than it takes to tell them apart."""
+        low, high = np.nanmin(self.centre[:, quantity]), np.nanmax(self.centre[:, quantity])
+        digits = 2
+        while digits < _MOST_DIGITS and number_label(low, digits - 1) == number_label(high, digits - 1):
+            digits += 1
+        return f"from {number_label(low, digits)} to {number_label(high, digits)}"
 
 
-def _range(values: np.ndarray) -> np.ndarray:
+def value_range(values: np.ndarray) -> np.ndarray:
+    """The greatest minus the least of each column, ignoring NaN. Unlike ``np.nanmax``, it never warns."""
     return np.fmax.reduce(values, axis=0) - np.fmin.reduce(values, axis=0)
 
 
+def _unit_of_moves(sd: np.ndarray, median: np.ndarray, rows: np.ndarray, reference: int) -> np.ndarray:
+    """(quantities,): the reference's sd, or the largest of the rows' where the reference holds a quantity constant."""
+    constant = sd[reference] <= _ROUNDING * np.abs(median[reference])
+    unit = np.where(constant, np.fmax.reduce(sd[rows], axis=0), sd[reference])
+    magnitude = np.fmax.reduce(np.abs(median[[*rows, reference]]), axis=0)
+    return np.maximum(unit, _ROUNDING * magnitude + _LEAST_SPREAD)
+
+
+def _error_of_difference(errors: np.ndarray) -> np.ndarray:
+    """(quantities,): the root of the sum of the squares of the two largest of (rows, quantities) errors."""
+    # A median has no mcse of its own, and is about as noisy as the other means.
+    errors = np.where(np.isnan(errors), np.nanmax(errors, initial=0), errors)
+    two_largest = np.sort(errors, axis=0)[-2:]
+    return np.linalg.norm(two_largest, axis=0)
+
+
 def line(view: View) -> list[tuple[str, str]]:
-    """The verdict's line on the priors that predict about as well as the best."""
+    """The verdict's line on how the estimates differ among the priors that predict about as well as the best."""
     if "estimate" not in view.data:
         return []
-    priors = view.data["prior"].to_numpy()
-    for limit, among in (
-        (AS_GOOD, "among the priors that are as good"),
-        (CLEARLY_WORSE, f"within {CLEARLY_WORSE:g} nats"),
-    ):
+    circles = [(AS_GOOD, "among the priors that are as good"), (CLEARLY_WORSE, f"within {CLEARLY_WORSE:g} nats")]
+    for limit, among in circles:
         rows = np.flatnonzero(view.reliable & (view.gap <= limit))
-        if len(set(priors[rows])) > 1:
-            return [("Estimate", f"{among}, {_changes(Moves.of(view, rows, view.best))}")]
+        if len(set(view.priors[rows])) > 1:
+            return [("Estimate", f"{among}, {_in_words(Moves.of(view, rows, view.best))}")]
     return []
 
 
-def _changes(moves: Moves) -> str:
+def _in_words(moves: Moves) -> str:
     if np.isnan(moves.size).all():
         return "none can be trusted"
     most = int(np.nanargmax(moves.size))
-    distance = f" ({number_label(moves.size[most], 2)} sd)" if moves.size[most] < _FIXED else ""
-    parts = [f"{moves.labels[most]} moves most, {moves.span(most)}{distance}"]
-    for changed, what in (
-        (moves.flips, "the sign of {}"),
-        (moves.uncovers, f"whether the {INTERVAL:.0%} interval of {{}} covers zero"),
-    ):
-        if changed.any():
-            first = int(np.where(changed, moves.size, -1).argmax())
-            others = f" (and of {changed.sum() - 1} more)" * int(changed.sum() > 1)
-            parts.append(what.replace("{}", moves.labels[first]) + " changes" + others)
-    parts += ["no sign or cover of zero changes"] * (len(parts) == 1)
-    return "; ".join(parts + ["some estimates are withheld"] * bool(np.isnan(moves.centre + moves.upper).any()))
+    largest_move = f"{moves.labels[most]} moves most, {moves.span(most)}"
+    if moves.size[most] < _FIXED:
+        largest_move += f" ({number_label(moves.size[most], 2)} sd)"
+
+    parts = [largest_move]
+    if moves.changes_sign.any():
+        label, others = _foremost(moves, moves.changes_sign)
+        parts.append(f"the sign of {label} changes{others}")
+    if moves.changes_cover.any():
+        label, others = _foremost(moves, moves.changes_cover)
+        parts.append(f"whether the {INTERVAL:.0%} interval of {label} covers zero changes{others}")
+    if not (moves.changes_sign | moves.changes_cover).any():
+        parts.append("no sign or cover of zero changes")
+    if np.isnan(moves.centre + moves.upper).any():
+        parts.append("some estimates are withheld")
+    return "; ".join(parts)
+
+
+def _foremost(moves: Moves, changed: np.ndarray) -> tuple[str, str]:
+    """The label of the changed quantity that moves most, and a phrase that counts the other changed ones."""
+    label = moves.labels[np.where(changed, moves.size, -1).argmax()]
+    others = int(changed.sum()) - 1
+    return label, f" (and of {others} more)" if others else ""

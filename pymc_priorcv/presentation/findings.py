@@ -8,8 +8,11 @@ import numpy as np
 from .. import policy
 from ..grid import number_label
 from .estimates import Moves
-from .verdict import nats
+from .verdict import is_clearly_worse, nats
 from .view import View
+
+#: An interval's width is several times noisier than a mean, so a change in it must pass this many of a mean's errors.
+_ERRORS_OF_WIDTH = 6
 
 
 class Kind(Enum):
@@ -24,85 +27,163 @@ class Kind(Enum):
 
 @dataclass(frozen=True)
 class Finding:
-    """``shift`` is NaN where some estimates are withheld, and ``least_shift`` is then what the others show."""
+    """One row of ``PriorCheck.table``."""
 
     kind: Kind
+    #: The largest move of any quantity when the scale is halved or doubled, in sds, and its Monte Carlo error.
+    #: Both are NaN where some estimates are withheld.
     shift: float
     mcse: float
+    #: The largest move among the estimates that are not withheld, and whose it is.
     least_shift: float
     quantity: str
+    #: How many nats better the best scale predicts than the current one, and the standard error of that.
     gain: float
     dse: float
     advice: str
 
 
+@dataclass(frozen=True)
+class _Neighbour:
+    """The current scale halved or doubled."""
+
+    verb: str
+    row: int
+    moves: Moves
+
+    @property
+    def shifts(self) -> np.ndarray:
+        """(quantities,): each one's move in sds, or NaN if its estimate is withheld at either scale."""
+        return np.where(np.isnan(self.moves.centre).any(axis=0), np.nan, self.moves.size)
+
+
 def finding(view: View, steps: list[int], evidence: np.ndarray) -> Finding:
-    """The rows have the scale times two to the ``steps``. ``evidence`` is their log evidence, up to a constant."""
-    here, beside = steps.index(0), [steps.index(-1), steps.index(1)]
-    evidence = evidence - evidence[here]
-    moves = [Moves.of(view, np.array([here, row]), here) for row in beside]
-    sizes = np.array([np.where(np.isnan(x.centre).any(0), np.nan, x.size) for x in moves])
-    least = float(np.nanmax(sizes, initial=0))
-    shift = np.nan if np.isnan(sizes).any() else least
-    side, most = np.unravel_index(np.nan_to_num(sizes).argmax(), sizes.shape)
-    quantity, mcse = str(moves[0].labels[most]) * bool(np.isfinite(sizes).any()), moves[side].noise[most] + 0 * shift
-    judged = view.reliable[here] and view.kind.predictive
-    gain, dse = (view.gap[here], view.dse[here]) if judged else (np.nan, np.nan)
-    better = bool(gain > np.fmax(policy.CLEARLY_WORSE, dse))
+    """The finding on a prior, from rows that have its scale times two to the ``steps``.
 
-    def result(kind: Kind, advice: str) -> Finding:
-        return Finding(kind, shift, float(mcse), least, quantity, float(gain), float(dse), advice)
+    ``evidence`` is their log evidence, up to a constant.
+    """
+    scales = _Scales(view, steps, evidence)
+    kind, advice = scales.judge()
 
-    def moved(row: int) -> str:
-        change = Moves.of(view, np.array([here, row]), here)
-        if not np.nanmax(change.size, initial=0) > policy.SLIGHT_MOVE:
-            return f"moves no estimate by over {policy.SLIGHT_MOVE} sd" if np.isfinite(change.size).all() else ""
-        most = int(np.nanargmax(change.size))
-        return f"moves {change.labels[most]} from {' to '.join(number_label(x) for x in change.centre[:, most])}"
-
-    gains = f"predicts {nats(gain)} nats better (± {nats(dse)})" if better else ""
-    wider = np.where(np.array(steps) > 0, np.nan_to_num(evidence), 0)
-    if wider.max() > policy.CONFLICT:
-        row = view.best if better and steps[view.best] > 0 else int(wider.argmax())
-        effects = " and ".join(filter(None, [gains if row == view.best else "", moved(row)])) or "suits the data better"
-        return result(
-            Kind.CONFLICT, f"in conflict with the data: check its centre, or widen it. {view.name(row)} {effects}"
-        )
-    worth = f"worth changing for prediction: {view.name(view.best)} {gains}"
-    if better and gain > 2 * dse:
-        return result(Kind.CHANGE, worth)
-    doubts = []
-    for row, change, size, verb in zip(beside, moves, sizes, ("Halving", "Doubling")):
-        loses = (
-            view.reliable[row] and judged and view.gap[row] - gain > np.fmax(policy.CLEARLY_WORSE, 2 * view.dse[row])
-        )
-        if loses or evidence[row] < -policy.CONFLICT:
-            continue
-        doubts += [row] * bool(np.isnan(size).any())
-        if effect := _effect(change, np.nan_to_num(size)):
-            return result(
-                Kind.SENSITIVE, f"the conclusion depends on it, and the data cannot decide. {verb} its scale {effect}"
-            )
-    if better:
-        return result(Kind.CHANGE, f"perhaps {worth}")
-    problems = view.data["problem"].to_numpy()
-    if doubts:
-        return result(Kind.UNKNOWN, f"could not be judged: {problems[doubts[0]] or 'some estimates are withheld'}")
-    why = problems[here] or "one term of the likelihood leaves nothing to predict"
-    unjudged = "" if judged else f" to the estimates. Prediction could not be judged: {why}"
-    return result(Kind.HARMLESS, "harmless" + unjudged)
+    shifts = np.array([neighbour.shifts for neighbour in scales.neighbours])
+    side, most = np.unravel_index(np.nan_to_num(shifts).argmax(), shifts.shape)
+    moves = scales.neighbours[side].moves
+    least_shift = float(np.nanmax(shifts, initial=0))
+    complete = not np.isnan(shifts).any()
+    return Finding(
+        kind=kind,
+        shift=least_shift if complete else np.nan,
+        mcse=float(moves.noise[most]) if complete else np.nan,
+        least_shift=least_shift,
+        quantity=str(moves.labels[most]) if np.isfinite(shifts).any() else "",
+        gain=scales.gain,
+        dse=scales.dse,
+        advice=advice,
+    )
 
 
-def _effect(change: Moves, size: np.ndarray) -> str:
-    """The largest change that matters, in words."""
-    if (clear := size - change.noise).max() > policy.LARGE_MOVE:
-        return f"moves {change.labels[clear.argmax()]} by {number_label(size[clear.argmax()], 2)} sd"
-    if (crossing := change.uncovers & (size > policy.LARGE_MOVE / 2)).any():
-        return f"changes whether the interval of {change.labels[crossing.argmax()]} covers zero"
-    # An interval's ends are several times noisier than the mean.
-    if (clear := change.widening / (1 + 6 * change.noise)).max() > policy.WIDER:
-        widest = clear.argmax()
-        return (
-            f"changes the width of the interval of {change.labels[widest]} by a factor of {change.widening[widest]:.1f}"
-        )
+class _Scales:
+    """The scales that were tried for one prior, each compared with the current one."""
+
+    def __init__(self, view: View, steps: list[int], evidence: np.ndarray) -> None:
+        self.view, self.steps = view, steps
+        self.current = steps.index(0)
+        self.log_bayes_factor = evidence - evidence[self.current]
+        halved, doubled = steps.index(-1), steps.index(1)
+        self.neighbours = [
+            _Neighbour("Halving", halved, self._moves_to(halved)),
+            _Neighbour("Doubling", doubled, self._moves_to(doubled)),
+        ]
+        self.prediction_judged = bool(view.reliable[self.current] and view.kind.predictive)
+        self.gain = float(view.gap[self.current]) if self.prediction_judged else np.nan
+        self.dse = float(view.dse[self.current]) if self.prediction_judged else np.nan
+        #: Whether the best scale gains enough to mention, though perhaps by only one standard error.
+        self.may_gain = bool(self.gain > np.fmax(policy.CLEARLY_WORSE, self.dse))
+
+    def judge(self) -> tuple[Kind, str]:
+        """The first finding that applies, with its advice."""
+        if conflict := self._conflict():
+            return Kind.CONFLICT, conflict
+        if self.may_gain and self.gain > 2 * self.dse:
+            return Kind.CHANGE, self._worth_changing()
+
+        plausible = [neighbour for neighbour in self.neighbours if not self._data_reject(neighbour.row)]
+        for neighbour in plausible:
+            if effect := _effect(neighbour):
+                advice = "the conclusion depends on it, and the data cannot decide."
+                return Kind.SENSITIVE, f"{advice} {neighbour.verb} its scale {effect}"
+        if self.may_gain:
+            return Kind.CHANGE, f"perhaps {self._worth_changing()}"
+        for neighbour in plausible:
+            if np.isnan(neighbour.shifts).any():
+                why = self.view.problems[neighbour.row] or "some estimates are withheld"
+                return Kind.UNKNOWN, f"could not be judged: {why}"
+
+        if self.prediction_judged:
+            return Kind.HARMLESS, "harmless"
+        why = self.view.problems[self.current] or "one term of the likelihood leaves nothing to predict"
+        return Kind.HARMLESS, f"harmless to the estimates. Prediction could not be judged: {why}"
+
+    def _moves_to(self, row: int) -> Moves:
+        return Moves.of(self.view, np.array([self.current, row]), self.current)
+
+    def _data_reject(self, row: int) -> bool:
+        """Whether a scale predicts clearly worse than the current one, or has far less evidence."""
+        view = self.view
+        comparable = self.prediction_judged and view.reliable[row]
+        if comparable and is_clearly_worse(view.gap[row] - self.gain, view.dse[row]):
+            return True
+        return bool(self.log_bayes_factor[row] < -policy.CONFLICT)
+
+    def _conflict(self) -> str:
+        """The advice if a wider prior has far more evidence, and otherwise an empty string."""
+        view = self.view
+        for_wider = np.where(np.array(self.steps) > 0, np.nan_to_num(self.log_bayes_factor), 0)
+        if for_wider.max() <= policy.CONFLICT:
+            return ""
+        # The example is the scale that predicts best if that is a wider one, or else the one with most evidence.
+        example = view.best if self.may_gain and self.steps[view.best] > 0 else int(for_wider.argmax())
+        effects = []
+        if self.may_gain and example == view.best:
+            effects.append(self._predicts_better())
+        if move := self._largest_move(example):
+            effects.append(move)
+        effect = " and ".join(effects) or "suits the data better"
+        return f"in conflict with the data: check its centre, or widen it. {view.name(example)} {effect}"
+
+    def _predicts_better(self) -> str:
+        return f"predicts {nats(self.gain)} nats better (± {nats(self.dse)})"
+
+    def _worth_changing(self) -> str:
+        return f"worth changing for prediction: {self.view.name(self.view.best)} {self._predicts_better()}"
+
+    def _largest_move(self, row: int) -> str:
+        """What a scale does to the estimates, or an empty string if that is not known."""
+        moves = self._moves_to(row)
+        if np.nanmax(moves.size, initial=0) > policy.SLIGHT_MOVE:
+            most = int(np.nanargmax(moves.size))
+            before, after = moves.centre[:, most]
+            return f"moves {moves.labels[most]} from {number_label(before)} to {number_label(after)}"
+        if np.isfinite(moves.size).all():
+            return f"moves no estimate by over {policy.SLIGHT_MOVE} sd"
+        return ""
+
+
+def _effect(neighbour: _Neighbour) -> str:
+    """The largest change that matters and that Monte Carlo error cannot explain, in words; or an empty string."""
+    moves, shifts = neighbour.moves, np.nan_to_num(neighbour.shifts)
+
+    certain_shifts = shifts - moves.noise
+    if certain_shifts.max() > policy.LARGE_MOVE:
+        most = certain_shifts.argmax()
+        return f"moves {moves.labels[most]} by {number_label(shifts[most], 2)} sd"
+
+    crossing = moves.changes_cover & (shifts > policy.LARGE_MOVE / 2)
+    if crossing.any():
+        return f"changes whether the interval of {moves.labels[crossing.argmax()]} covers zero"
+
+    certain_widening = moves.widening / (1 + _ERRORS_OF_WIDTH * moves.noise)
+    if certain_widening.max() > policy.WIDER:
+        most = certain_widening.argmax()
+        return f"changes the width of the interval of {moves.labels[most]} by a factor of {moves.widening[most]:.1f}"
     return ""

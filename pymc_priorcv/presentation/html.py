@@ -5,34 +5,40 @@ from html import escape
 
 from .view import View
 
-_CELL = 'style="text-align:left;padding:1px 8px"'
+_CELL_STYLE = 'style="text-align:left;padding:1px 8px"'
+#: The folded table has room for this many candidates.
+_LEADING = 10
 
 
 def as_html(view: View, lines: list[tuple[str, str]], notes: Sequence[str]) -> str:
-    rows = [
-        (
-            view.name(row),
-            *(f"{x:.3f}" for x in (0.0 - view.gap[row], view.dse[row], view.mcse[row])),
-            "yes" if view.reliable[row] else "no",
-        )
-        for row in view.ranked[:10]
-    ]
-    return page(lines, "Leading candidates", [("candidate", "elpd_diff", "dse", "mcse", "reliable"), *rows], notes)
+    """The page of a sweep, whose table has the leading candidates."""
+    table = [["candidate", "elpd_diff", "dse", "mcse", "reliable"]]
+    for row in view.ranked[:_LEADING]:
+        numbers = [f"{x:.3f}" for x in (0.0 - view.gap[row], view.dse[row], view.mcse[row])]
+        table.append([view.name(row), *numbers, "yes" if view.reliable[row] else "no"])
+    return page(lines, "Leading candidates", table, notes)
 
 
 def page(lines: list[tuple[str, str]], title: str, table: Sequence[Sequence[str]], notes: Sequence[str]) -> str:
     """Headings with their text, then a folded table whose first row is its head, then the folded notes."""
-    summary = "".join(
-        f"<tr><th {_CELL}>{head}</th><td {_CELL}>{escape(text)}</td></tr>" for head, text in lines if head != "Notes"
-    )
-    body = ""
-    for number, cells in enumerate(table):
-        tag = "td" if number else "th"
-        body += "<tr>" + "".join(f"<{tag} {_CELL}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
-    parts = [f"<table>{summary}</table>", _folded(title, f"<table>{body}</table>")]
+    summary = [[_cell("th", heading), _cell("td", text)] for heading, text in lines if heading != "Notes"]
+    head = [_cell("th", text) for text in table[0]]
+    body = [[_cell("td", text) for text in row] for row in table[1:]]
+    content = _table(summary) + _folded(title, _table([head, *body]))
     if notes:
-        parts.append(_folded(f"Notes ({len(notes)})", f"<ul>{''.join(f'<li>{escape(n)}</li>' for n in notes)}</ul>"))
-    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+        items = "".join(f"<li>{escape(note)}</li>" for note in notes)
+        content += _folded(f"Notes ({len(notes)})", f"<ul>{items}</ul>")
+    # These classes keep MathJax from reading a dollar sign in a name as mathematics.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{content}</div>'
+
+
+def _cell(tag: str, text: str) -> str:
+    return f"<{tag} {_CELL_STYLE}>{escape(text)}</{tag}>"
+
+
+def _table(rows: Sequence[Sequence[str]]) -> str:
+    body = "".join(f"<tr>{''.join(cells)}</tr>" for cells in rows)
+    return f"<table>{body}</table>"
 
 
 def _folded(summary: str, content: str) -> str:

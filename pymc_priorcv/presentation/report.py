@@ -13,7 +13,10 @@ from .view import View
 
 #: The table has room for this many priors, and this many quantities.
 _ROWS, _QUANTITIES = 12, 3
-_NAMES = {
+#: The relative difference up to which a value of the grid is the current one, but for rounding.
+_ROUNDING = 1e-9
+#: How a paper would name a criterion. One that is not here goes by its title.
+_CRITERIA_IN_WORDS = {
     "cv": "cross-validation",
     "loo": "leave-one-out cross-validation",
     "iscv": "leave-one-out cross-validation",
@@ -22,7 +25,7 @@ _NAMES = {
     "free_energy": "their marginal likelihood",
     "generalization": "their predictions of held-out data",
 }
-_ROUTES = {
+_METHODS_IN_WORDS = {
     "integrate": "The posteriors were computed by numerical integration, with expectation propagation for any terms "
     "that are not Gaussian.",
     "reweight": "The posteriors were computed by importance sampling from the pooled draws of MCMC fits.",
@@ -31,58 +34,103 @@ _ROUTES = {
 
 
 def as_markdown(view: View) -> str:
-    return f"{_paragraph(view)}\n\n{_table(view)}"
+    paragraph = " ".join([*_method(view), *_outcome(view)])
+    return f"{paragraph}\n\n{_table(view)}"
 
 
-def _paragraph(view: View) -> str:
-    doubted = int((~view.reliable[view.rows]).sum())
-    keys = ", ".join(map(_escaped, view.axes))
+def _method(view: View) -> list[str]:
+    """Sentences on what was compared, and how."""
+    keys = ", ".join(_escaped(name) for name in view.axes)
     work = f"We searched over {keys}" if view.tuned else f"We compared {counted(len(view.rows), 'setting')} of {keys}"
-    name = _NAMES.get(view.criterion, view.kind.title)
+    criterion = _CRITERIA_IN_WORDS.get(view.criterion, view.kind.title)
     if view.kind.scale is Scale.UNITS and view.data.attrs["unit_noun"] == "group":
-        name = name.replace("one-out", "one-group-out")
-    sentences = [f"{work} by {name}, on {verdict.tested(view)}, with pymc\\_priorcv. The other priors were held fixed."]
-    sentences += [] if view.kind.asymptotic else [_ROUTES[view.data.attrs["method"]]]
-    if doubted:
-        sentences.append(f"{doubted} of the {len(view.rows)} settings scored failed its checks, and are not reported.")
+        criterion = criterion.replace("one-out", "one-group-out")
+
+    sentences = [
+        f"{work} by {criterion}, on {verdict.tested(view)}, with pymc\\_priorcv.",
+        "The other priors were held fixed.",
+    ]
+    if not view.kind.asymptotic:
+        sentences.append(_METHODS_IN_WORDS[view.data.attrs["method"]])
+    if failed := len(view.unreliable_rows):
+        sentences.append(f"{failed} of the {len(view.rows)} settings scored failed its checks, and are not reported.")
+    return sentences
+
+
+def _outcome(view: View) -> list[str]:
+    """Sentences on the winner, and on what its score means."""
     if view.decided and not view.by_elimination:
-        good = int((view.reliable & (view.gap <= AS_GOOD))[view.rows].sum()) - 1
-        sentences.append(
-            f"The best score was at {_escaped(view.name(view.best))}, with {counted(good, 'other setting')} within "
-            f"{AS_GOOD} nats of it. That score is optimistic, since the same data chose it."
-        )
-        sentences += [f"{_escaped(text[0].upper() + text[1:])}." for _, text in estimates.line(view)]
+        others = counted(int(view.as_good[view.rows].sum()) - 1, "other setting")
+        sentences = [
+            f"The best score was at {_escaped(view.name(view.best))}, with {others} within {AS_GOOD} nats of it.",
+            "That score is optimistic, since the same data chose it.",
+        ]
+        for _, text in estimates.line(view):
+            sentences.append(_escaped(text[0].upper() + text[1:]) + ".")
     else:
-        sentences.append("No setting could be named the best.")
+        sentences = ["No setting could be named the best."]
     if view.data.attrs.get("ordered"):
         sentences.append("The data appear to be ordered in time, so the scores measure interpolation, not forecasts.")
-    return " ".join(sentences)
+    return sentences
 
 
 def _table(view: View) -> str:
-    rows = view.in_order(view.rows[view.reliable[view.rows]], 0)
-    rows = rows[np.unique(np.linspace(0, len(rows) - 1, min(len(rows), _ROWS)).round().astype(int))]
-    priors = view.data["prior"].to_numpy()
-    same = (priors == priors[-1]) | np.isclose(view.positions, view.positions[-1], rtol=1e-9, atol=0).all(1)
-    current = None if view.current is None else int(np.argmax(same))
-    marked = [row for row in (view.best, current) if row is not None and view.reliable[row]]
-    rows = view.in_order(np.union1d(rows, marked).astype(int), 0)
-    columns = {
-        "Prior": [_escaped(view.name(row)) + " (current)" * bool(row == current != view.current) for row in rows],
-        "Difference in nats (± standard error)": [
-            f"{0.0 - view.gap[row]:.2f}" + f" ± {view.dse[row]:.2f}" * bool(view.dse[row] > 0) for row in rows
-        ],
-    }
+    current = _row_of_current(view)
+    rows = _rows_shown(view, current)
+    names, differences = [], []
+    for row in rows:
+        name = _escaped(view.name(row))
+        if row == current and row < view.count:
+            name += " (current)"
+        difference = f"{0.0 - view.gap[row]:.2f}"
+        if view.dse[row] > 0:
+            difference += f" ± {view.dse[row]:.2f}"
+        names.append(name)
+        differences.append(difference)
+
+    columns = {"Prior": names, "Difference in nats (± standard error)": differences}
     if "estimate" in view.data and len(rows):
-        moves = estimates.Moves.of(view, rows, view.best)
-        for quantity in np.sort(np.argsort(-np.nan_to_num(moves.size), kind="stable")[:_QUANTITIES]):
-            values = view.data["estimate"].sel(statistic=["mean", "lower", "upper"]).to_numpy()[rows, quantity]
-            texts = [["withheld" if np.isnan(x) else number_label(x) for x in row] for row in values]
-            heading = f"{_escaped(moves.labels[quantity])}: mean ({INTERVAL:.0%} interval)"
-            columns[heading] = [f"{mean} ({lower} to {upper})" for mean, lower, upper in texts]
+        columns |= _columns_of_estimates(view, rows)
     lines = [list(columns), ["---"] * len(columns), *zip(*columns.values())]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
+def _row_of_current(view: View) -> int | None:
+    """The first row with the current prior's values, which is in the grid if the grid has them."""
+    if view.current is None:
+        return None
+    same_prior = view.priors == view.priors[view.current]
+    same_position = np.isclose(view.positions, view.positions[view.current], rtol=_ROUNDING, atol=0).all(axis=1)
+    return int(np.argmax(same_prior | same_position))
+
+
+def _rows_shown(view: View, current: int | None) -> np.ndarray:
+    """Reliable rows spread evenly along the first axis, with the best and the current among them."""
+    reliable = view.in_order(view.rows[view.reliable[view.rows]], 0)
+    places = np.linspace(0, len(reliable) - 1, min(len(reliable), _ROWS)).round().astype(int)
+    essential = [row for row in (view.best, current) if row is not None and view.reliable[row]]
+    return view.in_order(np.union1d(reliable[places], essential).astype(int), 0)
+
+
+def _columns_of_estimates(view: View, rows: np.ndarray) -> dict[str, list[str]]:
+    """By heading, a column for each of the quantities that move most."""
+    moves = estimates.Moves.of(view, rows, view.best)
+    moving_most = np.argsort(-np.nan_to_num(moves.size), kind="stable")[:_QUANTITIES]
+    summaries = view.data["estimate"].sel(statistic=["mean", "lower", "upper"]).to_numpy()
+    columns = {}
+    for quantity in np.sort(moving_most):
+        heading = f"{_escaped(moves.labels[quantity])}: mean ({INTERVAL:.0%} interval)"
+        columns[heading] = [
+            f"{_number(mean)} ({_number(lower)} to {_number(upper)})"
+            for mean, lower, upper in summaries[rows, quantity]
+        ]
+    return columns
+
+
+def _number(value: float) -> str:
+    return "withheld" if np.isnan(value) else number_label(value)
+
+
 def _escaped(text: str) -> str:
+    """The text on one line, with a backslash before each character that Markdown would interpret."""
     return re.sub(r"([\\`*_\[\]<>|$#&~])", r"\\\1", " ".join(text.split()))

@@ -17,17 +17,20 @@ FORMAT_VERSION = 2
 
 
 def write(path: str | os.PathLike, data: xr.Dataset, notes: Sequence[str]) -> None:
+    """Save a result's dataset and notes. An interrupted call leaves any earlier file as it was."""
     path = Path(path).expanduser()
     if path.is_dir() or not path.parent.is_dir():
         raise ValueError(f"Cannot save to {path}: name a file in a folder that exists.")
     stored = data.assign_attrs(format=FORMAT, format_version=FORMAT_VERSION, notes=json.dumps(list(notes)))
     # The checksums turn a damaged file into an error, where it would give wrong numbers.
-    checked = {name: {"fletcher32": True} for name, x in data.items() if x.dtype.kind in "fi" and x.size}
+    numeric = [name for name, variable in data.items() if variable.dtype.kind in "fi" and variable.size]
+    checksums = {name: {"fletcher32": True} for name in numeric}
     with atomic(path) as scratch:
-        stored.drop_encoding().to_netcdf(scratch, engine="h5netcdf", encoding=checked)
+        stored.drop_encoding().to_netcdf(scratch, engine="h5netcdf", encoding=checksums)
 
 
 def read(path: str | os.PathLike) -> tuple[xr.Dataset, list[str]]:
+    """The dataset and the notes of a file of any format so far, in the present layout."""
     path = Path(path).expanduser()
     if not path.is_file():
         raise FileNotFoundError(f"There is no file {path}.")
@@ -45,7 +48,7 @@ def read(path: str | os.PathLike) -> tuple[xr.Dataset, list[str]]:
             "Upgrade pymc_priorcv."
         )
     try:
-        View(data)
+        View(data)  # Raises if a variable or an attribute that every result has is missing.
         notes = json.loads(data.attrs.pop("notes"))
         if "generalization" in data["criterion"] and "tested" not in data.attrs:
             return _over_test_points(data, notes)

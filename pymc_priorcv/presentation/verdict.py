@@ -5,261 +5,253 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..criteria import CRITERIA, DIC, WAICR, Scale
+from ..criteria import CRITERIA, Criterion, Scale
 from ..errors import counted, listing
 from ..grid import number_label
 from ..policy import AS_GOOD, CLEARLY_WORSE, MANY_HYPERPARAMETERS
 from . import estimates
-from .view import View, is_geometric
+from .cautions import cautions
+from .view import View, is_multiple
+
+#: A heading and its text.
+Line = tuple[str, str]
+
+#: A set of candidates is described along this many axes, by this many runs of values along each.
+_AXES_NAMED, _RUNS_NAMED = 3, 4
+#: From here on two significant digits round to 1 or more, and nats are shown to one decimal place.
+_ROUNDS_TO_ONE = 0.995
 
 
-def tested(view: View) -> str:
-    """What the criterion was computed on."""
-    attrs = view.data.attrs
-    if view.kind.scale is Scale.FOLDS:
-        return _tests(view)
-    if view.kind.scale is Scale.TEST_POINTS and attrs.get("tested"):
-        return counted(int(attrs["tested"]), "test point")
-    return "one term of the likelihood" if attrs["units"] == 1 else counted(int(attrs["units"]), attrs["unit_noun"])
+def verdict(view: View, notes: Sequence[str]) -> list[Line]:
+    """The lines of a printed result."""
+    scored = "a search" if view.tuned else counted(view.count, "candidate")
+    has_winner = view.decided and not view.by_elimination
 
-
-def basis(view: View) -> str:
-    """The criterion, what it was computed on, and with what effort."""
-    fits = int(view.data.attrs["fits"])
-    effort = counted(fits, "fit") if view.data.attrs["method"] != "asymptotic" else "no sampling"
-    if view.integrated:
-        effort = f"integration and {effort if fits else 'no sampling'}"
-    return f"by {view.criterion} on {tested(view)}, with {effort}"
-
-
-def _unasked(view: View) -> tuple[str, ...]:
-    """The columns that are in every table, and never change the advice."""
-    return tuple(
-        c.name for c in (DIC, WAICR) if c.name not in [view.criterion, *view.data.attrs.get("asked", "").split()]
-    )
-
-
-def worth_reading(view: View, notes: Sequence[str]) -> list[str]:
-    return [note for note in notes if not note.startswith(tuple(CRITERIA[name].note("") for name in _unasked(view)))]
-
-
-def verdict(view: View, notes: Sequence[str]) -> list[tuple[str, str]]:
-    """Headings with their text."""
-    lines = [("Scored", f"{'a search' if view.tuned else counted(view.count, 'candidate')} {basis(view)}")]
-    if view.by_elimination:
-        judged = f"{int(view.reliable[view.rows].sum())} of {len(view.rows)}"
-        lines += [("Leading", f"{view.name(view.best)}, but only {judged} could be judged"), *_current(view)]
-    elif view.decided:
-        lines += [("Best", view.name(view.best) + _resolution(view)), *_ranges(view), *_current(view)]
-        lines += [*estimates.line(view), *_criteria(view)]
+    lines = [("Scored", f"{scored} {basis(view)}")]
+    if has_winner:
+        lines.append(("Best", _best(view)))
+        lines += _good_and_bad(view)
+        lines += _current(view)
+        lines += estimates.line(view)
+        lines += _other_criteria(view)
+    elif view.by_elimination:
+        judged = int(view.reliable[view.rows].sum())
+        lines.append(("Leading", f"{view.name(view.best)}, but only {judged} of {len(view.rows)} could be judged"))
+        lines += _current(view)
     lines += [("Warning", text) for text in cautions(view)]
     lines += time_line(view)
-    if view.decided and not view.by_elimination:
-        caveat = "the winner's score is optimistic, since these data chose it"
-        if aimless := [name for name in view.criteria if not CRITERIA[name].predictive and name not in _unasked(view)]:
-            caveat += f"; {' and '.join(aimless)} {'do' if len(aimless) > 1 else 'does'} not aim at prediction"
-        lines.append(("Mind", caveat))
+    if has_winner:
+        lines.append(("Mind", _caveats(view)))
     if worth_reading(view, notes):
         lines.append(("Notes", f"{len(notes)} in .notes"))
     return lines
 
 
-def time_line(view: View) -> list[tuple[str, str]]:
-    advice = f"so {view.criterion} measures interpolation. To score forecasts, pass cv=pcv.future(start)"
-    return [("Time", f"{sign}, {advice}")] if (sign := view.data.attrs.get("ordered")) else []
-
-
-def _tests(view: View) -> str:
-    attrs, count = view.data.attrs, int(view.data["nats_per_score"].sel(criterion=view.criterion))
-    if not attrs["horizon"]:
-        return f"{counted(count, 'test')} in {counted(int(attrs['folds']), 'fold')}"
-    ahead = f"{'up to ' * int(attrs['horizon'] > 1)}{counted(int(attrs['horizon']), 'step')} ahead"
-    return f"{counted(count, 'forecast')} {ahead} from {counted(int(attrs['folds']), 'origin')}"
-
-
-def as_text(lines: list[tuple[str, str]]) -> str:
+def as_text(lines: list[Line]) -> str:
     return "\n".join(f"{heading + ':':<9} {text}" for heading, text in lines)
 
 
-def cautions(view: View) -> list[str]:
-    """Doubts about the winner that only the whole grid shows."""
-    if not view.decided:
-        problems = [p for p in view.data["problem"].to_numpy()[[view.best, *view.rows]] if p]
-        return [f"No candidate is reliable, so none is chosen: {problems[0] if problems else 'no score is finite'}."]
-    found = [] if view.by_elimination else _edges(view)
-    beside = [name for axis, name in enumerate(view.axes) if view.ordered(axis) and len(view.beside[name])]
-    if view.data.attrs.get("limited"):
-        found.append(
-            f"The search stopped where {view.criterion} ceases to be reliable, and a stronger prior may be "
-            "better. Use criterion='loo' to look further."
-        )
-    elif beside and not view.tuned:
-        fix = "See diagnostics" + ", or raise draws" * (not view.integrated)
-        fix = "Use criterion='loo' there" if view.kind.asymptotic else fix
-        found.append(
-            f"The best value of {listing(beside, 3)} is next to an unreliable one, which may be better. {fix}."
-        )
-    if view.by_elimination:
-        found.append(_unjudged(view))
-    if view.tuned >= MANY_HYPERPARAMETERS:
-        found.append(
-            f"Tuning {view.tuned} hyperparameters overfits: the apparent gain can be a loss on new data. "
-            "Check with holdout=, or share one value or a hyperprior."
-        )
-    return found
+def nats(value: float) -> str:
+    """A non-negative number of nats, to one decimal place, or to two significant digits if it is below 1."""
+    return f"{value:.1f}" if value >= _ROUNDS_TO_ONE else number_label(value, 2)
 
 
-def _unjudged(view: View) -> str:
-    doubted = view.rows[~view.reliable[view.rows]]
-    if view.kind.asymptotic:
-        better, fix = "", "Use criterion='loo', which holds for strong priors too"
+def basis(view: View) -> str:
+    """The criterion, what it was computed on, and with what effort."""
+    fits = int(view.data.attrs["fits"])
+    if view.integrated:
+        effort = f"integration and {counted(fits, 'fit') if fits else 'no sampling'}"
+    elif view.data.attrs["method"] == "asymptotic":
+        effort = "no sampling"
     else:
-        count = int((view.gap[doubted] < 0).sum())
-        better = f", and {count} of them scored better" if count else ""
-        remedy = "method='reweight'" if view.integrated else "more draws or max_refits, or method='refit',"
-        fix = f"Mend the problem that diagnostics gives for each: {remedy} may do"
-    return (
-        f"No winner is named: {len(doubted)} of {counted(len(view.rows), 'candidate')} could not be judged{better}. "
-        f"best is only the best of the rest. {fix}."
-    )
+        effort = counted(fits, "fit")
+    return f"by {view.criterion} on {tested(view)}, with {effort}"
 
 
-def _edges(view: View) -> list[str]:
-    """Advice to extend the grid, where the best is at its edge and the curve still falls there."""
-    moves: list[str] = []
-    flat: list[str] = []
-    for axis, name in enumerate(view.axes):
-        grid, here = np.unique(view.positions[: view.count, axis]), view.positions[view.best, axis]
-        if view.ordered(axis) and len(grid) > 1 and here in (grid[0], grid[-1]):
-            move = f"{name} {_further(view, axis, grid, here == grid[-1])}"
-            (flat if _is_flat(view, axis, grid) else moves).append(move)
-    if moves:
-        where = "optimum runs off to a bound" if view.tuned else "best value is at the edge of the grid"
-        return [f"The {where}. If the domain allows, extend {listing(moves, 3)}."]
-    if flat and view.tuned:
-        beyond = listing((move.rpartition(" (say")[0] for move in flat), 3)
-        return [f"The optimum runs off to a bound, where the curve is flat: nothing suggests a gain with {beyond}."]
-    return []
+def tested(view: View) -> str:
+    """What the criterion was computed on, such as "30 observations"."""
+    attrs = view.data.attrs
+    if view.kind.scale is Scale.FOLDS:
+        return _tests_in_folds(view)
+    if view.kind.scale is Scale.TEST_POINTS and attrs.get("tested"):
+        return counted(int(attrs["tested"]), "test point")
+    if attrs["units"] == 1:
+        return "one term of the likelihood"
+    return counted(int(attrs["units"]), attrs["unit_noun"])
 
 
-def _is_flat(view: View, axis: int, grid: np.ndarray) -> bool:
-    """Whether all is as good as the best within a factor of ten of it, or else in its half of the axis."""
-    line = view.line(axis)
-    others, here = line[(line != view.best) & view.reliable[line]], view.positions[view.best, axis]
-    if not len(others):
-        return bool((view.gap[view.rows] <= AS_GOOD).all())
-    positions = view.positions[others, axis]
-    distance = np.abs(np.log10(positions / here)) if grid[0] > 0 else 2 * np.abs(positions - here) / np.ptp(grid)
-    return bool((view.gap[others[distance <= max(1 + 1e-9, distance.min())]] <= AS_GOOD).all())
+def _tests_in_folds(view: View) -> str:
+    # The score is a mean over the tests, so its factor to nats is their number.
+    tests = int(view.data["nats_per_score"].sel(criterion=view.criterion))
+    folds, horizon = int(view.data.attrs["folds"]), int(view.data.attrs["horizon"])
+    if not horizon:
+        return f"{counted(tests, 'test')} in {counted(folds, 'fold')}"
+    steps = "1 step" if horizon == 1 else f"up to {counted(horizon, 'step')}"
+    return f"{counted(tests, 'forecast')} {steps} ahead from {counted(folds, 'origin')}"
 
 
-def _further(view: View, axis: int, grid: np.ndarray, upwards: bool) -> str:
-    end = grid[-1] if upwards else grid[0]
-    if grid[0] > 0 and (not upwards or len(grid) < 3 or is_geometric(grid)):
-        target = end * (10 if upwards else 0.1)
-    else:
-        target = end + np.ptp(grid) * (1 if upwards else -1)
-    suffix = "×" if view.labels[view.best, axis].endswith("×") else ""
-    return f"{'above' if upwards else 'below'} {number_label(end)}{suffix} (say to {number_label(target)}{suffix})"
+def time_line(view: View) -> list[Line]:
+    """A line on forecasts, if the data look ordered in time."""
+    sign = view.data.attrs.get("ordered")
+    if not sign:
+        return []
+    advice = "To score forecasts, pass cv=pcv.future(start)"
+    return [("Time", f"{sign}, so {view.criterion} measures interpolation. {advice}")]
 
 
-def _resolution(view: View) -> str:
-    rows = view.rows[view.rows != view.best]
-    close = rows[view.reliable[rows] & (np.abs(view.gap[rows]) < 2 * view.mcse[rows])]
+def worth_reading(view: View, notes: Sequence[str]) -> list[str]:
+    """The notes, without those on columns that have no say in the verdict."""
+    beginnings = tuple(criterion.note("") for criterion in _without_a_say(view))
+    return [note for note in notes if not note.startswith(beginnings)]
+
+
+def _without_a_say(view: View) -> list[Criterion]:
+    """The columns that the user did not ask for, and that only approximate prediction or do not aim at it."""
+    asked = [view.criterion, *view.data.attrs.get("asked", "").split()]
+    unasked = [criterion for criterion in CRITERIA.values() if criterion.default and criterion.name not in asked]
+    return [criterion for criterion in unasked if criterion.asymptotic or not criterion.predictive]
+
+
+def _with_a_say(view: View) -> list[str]:
+    """The names of the table's other columns, the ranking criterion among them."""
+    silent = _without_a_say(view)
+    return [name for name in view.criteria if CRITERIA[name] not in silent]
+
+
+def _best(view: View) -> str:
+    """The winner, and how many others lie within two numerical errors of it."""
+    others = view.rows[view.rows != view.best]
+    ties = int((view.reliable[others] & (np.abs(view.gap[others]) < 2 * view.mcse[others])).sum())
+    if not ties:
+        return view.name(view.best)
     error = "the error of integration" if view.integrated else "Monte Carlo error"
-    return f" ({error} cannot tell it from {counted(len(close), 'other')})" if len(close) else ""
+    return f"{view.name(view.best)} ({error} cannot tell it from {counted(ties, 'other')})"
 
 
-def _ranges(view: View) -> list[tuple[str, str]]:
-    good = view.reliable & (view.gap <= AS_GOOD)
-    bad = view.reliable & (view.gap > np.fmax(CLEARLY_WORSE, 2 * view.dse))
-    if len(view.rows) > 1 and good[view.rows].all() and not view.tuned:
+def is_clearly_worse(gap: np.ndarray | float, dse: np.ndarray | float) -> np.ndarray:
+    """Whether a loss of ``gap`` nats is large both in itself and beside its standard error, which may be NaN."""
+    return gap > np.fmax(CLEARLY_WORSE, 2 * dse)
+
+
+def _good_and_bad(view: View) -> list[Line]:
+    if len(view.rows) > 1 and view.as_good[view.rows].all() and not view.tuned:
         return [
             ("As good", f"every candidate, to within {AS_GOOD} nats: here the prior does not matter for prediction"),
             ("Avoid", "none"),
         ]
-    avoid = f"{_describe(view, bad)} (worse by over {CLEARLY_WORSE:g} nats and 2 standard errors)"
-    return [
-        ("As good", f"{_describe(view, good)} (within {AS_GOOD} nats)"),
-        ("Avoid", avoid if bad[view.rows].any() else "none is clearly worse"),
-    ]
+    bad = view.reliable & is_clearly_worse(view.gap, view.dse)
+    if bad[view.rows].any():
+        avoid = f"{_describe(view, bad)} (worse by over {CLEARLY_WORSE:g} nats and 2 standard errors)"
+    else:
+        avoid = "none is clearly worse"
+    return [("As good", f"{_describe(view, view.as_good)} (within {AS_GOOD} nats)"), ("Avoid", avoid)]
 
 
 def _describe(view: View, chosen: np.ndarray) -> str:
-    """A set of candidates, as runs along each axis through the best."""
+    """The candidates of a (rows,) mask, by their values along each axis through the best."""
     parts = []
     for axis, name in enumerate(view.axes):
-        line, labels = view.line(axis), view.labels[:, axis]
-        if view.ordered(axis):
-            runs = [list(run) for inside, run in itertools.groupby(line, chosen.__getitem__) if inside]
-            texts = [labels[run[0]] + (f" to {labels[run[-1]]}" if len(run) > 1 else "") for run in runs]
-        else:
-            texts = [labels[row] for row in line if chosen[row]]
-        if texts:
-            parts.append(f"{name} = {listing(texts, 4)}")
+        if runs := _runs(view, axis, chosen):
+            parts.append(f"{name} = {listing(runs, _RUNS_NAMED)}")
+    if len(parts) > _AXES_NAMED:
+        parts = [*parts[:_AXES_NAMED], "…"]
+    along_axes = "; ".join(parts)
+
     if len(view.axes) == 1:
-        return parts[0] if parts else ""
+        return along_axes
     if view.tuned:
-        return f"one at a time, {'; '.join(parts[:3])}{'; …' * (len(parts) > 3)}"
+        return f"one at a time, {along_axes}"
     share = f"{int(chosen[view.rows].sum())} of {len(view.rows)} candidates"
-    return share + (f"; one key at a time, {'; '.join(parts[:3])}{'; …' * (len(parts) > 3)}" if parts else "")
+    return f"{share}; one key at a time, {along_axes}" if parts else share
 
 
-def _current(view: View) -> list[tuple[str, str]]:
-    row = view.current
-    if row is None:
+def _runs(view: View, axis: int, chosen: np.ndarray) -> list[str]:
+    """The chosen values along an axis. Neighbouring numbers are joined, as in "0.1 to 3"."""
+    line, labels = view.line(axis), view.labels[:, axis]
+    if not view.ordered(axis):
+        return [labels[row] for row in line if chosen[row]]
+    texts = []
+    for is_chosen, run in itertools.groupby(line, lambda row: chosen[row]):
+        if is_chosen:
+            first, *rest = run
+            texts.append(f"{labels[first]} to {labels[rest[-1]]}" if rest else labels[first])
+    return texts
+
+
+def _current(view: View) -> list[Line]:
+    if view.current is None:
         return []
+    return [("Current", _advice_on_current(view, view.current))]
+
+
+def _advice_on_current(view: View, row: int) -> str:
     if not view.reliable[row]:
-        return [("Current", f"could not be compared: {view.data['problem'].to_numpy()[row] or 'it has no score'}")]
-    known = len(view.axes) == 1 and np.isfinite(view.positions[row, 0]) and not view.labels[0, 0].endswith("×")
-    name = f"{view.axes[0]} = {number_label(view.positions[row, 0])}" if known else "your prior"
-    gap, error = view.gap[row], view.dse[row]
-    size = f"{nats(abs(gap))} nats {'worse' if gap > 0 else 'better'}" + (
-        f" (± {nats(error)})" if np.isfinite(error) else ""
-    )
-    leads = view.data["prior"][row] == view.data["prior"][view.best]
+        return f"could not be compared: {view.problems[row] or 'it has no score'}"
+
+    name = "your prior"
+    if len(view.axes) == 1 and np.isfinite(view.positions[row, 0]) and not is_multiple(view.labels[0, 0]):
+        name = f"{view.axes[0]} = {number_label(view.positions[row, 0])}"
+    if view.priors[row] == view.priors[view.best]:
+        return f"{name} is the one that leads" if view.by_elimination else f"{name} is the best: keep it"
+
+    gap, dse = view.gap[row], view.dse[row]
+    comparison = f"{name} is {nats(abs(gap))} nats {'worse' if gap > 0 else 'better'}"
+    if np.isfinite(dse):
+        comparison += f" (± {nats(dse)})"
     if view.by_elimination:
-        return [("Current", f"{name} is the one that leads" if leads else f"{name} is {size} than the one that leads")]
-    if leads:
-        return [("Current", f"{name} is the best: keep it")]
+        return f"{comparison} than the one that leads"
     if gap <= AS_GOOD:
-        return [("Current", f"{name} is {size}: keep it")]
+        return f"{comparison}: keep it"
     if view.tuned >= MANY_HYPERPARAMETERS:
-        return [("Current", f"{name} is {size}, but only on the data that did the tuning")]
-    if gap > np.fmax(CLEARLY_WORSE, 2 * error):
-        return [("Current", f"{name} is {size}: change it")]
-    return [("Current", f"{name} is {size}: a change may help, but the evidence is weak")]
+        return f"{comparison}, but only on the data that did the tuning"
+    if is_clearly_worse(gap, dse):
+        return f"{comparison}: change it"
+    return f"{comparison}: a change may help, but the evidence is weak"
 
 
-def nats(value: float) -> str:
-    return f"{value:.1f}" if value >= 0.995 else number_label(value, 2)
-
-
-def _criteria(view: View) -> list[tuple[str, str]]:
-    agree, differ = [], []
-    others: dict[int, list[str]] = {}
-    for name in view.criteria:
+def _other_criteria(view: View) -> list[Line]:
+    """Which other columns agree with the choice, which prefer another candidate, and which cannot tell."""
+    agreeing, undecided = [], []
+    preferring: dict[int, list[str]] = {}
+    for name in _with_a_say(view):
         gaps = view.gaps(name)[: view.count]
-        if name not in (view.criterion, *_unasked(view)) and np.isfinite(gaps[view.best]):
-            pick = int(np.nanargmin(gaps))
-            if gaps[view.best] > AS_GOOD or (view.reliable[pick] and view.gap[pick] > AS_GOOD):
-                others.setdefault(pick, []).append(name)
-            elif _can_agree(view, name, gaps):
-                agree.append(name)
-            else:
-                doubted = int(np.isnan(gaps[view.rows]).sum())
-                differ.append(f"{name} cannot tell, being unreliable for {doubted} of {len(view.rows)}")
-    parts = [f"{', '.join(agree)} {'agree' if len(agree) > 1 else 'agrees'} to within {AS_GOOD} nats"] * bool(agree)
-    for pick, names in others.items():
+        if name == view.criterion or not np.isfinite(gaps[view.best]):
+            continue
+        its_best = int(np.nanargmin(gaps))
+        rejects_ours = gaps[view.best] > AS_GOOD
+        we_reject_its = view.reliable[its_best] and view.gap[its_best] > AS_GOOD
+        if rejects_ours or we_reject_its:
+            preferring.setdefault(its_best, []).append(name)
+        elif _can_agree(view, name, gaps):
+            agreeing.append(name)
+        else:
+            unjudged = int(np.isnan(gaps[view.rows]).sum())
+            undecided.append(f"{name} cannot tell, being unreliable for {unjudged} of {len(view.rows)}")
+
+    parts = []
+    if agreeing:
+        verb = "agree" if len(agreeing) > 1 else "agrees"
+        parts.append(f"{', '.join(agreeing)} {verb} to within {AS_GOOD} nats")
+    for row, names in preferring.items():
         verbs = "disagree, and prefer" if len(names) > 1 else "disagrees, and prefers"
-        parts.append(f"{', '.join(names)} {verbs} {view.name(pick, 2)}")
-    return [("Criteria", "; ".join(parts + differ))] if parts or differ else []
+        parts.append(f"{', '.join(names)} {verbs} {view.name(row, most=2)}")
+    parts += undecided
+    return [("Criteria", "; ".join(parts))] if parts else []
 
 
 def _can_agree(view: View, criterion: str, gaps: np.ndarray) -> bool:
-    """Whether a column judged most of the rivals, and prefers none of those that it could not judge."""
+    """Whether a column judged at least half of the rivals, and prefers none of those that it could not judge."""
+    totals = view.totals(criterion)
+    if (totals[view.rows] < totals[view.best] - AS_GOOD).any():
+        return False
     rivals = view.rows[view.reliable[view.rows] & (view.rows != view.best)]
-    column = view.data.sel(criterion=criterion)
-    totals = (column["score"] * column["nats_per_score"]).to_numpy()
-    outscored = (totals[view.rows] < totals[view.best] - AS_GOOD).any()
-    return not outscored and 2 * np.isfinite(gaps[rivals]).sum() >= len(rivals)
+    return bool(np.isfinite(gaps[rivals]).sum() >= len(rivals) / 2)
+
+
+def _caveats(view: View) -> str:
+    text = "the winner's score is optimistic, since these data chose it"
+    not_predictive = [name for name in _with_a_say(view) if not CRITERIA[name].predictive]
+    if not_predictive:
+        verb = "do" if len(not_predictive) > 1 else "does"
+        text += f"; {' and '.join(not_predictive)} {verb} not aim at prediction"
+    return text

@@ -5,20 +5,25 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from ...errors import unknown
-from ..view import View, is_geometric, plain
+from ..view import View, is_geometric, is_multiple, plain
 
-LOSS = "nats worse than the best"
+#: The least width and height of a figure, in inches, which leave room for a legend of four columns below it.
+_LEAST_WIDTH, _LEAST_HEIGHT = 7.5, 4.2
+#: A log axis of up to this many decades has too few powers of ten, and is also marked at 2 and 5 times them.
+_FEW_DECADES = 1.6
 
 
 def ink() -> Any:
+    """The colour of text in the active style, for marks that must show on light and dark backgrounds."""
     return plt.rcParams["text.color"]
 
 
 def panels(ax: Any, count: int, columns: int = 3, size: tuple[float, float] = (4.0, 3.0), **options: Any) -> np.ndarray:
-    """``count`` axes as a flat array: the user's, or those of a new figure."""
+    """``count`` axes as a flat array: the user's, or those of a new figure in which each has ``size`` in inches."""
     if ax is not None:
         axes = np.ravel(np.asarray(ax, dtype=object))
         if len(axes) < count:
@@ -26,35 +31,43 @@ def panels(ax: Any, count: int, columns: int = 3, size: tuple[float, float] = (4
         return axes[:count]
     columns = min(columns, count)
     rows = math.ceil(count / columns)
-    figsize = (max(7.5, size[0] * columns), max(4.2, size[1] * rows))
-    axes = plt.subplots(rows, columns, figsize=figsize, layout="constrained", squeeze=False, **options)[1].ravel()
+    width, height = size
+    figsize = (max(_LEAST_WIDTH, width * columns), max(_LEAST_HEIGHT, height * rows))
+    _, grid = plt.subplots(rows, columns, figsize=figsize, layout="constrained", squeeze=False, **options)
+    axes = grid.ravel()
     for spare in axes[count:]:
         spare.remove()
     return axes[:count]
 
 
 def returned(axes: np.ndarray) -> Any:
+    """What a plot gives back: a single axes as itself, and several as an array."""
     return axes[0] if len(axes) == 1 else axes
 
 
 def scale_x(ax: Any, name: str, positions: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Set up an x axis for these candidates, and return their places on it."""
-    multiples = str(labels[0]).endswith("×")
-    ax.set_xlabel(plain(name) + " (× current)" * multiples)
+    ax.set_xlabel(f"{plain(name)} (× current)" if is_multiple(labels[0]) else plain(name))
     if not np.isfinite(positions).all():
         ax.set_xticks(range(len(labels)), [plain(text) for text in labels], rotation=25, ha="right", size="small")
         return np.arange(len(labels), dtype=float)
     if is_geometric(np.unique(positions)):
         ax.set_xscale("log")
         decades = np.log10(positions.max() / positions.min())
-        ax.xaxis.set_major_locator(LogLocator(subs=(1,) if decades > 1.6 else (1, 2, 5)))
+        ax.xaxis.set_major_locator(LogLocator(subs=(1,) if decades > _FEW_DECADES else (1, 2, 5)))
         ax.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{x:g}"))
         ax.xaxis.set_minor_formatter(NullFormatter())
     return positions
 
 
 def along(ax: Any, view: View, rows: np.ndarray, axis: int) -> np.ndarray:
+    """:func:`scale_x` for some rows of a result, along one axis of its grid."""
     return scale_x(ax, view.axes[axis], view.positions[rows, axis], view.labels[rows, axis])
+
+
+def line_style(view: View, axis: int) -> str:
+    """Only values that have an order are joined by a line."""
+    return "-" if view.ordered(axis) else "none"
 
 
 def pick_axis(view: View, key: str | None) -> int:
@@ -62,6 +75,7 @@ def pick_axis(view: View, key: str | None) -> int:
     if key is None:
         return max(range(len(view.axes)), key=lambda axis: len(view.line(axis)))
     for axis, name in enumerate(view.axes):
+        # Keys that share a value have one axis, named "first = second".
         if key == name or key in name.split(" = "):
             return axis
     raise unknown("key", key, view.axes)
@@ -72,36 +86,40 @@ def mark_best(ax: Any, view: View, rows: np.ndarray, x: np.ndarray) -> None:
         ax.axvline(x[rows == view.best][0], color=ink(), linestyle=":", linewidth=1, label=view.title)
 
 
-def is_near(value: float, x: np.ndarray, log: bool) -> bool:
-    """Whether the x axis can take in a value without squeezing the grid."""
-    if log and value <= 0:
+def mark_current(ax: Any, view: View, axis: int, x: np.ndarray) -> bool:
+    """Draw a line at the current prior's value, unless that would squeeze the grid. Returns whether it was drawn."""
+    if view.current is None:
         return False
-    value, x = (np.log(value), np.log(x)) if log else (value, x)
-    return bool(x.min() - np.ptp(x) / 2 <= value <= x.max() + np.ptp(x) / 2)
+    value = view.positions[view.current, axis]
+    if not np.isfinite(value) or not _is_near(value, x, ax.get_xscale() == "log"):
+        return False
+    ax.axvline(value, color=ink(), linestyle="--", linewidth=1, label="current prior")
+    return True
 
 
-def zoom(view: View, rows: np.ndarray) -> float:
-    """A top for the loss axis that shows the shape near the best, however bad the worst is."""
-    trusted = rows[view.reliable[rows]] if view.decided else rows
-    gaps = view.gap[trusted][np.isfinite(view.gap[trusted])]
-    if not len(gaps) or gaps.max() <= 0:
-        return 1.0
-    typical = max(4 * np.quantile(gaps, 0.6, method="lower"), 1.5 * gaps[gaps > 0].min())
-    return float(1.15 * min(gaps.max(), typical if len(gaps) < 8 else min(typical, max(8.0, 4 * np.sort(gaps)[3]))))
+def _is_near(value: float, x: np.ndarray, log: bool) -> bool:
+    """Whether a value lies within half of the width of the grid from it."""
+    if log:
+        if value <= 0:
+            return False
+        value, x = np.log(value), np.log(x)
+    margin = np.ptp(x) / 2
+    return bool(x.min() - margin <= value <= x.max() + margin)
 
 
-def legend_beside(ax: Any, *entries: Any, **options: Any) -> None:
-    ax.legend(*entries, fontsize="small", loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, **options)
+def legend_beside(ax: Any) -> None:
+    ax.legend(fontsize="small", loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
 
 
 def legend(axes: np.ndarray) -> None:
-    """One legend for some axes: under a figure of our own making, and otherwise on the first axes."""
-    found = {label: handle for ax in axes for handle, label in zip(*ax.get_legend_handles_labels())}
+    """One legend for some axes: under the figure if they fill it and it can make room, or else on the first axes."""
+    handles = {}
+    for ax in axes:
+        for handle, label in zip(*ax.get_legend_handles_labels()):
+            handles[label] = handle
     figure = axes[0].figure
-    if (
-        sum(ax.get_label() != "<colorbar>" for ax in figure.axes) == len(axes)
-        and type(figure.get_layout_engine()).__name__ == "ConstrainedLayoutEngine"
-    ):
-        figure.legend(found.values(), found, loc="outside lower center", ncols=4, frameon=False, fontsize="small")
+    in_figure = [ax for ax in figure.axes if ax.get_label() != "<colorbar>"]
+    if len(in_figure) == len(axes) and isinstance(figure.get_layout_engine(), ConstrainedLayoutEngine):
+        figure.legend(handles.values(), handles, loc="outside lower center", ncols=4, frameon=False, fontsize="small")
     else:
-        axes[0].legend(found.values(), found, fontsize="small")
+        axes[0].legend(handles.values(), handles, fontsize="small")

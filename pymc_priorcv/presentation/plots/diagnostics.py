@@ -4,20 +4,33 @@ from typing import Any
 
 import numpy as np
 
+from ...criteria import WAICR
 from ...policy import K_LIMIT, MAX_CURVATURE, MAX_SHIFT
 from ..view import View
-from .canvas import along, ink, legend_beside, mark_best, panels, pick_axis, returned
+from .canvas import along, ink, legend_beside, line_style, mark_best, panels, pick_axis, returned
+
+#: The range of the axis of Pareto k. A larger k is drawn just inside it, at _LARGEST_K.
+_K_AXIS, _LARGEST_K = (-0.1, 1.5), 1.45
+#: A flat prior has a strength of zero, which a log axis cannot show. It is drawn at this share of the limit.
+_WEAKEST = 1e-6
 
 
 def plot_diagnostics(view: View, key: str | None, ax: Any) -> Any:
-    axis, data = pick_axis(view, key), view.data
+    """A panel for each kind of diagnostic that the result has."""
+    axis = pick_axis(view, key)
     rows = view.line(axis)
-    drawers = [_sample_size, _pareto_k] * ("ess" in data) + [_integration] * ("nodes" in data)
-    drawers += [_expansion] * ("shift" in data)
-    axes = panels(ax, len(drawers), 1, (7.5, 2.5), sharex=True)
+    drawers = []
+    if "ess" in view.data:
+        drawers += [_sample_size, _pareto_k]
+    if "nodes" in view.data:
+        drawers.append(_integration)
+    if "shift" in view.data:
+        drawers.append(_expansion)
+
+    axes = panels(ax, len(drawers), columns=1, size=(7.5, 2.5), sharex=True)
     for panel, draw in zip(axes, drawers):
         x = along(panel, view, rows, axis)
-        draw(panel, view, rows, x, "-" if view.ordered(axis) else "none")
+        draw(panel, view, rows, x, line_style(view, axis))
         mark_best(panel, view, rows, x)
         legend_beside(panel)
         if ax is None:
@@ -26,62 +39,45 @@ def plot_diagnostics(view: View, key: str | None, ax: Any) -> Any:
 
 
 def _sample_size(ax: Any, view: View, rows: np.ndarray, x: np.ndarray, style: str) -> None:
-    sizes = view.data["ess"].to_numpy()[rows]
-    ax.plot(x, sizes, color="C0", linestyle=style, marker=".", label="weights")
-    for chosen, marker, color, name in (
-        (view.data["fits"].to_numpy()[rows] > 0, "D", "C1", "anchor"),
-        (~view.reliable[rows], "x", ink(), "unreliable"),
-    ):
-        if chosen.any():
-            ax.plot(x[chosen], sizes[chosen], marker, color=color, label=name)
+    ess = view.data["ess"].to_numpy()[rows]
+    ax.plot(x, ess, color="C0", linestyle=style, marker=".", label="weights")
+    fitted, unreliable = view.data["fits"].to_numpy()[rows] > 0, ~view.reliable[rows]
+    if fitted.any():
+        ax.plot(x[fitted], ess[fitted], "D", color="C1", label="anchor")
+    if unreliable.any():
+        ax.plot(x[unreliable], ess[unreliable], "x", color=ink(), label="unreliable")
     ax.set_ylabel("effective\nsample size")
     ax.set_ylim(bottom=0)
 
 
 def _pareto_k(ax: Any, view: View, rows: np.ndarray, x: np.ndarray, style: str) -> None:
-    ks = {
-        name: view.data[column].to_numpy()[rows]
-        for name, column in (("weights", "pareto_k"), ("worst left out", "loo_pareto_k"))
-    }
-    for number, (name, k) in enumerate(ks.items()):
+    for column, color, label in (("pareto_k", "C0", "weights"), ("loo_pareto_k", "C1", "worst left out")):
+        k = view.data[column].to_numpy()[rows]
         if not np.isnan(k).all():
-            ax.plot(x, k.clip(max=1.45), "o", markersize=4, color=f"C{number}", label=name)
+            ax.plot(x, k.clip(max=_LARGEST_K), "o", markersize=4, color=color, label=label)
     ax.axhline(K_LIMIT, color=ink(), linestyle="--", linewidth=1, label="limit")
-    ax.text(
-        0.01, 0.96, "no dot: no tail heavy enough to matter", transform=ax.transAxes, va="top", size="small", alpha=0.7
-    )
-    ax.set(ylabel="Pareto k", ylim=(-0.1, 1.5))
+    remark = "no dot: no tail heavy enough to matter"
+    ax.text(0.01, 0.96, remark, transform=ax.transAxes, va="top", size="small", alpha=0.7)
+    ax.set(ylabel="Pareto k", ylim=_K_AXIS)
 
 
 def _integration(ax: Any, view: View, rows: np.ndarray, x: np.ndarray, style: str) -> None:
-    errors = {"against the best": view.mcse[rows], "of the approximation": view.data["approximation"].to_numpy()[rows]}
-    for number, (name, error) in enumerate(errors.items()):
-        ax.plot(x, error, color=f"C{number}", linestyle=style, marker=".", label=name)
-    if (doubted := ~view.reliable[rows]).any():
-        ax.plot(x[doubted], np.zeros(doubted.sum()), "x", color=ink(), label="unreliable", clip_on=False)
+    approximation = view.data["approximation"].to_numpy()[rows]
+    ax.plot(x, view.mcse[rows], color="C0", linestyle=style, marker=".", label="against the best")
+    ax.plot(x, approximation, color="C1", linestyle=style, marker=".", label="of the approximation")
+    unreliable = x[~view.reliable[rows]]
+    if len(unreliable):
+        ax.plot(unreliable, np.zeros(len(unreliable)), "x", color=ink(), label="unreliable", clip_on=False)
     ax.set_ylabel("error of\nintegration (nats)")
     ax.set_ylim(bottom=0)
 
 
 def _expansion(ax: Any, view: View, rows: np.ndarray, x: np.ndarray, style: str) -> None:
-    for number, (name, limit) in enumerate((("shift", MAX_SHIFT), ("curvature", MAX_CURVATURE))):
-        ax.plot(
-            x,
-            (view.data[name].to_numpy()[rows] / limit).clip(1e-6),
-            color=f"C{number}",
-            linestyle=style,
-            marker=".",
-            label=name,
-        )
-    trusted = view.data["trusted"].sel(criterion="waicr").to_numpy()[rows]
-    ax.plot(
-        x[trusted],
-        np.full(trusted.sum(), 0.04),
-        "s",
-        markersize=4,
-        color="C2",
-        transform=ax.get_xaxis_transform(),
-        label="waicr reliable",
-    )
+    for column, limit, color in (("shift", MAX_SHIFT, "C0"), ("curvature", MAX_CURVATURE, "C1")):
+        strength = view.data[column].to_numpy()[rows] / limit
+        ax.plot(x, strength.clip(min=_WEAKEST), color=color, linestyle=style, marker=".", label=column)
+    trusted = x[view.trusted(WAICR.name)[rows]]
+    near_bottom, on_axis = np.full(len(trusted), 0.04), ax.get_xaxis_transform()
+    ax.plot(trusted, near_bottom, "s", markersize=4, color="C2", transform=on_axis, label="waicr reliable")
     ax.axhline(1, color=ink(), linestyle="--", linewidth=1, label="limit")
     ax.set(yscale="log", ylabel="prior strength\n÷ limit")

@@ -13,30 +13,48 @@ from .canvas import ink, legend, panels
 _COLORS = {Kind.CONFLICT: "C3", Kind.CHANGE: "C1", Kind.SENSITIVE: "C4", Kind.UNKNOWN: "0.6", Kind.HARMLESS: "C0"}
 #: There is room for this many priors.
 _SHOWN = 40
+#: The axis of shifts is this much longer than the longest bar, to make room for the quantity's name.
+_ROOM_FOR_NAME = 1.35
 
 
 def plot_findings(findings: Mapping[str, Finding], ax: Any) -> np.ndarray:
-    keys, found = list(findings)[:_SHOWN], list(findings.values())[:_SHOWN]
-    left, right = axes = panels(ax, 2, size=(4.6, 1.6 + 0.28 * len(keys)), sharey=True)
-    y, (shift, gain, dse) = -np.arange(len(keys)), np.transpose([(x.least_shift, x.gain, x.dse) for x in found])
+    """A row for each prior: a bar for its shift on the left, and a dot for its gain on the right."""
+    keys = list(findings)[:_SHOWN]
+    shown = [findings[key] for key in keys]
+    y = -np.arange(len(shown))
+    shift = np.array([finding.least_shift for finding in shown])
+    gain = np.array([finding.gain for finding in shown])
+    dse = np.array([finding.dse for finding in shown])
+
+    axes = panels(ax, 2, size=(4.6, 1.6 + 0.28 * len(shown)), sharey=True)
+    left, right = axes
     for kind in Kind:
-        if (rows := np.array([x.kind is kind for x in found])).any():
-            left.barh(y[rows], shift[rows], 0.6, color=_COLORS[kind], label=kind.value)
-            right.errorbar(gain[rows], y[rows], xerr=dse[rows], fmt="o", color=_COLORS[kind])
-    for height, x in zip(y, found):
-        text = "at least, " * bool(np.isnan(x.shift) and x.quantity) + (x.quantity or "not known")
-        left.annotate(
-            plain(text), (x.least_shift, height), (3, 0), textcoords="offset points", va="center", size="small"
-        )
-        if np.isnan(x.gain):
-            right.annotate("not judged", (0, height), (3, 0), textcoords="offset points", va="center", size="small")
-    for panel, limit in ((left, LARGE_MOVE), (right, CLEARLY_WORSE)):
-        panel.axvline(limit, color=ink(), linestyle=":", linewidth=1)
+        of_kind = np.array([finding.kind is kind for finding in shown])
+        if of_kind.any():
+            left.barh(y[of_kind], shift[of_kind], height=0.6, color=_COLORS[kind], label=kind.value)
+            right.errorbar(gain[of_kind], y[of_kind], xerr=dse[of_kind], fmt="o", color=_COLORS[kind])
+    for height, finding in zip(y, shown):
+        _write_beside(left, _bar_label(finding), finding.least_shift, height)
+        if np.isnan(finding.gain):
+            _write_beside(right, "not judged", 0, height)
+
+    left.axvline(LARGE_MOVE, color=ink(), linestyle=":", linewidth=1)
+    right.axvline(CLEARLY_WORSE, color=ink(), linestyle=":", linewidth=1)
     right.axvline(0, color=ink(), linewidth=0.5, alpha=0.4)
     right.set_yticks(y)
     right.tick_params(labelleft=False)
     left.set_yticks(y, [plain(key) for key in keys], size="small")
-    left.set(xlim=(0, 1.35 * max(LARGE_MOVE, shift.max())), xlabel="shift when halved or doubled (sd)")
+    left.set(xlim=(0, _ROOM_FOR_NAME * max(LARGE_MOVE, shift.max())), xlabel="shift when halved or doubled (sd)")
     right.set(ylim=left.get_ylim(), xlabel="gain at the best scale (nats ± 1 dse)")
     legend(axes)
     return axes
+
+
+def _bar_label(finding: Finding) -> str:
+    if not finding.quantity:
+        return "not known"
+    return f"at least, {finding.quantity}" if np.isnan(finding.shift) else finding.quantity
+
+
+def _write_beside(ax: Any, text: str, x: float, y: float) -> None:
+    ax.annotate(plain(text), (x, y), xytext=(3, 0), textcoords="offset points", va="center", size="small")

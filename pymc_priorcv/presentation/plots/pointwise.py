@@ -8,57 +8,47 @@ from ...criteria import Scale
 from ..view import View, plain
 from .canvas import ink, panels
 
+#: At most this many units are named.
 _NAMED = 5
+#: The room that a name takes, as shares of the width and of the height of the data.
+_NAME_WIDTH, _NAME_HEIGHT = 0.12, 0.06
+#: Up to this many points get stems, which would otherwise merge.
+_STEMS = 300
+#: More points than this are drawn small, and as pixels, so that a vector file stays light.
+_DENSE = 2000
 
 
 def plot_pointwise(view: View, first: Any, second: Any, ax: Any) -> Any:
+    """A point for each unit, or for each time of a forecast. It is above zero where ``first`` predicts better."""
     if "pointwise" not in view.data:
         raise ValueError(f"{view.criterion!r} is not a sum over observations. Use criterion='loo' for this plot.")
     one = view.find(first)
-    if second is None:
-        priors = view.data["prior"].to_numpy()
-        differs = view.current is not None and priors[view.current] != priors[one]
-        other = view.find("current") if differs else int(view.rows[np.nan_to_num(view.gap[view.rows]).argmax()])
-    else:
-        other = view.find(second)
+    other = _default_rival(view, one) if second is None else view.find(second)
     losses = view.data["pointwise"].to_numpy()
     gain = losses[other] - losses[one]
     if not np.isfinite(gain).all():
         raise ValueError("One of these candidates has no finite score. See diagnostics for the reason.")
+    error = view.total_error(gain[None])[0]
 
     [panel] = panels(ax, 1)
-    error, x = view.total_error(gain[None])[0], np.arange(len(gain))
-    labels = view.data["unit"].to_numpy()
-    noun = view.data.attrs["unit_noun"] if view.kind.scale is Scale.UNITS else "test point"
     if "time" in view.data:
-        _, first_test, cluster = np.unique(view.data["cluster"].to_numpy(), return_index=True, return_inverse=True)
-        gain, x = np.bincount(cluster, gain), view.data["time"].to_numpy()[first_test]
-        x, noun = x if x.dtype.kind == "f" else np.array(x.tolist(), "datetime64[us]"), "time"
-    dense = len(gain) > 2000
+        x, gain = _by_time(view, gain)
+        noun = "time"
+    else:
+        x = np.arange(len(gain))
+        noun = view.data.attrs["unit_noun"] if view.kind.scale is Scale.UNITS else "test point"
+        _name_largest(panel, gain, view.data["unit"].to_numpy())
+
+    dense = len(gain) > _DENSE
     for chosen, color, row in ((gain >= 0, "C0", one), (gain < 0, "C1", other)):
-        if len(gain) <= 300:
+        if len(gain) <= _STEMS:
             panel.vlines(x[chosen], 0, gain[chosen], color=color, linewidth=1, alpha=0.6)
-        name = plain(view.name(row, 2)) + " (unreliable)" * (not view.reliable[row])
-        panel.plot(
-            x[chosen],
-            gain[chosen],
-            "o",
-            color=color,
-            markersize=1.5 if dense else 3.5,
-            rasterized=dense,
-            label=f"favours {name}",
-        )
-    for i in () if "time" in view.data else _named(gain):
-        name = plain(str(labels[i]))
-        panel.annotate(
-            name,
-            (i, gain[i]),
-            (0, 5 if gain[i] > 0 else -5),
-            textcoords="offset points",
-            ha="center",
-            va="bottom" if gain[i] > 0 else "top",
-            size="small",
-        )
+        label = f"favours {plain(view.name(row, most=2))}"
+        if not view.reliable[row]:
+            label += " (unreliable)"
+        size = 1.5 if dense else 3.5
+        panel.plot(x[chosen], gain[chosen], "o", color=color, markersize=size, rasterized=dense, label=label)
+
     panel.axhline(0, color=ink(), linewidth=0.5)
     panel.margins(y=0.18)
     panel.set(xlabel=noun, ylabel=f"difference in {view.criterion} (nats)")
@@ -67,10 +57,37 @@ def plot_pointwise(view: View, first: Any, second: Any, ax: Any) -> Any:
     return panel
 
 
-def _named(gain: np.ndarray) -> list[int]:
-    """The units that matter most, without those whose names would collide with a greater one's."""
-    chosen: list[int] = []
-    for i in np.argsort(-np.abs(gain))[:_NAMED]:
-        if all(abs(i - j) > 0.12 * len(gain) or abs(gain[i] - gain[j]) > 0.06 * np.ptp(gain) for j in chosen):
-            chosen.append(int(i))
-    return chosen
+def _default_rival(view: View, row: int) -> int:
+    """The current prior, or the worst candidate if there is none or ``row`` is that prior."""
+    if view.current is not None and view.priors[view.current] != view.priors[row]:
+        return view.current
+    return int(view.rows[np.nan_to_num(view.gap[view.rows]).argmax()])
+
+
+def _by_time(view: View, gain: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The times that were forecast, and the total of the (tests,) gains at each."""
+    _, first_test, time_of_test = np.unique(view.data["cluster"].to_numpy(), return_index=True, return_inverse=True)
+    times = view.data["time"].to_numpy()[first_test]
+    if times.dtype.kind != "f":  # Dates are stored as ISO text.
+        times = np.array(times.tolist(), "datetime64[us]")
+    return times, np.bincount(time_of_test, gain)
+
+
+def _name_largest(panel: Any, gain: np.ndarray, labels: np.ndarray) -> None:
+    """Name the units that matter most, except those whose names would collide with a greater one's."""
+    width, height = _NAME_WIDTH * len(gain), _NAME_HEIGHT * np.ptp(gain)
+    named: list[int] = []
+    for unit in np.argsort(-np.abs(gain))[:_NAMED]:
+        if any(abs(unit - other) <= width and abs(gain[unit] - gain[other]) <= height for other in named):
+            continue
+        named.append(unit)
+        above = gain[unit] > 0
+        panel.annotate(
+            plain(str(labels[unit])),
+            (unit, gain[unit]),
+            xytext=(0, 5 if above else -5),
+            textcoords="offset points",
+            ha="center",
+            va="bottom" if above else "top",
+            size="small",
+        )
