@@ -1,4 +1,9 @@
-"""Which prior predicts best, and does it matter? Cross-validated prior selection for PyMC."""
+"""Which prior predicts best, and does it matter? Cross-validated prior selection for PyMC.
+
+``check_priors`` finds which of a model's priors matter. ``select_prior`` compares the priors of a grid, and
+``optimize_prior`` searches ranges. ``simulation_study`` shows how such a choice varies between data sets.
+``describe_priors`` and ``hyperparameters`` list what a model has to vary.
+"""
 
 from .checking import PriorCheck, check_priors
 from .errors import PriorSelectionWarning

@@ -1,5 +1,6 @@
 """Continuous ranges of hyperparameters, seen as the unit cube."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,83 +9,126 @@ from scipy.stats import qmc
 
 from .grid import Axis, Grid, Row, is_numeric, key_groups, number_label
 
+#: Each hyperparameter adds a profile to the result, and far fewer than this already overfit.
 MAX_HYPERPARAMETERS = 500
+#: Up to this many hyperparameters, it is affordable to start from all over the cube, and to profile whole ranges.
+_FEW = 4
+#: The points along the range of a single hyperparameter. They are the result's curve, so they are close together.
+_ALONG_ONE = 25
+#: With more hyperparameters: the starting points on the diagonal, and the points of each whole profile.
+_ON_DIAGONAL, _ON_PROFILE = 13, 15
+#: The length of the Sobol sequence of further starting points. It is balanced only at a power of two.
+_SOBOL = 32
+#: The moves of a profile among many hyperparameters, as shares of the range.
+_NEARBY_MOVES = np.linspace(-0.3, 0.3, 7)
+#: A move smaller than this is rounding, and would only repeat the centre.
+_ROUNDING = 1e-9
+#: Significant digits of a label: enough to tell the optimum from the points of its profile.
+_DIGITS = 4
 
 
 class Box:
-    """``bounds`` as the user gave them. A range that is all positive is searched on a log scale."""
+    """The user's ``bounds``, with each scalar hyperparameter as one coordinate u of the unit cube.
+
+    A range that is all positive is searched on a log scale, and any other on a linear one::
+
+        value = low * (high / low) ** u        value = low + u * (high - low)
+    """
 
     def __init__(self, bounds: Any) -> None:
         if not isinstance(bounds, Mapping):
             raise TypeError("bounds must be a dict such as {'beta.sigma': (0.01, 10)}.")
+        #: For each entry of ``bounds``: the keys that share its value, and the shape of that value.
         self.groups = key_groups(bounds)
-        pairs = [_pair(" = ".join(keys), pair) for keys, pair in zip(self.groups, bounds.values())]
-        self.shapes = [low.shape for low, _ in pairs]
-        self.low, self.high = (np.concatenate([pair[side].ravel() for pair in pairs]) for side in (0, 1))
+        titles = [" = ".join(keys) for keys in self.groups]
+        ranges = [_checked_range(title, pair) for title, pair in zip(titles, bounds.values())]
+        self.shapes = [low.shape for low, _ in ranges]
+
+        #: (size,): the ends of each coordinate's range.
+        self.low = np.concatenate([low.ravel() for low, _ in ranges])
+        self.high = np.concatenate([high.ravel() for _, high in ranges])
         self.size = len(self.low)
         if self.size > MAX_HYPERPARAMETERS:
             raise ValueError(
                 f"bounds has {self.size:,} hyperparameters, and the limit is {MAX_HYPERPARAMETERS}. "
                 "Share values between them, or give them a hyperprior."
             )
-        self.names = [
-            " = ".join(keys) + (f"[{', '.join(map(str, index))}]" if shape else "")
-            for keys, shape in zip(self.groups, self.shapes)
-            for index in np.ndindex(shape)
-        ]
-        self._log = self.low > 0
-        self._ends = [np.where(self._log, np.log(np.where(self._log, end, 1)), end) for end in (self.low, self.high)]
+        self.names = [name for title, shape in zip(titles, self.shapes) for name in _names_of_entries(title, shape)]
+
+        self._on_log_scale = self.low > 0
+        self._origin = self._to_search_scale(self.low)
+        self._width = self._to_search_scale(self.high) - self._origin
+
+    def _to_search_scale(self, values: np.ndarray) -> np.ndarray:
+        return np.log(values, out=values.copy(), where=self._on_log_scale)
 
     def values(self, point: np.ndarray) -> np.ndarray:
-        scaled = self._ends[0] + point * (self._ends[1] - self._ends[0])
-        inside = np.where(self._log, np.exp(np.where(self._log, scaled, 0)), scaled)
-        return np.where(point <= 0, self.low, np.where(point >= 1, self.high, inside))
+        """The hyperparameters at a point. On a face of the cube they are the user's bounds, without rounding."""
+        scaled = self._origin + point * self._width
+        values = np.exp(scaled, out=scaled, where=self._on_log_scale)
+        values = np.where(point >= 1, self.high, values)
+        return np.where(point <= 0, self.low, values)
 
     def row(self, point: np.ndarray) -> Row:
-        parts = np.split(self.values(point), np.cumsum([int(np.prod(shape)) for shape in self.shapes]))
-        return {
-            key: part.reshape(shape) if shape else part.item()
-            for keys, shape, part in zip(self.groups, self.shapes, parts)
-            for key in keys
-        }
+        """A point as ``{key: value}``."""
+        ends = np.cumsum([math.prod(shape) for shape in self.shapes])
+        row: Row = {}
+        for keys, shape, entries in zip(self.groups, self.shapes, np.split(self.values(point), ends)):
+            for key in keys:
+                row[key] = entries.reshape(shape) if shape else entries.item()
+        return row
 
     def pull_back(self, point: np.ndarray, slopes: Mapping[str, np.ndarray]) -> np.ndarray:
-        """A gradient in the keys, which may have been broadcast, as a gradient in the cube."""
-        parts = [sum(_sum_to(slopes[key], shape) for key in keys) for keys, shape in zip(self.groups, self.shapes)]
-        stretch = (self._ends[1] - self._ends[0]) * np.where(self._log, self.values(point), 1)
-        return np.concatenate([np.ravel(part) for part in parts]) * stretch
+        """A gradient in the keys as a gradient in the cube, by the chain rule.
+
+        A coordinate's slope is d value / du times the sum of the slopes of all entries that take its value,
+        whether by sharing or by broadcasting.
+        """
+        in_values = []
+        for keys, shape in zip(self.groups, self.shapes):
+            in_values.append(np.ravel(sum(_sum_to(slopes[key], shape) for key in keys)))
+        derivative_of_values = self._width * np.where(self._on_log_scale, self.values(point), 1)
+        return np.concatenate(in_values) * derivative_of_values
 
     def design(self) -> np.ndarray:
-        """Points to start from: the diagonal, and for a few hyperparameters a spread over the cube."""
-        diagonal = np.linspace(0, 1, 25 if self.size == 1 else 13)[:, None].repeat(self.size, 1)
-        if 1 < self.size <= 4:
-            return np.r_[diagonal, qmc.Sobol(self.size, scramble=False).random(32)[2:]]
-        return diagonal
+        """(points, size) to start from: the diagonal, and for a few hyperparameters a spread over the cube."""
+        steps = np.linspace(0, 1, _ALONG_ONE if self.size == 1 else _ON_DIAGONAL)
+        diagonal = np.repeat(steps[:, None], self.size, axis=1)
+        if self.size == 1 or self.size > _FEW:
+            return diagonal
+        # The sequence begins with a corner and the centre, which the diagonal has.
+        spread = qmc.Sobol(self.size, scramble=False).random(_SOBOL)[2:]
+        return np.concatenate([diagonal, spread])
 
     def profiles(self, center: np.ndarray) -> np.ndarray:
-        """The centre, then each hyperparameter moved alone. With many, the moves stay close."""
+        """(points, size): the centre, then each hyperparameter moved alone."""
         points = [center]
         for axis, here in enumerate(center):
-            steps = (
-                np.linspace(0, 1, 25 if self.size == 1 else 15) if self.size <= 4 else here + np.linspace(-0.3, 0.3, 7)
-            )
-            for step in np.unique(steps.clip(0, 1)):
-                if abs(step - here) > 1e-9:
-                    points.append(np.where(np.arange(self.size) == axis, step, center))
+            for position in self._along_profile(here):
+                if abs(position - here) > _ROUNDING:
+                    point = center.astype(float)
+                    point[axis] = position
+                    points.append(point)
         return np.array(points)
+
+    def _along_profile(self, here: float) -> np.ndarray:
+        if self.size > _FEW:
+            return np.unique(np.clip(here + _NEARBY_MOVES, 0, 1))
+        return np.linspace(0, 1, _ALONG_ONE if self.size == 1 else _ON_PROFILE)
 
     def grid(self, points: np.ndarray, current: Sequence[Any]) -> Grid:
         """The points as a grid. ``current`` has the present value of each group's first key."""
         values = np.array([self.values(point) for point in points])
-        now = np.concatenate([_position(value, shape) for value, shape in zip(current, self.shapes)])
+        present = np.concatenate([_entries(value, shape) for value, shape in zip(current, self.shapes)])
         axes = [
-            Axis(name, column, [number_label(x, 4) for x in column], here)
-            for name, column, here in zip(self.names, values.T, now)
+            Axis(name, column, [number_label(value, _DIGITS) for value in column], here)
+            for name, column, here in zip(self.names, values.T, present)
         ]
         return Grid([self.row(point) for point in points], axes)
 
 
-def _pair(name: str, pair: Any) -> tuple[np.ndarray, np.ndarray]:
+def _checked_range(name: str, pair: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The user's (low, high), as two arrays of one shape."""
     try:
         low, high = np.broadcast_arrays(*(np.asarray(end, dtype=float) for end in pair))
     except (TypeError, ValueError) as error:
@@ -94,12 +138,25 @@ def _pair(name: str, pair: Any) -> tuple[np.ndarray, np.ndarray]:
     return low, high
 
 
+def _names_of_entries(name: str, shape: tuple[int, ...]) -> list[str]:
+    if not shape:
+        return [name]
+    return [f"{name}{list(index)}" for index in np.ndindex(shape)]
+
+
 def _sum_to(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    array = array.sum(tuple(range(array.ndim - len(shape))))
-    return array.sum(tuple(i for i, size in enumerate(shape) if size == 1), keepdims=True)
+    """Sum over the axes along which something of this shape was broadcast."""
+    added = tuple(range(array.ndim - len(shape)))
+    stretched = tuple(axis for axis, size in enumerate(shape) if size == 1)
+    return array.sum(axis=added).sum(axis=stretched, keepdims=True)
 
 
-def _position(value: Any, shape: tuple[int, ...]) -> np.ndarray:
-    if is_numeric(value) and len(np.unique(value)) == 1:
-        return np.full(shape, np.ravel(value)[0], dtype=float).ravel()
-    return np.ravel(value) if is_numeric(value) and np.shape(value) == shape else np.full(shape, np.nan).ravel()
+def _entries(value: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """A key's present value with one entry for each of its coordinates, or NaN if it is not in that form."""
+    size = math.prod(shape)
+    if is_numeric(value):
+        if len(np.unique(value)) == 1:
+            return np.full(size, np.ravel(value)[0], dtype=float)
+        if np.shape(value) == shape:
+            return np.ravel(value)
+    return np.full(size, np.nan)

@@ -28,8 +28,10 @@ from .result import PriorSelection
 from .settings import make_settings
 from .targets.forecasts import split_for
 
-#: The summary spells out this many findings.
-_SPELT_OUT = 8
+#: The summary spells out this many findings, and names this many untested priors.
+_SPELT_OUT, _UNTESTED_NAMED = 8, 4
+#: The findings that call for attention, the gravest first.
+_HEADINGS = {Kind.CONFLICT: "Conflict", Kind.CHANGE: "Change", Kind.SENSITIVE: "Depends", Kind.UNKNOWN: "Unknown"}
 
 
 class PriorCheck:
@@ -40,6 +42,21 @@ class PriorCheck:
     untested : dict
         The priors that could not be varied, with the reason.
     notes : list of str
+        Every warning, and why any value is NaN.
+
+    Examples
+    --------
+    The examples of the members continue from this one.
+
+    >>> import pymc as pm
+    >>> import pymc_priorcv as pcv
+    >>> with pm.Model() as model:
+    ...     mu = pm.Normal("mu", 0, 10)
+    ...     y = pm.Normal("y", mu, 1, observed=[0.3, -0.4, 1.1, 0.6, 0.2, 0.9, -0.1, 0.5, 1.4, 2.0])
+    >>> check = pcv.check_priors(model, progressbar=False)
+    >>> print(check)
+    Checked:  1 prior by loo on 10 observations, with integration and no sampling
+    Harmless: mu.sigma
     """
 
     def __init__(
@@ -50,50 +67,109 @@ class PriorCheck:
         notes: Sequence[str],
         overall: View,
     ) -> None:
-        self._findings = dict(sorted(findings.items(), key=lambda item: -item[1].least_shift))
-        self._selections, self._overall = dict(selections), overall
-        self.untested, self.notes = dict(untested), list(notes)
+        by_falling_shift = sorted(findings, key=lambda key: -findings[key].least_shift)
+        self._findings = {key: findings[key] for key in by_falling_shift}
+        self._selections = dict(selections)
+        #: The rows of all of the priors together.
+        self._overall = overall
+        self.untested = dict(untested)
+        self.notes = list(notes)
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """One row per prior, by falling ``shift``: the ``quantity`` that moves, the ``gain``, and ``advice``."""
-        rows = [(x.shift, x.mcse, x.quantity, x.gain, x.dse, x.kind.value, x.advice) for x in self._findings.values()]
+        """The finding on each prior.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One row per key, by falling ``shift``. That is the largest move of any ``quantity`` when the prior's scale
+            is halved or doubled, in posterior sds, and ``mcse`` is its numerical error. ``gain`` is how many nats
+            better the best scale predicts, with its standard error ``dse``. Then come the ``finding`` and ``advice``.
+
+        Examples
+        --------
+        >>> check.table.loc["mu.sigma", "finding"]
+        'harmless'
+        """
+        rows = [
+            (found.shift, found.mcse, found.quantity, found.gain, found.dse, found.kind.value, found.advice)
+            for found in self._findings.values()
+        ]
         columns = ["shift", "mcse", "quantity", "gain", "dse", "finding", "advice"]
         return pd.DataFrame(rows, pd.Index(list(self._findings), name="key"), columns)
 
     def __getitem__(self, key: str) -> PriorSelection:
+        """Give the sweep along one prior's scale.
+
+        Parameters
+        ----------
+        key : str
+            A key from the index of ``table``.
+
+        Returns
+        -------
+        PriorSelection
+
+        Examples
+        --------
+        >>> check["mu.sigma"].plot_paths().get_title()
+        'mu'
+        """
         if key not in self._selections:
             raise KeyError(*unknown("key of this check", key, self._selections).args)
         return self._selections[key]
 
     def plot(self, *, ax: Any = None) -> np.ndarray:
-        """Two panels: how far each prior moves the estimates, and what its best scale would gain in prediction."""
+        """Plot how far each prior moves the estimates, and what its best scale would gain in prediction.
+
+        Parameters
+        ----------
+        ax : array of two matplotlib Axes, optional
+            Where to draw. By default, a new figure.
+
+        Returns
+        -------
+        array of two matplotlib Axes
+
+        Examples
+        --------
+        >>> shifts, gains = check.plot()
+        """
         return plot_findings(self._findings, ax)
 
-    def _lines(self) -> list[tuple[str, str]]:
+    def _lines(self) -> list[verdict.Line]:
+        """The summary: the findings that call for attention, the gravest first, and then the rest by name."""
         lines = [("Checked", f"{counted(len(self._findings), 'prior')} {verdict.basis(self._overall)}")]
-        alarms = [(key, x) for kind in Kind for key, x in self._findings.items() if x.kind is kind]
-        harmless = {key: x for key, x in alarms if x.kind is Kind.HARMLESS}
-        alarms = [(key, x) for key, x in alarms if key not in harmless]
-        headings = {Kind.SENSITIVE: "Depends"}
-        lines += [(headings.get(x.kind, x.kind.value.title()), f"{key}: {x.advice}") for key, x in alarms[:_SPELT_OUT]]
-        lines += [("More", f"{len(alarms) - _SPELT_OUT} in .table")] * (len(alarms) > _SPELT_OUT)
-        if harmless:
-            unjudged = " (prediction could not be judged)" * any(np.isnan(x.gain) for x in harmless.values())
-            lines.append(("Harmless", listing(harmless) + unjudged))
+
+        alarms = []
+        for kind, heading in _HEADINGS.items():
+            alarms += [(heading, f"{key}: {found.advice}") for key, found in self._of_kind(kind).items()]
+        lines += alarms[:_SPELT_OUT]
+        if len(alarms) > _SPELT_OUT:
+            lines.append(("More", f"{len(alarms) - _SPELT_OUT} in .table"))
+
+        if harmless := self._of_kind(Kind.HARMLESS):
+            text = listing(harmless)
+            if any(np.isnan(found.gain) for found in harmless.values()):
+                text += " (prediction could not be judged)"
+            lines.append(("Harmless", text))
         if self.untested:
-            lines.append(("Untested", listing((f"{name} ({why})" for name, why in self.untested.items()), 4)))
+            reasons = [f"{name} ({why})" for name, why in self.untested.items()]
+            lines.append(("Untested", listing(reasons, _UNTESTED_NAMED)))
         return lines + verdict.time_line(self._overall)
+
+    def _of_kind(self, kind: Kind) -> dict[str, Finding]:
+        return {key: found for key, found in self._findings.items() if found.kind is kind}
 
     def __repr__(self) -> str:
         return verdict.as_text(self._lines())
 
     def _repr_html_(self) -> str:
-        rows = [
-            (key, f"{x.shift:.2f}", f"{x.mcse:.2f}", x.quantity, f"{x.gain:.2f}", f"{x.dse:.2f}", x.kind.value)
-            for key, x in self._findings.items()
-        ]
-        return html.page(self._lines(), "Every prior", [("key", *self.table.columns[:-1]), *rows], self.notes)
+        table = [["key", "shift", "mcse", "quantity", "gain", "dse", "finding"]]
+        for key, found in self._findings.items():
+            shift, mcse, gain, dse = (f"{number:.2f}" for number in (found.shift, found.mcse, found.gain, found.dse))
+            table.append([key, shift, mcse, found.quantity, gain, dse, found.kind.value])
+        return html.page(self._lines(), "Every prior", table, self.notes)
 
 
 def check_priors(
@@ -123,9 +199,29 @@ def check_priors(
         An MCMC fit of the model. It saves a fit wherever the check samples.
     quantities
         The conclusions: names of variables, or ``{label: function}``. By default, the top-level parameters.
+    method, var_names, groups, cv, executor, checkpoint, random_seed, progressbar
+        As in :func:`select_prior`.
     **options
-        ``max_fits``, ``max_refits``, ``draws``, ``tune``, ``chains``, ``cores`` and ``target_accept``.
-        These and the other arguments are as in :func:`select_prior`.
+        ``max_fits``, ``max_refits``, ``draws``, ``tune``, ``chains``, ``cores`` and ``target_accept``,
+        as in :func:`select_prior`.
+
+    Returns
+    -------
+    PriorCheck
+        A finding on each prior. Print it for a summary.
+
+    Examples
+    --------
+    This prior is narrow, and far from the data.
+
+    >>> import pymc as pm
+    >>> import pymc_priorcv as pcv
+    >>> with pm.Model() as model:
+    ...     mu = pm.Normal("mu", -1, 0.2)
+    ...     y = pm.Normal("y", mu, 1, observed=[0.3, -0.4, 1.1, 0.6, 0.2, 0.9, -0.1, 0.5, 1.4, 2.0])
+    >>> print(pcv.check_priors(model, progressbar=False))
+    Checked:  1 prior by loo on 10 observations, with integration and no sampling
+    Conflict: mu.sigma: in conflict with the data: check its centre, or widen it. ...
     """
     settings = replace(
         make_settings(None, (), method, random_seed, False, cv is not None, True, **options), auditing=True

@@ -21,7 +21,7 @@ from .surface import Surface
 from .targets.forecasts import split_for
 
 #: Where there is no gradient: the points per axis of the grid that stands in, by number of axes.
-_FALLBACK = {1: 25, 2: 7}
+_STAND_IN = {1: 25, 2: 7}
 
 
 def optimize_prior(
@@ -54,60 +54,88 @@ def optimize_prior(
         is searched on a log scale.
     criterion
         ``loo``, ``cv``, ``iscv``, ``waic``, ``free_energy``, ``waicr`` or ``waicrs``.
+    include, method, var_names, groups, cv, quantities, holdout, idata, executor, checkpoint, random_seed, progressbar
+        As in :func:`select_prior`.
     **options
         ``log_normalizer``, ``max_refits``, ``max_fits``, ``draws``, ``tune``, ``chains``, ``cores`` and
-        ``target_accept``. These and the other arguments are as in :func:`select_prior`.
+        ``target_accept``, as in :func:`select_prior`.
 
     Returns
     -------
     PriorSelection
         The first row of its table is the optimum, and the rest move one hyperparameter at a time.
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> import pymc_priorcv as pcv
+    >>> with pm.Model() as model:
+    ...     mu = pm.Normal("mu", 0, 10)
+    ...     y = pm.Normal("y", mu, 1, observed=[0.3, -0.4, 1.1, 0.6, 0.2, 0.9, -0.1, 0.5, 1.4, 2.0])
+    >>> result = pcv.optimize_prior(model, {"mu.sigma": (0.05, 5)}, criterion="free_energy", progressbar=False)
+    >>> round(result.best["mu.sigma"], 2)
+    0.57
     """
     settings = make_settings(
-        criterion, include, method, random_seed, holdout is not None, cv is not None, quantities is not None, **options
+        criterion,
+        include,
+        method,
+        random_seed,
+        has_holdout=holdout is not None,
+        has_folds=cv is not None,
+        has_quantities=quantities is not None,
+        **options,
     )
     if not settings.criterion.searchable:
-        raise unknown("criterion for optimize_prior", criterion, [c.name for c in CRITERIA.values() if c.searchable])
+        searchable = [name for name, known in CRITERIA.items() if known.searchable]
+        raise unknown("criterion for optimize_prior", criterion, searchable)
     box, source = Box(bounds), Source(model)
+
+    def space_at(points: np.ndarray) -> Space:
+        return Space(source, box.grid(points, current).rows, var_names, groups, split=split_for(cv))
+
     with building():
         current = [source.current(keys[0]) for keys in box.groups]
-        points = box.design()
-        space = (
-            Space(source, box.grid(points, current).rows, var_names, groups, split=split_for(cv))
-            if source.keys
-            else None
-        )
-        smooth = space is not None and _has_gradient(space)
-        if space is None or not smooth:
-            points = _fallback(box)
-            space = Space(source, box.grid(points, current).rows, var_names, groups, split=split_for(cv))
+        # The arguments of a function that builds the model never have a gradient.
+        space = space_at(box.design()) if source.keys else None
+        stand_in = None
+        if space is None or not _has_gradient(space):
+            stand_in = _points_of_stand_in(box)
+            space = space_at(stand_in)
+
     sweep = Sweep(space, settings, holdout, idata, executor, checkpoint, cv, quantities)
     with sweep.store.runner.showing(progressbar and settings.sampling):
-        if smooth:
+        if stand_in is None:
             optimum = search(sweep.evaluator, Surface(sweep.problem, box))
             points, problem, scores = optimum.points, optimum.problem, optimum.scores
-            extra = {"tuned": box.size, "center": 0, "limited": int(optimum.limited)}
+            # The optimum is the first row, and stays the best unless a point on its profiles is clearly better.
+            head_start = tolerance(box.size)
+            of_search = {"tuned": box.size, "center": 0, "limited": int(optimum.limited)}
         else:
+            points, problem = stand_in, sweep.problem
             sweep.notes.append(
                 f"These keys have no usable gradient, so a grid of {len(points)} points stood in for the search."
             )
-            problem, scores, extra = sweep.problem, sweep.evaluator.evaluate(sweep.problem), {}
-    data, notes, doubts = sweep.finish(problem, scores, box.grid(points, current), smooth * tolerance(box.size))
-    return conclude(sweep, problem.rows, data.assign_attrs(extra), notes, doubts)
+            scores = sweep.evaluator.evaluate(problem)
+            head_start, of_search = 0.0, {}
+    data, notes, doubts = sweep.finish(problem, scores, box.grid(points, current), head_start)
+    return conclude(sweep, problem.rows, data.assign_attrs(of_search), notes, doubts)
 
 
 def _has_gradient(space: Space) -> bool:
     """Whether one density serves the whole box, with the keys as real inputs of the prior alone."""
     first = space.candidates[0]
-    shared = len({(c.variant, c.block) for c in space.candidates}) == 1
-    return shared and first.density.differentiable and all(x.dtype.kind == "f" for x in first.theta)
+    shared = len({(candidate.variant, candidate.block) for candidate in space.candidates}) == 1
+    return shared and first.density.differentiable and all(value.dtype.kind == "f" for value in first.theta)
 
 
-def _fallback(box: Box) -> np.ndarray:
-    if box.size not in _FALLBACK:
+def _points_of_stand_in(box: Box) -> np.ndarray:
+    """An even grid over the unit cube, to score where no descent is possible."""
+    if box.size not in _STAND_IN:
         raise ValueError(
             "These keys have no usable gradient: they belong to a model function, reach the likelihood or move a "
-            f"support, or the model is discrete. A grid stands in for up to {max(_FALLBACK)} of them, not "
+            f"support, or the model is discrete. A grid stands in for up to {max(_STAND_IN)} of them, not "
             f"{box.size}. Pass the model itself with keys of its priors, or use select_prior."
         )
-    return np.array(list(itertools.product(np.linspace(0, 1, _FALLBACK[box.size]), repeat=box.size)))
+    along_axis = np.linspace(0, 1, _STAND_IN[box.size])
+    return np.array(list(itertools.product(along_axis, repeat=box.size)))

@@ -20,6 +20,16 @@ def hyperparameters(model: Any) -> dict[str, Any]:
     A parameter appears under each name that its distribution accepts, such as ``sigma`` and
     ``tau``. For a function that builds the model, these are its arguments and their defaults.
 
+    Parameters
+    ----------
+    model
+        As in :func:`select_prior`.
+
+    Returns
+    -------
+    dict
+        ``{key: current value}``.
+
     Examples
     --------
     >>> import pymc as pm
@@ -35,6 +45,15 @@ def hyperparameters(model: Any) -> dict[str, Any]:
 
 def describe_priors(model: Any) -> str:
     """One line for each prior, as it would be written. A key is a variable's name, a dot, and a parameter's.
+
+    Parameters
+    ----------
+    model
+        As in :func:`select_prior`. A function is called with its defaults.
+
+    Returns
+    -------
+    str
 
     Examples
     --------
@@ -129,6 +148,7 @@ def select_prior(
     Returns
     -------
     PriorSelection
+        With a row of its table for each candidate. Print it for the verdict.
 
     Raises
     ------
@@ -139,15 +159,33 @@ def select_prior(
     ----------
     Watanabe (2015), Bayesian cross validation and WAIC for predictive prior design in regular
     asymptotic theory, arXiv:1503.07970.
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> import pymc_priorcv as pcv
+    >>> with pm.Model() as model:
+    ...     mu = pm.Normal("mu", 0, 10)
+    ...     y = pm.Normal("y", mu, 1, observed=[0.3, -0.4, 1.1, 0.6, 0.2, 0.9, -0.1, 0.5, 1.4, 2.0])
+    >>> result = pcv.select_prior(model, {"mu.sigma": [0.1, 0.3, 1, 3]}, progressbar=False)
+    >>> result.best
+    {'mu.sigma': 1.0}
+
+    Two keys give every pair of their values. Here the marginal likelihood ranks them.
+
+    >>> grid = {"mu.mu": [-2, 0.5, 3], "mu.sigma": [0.2, 0.25]}
+    >>> result = pcv.select_prior(model, grid, criterion="free_energy", progressbar=False)
+    >>> len(result.table), result.best["mu.mu"]
+    (6, 0.5)
     """
     settings = make_settings(
         criterion,
         include,
         method,
         random_seed,
-        holdout is not None,
-        cv is not None,
-        quantities is not None,
+        has_holdout=holdout is not None,
+        has_folds=cv is not None,
+        has_quantities=quantities is not None,
         log_normalizer=log_normalizer,
         max_refits=max_refits,
         max_fits=max_fits,
@@ -165,4 +203,5 @@ def select_prior(
     sweep = Sweep(space, settings, holdout, idata, executor, checkpoint, cv, quantities)
     with sweep.store.runner.showing(progressbar and settings.sampling):
         scores = sweep.evaluator.evaluate(sweep.problem)
-    return conclude(sweep, space.candidates, *sweep.finish(sweep.problem, scores, parsed))
+    data, notes, doubts = sweep.finish(sweep.problem, scores, parsed)
+    return conclude(sweep, space.candidates, data, notes, doubts)

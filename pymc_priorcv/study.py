@@ -1,5 +1,6 @@
 """How each criterion behaves over many data sets from an assumed truth."""
 
+import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
@@ -10,6 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from .criteria import FREE_ENERGY, GENERALIZATION, LOO
 from .errors import PriorSelectionWarning, counted
 from .grid import is_numeric
 from .model.editing.keys import Keys
@@ -24,38 +26,101 @@ from .questions.evaluation import check_request
 from .questions.replicates import Plan, checked_data, collect, draw_replicate, run_replicate
 from .questions.sweep import PathLike, check_grid, open_checkpoint
 from .sampling.checkpoint import Checkpoint
+from .sampling.job import Arrays
 from .sampling.runner import Runner, Task, as_executor
-from .settings import make_settings, whole_number
+from .settings import Settings, make_settings, whole_number
 
 #: Data sets are simulated and sent off this many at a time, to bound memory.
 _AT_ONCE = 64
+#: The stream of seeds that belongs to simulated data sets. Checkpoints depend on it.
+_DATA_STREAM = 4
+#: The relative and absolute difference up to which a value is that of a row of the grid, but for rounding.
+_RELATIVE_ROUNDING, _ABSOLUTE_ROUNDING = 1e-9, 1e-12
 
 
 class PriorStudy:
-    """The result of :func:`simulation_study`.
+    """The result of :func:`simulation_study`. Print it for its table.
 
     Attributes
     ----------
     scores : xarray.DataArray
         Every criterion on every data set, as (dataset, candidate, criterion).
     notes : list of str
+        Every warning, and any criterion that was never reliable.
+
+    Examples
+    --------
+    The examples of the members continue from this one.
+
+    >>> import pymc as pm
+    >>> import pymc_priorcv as pcv
+    >>> with pm.Model() as model:
+    ...     mu = pm.Normal("mu", 0, 10)
+    ...     y = pm.Normal("y", mu, 1, observed=[0.3, -0.4, 1.1, 0.6, 0.2, 0.9, -0.1, 0.5, 1.4, 2.0])
+    >>> def simulate(rng):
+    ...     return {"y": rng.normal(2, 1, size=10)}
+    >>> grid = {"mu.sigma": [0.1, 3]}
+    >>> study = pcv.simulation_study(model, grid, simulate, datasets=3, test_size=50, random_seed=1, progressbar=False)
+    >>> study.scores.sel(criterion="waic").shape
+    (3, 2)
     """
 
     def __init__(self, data: xr.Dataset, notes: Sequence[str]) -> None:
-        self._data, self.scores, self.notes = data, data["score"], list(notes)
+        self._data = data
+        self.scores = data["score"]
+        self.notes = list(notes)
 
     @cached_property
     def choices(self) -> pd.DataFrame:
-        """One row per data set and criterion: the chosen candidate, and the generalization loss that follows."""
+        """What each criterion chose on each data set.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One row per data set and criterion: the ``row`` of the grid that was ``chosen``, the ``generalization`` loss
+            that follows, and its ``excess`` over that of the candidate that is best on average.
+
+        Examples
+        --------
+        >>> study.choices.query("criterion == 'waic'")["row"].tolist()
+        [1, 1, 1]
+        """
         return choices(self._data)
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """One row per criterion: the distribution of its choice, and the mean loss that follows."""
+        """How each criterion chose over all of the data sets.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One row per criterion: its ``commonest`` choice, the ``mean`` and ``sd`` of its choices, and the means of
+            ``generalization`` and ``excess``, with the standard error of the last.
+
+        Examples
+        --------
+        >>> study.table.loc["loo", "commonest"]
+        '3'
+        """
         return summary(self._data, self.choices)
 
     def plot(self, *, ax: Any = None) -> np.ndarray:
-        """Six panels of differences from the reference candidate, with one line per data set."""
+        """Plot each criterion's differences from the reference candidate, with one line per data set.
+
+        Parameters
+        ----------
+        ax : array of six matplotlib Axes, optional
+            Where to draw. By default, a new figure.
+
+        Returns
+        -------
+        array of six matplotlib Axes
+
+        Examples
+        --------
+        >>> [panel.get_title() for panel in study.plot()]
+        ['ISCV', 'WAIC', 'WAICR', 'DIC', 'Free energy', 'Generalization loss']
+        """
         return plot_study(self._data, int(self._data.attrs["reference"]), ax)
 
     def __repr__(self) -> str:
@@ -99,14 +164,39 @@ def simulation_study(
     reference
         The candidate from which the plot takes differences, as a row number or a dict. By default
         the current prior if the grid has it, and otherwise the middle row.
+    method, var_names, groups, executor, checkpoint, random_seed, progressbar
+        As in :func:`select_prior`. An executor spreads the data sets, and a checkpoint keeps each one's scores.
     **options
         ``log_normalizer``, ``max_refits``, ``draws``, ``tune``, ``chains``, ``cores`` and
-        ``target_accept``. These and the other arguments are as in :func:`select_prior`.
+        ``target_accept``, as in :func:`select_prior`.
+
+    Returns
+    -------
+    PriorStudy
+        What each criterion chose on each data set, and how well that choice predicted.
+
+    Examples
+    --------
+    The true mean is 2, so a prior that holds it near zero should lose.
+
+    >>> import pymc as pm
+    >>> import pymc_priorcv as pcv
+    >>> with pm.Model() as model:
+    ...     mu = pm.Normal("mu", 0, 10)
+    ...     y = pm.Normal("y", mu, 1, observed=[0.3, -0.4, 1.1, 0.6, 0.2, 0.9, -0.1, 0.5, 1.4, 2.0])
+    >>> def simulate(rng):
+    ...     return {"y": rng.normal(2, 1, size=10)}
+    >>> grid = {"mu.sigma": [0.1, 3]}
+    >>> study = pcv.simulation_study(model, grid, simulate, datasets=3, test_size=50, random_seed=1, progressbar=False)
+    >>> study.choices.query("criterion == 'loo'")["value"].tolist()
+    [3.0, 3.0, 3.0]
     """
     asked = [include] if isinstance(include, str) else include
-    columns = ["free_energy", *(name for name in asked if name != "generalization")]
-    settings = make_settings("loo", columns, method, random_seed, **options)
-    datasets, test_size = whole_number("datasets", datasets, 1), whole_number("test_size", test_size, 1)
+    # Each replicate adds the generalization loss itself, with its own test data.
+    columns = [FREE_ENERGY.name, *(name for name in asked if name != GENERALIZATION.name)]
+    settings = make_settings(LOO.name, columns, method, random_seed, **options)
+    datasets = whole_number("datasets", datasets, 1)
+    test_size = whole_number("test_size", test_size, 1)
     if not callable(simulate):
         raise TypeError("simulate must be a function from a NumPy generator to a dict of data.")
     source, executor = Source(model), as_executor(executor)
@@ -119,39 +209,52 @@ def simulation_study(
         check_grid(source, parsed.rows, settings, var_names, groups)
         space = Space(source, parsed.rows, var_names, groups, example)
     check_request(Problem(space, settings, space.candidates))
-    base = _reference(reference, space)
-    integrals = [float(space.log_integral(c, settings.log_normalizer)[0]) for c in space.candidates]
-    functions = {"simulate": digest(example), "log_normalizer": digest(integrals)}
-    stored, settings = open_checkpoint(
-        checkpoint, space, settings, "study", test_size, [c.key for c in space.candidates], optional=functions
-    )
+    reference_row = _reference_row(reference, space)
+    stored, settings = _open_checkpoint(checkpoint, space, settings, example, test_size)
 
-    plan, runner = Plan(Problem(space, settings, space.candidates), datasets), Runner(executor, stored, "data set")
-    tests = -(-test_size // space.observations.layout.size)
-    results: dict[int, dict[str, np.ndarray]] = {}
+    plan = Plan(Problem(space, settings, space.candidates), datasets)
+    runner = Runner(executor, stored, "data set")
+    test_sets = math.ceil(test_size / space.observations.layout.size)
+
+    def task_for(number: int) -> Task:
+        replicate = draw_replicate(simulate, keys, settings.stream(_DATA_STREAM, number), test_sets)
+        return Task(f"dataset-{number}", run_replicate, plan, replicate)
+
     with runner.showing(progressbar, datasets):
-        for first in range(0, datasets, _AT_ONCE):
-            numbers = range(first, min(first + _AT_ONCE, datasets))
-            jobs = [draw_replicate(simulate, keys, settings.stream(4, number), tests) for number in numbers]
-            tasks = [Task(f"dataset-{n}", run_replicate, plan, job) for n, job in zip(numbers, jobs)]
-            if stored:
-                _check_stored(stored, tasks)
-            done = runner.run(tasks)
-            results |= {number: arrays for number, arrays in zip(numbers, done) if arrays is not None}
+        results = _run_in_batches(task_for, datasets, runner, stored)
     doubts = space.warnings + runner.warnings()
     if not results:
         raise RuntimeError(" ".join(doubts))
     for doubt in doubts:
         warnings.warn(doubt, PriorSelectionWarning, stacklevel=2)
-    data = collect(plan, parsed, results, base)
-    empty = [str(name) for name in data["criterion"].to_numpy() if not data["trusted"].sel(criterion=name).any()]
-    absent = [f"Never reliable here: {', '.join(empty)}. select_prior on one data set gives the reason."] * bool(empty)
-    notes = doubts + space.notes + absent
-    if stored and "log_normalizer" in stored.unchecked:
-        notes.append(
-            "The checkpoint did not record its log_normalizer. Its free energies hold only if that is unchanged."
-        )
-    return PriorStudy(data, notes)
+    data = collect(plan, parsed, results, reference_row)
+    return PriorStudy(data, doubts + space.notes + _notes(data, stored))
+
+
+def _open_checkpoint(
+    path: PathLike | None, space: Space, settings: Settings, example: Arrays, test_size: int
+) -> tuple[Checkpoint | None, Settings]:
+    """A study's checkpoint. It knows the user's functions by what they return, of which ``example`` is one."""
+    log_integrals = [float(space.log_integral(candidate, settings.log_normalizer)[0]) for candidate in space.candidates]
+    functions = {"simulate": digest(example), "log_normalizer": digest(log_integrals)}
+    in_order = [candidate.key for candidate in space.candidates]
+    return open_checkpoint(path, space, settings, "study", test_size, in_order, optional=functions)
+
+
+def _run_in_batches(
+    task_for: Callable[[int], Task], datasets: int, runner: Runner, stored: Checkpoint | None
+) -> dict[int, Arrays]:
+    """The scores of each data set that did not fail, by its number."""
+    results = {}
+    for first in range(0, datasets, _AT_ONCE):
+        numbers = range(first, min(first + _AT_ONCE, datasets))
+        tasks = [task_for(number) for number in numbers]
+        if stored:
+            _check_stored(stored, tasks)
+        for number, arrays in zip(numbers, runner.run(tasks)):
+            if arrays is not None:
+                results[number] = arrays
+    return results
 
 
 def _check_stored(stored: Checkpoint, tasks: Sequence[Task]) -> None:
@@ -162,26 +265,41 @@ def _check_stored(stored: Checkpoint, tasks: Sequence[Task]) -> None:
             raise stored.mismatch("simulate")
 
 
-def _reference(reference: Any, space: Space) -> int:
-    rows = space.candidates
+def _notes(data: xr.Dataset, stored: Checkpoint | None) -> list[str]:
+    notes = []
+    never = [str(name) for name in data["criterion"].to_numpy() if not data["trusted"].sel(criterion=name).any()]
+    if never:
+        notes.append(f"Never reliable here: {', '.join(never)}. select_prior on one data set gives the reason.")
+    if stored and "log_normalizer" in stored.unchecked:
+        notes.append(
+            "The checkpoint did not record its log_normalizer. Its free energies hold only if that is unchanged."
+        )
+    return notes
+
+
+def _reference_row(reference: Any, space: Space) -> int:
+    """The row that ``reference`` names. By default that of the current prior, or else the middle one."""
+    count = len(space.candidates)
     if reference is None:
-        same = [i for i, c in enumerate(rows) if space.current and _matches(c.row, space.current.row)]
-        return same[0] if same else len(rows) // 2
-    if isinstance(reference, Mapping):
-        same = [i for i, c in enumerate(rows) if _matches(c.row, reference)]
-    else:
-        same = [int(reference)] if isinstance(reference, int | np.integer) and 0 <= reference < len(rows) else []
-    if not same:
-        raise ValueError(f"reference={reference!r} is not in the grid. Give a row number from 0 to {len(rows) - 1}.")
-    return same[0]
+        current = _row_with(space.current.row, space) if space.current else None
+        return count // 2 if current is None else current
+    if isinstance(reference, int | np.integer) and 0 <= reference < count:
+        return int(reference)
+    if isinstance(reference, Mapping) and (row := _row_with(reference, space)) is not None:
+        return row
+    raise ValueError(f"reference={reference!r} is not in the grid. Give a row number from 0 to {count - 1}.")
 
 
-def _matches(row: Mapping[str, Any], values: Mapping[str, Any]) -> bool:
-    return row.keys() == values.keys() and all(
-        np.allclose(row[key], value, rtol=1e-9, atol=1e-12) if is_numeric(row[key]) else _equal(row[key], value)
-        for key, value in values.items()
-    )
+def _row_with(values: Mapping[str, Any], space: Space) -> int | None:
+    for number, candidate in enumerate(space.candidates):
+        if candidate.row.keys() == values.keys() and all(_is_same(candidate.row[key], values[key]) for key in values):
+            return number
+    return None
 
 
-def _equal(first: Any, second: Any) -> bool:
-    return first == second if isinstance(first, str) else first is second
+def _is_same(in_grid: Any, asked: Any) -> bool:
+    if is_numeric(in_grid):
+        return np.allclose(in_grid, asked, rtol=_RELATIVE_ROUNDING, atol=_ABSOLUTE_ROUNDING)
+    if isinstance(in_grid, str):
+        return in_grid == asked
+    return in_grid is asked

@@ -11,95 +11,150 @@ import numpy as np
 import xarray as xr
 
 from ..criteria import Criterion, Scale
-from ..grid import Grid, is_numeric
+from ..grid import Grid, Row, is_numeric
 from ..model.candidate import Candidate
 from ..model.editing import distributions
 from ..problem import Problem
 from ..scoring.scores import Scores
+from ..targets.schemes import Scheme
 from .evaluation import winner
+
+#: By name, as ``xr.Dataset`` takes them: (dimensions, values), or the labels of the dimension of that name.
+Variables = dict[str, Any]
 
 
 def nats_per_score(problem: Problem, criterion: Criterion) -> float:
     """Scores are means over what is predicted, except for those that are totals."""
-    sizes = {Scale.UNITS: problem.observations.count, Scale.TEST_POINTS: problem.tested, Scale.TOTAL: 1}
-    sizes[Scale.FOLDS] = len(problem.splits.tested) if problem.scheme else 0
-    return float(sizes[criterion.scale])
+    if criterion.scale is Scale.UNITS:
+        return float(problem.observations.count)
+    if criterion.scale is Scale.TEST_POINTS:
+        return float(problem.tested)
+    if criterion.scale is Scale.FOLDS:
+        return float(len(problem.splits.tested)) if problem.scheme else 0.0
+    return 1.0
 
 
 def assemble(
     problem: Problem, rows: Sequence[Candidate], scores: Scores, grid: Grid, fits: int, head_start: float = 0.0
 ) -> xr.Dataset:
-    """One entry for each of ``rows``, which the grid describes, and a last one for any current prior."""
-    criterion, observations, criteria = problem.settings.criterion, problem.observations, problem.settings.columns
-    index = problem.places([*rows, *([problem.current] if problem.current else [])])
-    in_grid, column = np.arange(len(index)) < len(rows), scores.columns[criterion]
+    """One entry for each of ``rows``, which the grid describes, and a last one for any current prior.
+
+    The first row is the best unless another leads it by more than ``head_start`` nats.
+    """
+    settings, observations = problem.settings, problem.observations
+    # For each entry, the place of its prior among those that were scored.
+    index = problem.places([*rows, problem.current] if problem.current else rows)
+    in_grid = np.arange(len(index)) < len(rows)
+    column = scores.columns[settings.criterion]
     nats, reliable = column.nats[index], column.trusted[index]
     best = winner(nats, reliable, in_grid, head_start)
 
-    scheme = problem.scheme if criterion.scale is Scale.FOLDS else None
-    clustering = (scheme.clusters, scheme.horizon) if scheme else (None, 0)
-    scale = [nats_per_score(problem, c) for c in criteria]
-    one, two = ("candidate",), ("candidate", "criterion")
-    variables: dict[str, Any] = {
-        "score": (two, np.transpose([scores.columns[c].nats[index] for c in criteria]) / scale),
-        "trusted": (two, np.transpose([scores.columns[c].trusted[index] for c in criteria])),
-        "nats_per_score": ("criterion", scale),
-        "elpd_diff": (one, nats[best] - nats),
-        "dse": (one, column.dse(index[best], *clustering)[index]),
-        "mcse": (one, np.where(reliable, column.mcse(index[best])[index], np.nan)),
-        "reliable": (one, reliable),
-        "problem": (one, np.array([str(column.status[i] or "") for i in index], dtype=object)),
-        "in_grid": (one, in_grid),
-        "prior": (one, index),
+    # Folds shape the errors and the pointwise scores only where they do the ranking.
+    scheme = problem.scheme if settings.criterion.scale is Scale.FOLDS else None
+    clusters, horizon = (scheme.clusters, scheme.horizon) if scheme else (None, 0)
+    comparison = {
+        "elpd_diff": nats[best] - nats,
+        "dse": column.dse(index[best], clusters, horizon)[index],
+        "mcse": np.where(reliable, column.mcse(index[best])[index], np.nan),
+        "reliable": reliable,
+        "problem": _texts([str(column.status[place] or "") for place in index]),
+        "in_grid": in_grid,
+        "prior": index,
     }
-    coords: dict[str, Any] = {"criterion": [c.name for c in criteria]}
-    _add_grid(variables, coords, grid, problem.current)
+    variables = _criteria(problem, scores, index)
+    variables |= {name: ("candidate", values) for name, values in comparison.items()}
+    variables |= _grid(grid, problem.current)
     if column.pointwise is not None:
         variables["pointwise"] = (("candidate", "unit"), column.pointwise[index])
-        labels = [f"holdout[{i}]" for i in range(problem.tested)]
-        labels = labels if criterion.scale is Scale.TEST_POINTS else list(observations.labels)
-        coords["unit"] = np.array(labels, dtype=object)
-    if scheme and column.pointwise is not None:
-        coords["unit"] = np.array(observations.layout.labels, dtype=object)[scheme.splits.tested]
-        variables |= {"fold": ("unit", scheme.splits.fold_of), "cluster": ("unit", scheme.clusters)}
-        variables |= {} if scheme.times is None else {"time": ("unit", scheme.times)}
+        variables |= _tests_in_folds(problem, scheme) if scheme else _units(problem)
+
+    details = scores.details.isel(candidate=index, missing_dims="ignore")
     entries = observations.layout.entries
-    dataset = xr.Dataset(variables, coords).merge(scores.details.isel(candidate=index, missing_dims="ignore"))
-    return dataset.assign_attrs(
-        criterion=criterion.name,
-        method=scores.details.attrs.get("method", problem.settings.method),
-        asked=" ".join(c.name for c in problem.settings.asked),
-        best=best,
-        units=observations.count,
-        unit_noun=observations.noun,
-        tested=problem.tested,
-        folds=scheme.splits.count if scheme else 0,
-        horizon=clustering[1],
-        start=scheme.future.start if scheme and scheme.future else 0,
-        shape=json.dumps(entries[0].shape if len(entries) == 1 else [observations.layout.size]),
-        fits=fits,
-        center=best,
-        tuned=0,
-    )
+    attributes = {
+        "criterion": settings.criterion.name,
+        "method": scores.details.attrs.get("method", settings.method),
+        "asked": " ".join(criterion.name for criterion in settings.asked),
+        "best": best,
+        "units": observations.count,
+        "unit_noun": observations.noun,
+        "tested": problem.tested,
+        "folds": scheme.splits.count if scheme else 0,
+        "horizon": horizon,
+        "start": scheme.future.start if scheme and scheme.future else 0,
+        "shape": json.dumps(entries[0].shape if len(entries) == 1 else [observations.layout.size]),
+        "fits": fits,
+        "center": best,
+        "tuned": 0,
+    }
+    return xr.Dataset(variables).merge(details).assign_attrs(attributes)
 
 
-def _add_grid(variables: dict[str, Any], coords: dict[str, Any], grid: Grid, current: Candidate | None) -> None:
+def _criteria(problem: Problem, scores: Scores, index: np.ndarray) -> Variables:
+    """The table's columns."""
+    criteria = problem.settings.columns
+    columns = [scores.columns[criterion] for criterion in criteria]
+    factors = [nats_per_score(problem, criterion) for criterion in criteria]
+    return {
+        "criterion": [criterion.name for criterion in criteria],
+        "score": (("candidate", "criterion"), np.transpose([column.nats[index] for column in columns]) / factors),
+        "trusted": (("candidate", "criterion"), np.transpose([column.trusted[index] for column in columns])),
+        "nats_per_score": ("criterion", factors),
+    }
+
+
+def _units(problem: Problem) -> Variables:
+    """What each pointwise score belongs to: a held-out point, an observation or a group."""
+    if problem.settings.criterion.scale is Scale.TEST_POINTS:
+        return {"unit": _texts([f"holdout[{number}]" for number in range(problem.tested)])}
+    return {"unit": _texts(list(problem.observations.labels))}
+
+
+def _tests_in_folds(problem: Problem, scheme: Scheme) -> Variables:
+    """Each test's observation, fold and cluster, and for a forecast its time."""
+    variables: Variables = {
+        "unit": _texts(problem.observations.layout.labels)[scheme.splits.tested],
+        "fold": ("unit", scheme.splits.fold_of),
+        "cluster": ("unit", scheme.clusters),
+    }
+    if scheme.times is not None:
+        variables["time"] = ("unit", scheme.times)
+    return variables
+
+
+def _grid(grid: Grid, current: Candidate | None) -> Variables:
+    """Each candidate's values as JSON, and its position and label along each axis."""
+    rows = list(grid.rows)
+    positions = [axis.positions for axis in grid.axes]
+    labels = [axis.labels for axis in grid.axes]
+    if current:
+        rows.append({key: current.row.get(key, "current") for key in grid.keys})
+        positions = [np.append(axis.positions, axis.current) for axis in grid.axes]
+        labels = [[*axis.labels, "current"] for axis in grid.axes]
+    # The shape is spelt out for a grid without axes.
+    shape = (len(grid.axes), len(rows))
+    return {
+        "key": grid.keys,
+        "axis": [axis.name for axis in grid.axes],
+        "value": (("candidate", "key"), _values_as_json(rows, grid.keys)),
+        "position": (("candidate", "axis"), np.reshape(positions, shape).T),
+        "label": (("candidate", "axis"), _texts(labels).reshape(shape).T),
+    }
+
+
+def _values_as_json(rows: Sequence[Row], keys: Sequence[str]) -> np.ndarray:
+    """(rows, keys). A distribution or other object is given by its label, which is slow to make and so made once."""
     labels: dict[int, str] = {}
 
-    def text(value: Any) -> str:
+    def as_json(value: Any) -> str:
         if is_numeric(value) or isinstance(value, str | bool | None):
             return json.dumps(value.tolist() if isinstance(value, np.ndarray) else value)
         if id(value) not in labels:
             labels[id(value)] = json.dumps(distributions.label(value))
         return labels[id(value)]
 
-    values = [[text(row[key]) for key in grid.keys] for row in grid.rows]
-    positions, names = [axis.positions for axis in grid.axes], [axis.labels for axis in grid.axes]
-    if current:
-        values.append([text(current.row.get(key, "current")) for key in grid.keys])
-        positions = [np.r_[axis.positions, axis.current] for axis in grid.axes]
-        names = [[*axis.labels, "current"] for axis in grid.axes]
-    variables["value"] = (("candidate", "key"), np.array(values, dtype=object))
-    variables["position"] = (("candidate", "axis"), np.reshape(positions, (len(grid.axes), len(values))).T)
-    variables["label"] = (("candidate", "axis"), np.array(names, dtype=object).reshape(len(grid.axes), len(values)).T)
-    coords |= {"key": grid.keys, "axis": [axis.name for axis in grid.axes]}
+    return _texts([[as_json(row[key]) for key in keys] for row in rows])
+
+
+def _texts(texts: Any) -> np.ndarray:
+    """An array of strings of any length."""
+    return np.array(texts, dtype=object)

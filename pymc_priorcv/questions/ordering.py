@@ -12,62 +12,89 @@ from pytensor.tensor.random.type import RandomGeneratorType
 from .. import policy
 from ..criteria import Scale
 from ..model.candidate import Candidate
-from ..model.density.terms import Terms
 from ..model.graph.program import Program, building
 from ..model.graph.rewrites import depends
 from ..problem import Problem
 from ..targets.forecasts import is_dated
 from ..upstream.pymc import SERIES
 
-#: A residual is an observation's rank among this many simulated ones. A running sum this long is a walk.
-_SIMULATED, _LONG = 12, 20
+#: A residual is an observation's rank among this many simulated ones, which is enough to show a correlation.
+_SIMULATED = 12
+#: A running sum of this many steps is a walk in time. A shorter one may be cut points or an ordered effect.
+_LONG = 20
 
 
 def sign_of_time(problem: Problem, data: xr.Dataset) -> str:
     """What suggests time, where single observations were left out and nothing else was tested; or an empty string."""
-    plain = problem.observations.group_of is None and not problem.scheme and not problem.tests
-    if not plain or problem.settings.criterion.scale is not Scale.UNITS:
+    tests_more = problem.observations.group_of is not None or problem.scheme or problem.tests
+    if tests_more or problem.settings.criterion.scale is not Scale.UNITS:
         return ""
     best = int(data.attrs["best"])
     candidate = problem.rows[best]
     terms = candidate.variant.terms
-    if series := [rv.name for rv in terms.model.basic_RVs if isinstance(rv.owner.op, SERIES)]:
-        return f"{series[0]!r} is a time series"
-    if dated := [dim for dim, labels in terms.model.coords.items() if is_dated(labels)]:
-        return f"the coordinate {dated[0]!r} holds dates"
+    for variable in terms.model.basic_RVs:
+        if isinstance(variable.owner.op, SERIES):
+            return f"{variable.name!r} is a time series"
+    for dimension, labels in terms.model.coords.items():
+        if is_dated(labels):
+            return f"the coordinate {dimension!r} holds dates"
     with building():
         if _has_recursion(candidate):
             return "the model has a running sum or a recursion"
         # The entries of a joint term are correlated by design.
-        has_residuals = "posterior_mean" in data and not terms.elliptical
-        if has_residuals and (correlation := _serial(candidate, data["posterior_mean"][best].to_numpy())):
-            return f"the residuals are correlated in row order ({correlation:.2f})"
-    return ""
+        if "posterior_mean" not in data or terms.elliptical:
+            return ""
+        correlation = _serial_correlation(candidate, data["posterior_mean"][best].to_numpy())
+    return f"the residuals are correlated in row order ({correlation:.2f})" if correlation else ""
 
 
 def _has_recursion(candidate: Candidate) -> bool:
+    """Whether the fitted values rest on a long cumulative sum or scan of the parameters."""
     density = candidate.density
-    nodes = [x for x in ancestors(density.fitted) if x.owner and isinstance(x.owner.op, CumOp | Scan)]
-    lengths = [x.shape[getattr(x.owner.op, "axis", 0) or 0] for x in nodes if x.ndim and depends([x], density.values)]
-    return any(x >= _LONG for x in density.program(lengths)(*density.layout.split(density.start), *candidate.theta))
+    lengths = []
+    for variable in ancestors(density.fitted):
+        is_recursion = variable.owner and isinstance(variable.owner.op, CumOp | Scan)
+        if is_recursion and variable.ndim and depends([variable], density.values):
+            # A scan runs along its first axis, and so does the sum of a flattened array, whose axis is None.
+            axis = getattr(variable.owner.op, "axis", None) or 0
+            lengths.append(variable.shape[axis])
+    evaluate = density.program(lengths)
+    return any(length >= _LONG for length in evaluate(*density.layout.split(density.start), *candidate.theta))
 
 
-def _serial(candidate: Candidate, mean: np.ndarray) -> float:
-    """The largest correlation of neighbouring residuals at the posterior mean, if it is clearly positive, or zero."""
-    found = [0.0]
+def _serial_correlation(candidate: Candidate, mean: np.ndarray) -> float:
+    """The largest lag-one autocorrelation of any variable's residuals, if it is clearly positive, or else zero.
+
+    For n centred residuals e it is sum(e[t] * e[t - 1]) / sum(e[t] ** 2). Without serial dependence, its standard
+    error is about 1 / sqrt(n).
+    """
+    largest = 0.0
     with contextlib.suppress(Exception):  # A CustomDist may not simulate, and a mean may be outside the domain.
-        for residuals in _residuals(candidate.variant.terms, candidate, mean):
+        for residuals in _residuals(candidate, mean):
             centred = residuals - residuals.mean()
             correlation = centred[1:] @ centred[:-1] / (centred @ centred)
             if correlation > max(policy.SERIAL_CORRELATION, policy.SERIAL_ERRORS / np.sqrt(len(centred))):
-                found.append(float(correlation))
-    return max(found)
+                largest = max(largest, float(correlation))
+    return largest
 
 
-def _residuals(terms: Terms, candidate: Candidate, mean: np.ndarray) -> list[np.ndarray]:
-    generators = [x for x in ancestors(terms.simulators) if x.owner is None and isinstance(x.type, RandomGeneratorType)]
-    own, rng = candidate.theta[: len(terms.thetas)], np.random.default_rng(0)
+def _residuals(candidate: Candidate, mean: np.ndarray) -> list[np.ndarray]:
+    """For each observed vector: the mean of sign(observed - simulated), with the parameters at their posterior mean.
+
+    This is a rank between -1 and 1, and so suits any likelihood.
+    """
+    terms = candidate.variant.terms
+    leaves = [variable for variable in ancestors(terms.simulators) if variable.owner is None]
+    generators = [leaf for leaf in leaves if isinstance(leaf.type, RandomGeneratorType)]
     simulate = Program([*terms.naturals, *terms.thetas.values(), *generators], terms.simulators)
-    naturals = terms.natural_layout.split(np.nan_to_num(mean[: terms.natural_layout.size]))
-    simulated = zip(*(simulate(*naturals, *own, *rng.spawn(len(generators))) for _ in range(_SIMULATED)))
-    return [np.sign(x - np.array(sets, float)).mean(0) for x, sets in zip(terms.data(own), simulated) if x.ndim == 1]
+
+    parameters = terms.natural_layout.split(np.nan_to_num(mean[: terms.natural_layout.size]))
+    hyperparameters = candidate.theta[: len(terms.thetas)]
+    rng = np.random.default_rng(0)
+    data_sets = [simulate(*parameters, *hyperparameters, *rng.spawn(len(generators))) for _ in range(_SIMULATED)]
+
+    residuals = []
+    for observed, simulated in zip(terms.data(hyperparameters), zip(*data_sets)):
+        if observed.ndim == 1:
+            residuals.append(np.sign(observed - np.array(simulated, float)).mean(axis=0))
+    return residuals

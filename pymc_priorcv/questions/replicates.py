@@ -8,9 +8,10 @@ import numpy as np
 import xarray as xr
 
 from .. import policy
-from ..criteria import GENERALIZATION
+from ..criteria import GENERALIZATION, Criterion
 from ..errors import unknown
 from ..grid import Grid
+from ..model.candidate import Candidate
 from ..model.editing.keys import Keys
 from ..model.graph.digests import digest
 from ..problem import Problem
@@ -24,31 +25,38 @@ from .evaluation import Evaluator
 
 def checked_data(keys: Keys, data: Any) -> Arrays:
     """One simulated data set, in the shapes and types of the model's own."""
-    model = keys.model
     if not isinstance(data, Mapping) or not data:
         raise TypeError("simulate must return a dict from observed variables or pm.Data names to arrays.")
-    checked = {}
-    for name, given in data.items():
-        variable = keys.named(name)
-        if variable not in model.data_vars and variable not in model.observed_RVs:
-            raise unknown("simulated variable", name, [x.name for x in model.observed_RVs + model.data_vars])
-        present = keys.start[variable] if variable in model.observed_RVs else variable.get_value()
-        value = np.asarray(given)
-        if value.shape != present.shape or not np.isfinite(value).all():
-            raise ValueError(
-                f"simulate must give {name!r} finite values of shape {present.shape}, as in the model; "
-                f"got shape {value.shape}."
-            )
-        checked[name] = np.array(value, dtype=variable.dtype, order="C")
-        if not variable.dtype.startswith("float") and not np.array_equal(checked[name], value):
-            raise ValueError(f"simulate gave {name!r} fractions, but the model holds integers there.")
+    checked = {name: _checked_values(keys, name, values) for name, values in data.items()}
     if not any(keys.is_observed(keys.named(name)) for name in checked):
         raise ValueError("simulate replaces no observed values. Return the observed variable too.")
     return checked
 
 
+def _checked_values(keys: Keys, name: str, values: Any) -> np.ndarray:
+    model, variable = keys.model, keys.named(name)
+    if variable in model.observed_RVs:
+        shape = keys.start[variable].shape
+    elif variable in model.data_vars:
+        shape = variable.get_value().shape
+    else:
+        raise unknown("simulated variable", name, [known.name for known in model.observed_RVs + model.data_vars])
+
+    values = np.asarray(values)
+    if values.shape != shape or not np.isfinite(values).all():
+        raise ValueError(
+            f"simulate must give {name!r} finite values of shape {shape}, as in the model; got shape {values.shape}."
+        )
+    converted = np.array(values, dtype=variable.dtype, order="C")
+    if not variable.dtype.startswith("float") and not np.array_equal(converted, values):
+        raise ValueError(f"simulate gave {name!r} fractions, but the model holds integers there.")
+    return converted
+
+
 @dataclass(frozen=True)
 class Replicate:
+    """A data set to train on, and further ones of the same size on which to measure the generalization loss."""
+
     seed: int
     train: Arrays
     tests: list[Arrays]
@@ -60,8 +68,8 @@ class Replicate:
 
 def draw_replicate(simulate: Callable[[np.random.Generator], Any], keys: Keys, seed: int, tests: int) -> Replicate:
     rng = np.random.default_rng(seed)
-    train, *rest = (checked_data(keys, simulate(rng)) for _ in range(1 + tests))
-    return Replicate(seed, train, rest)
+    train = checked_data(keys, simulate(rng))
+    return Replicate(seed, train, [checked_data(keys, simulate(rng)) for _ in range(tests)])
 
 
 @dataclass(frozen=True)
@@ -80,40 +88,56 @@ def run_replicate(plan: Plan, replicate: Replicate) -> Arrays:
     space, settings = plan.problem.space, plan.problem.settings
     include = (*settings.include, GENERALIZATION)
     settings = replace(settings, seed=replicate.seed, include=include, simulation_error=policy.STUDY_SIMULATION_ERROR)
-    problem = Problem(
-        space,
-        settings,
-        [c.with_values(replicate.train) for c in space.candidates],
-        tests=lambda c: [(c.density, c.with_values(data).theta) for data in replicate.tests],
-    )
+
+    def tests(candidate: Candidate) -> list:
+        return [(candidate.density, candidate.with_values(data).theta) for data in replicate.tests]
+
+    trained = [candidate.with_values(replicate.train) for candidate in space.candidates]
+    problem = Problem(space, settings, trained, tests=tests)
     scores = Evaluator(FitStore(space, settings, Runner(), repeats=plan.count)).evaluate(problem)
-    index, columns = problem.places(problem.rows), [scores.columns[c] for c in settings.columns]
-    nats, trusted = np.transpose([c.nats[index] for c in columns]), np.transpose([c.trusted[index] for c in columns])
+
+    index = problem.places(problem.rows)
+    columns = [scores.columns[criterion] for criterion in _criteria(plan)]
+    nats = np.transpose([column.nats[index] for column in columns])
+    trusted = np.transpose([column.trusted[index] for column in columns])
     nats[:, -1] = np.where(trusted[:, -1], nats[:, -1] / len(replicate.tests), np.nan)
     return {"data": np.array(replicate.identity), "nats": nats, "trusted": trusted}
 
 
+def _criteria(plan: Plan) -> list[Criterion]:
+    """The columns of a replicate's arrays."""
+    return [*plan.problem.settings.columns, GENERALIZATION]
+
+
 def collect(plan: Plan, grid: Grid, results: dict[int, Arrays], reference: int) -> xr.Dataset:
     """The results of :func:`run_replicate`, by number of data set, as one labelled dataset."""
-    problem, criteria = plan.problem, plan.problem.settings.columns
-    names = [c.name for c in (*criteria, GENERALIZATION)]
-    scale = [*(nats_per_score(problem, c) for c in criteria), problem.observations.layout.size]
-    dims, axis = ("dataset", "candidate", "criterion"), " and ".join(axis.name for axis in grid.axes)
+    problem = plan.problem
+    factors = [nats_per_score(problem, criterion) for criterion in problem.settings.columns]
+    factors.append(problem.observations.layout.size)
+    dims = ("dataset", "candidate", "criterion")
+    variables = {
+        "score": (dims, np.array([arrays["nats"] for arrays in results.values()]) / factors),
+        "trusted": (dims, np.array([arrays["trusted"] for arrays in results.values()])),
+        "positions": (("candidate", "key"), np.transpose([axis.positions for axis in grid.axes])),
+        "improper": ("candidate", [_is_improper(problem, candidate) for candidate in problem.rows]),
+    }
+
+    # A plot has one x axis. With several keys, the candidates stand along it in the order of the grid.
+    keys = [axis.name for axis in grid.axes]
+    title = " and ".join(keys)
     labels = [", ".join(texts) for texts in zip(*(axis.labels for axis in grid.axes))]
-    reasons = [doubt and doubt.reason for _, doubt in map(problem.log_integral, problem.rows)]
-    return xr.Dataset(
-        {
-            "score": (dims, np.array([found["nats"] for found in results.values()]) / scale),
-            "trusted": (dims, np.array([found["trusted"] for found in results.values()])),
-            "positions": (("candidate", "key"), np.transpose([axis.positions for axis in grid.axes])),
-            "improper": ("candidate", [reason in (Reason.IMPROPER, Reason.DECLARED_IMPROPER) for reason in reasons]),
-        },
-        {
-            "dataset": list(results),
-            "criterion": names,
-            "key": [axis.name for axis in grid.axes],
-            "label": ("candidate", labels),
-            "position": ("candidate", grid.axes[0].positions if len(grid.axes) == 1 else np.full(len(labels), np.nan)),
-        },
-        {"axis": axis, "reference": reference, "reference_label": f"{axis} = {labels[reference]}"},
-    )
+    positions = grid.axes[0].positions if len(keys) == 1 else np.full(len(labels), np.nan)
+    coords = {
+        "dataset": list(results),
+        "criterion": [criterion.name for criterion in _criteria(plan)],
+        "key": keys,
+        "label": ("candidate", labels),
+        "position": ("candidate", positions),
+    }
+    attributes = {"axis": title, "reference": reference, "reference_label": f"{title} = {labels[reference]}"}
+    return xr.Dataset(variables, coords, attributes)
+
+
+def _is_improper(problem: Problem, candidate: Candidate) -> bool:
+    _, doubt = problem.log_integral(candidate)
+    return doubt is not None and doubt.reason in (Reason.IMPROPER, Reason.DECLARED_IMPROPER)

@@ -33,7 +33,7 @@ def plot_findings(findings: Mapping[str, Finding], ax: Any) -> np.ndarray:
         if of_kind.any():
             left.barh(y[of_kind], shift[of_kind], height=0.6, color=_COLORS[kind], label=kind.value)
             right.errorbar(gain[of_kind], y[of_kind], xerr=dse[of_kind], fmt="o", color=_COLORS[kind])
-    for height, finding in zip(y, shown):
+    for height, finding in zip(y.tolist(), shown):
         _write_beside(left, _bar_label(finding), finding.least_shift, height)
         if np.isnan(finding.gain):
             _write_beside(right, "not judged", 0, height)
