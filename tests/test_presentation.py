@@ -1,5 +1,6 @@
 """The verdict, the plots, ArviZ's own functions, and saved results."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import arviz as az
@@ -13,7 +14,7 @@ from scipy import stats
 from support import QUICK, linear, regression, regression_data, sweep
 
 import pymc_priorcv as pcv
-from pymc_priorcv import compat
+from pymc_priorcv import compat, criteria
 
 X, Y = regression_data(200)
 
@@ -257,3 +258,61 @@ def test_generalization_is_a_total_over_the_test_points(tmp_path):
     for name in ("new.nc", "old.nc"):
         pd.testing.assert_frame_equal(pcv.load(tmp_path / name).table, result.table)
         pd.testing.assert_frame_equal(pcv.load(tmp_path / name).compare(), result.compare())
+
+
+@pytest.fixture
+def twin_of_waic(monkeypatch):
+    """Registers a criterion with WAIC's properties and another name."""
+    monkeypatch.setitem(criteria.CRITERIA, "twin", replace(criteria.WAIC, name="twin", title="TWIN", default=False))
+
+
+def with_twin(data):
+    """A dataset with a further column, which is a copy of WAIC's."""
+    names = data["criterion"].to_numpy().tolist()
+    return data.sel(criterion=[*names, "waic"]).assign_coords(criterion=[*names, "twin"])
+
+
+def drawn(axes):
+    """The texts and the coordinates of the lines of a plot."""
+    texts, lines = [], []
+    for ax in np.ravel(axes):
+        texts += [ax.get_title(), ax.get_ylabel(), *ax.get_legend_handles_labels()[1]]
+        lines += [line.get_xydata() for line in ax.lines]
+    return "\n".join(texts), lines
+
+
+def test_a_criterion_that_is_added_prints_and_plots_like_waic(twin_of_waic, tmp_path, monkeypatch):
+    scored = sweep(regression(X, Y), {"beta.sigma": [0.02, 0.1, 0.3, 3]}, criterion="waic", method="integrate")
+    data = with_twin(scored._view.data)
+    waic, twin = (pcv.PriorSelection(data.assign_attrs(criterion=name), []) for name in ("waic", "twin"))
+
+    def swapped(text):
+        return text.replace("twin", "\0").replace("waic", "twin").replace("\0", "waic")
+
+    assert "by twin on 200 observations" in str(twin) and "loo, iscv, waic agree" in str(twin)
+    assert swapped(str(twin)) == str(waic)
+    assert swapped(twin._repr_html_()) == waic._repr_html_()
+    assert twin.report().replace("TWIN", "WAIC") == waic.report()
+    pd.testing.assert_frame_equal(twin.compare(), waic.compare())
+    assert str(twin.elpd()) == str(waic.elpd())
+    for plot in ("plot", "plot_diagnostics", "plot_paths", "plot_pointwise"):
+        (texts, lines), (expected_texts, expected_lines) = drawn(getattr(twin, plot)()), drawn(getattr(waic, plot)())
+        assert texts.replace("twin", "waic") == expected_texts
+        np.testing.assert_equal(lines, expected_lines)
+    assert "twin" in drawn(waic.plot("twin"))[0]
+
+    twin.save(tmp_path / "twin.nc")
+    assert str(pcv.load(tmp_path / "twin.nc")) == str(twin)
+    monkeypatch.delitem(criteria.CRITERIA, "twin")
+    with pytest.raises(ValueError, match="the criterion 'twin', which is not registered"):
+        pcv.load(tmp_path / "twin.nc")
+
+
+def test_a_criterion_that_is_added_has_a_row_and_a_panel_in_a_study(twin_of_waic):
+    model, grid = regression(X[:20], Y[:20]), {"beta.sigma": [0.1, 1]}
+    options = {"datasets": 2, "test_size": 20, "random_seed": 1, "progressbar": False}
+    scored = pcv.simulation_study(model, grid, lambda rng: {"y": X[:20, 0] + rng.normal(size=20)}, **options)
+    study = pcv.PriorStudy(with_twin(scored._data), [])
+    assert study.table.loc["twin"].tolist() == study.table.loc["waic"].tolist()
+    panels = {panel.get_title(): panel for panel in study.plot()}
+    np.testing.assert_equal(drawn(panels["TWIN"])[1], drawn(panels["WAIC"])[1])

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
+from ..criteria import CRITERIA
 from ..files import atomic
 from .view import View
 
@@ -47,6 +48,7 @@ def read(path: str | os.PathLike) -> tuple[xr.Dataset, list[str]]:
             f"{path} has format version {version}, and this release reads up to version {FORMAT_VERSION}. "
             "Upgrade pymc_priorcv."
         )
+    _check_criteria(path, data)
     try:
         View(data)  # Raises if a variable or an attribute that every result has is missing.
         notes = json.loads(data.attrs.pop("notes"))
@@ -55,6 +57,16 @@ def read(path: str | os.PathLike) -> tuple[xr.Dataset, list[str]]:
         return data, notes
     except (KeyError, ValueError) as error:
         raise ValueError(damaged) from error
+
+
+def _check_criteria(path: Path, data: xr.Dataset) -> None:
+    """A file has only the names of its criteria, and the verdict needs their properties."""
+    for name in data.indexes.get("criterion", ()):
+        if name not in CRITERIA:
+            raise ValueError(
+                f"{path} has the criterion {name!r}, which is not registered here. Import the module that "
+                "registers it, or upgrade pymc_priorcv."
+            )
 
 
 def _over_test_points(data: xr.Dataset, notes: list[str]) -> tuple[xr.Dataset, list[str]]:
