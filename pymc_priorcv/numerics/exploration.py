@@ -1,8 +1,12 @@
 """Points away from a sample, with weights that estimate the mass that the sample has missed.
 
-Importance weights say nothing of places where there are no draws. Scouts go there. Their proposal
-density is known, so a sum of their weights is unbiased for the mass that they can reach, and by
-Markov's inequality seldom far above the truth.
+Importance weights say nothing of places where there are no draws. So points are proposed there: draws stretched
+outwards, and draws around any other mode that a climb finds. Their proposal density is known, so a sum of their
+weights is unbiased for the mass that they can reach, and by Markov's inequality seldom far above the truth.
+
+References
+----------
+Riedmiller and Braun (1993), A direct adaptive method for faster backpropagation learning: the RPROP algorithm.
 """
 
 from collections.abc import Callable
@@ -14,19 +18,44 @@ from scipy.stats import chi2, norm
 #: (points, parameters) -> (points,) log densities, or (points, parameters) gradients.
 Field = Callable[[np.ndarray], np.ndarray]
 
+#: A sample's box reaches this share of its width beyond its outermost points.
+_MARGIN = 0.1
 #: Factors by which a draw's distance from the centre grows, and steps of a whole-numbered parameter.
 _STRETCHES = np.array([4.0, 16, 64, 512, 4096])
 _STEPS = np.array([1.0, -1, 3, -3, 10, -10, 50, -50])
-#: A sample's box reaches this share of its width beyond its outermost points.
-_MARGIN = 0.1
+#: Regressions among the parameters are used only with more than this many draws for each. With fewer they are noise.
+_DRAWS_PER_PARAMETER = 20
+#: The share of stretches that follow those regressions, as a ridge would. The rest move one parameter alone.
+_ALONG_REGRESSION = 0.5
+#: Keeps a parameter that never moves from dividing zero by zero.
+_TINY = 1e-300
+
 #: Rounds of a climb. Doubling from its first step to the scale of the starts takes 20.
 _ROUNDS, _FIRST_STEP = 60, 1e-6
+#: After its first overshoot a parameter is near its peak, and its steps grow only by this factor.
+_CAUTIOUS_GROWTH = 1.3
+#: With no gradient, the first step is this share of the scale, and one that fails is multiplied by the second number.
+_FIRST_TRIAL, _AFTER_FAILURE = 0.3, -0.6
+#: Such a climb moves one parameter at a time. It gets the rounds of at most this many, which bounds its cost.
+_MOST_TRIAL_PARAMETERS = 3
+
 #: Where on a segment the density is read, to find a dip. A narrow mode's dip is close to its end.
-_ALONG = np.r_[np.geomspace(1e-4, 0.2, 6), 0.35, 0.5, 0.65, 0.8, 0.9]
+_ALONG = np.array([*np.geomspace(1e-4, 0.2, 6), 0.35, 0.5, 0.65, 0.8, 0.9])
+#: In nats. A shallower dip does not part two modes.
+_LEAST_DIP = 0.1
+
+#: The mass of a bump's ellipsoid, within which its draws are kept.
+_BUMP_MASS = 0.95
+#: A normal's log density falls by this much at one standard deviation.
+_FALL_AT_ONE_SD = 0.5
+#: The search for a width starts at this share of the scale, and bisects its log by these steps, to within a tenth.
+_FIRST_WIDTH, _BISECTIONS = 1e-4, 12 / 2 ** np.arange(8)
+#: Limits on the curvature in units of those widths: no axis of a bump is over 100 of them, or under a tenth.
+_CURVATURES = (1e-4, 1e2)
 
 
 def box(points: np.ndarray, discrete: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The lowest and highest value of each parameter that (points, parameters) can speak for."""
+    """The range of each of (points, parameters), with a margin unless the parameter is discrete."""
     low, high = points.min(0), points.max(0)
     margin = np.where(discrete, 0, _MARGIN * (high - low))
     return low - margin, high + margin
@@ -35,43 +64,76 @@ def box(points: np.ndarray, discrete: np.ndarray) -> tuple[np.ndarray, np.ndarra
 def stretch(
     draws: np.ndarray, axes: np.ndarray, discrete: np.ndarray, count: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Move draws outwards along one of the ``axes`` each: the scouts, their draws' numbers, and log volumes.
+    """Move ``count`` of the (draws, parameters) outwards, each along one of the ``axes``.
 
-    A scout x' of a draw x from p has the weight volume * f(x') / p(x) in an integral of f, where
-    volume = Jacobian * share * kinds of move / count. The stretches share each place by their chance
-    of reaching it. Half of the moves take the other parameters along, by their regression on the one that moves.
+    A continuous parameter's distance from the mean is multiplied by a random factor, and a discrete one takes a
+    random step. If x' comes from a draw x of p, then volume f(x') / p(x) is its term in an integral of f, where
 
-    ``draws`` is (draws, parameters). The results are (count, parameters), (count,) and (count,).
+        volume = Jacobian × share × (kinds of move) × (axes) / count.
+
+    The Jacobian is the factor, and the shares of all the factors at a place sum to one. So the terms of
+    one continuous axis sum to an unbiased estimate of the integral. Several axes may each count the same place.
+
+    Returns
+    -------
+    The (count, parameters) new points, the (count,) numbers of their draws, and their (count,) log volumes.
     """
     axis = np.resize(rng.permutation(axes), count)
-    source, whole = rng.integers(len(draws), size=count), discrete[axis]
-    factor, offsets = rng.choice(_STRETCHES, count), draws - draws.mean(0)
-    distance = np.where(whole, rng.choice(_STEPS, count), (factor - 1) * offsets[source, axis])
-    directions = np.zeros((count, draws.shape[1]))
-    if len(draws) > 20 * draws.shape[1]:
-        covariance = offsets.T @ offsets * ~discrete
-        together = ~whole & (rng.random(count) < 0.5)
-        directions[together] = (covariance / np.diag(covariance).clip(1e-300)[:, None])[axis[together]]
-    directions[np.arange(count), axis] = 1
-    reach = factor * offsets[source, axis] / draws.std(0).clip(1e-300)[axis]
-    share = norm.pdf(reach / factor) / factor / (norm.pdf(reach[:, None] / _STRETCHES) / _STRETCHES).sum(1).clip(1e-300)
-    volume = np.where(whole, len(_STEPS), len(_STRETCHES) * factor * share.clip(1e-300)) * len(axes) / count
-    return draws[source] + distance[:, None] * directions, source, np.log(volume)
+    source = rng.integers(len(draws), size=count)
+    factor = rng.choice(_STRETCHES, count)
+    step = rng.choice(_STEPS, count)
+    is_discrete = discrete[axis]
+
+    offsets = draws - draws.mean(0)
+    offset = offsets[source, axis]
+    distance = np.where(is_discrete, step, (factor - 1) * offset)
+    points = draws[source] + distance[:, None] * _directions(offsets, axis, discrete, rng)
+
+    reach = factor * offset / draws.std(0).clip(_TINY)[axis]
+    stretched_volume = len(_STRETCHES) * factor * _share_of_factor(reach, factor)
+    volume = np.where(is_discrete, len(_STEPS), stretched_volume) * len(axes) / count
+    return points, source, np.log(volume)
+
+
+def _directions(offsets: np.ndarray, axis: np.ndarray, discrete: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """(moves, parameters): 1 on each move's axis, and elsewhere 0 or the slope of a regression on that axis."""
+    draws, parameters = offsets.shape
+    directions = np.zeros((len(axis), parameters))
+    if draws > _DRAWS_PER_PARAMETER * parameters:
+        products = offsets.T @ offsets
+        products[:, discrete] = 0
+        slopes = products / np.diag(products).clip(_TINY)[:, None]
+        follows = ~discrete[axis] & (rng.random(len(axis)) < _ALONG_REGRESSION)
+        directions[follows] = slopes[axis[follows]]
+    directions[np.arange(len(axis)), axis] = 1
+    return directions
+
+
+def _share_of_factor(reach: np.ndarray, factor: np.ndarray) -> np.ndarray:
+    """Each factor's share of a place ``reach`` standard deviations out: its chance of landing there, were p normal."""
+    own = norm.pdf(reach / factor) / factor
+    total = (norm.pdf(reach[:, None] / _STRETCHES) / _STRETCHES).sum(1)
+    return (own / total.clip(_TINY)).clip(_TINY)
 
 
 def climb(slope: Field, starts: np.ndarray, scale: np.ndarray) -> np.ndarray:
     """Go uphill from all the (starts, parameters) at once, by the signs of the gradient (Rprop).
 
     Steps begin tiny, so that a start inside a spike stays in it, and double until they overshoot.
+    After an overshoot a parameter rests for one round, and its step is halved.
     """
-    points, steps = starts.copy(), np.broadcast_to(_FIRST_STEP * scale, starts.shape)
-    last, growth = np.zeros(starts.shape), np.full(starts.shape, 2.0)
+    points = starts.copy()
+    steps = np.broadcast_to(_FIRST_STEP * scale, starts.shape).copy()
+    growth = np.full(starts.shape, 2.0)
+    heading = np.zeros(starts.shape)
     for _ in range(_ROUNDS):
         signs = np.sign(np.nan_to_num(slope(points)))
-        turned = signs * last < 0
-        steps = steps * np.where(turned, 0.5, np.where(signs * last > 0, growth, 1))
-        growth[turned], last = 1.3, np.where(turned, 0, signs)
-        points += last * steps
+        onward, overshot = signs * heading > 0, signs * heading < 0
+        steps[onward] *= growth[onward]
+        steps[overshot] /= 2
+        growth[overshot] = _CAUTIOUS_GROWTH
+        heading = np.where(overshot, 0, signs)
+        points += heading * steps
     return points
 
 
@@ -80,22 +142,31 @@ def climb_by_trial(level: Field, starts: np.ndarray, scale: np.ndarray, discrete
 
     The starts and the result are (starts, parameters). ``scale`` and ``discrete`` are (parameters,).
     """
-    points, levels, steps = starts.copy(), level(starts), np.tile(0.3 * scale, (len(starts), 1))
-    for axis in np.resize(np.arange(len(scale)), _ROUNDS * min(len(scale), 3)):
-        trial, step = points.copy(), steps[:, axis]
-        trial[:, axis] += np.sign(step) * np.ceil(np.abs(step)) if discrete[axis] else step
+    points, levels = starts.copy(), level(starts)
+    steps = np.tile(_FIRST_TRIAL * scale, (len(starts), 1))
+    parameters = len(scale)
+    for trial_number in range(_ROUNDS * min(parameters, _MOST_TRIAL_PARAMETERS)):
+        axis = trial_number % parameters
+        step = steps[:, axis]
+        if discrete[axis]:
+            step = np.sign(step) * np.ceil(np.abs(step))
+        trial = points.copy()
+        trial[:, axis] += step
         reached = level(trial)
         better = reached > levels
         points[better], levels[better] = trial[better], reached[better]
-        steps[:, axis] *= np.where(better, 2, -0.6)
+        steps[:, axis] *= np.where(better, 2, _AFTER_FAILURE)
     return points
 
 
 def dips(level: Field, ends: np.ndarray, home: np.ndarray, discrete: np.ndarray) -> np.ndarray:
-    """Whether the density falls below both ends on the way from each of (ends, parameters) to ``home``."""
-    path = ends + np.r_[0, 1, _ALONG][:, None, None] * (home - ends)
-    levels = level(np.where(discrete, path.round(), path).reshape(-1, len(home))).reshape(-1, len(ends))
-    return levels[2:].min(0) < levels[:2].min(0) - 0.1
+    """(ends,): whether the density falls below both ends on the way from each of (ends, parameters) to ``home``."""
+    fractions = np.array([0, 1, *_ALONG])
+    path = ends + fractions[:, None, None] * (home - ends)
+    path = np.where(discrete, path.round(), path)
+    levels = level(path.reshape(-1, len(home))).reshape(len(fractions), len(ends))
+    at_ends, between = levels[:2], levels[2:]
+    return between.min(0) < at_ends.min(0) - _LEAST_DIP
 
 
 @dataclass(frozen=True)
@@ -110,12 +181,14 @@ class Bump:
         """Whether each of (points, parameters) lies in the ellipsoid that has 95% of its mass."""
         offsets = points - self.center
         white = offsets[:, self.free] @ np.linalg.inv(self.root).T
-        near = np.square(white).sum(1) <= chi2.ppf(0.95, max(len(self.root), 1))
-        return near & ~offsets[:, ~self.free].any(1)
+        near = np.square(white).sum(1) <= chi2.ppf(_BUMP_MASS, max(len(self.root), 1))
+        moved_held = offsets[:, ~self.free].any(1)
+        return near & ~moved_held
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Draws in that ellipsoid, and their log volumes: minus the log of count times their density."""
-        white, points = rng.standard_normal((count, len(self.root))), np.tile(self.center, (count, 1))
+        """Those of ``count`` draws that are in that ellipsoid, and their log volumes -log(count × density)."""
+        white = rng.standard_normal((count, len(self.root)))
+        points = np.tile(self.center, (count, 1))
         points[:, self.free] += white @ self.root.T
         log_volume = np.linalg.slogdet(self.root)[1] - norm.logpdf(white).sum(1) - np.log(count)
         inside = self.holds(points)
@@ -123,26 +196,32 @@ class Bump:
 
 
 def bump_at(level: Field, slope: Field | None, peak: np.ndarray, scale: np.ndarray, free: np.ndarray) -> Bump:
-    """The bump whose width along each axis is where the density has fallen by half a nat.
+    """A normal approximation at a peak, whose width along each axis is where the density has fallen by half a nat.
 
     With a gradient, its differences over those widths give the correlations, and a Newton step.
-
     ``peak``, ``scale`` and the mask ``free`` are (parameters,).
     """
-    axes, top = np.eye(len(peak))[free], level(peak[None])[0]
-    if not len(axes):
+    if not free.any():
         return Bump(peak, free, np.zeros((0, 0)))
-    widths = 1e-4 * scale[free]
-    for reach in 12 / 2 ** np.arange(8):  # Bisect the log of each width.
+    axes = np.eye(len(peak))[free]
+    height = level(peak[None])[0]
+    widths = _FIRST_WIDTH * scale[free]
+    for log_step in _BISECTIONS:
         steps = widths[:, None] * axes
-        fall = top - level(np.r_[peak + steps, peak - steps]).reshape(2, -1).max(0)
-        widths = widths * np.exp(np.where(fall < 0.5, reach, -reach))
+        higher_side = level(np.concatenate([peak + steps, peak - steps])).reshape(2, -1).max(0)
+        too_narrow = height - higher_side < _FALL_AT_ONE_SD
+        widths = widths * np.exp(np.where(too_narrow, log_step, -log_step))
     if slope is None:
         return Bump(peak, free, np.diag(widths))
+
+    # From here on, slopes and curvatures are in units of the widths.
     steps = widths[:, None] * axes
-    slopes = np.nan_to_num(slope(np.r_[peak[None], peak - steps, peak + steps]), posinf=0, neginf=0) @ steps.T
-    curvature = np.subtract(*np.split(slopes[1:], 2)) / 2
-    sizes, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
-    shape = vectors / np.sqrt(np.abs(sizes).clip(1e-4, 1e2))
-    newton = peak + shape @ (slopes[0] @ shape) @ steps
-    return Bump(newton if level(newton[None])[0] > top else peak, free, widths[:, None] * shape)
+    gradients = slope(np.concatenate([peak[None], peak - steps, peak + steps]))
+    slopes = np.nan_to_num(gradients, posinf=0, neginf=0) @ steps.T
+    behind, ahead = np.split(slopes[1:], 2)
+    curvature = (behind - ahead) / 2
+    eigenvalues, eigenvectors = np.linalg.eigh((curvature + curvature.T) / 2)
+    root = eigenvectors / np.sqrt(np.abs(eigenvalues).clip(*_CURVATURES))
+    newton = peak + root @ (slopes[0] @ root) @ steps
+    center = newton if level(newton[None])[0] > height else peak
+    return Bump(center, free, widths[:, None] * root)

@@ -1,5 +1,8 @@
 """Pool the draws of several fits into one importance sample, and propagate its Monte Carlo error.
 
+Fit k has nₖ draws of an unnormalised density pₖ. Together they are a sample of the mixture Σₖ nₖ pₖ / Zₖ. The
+unknown constants Zₖ follow from MBAR, which is also known as reverse logistic regression.
+
 References
 ----------
 Shirts and Chodera (2008), Statistically optimal analysis of samples from multiple equilibrium
@@ -8,21 +11,37 @@ states. Geyer (1994), Estimating normalizing constants and reweighting mixtures.
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+#: In nats. Beyond this log ratio the lighter point of an antithetic pair has under a thousandth, and is dropped.
+_LOPSIDED = 7
+
 #: In draws. Keeps the equations solvable when fits do not overlap; the errors then come out large.
 _RIDGE = 1e-3
-#: In draws. The constants are solved when each fit claims its own number of draws to within this.
-_SETTLED = 1e-4
+#: In draws. The search for the constants ends when each fit claims its own number of draws to within the first.
+#: They count as found within the second, since rounding may end it early.
+_SETTLED, _SOLVED = 1e-4, 1e-2
+#: The most steps of that search, and the most halvings of one step.
+_ROUNDS, _HALVINGS = 100, 10
+#: A fit that claims under one in this many of its draws is too far off for Newton's method.
+_FAR_OFF = 3
 #: In nats. Where fits barely overlap, Newton's step is far too long.
 _LONGEST_STEP = 10.0
-#: The least share of its mass that calibration leaves a draw.
-_FLOOR = 0.01
 #: A sample variance misses the rare, large weights that the sample lacks. Against exact values, errors
 #: without this margin were up to a third too small when tails were heavy.
 _MARGIN = 1.2
+
+#: A control whose sum is this many standard errors from zero does not have the expectation zero.
+_BIASED_CONTROL = 6
+#: Combinations of the controls with a singular value below this share of the largest are dropped as redundant.
+_LEAST_SINGULAR_VALUE = 1e-3
+#: The least share of its mass that calibration leaves a draw, and the rounds in which draws may reach that floor.
+_FLOOR, _FLOOR_ROUNDS = 0.01, 10
+#: The jackknife divides by 1 - leverage, which is kept above this.
+_LEAST_RESIDUAL_SHARE = 0.1
 #: Control variates can fit the few draws that carry an estimate, and so hide its error. They may cut it only this far.
 _MOST_GAIN = 10
 
@@ -32,31 +51,35 @@ def normalise(log_weights: np.ndarray, axis: int = -1) -> tuple[np.ndarray, np.n
     peak = np.nan_to_num(log_weights.max(axis, keepdims=True), neginf=0.0)
     weights = log_weights - peak
     np.exp(weights, out=weights)
-    size = weights.sum(axis, keepdims=True)
+    total = weights.sum(axis, keepdims=True)
     with np.errstate(divide="ignore", invalid="ignore"):
-        weights /= size
-        return weights, (peak + np.log(size)).squeeze(axis)
+        weights /= total
+        return weights, (peak + np.log(total)).squeeze(axis)
 
 
-def antithetic_share(log_density: np.ndarray, log_mirrored: np.ndarray) -> np.ndarray:
-    """(draws,): the part of each draw's weight that goes to its mirror image x', p(x') / (p(x) + p(x')).
+def antithetic_share(log_density: np.ndarray, log_reflected: np.ndarray) -> np.ndarray:
+    """(draws,): the part of each draw's weight that goes to its reflection x', p(x') / (p(x) + p(x')).
 
     Rounding extreme shares to 0 or 1 treats both points alike, so the sample stays exact.
     """
-    gap = np.nan_to_num(log_mirrored - log_density, nan=-np.inf)
-    return np.where(np.abs(gap) > 7, gap > 0, 1 / (1 + np.exp(-np.clip(gap, -7, 7))))
+    log_ratio = np.nan_to_num(log_reflected - log_density, nan=-np.inf)
+    share = 1 / (1 + np.exp(-np.clip(log_ratio, -_LOPSIDED, _LOPSIDED)))
+    return np.where(np.abs(log_ratio) > _LOPSIDED, share.round(), share)
 
 
 @dataclass(frozen=True)
 class Design:
-    """Where each point comes from. A draw gives one point, or two when mirrored. Fits follow in order."""
+    """Where each point comes from. A draw gives one point, or an antithetic pair. Fits follow in order.
+
+    A *batch* is a stretch of one fit's draws, long enough to be nearly independent of the others.
+    """
 
     draw_of_point: np.ndarray
     batch_of_draw: np.ndarray
     fit_of_draw: np.ndarray
 
     @cached_property
-    def _pairs(self) -> sparse.csr_array:
+    def _sum_by_draw(self) -> sparse.csr_array:
         """(draws, points): 1 where the point comes from the draw."""
         return _indicator(self.draw_of_point)
 
@@ -67,15 +90,18 @@ class Design:
 
     def by_draw(self, values: np.ndarray, divisor: np.ndarray | None = None) -> np.ndarray:
         """Sum (points, columns) within draws and divide, then take off the mean of each fit."""
-        summed = self._pairs @ values
+        summed = self._sum_by_draw @ values
         if divisor is not None:
             summed /= divisor[:, None]
-        for block in np.split(summed, np.cumsum(self.counts)[:-1]):
-            block -= block.mean(0)
+        for of_one_fit in np.split(summed, np.cumsum(self.counts)[:-1]):
+            of_one_fit -= of_one_fit.mean(0)
         return summed
 
     def by_batch(self, values: np.ndarray) -> np.ndarray:
-        """Sum (draws, columns) within batches. The squares add up to a Monte Carlo variance."""
+        """Sum centred (draws, columns) within batches, so that the squares add up to a Monte Carlo variance.
+
+        A fit with B batches gets the factor √(B / (B - 1)), which makes up for its centring.
+        """
         fit_of_batch = np.zeros(self.batch_of_draw.max() + 1, dtype=int)
         fit_of_batch[self.batch_of_draw] = self.fit_of_draw
         batches = np.bincount(fit_of_batch)[fit_of_batch]
@@ -83,13 +109,23 @@ class Design:
 
 
 def resistance(overlap: np.ndarray) -> np.ndarray:
-    """(fits, fits): the inverse Laplacian of a network whose conductances are the overlaps."""
+    """(fits, fits): the inverse Laplacian R of a network whose conductances are the (fits, fits) overlaps.
+
+    The resistance between two fits, Rᵢᵢ + Rⱼⱼ - 2 Rᵢⱼ, bounds the variance of log(Zᵢ / Zⱼ) for independent draws.
+    """
     return np.linalg.inv(np.diag(overlap.sum(1) + _RIDGE) - overlap)
 
 
 def _indicator(labels: np.ndarray) -> sparse.csr_array:
     """(labels, items): 1 where the item has the label, so that a product with it sums by label."""
     return sparse.csr_array((np.ones(len(labels)), (labels, np.arange(len(labels)))))
+
+
+class _Calibration(NamedTuple):
+    #: (draws, controls): an orthonormal basis of the controls.
+    basis: np.ndarray
+    #: (draws,): what each draw's mass was multiplied by.
+    factor: np.ndarray
 
 
 class Pool:
@@ -100,91 +136,108 @@ class Pool:
     log_density
         (fits, points): each fit's unnormalised log posterior, up to a term that all share.
     mass
-        Each point's share of its draw.
+        (points,): each point's share of its draw.
     guess
-        Each fit's log normalising constant, roughly. Fits that do not overlap stay near it.
+        (fits,): a first value of each log normalising constant. Fits that do not overlap stay near it.
     """
 
     def __init__(self, log_density: np.ndarray, mass: np.ndarray, design: Design, guess: np.ndarray) -> None:
         self.log_density, self.mass, self.design = log_density, mass, design
+        #: (fits,): the mass of each fit's own points.
         self.counts = np.bincount(design.fit_of_draw[design.draw_of_point], mass)
         self.log_z = self._solve(guess)
-        self.responsibility, log_mixture = self._mixture(self.log_z)
+        responsibility, log_mixture = self._mixture(self.log_z)
+        #: (fits, points): the probability that each point came from each fit.
+        self.responsibility = responsibility
         #: Whether the constants were found. Nothing may be concluded from a pool where they were not.
-        self.solved = bool(np.abs(self.responsibility @ mass - self.counts).max() < 100 * _SETTLED)
+        self.solved = bool(np.abs(responsibility @ mass - self.counts).max() < _SOLVED)
         #: Add a candidate's log prior to get its log weights.
         self.log_base = np.log(mass) - log_mixture
         #: (fits, fits), in draws.
-        self.overlap = (self.responsibility * mass) @ self.responsibility.T
-        #: After calibration: an orthonormal basis of the controls, and each draw's change of mass.
-        self._controls: tuple[np.ndarray, np.ndarray] | None = None
+        self.overlap = (responsibility * mass) @ responsibility.T
+        self._calibration: _Calibration | None = None
 
     def _mixture(self, log_z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each fit's share (fits, points) of the mixture Σₖ nₖ pₖ / Zₖ, and the mixture's log (points,)."""
         return normalise(self.log_density + (np.log(self.counts) - log_z)[:, None], axis=0)
 
     def _solve(self, log_z: np.ndarray) -> np.ndarray:
-        """Newton's method on the convex MBAR objective, after fixed-point steps while a fit is far off.
+        """(fits,): the log Z that minimises the convex MBAR objective, Σ mass log(mixture) + Σₖ nₖ log Zₖ.
 
-        The result is (fits,): the log Z that minimises Σ mass log(mixture) + Σₖ nₖ log Zₖ.
+        At the minimum each fit *claims* its own number of draws: Σ mass responsibilityₖ = nₖ. The search is
+        Newton's method, after fixed-point steps while a fit is far off.
         """
-        share, log_mixture = self._mixture(log_z)
-        for _ in range(100):
-            claimed = share @ self.mass
-            if not np.abs(claimed - self.counts).max() > _SETTLED:
+        responsibility, log_mixture = self._mixture(log_z)
+        for _ in range(_ROUNDS):
+            claimed = responsibility @ self.mass
+            if not np.abs(claimed - self.counts).max() > _SETTLED:  # NaN ends the search too.
                 break
-            if (claimed < self.counts / 3).any():
-                log_z = normalise(self.log_density + np.log(self.mass) - log_mixture)[1]
-                share, log_mixture = self._mixture(log_z)
+            if (claimed < self.counts / _FAR_OFF).any():
+                # Zₖ = Σ mass pₖ / mixture.
+                _, log_z = normalise(self.log_density + np.log(self.mass) - log_mixture)
+                responsibility, log_mixture = self._mixture(log_z)
                 continue
-            hessian = np.diag(claimed + _RIDGE * _SETTLED) - (share * self.mass) @ share.T
+            hessian = np.diag(claimed + _RIDGE * _SETTLED) - (responsibility * self.mass) @ responsibility.T
             step = np.linalg.solve(hessian, claimed - self.counts)
             step /= max(1, np.abs(step).max() / _LONGEST_STEP)
-            for _ in range(10):
-                share, trial = self._mixture(log_z + step)
-                if self.mass @ (trial - log_mixture) + self.counts @ step <= _SETTLED:
-                    break
-                step /= 2
-            else:
+            accepted = self._backtrack(log_z, log_mixture, step)
+            if accepted is None:
                 break
-            log_z, log_mixture = log_z + step, trial
+            log_z, responsibility, log_mixture = accepted
         return log_z
+
+    def _backtrack(
+        self, log_z: np.ndarray, log_mixture: np.ndarray, step: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+        """Halve a step until the objective does not rise. Returns the new log Z and its mixture, or None."""
+        for _ in range(_HALVINGS):
+            responsibility, new_log_mixture = self._mixture(log_z + step)
+            rise = self.mass @ (new_log_mixture - log_mixture) + self.counts @ step
+            if rise <= _SETTLED:
+                return log_z + step, responsibility, new_log_mixture
+            step = step / 2
+        return None
 
     @cached_property
     def log_z_covariance(self) -> np.ndarray:
-        """(fits, fits). For contrasts a of the fits, aᵀ covariance a is the variance of a · log Z."""
+        """(fits, fits): the inverse Hessian of the objective. It carries errors in the claims to errors in log Z."""
         return resistance(self.overlap)
 
-    def _as_drawn(self, values: np.ndarray) -> np.ndarray:
-        """Sum (rows, points) by draw, at the masses that the draws had before any calibration."""
-        factor = None if self._controls is None else self._controls[1]
-        return self.design.by_draw(values.T, factor)
+    def _by_draw(self, values: np.ndarray) -> np.ndarray:
+        """(draws, rows): centred sums of (rows, points), at the masses that the draws had before any calibration."""
+        if self._calibration is None:
+            return self.design.by_draw(values.T)
+        return self.design.by_draw(values.T, self._calibration.factor)
 
     @cached_property
-    def _shares(self) -> np.ndarray:
+    def _claims(self) -> np.ndarray:
         """(draws, fits): the mass of each draw that each fit claims, less its mean over the draw's own fit."""
-        return self._as_drawn(self.responsibility * self.mass)
+        return self._by_draw(self.responsibility * self.mass)
 
     def influence(self, direct: np.ndarray) -> np.ndarray:
-        """(draws, estimates): each draw's part in the error of some estimates.
+        """(draws, estimates): each draw's part in the error of some estimates, by the delta method.
 
-        ``direct`` is (estimates, points), each point's part when the constants are taken as known.
+        ``direct`` is (estimates, points), each point's part when the constants are taken as known. A draw
+        also moves the constants through its claims, and they move each estimate.
         """
         if len(self.counts) == 1:
-            return self._as_drawn(direct)
-        return self._as_drawn(direct) + self._shares @ (self.log_z_covariance @ (self.responsibility @ direct.T))
+            return self._by_draw(direct)
+        slope_in_log_z = self.responsibility @ direct.T
+        return self._by_draw(direct) + self._claims @ (self.log_z_covariance @ slope_in_log_z)
 
     def errors(self, direct: np.ndarray) -> np.ndarray:
         """(estimates, batches). The norm of a row, or of a difference of rows, is a standard error."""
         influence = self.influence(direct)
-        plain = self.design.by_batch(influence).T
-        if self._controls is None:
-            return _MARGIN * plain
+        uncalibrated = self.design.by_batch(influence).T
+        if self._calibration is None:
+            return _MARGIN * uncalibrated
         # The jackknife of a regression estimator: each residual times its draw's weight, over 1 - leverage.
-        basis, factor = self._controls
+        basis, factor = self._calibration
+        leverage = np.square(basis).sum(1)
         influence -= basis @ (basis.T @ influence)
-        influence *= (factor / (1 - np.square(basis).sum(1)).clip(0.1))[:, None]
-        return _MARGIN * np.c_[self.design.by_batch(influence).T, plain / _MOST_GAIN]
+        influence *= (factor / (1 - leverage).clip(_LEAST_RESIDUAL_SHARE))[:, None]
+        jackknife = self.design.by_batch(influence).T
+        return _MARGIN * np.concatenate([jackknife, uncalibrated / _MOST_GAIN], axis=1)
 
     def calibrated(self, controls: np.ndarray) -> "Pool":
         """The pool with its draws reweighted so that sums whose expectation is zero come out zero.
@@ -193,21 +246,30 @@ class Pool:
         applied once for every quantity that the pool will be asked for.
         """
         sums, influence = controls.sum(1), self.influence(controls)
-        spread = np.linalg.norm(self.design.by_batch(influence), axis=0)
-        if not (np.isfinite(spread) & (np.abs(sums) < 6 * spread)).all():
+        errors = np.linalg.norm(self.design.by_batch(influence), axis=0)
+        if not (np.isfinite(errors) & (np.abs(sums) < _BIASED_CONTROL * errors)).all():
             return self  # The density has an edge or a jump, so the expectations are not zero.
-        basis, sizes, rotation = np.linalg.svd(influence / spread, full_matrices=False)
-        kept = sizes > 1e-3 * sizes[0]
-        basis, target = basis[:, kept], rotation[kept] @ (sums / spread) / sizes[kept]
-        factor, free = np.ones(len(basis)), np.ones(len(basis), dtype=bool)
-        # Masses must stay positive. Those that reach the floor are held there, and the rest make up for it.
-        for _ in range(10):
-            excess = target + (factor - 1) @ basis
-            factor[free] -= basis[free] @ np.linalg.lstsq(basis[free].T @ basis[free], excess)[0]
-            if factor.min() >= _FLOOR:
-                break
-            free &= factor >= _FLOOR
-            factor = factor.clip(_FLOOR)
+        basis, singular_values, rotation = np.linalg.svd(influence / errors, full_matrices=False)
+        kept = singular_values > _LEAST_SINGULAR_VALUE * singular_values[0]
+        basis = basis[:, kept]
+        factor = _cancelling_factors(basis, rotation[kept] @ (sums / errors) / singular_values[kept])
         pool = Pool(self.log_density, self.mass * factor[self.design.draw_of_point], self.design, self.log_z)
-        pool._controls = basis, factor
+        pool._calibration = _Calibration(basis, factor)
         return pool
+
+
+def _cancelling_factors(basis: np.ndarray, sums: np.ndarray) -> np.ndarray:
+    """(draws,): the factors f nearest to one with sums + (f - 1) basis = 0, for a (draws, controls) basis.
+
+    Masses must stay positive. Factors that reach the floor are held there, and the rest make up for it.
+    """
+    factor = np.ones(len(basis))
+    free = np.ones(len(basis), dtype=bool)
+    for _ in range(_FLOOR_ROUNDS):
+        remainder = sums + (factor - 1) @ basis
+        factor[free] -= basis[free] @ np.linalg.lstsq(basis[free].T @ basis[free], remainder)[0]
+        if factor.min() >= _FLOOR:
+            break
+        free &= factor >= _FLOOR
+        factor = factor.clip(_FLOOR)
+    return factor

@@ -1,5 +1,7 @@
 """The density of some entries of a multivariate normal or Student-t, given others.
 
+Throughout, a *distance* is a squared Mahalanobis distance.
+
 References
 ----------
 Bürkner, Gabry and Vehtari (2021), Efficient leave-one-out cross-validation for Bayesian
@@ -13,19 +15,18 @@ import numpy as np
 from scipy.linalg import lapack
 from scipy.special import betaln, gammaln
 
-from ..latent.designs import Gaussian
+from ..latent.gaussian import Gaussian
 from .splits import Splits
 
 #: Beyond this condition number too few digits are left, and the densities are NaN.
 _WORST_CONDITION = 1e12
+#: A fold that drops one entry in this many, or more, is factorised anew: inverting much of an inverse loses digits.
+_REFACTORISE_FROM = 3
 
 
 @dataclass(frozen=True)
 class Elliptical:
-    """(rows, n) residuals, their (rows, n, n) scale matrix, and (rows, 1) degrees of freedom or None for a normal.
-
-    Throughout, a *distance* is a squared Mahalanobis distance.
-    """
+    """(rows, n) residuals r, their (rows, n, n) scale matrix, and (rows, 1) degrees of freedom or None for a normal."""
 
     residual: np.ndarray
     scale: np.ndarray
@@ -39,69 +40,113 @@ class Elliptical:
         given_distance: np.ndarray,
         given_size: np.ndarray | int,
     ) -> np.ndarray:
+        """The log density of ``size`` entries given others, from their distance and log determinant were they normal.
+
+        Given m entries at the distance q, a Student-t with ν degrees of freedom has ν + m,
+        and its scale matrix is the normal's conditional covariance times (ν + q) / (ν + m).
+        """
         if self.freedom is None:
             return -(distance + log_det + size * np.log(2 * np.pi)) / 2
-        freedom, spread = self.freedom + given_size, self.freedom + given_distance
+        freedom = self.freedom + given_size
+        spread = self.freedom + given_distance
+        # log Γ((ν + size) / 2) - log Γ(ν / 2), in a form that keeps its digits for large ν.
+        log_gamma_ratio = gammaln(size / 2) - betaln(freedom / 2, size / 2)
         tail = (freedom + size) * np.log1p(distance / spread)
-        return gammaln(size / 2) - betaln(freedom / 2, size / 2) - (size * np.log(np.pi * spread) + log_det + tail) / 2
+        return log_gamma_ratio - (size * np.log(np.pi * spread) + log_det + tail) / 2
 
     @cached_property
     def _inverse(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The inverse Q of the scale, Q times the residual, and the (rows, 1) whole distance."""
-        inverse = Gaussian.of(self.scale, self.residual)
-        pull = np.where(inverse.condition[:, None] < _WORST_CONDITION, inverse.mean, np.nan)
-        return inverse.covariance, pull, (pull * self.residual).sum(1, keepdims=True)
+        """The (rows, n, n) inverse Q of the scale, the (rows, n) Q r, and the (rows, 1) total distance rᵀQ r."""
+        # A Gaussian whose precision is the scale has the covariance Q and the mean Q r.
+        solved = Gaussian.of(self.scale, self.residual)
+        Qr = np.where(solved.condition[:, None] < _WORST_CONDITION, solved.mean, np.nan)
+        return solved.covariance, Qr, (Qr * self.residual).sum(1, keepdims=True)
 
     def singly(self) -> np.ndarray:
-        """(rows, n): each entry's log density given all the others."""
-        inverse, pull, whole = self._inverse
-        precision = np.diagonal(inverse, axis1=1, axis2=2)
-        distance = pull**2 / precision
-        return self._log_density(distance, -np.log(precision), 1, whole - distance, pull.shape[1] - 1)
+        """(rows, n): each entry's log density given all the others.
+
+        For a normal, entry i is (Q r)ᵢ / Qᵢᵢ from its conditional mean, and has the variance 1 / Qᵢᵢ.
+        """
+        Q, Qr, total_distance = self._inverse
+        precision = np.diagonal(Q, axis1=1, axis2=2)
+        distance = Qr**2 / precision
+        return self._log_density(distance, -np.log(precision), 1, total_distance - distance, Qr.shape[1] - 1)
 
     def without(self, entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Given all the others, the log density of some entries: (rows,) together, and (rows, entries) each."""
-        inverse, pull, whole = self._inverse
-        given = Gaussian.of(inverse[:, entries[:, None], entries], pull[:, entries])
-        distance, rest = (given.mean * pull[:, entries]).sum(1, keepdims=True), pull.shape[1] - len(entries)
-        variance = np.square(given.root).sum(2)
-        together = self._log_density(distance, -given.log_det[:, None], len(entries), whole - distance, rest)
-        return together[:, 0], self._log_density(given.mean**2 / variance, np.log(variance), 1, whole - distance, rest)
+        """The log density of some entries given all the others: (rows,) jointly, and (rows, entries) marginally.
+
+        For a normal, their precision is their block B of Q, and they are B⁻¹ (Q r)[entries] from their mean.
+        """
+        Q, Qr, total_distance = self._inverse
+        errors = Gaussian.of(Q[:, entries[:, None], entries], Qr[:, entries])
+        distance = (errors.mean * Qr[:, entries]).sum(1, keepdims=True)
+        given_distance, given_size = total_distance - distance, Qr.shape[1] - len(entries)
+        joint = self._log_density(distance, -errors.log_det[:, None], len(entries), given_distance, given_size)
+        variance = np.square(errors.root).sum(2)
+        marginal = self._log_density(errors.mean**2 / variance, np.log(variance), 1, given_distance, given_size)
+        return joint[:, 0], marginal
 
     def on_splits(self, splits: Splits) -> tuple[np.ndarray, np.ndarray]:
-        """Given each fold's training entries: the (rows, folds) log density of the rest, and that of each test."""
+        """Log densities given each fold's training entries: (rows, folds) of all the rest, and (rows, tests)."""
         if splits.nested:
-            return self._in_order(splits)
-        dropped, predicted = (np.empty((len(self.residual), size)) for size in (splits.count, len(splits.tested)))
+            return self._on_nested_splits(splits)
+        dropped = np.empty((len(self.residual), splits.count))
+        predicted = np.empty((len(self.residual), len(splits.tested)))
         for fold, trained in enumerate(splits.trained):
-            tests, rest = np.flatnonzero(splits.fold_of == fold), np.flatnonzero(~trained)
-            if 3 * len(rest) < len(trained):
-                dropped[:, fold], each = self.without(rest)
-                predicted[:, tests] = each[:, rest.searchsorted(splits.tested[tests])]
-            else:  # Inverting most of an inverse would lose digits.
-                alone = Splits(trained[None], 0 * tests, splits.tested[tests])
-                dropped[:, [fold]], predicted[:, tests] = self._in_order(alone)
+            tests = np.flatnonzero(splits.fold_of == fold)
+            rest = np.flatnonzero(~trained)
+            if _REFACTORISE_FROM * len(rest) < len(trained):
+                dropped[:, fold], marginal = self.without(rest)
+                predicted[:, tests] = marginal[:, rest.searchsorted(splits.tested[tests])]
+            else:
+                one_fold = Splits(trained[None], np.zeros_like(tests), splits.tested[tests])
+                dropped[:, [fold]], predicted[:, tests] = self._on_nested_splits(one_fold)
         return dropped, predicted
 
-    def _in_order(self, splits: Splits) -> tuple[np.ndarray, np.ndarray]:
-        """With the entries in the order in which they join the training set, one factorisation serves all folds."""
-        order, counts = np.argsort(-splits.trained.sum(0), kind="stable"), splits.trained.sum(1)
-        root, white = self.scale[:, order[:, None], order], self.residual[:, order]
-        for matrix, vector in zip(root, white):
-            factor, failed = lapack.dpotrf(matrix, lower=True) if np.isfinite(matrix).all() else (matrix, 1)
-            matrix[:], vector[:] = (
-                (np.nan, np.nan) if failed else (factor, lapack.dtrtrs(factor, vector, lower=True)[0])
-            )
-        distance, log_det = _from_each(white**2), _from_each(2 * np.log(np.diagonal(root, axis1=1, axis2=2)))
-        known = distance[:, :1] - distance[:, counts]
-        rest = len(order) - counts
-        dropped = self._log_density(distance[:, counts], log_det[:, counts], rest.clip(1), known, counts) * (rest > 0)
-        places, row = np.unique(np.argsort(order)[splits.tested], return_inverse=True)
-        rows, first = root[:, places], counts[splits.fold_of]
-        miss, variance = (_from_each(x)[:, row, first] for x in (rows * white[:, None], rows**2))
-        return dropped, self._log_density(miss**2 / variance, np.log(variance), 1, known[:, splits.fold_of], first)
+    def _on_nested_splits(self, splits: Splits) -> tuple[np.ndarray, np.ndarray]:
+        """The same from one Cholesky factor L, with the entries in the order in which they join the training set.
+
+        Write r = L z. Knowing the first m entries is knowing the first m of z. The rest then have the distance
+        Σ zⱼ², and entry i has the error Σ Lᵢⱼ zⱼ and the variance Σ Lᵢⱼ², where each sum is over j ≥ m.
+        """
+        order = np.argsort(-splits.trained.sum(0), kind="stable")
+        L, z = self.scale[:, order[:, None], order], self.residual[:, order]
+        _factorise_and_whiten(L, z)
+
+        trained_size = splits.trained.sum(1)
+        dropped_size = len(order) - trained_size
+        distances = _suffix_sums(z**2)
+        distance = distances[:, trained_size]
+        given_distance = distances[:, :1] - distance
+        log_det = _suffix_sums(2 * np.log(np.diagonal(L, axis1=1, axis2=2)))[:, trained_size]
+        dropped = self._log_density(distance, log_det, dropped_size.clip(1), given_distance, trained_size)
+        dropped *= dropped_size > 0  # A fold that drops nothing has the log density zero, or NaN where L is.
+
+        # Many folds may test the same entry, whose row of L is summed only once.
+        positions, row_of_test = np.unique(np.argsort(order)[splits.tested], return_inverse=True)
+        rows = L[:, positions]
+        given_size = trained_size[splits.fold_of]
+        error = _suffix_sums(rows * z[:, None])[:, row_of_test, given_size]
+        variance = _suffix_sums(rows**2)[:, row_of_test, given_size]
+        predicted = self._log_density(
+            error**2 / variance, np.log(variance), 1, given_distance[:, splits.fold_of], given_size
+        )
+        return dropped, predicted
 
 
-def _from_each(values: np.ndarray) -> np.ndarray:
-    """The sums from each place on along the last axis, and then zero."""
-    return np.concatenate([np.cumsum(values[..., ::-1], axis=-1)[..., ::-1], 0 * values[..., :1]], axis=-1)
+def _factorise_and_whiten(scales: np.ndarray, residuals: np.ndarray) -> None:
+    """Overwrite each scale matrix with its Cholesky factor L, and each residual with L⁻¹ r; or both with NaN."""
+    for scale, residual in zip(scales, residuals):
+        if np.isfinite(scale).all():
+            factor, failed = lapack.dpotrf(scale, lower=True)
+            if not failed:
+                scale[:] = factor
+                residual[:] = lapack.dtrtrs(factor, residual, lower=True)[0]
+                continue
+        scale[:] = residual[:] = np.nan
+
+
+def _suffix_sums(values: np.ndarray) -> np.ndarray:
+    """(..., n + 1): entry m is the sum of values[..., m:]."""
+    sums = np.cumsum(values[..., ::-1], axis=-1)[..., ::-1]
+    return np.concatenate([sums, 0 * values[..., :1]], axis=-1)

@@ -1,4 +1,13 @@
-"""Which observations each fold trains on, and which it tests."""
+"""Which observations each fold trains on, and which it tests.
+
+A fold's loss at a test observation y is a ratio of two expectations under the posterior of all the data.
+With D the likelihood of all that the fold drops,
+
+    -log p(y | the training set) = log E[1 / D] - log E[p(y | parameters) / D].
+
+The two ratios inside lead to the fold's own posterior, and to that with y added. So a score rests on one
+posterior for each fold, followed by one for each test: ``Splits.width`` in all.
+"""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,14 +18,17 @@ from scipy import sparse
 
 @dataclass(frozen=True, eq=False)
 class Splits:
-    """``trained`` is a (folds, observations) mask. A *test* is an observation in ``tested``, with its ``fold_of``."""
+    """A *test* is an observation that one fold predicts. Several folds may test the same observation."""
 
+    #: (folds, observations): a mask of each fold's training set.
     trained: np.ndarray
+    #: (tests,): the fold of each test, and its observation.
     fold_of: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
     tested: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
 
     @property
     def count(self) -> int:
+        """The number of folds."""
         return len(self.trained)
 
     @property
@@ -27,54 +39,76 @@ class Splits:
     @property
     def owners(self) -> np.ndarray:
         """(width,): the fold of each of those posteriors."""
-        return np.r_[: self.count, self.fold_of]
+        return np.concatenate([np.arange(self.count), self.fold_of])
 
     @cached_property
     def nested(self) -> bool:
         """Whether each fold trains on all that the one before it does, as forecasts do."""
-        return self.count > 1 and not (self.trained[:-1] & ~self.trained[1:]).any()
+        forgotten = self.trained[:-1] & ~self.trained[1:]
+        return self.count > 1 and not forgotten.any()
 
     @cached_property
-    def _steps(self) -> sparse.csr_array:
-        return sparse.csr_array(np.diff((~self.trained).view(np.int8), axis=0, prepend=np.int8(0)))
+    def _changes(self) -> sparse.csr_array:
+        """(folds, observations): 1 where a fold drops what the one before it did not, and -1 for the reverse."""
+        is_dropped = (~self.trained).view(np.int8)
+        return sparse.csr_array(np.diff(is_dropped, axis=0, prepend=np.int8(0)))
 
     def dropped(self, terms: np.ndarray) -> np.ndarray:
         """(rows, folds): the sums of finite (rows, observations) terms outside each training set."""
-        return np.cumsum(self._steps @ terms.T, axis=0).T
+        # Neighbouring folds differ in few observations, so adding up the changes is cheap.
+        return np.cumsum(self._changes @ terms.T, axis=0).T
 
     def log_ratios(self, dropped: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-        """(rows, width): the log ratio of each of those posteriors to that of all the data."""
+        """(rows, width): the log ratio of each posterior to that of all the data, up to a constant.
+
+        ``dropped`` is the (rows, folds) log D, and ``predicted`` the (rows, tests) log p(y | parameters).
+        """
         return np.concatenate([-dropped, predicted - dropped[:, self.fold_of]], axis=1)
 
     def losses(self, log_means: np.ndarray) -> np.ndarray:
-        """(rows, tests), from the logs of those ratios' posterior means."""
+        """(rows, tests): each test's loss, from the (rows, width) logs of those ratios' posterior means."""
         return log_means[:, self.fold_of] - log_means[:, self.count :]
 
     @cached_property
     def multiples(self) -> np.ndarray:
-        """(width,): how often each of those logs enters the total loss."""
-        return np.r_[np.bincount(self.fold_of, minlength=self.count), -np.ones(len(self.tested))]
+        """(width,): the coefficient of each of those logs in the total loss."""
+        tests_per_fold = np.bincount(self.fold_of, minlength=self.count)
+        return np.concatenate([tests_per_fold, -np.ones(len(self.tested))])
 
     def runs(self, most: int) -> list["Run"]:
-        """Stretches of nested folds that each add or test at most so many observations, or else single folds."""
-        runs, first = [], 0
+        """The folds in consecutive runs, each of which can be predicted from a fit to its first fold.
+
+        Nested folds share a run while they add or test at most ``most`` observations. Other folds are alone.
+        """
         order = np.argsort(self.fold_of, kind="stable")
-        tests = np.split(order, np.searchsorted(self.fold_of[order], np.arange(1, self.count)))
+        tests_of_fold = np.split(order, np.searchsorted(self.fold_of[order], np.arange(1, self.count)))
+        runs = []
+        first = 0
         while first < self.count:
-            involved, last = np.zeros(self.trained.shape[1], bool), first
-            for fold in range(first, self.count if self.nested else first + 1):
-                wider = involved | (self.trained[fold] & ~self.trained[first])
-                wider[self.tested[tests[fold]]] = True
-                if fold > first and wider.sum() > most:
-                    break
-                involved, last = wider, fold + 1
-            own, index = np.concatenate(tests[first:last]), np.flatnonzero(involved)
+            stop, involved = self._longest_run(first, tests_of_fold, most)
+            tests = np.concatenate(tests_of_fold[first:stop])
             part = Splits(
-                self.trained[first:last, index], self.fold_of[own] - first, index.searchsorted(self.tested[own])
+                trained=self.trained[first:stop, involved],
+                fold_of=self.fold_of[tests] - first,
+                tested=involved.searchsorted(self.tested[tests]),
             )
-            runs.append(Run(slice(first, last), own, index, part))
-            first = last
+            runs.append(Run(slice(first, stop), tests, involved, part))
+            first = stop
         return runs
+
+    def _longest_run(self, first: int, tests_of_fold: list[np.ndarray], most: int) -> tuple[int, np.ndarray]:
+        """The fold after the run that starts at ``first``, and the observations that the run adds or tests."""
+        involved = np.zeros(self.trained.shape[1], bool)
+        involved[self.tested[tests_of_fold[first]]] = True
+        stop = first + 1
+        while self.nested and stop < self.count:
+            wider = involved | (self.trained[stop] & ~self.trained[first])
+            wider[self.tested[tests_of_fold[stop]]] = True
+            if wider.sum() > most:
+                break
+            involved = wider
+            stop += 1
+        return stop, np.flatnonzero(involved)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,18 @@
-"""Expectation propagation: stand in for each term of the likelihood by a Gaussian factor in its predictor.
+"""Expectation propagation: stand in for each term of the likelihood by a Gaussian factor in its predictor η.
 
-With η's marginal mean e and variance v, a factor is exp(g u - t u² / 2) in u = η - e, and taking it
-out leaves the *cavity* exp(-g u - (1 / v - t) u² / 2). The *tilted* density is the cavity times the term.
+The symbols, each a (nodes, sites) array:
+
+- e, v: the mean and variance of η's marginal, under the prior and all the factors.
+- t, ν: the factor exp(ν η - t η² / 2).
+- g = ν - t e: the slope of the factor's log at e. In u = η - e the factor is exp(g u - t u² / 2).
+
+Dividing the marginal by its own factor leaves the *cavity* exp(-g u - (1 / v - t) u² / 2). The *tilted* density is
+the cavity times the true term. At a fixed point, each marginal has the mean and variance of its tilted density.
+
+References
+----------
+Minka (2001), Expectation propagation for approximate Bayesian inference.
+Rasmussen and Williams (2006), Gaussian processes for machine learning, section 3.6.
 """
 
 from collections.abc import Callable
@@ -16,81 +27,131 @@ from .designs import Latent
 
 #: Given the numbers of some nodes and (nodes, points, sites) predictors, each term's log-likelihood.
 Terms = Callable[[np.ndarray, np.ndarray], np.ndarray]
-#: Points z and log weights, for the integral of a function that is roughly a standard normal.
+#: Points z and log weights, with ∫ f(z) dz ≈ Σ weight f(z) for an f that is roughly a standard normal density.
 Rule = tuple[np.ndarray, np.ndarray]
 
 #: Rounds of updates. They stop when no marginal moves by _SETTLED of its width, and fail above _UNSETTLED.
 _ROUNDS, _SETTLED, _UNSETTLED = 40, 2e-3, 0.05
 #: The evidence is stationary in the factors, so for it alone they may stop sooner.
-_ROUGHLY = 0.03
+_SETTLED_FOR_EVIDENCE = 0.03
+#: Simultaneous updates can oscillate. They have stalled if a round moves more than this share of the one before.
+_STALLED = 0.9
+#: The step is then cut by the first factor, and otherwise grows by the second, between the third and a full step.
+_STEP_CUT, _STEP_GROWTH, _SHORTEST_STEP = 0.6, 1.15, 0.15
+
 #: How often a rule is moved and resized to fit a tilted density.
 _REFITS = 16
+#: A rule fits while the density's mean and standard deviation in z are within these limits.
+_FURTHEST_MEAN, _LEAST_SD, _MOST_SD = 1, 0.5, 1.6
+#: A mean past this share of the last point shows mass beyond the rule, which then grows by the second number.
+_RULE_EDGE, _RULE_GROWTH = 0.7, 3
+#: A density that falls between two points seems to have no width, so a rule shrinks by no more than this at a time.
+_RULE_SHRINKAGE = 0.25
+#: The range of s in the stretched rule. It reaches z = 2 sinh(2.5) ≈ 12.
+_STRETCHED_RANGE = 2.5
+
+#: Stands for the log-likelihood of an impossible value. Its square is finite, so a weight of zero cancels it.
+_IMPOSSIBLE = -1e150
+#: A standard deviation below this share of its mean is lost in rounding. The second number serves a mean of zero.
+_RESOLUTION, _LEAST_VARIANCE = 1e-12, 1e-100
+#: One update narrows a marginal's variance by at most this factor, so that t stays finite.
+_MOST_NARROWING = 1e-12
 
 
 @cache
 def hermite(count: int) -> Rule:
+    """The Gauss-Hermite rule: exact for a standard normal density times a polynomial of degree below 2 count."""
     z, weights = hermegauss(count)
     return z, np.log(weights) + z**2 / 2
 
 
 @cache
 def stretched(count: int) -> Rule:
-    """The trapezoid rule in s for z = 2 sinh s, out to 12. It copes with kinks, steps and exponential tails."""
-    s, step = np.linspace(-2.5, 2.5, count, retstep=True)
+    """The trapezoid rule in s for z = 2 sinh s. It copes with kinks, steps and exponential tails."""
+    s, step = np.linspace(-_STRETCHED_RANGE, _STRETCHED_RANGE, count, retstep=True)
     return 2 * np.sinh(s), np.log(2 * np.cosh(s) * step)
 
 
 @dataclass(frozen=True)
 class Tilted:
-    """(nodes, points, sites) offsets u, their normalised weights and the terms there; (nodes, sites) log integrals."""
+    """The tilted densities, as weighted points."""
 
+    #: (nodes, points, sites): the points u, their normalised weights, and the log-likelihood there.
     offsets: np.ndarray
     weights: np.ndarray
     terms: np.ndarray
+    #: (nodes, sites): log ∫ cavity(u) term(e + u) du, with the cavity equal to one at u = 0.
     log_integral: np.ndarray
 
     def mean(self, values: np.ndarray) -> np.ndarray:
+        """(nodes, sites): the expectation of (nodes, points, sites) values."""
         return np.einsum("bqn,bqn->bn", self.weights, values)
 
 
 def floored(variance: np.ndarray, mean: np.ndarray) -> np.ndarray:
-    """A predictor that no parameter reaches has no variance. It gets one that rounding cannot tell from none."""
-    return np.maximum(variance, np.square(1e-12 * mean) + 1e-100)
+    """The variance, raised to one that rounding cannot tell from zero where no parameter reaches the predictor."""
+    return np.maximum(variance, np.square(_RESOLUTION * mean) + _LEAST_VARIANCE)
+
+
+def _cavity_precision(v: np.ndarray, t: np.ndarray) -> np.ndarray:
+    return (1 / v - t).clip(0)
 
 
 def tilt(
     terms: Terms, nodes: np.ndarray, e: np.ndarray, v: np.ndarray, t: np.ndarray, g: np.ndarray, rule: Rule
 ) -> Tilted:
-    """Integrate cavity times term at each of the (nodes, sites). The rule moves from the marginal to the mass."""
-    z, log_rule = rule[0][:, None], rule[1][:, None]
-    cavity, centre, width = (1 / v - t).clip(0), np.zeros(e.shape), np.sqrt(v)
-    offsets, weights, logs = np.empty((3, len(e), len(z), e.shape[1]))
-    log_integral, rows = np.empty(e.shape), np.arange(len(e))
+    """The tilted density of each of the (nodes, sites), by adaptive quadrature.
+
+    The points are u = centre + width z. They start on the marginal. Where the tilted density proves to lie
+    elsewhere, they move to its mean and take its standard deviation, and that node is integrated again.
+    """
+    z, log_rule_weights = rule
+    cavity_precision = _cavity_precision(v, t)
+    centre, width = np.zeros(e.shape), np.sqrt(v)
+    offsets, weights, log_terms = np.empty((3, len(e), len(z), e.shape[1]))
+    log_integral = np.empty(e.shape)
+    rows = np.arange(len(e))
     for _ in range(_REFITS):
-        u = centre[rows, None] + width[rows, None] * z
-        values = np.fmax(terms(nodes[rows], e[rows, None] + u), -1e150)
-        w, log_sum = normalise(values - u * (g[rows, None] + cavity[rows, None] / 2 * u) + log_rule, axis=1)
-        offsets[rows], weights[rows], logs[rows], log_integral[rows] = u, w, values, log_sum + np.log(width[rows])
-        shift = np.einsum("bqn,q->bn", w, rule[0])
-        sd = np.sqrt((np.einsum("bqn,q->bn", w, rule[0] ** 2) - shift**2).clip(0))
-        misplaced = (np.abs(shift) > 1) | (sd < 0.5) | (sd > 1.6)
-        # Mass at the rule's edge lies beyond it, so the rule then grows.
-        factor = np.where(np.abs(shift) > 0.7 * rule[0][-1], 3, sd.clip(0.25))
-        centre[rows] += np.where(misplaced, shift * width[rows], 0)
-        width[rows] *= np.where(misplaced, factor, 1)
-        if not len(rows := rows[misplaced.any(1)]):
+        u = centre[rows, None] + width[rows, None] * z[:, None]
+        log_term = np.fmax(terms(nodes[rows], e[rows, None] + u), _IMPOSSIBLE)
+        # The cavity's log is -u (g + precision u / 2).
+        new_weights, log_sum = normalise(
+            log_term - u * (g[rows, None] + cavity_precision[rows, None] / 2 * u) + log_rule_weights[:, None], axis=1
+        )
+        offsets[rows], weights[rows], log_terms[rows] = u, new_weights, log_term
+        log_integral[rows] = log_sum + np.log(width[rows])
+
+        misplaced, move, resize = _refit(new_weights, z)
+        centre[rows] += np.where(misplaced, move * width[rows], 0)
+        width[rows] *= np.where(misplaced, resize, 1)
+        rows = rows[misplaced.any(1)]
+        if not len(rows):
             break
-    return Tilted(offsets, weights, logs, log_integral)
+    return Tilted(offsets, weights, log_terms, log_integral)
+
+
+def _refit(weights: np.ndarray, z: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """(nodes, sites): whether the rule misses the density, and the move in z and the change of width that would fit."""
+    mean = np.einsum("bqn,q->bn", weights, z)
+    sd = np.sqrt((np.einsum("bqn,q->bn", weights, z**2) - mean**2).clip(0))
+    misplaced = (np.abs(mean) > _FURTHEST_MEAN) | (sd < _LEAST_SD) | (sd > _MOST_SD)
+    at_edge = np.abs(mean) > _RULE_EDGE * z[-1]
+    return misplaced, mean, np.where(at_edge, _RULE_GROWTH, sd.clip(_RULE_SHRINKAGE))
 
 
 def matched(
     tilted: Tilted, e: np.ndarray, v: np.ndarray, t: np.ndarray, g: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The factors (t, ν) that give each marginal its tilted mean and variance. A negative t is held at zero."""
-    cavity, mean = (1 / v - t).clip(0), tilted.mean(tilted.offsets)
+    """The factors (t', ν') that give each marginal the mean m and variance s² that u has under the tilted density.
+
+    With c the cavity's precision, t' = 1 / s² - c and ν' = g + m (c + t') + t' e. A negative t' is held at zero,
+    and then only the mean is matched.
+    """
+    cavity_precision = _cavity_precision(v, t)
+    mean = tilted.mean(tilted.offsets)
     variance = tilted.mean(np.square(tilted.offsets - mean[:, None]))
-    new = (1 / np.maximum(variance, 1e-12 * v) - cavity).clip(0)
-    return new, g + mean * (cavity + new) + new * e
+    new_t = (1 / np.maximum(variance, _MOST_NARROWING * v) - cavity_precision).clip(0)
+    return new_t, g + mean * (cavity_precision + new_t) + new_t * e
 
 
 def propagate(
@@ -103,30 +164,57 @@ def propagate(
     rule: Rule,
     roughly: bool = False,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Update the factors of the ``approximated`` sites all at once until they settle. Gives t, ν and whether they did.
+    """Update the factors all at once, with damping, until they settle. Each node stops on its own.
 
-    ``t`` and ``nu`` are (nodes, n), and ``active`` marks the approximated sites that enter the fit. A node's
-    steps shorten when its marginals move further than in the round before.
+    Parameters
+    ----------
+    approximated
+        The numbers of the sites whose factors are updated. ``terms`` gives the log-likelihood of just these.
+    active
+        A mask of the approximated sites that enter the fit. The factors of the rest go to zero.
+    t, nu
+        (nodes, n): the factors of all sites, to start from.
+    roughly
+        Whether to stop as soon as the evidence is accurate.
+
+    Returns
+    -------
+    The (nodes, n) t and ν, and (nodes,) whether they settled.
     """
-    t, nu, nodes = t.copy(), nu.copy(), np.arange(len(t))
-    step, change, last = np.ones(len(t)), np.full(len(t), np.inf), np.full((2, len(t), len(approximated)), np.nan)
-    for round_ in range(_ROUNDS):
-        part = latent if len(nodes) == len(t) else latent.take(nodes)
-        gaussian, means = part.posterior(t[nodes], nu[nodes])
+    t, nu = t.copy(), nu.copy()
+    tolerance = _SETTLED_FOR_EVIDENCE if roughly else _SETTLED
+    nodes = np.arange(len(t))
+    step = np.ones(len(t))
+    # How far a full step would have moved each node's marginals in its last round.
+    change = np.full(len(t), np.inf)
+    last_e, last_v = np.full((2, len(t), len(approximated)), np.nan)
+    for round_number in range(_ROUNDS):
+        remaining = latent if len(nodes) == len(t) else latent.take(nodes)
+        gaussian, means = remaining.posterior(t[nodes], nu[nodes])
         e = means[:, approximated]
-        v = floored(part.design.variances(gaussian)[:, approximated], e)
-        if round_:
-            moved = np.maximum(np.abs(e - last[0, nodes]) / np.sqrt(v), np.abs(np.log(v / last[1, nodes])) / 2)
-            moved = moved.max(1) / step[nodes]
-            step[nodes] = (step[nodes] * np.where(moved > 0.9 * change[nodes], 0.6, 1.15)).clip(0.15, 1)
+        v = floored(remaining.design.variances(gaussian)[:, approximated], e)
+
+        if round_number > 0:
+            moved = _largest_move(e, v, last_e[nodes], last_v[nodes]) / step[nodes]
+            stalled = moved > _STALLED * change[nodes]
+            step[nodes] = (step[nodes] * np.where(stalled, _STEP_CUT, _STEP_GROWTH)).clip(_SHORTEST_STEP, 1)
             change[nodes] = moved
-        last[:, nodes] = e, v
-        going = (change[nodes] > (_ROUGHLY if roughly else _SETTLED)) & np.isfinite(gaussian.log_det)
-        nodes, e, v = nodes[going], e[going], v[going]
+        last_e[nodes], last_v[nodes] = e, v
+
+        unsettled = (change[nodes] > tolerance) & np.isfinite(gaussian.log_det)
+        nodes, e, v = nodes[unsettled], e[unsettled], v[unsettled]
         if not len(nodes):
             break
-        place = np.ix_(nodes, approximated)
-        slope = nu[place] - t[place] * e
-        for old, new in zip((t, nu), matched(tilt(terms, nodes, e, v, t[place], slope, rule), e, v, t[place], slope)):
-            old[place] += step[nodes, None] * (np.where(active, new, 0) - old[place])
+
+        updated = np.ix_(nodes, approximated)
+        old_t, old_nu = t[updated], nu[updated]
+        g = old_nu - old_t * e
+        new_t, new_nu = matched(tilt(terms, nodes, e, v, old_t, g, rule), e, v, old_t, g)
+        t[updated] = old_t + step[nodes, None] * (np.where(active, new_t, 0) - old_t)
+        nu[updated] = old_nu + step[nodes, None] * (np.where(active, new_nu, 0) - old_nu)
     return t, nu, change < _UNSETTLED
+
+
+def _largest_move(e: np.ndarray, v: np.ndarray, last_e: np.ndarray, last_v: np.ndarray) -> np.ndarray:
+    """(nodes,): the largest change in any marginal's mean, in standard deviations, or in its log standard deviation."""
+    return np.maximum(np.abs(e - last_e) / np.sqrt(v), np.abs(np.log(v / last_v)) / 2).max(1)

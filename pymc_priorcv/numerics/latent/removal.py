@@ -1,8 +1,11 @@
 """Take factors out of a Gaussian posterior, and correct expectation propagation to first order.
 
-A site's tilted density departs from its Gaussian marginal by hₖ = E[Heₖ(u / √v)], for the Hermite
-polynomials k = 1 to 4. Two sites with correlation ρ add Σₖ hᵢₖ hⱼₖ ρᵏ / k! to the log evidence, and a
-site j adds Σₖ hⱼₖ E[Heₖ] / k! under any other Gaussian (Opper, Paquet and Winther, 2013).
+The symbols e, v, t, g and u are those of ``propagation``.
+
+References
+----------
+Opper, Paquet and Winther (2013), Perturbative corrections for approximate inference in Gaussian latent
+variable models.
 """
 
 from dataclasses import dataclass
@@ -11,15 +14,22 @@ from functools import cached_property, reduce
 import numpy as np
 from scipy import sparse
 
-from .designs import Dense, Gaussian, Pattern, scatter
+from .designs import Dense, Pattern, scatter, submatrices, summed, weighted_products
+from .gaussian import Gaussian
 
+#: k! for the orders k = 1 to 4 of the Hermite polynomials.
 FACTORIALS = np.array([1.0, 2, 6, 24])
 
 
 def hermite_moments(shift: np.ndarray, excess: np.ndarray | float = 0.0) -> list[np.ndarray]:
-    """E[Heₖ(z)] for k = 1 to 4, where z is normal with this mean and the variance 1 + excess."""
+    """E[Heₖ(z)] for k = 1 to 4, where z is normal with the mean ``shift`` and the variance 1 + ``excess``.
+
+    An excess of -1 gives the polynomials themselves.
+    """
     square = shift * shift
-    return [shift, square + excess, shift * (square + 3 * excess), square * (square + 6 * excess) + 3 * excess * excess]
+    third = shift * (square + 3 * excess)
+    fourth = square * (square + 6 * excess) + 3 * excess * excess
+    return [shift, square + excess, third, fourth]
 
 
 @dataclass(frozen=True)
@@ -35,130 +45,191 @@ class Sites:
 
 @dataclass(frozen=True)
 class Partners:
-    """Some sites that are watched while others are removed. ``covariance`` is (nodes, n, partners)."""
+    """The sites whose marginals are followed while others are removed."""
 
     index: np.ndarray
+    #: (nodes, n, partners): the covariance of every site's η with theirs.
     covariance: np.ndarray
 
     @classmethod
     def of(cls, sites: Sites, index: np.ndarray) -> "Partners":
         root = sites.gaussian.root
-        return cls(index, sites.design.times(root @ (sites.design.rows(index) @ root).mT))
+        covariance_with_x = root @ (sites.design.rows(index) @ root).mT
+        return cls(index, sites.design.times(covariance_with_x))
 
 
 class Blocks:
-    """(blocks, m) sets of sites. Each result is (nodes, blocks), and leaves out the sum of the heights.
+    """Expectations of the product f = exp(gᵀu - uᵀT u / 2) of a block's factors, for (blocks, m) sets of sites.
 
-    With C the covariance of a block's η and T its precisions, all rests on M = T C. Where a block has more
-    sites than there are parameters, the same is done with the (d, d) matrix that has M's eigenvalues.
+    Under the posterior u is N(0, C), and T is the diagonal of the block's t. With M = T C,
+
+        log E[f]   = (gᵀC (I + M)⁻¹ g - log |I + M|) / 2
+        log E[1/f] = (gᵀC (I - M)⁻¹ g - log |I - M|) / 2.
+
+    The block's density given all other sites is 1 / E[1/f], so no refit is needed. Each result is
+    (nodes, blocks), and leaves out the sum of the factors' heights.
+
+    A block may have more sites than there are parameters. Then u = W z for a standard normal z, and the
+    same formulas hold for z with the smaller M = WᵀT W, C = I, and Wᵀg in place of g.
     """
 
     def __init__(self, sites: Sites, index: np.ndarray) -> None:
         self.sites, self.index = sites, index
-        t, g, root = sites.t[:, index, None], sites.g[:, index, None], sites.gaussian.root
-        self.by_parameter = index.shape[1] > max(1, root.shape[1])
-        if self.by_parameter:
-            white = sites.design.rows(index) @ root[:, None]
-            self.matrix, self.left = white.mT @ (t * white), white.mT @ g
-            self.right = self.left
+        t, g = sites.t[:, index, None], sites.g[:, index, None]
+        block_size, parameters = index.shape[1], sites.gaussian.root.shape[1]
+        self._by_parameter = block_size > max(1, parameters)
+        if self._by_parameter:
+            W = sites.design.rows(index) @ sites.gaussian.root[:, None]
+            white_g = W.mT @ g
+            self._remove(M=W.mT @ (t * W), g=white_g, Cg=white_g)
+        elif block_size == 1:
+            C = sites.v[:, index, None]
+            self._remove(M=t * C, g=g, Cg=C * g)
         else:
-            C = sites.v[:, index, None] if index.shape[1] == 1 else sites.design.blocks(sites.gaussian, index)
-            self.matrix, self.left, self.right = t * C, _product(C, g), g
-        #: (I - M)⁻¹, and the log of E[1 / factors] negated: the block's density given all the rest.
-        self.inverse, self.held_out = self._integral(-1)
+            C = sites.design.blocks(sites.gaussian, index)
+            self._remove(M=t * C, g=g, Cg=C @ g)
 
-    def _integral(self, sign: int) -> tuple[np.ndarray, np.ndarray]:
-        """(I ± M)⁻¹ and ± log E[factors^±1] = ∓ log |I ± M| / 2 ± gᵀ C (I ± M)⁻¹ g / 2."""
-        matrix = np.eye(self.matrix.shape[-1]) + sign * self.matrix
-        if matrix.shape[-1] == 1:
+    def _remove(self, M: np.ndarray, g: np.ndarray, Cg: np.ndarray) -> None:
+        """``M`` is (nodes, blocks, m, m), and the vectors are (nodes, blocks, m, 1)."""
+        self._M, self._g, self._Cg = M, g, Cg
+        self._inverse, log_mean_inverse = self._log_mean(power=-1)
+        #: The log density of each block given all other sites.
+        self.held_out = -log_mean_inverse
+
+    def _log_mean(self, power: int) -> tuple[np.ndarray, np.ndarray]:
+        """(I + power M)⁻¹ and log E[f ** power], for a power of ±1. The log is NaN if the determinant is negative."""
+        identity = np.eye(self._M.shape[-1])
+        matrix = identity + power * self._M
+        if len(identity) == 1:
             inverse, log_det = 1 / matrix, np.log(matrix[..., 0, 0])
         else:
             signs, log_det = np.linalg.slogdet(np.nan_to_num(matrix))
-            inverse = np.linalg.inv(np.where((signs > 0)[..., None, None], matrix, np.eye(matrix.shape[-1])))
-            log_det = np.where(signs > 0, log_det, np.nan)
-        return inverse, sign * ((self.left * _product(inverse, self.right)).sum((2, 3)) - log_det) / 2
+            positive = signs > 0
+            inverse = np.linalg.inv(np.where(positive[..., None, None], matrix, identity))
+            log_det = np.where(positive, log_det, np.nan)
+        quadratic = (self._Cg * _product(inverse, self._g)).sum((2, 3))
+        return inverse, (quadratic - log_det) / 2
 
     @property
     def inflation(self) -> np.ndarray:
         """The most by which removal widens the posterior's variance, and so magnifies rounding."""
-        return np.abs(np.diagonal(self.inverse, axis1=2, axis2=3)).max(2)
+        return np.abs(np.diagonal(self._inverse, axis1=2, axis2=3)).max(2)
 
     def moments(self) -> np.ndarray:
-        """(3, nodes, blocks): the mean and variance of the factors' log, and the log of their mean."""
-        variance = (self.left * self.right).sum((2, 3)) + (self.matrix * self.matrix.mT).sum((2, 3)) / 2
-        return np.array([-np.trace(self.matrix, axis1=2, axis2=3) / 2, variance, self._integral(1)[1]])
+        """(3, nodes, blocks): E[log f] = -tr M / 2, V[log f] = gᵀC g + tr M² / 2, and log E[f]."""
+        mean = -np.trace(self._M, axis1=2, axis2=3) / 2
+        variance = (self._Cg * self._g).sum((2, 3)) + (self._M * self._M.mT).sum((2, 3)) / 2
+        _, log_mean = self._log_mean(power=1)
+        return np.array([mean, variance, log_mean])
 
     def effect(self, partners: Partners) -> tuple[np.ndarray, np.ndarray]:
-        """(nodes, blocks, partners): how far removal moves each one's mean, and how much variance it adds."""
-        if self.by_parameter:
-            cross = (self.sites.design.rows(partners.index) @ self.sites.gaussian.root).mT[:, None]
-            pulled = self.matrix @ cross
+        """(nodes, blocks, partners): how far removal moves each partner's mean, and how much variance it adds.
+
+        With c the covariance of the block with the partner, these are -cᵀ(I - M)⁻¹ g and cᵀ(I - M)⁻¹ T c.
+        """
+        if self._by_parameter:
+            c = (self.sites.design.rows(partners.index) @ self.sites.gaussian.root).mT[:, None]
+            Tc = self._M @ c
         else:
-            cross = partners.covariance[:, self.index]
-            pulled = self.sites.t[:, self.index, None] * cross
-        return -(cross * _product(self.inverse, self.right)).sum(2), (cross * _product(self.inverse, pulled)).sum(2)
-
-
-class Nesting:
-    """Groups of sites that each reach few parameters. ``used`` has those, as (groups, most), padded with zeros."""
-
-    def __init__(self, pattern: Pattern, group_of: np.ndarray) -> None:
-        pairs, inverse = np.unique(group_of[:, None] * pattern.size + pattern.columns, return_inverse=True)
-        group, column = np.divmod(pairs, pattern.size)
-        slot = np.arange(len(pairs)) - np.searchsorted(group, group)
-        self.used = np.zeros((group[-1] + 1, slot.max() + 1), dtype=int)
-        self.used[group, slot] = column
-        self.slots = slot[inverse].reshape(pattern.columns.shape)
-        self.places = group_of[:, None] * self.used.shape[1] + self.slots
-
-    @cached_property
-    def sums(self) -> tuple[sparse.csr_array, sparse.csr_array]:
-        """Add the design's entries, and their products within rows, into each group's own parameters."""
-        most = self.used.shape[1]
-        pairs = self.places[:, :, None] * most + self.slots[:, None]
-        return scatter(self.places, self.used.size), scatter(pairs, self.used.size * most)
-
-
-class NestedBlocks(Blocks):
-    """All the groups at once, each in the few parameters that it reaches. It has no ``effect``."""
-
-    def __init__(self, sites: Sites, nesting: Nesting) -> None:
-        values, used, nodes = sites.design.values, nesting.used, len(sites.t)
-        products = (values * sites.t[..., None])[..., None] * values[:, :, None]
-        g, T = (
-            (total @ x.reshape(nodes, -1).T).T.reshape(nodes, *used.shape, -1)
-            for total, x in zip(nesting.sums, (values * sites.g[..., None], products))
-        )
-        C = sites.gaussian.covariance[:, used[:, :, None], used[:, None]]
-        self.matrix, self.left, self.right = T @ C, C @ g, g
-        self.inverse, self.held_out = self._integral(-1)
+            c = partners.covariance[:, self.index]
+            Tc = self.sites.t[:, self.index, None] * c
+        shift = -(c * _product(self._inverse, self._g)).sum(2)
+        widening = (c * _product(self._inverse, Tc)).sum(2)
+        return shift, widening
 
 
 def _product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """a @ b, which for many 1 × 1 matrices is faster entry by entry."""
     return a * b if a.shape[-1] == 1 else a @ b
 
 
+class Nesting:
+    """Groups of sites that each reach few parameters, as under a sparse design with effects for each group."""
+
+    def __init__(self, pattern: Pattern, group_of: np.ndarray) -> None:
+        # The distinct pairs of a group and a column that it reaches, in the order of the groups.
+        pairs, pair_of_entry = np.unique(group_of[:, None] * pattern.size + pattern.columns, return_inverse=True)
+        group, column = np.divmod(pairs, pattern.size)
+        slot = np.arange(len(pairs)) - np.searchsorted(group, group)
+        #: (groups, slots): the parameters that each group reaches, padded with zeros.
+        self.used = np.zeros((group[-1] + 1, slot.max() + 1), dtype=int)
+        self.used[group, slot] = column
+        # (n, k): where each entry of the design falls in its group's row of `used`, and in the flattened whole.
+        self._slots = slot[pair_of_entry].reshape(pattern.columns.shape)
+        self._places = group_of[:, None] * self.used.shape[1] + self._slots
+
+    @cached_property
+    def sum_by_slot(self) -> sparse.csr_array:
+        """Adds each entry of the design into its group and slot."""
+        return scatter(self._places, self.used.size)
+
+    @cached_property
+    def sum_by_pair(self) -> sparse.csr_array:
+        """Adds each product of two entries of a row into their group and pair of slots."""
+        slots = self.used.shape[1]
+        return scatter(self._places[:, :, None] * slots + self._slots[:, None], self.used.size * slots)
+
+
+class NestedBlocks(Blocks):
+    """The same for groups of any sizes at once, each in the few parameters that it reaches. It has no ``effect``.
+
+    With A a group's rows of the design, Aᵀg and AᵀT A take the places of g and T, and C is the parameters' covariance.
+    """
+
+    def __init__(self, sites: Sites, nesting: Nesting) -> None:
+        values = sites.design.values
+        shape = (len(sites.t), *nesting.used.shape, -1)
+        g = summed(nesting.sum_by_slot, values * sites.g[..., None]).reshape(shape)
+        T = summed(nesting.sum_by_pair, weighted_products(values, sites.t)).reshape(shape)
+        C = submatrices(sites.gaussian.covariance, nesting.used)
+        self._remove(M=T @ C, g=g, Cg=C @ g)
+
+
 class Corrections:
-    """First-order corrections from the (4, nodes, n) departures h. ``weights`` scales up a sample of partners."""
+    """First-order corrections for the tilted densities' departures from their Gaussian marginals.
+
+    Site i departs by hᵢₖ = E[Heₖ(u / √v)], for the Hermite polynomials k = 1 to 4. Two sites with the correlation ρ
+    add Σₖ hᵢₖ hⱼₖ ρᵏ / k! to the log evidence. Under any other Gaussian, site j adds Σₖ hⱼₖ E[Heₖ] / k!.
+
+    Parameters
+    ----------
+    h
+        (4, nodes, n): the departures.
+    index, weights
+        (partners,): the sites j that the sums run over, and the number of sites that each stands for.
+    """
 
     def __init__(self, sites: Sites, h: np.ndarray, index: np.ndarray, weights: np.ndarray) -> None:
-        self.partners, self.sd = Partners.of(sites, index), np.sqrt(sites.v[:, None, index])
+        self.partners = Partners.of(sites, index)
+        #: (nodes, 1, partners): the standard deviation of each partner's η.
+        self.sd = np.sqrt(sites.v[:, None, index])
+        #: (4, nodes, 1, partners): hⱼₖ / k!, times the partner's weight.
         self.sources = h[:, :, None, index] * weights / FACTORIALS[:, None, None, None]
+
         rho = self.partners.covariance / self.sd / np.sqrt(sites.v)[..., None]
-        rho[:, index, np.arange(len(index))] = 0
+        rho[:, index, np.arange(len(index))] = 0  # No site is its own partner.
         square = rho * rho
-        terms = [power * source for power, source in zip((rho, square, square * rho, square * square), self.sources)]
-        #: (4, nodes, n): the true marginal of η is its tilted one times 1 + Σₖ felt Heₖ.
-        self.felt = np.array([term.sum(2) for term in terms])
-        #: (nodes, n): the skewness of each tilted density, and of that marginal.
-        self.third, self.skewness = h[2], h[2] + FACTORIALS[2] * self.felt[2]
-        #: (nodes, n, partners): each pair's part of the log evidence.
-        self.pairs = reduce(np.add, (term * own[..., None] for term, own in zip(terms, h)))
+        powers = (rho, square, square * rho, square * square)
+        by_order = [power * source for power, source in zip(powers, self.sources)]
+
+        #: (4, nodes, n): Σⱼ hⱼₖ ρᵏ / k!. The true marginal of η is its tilted one times 1 + Σₖ feltₖ Heₖ.
+        self.felt = np.array([term.sum(2) for term in by_order])
+        #: (nodes, n): E[He₃], the skewness, of each tilted density and of that marginal.
+        self.third = h[2]
+        self.skewness = h[2] + FACTORIALS[2] * self.felt[2]
+        #: (nodes, n, partners): each pair's part of the log evidence. The whole sum counts each pair twice.
+        self.pairs = reduce(np.add, (term * own[..., None] for term, own in zip(by_order, h)))
 
     def held_out(self, blocks: Blocks) -> np.ndarray:
-        """(nodes, blocks): the pairs that a block takes with it, less what the other sites add without it."""
-        inside = (blocks.index[:, :, None] == self.partners.index).any(1)
+        """(nodes, blocks): the correction to ``blocks.held_out``.
+
+        That is the log evidence with the block less that without it. The first has the pairs that involve the block.
+        In the second the other sites' marginals have moved, so that each adds a term of its own.
+        """
+        in_block = (blocks.index[:, :, None] == self.partners.index).any(1)
+        # A pair within the block is met from both of its ends.
+        with_block = self.pairs[:, blocks.index].sum(2) * np.where(in_block, 0.5, 1.0)
         shift, widening = blocks.effect(self.partners)
         moments = hermite_moments(shift / self.sd, widening / self.sd**2)
-        without = sum(moment * source for moment, source in zip(moments, self.sources))
-        return (self.pairs[:, blocks.index].sum(2) * (1 - inside / 2) - np.where(inside, 0, without)).sum(2)
+        without_block = sum(moment * source for moment, source in zip(moments, self.sources))
+        return (with_block - np.where(in_block, 0, without_block)).sum(2)

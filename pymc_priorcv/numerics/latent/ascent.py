@@ -1,0 +1,180 @@
+"""Find the peaks and ridges of a log density in a few dimensions, from its values alone.
+
+A *climber* is one run of Newton's method. Many run at once, because the density is cheapest in batches.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+#: Given the numbers of some climbers and a (climbers, points, k) array, the (climbers, points) log densities.
+Level = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+# Lengths are in the standard deviations of a climber's own normal approximation, and gains are in nats.
+
+#: The step of the finite differences. It is long, so that noise in the log density matters little.
+_DIFFERENCE_STEP = 0.5
+#: Differences are cut off here, so that products of them do not overflow.
+_LARGEST_DIFFERENCE = 1e100
+#: Added to a curvature before dividing by it, since a flat direction has none.
+_LEAST_CURVATURE = 1e-9
+#: Newton's step is at most this long on each axis, since it has no bound where the curvature is slight.
+_LONGEST_STEP = 10
+#: These multiples of Newton's step are tried, and the best is taken.
+_STEP_MULTIPLES = np.array([4.0, 1.0, 0.2])
+#: In one round a standard deviation changes by a factor between these, since the curvature is only local.
+_MOST_SHRINKAGE, _MOST_GROWTH = 0.1, 3
+#: A climber that gains this much is far below its peak. The curvature there says little of the peak's width, so
+#: its standard deviations may shrink only by the second number.
+_LARGE_GAIN, _MOST_SHRINKAGE_FAR_BELOW = 30, 0.7
+#: Where the differences reach outside the support, they shrink by this factor.
+_SHRINKAGE_AT_EDGE = 0.2
+#: A climber has converged when it gains no more than this, and no log standard deviation changes by more than this.
+_CONVERGED_GAIN, _CONVERGED_LOG_RESIZE = 0.05, 0.7
+#: Climbers that are closer than this are on the same peak.
+_SAME_PEAK = 1.5
+#: Patches along a ridge aim this far apart. One that ends up nearer than the second has slid back: the ridge ends.
+_STRIDE, _SHORTEST_STRIDE = 4.0, 1
+#: A patch starts near its peak and with nearly the right shape, so it gets few rounds.
+_PATCH_ROUNDS = 12
+
+
+@dataclass(frozen=True)
+class Peak:
+    """A normal approximation: its (k,) centre, and a (k, k) root with root @ rootᵀ the covariance."""
+
+    centre: np.ndarray
+    root: np.ndarray
+
+    def distance(self, points: np.ndarray) -> np.ndarray:
+        """(points,): the Mahalanobis distance of (points, k) from the centre."""
+        return np.linalg.norm(np.linalg.solve(self.root, (points - self.centre).T), axis=0)
+
+
+def ascend(level: Level, starts: Sequence[Peak], owners: np.ndarray, rounds: int = 60) -> list[tuple[int, Peak, float]]:
+    """Climb from all the starts at once by Newton's method.
+
+    Each round takes finite differences in the coordinates z of x = centre + root z, steps uphill, and rescales
+    the root so that the curvature in z becomes the identity. A start where the density is not finite is dropped.
+
+    Parameters
+    ----------
+    owners
+        (starts,) labels. Climbers with the same label are on the same density, and merge when they meet.
+
+    Returns
+    -------
+    For each peak: its owner, its normal approximation, and its log mass log p(centre) + log |root|.
+    That is Laplace's approximation to the log integral, less (k / 2) log 2π.
+    """
+    centres = np.array([start.centre for start in starts])
+    roots = np.array([start.root for start in starts])
+    size = centres.shape[1]
+    stencil = _stencil(size)
+    heights = level(np.arange(len(starts)), centres[:, None])[:, 0]
+    kept = np.isfinite(heights)
+    climbing = kept.copy()
+    for _ in range(rounds):
+        rows = np.flatnonzero(climbing)
+        if not len(rows):
+            break
+
+        differences = level(rows, centres[rows, None] + stencil @ roots[rows].mT) - heights[rows, None]
+        at_edge = ~np.isfinite(differences).all(1)
+        differences[at_edge] = 0
+        slope, curvature = _derivatives(differences, size)
+        eigenvalues, axes = np.linalg.eigh(curvature)
+
+        step = _newton_step(slope, eigenvalues, axes, roots[rows])
+        trials = centres[rows, None] + _STEP_MULTIPLES[:, None] * step[:, None]
+        reached = np.nan_to_num(level(rows, trials), nan=-np.inf, neginf=-np.inf)
+        best = trials[np.arange(len(rows)), reached.argmax(1)]
+        gain = reached.max(1) - heights[rows]
+        centres[rows[gain > 0]] = best[gain > 0]
+        heights[rows] += gain.clip(0)
+
+        resize = _resizing(eigenvalues, at_edge, gain)
+        roots[rows] = roots[rows] @ ((axes * resize[:, None]) @ axes.mT)
+        climbing[rows] = (gain > _CONVERGED_GAIN) | (np.abs(np.log(resize)).max(1) > _CONVERGED_LOG_RESIZE)
+
+        for row in rows:
+            higher = kept & (owners == owners[row]) & (heights >= heights[row])
+            higher[row] = False
+            if higher.any() and Peak(centres[row], roots[row]).distance(centres[higher]).min() < _SAME_PEAK:
+                kept[row] = climbing[row] = False
+
+    log_masses = heights + np.linalg.slogdet(roots)[1]
+    return [(int(owners[row]), Peak(centres[row], roots[row]), float(log_masses[row])) for row in np.flatnonzero(kept)]
+
+
+def _stencil(size: int) -> np.ndarray:
+    """(k (k + 1), k) steps: along each axis, then along the sum of each pair of axes, then all of those reversed."""
+    axes = np.eye(size)
+    first, second = np.triu_indices(size, 1)
+    forward = _DIFFERENCE_STEP * np.concatenate([axes, axes[first] + axes[second]])
+    return np.concatenate([forward, -forward])
+
+
+def _derivatives(differences: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """The (climbers, k) gradient and (climbers, k, k) negative Hessian H, from central differences on the stencil.
+
+    The curvature along eᵢ + eⱼ is Hᵢᵢ + Hⱼⱼ + 2 Hᵢⱼ, which gives the entries off the diagonal.
+    """
+    forward, backward = np.split(differences.clip(-_LARGEST_DIFFERENCE, _LARGEST_DIFFERENCE), 2, axis=1)
+    slope = (forward - backward)[:, :size] / (2 * _DIFFERENCE_STEP)
+    directional = -(forward + backward) / _DIFFERENCE_STEP**2
+    diagonal, along_pairs = directional[:, :size], directional[:, size:]
+    i, j = np.triu_indices(size, 1)
+    curvature = diagonal[:, :, None] * np.eye(size)
+    curvature[:, i, j] = curvature[:, j, i] = (along_pairs - diagonal[:, i] - diagonal[:, j]) / 2
+    return slope, curvature
+
+
+def _newton_step(slope: np.ndarray, eigenvalues: np.ndarray, axes: np.ndarray, roots: np.ndarray) -> np.ndarray:
+    """(climbers, k), in the original coordinates. With absolute eigenvalues it leads uphill at a saddle too."""
+    slope_on_axes = np.einsum("bk,bkj->bj", slope, axes)
+    least = np.abs(slope_on_axes) / _LONGEST_STEP + _LEAST_CURVATURE
+    step_on_axes = slope_on_axes / np.maximum(np.abs(eigenvalues), least)
+    return np.einsum("bij,bjk,bk->bi", roots, axes, step_on_axes)
+
+
+def _resizing(eigenvalues: np.ndarray, at_edge: np.ndarray, gain: np.ndarray) -> np.ndarray:
+    """(climbers, k): the factor 1 / √curvature for the standard deviation along each axis, within limits."""
+    factors = (np.abs(eigenvalues) + _LEAST_CURVATURE) ** -0.5
+    factors[at_edge] = _SHRINKAGE_AT_EDGE
+    least = np.where(gain > _LARGE_GAIN, _MOST_SHRINKAGE_FAR_BELOW, _MOST_SHRINKAGE)
+    return factors.clip(least[:, None], _MOST_GROWTH)
+
+
+def follow_ridge(level: Level, start: Peak, towards: np.ndarray, least: float, most: int) -> list[Peak]:
+    """At most ``most`` normal patches along the ridge that leaves a peak towards a (k,) point.
+
+    Each patch is the peak of the density times a normal penalty, which holds it a stride beyond the last patch and
+    leaves it free to move sideways. So it lies on the ridge, has the ridge's width there, and is about one standard
+    deviation of the last patch long. The patches end when their log mass falls below ``least``.
+    """
+    patches: list[Peak] = []
+    last = start
+    while len(patches) < most:
+        heading = np.linalg.solve(last.root, towards - last.centre)
+        heading /= np.linalg.norm(heading)
+        target = last.centre + _STRIDE * last.root @ heading
+        penalised = partial(_penalised, level, target, np.linalg.solve(last.root.T, heading))
+        found = ascend(penalised, [Peak(target, last.root)], np.zeros(1, int), _PATCH_ROUNDS)
+        if not found:
+            break
+        [(_, patch, log_mass)] = found
+        slid_back = last.distance(patch.centre[None])[0] < _SHORTEST_STRIDE
+        if slid_back or log_mass + len(heading) * np.log(2 * np.pi) / 2 < least:
+            break
+        patches.append(patch)
+        towards = 2 * patch.centre - last.centre  # Straight on.
+        last = patch
+    return patches
+
+
+def _penalised(level: Level, target: np.ndarray, along: np.ndarray, rows: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """log p(x) - ((x - target) · along)² / 2."""
+    return level(rows, points) - ((points - target) @ along) ** 2 / 2
