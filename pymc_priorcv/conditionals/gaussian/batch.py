@@ -1,4 +1,9 @@
-"""Evaluate a structure's graphs at many nodes, and read matrices off those that are linear in x."""
+"""Evaluate a structure's graphs at many nodes, and read matrices off those that are linear in x.
+
+References
+----------
+Curtis, Powell and Reid (1974), On the estimation of sparse Jacobian matrices.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +21,9 @@ from .structure import Structure
 #: A linear function is probed this far out, so that its value at zero rounds away.
 _FAR = 2.0**40
 #: From this many values per node, nodes are run one at a time, and what x does not enter is computed once for each.
-_HEAVY = 8000
+_MANY_VALUES = 8000
+#: A density that is slow at each point is run in that way too, if a node has more than this many values of x.
+_FEW_ROWS = 2
 
 
 @dataclass(frozen=True)
@@ -32,83 +39,147 @@ class Batch:
         return len(self.outer)
 
     def take(self, nodes: np.ndarray | slice) -> "Batch":
-        thetas = [x[nodes] if varies else x for x, varies in zip(self.thetas, self.varying)]
-        return replace(self, outer=self.outer[nodes], thetas=thetas)
+        return replace(self, outer=self.outer[nodes], thetas=self._thetas_at(nodes))
+
+    def _thetas_at(self, nodes: np.ndarray | slice | int) -> list[np.ndarray]:
+        return [theta[nodes] if varies else theta for theta, varies in zip(self.thetas, self.varying)]
 
     def points(self, x: np.ndarray) -> np.ndarray:
         """(nodes, rows, parameters), from (nodes or 1, rows, d) values of x."""
-        structure = self.structure
-        points = np.tile(structure.start, (len(self), x.shape[1], 1))
-        points[..., structure.outer], points[..., structure.latent] = self.outer[:, None], x
+        points = np.tile(self.structure.start, (len(self), x.shape[1], 1))
+        points[..., self.structure.outer] = self.outer[:, None]
+        points[..., self.structure.latent] = x
         return points
 
     def run(
         self, program: Program, x: np.ndarray | None, more: Sequence[np.ndarray] = (), width: int = 1
     ) -> np.ndarray:
-        """(nodes, rows, values): the outputs end to end, at rows of x, or at (nodes, rows, ...) further inputs."""
-        layout, rows = self.structure.density.layout, more[0].shape[1] if x is None else x.shape[1]
-        points = self.points(np.zeros((1, 1, len(self.structure.latent))) if x is None else x)
-        moving = [x is not None and part.start in self.structure.latent for part in layout.slices]
-        if rows * width < _HEAVY and not (rows > 2 and x is not None and self.structure.density.slow):
-            flat = np.broadcast_to(points, (len(self), rows, layout.size)).reshape(-1, layout.size)
-            thetas = [np.repeat(x, rows, 0) if varies else x for x, varies in zip(self.thetas, self.varying)]
-            args = [*layout.split(flat), *thetas, *(x.reshape(-1, *x.shape[2:]) for x in more)]
-            batched = [True] * len(moving) + [*self.varying] + [True] * len(more)
-            return _map(program, args, batched).reshape(len(self), rows, -1)
+        """(nodes, rows, values): the program's outputs, end to end.
+
+        Parameters
+        ----------
+        x
+            (nodes or 1, rows, d) values of x, or None if the program does not read it.
+        more
+            The program's further inputs, each (nodes, rows, ...).
+        width
+            About how many values one row gives. It decides only how the work is divided.
+        """
+        if x is None:
+            rows = more[0].shape[1]
+            points = self.points(np.zeros((1, 1, len(self.structure.latent))))
+        else:
+            rows = x.shape[1]
+            points = self.points(x)
+        if rows * width >= _MANY_VALUES or (x is not None and rows > _FEW_ROWS and self.structure.density.slow):
+            return self._run_by_node(program, points, more, x_varies=x is not None)
+        return self._run_at_once(program, points, more, rows)
+
+    def _run_at_once(self, program: Program, points: np.ndarray, more: Sequence[np.ndarray], rows: int) -> np.ndarray:
+        """One call, with every row of every node as a point of its own."""
+        layout = self.structure.density.layout
+        values = layout.split(np.broadcast_to(points, (len(self), rows, layout.size)).reshape(-1, layout.size))
+        thetas = self._thetas_at(np.repeat(np.arange(len(self)), rows))
+        further = [array.reshape(-1, *array.shape[2:]) for array in more]
+        batched = [*(True for _ in values), *self.varying, *(True for _ in further)]
+        return _map(program, [*values, *thetas, *further], batched).reshape(len(self), rows, -1)
+
+    def _run_by_node(
+        self, program: Program, points: np.ndarray, more: Sequence[np.ndarray], x_varies: bool
+    ) -> np.ndarray:
+        """One call for each node, in which only x and the further inputs have rows."""
+        layout = self.structure.density.layout
+        has_rows = [x_varies and part.start in self.structure.latent for part in layout.slices]
+        batched = [*has_rows, *(False for _ in self.thetas), *(True for _ in more)]
         results = []
-        for node, own in enumerate(points):
-            values = [value if moves else value[0] for value, moves in zip(layout.split(own), moving)]
-            thetas = [x[node] if varies else x for x, varies in zip(self.thetas, self.varying)]
-            args = [*values, *thetas, *(x[node] for x in more)]
-            results.append(_map(program, args, moving + [False] * len(thetas) + [True] * len(more)))
+        for node, node_points in enumerate(points):
+            values = [value if rows else value[0] for value, rows in zip(layout.split(node_points), has_rows)]
+            further = [array[node] for array in more]
+            results.append(_map(program, [*values, *self._thetas_at(node), *further], batched))
         return np.array(results)
 
 
-def _map(program: Program, args: Sequence[np.ndarray], batched: Sequence[bool]) -> np.ndarray:
-    return join(program.map(*([x] for x in args), over=np.flatnonzero(batched).tolist()))
+def _map(program: Program, arguments: Sequence[np.ndarray], batched: Sequence[bool]) -> np.ndarray:
+    """(rows, values): the outputs end to end, over the leading axis of the arguments that are ``batched``."""
+    return join(program.map(*([argument] for argument in arguments), over=np.flatnonzero(batched).tolist()))
 
 
 class Linear:
-    """A program that is A x + c. Columns of A that share no row are probed together."""
+    """Reads A and c off a program that computes A x + c.
+
+    c is its value at zero. A *probe* is an x that is far out on one axis, and so shows that column of A.
+    Where A is sparse, columns that share no row have one probe between them.
+    """
 
     def __init__(self, program: Program, example: Batch, sparse_too: bool = True) -> None:
-        structure, density = example.structure, example.structure.density
-        self.program, self.size = program, len(structure.latent)
-        changing = [x for x, varies in zip(program.inputs[len(density.values) :], example.varying) if varies]
-        changing += [x for x, part in zip(program.inputs, density.layout.slices) if part.start in structure.outer]
-        self.constant = not depends(program.outputs, changing)
-        base = example.run(program, np.zeros((1, 1, self.size)))[0]
-        self.width = base.shape[1]
+        self.program, self.size = program, len(example.structure.latent)
+        #: Whether A and c are the same at all nodes.
+        self.constant = not _depends_on_node(program, example)
+        offset = example.run(program, np.zeros((1, 1, self.size)))[0]
+        #: The number of rows of A.
+        self.width = offset.shape[1]
+        colouring = _colour(self._reached(example, offset)) if sparse_too and self.size else None
+        #: Where A has entries, or None if it is dense.
+        self.pattern: Pattern | None = None
+        probe_of_column = np.arange(self.size)
+        if colouring is not None:
+            self.pattern, probe_of_column = colouring
+        #: (1 + probes, d): zero, and then the probes.
+        self.probes = np.zeros((probe_of_column.max(initial=-1) + 2, self.size))
+        self.probes[1 + probe_of_column, np.arange(self.size)] = _FAR
+        self._last: tuple[Dense, np.ndarray] | None = None
+
+    def _reached(self, example: Batch, offset: np.ndarray) -> sparse.csr_array:
+        """(d, n): the rows in which each column of A may have an entry."""
         # An entry that is zero at one node need not be at another. NaN shows all that a column can reach.
-        parts, probes = [], np.diag(np.full(self.size, _FAR if self.constant else np.nan))
-        for part in chunks(self.size, self.width) if sparse_too else ():
-            parts.append(sparse.csr_array(example.run(program, probes[None, part], width=self.width)[0] != base))
-        self.pattern, self.probes = _colour(sparse.vstack(parts, format="csr")) if parts else _one_by_one(self.size)
-        self._kept: tuple[Dense, np.ndarray] | None = None
+        probes = np.diag(np.full(self.size, _FAR if self.constant else np.nan))
+        parts = []
+        for columns in chunks(self.size, self.width):
+            values = example.run(self.program, probes[None, columns], width=self.width)[0]
+            parts.append(sparse.csr_array(values != offset))
+        return sparse.vstack(parts, format="csr")
 
     def __call__(self, batch: Batch) -> tuple[Dense, np.ndarray]:
         """A, and the (nodes, n) offset c."""
-        if self._kept is None or not self.constant:
-            values = (batch.take(slice(1)) if self.constant else batch).run(
-                self.program, self.probes[None], width=self.width
-            )
-            entries = np.ascontiguousarray((values[:, 1:] - values[:, :1]).mT) / _FAR
-            self._kept = Sparse(entries, self.pattern) if self.pattern else Dense(entries), values[:, 0].copy()
-        return self._kept[0], np.broadcast_to(self._kept[1], (len(batch), self.width))
+        if not self.constant:
+            self._last = self._read(batch)
+        elif self._last is None:
+            self._last = self._read(batch.take(slice(1)))
+        design, offset = self._last
+        return design, np.broadcast_to(offset, (len(batch), self.width))
+
+    def _read(self, batch: Batch) -> tuple[Dense, np.ndarray]:
+        values = batch.run(self.program, self.probes[None], width=self.width)
+        entries = np.ascontiguousarray((values[:, 1:] - values[:, :1]).mT) / _FAR
+        design = Dense(entries) if self.pattern is None else Sparse(entries, self.pattern)
+        return design, values[:, 0].copy()
 
 
-def _one_by_one(size: int) -> tuple[None, np.ndarray]:
-    return None, _FAR * np.eye(size + 1, size, -1)
+def _depends_on_node(program: Program, batch: Batch) -> bool:
+    """Whether the program reads an outer parameter, or a hyperparameter that varies."""
+    structure, density = batch.structure, batch.structure.density
+    values, thetas = program.inputs[: len(density.values)], program.inputs[len(density.values) :]
+    varying = [theta for theta, varies in zip(thetas, batch.varying) if varies]
+    outer = [value for value, part in zip(values, density.layout.slices) if part.start in structure.outer]
+    return depends(program.outputs, [*varying, *outer])
 
 
-def _colour(reached: sparse.csr_array) -> tuple[Pattern | None, np.ndarray]:
-    """From the (d, n) rows that each column reaches: a pattern if A is sparse enough, then zero and the probes."""
-    size, most = reached.shape[0], int(np.sqrt(2 * reached.shape[0])) - 2
-    columns, colours = np.full((max(most, 0), reached.shape[1]), -1), []
-    for column, rows in enumerate(np.split(reached.indices, reached.indptr[1:-1])):
-        if not len(free := np.flatnonzero((columns[:, rows] < 0).all(1))):
-            return _one_by_one(size)
-        columns[free[0], rows] = column
-        colours.append(free[0])
-    count = max(colours) + 1
-    return Pattern(columns[:count].T.clip(0), size), _FAR * (np.arange(-1, count)[:, None] == colours)
+def _colour(reached: sparse.csr_array) -> tuple[Pattern, np.ndarray] | None:
+    """Colour the columns greedily, so that those of one colour share no row. None if that takes too many colours.
+
+    ``reached`` is (d, n). The result is the pattern, with a slot for each colour, and the (d,) colours.
+    """
+    size, rows = reached.shape
+    # A sparse row with k slots costs about k² products, and a dense one about d at a faster rate.
+    most_colours = max(int(np.sqrt(2 * size)) - 2, 0)
+    # (colours, n): the column of each colour that reaches each row, or -1.
+    column_at = np.full((most_colours, rows), -1)
+    colours = np.empty(size, dtype=int)
+    for column, own_rows in enumerate(np.split(reached.indices, reached.indptr[1:-1])):
+        free = np.flatnonzero((column_at[:, own_rows] < 0).all(1))
+        if not len(free):
+            return None
+        colours[column] = free[0]
+        column_at[free[0], own_rows] = column
+    # An empty slot reads as zero, so it may point at any column.
+    return Pattern(column_at[: colours.max() + 1].T.clip(0), size), colours
