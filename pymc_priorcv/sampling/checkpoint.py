@@ -15,9 +15,18 @@ _MANIFEST = "checkpoint.json"
 
 
 class Checkpoint:
-    """``parts`` are digests of what must not change between runs, by the name an error gives them.
+    """Open a checkpoint, or make one in a new or empty folder. Raises ValueError if it belongs to another call.
 
-    An older manifest may lack the ``optional`` parts. It then takes them over, and ``unchecked`` names them.
+    The folder holds a manifest, and one ``.npz`` file for each finished task.
+
+    Parameters
+    ----------
+    parts
+        Digests of what must not change between runs, by the name that an error gives them.
+    seed, seeded
+        The call's seed, and whether the user chose it. If not, the stored ``seed`` takes its place.
+    optional
+        Further parts, which an older manifest may lack. It then takes them over, and ``unchecked`` names them.
     """
 
     def __init__(
@@ -31,15 +40,32 @@ class Checkpoint:
         self.folder = Path(path).expanduser()
         optional = optional or {}
         parts = optional | parts
-        manifest = self.folder / _MANIFEST
-        if not manifest.is_file():
-            if self.folder.exists() and (self.folder.is_file() or any(self.folder.glob("[!.]*"))):
-                raise ValueError(f"{self.folder} exists and is not a checkpoint. Name a new or empty folder.")
-            self.folder.mkdir(parents=True, exist_ok=True)
+        if not (self.folder / _MANIFEST).is_file():
+            self._make_folder()
             self._write_manifest(parts, seed)
+        stored_parts, self.seed = self._read_manifest()
+
+        self.unchecked = [name for name in optional if name not in stored_parts]
+        for name, digest in parts.items():
+            if name not in self.unchecked and stored_parts.get(name) != digest:
+                raise self.mismatch(name)
+        if seeded and self.seed != seed:
+            raise self.mismatch("random_seed")
+        if self.unchecked:
+            self._write_manifest(parts, self.seed)
+
+    def _make_folder(self) -> None:
+        """A folder with only hidden files counts as empty."""
+        if self.folder.is_file() or any(self.folder.glob("[!.]*")):
+            raise ValueError(f"{self.folder} exists and is not a checkpoint. Name a new or empty folder.")
+        self.folder.mkdir(parents=True, exist_ok=True)
+
+    def _read_manifest(self) -> tuple[dict[str, str], int]:
+        """The stored parts and seed."""
+        manifest = self.folder / _MANIFEST
         try:
             stored = json.loads(manifest.read_text())
-            version, old, self.seed = stored["format_version"], dict(stored["parts"]), int(stored["seed"])
+            version, parts, seed = stored["format_version"], dict(stored["parts"]), int(stored["seed"])
         except (ValueError, KeyError, TypeError) as error:
             raise ValueError(f"{manifest} is damaged. Delete the folder, or name another.") from error
         if version != FORMAT_VERSION:
@@ -47,14 +73,10 @@ class Checkpoint:
                 f"The checkpoint {self.folder} has format {version}, and this release reads {FORMAT_VERSION}. "
                 "Upgrade pymc_priorcv, or name another folder."
             )
-        self.unchecked = [name for name in optional if name not in old]
-        changed = [name for name in parts if name not in self.unchecked and old.get(name) != parts[name]]
-        if changed or (seeded and self.seed != seed):
-            raise self.mismatch(changed[0] if changed else "random_seed")
-        if self.unchecked:
-            self._write_manifest(parts, self.seed)
+        return parts, seed
 
     def mismatch(self, part: str) -> ValueError:
+        """The error to raise when this part of the call differs from the stored one."""
         return ValueError(
             f"The checkpoint {self.folder} was made with another {part}. "
             "Repeat that call exactly, or name another folder."
@@ -69,7 +91,7 @@ class Checkpoint:
         return [path.stem for path in self.folder.glob("[0-9]*-*-*-*-*.npz")]
 
     def get(self, name: str) -> Arrays | None:
-        """A stored result. One that is missing or damaged will be made again."""
+        """A stored result, or None if it is missing or damaged, and so must be made again."""
         try:
             with open(self.folder / f"{name}.npz", "rb") as file, np.load(file, allow_pickle=False) as stored:
                 return dict(stored)
@@ -77,5 +99,6 @@ class Checkpoint:
             return None
 
     def put(self, name: str, arrays: Arrays) -> None:
+        """Store a result. An interruption leaves the whole file or none."""
         with atomic(self.folder / f"{name}.npz") as scratch, scratch.open("wb") as file:
             np.savez(file, **arrays)  # type: ignore[arg-type]

@@ -6,6 +6,11 @@ import numpy as np
 
 from .job import DENSE
 
+#: A parameter that never moved gets this standard deviation, so that it can be divided by.
+_LEAST_SD = 1e-12
+#: The correlation matrix's eigenvalues are raised to this, so that collinear draws leave no direction closed.
+_LEAST_EIGENVALUE = 1e-10
+
 
 @dataclass(frozen=True)
 class Frame:
@@ -17,10 +22,16 @@ class Frame:
 
 
 def root_of(rows: np.ndarray, correlated: bool = True) -> np.ndarray:
-    """A square root of the covariance ``rows.T @ rows``, or of its diagonal, in the form that a fit takes."""
-    scale = np.maximum(np.linalg.norm(rows, axis=0), 1e-12)
-    if len(scale) > DENSE or not correlated:
-        return scale if len(scale) > DENSE else np.diag(scale)
-    # The symmetric root keeps each coordinate close to its parameter, for nutpie's own adaptation.
-    sizes, vectors = np.linalg.eigh((rows / scale).T @ (rows / scale))
-    return scale[:, None] * (vectors * np.sqrt(sizes.clip(1e-10))) @ vectors.T
+    """A square root of the covariance ``rows.T @ rows``, or of its diagonal, in the form of ``Job.root``.
+
+    With S the standard deviations and R the correlations, it is S √R. The symmetric √R keeps each
+    coordinate close to its parameter, which suits nutpie's own adaptation.
+    """
+    sd = np.maximum(np.linalg.norm(rows, axis=0), _LEAST_SD)
+    if len(sd) > DENSE:
+        return sd
+    if not correlated:
+        return np.diag(sd)
+    correlation = (rows / sd).T @ (rows / sd)
+    eigenvalues, eigenvectors = np.linalg.eigh(correlation)
+    return sd[:, None] * (eigenvectors * np.sqrt(eigenvalues.clip(_LEAST_EIGENVALUE))) @ eigenvectors.T

@@ -8,15 +8,26 @@ from ..model.density.joint import Theta
 
 #: ``points`` as (chain, draw, parameter) in unconstrained space, and statistics as (chain, draw).
 Arrays = dict[str, np.ndarray]
+#: Up to this many parameters ``root`` is a matrix. Beyond it, a product with one at each step costs too much.
+DENSE = 150
 
 
 @dataclass(frozen=True)
 class Job:
     """One fit. The sampler moves in coordinates v, where the point is ``center + root @ v``.
 
-    ``weights`` multiplies each observation's log-likelihood. With ``native`` the
-    density is compiled by numba, and otherwise run by NumPy. One draw in ``thin`` is kept.
-    ``correlated`` asks tuning to find correlations that the root may have missed.
+    Attributes
+    ----------
+    weights
+        (observations,): multiplies each one's log-likelihood. A zero leaves it out.
+    root
+        A matrix, or its diagonal alone if there are more than ``DENSE`` parameters.
+    draws, thin
+        Each chain makes ``draws * thin`` draws, and keeps one in ``thin``.
+    native
+        Whether the density is compiled by numba. Otherwise NumPy runs it.
+    correlated
+        Whether tuning should look for correlations that the root may have missed.
     """
 
     theta: Theta
@@ -33,10 +44,11 @@ class Job:
     thin: int = 1
     correlated: bool = False
 
-
-#: Up to this many parameters ``root`` is a matrix, and beyond it a diagonal.
-DENSE = 150
+    def thinned(self, values: np.ndarray) -> np.ndarray:
+        """The draws that are kept of (chain, draw, ...) values: the last of each ``thin``."""
+        return values[:, self.thin - 1 :: self.thin]
 
 
 def unit_root(size: int) -> np.ndarray:
+    """The identity, in the form that ``Job.root`` has for so many parameters."""
     return np.eye(size) if size <= DENSE else np.ones(size)

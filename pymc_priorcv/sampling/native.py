@@ -29,7 +29,9 @@ if TYPE_CHECKING:
 #: The compilers' remarks on a graph that the user did not write.
 _ABOUT_SPEED = r"Numba will use object mode|Cannot cache|Loop fusion failed|.*BLAS|.*np\.dot\(\) is faster"
 
-# An error raised in object mode slips past numba's ``except``, and leaves the results empty.
+#: Writes the log density and its gradient through nutpie's pointers, and returns 0. A positive code rejects the point:
+#: 1 for an error, 3 for a gradient that is not finite, and 4 for such a density. An error raised in object mode
+#: slips past numba's ``except`` and leaves the results empty, which the test of their length catches.
 _DENSITY = """
 def call(size, point, slope, value, settings):
     try:
@@ -45,6 +47,7 @@ def call(size, point, slope, value, settings):
             return 3
     return 0 if isfinite(level[0]) else 4
 """
+#: nutpie's step from a point to the draw that it stores, which here is the point itself.
 _COPY = """
 def call(size, width, point, draw, settings):
     for i in range(size):
@@ -66,14 +69,19 @@ def compiling() -> Iterator[None]:
 
 
 class Native:
-    """``value``, of length one, and ``slope``, as functions of the vectors ``point`` and ``settings``."""
+    """A compiled log density, which serves any number of fits.
+
+    The graphs ``value``, of length one, and ``slope`` are functions of the vectors ``point`` and ``settings``.
+    """
 
     def __init__(self, point: Variable, settings: Variable, value: Variable, slope: Variable) -> None:
         (self.size,) = point.type.shape
         with compiling():
-            graph, key = jitted(pytensor.function([point, settings], [value, slope], compat.numba_mode()))
+            inputs, outputs = [point, settings], [value, slope]
+            graph, key = jitted(pytensor.function(inputs, outputs, compat.numba_mode()))
+            if key:
+                key = digest(key, signature(inputs, outputs))
             source = _DENSITY.format(size=self.size, settings=settings.type.shape[0])
-            key = key and digest(key, signature([point, settings], [value, slope]))
             self._density = _callback(source, DENSITY_TYPE, key, graph=graph)
             self._copy = _callback(_COPY, EXPAND_TYPE, "")
 

@@ -1,4 +1,12 @@
-"""Draw from one candidate's posterior, on all the data or a part of them."""
+"""Draw from one candidate's posterior by nutpie's NUTS, on all the data or a part of them.
+
+The chains move in whitened coordinates v, the *moves*, with the point x = center + root v. They sample
+
+    log p(v) = log prior(x) + Σᵢ weightᵢ log likelihoodᵢ(x),    whose gradient is rootᵀ ∇ₓ log p.
+
+The hyperparameters, the centre, the root and the weights are inputs of the density, its *settings*.
+So one compilation serves every candidate and every fold.
+"""
 
 import contextlib
 import math
@@ -33,6 +41,7 @@ _Compiled = TypeVar("_Compiled")
 
 #: The densities used last. numba never frees machine code, so repeated calls must reuse it.
 _COMPILED: OrderedDict[str, Any] = OrderedDict()
+#: How many of them are kept. Each holds its model's data in memory.
 _KEPT = 6
 #: Our name for each statistic, and nutpie's.
 _STATS = {"diverging": "diverging", "lp": "logp", "energy": "energy", "n_steps": "n_steps", "step_size": "step_size"}
@@ -40,7 +49,9 @@ _STATS = {"diverging": "diverging", "lp": "logp", "energy": "energy", "n_steps":
 
 def sample(density: Density, job: Job) -> Arrays:
     """Run nutpie. Gives ``points`` as (chain, draw, parameter), and the sampler's statistics."""
-    return (sample_fast if internals.is_known() else sample_public)(density, job)
+    if internals.is_known():
+        return sample_fast(density, job)
+    return sample_public(density, job)
 
 
 def sample_fast(density: Density, job: Job) -> Arrays:
@@ -48,17 +59,21 @@ def sample_fast(density: Density, job: Job) -> Arrays:
     if job.native:
         settings = _settings(job)
         native = _cached(density, "numba", lambda: _compile(density, settings))
-        model, cores = native.model(settings, _start(density.layout.size)), job.cores
+        model = native.model(settings, _start(density.layout.size))
+        cores = job.cores
     else:
-        model, cores = _python_model(_interpreted(density, job), density.layout.size), 1
+        model = _python_model(_interpreted(density, job), density.layout.size)
+        cores = 1
     trace = _run(model, job, cores, **internals.RAW_TRACE)
-    return _kept_draws(density, job, internals.read_raw_trace(trace, job.draws * job.thin, _STATS.values()))
+    columns = internals.read_raw_trace(trace, job.draws * job.thin, _STATS.values())
+    return _kept_draws(density, job, columns)
 
 
 def sample_public(density: Density, job: Job) -> Arrays:
     """The sampler for any nutpie, on public interfaces only. Each step calls Python, so chains run in turn."""
     log_density = _through_pytensor(density, job) if job.native else _interpreted(density, job)
-    trace = _run(_python_model(log_density, density.layout.size), job, 1, save_warmup=False)
+    model = _python_model(log_density, density.layout.size)
+    trace = _run(model, job, cores=1, save_warmup=False)
     posterior, stats = compat.group(trace, "posterior"), compat.group(trace, "sample_stats")
     assert posterior is not None and stats is not None
     columns = {"v": posterior["v"].to_numpy()} | {name: stats[name].to_numpy() for name in _STATS.values()}
@@ -67,6 +82,7 @@ def sample_public(density: Density, job: Job) -> Arrays:
 
 def _run(model: "CompiledModel", job: Job, cores: int | None, **options: bool) -> Any:
     """nutpie's trace, in the form that ``options`` ask for."""
+    adaptation = compat.low_rank_options() if job.correlated else {}
     # One BLAS thread per chain is faster, and rounds the same way in every process.
     with threadpool_limits(1, "blas"):
         running = nutpie.sample(
@@ -79,7 +95,7 @@ def _run(model: "CompiledModel", job: Job, cores: int | None, **options: bool) -
             target_accept=job.target_accept,
             progress_bar=False,
             blocking=False,  # A blocking call would swallow Ctrl-C and return a partial trace.
-            **(compat.low_rank_options() if job.correlated else {}),
+            **adaptation,
             **options,
         )
         try:
@@ -91,13 +107,16 @@ def _run(model: "CompiledModel", job: Job, cores: int | None, **options: bool) -
 
 def _kept_draws(density: Density, job: Job, columns: Arrays) -> Arrays:
     """Thin nutpie's (chain, draw, ...) columns, and turn the moves v into the points ``center + root @ v``."""
-    kept = {name: x[:, job.thin - 1 :: job.thin] for name, x in columns.items()}
-    points = job.center + (kept["v"] @ job.root.T if job.root.ndim == 2 else kept["v"] * job.root)
-    points = np.where(density.periodic, np.arctan2(np.sin(points), np.cos(points)), points)
+    kept = {name: job.thinned(column) for name, column in columns.items()}
+    offsets = kept["v"] @ job.root.T if job.root.ndim == 2 else kept["v"] * job.root
+    points = job.center + offsets
+    wrapped = np.arctan2(np.sin(points), np.cos(points))
+    points = np.where(density.periodic, wrapped, points)
     return {"points": points} | {ours: kept[theirs] for ours, theirs in _STATS.items()}
 
 
 def _cached(density: Density, kind: str, make: Callable[[], _Compiled]) -> _Compiled:
+    """This kind of function of the density, made only if it is not among those used last."""
     key = f"{kind} {density.signature}"
     with building():
         if key not in _COMPILED:
@@ -109,12 +128,14 @@ def _cached(density: Density, kind: str, make: Callable[[], _Compiled]) -> _Comp
 
 
 def _start(size: int) -> Callable[[int], np.ndarray]:
+    """From a chain's seed to its first v, within about one standard deviation of the centre."""
     return lambda seed: np.random.default_rng(seed).uniform(-1, 1, size)
 
 
 def _graph(density: Density) -> tuple[list[Variable], list[Variable]]:
     """Inputs for each observation's weight, and the weighted log posterior followed by its gradient."""
-    masks = [placeholder(x) for x in density.observations.layout.split(np.ones(density.observations.layout.size))]
+    layout = density.observations.layout
+    masks = [placeholder(ones) for ones in layout.split(np.ones(layout.size))]
     log_density = total([*density.priors.values(), *density.weighted(masks)])
     return masks, [log_density, *gradient(log_density, density.values)]
 
@@ -127,12 +148,14 @@ def _interpreted(density: Density, job: Job) -> LogDensity:
         inputs, outputs = _graph(density)
         return density.program(outputs, inputs)
 
-    program, apply = _cached(density, "numpy", make), np.dot if job.root.ndim == 2 else np.multiply
+    program = _cached(density, "numpy", make)
+    times = np.dot if job.root.ndim == 2 else np.multiply
 
     def log_density(moves: np.ndarray) -> tuple[float, np.ndarray]:
-        point = density.layout.split(job.center + apply(job.root, moves))
-        value, *slopes = program(*point, *job.theta, *masks)
-        return float(value), apply(np.concatenate([x.ravel() for x in slopes], dtype=float), job.root)
+        point = job.center + times(job.root, moves)
+        value, *slopes = program(*density.layout.split(point), *job.theta, *masks)
+        slope = np.concatenate([part.ravel() for part in slopes], dtype=float)
+        return float(value), times(slope, job.root)
 
     return log_density
 
@@ -169,10 +192,14 @@ def _python_model(log_density: LogDensity, size: int) -> "CompiledModel":
         except Exception:  # A rejection, as in the compiled density. nutpie would turn it into a panic.
             return -np.inf, np.zeros(size)
 
+    def as_draw(moves: np.ndarray) -> Arrays:
+        return {"v": np.array(moves)}
+
+    # nutpie asks for a factory of each function, and then for the types, shapes and names in a draw.
     return from_pyfunc(
         size,
         lambda: value_and_slope,
-        lambda *_: lambda moves: {"v": np.array(moves)},
+        lambda *_: as_draw,
         [np.dtype("float64")],
         [(size,)],
         ["v"],
@@ -194,24 +221,32 @@ def _graph_of_moves(density: Density, example: np.ndarray) -> tuple[Variable, Va
     size = density.layout.size
     moves, settings = placeholder(np.zeros(size)), placeholder(example)
     masks, outputs = _graph(density)
-    frame = [placeholder(np.zeros(size)), placeholder(unit_root(size))]
-    inputs = _unpack(settings, [*density.thetas, *frame, *masks])
-    center, root = (inputs.pop(x) for x in frame)
-    inputs |= _unpack(center + (root @ moves if root.ndim == 2 else root * moves), density.values)
+    center_slot, root_slot = placeholder(np.zeros(size)), placeholder(unit_root(size))
+    inputs = _unpack(settings, [*density.thetas, center_slot, root_slot, *masks])
+    center, root = inputs.pop(center_slot), inputs.pop(root_slot)
+    is_dense = root.ndim == 2
+
+    offset = root @ moves if is_dense else root * moves
+    inputs |= _unpack(center + offset, density.values)
     value, *slopes = substitute(outputs, inputs)
-    slope = pt.concatenate([x.ravel() for x in slopes]).astype("float64")
-    return moves, settings, value[None], slope @ root if root.ndim == 2 else slope * root
+    slope = pt.concatenate([part.ravel() for part in slopes]).astype("float64")
+    slope_in_moves = slope @ root if is_dense else slope * root
+    return moves, settings, value[None], slope_in_moves
 
 
 def _unpack(vector: Variable, inputs: list[Variable]) -> dict[Variable, Variable]:
     """The stretch of ``vector`` that stands for each of the inputs, laid end to end."""
-    parts, used = {}, 0
-    for x in inputs:
-        shape = x.type.shape
-        first, used = used, used + math.prod(shape)
-        if len(shape) == 1 and shape[0] > 1:
-            part = vector[first:used]  # Each reshape adds to the time of compiling.
+    parts = {}
+    first = 0
+    for variable in inputs:
+        shape = variable.type.shape
+        stop = first + math.prod(shape)
+        if not shape:
+            part = vector[first]
+        elif len(shape) == 1 and shape[0] > 1:
+            part = vector[first:stop]  # Each reshape adds to the time of compiling.
         else:
-            part = vector[first:used].reshape(shape) if shape else vector[first]
-        parts[x] = part.astype(x.dtype)
+            part = vector[first:stop].reshape(shape)
+        parts[variable] = part.astype(variable.dtype)
+        first = stop
     return parts

@@ -21,6 +21,17 @@ from .job import Arrays
 #: In a worker: the subjects that it unpacked last, so that their compiled functions are reused.
 _UNPACKED: OrderedDict[str, Any] = OrderedDict()
 _UNPACKING = threading.Lock()
+#: How many of them a worker keeps. Each holds a model's data in memory.
+_KEPT_SUBJECTS = 2
+#: An error's text is cut to this many characters, since PyTensor's go on to print a whole graph.
+_LONGEST_MESSAGE = 200
+#: A warning gives only this many causes of failure, the commonest, so that it stays short.
+_LISTED_CAUSES = 3
+#: In seconds. A closed Dask client wakes nobody, so it is looked at this often.
+_POLL = 1
+
+#: A task's result, or the text of its error.
+_Outcome = Arrays | str
 
 
 @dataclass(frozen=True)
@@ -33,29 +44,44 @@ class Task:
     job: Any
 
 
-def _attempt(function: Callable[[Any, Any], Arrays], subject: Any, job: Any) -> Arrays | str:
+def _attempt(function: Callable[[Any, Any], Arrays], subject: Any, job: Any) -> _Outcome:
     try:
         return function(subject, job)
     except Exception as error:
-        return f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
+        one_line = " ".join(str(error).split())
+        return f"{type(error).__name__}: {one_line[:_LONGEST_MESSAGE]}"
 
 
-def _in_worker(function: Callable[[Any, Any], Arrays], token: str, packed: bytes, job: Any) -> Arrays | str:
+def _in_worker(function: Callable[[Any, Any], Arrays], token: str, packed: bytes, job: Any) -> _Outcome:
+    """Attempt a task whose subject comes pickled. ``token`` is the same whenever the subject is."""
     with _UNPACKING:
         if token not in _UNPACKED:
             _UNPACKED[token] = cloudpickle.loads(packed)
-            while len(_UNPACKED) > 2:
+            while len(_UNPACKED) > _KEPT_SUBJECTS:
                 _UNPACKED.popitem(last=False)
         subject = _UNPACKED[token]
     return _attempt(function, subject, job)
 
 
 class Runner:
+    """Runs tasks, and keeps count of them. ``noun`` is what the progress bar and the warnings call one.
+
+    Attributes
+    ----------
+    asked
+        The number of tasks so far, with those that the checkpoint held.
+    failures
+        The text of the error of each task that failed.
+    lost
+        The kind of error for each task that the executor did not finish, and that then ran in this process.
+    """
+
     def __init__(self, executor: Any = None, checkpoint: Checkpoint | None = None, noun: str = "fit") -> None:
         self.executor, self.checkpoint, self.noun = executor, checkpoint, noun
         self.failures: list[str] = []
         self.lost: list[str] = []
         self.asked = self._expected = 0
+        #: By a subject's id: the subject, which keeps that id in use, then its token and its pickle.
         self._packed: dict[int, tuple[Any, str, bytes]] = {}
         self._bar: Progress | None = None
 
@@ -76,41 +102,63 @@ class Runner:
                 self._bar = None
 
     def run(self, tasks: Sequence[Task]) -> list[Arrays | None]:
-        """Each task's result, or None where it failed."""
+        """Each task's result, or None where it failed.
+
+        A result comes from the checkpoint if it is there, or else from the executor, or else from this process.
+        """
         self.asked += len(tasks)
+        self._announce(len(tasks))
         results: dict[int, Arrays | None] = {}
-        if self._bar and tasks:
-            self._bar.update(self._bar.task_ids[0], total=max(self.asked, self._expected))
-            if len(tasks) >= policy.LONG_RUN and not self._expected:
-                self._bar.console.print(f"{counted(len(tasks), self.noun)} planned next.", highlight=False)
 
-        def finish(number: int, outcome: Arrays | str, store: bool = True) -> None:
-            results[number] = None if isinstance(outcome, str) else outcome
-            if isinstance(outcome, str):
-                self.failures.append(outcome)
-            elif self.checkpoint and store:
-                self.checkpoint.put(tasks[number].name, outcome)
-            if self._bar:
-                self._bar.update(self._bar.task_ids[0], advance=1)
+        def unfinished() -> dict[int, Task]:
+            return {number: task for number, task in enumerate(tasks) if number not in results}
 
-        for number, task in enumerate(tasks):
-            if self.checkpoint and (stored := self.checkpoint.get(task.name)) is not None:
-                finish(number, stored, store=False)
+        def finish(number: int, outcome: _Outcome) -> None:
+            results[number] = self._record(tasks[number], outcome)
+            self._advance()
+
+        if self.checkpoint:
+            for number, task in enumerate(tasks):
+                stored = self.checkpoint.get(task.name)
+                if stored is not None:
+                    results[number] = stored
+                    self._advance()
         if self.executor is not None:
-            self._spread({i: task for i, task in enumerate(tasks) if i not in results}, finish)
-        for number, task in enumerate(tasks):
-            if number not in results:
-                finish(number, _attempt(task.function, task.subject, task.job))
+            self._spread(unfinished(), finish)
+        for number, task in unfinished().items():
+            finish(number, _attempt(task.function, task.subject, task.job))
         return [results[number] for number in range(len(tasks))]
 
-    def _spread(self, tasks: dict[int, Task], finish: Callable[[int, Arrays | str], None]) -> None:
-        """Whatever the executor loses is left unfinished, for the caller to run here."""
+    def _record(self, task: Task, outcome: _Outcome) -> Arrays | None:
+        """Note a failure, or put a result in the checkpoint."""
+        if isinstance(outcome, str):
+            self.failures.append(outcome)
+            return None
+        if self.checkpoint:
+            self.checkpoint.put(task.name, outcome)
+        return outcome
+
+    def _announce(self, count: int) -> None:
+        """Lengthen the progress bar for some new tasks, and say so if they are many and were not expected."""
+        if not self._bar or not count:
+            return
+        self._bar.update(self._bar.task_ids[0], total=max(self.asked, self._expected))
+        if count >= policy.LONG_RUN and not self._expected:
+            self._bar.console.print(f"{counted(count, self.noun)} planned next.", highlight=False)
+
+    def _advance(self) -> None:
+        if self._bar:
+            self._bar.update(self._bar.task_ids[0], advance=1)
+
+    def _spread(self, tasks: dict[int, Task], finish: Callable[[int, _Outcome], None]) -> None:
+        """Run numbered tasks on the executor. Whatever it loses is left unfinished, for the caller to run here."""
         futures: dict[Future, int] = {}
         try:
             for number, task in tasks.items():
-                packed = self._pack(task.subject)
+                token, packed = self._pack(task.subject)
                 try:
-                    futures[self.executor.submit(_in_worker, task.function, *packed, task.job)] = number
+                    future = self.executor.submit(_in_worker, task.function, token, packed, task.job)
+                    futures[future] = number
                 except Exception as error:  # Each kind of executor has its own error for being closed.
                     self.lost.append(type(error).__name__)
             for future in self._completed(list(futures)):
@@ -127,8 +175,9 @@ class Runner:
     def _completed(self, pending: list[Future]) -> Iterator[Future]:
         """Each future as it ends. Those of a Dask client that was closed never would, so they are cancelled."""
         while pending:
-            wait(pending, timeout=1, return_when=FIRST_COMPLETED)
-            if getattr(getattr(self.executor, "_client", None), "status", None) == "closed":
+            wait(pending, timeout=_POLL, return_when=FIRST_COMPLETED)
+            dask_client = getattr(self.executor, "_client", None)
+            if getattr(dask_client, "status", None) == "closed":
                 for future in pending:
                     future.cancel()
             for future in [future for future in pending if future.done()]:
@@ -136,18 +185,21 @@ class Runner:
                 yield future
 
     def _pack(self, subject: Any) -> tuple[str, bytes]:
+        """The subject's token and its pickle, which is made only once."""
         if id(subject) not in self._packed:
             try:
                 self._packed[id(subject)] = (subject, uuid.uuid4().hex, cloudpickle.dumps(subject))
             except (TypeError, cloudpickle.pickle.PicklingError) as error:
                 raise TypeError(f"The model cannot be sent to a worker ({error}). Leave executor out.") from error
-        return self._packed[id(subject)][1:]
+        _, token, packed = self._packed[id(subject)]
+        return token, packed
 
     def warnings(self) -> list[str]:
         """At most one message, which sums up every failure."""
         parts = []
         if self.failures:
-            causes = listing((f"{text} ({n}×)" for text, n in Counter(self.failures).most_common()), 3)
+            commonest_first = Counter(self.failures).most_common()
+            causes = listing((f"{text} ({count}×)" for text, count in commonest_first), _LISTED_CAUSES)
             parts.append(f"{len(self.failures)} of {counted(self.asked, self.noun)} failed: {causes}.")
         if self.lost:
             parts.append(
@@ -159,7 +211,8 @@ class Runner:
 
 def as_executor(executor: Any) -> Any:
     """Check the argument. A Dask client stands for its executor."""
-    executor = executor.get_executor() if hasattr(executor, "get_executor") else executor
+    if hasattr(executor, "get_executor"):
+        executor = executor.get_executor()
     if executor is not None and (isinstance(executor, type) or not hasattr(executor, "submit")):
         raise TypeError(f"executor must be a concurrent.futures.Executor; got {executor!r}.")
     return executor

@@ -15,7 +15,7 @@ class Sampler(Protocol):
 
 
 def sampler_for(space: Space, candidate: Candidate) -> tuple[Sampler, Any]:
-    """The sampler, and its subject."""
+    """The sampler and its subject: NUTS where the density has a gradient, and otherwise PyMC's step methods."""
     if candidate.density.differentiable:
         return nuts.sample, candidate.density
     return step_methods.sample_with_pymc, (candidate.density, space.model(candidate))

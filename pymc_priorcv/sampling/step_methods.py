@@ -4,11 +4,11 @@ import contextlib
 import logging
 import warnings
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-import xarray as xr
 
 from .. import compat
 from ..aliases import Model
@@ -26,40 +26,55 @@ def sample_with_pymc(subject: tuple[Density, Model], job: Job) -> Arrays:
     with LOCK, _quiet():
         if (job.weights != 1).any():
             model = _with_weights(density, model, job)
-        options = {"nuts": {"target_accept": job.target_accept}} if model.continuous_value_vars else {}
-        trace = pm.sample(
-            draws=job.draws * job.thin,
-            tune=job.tune,
-            chains=job.chains,
-            cores=1,
-            random_seed=job.seed,
-            model=model,
-            nuts_sampler="pymc",
-            progressbar=False,
-            compute_convergence_checks=False,
-            var_names=[rv.name for rv in model.free_RVs],
-            **(options if density.discrete.any() else {}),
-        )
+        trace = _run(density, model, job)
         log_density = model.compile_logp()
-    posterior, kept = compat.group(trace, "posterior"), np.s_[:, job.thin - 1 :: job.thin]
-    assert posterior is not None
-    naturals = join([posterior[item.name].to_numpy()[kept] for item in density.natural_layout.entries], 2)
-    points = density.unconstrained(naturals.reshape(job.chains * job.draws, -1), job.theta)
+
     shape = (job.chains, job.draws)
-    # Some step methods record no statistics at all.
-    stats = compat.group(trace, "sample_stats") or xr.Dataset()
-    flags = stats["diverging"].to_numpy()[kept] if "diverging" in stats else np.zeros(shape, bool)
+    posterior = compat.group(trace, "posterior")
+    assert posterior is not None
+    naturals = [job.thinned(posterior[entry.name].to_numpy()) for entry in density.natural_layout.entries]
+    points = density.unconstrained(join(naturals, 2).reshape(job.chains * job.draws, -1), job.theta)
     names = [model.rvs_to_values[rv].name for rv in model.free_RVs]
-    levels = [log_density(dict(zip(names, density.layout.split(point)))) for point in points]
-    diverging = np.asarray(flags.reshape(*shape, -1).any(-1))
-    return {"points": points.reshape(*shape, -1), "diverging": diverging, "lp": np.reshape(levels, shape)}
+    lp = [log_density(dict(zip(names, density.layout.split(point)))) for point in points]
+    return {"points": points.reshape(*shape, -1), "diverging": _diverging(trace, job), "lp": np.reshape(lp, shape)}
+
+
+def _run(density: Density, model: Model, job: Job) -> Any:
+    """PyMC's trace of the free variables."""
+    options = {}
+    # Beside discrete parameters, PyMC gives the continuous ones to NUTS.
+    if density.discrete.any() and model.continuous_value_vars:
+        options["nuts"] = {"target_accept": job.target_accept}
+    return pm.sample(
+        draws=job.draws * job.thin,
+        tune=job.tune,
+        chains=job.chains,
+        cores=1,
+        random_seed=job.seed,
+        model=model,
+        nuts_sampler="pymc",
+        progressbar=False,
+        compute_convergence_checks=False,
+        var_names=[rv.name for rv in model.free_RVs],
+        **options,
+    )
+
+
+def _diverging(trace: Any, job: Job) -> np.ndarray:
+    """(chain, draw): whether any step method diverged. Some record no statistics at all."""
+    shape = (job.chains, job.draws)
+    stats = compat.group(trace, "sample_stats")
+    if stats is None or "diverging" not in stats:
+        return np.zeros(shape, bool)
+    by_step_method = job.thinned(stats["diverging"].to_numpy()).reshape(*shape, -1)
+    return np.asarray(by_step_method.any(-1))
 
 
 def _with_weights(density: Density, model: Model, job: Job) -> Model:
     """A copy of the model with a Potential that gives each observation its weight."""
     model = copy_model(model)
     inputs = dict(zip(density.values, (model.rvs_to_values[rv] for rv in model.free_RVs)))
-    inputs |= {x: pt.constant(value) for x, value in zip(density.thetas, job.theta)}
+    inputs |= {theta: pt.constant(value) for theta, value in zip(density.thetas, job.theta)}
     masks = density.observations.layout.split(job.weights)
     dropped = total(density.fitted) - total(density.weighted(masks))
     pm.Potential("left out", -substitute([dropped], inputs)[0], model=model)
@@ -68,6 +83,7 @@ def _with_weights(density: Density, model: Model, job: Job) -> Model:
 
 @contextlib.contextmanager
 def _quiet() -> Iterator[None]:
+    """Silence PyMC's log and warnings. The fit gets diagnostics of its own."""
     logger = logging.getLogger("pymc")
     level = logger.level
     logger.setLevel(logging.CRITICAL)

@@ -1,5 +1,6 @@
 """Between ArviZ containers and arrays of unconstrained draws."""
 
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import xarray as xr
 from pytensor.graph.traversal import ancestors
 
 from .. import compat
+from ..aliases import Model
 from ..errors import listing
 from ..model.candidate import Candidate
 from ..model.density.joint import chunks
@@ -20,73 +22,118 @@ from ..numerics.invariance import is_invariant
 from .job import Arrays
 
 ADVICE = "Pass a fit of this very model, or leave idata out."
-#: The share of a chain's moves that must reach a new point.
+#: A shorter chain gives too few batches to judge its Monte Carlo error.
+_FEWEST_DRAWS = 50
+#: In nats. A recorded log density is this model's if the difference has a smaller sd, which leaves room for rounding.
+_SAME_DENSITY = 1e-3
+#: The share of a chain's moves that must reach a new point. A sampler almost never returns to one, as resampling does.
 _LEAST_DISTINCT = 0.95
+#: Stein's identities are tested on the means of this many batches, since draws are autocorrelated. There are two for
+#: each parameter, so one fails only beyond the second number of standard errors: by chance, three times in a million.
+_STEIN_BATCHES, _STEIN_LIMIT = 40, 5.5
 
 
 def to_idata(candidate: Candidate, arrays: Arrays) -> Any:
     """A fit with its Deterministics, pointwise log-likelihood and data, under the model's coordinates."""
-    terms, density = candidate.variant.terms, candidate.density
+    terms, density, theta = candidate.variant.terms, candidate.density, candidate.theta
     chains, draws, size = arrays["points"].shape
     points = arrays["points"].reshape(-1, size)
-    own = candidate.theta[: len(terms.thetas)]
+    model_theta = theta[: len(terms.thetas)]
     with building():
-        named = as_reported(terms.model)
-        derived = Program([*terms.values, *terms.thetas.values()], terms.bound(list(terms.deterministics.values())))
-        data = terms.data(own)
+        reported_model = as_reported(terms.model)
+        inputs = [*terms.values, *terms.thetas.values()]
+        deterministics = Program(inputs, terms.bound(list(terms.deterministics.values())))
+        data = terms.data(model_theta)
 
-    def gather(function: Any) -> list[np.ndarray]:
-        parts = [function(points[part]) for part in chunks(len(points), density.observations.layout.size)]
-        return [np.concatenate(x).reshape(chains, draws, *x[0].shape[1:]) for x in zip(*parts)]
+    def at_draws(names: Iterable[str], function: Callable[[np.ndarray], Sequence[np.ndarray]]) -> Arrays:
+        """A function's outputs by name, each as (chain, draw, ...)."""
+        by_chunk = [function(points[rows]) for rows in chunks(len(points), density.observations.layout.size)]
+        outputs = [np.concatenate(parts) for parts in zip(*by_chunk)]
+        return {name: output.reshape(chains, draws, *output.shape[1:]) for name, output in zip(names, outputs)}
 
-    posterior = dict(
-        zip((e.name for e in density.natural_layout.entries), gather(lambda x: density.natural(x, candidate.theta)))
-    )
-    posterior |= zip(terms.deterministics, gather(lambda x: derived.map(density.layout.split(x), own)))
+    free_names = [entry.name for entry in density.natural_layout.entries]
+    posterior = at_draws(free_names, lambda x: density.natural(x, theta))
+    posterior |= at_draws(terms.deterministics, lambda x: deterministics.map(density.layout.split(x), model_theta))
     groups = {
         "posterior": reported(terms.model, posterior, (chains, draws)),
-        "log_likelihood": dict(zip(terms.pointwise, gather(lambda x: density.by_variable(x, candidate.theta)))),
+        "log_likelihood": at_draws(terms.pointwise, lambda x: density.by_variable(x, theta)),
         "sample_stats": {name: value for name, value in arrays.items() if name != "points"},
     }
-    datasets = {name: labelled(named, found, ("chain", "draw")) for name, found in groups.items()}
-    datasets["observed_data"] = labelled(terms.model, dict(zip(terms.observed, map(np.array, data))), ())
+    datasets = {name: labelled(reported_model, group, ("chain", "draw")) for name, group in groups.items()}
+    observed = {name: np.array(values) for name, values in zip(terms.observed, data)}
+    datasets["observed_data"] = labelled(terms.model, observed, ())
+
     # Without these, PyMC takes the model's data as changed, and draws what depends on them from the prior.
-    swept = dict(zip(terms.shared, own))
-    if constants := {x.name: np.array(swept[x] if x in swept else x.get_value()) for x in terms.model.data_vars}:
+    swept = dict(zip(terms.shared, model_theta))
+    constants = {
+        shared.name: np.array(swept[shared] if shared in swept else shared.get_value())
+        for shared in terms.model.data_vars
+    }
+    if constants:
         datasets["constant_data"] = labelled(terms.model, constants, ())
     return compat.container(datasets)
 
 
 def from_idata(candidate: Candidate, idata: Any) -> Arrays:
     """The unconstrained draws of a user's fit, after checking that it belongs to this model."""
-    density, model = candidate.density, candidate.variant.terms.model
-    posterior, stats = compat.group(idata, "posterior"), compat.group(idata, "sample_stats")
-    if posterior is None or not {"chain", "draw"} <= set(posterior.dims):
-        raise TypeError("idata must be an ArviZ container with a posterior group, as pm.sample returns.")
-    entries, posterior = density.natural_layout.entries, _with_offsets(model, posterior)
-    if missing := [item.name for item in entries if item.name not in posterior]:
-        raise ValueError(f"idata has no draws of {listing(map(repr, missing))}. {ADVICE}")
-    naturals = _naturals(model, posterior)
-    for item, value in zip(entries, naturals):
-        if value.shape[2:] != item.shape:
-            raise ValueError(f"{item.name!r} has shape {value.shape[2:]} in idata, {item.shape} in the model. {ADVICE}")
-    shape = naturals[0].shape[:2]
-    if shape[1] < 50:
-        raise ValueError(f"idata has {shape[1]} draws per chain, and at least 50 are needed. {ADVICE}")
-    if others := other_observations(model, idata):
+    naturals = _read_posterior(candidate, idata)
+    chains, draws = shape = naturals.shape[:2]
+    if draws < _FEWEST_DRAWS:
+        raise ValueError(f"idata has {draws} draws per chain, and at least {_FEWEST_DRAWS} are needed. {ADVICE}")
+    if others := other_observations(candidate.variant.terms.model, idata):
         raise ValueError(f"idata was fitted to other values of {listing(map(repr, others))}. {ADVICE}")
 
-    points = density.unconstrained(join(naturals, 2).reshape(shape[0] * shape[1], -1), candidate.theta)
-    ours = density.log_prior(points, [candidate.theta])[0] + density.total_log_likelihood(points, candidate.theta)
-    recorded = {} if stats is None else {name: x.to_numpy() for name, x in stats.items() if x.shape == shape}
-    theirs = recorded.get("lp", recorded.get("logp"))
-    if not np.isfinite(ours).all():
+    points = candidate.density.unconstrained(naturals.reshape(chains * draws, -1), candidate.theta)
+    lp = _log_posterior(candidate, points)
+    if not np.isfinite(lp).all():
         raise ValueError(f"idata has draws that are impossible under this model. {ADVICE}")
-    if theirs is not None and not density.discrete.any():
-        # Some samplers record minus the log-density.
-        agrees = min(np.std(ours - sign * theirs.ravel()) for sign in (1, -1)) < 1e-3
-    elif density.discrete.any():
+    stats = _read_statistics(idata, shape)
+    _check_same_density(candidate, points, lp, recorded_lp=stats.get("lp", stats.get("logp")))
+    diverging = np.array(stats.get("diverging", np.zeros(shape, dtype=bool)))
+    return {"points": points.reshape(*shape, -1), "diverging": diverging, "lp": lp.reshape(shape)}
+
+
+def _log_posterior(candidate: Candidate, points: np.ndarray) -> np.ndarray:
+    """(points,), up to a constant."""
+    density, theta = candidate.density, candidate.theta
+    return density.log_prior(points, [theta])[0] + density.total_log_likelihood(points, theta)
+
+
+def _read_posterior(candidate: Candidate, idata: Any) -> np.ndarray:
+    """(chain, draw, values): the free variables on their own scales, end to end. Each must be there, in its shape."""
+    model, entries = candidate.variant.terms.model, candidate.density.natural_layout.entries
+    posterior = compat.group(idata, "posterior")
+    if posterior is None or not {"chain", "draw"} <= set(posterior.dims):
+        raise TypeError("idata must be an ArviZ container with a posterior group, as pm.sample returns.")
+    posterior = _with_offsets(model, posterior)
+    if missing := [entry.name for entry in entries if entry.name not in posterior]:
+        raise ValueError(f"idata has no draws of {listing(map(repr, missing))}. {ADVICE}")
+    naturals = _naturals(model, posterior)
+    for entry, values in zip(entries, naturals):
+        shape = values.shape[2:]
+        if shape != entry.shape:
+            raise ValueError(f"{entry.name!r} has shape {shape} in idata, {entry.shape} in the model. {ADVICE}")
+    return join(naturals, 2)
+
+
+def _read_statistics(idata: Any, shape: tuple[int, ...]) -> dict[Any, np.ndarray]:
+    """The sampler's statistics that have one value for each (chain, draw)."""
+    stats = compat.group(idata, "sample_stats")
+    if stats is None:
+        return {}
+    return {name: values.to_numpy() for name, values in stats.items() if values.shape == shape}
+
+
+def _check_same_density(
+    candidate: Candidate, points: np.ndarray, lp: np.ndarray, recorded_lp: np.ndarray | None
+) -> None:
+    """Raise unless the sampler recorded this log density, up to a constant. With no record, test the draws."""
+    density = candidate.density
+    if density.discrete.any():
         raise ValueError("idata cannot be checked against a model with discrete parameters. Leave it out.")
+    if recorded_lp is not None:
+        # Some samplers record minus the log density.
+        agrees = any(np.std(lp - sign * recorded_lp.ravel()) < _SAME_DENSITY for sign in (1, -1))
     else:
         agrees = not density.differentiable or _scores_vanish(candidate, points)
     if not agrees:
@@ -94,32 +141,35 @@ def from_idata(candidate: Candidate, idata: Any) -> Arrays:
             "idata was drawn under another prior, other data or another parametrisation, or from an "
             f"approximation to the posterior. {ADVICE}"
         )
-    diverging = np.array(recorded.get("diverging", np.zeros(shape, dtype=bool)))
-    return {"points": points.reshape(*shape, -1), "diverging": diverging, "lp": ours.reshape(shape)}
 
 
-def _with_offsets(model: Any, posterior: xr.Dataset) -> xr.Dataset:
+def _with_offsets(model: Model, posterior: xr.Dataset) -> xr.Dataset:
     """Bambi drops the standard normals of group effects. Each is its effect over its scale."""
-    for rv in (rv for rv in model.free_RVs if rv.name.endswith("_offset") and rv.name not in posterior):
+    for rv in model.free_RVs:
+        if not rv.name.endswith("_offset") or rv.name in posterior:
+            continue
         effect = rv.name.removesuffix("_offset")
         parents = ancestors([model.named_vars.get(effect, rv)], model.free_RVs)
-        scales = [x.name for x in parents if x in model.free_RVs and x is not rv]
-        if len(scales) == 1 and {effect, *scales} <= set(posterior):
+        scales = [parent.name for parent in parents if parent in model.free_RVs and parent is not rv]
+        if len(scales) == 1 and effect in posterior.data_vars and scales[0] in posterior.data_vars:
             posterior = posterior.assign({rv.name: posterior[effect] / posterior[scales[0]]})
     return posterior
 
 
-def _naturals(model: Any, posterior: xr.Dataset) -> list[np.ndarray]:
+def _naturals(model: Model, posterior: xr.Dataset) -> list[np.ndarray]:
     """The free variables in the model's order of dimensions, with Bambi's intercepts centred again."""
     values = {}
-    for name in (rv.name for rv in model.free_RVs):
-        own = name + SUFFIX if name in annotations(model).centring and name + SUFFIX in posterior else name
-        dims = model.named_vars_to_dims.get(name) or ()
-        order = dims if set(dims) <= set(posterior[own].dims) else ()
-        values[name] = posterior[own].transpose("chain", "draw", *order, ...).to_numpy()
+    for rv in model.free_RVs:
+        stored_centred = rv.name in annotations(model).centring and rv.name + SUFFIX in posterior
+        variable = posterior[rv.name + SUFFIX if stored_centred else rv.name]
+        dims = model.named_vars_to_dims.get(rv.name) or ()
+        order = dims if set(dims) <= set(variable.dims) else ()
+        values[rv.name] = variable.transpose("chain", "draw", *order, ...).to_numpy()
     if posterior.attrs.get("modeling_interface") == "bambi":
-        for name, shift in shifts(model, values, (posterior.sizes["chain"], posterior.sizes["draw"])).items():
-            values[name] = values[name] + shift * (name + SUFFIX not in posterior)
+        shape = (posterior.sizes["chain"], posterior.sizes["draw"])
+        for name, shift in shifts(model, values, shape).items():
+            if name + SUFFIX not in posterior:
+                values[name] = values[name] + shift
     return list(values.values())
 
 
@@ -132,7 +182,7 @@ def doubt_about(candidate: Candidate, points: np.ndarray) -> str:
 
     def log_density(at: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
-            level = density.log_prior(at, [candidate.theta])[0] + density.total_log_likelihood(at, candidate.theta)
+            level = _log_posterior(candidate, at)
         inside = np.isfinite(level) & (np.abs(at[:, density.periodic]) <= np.pi).all(1)
         return np.where(inside, level, -np.inf)
 
@@ -149,9 +199,13 @@ def doubt_about(candidate: Candidate, points: np.ndarray) -> str:
 
 
 def _scores_vanish(candidate: Candidate, points: np.ndarray) -> bool:
-    """Stein's identities for each parameter's location and scale, which hold only for the true posterior."""
+    """Whether E[s] = 0 and E[1 + s (x - mean)] = 0 for each parameter x and its score s = ∂ log p / ∂x.
+
+    These are Stein's identities for location and scale. Draws of another posterior break them.
+    """
     density = candidate.density
     score = density.likelihood_score(points, candidate.theta) + density.prior_score(points, candidate.theta)
-    terms = np.c_[score, 1 + score * (points - points.mean(0))]
-    batches = np.array([batch.mean(0) for batch in np.array_split(terms, 40)])
-    return bool((np.abs(batches.mean(0)) <= 5.5 * batches.std(0, ddof=1) / np.sqrt(40)).all())
+    terms = np.hstack([score, 1 + score * (points - points.mean(0))])
+    batch_means = np.array([batch.mean(0) for batch in np.array_split(terms, _STEIN_BATCHES)])
+    standard_errors = batch_means.std(0, ddof=1) / np.sqrt(_STEIN_BATCHES)
+    return bool((np.abs(batch_means.mean(0)) <= _STEIN_LIMIT * standard_errors).all())
