@@ -96,8 +96,8 @@ def _tail_index(weights: np.ndarray, offsets: np.ndarray, reach: float) -> float
 def _quantiles(weights: np.ndarray, values: np.ndarray, has_atoms: bool) -> np.ndarray:
     """(4, rows): the interval's lower end, the median, its upper end, and the mass above zero.
 
-    A distribution with atoms is read as it is. Any other is interpolated on the probit scale, which is exact for
-    a normal, since a few nodes of a quadrature may stand for all of it.
+    A distribution with atoms is read as it is. Any other is interpolated on the probit scale, where a normal's
+    distribution function is straight, since a few nodes of a quadrature may stand for all of it.
     """
     levels, cdf = _distribution(weights, values)
     # (rows, 3): the first level at which the distribution function reaches each probability.
