@@ -127,7 +127,7 @@ def _checked(options: dict[str, Any]) -> dict[str, Any]:
         if name in given:
             given[name] = whole_number(name, given[name], least)
     accept = given.get("target_accept", Settings.target_accept)
-    if not isinstance(accept, numbers.Real) or not 0 < accept < 1:
+    if not isinstance(accept, numbers.Real) or not 0 < float(accept) < 1:
         raise ValueError(f"target_accept must lie between 0 and 1; got {accept!r}.")
     if "log_normalizer" in given and not callable(given["log_normalizer"]):
         raise TypeError("log_normalizer must be a function from a candidate's dict to the log of its prior's integral.")
