@@ -35,9 +35,26 @@ def times(factors: Iterable[float]) -> Times:
 
     Where the parameter is an expression of other variables, the key's values are factors of that expression.
 
+    Parameters
+    ----------
+    factors
+        The numbers by which to multiply it.
+
+    Returns
+    -------
+    Times
+        To give as a key's values in a grid.
+
     Examples
     --------
-    >>> grid = {"beta.sigma": times([0.1, 1, 10])}
+    >>> import pymc as pm
+    >>> import pymc_priorcv as pcv
+    >>> with pm.Model() as model:
+    ...     mu = pm.Normal("mu", 0, 10)
+    ...     y = pm.Normal("y", mu, 1, observed=[0.3, -0.4, 1.1, 0.6, 0.2, 0.9, -0.1, 0.5, 1.4, 2.0])
+    >>> result = pcv.select_prior(model, {"mu.sigma": pcv.times([0.01, 0.1, 1])}, progressbar=False)
+    >>> result.table["mu.sigma"].tolist()
+    [0.1, 1.0, 10.0]
     """
     values = [_clean("times()", value) for value in _as_list("times()", factors)]
     if not all(isinstance(value, int | float) for value in values):
