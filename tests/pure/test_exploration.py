@@ -77,7 +77,7 @@ def test_a_climb_by_trial_keeps_whole_numbers_whole():
 
 def test_only_a_dip_parts_two_modes():
     def three_modes(x):
-        return np.log(stats.norm.pdf(x, [0, 6, -2], [1, 1, 1e-3]) @ [1, 1, 1e-3])
+        return np.log(stats.norm.pdf(x, [0, 6, -2], [1, 1, 1e-3]) @ [1, 1, 1e-4])
 
     ends = np.array([[6.0], [-2], [2], [-1]])
     assert_array_equal(dips(three_modes, ends, np.zeros(1), np.zeros(1, bool)), [True, True, False, False])

@@ -123,3 +123,9 @@ def test_the_error_of_a_series_is_the_spread_of_its_sum(moving, slope, most):
     exact = np.sqrt(200) * moving / (1 - slope)
     errors = total_error(series, np.arange(200), horizon=moving)
     assert 0.97 < np.sqrt(np.mean(errors**2)) / exact < most
+
+
+def test_the_error_of_a_short_series_makes_up_for_its_centring():
+    series = np.random.default_rng(0).normal(size=(4000, 30))
+    errors = total_error(series, np.arange(30), horizon=12)
+    assert 1 < np.median(errors) / np.sqrt(30) < 1.2

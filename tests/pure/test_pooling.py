@@ -39,9 +39,9 @@ def test_sharing_with_a_reflection_leaves_a_distribution_as_it_is():
     assert antithetic_share(np.zeros(1), np.array([np.nan])) == 0
 
 
-def test_resistances_add_along_a_chain():
-    R = resistance(np.array([[0, 50, 0], [50, 0, 20], [0, 20, 0]]))
-    assert_allclose(R[0, 0] + R[2, 2] - 2 * R[0, 2], 1 / 50 + 1 / 20, rtol=1e-3)
+def test_resistances_add_in_series_and_conductances_in_parallel():
+    R = resistance(np.array([[0, 50, 5], [50, 0, 20], [5, 20, 0]]))
+    assert_allclose(R[0, 0] + R[2, 2] - 2 * R[0, 2], 1 / (5 + 1 / (1 / 50 + 1 / 20)), rtol=1e-3)
 
 
 @pytest.mark.parametrize("guess", [0, 300, -300])

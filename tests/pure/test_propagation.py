@@ -95,7 +95,7 @@ def test_propagation_ends_where_each_marginal_matches_its_tilted_density():
     assert_allclose((weights * (eta - mean) ** 2).sum(0)[:, active], case.v[:, active], rtol=2e-3)
 
 
-@pytest.mark.parametrize("block_size", [1, 3])
+@pytest.mark.parametrize("block_size", [1, 3, 12])
 def test_corrections_remove_most_of_the_error_in_held_out_densities(block_size):
     case, index = Logistic(), np.arange(12).reshape(-1, block_size)
     g = case.nu - case.t * case.e

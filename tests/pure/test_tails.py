@@ -64,6 +64,8 @@ def test_convergence_finds_the_one_bad_quantity(fault):
     if fault == "location":
         draws[0, :, 5] += 1
     elif fault == "scale":
+        # Signs that alternate hide this fault from the chains' means and from the autocorrelation.
+        draws[..., 5] = np.abs(draws[..., 5]) * np.resize([1, -1], 200)
         draws[0, :, 5] *= 4
     else:
         draws[..., 5] = signal.lfilter([1], [1, -0.9], draws[..., 5])
