@@ -10,7 +10,8 @@ import numpy as np
 from .. import policy
 from ..conditionals.base import Conditional
 from ..model.candidate import Candidate
-from ..numerics.latent.cubature import Lattice, Peak
+from ..numerics.latent.ascent import Peak
+from ..numerics.latent.cubature import Lattice
 from ..planning.lattices import first_nodes
 from ..planning.planner import working_set
 from ..planning.progress import FitProgress, LatticeProgress, Progress

@@ -14,9 +14,7 @@ import numpy as np
 from scipy.special import logsumexp, stdtrit
 from scipy.stats import t as student
 
-from .ascent import Level, Peak, ascend, follow_ridge
-
-__all__ = ["COSETS", "Lattice", "Level", "Peak", "ascend", "contrasts", "follow_ridge", "log_volumes"]
+from .ascent import Peak
 
 
 class _Rule(NamedTuple):

@@ -19,7 +19,8 @@ from ...errors import counted, listing
 from ...model.candidate import Candidate
 from ...numerics import tails
 from ...numerics.latent import cubature
-from ...numerics.latent.cubature import COSETS, Lattice, Peak
+from ...numerics.latent.ascent import Peak
+from ...numerics.latent.cubature import COSETS, Lattice
 from ...numerics.latent.designs import scatter
 from ...status import Reason, Status
 from ..base import Points, Review, Sample, Terms

@@ -13,7 +13,7 @@ from ...model.candidate import Candidate
 from ...model.editing.start import prior_draws
 from ...model.graph.program import building
 from ...numerics import tails
-from ...numerics.latent.cubature import Level, Peak, ascend, follow_ridge
+from ...numerics.latent.ascent import Level, Peak, ascend, follow_ridge
 from ..posteriors import Posteriors
 from .lattices import Lattices
 
