@@ -227,7 +227,7 @@ def random_effects(rng):
     with pm.Model() as model:
         eta = pm.Normal("m", 0, 1.5) + (pm.HalfNormal("tau", 1) * pm.Normal("z", shape=count))[group]
         pm.Binomial("y", trials, logit_p=eta, observed=y) if trials else pm.Poisson("y", pm.math.exp(eta), observed=y)
-    means, taus, z = np.linspace(-6, 6, 161), np.geomspace(1e-7, 12, 100), np.linspace(-6, 6, 201)
+    means, taus, z = np.linspace(-6, 6, 161), np.geomspace(1e-7, 12, 100), np.linspace(-14, 14, 467)
     evidence, held = [], []
     for tau in taus:
         eta = (means[:, None] + tau * z)[..., None]

@@ -39,6 +39,7 @@ def draw(model, scale, native, left_out=None):
     return found["points"].reshape(-1, size), found["lp"].ravel()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("native", [True, False])
 def test_each_model_gets_its_own_density_from_the_caches(native, either_sampler):
     for seed, scale in ((0, 0.5), (1, 0.5), (0, 2.0)):
@@ -74,6 +75,7 @@ class Positive(Op):
     pullback = L_op
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("native", [True, False])
 def test_an_error_inside_the_density_is_a_rejection(native, either_sampler):
     with pm.Model() as model:

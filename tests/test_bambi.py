@@ -13,6 +13,7 @@ X, Y = regression_data(40, 2)
 DATA = pd.DataFrame({"y": Y + 3, "x": X[:, 0] + 5, "z": X[:, 1], "county": np.arange(40) % 5})
 
 
+@pytest.mark.slow
 def test_terms_are_keys_and_scores_are_exact():
     priors = {"sigma": 1.0, "Intercept": bmb.Prior("Normal", mu=0, sigma=5)}
     model = bmb.Model("y ~ x", DATA, priors=priors)
@@ -24,6 +25,7 @@ def test_terms_are_keys_and_scores_are_exact():
     assert not model.built
 
 
+@pytest.mark.slow
 def test_group_scales_go_back_to_bambi():
     model = bmb.Model("y ~ x + z + (1|county)", DATA)
     model.set_alias({"x": "slope"})
@@ -39,6 +41,7 @@ def test_group_scales_go_back_to_bambi():
         sweep(model, {"1|county.sigma": [1, 2]})
 
 
+@pytest.mark.slow
 def test_a_fitted_glmm_goes_both_ways():
     data = DATA.assign(won=Y + DATA["county"] / 3 > 0.3, kind=list("abcd") * 10, week=np.arange(40)[::-1] // 4)
     priors = {"1|county": bmb.Prior("Normal", mu=0, sigma=bmb.Prior("HalfNormal", sigma=1))}
@@ -105,6 +108,7 @@ def test_any_parametrisation_rebuilds_as_the_chosen_prior(prior, key, value, tru
     assert pcv.hyperparameters(again) == pytest.approx(pcv.hyperparameters(result.best_model))
 
 
+@pytest.mark.slow
 def test_a_prior_with_its_own_dist_is_scored_as_that():
     def own(name, scale, dims, shape=None):
         return pm.Cauchy(name, 0, scale, dims=dims, shape=shape)

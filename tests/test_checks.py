@@ -31,6 +31,7 @@ def posterior(scales):
     return covariance @ X.T @ Y, np.sqrt(np.diag(covariance))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["integrate", "reweight"])
 def test_shift_and_gain_are_exact(method):
     scales = np.array([0.05, 5, 5])
@@ -61,6 +62,7 @@ def test_each_kind_of_finding():
     assert found["beta.sigma"]._view.name(found["beta.sigma"]._view.best) in found.table["advice"].item()
 
 
+@pytest.mark.slow
 def test_the_users_fit_serves_harmless_priors_and_a_cap_withholds(monkeypatch):
     models = [three([5, 5, 5]), three([0.05, 5, 5])]
     fits = [sweep(model, {"b.sigma": [5]}, method="auto", **FULL).idata(0) for model in models]
@@ -90,6 +92,7 @@ def test_it_finds_the_priors_that_a_person_chose():
     assert set(untested) == {"flat", "box"}
 
 
+@pytest.mark.slow
 def test_a_correlation_prior_a_multiple_of_the_noise_and_a_flat_prior():
     with pm.Model() as model:
         chol = pm.LKJCholeskyCov("chol", n=2, eta=4, sd_dist=pm.LogNormal.dist(0, 0.2, shape=2))[0]
@@ -147,6 +150,7 @@ def test_groups_folds_views_and_refusals():
         check(flat)
 
 
+@pytest.mark.slow
 def test_a_range_that_grows_keeps_the_estimates_that_it_had(monkeypatch, no_sampling):
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("level", 0, 10), pm.HalfNormal("sigma", 0.05), observed=Y)
@@ -163,6 +167,7 @@ def test_a_range_that_grows_keeps_the_estimates_that_it_had(monkeypatch, no_samp
     np.testing.assert_allclose(after.table["shift"], before.table["shift"], rtol=0.02, atol=0.01)
 
 
+@pytest.mark.slow
 def test_a_single_count_is_checked_for_its_estimates_alone():
     with pm.Model() as model:
         pm.Binomial("y", 20, pm.Beta("p", 10, 10), observed=15)

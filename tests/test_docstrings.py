@@ -63,12 +63,14 @@ def names_after_example(class_name):
     return run_example(class_name, CLASSES[class_name], {})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_a_function_has_an_example_that_stands_alone(name, tmp_path, monkeypatch, no_sampling):
     monkeypatch.chdir(tmp_path)
     run_example(name, FUNCTIONS[name], {name: FUNCTIONS[name]})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MEMBERS)
 def test_a_member_has_an_example_that_continues_from_its_class(name, tmp_path, monkeypatch):
     if name in NEEDS and not importlib.util.find_spec(NEEDS[name]):

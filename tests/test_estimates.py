@@ -93,6 +93,7 @@ def test_an_interval_that_integration_cannot_correct_is_withheld(monkeypatch):
     assert abs(of(result, "beta")["mean"].item() - exact) < 2 * of(result, "beta")["mcse"].item() < 0.4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("affordable", [True, False])
 def test_a_curved_ridge_among_many_parameters(affordable, monkeypatch):
     """Far from saturation only the product of a curve's height and rate is known."""
@@ -168,6 +169,7 @@ def test_the_verdict_shows_a_conclusion_that_prediction_cannot_decide():
     assert "whether the 95% interval of beta[0] covers zero changes" in str(result)
 
 
+@pytest.mark.slow
 def test_estimates_are_saved_and_searched_and_old_files_say_that_they_have_none(tmp_path):
     result = quietly(pcv.optimize_prior, regression(X, Y), {"beta.sigma": (0.02, 5)}, method="auto")
     assert of(result, "beta[0]")["mean"].iloc[0] == pytest.approx(posterior(result.best["beta.sigma"])[0][0])
@@ -187,6 +189,7 @@ def test_paths_of_64_coefficients():
     assert {"current prior", "predicts as well"} <= set(panel.get_legend_handles_labels()[1])
 
 
+@pytest.mark.slow
 def test_max_fits_marks_what_the_fits_do_not_reach(monkeypatch):
     model, grid = regression(X, Y, 5), {"beta.sigma": [0.01, 0.05, 1, 5]}
     exact = linear(X, Y, grid["beta.sigma"])[0]

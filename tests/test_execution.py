@@ -43,6 +43,7 @@ def compiled_here():
     return [id(x) for x in nuts._COMPILED.values()]
 
 
+@pytest.mark.slow
 def test_a_process_pool_compiles_once_and_survives_a_dead_worker(serial):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         assert_same(run(executor=pool), serial)
@@ -63,6 +64,7 @@ def test_a_process_pool_compiles_once_and_survives_a_dead_worker(serial):
     assert sum("BrokenProcessPool" in note for note in result.notes) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not compat.PYMC_6, reason="slow, and the process pool covers sending PyMC 5 graphs")
 def test_a_dask_cluster_runs_sweeps_and_studies():
     from distributed import Client, LocalCluster
@@ -111,6 +113,7 @@ def test_failed_fits_lose_only_themselves(serial, monkeypatch):
     assert list(result.table["loo"][1:3]) == list(serial.table["loo"][1:3])
 
 
+@pytest.mark.slow
 def test_resuming_after_an_interrupt(serial, tmp_path, monkeypatch):
     calls = failing(monkeypatch, KeyboardInterrupt(), lambda call: call == 3)
     with pytest.raises(KeyboardInterrupt):
@@ -123,6 +126,7 @@ def test_resuming_after_an_interrupt(serial, tmp_path, monkeypatch):
     assert_same(run(checkpoint=tmp_path), serial)
 
 
+@pytest.mark.slow
 def test_resuming_after_a_killed_process(tmp_path, monkeypatch):
     script = f"""
 import os, test_execution
@@ -138,6 +142,7 @@ test_execution.run(method="reweight", draws=200, checkpoint={str(tmp_path)!r})
     assert len(calls) == expected._view.data.attrs["fits"] - 1
 
 
+@pytest.mark.slow
 def test_foreign_checkpoints_are_refused(tmp_path):
     folder = tmp_path / "fits"
     run(checkpoint=folder)
@@ -160,6 +165,7 @@ def test_foreign_checkpoints_are_refused(tmp_path):
         run(checkpoint=folder)
 
 
+@pytest.mark.slow
 def test_nothing_outlives_a_result(serial):
     compiled, result = set(compiled_here()), run()
     watched = [weakref.ref(x) for x in (result._sweep.store, *result._sweep.store.fits)]
@@ -170,7 +176,7 @@ def test_nothing_outlives_a_result(serial):
 
 
 def test_checkpoints_of_the_first_release_resume(tmp_path, monkeypatch):
-    """The plan is no longer the one that wrote them, yet every fit is used."""
+    """The plan is no longer the one that wrote them, yet every fit is used, and none is added."""
     shutil.copytree(Path(__file__).parent / "data" / f"checkpoint1-pymc{pm.__version__[0]}", tmp_path / "old")
     y, scales = np.array([0.3, -0.4, 1.1, 0.6, 0.2, 0.9, -0.1, 0.5, 1.4, 9.0]), [0.05, 0.3, 1, 3]
     with pm.Model() as model:
@@ -178,6 +184,7 @@ def test_checkpoints_of_the_first_release_resume(tmp_path, monkeypatch):
     stored = [np.load(path)["points"] for path in (tmp_path / "old/sweep").glob("*.npz")]
     first = sweep(model, {"m.sigma": scales}, checkpoint=tmp_path / "old/sweep", draws=200, method="auto")
     assert_exact(first, [gaussian(y, s**2 + np.eye(10))[0] for s in scales])
+    assert len(first._sweep.store.fits) == len(stored)
     for points in stored:
         assert any(np.array_equal(points, fit.arrays["points"]) for fit in first._sweep.store.fits)
 
@@ -188,3 +195,20 @@ def test_checkpoints_of_the_first_release_resume(tmp_path, monkeypatch):
         pcv.simulation_study, model, {"m.sigma": [0.3, 3]}, lambda rng: {"y": rng.normal(1, 1, 10)}, **options
     )
     np.testing.assert_allclose(10 * study.scores[0, :, 0], np.load(tmp_path / "old/study/dataset-0.npz")["nats"][:, 0])
+
+
+@pytest.mark.parametrize("options", [{}, {"cv": 3}])
+def test_a_checkpoint_of_another_plan_gets_only_what_it_lacks(options, tmp_path, monkeypatch):
+    """The other plan made the same fits in reverse order, and was stopped before its last."""
+    fresh = run(checkpoint=tmp_path, **options)
+    files = sorted(tmp_path.glob("*.npz"), key=lambda path: int(path.name.partition("-")[0]))
+    files.pop(0).unlink()
+    for number, path in enumerate(reversed(files), start=1):
+        path.rename(tmp_path / f"{number}-{path.name.partition('-')[2]}")
+    calls = failing(monkeypatch, None, lambda call: False)
+    resumed = run(checkpoint=tmp_path, **options)
+    added = len(calls)
+    assert added <= 2 and len(resumed._sweep.store.fits) == len(files) + added
+    np.testing.assert_allclose(resumed.table["elpd_diff"], fresh.table["elpd_diff"], atol=0.3)
+    assert_same(run(checkpoint=tmp_path, **options), resumed)
+    assert len(calls) == added

@@ -78,6 +78,7 @@ def test_the_remainder_shrinks_like_one_over_n():
     np.testing.assert_allclose(np.divide(remainders[:-1], remainders[1:]), 4, rtol=0.15)
 
 
+@pytest.mark.slow
 def test_the_transform_does_not_matter():
     tables = [
         waicr(slides_model(DATA, default_transform=transform), {"mu": [-2, 0, 2]}).table["waicr"]
@@ -86,6 +87,7 @@ def test_the_transform_does_not_matter():
     np.testing.assert_allclose(tables[1:], [tables[0]] * 2, atol=1e-10)
 
 
+@pytest.mark.slow
 def test_waicrs_matches_its_closed_form():
     mus, n = np.array([-2.0, -1, 0, 1]), len(DATA)
     table = sweep(slides_model(DATA), {"mu": mus, "lam": [0]}, criterion="waicrs").table
@@ -226,6 +228,7 @@ def test_sparse_predictors():
     np.testing.assert_allclose(sparse, dense)
 
 
+@pytest.mark.slow
 def test_a_component_that_is_impossible_for_some_data():
     y = np.tile([0, 2, 0, 3, 1, 0, 2, 4], 10)
     with pm.Model() as model:

@@ -47,7 +47,7 @@ def log_prior(scale):
 
 def assert_sweep_and_search(model, exact, column, **options):
     """The search must lose far less than the centre of its box would."""
-    options |= {"draws": 1000}
+    options = {"draws": 1000} | options
     result = sweep(model, {"slope.sigma": SCALES}, **options)
     assert_exact(result, [exact(scale) for scale in SCALES], column, within=0.1, level=0.2)
     least = min(exact(scale) for scale in np.geomspace(0.05, 1, 15))
@@ -56,6 +56,7 @@ def assert_sweep_and_search(model, exact, column, **options):
     return result
 
 
+@pytest.mark.slow
 @METHODS
 def test_a_new_criterion(method):
     estimators.register(criterion.WAIC1, criterion.waic1)
@@ -70,6 +71,7 @@ def test_a_new_criterion(method):
     assert result.plot().lines
 
 
+@pytest.mark.slow
 @METHODS
 def test_a_new_kind_of_fold(method):
     schemes.scheme_of.register(folds.Stretches, folds.stretches)
@@ -85,6 +87,7 @@ def test_a_new_kind_of_fold(method):
     assert_sweep_and_search(model, exact, "cv", cv=folds.Stretches(3), method=method)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("points", ["lattices", "draws"])
 def test_a_new_conditional(points, monkeypatch):
     choice.CONDITIONALS.insert(0, conditional.GammaPoisson)
@@ -99,7 +102,7 @@ def test_a_new_conditional(points, monkeypatch):
     def exact(scale):
         return quadrature([log_prior(scale)], terms)[0].item()
 
-    result = assert_sweep_and_search(model, exact, "loo", method="integrate")
+    result = assert_sweep_and_search(model, exact, "loo", method="integrate", chains=4)
     assert bool(result._sweep.store.fits) == (points == "draws")
     rates = result.estimates.query("quantity == 'rate'")["mean"][: len(SCALES)]
     weights = softmax([log_prior(scale) + terms.sum(axis=1) for scale in SCALES], axis=1)

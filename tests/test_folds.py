@@ -60,6 +60,7 @@ def check(result, exact, method, within=1e-5, column="cv"):
     assert (np.abs(result.table["elpd_diff"] + gaps) <= 4 * result.table["mcse"] + 1e-3).all()
 
 
+@pytest.mark.slow
 @ROUTES
 @pytest.mark.parametrize(
     ("cv", "folds"),
@@ -72,12 +73,14 @@ def test_folds_of_a_linear_model(cv, folds, method):
     assert "by cv on" in str(result) and list(result.table)[1] == "cv"
 
 
+@pytest.mark.slow
 def test_many_origins_share_few_fits_and_long_runs_restart(monkeypatch):
     assert sweep(regression(X, Y), GRID, cv=pcv.future(10), **FULL)._view.data.attrs["fits"] < 15
     monkeypatch.setattr(pcv.policy, "RUN", 5)
     check(sweep(regression(X, Y), GRID, cv=pcv.future(3, 3), method="integrate"), linear(ahead(3, 3)), "integrate")
 
 
+@pytest.mark.slow
 @ROUTES
 @pytest.mark.parametrize(
     ("cv", "folds"), [(FIVE, FIVE), (pcv.future(12, 4, 3), ahead(12, 4, 3))], ids=["five", "ahead"]
@@ -92,6 +95,7 @@ def test_folds_of_a_logistic_model(cv, folds, method):
     check(sweep(model, {"beta.sigma": [0.15, 0.5, 1.5]}, cv=cv, method=method, **FULL), exact, method, 0.02)
 
 
+@pytest.mark.slow
 @ROUTES
 def test_a_coefficient_that_only_the_test_rows_inform(method):
     design = np.c_[X[:, :2], ROWS >= 27]
@@ -103,6 +107,7 @@ def test_a_coefficient_that_only_the_test_rows_inform(method):
         assert not starved.table["reliable"][2] and "raise max_refits" in starved.diagnostics["problem"][2]
 
 
+@pytest.mark.slow
 def test_a_fold_without_the_point_that_bounds_a_parameter_is_withheld():
     y = np.r_[np.linspace(0.1, 1, 9), 3]
     with pm.Model() as model:
@@ -110,6 +115,7 @@ def test_a_fold_without_the_point_that_bounds_a_parameter_is_withheld():
     assert not sweep(model, {"top.sigma": [0.5, 1]}, cv=[(ROWS[:8], [8])], max_refits=4).table["reliable"].any()
 
 
+@pytest.mark.slow
 @ROUTES
 def test_a_number_of_folds_keeps_groups_whole(method):
     group = ROWS % 6
@@ -126,6 +132,7 @@ class Splitter:
         return iter(FIVE)
 
 
+@pytest.mark.slow
 def test_every_form_of_the_same_folds_gives_one_table():
     masks = [(np.isin(ROWS, a), np.isin(ROWS, b)) for a, b in FIVE]
     lists = ((pd.Series(a[::-1]), b.astype(float).tolist()) for a, b in FIVE)
@@ -185,6 +192,7 @@ def test_a_variable_that_is_not_scored_is_in_every_training_set():
     assert noted(result, "every fold trains on all of it")
 
 
+@pytest.mark.slow
 def test_panels_unsorted_rows_and_dates():
     times = np.random.default_rng(0).permutation(ROWS // 3)
     dates, exact = pd.date_range("2020-01-31", periods=10, freq="ME")[times], linear(ahead(4, 2, 1, times))
@@ -198,6 +206,7 @@ def test_panels_unsorted_rows_and_dates():
     assert panel.get_xlabel() == "time" and sum(len(line.get_xdata()) for line in panel.lines[:2]) == 6
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
 def test_indices_and_times_count_missing_rows():
     model, kept = regression(X, np.where(ROWS % 7 == 2, np.nan, Y)), ROWS[ROWS % 7 != 2]
@@ -226,6 +235,7 @@ def gp(nu):
     return model, {"eta.sigma": scales}, log_evidence
 
 
+@pytest.mark.slow
 @ROUTES
 @pytest.mark.parametrize("nu", [None, 5], ids=["gp", "student"])
 def test_a_joint_term_is_scored_by_conditionals(nu, method):
@@ -265,6 +275,7 @@ def series_model(kind):
     return model
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*(Scan|RNG|scan)")
 @pytest.mark.parametrize(
     ("kind", "method"),
@@ -286,6 +297,7 @@ def test_a_series_is_scored_step_by_step(kind, method):
         sweep(model, GRID, cv=pcv.future(10, 2))
 
 
+@pytest.mark.slow
 def test_garch_steps_and_a_panel_of_series():
     with pm.Model() as model:
         pm.GARCH11("y", pm.HalfNormal("omega"), 0.2, 0.3, initial_vol=1, observed=Y)
@@ -359,6 +371,7 @@ def test_the_data_error_allows_for_correlation_in_time(slope, horizon):
     assert 0.9 < np.median(ratio) < (1.2 if horizon == 1 else 1.6)
 
 
+@pytest.mark.slow
 def test_the_verdict_warns_of_time():
     wave = Y + 3 * np.sin(ROWS / 5)
     assert "correlated in row order" in str(sweep(regression(X, wave), GRID, method="auto"))
@@ -372,6 +385,7 @@ def test_the_verdict_warns_of_time():
         assert sign in text and "measures interpolation" in text and "cv=pcv.future" in text
 
 
+@pytest.mark.slow
 @ROUTES
 def test_a_search_by_folds(method):
     result = quietly(pcv.optimize_prior, regression(X, Y), {"beta.sigma": (0.05, 200)}, cv=FIVE, method=method, **FULL)
@@ -383,6 +397,7 @@ def test_a_search_by_folds(method):
     assert loss(result.best["beta.sigma"]) - least < 0.03 < (at_the_centre - least) / 10
 
 
+@pytest.mark.slow
 def test_executors_checkpoints_and_saved_results(tmp_path, monkeypatch):
     options = {"cv": pcv.future(6, 3, 6), "checkpoint": tmp_path / "fits"}
     with ThreadPoolExecutor(2) as pool:
@@ -409,6 +424,7 @@ def test_arviz_compares_two_models(cv):
     assert frame["dse"].max() > 0.3 and "elpd" in str(wide.elpd())
 
 
+@pytest.mark.slow
 def test_elpd_stands_beside_arviz_own_loo():
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("beta", shape=3), observed=Y.reshape(10, 3))

@@ -106,6 +106,7 @@ STRUCTURES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", STRUCTURES)
 def test_gaussian_structures(name, no_sampling):
     mean, covariance = STRUCTURES[name]
@@ -117,6 +118,7 @@ def test_gaussian_structures(name, no_sampling):
         assert_close(result, exact, 0.01, column)
 
 
+@pytest.mark.slow
 def test_many_groups_are_sparse(no_sampling):
     group, rng = np.arange(120) % 40, np.random.default_rng(1)
     x, y = rng.normal(size=(2, 120))
@@ -132,6 +134,7 @@ def test_many_groups_are_sparse(no_sampling):
     assert_close(integrate(model, {"s": [0.2, 2]}, groups=group), pairs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in CASES if name not in ("categorical", "rows of a multivariate")])
 def test_likelihoods(name, no_sampling):
     observe, pointwise = CASES[name]
@@ -171,6 +174,7 @@ def test_many_random_intercepts_by_group(no_sampling):
     assert_close(integrate(model, {"u.sigma": [0.3, 1]}, groups=group), exact)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["NegativeBinomial", "Gamma"])
 def test_a_likelihood_with_a_parameter_of_its_own(family, no_sampling):
     y = np.random.default_rng(0).poisson(np.exp(1 + Y / 2)) + (family == "Gamma")
@@ -197,6 +201,7 @@ def test_laplace_priors(no_sampling):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
 def test_missing_values_and_several_observed_variables(no_sampling):
     m, counts = np.linspace(-4, 4, 2001)[:, None], np.array([1, 0, 3, np.nan, 2, 1])
@@ -215,6 +220,7 @@ def test_a_flat_prior_a_potential_and_an_outlier(no_sampling):
     assert_close(integrate(slides_model(x), {"mu": [-1, 1]}), [slides_cv(x, mu) for mu in (-1, 1)], 0.01)
 
 
+@pytest.mark.slow
 def test_correlated_effects_under_an_lkj_prior():
     with pm.Model() as model:
         chol = pm.LKJCholeskyCov("c", n=2, eta=2, sd_dist=pm.HalfNormal.dist(1, shape=2))[0]
@@ -249,6 +255,7 @@ def test_held_out_data(logistic, no_sampling):
     assert_close(result, exact, 0.005, "generalization")
 
 
+@pytest.mark.slow
 def test_draws_are_the_nodes_where_the_rest_are_many(monkeypatch):
     monkeypatch.setattr(policy, "MAX_OUTER", 0)
     with pm.Model() as model:
@@ -258,6 +265,7 @@ def test_draws_are_the_nodes_where_the_rest_are_many(monkeypatch):
     assert all(fit.state.fold.whole for fit in result._sweep.store.fits)
 
 
+@pytest.mark.slow
 def test_both_modes_of_the_noise_are_found(no_sampling):
     """A tight prior far from the data: either the noise is large, or the prior is overruled."""
     y, scales = 6 + 0.2 * Y[:12], np.geomspace(0.3, 1.5, 9)
@@ -270,6 +278,7 @@ def test_both_modes_of_the_noise_are_found(no_sampling):
     np.testing.assert_array_less(np.abs(12 * table["loo"] - exact), 0.02 + 0.002 * (exact - exact.min()))
 
 
+@pytest.mark.slow
 def test_what_no_gaussian_can_stand_in_for_is_withheld():
     with pm.Model() as model:
         pm.StudentT("y", nu=2, mu=pm.Normal("m", 0, 3), sigma=0.3, observed=np.r_[0.3 * Y[:8] - 5, 0.3 * Y[8:16] + 5])
@@ -293,6 +302,7 @@ def test_the_obstacle_is_named(observe, reason, no_sampling):
         integrate(with_location(observe), GRID)
 
 
+@pytest.mark.slow
 def test_a_search_a_study_and_a_fit_on_request():
     found = quietly(pcv.optimize_prior, regression(X, Y), {"beta.sigma": (0.01, 30)}, method="auto")
     scales = np.geomspace(0.1, 1, 60)
@@ -312,6 +322,7 @@ def test_a_search_a_study_and_a_fit_on_request():
     assert study.table["generalization"]["loo"] == pytest.approx(1.47, abs=0.12)
 
 
+@pytest.mark.slow
 def test_hsgp_and_bambi_are_seen_through(no_sampling):
     bmb = pytest.importorskip("bambi")
     import pandas as pd

@@ -91,6 +91,7 @@ def assert_same_density(model, row, by_hand):
     np.testing.assert_allclose([found.item(), handed_out], expected, rtol=2e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("family", "written"), FORMS, ids=[f"{f}-{'-'.join(w)}" for f, w in FORMS])
 def test_each_parameter_equals_the_model_edited_by_hand(family, written):
     model = around(lambda: getattr(pm, family)("x", **written))
@@ -102,6 +103,7 @@ def test_each_parameter_equals_the_model_edited_by_hand(family, written):
         assert_same_density(model, {f"x.{name}": changed[name]}, by_hand)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SPECIAL)
 def test_nested_and_special_parameters(name):
     prior, path = SPECIAL[name]
@@ -157,6 +159,7 @@ def test_containers_give_the_same_values(values):
     assert all(rows({"a": kind(values)}) == rows({"a": values}) for kind in kinds)
 
 
+@pytest.mark.slow
 def test_order_repeats_and_types_leave_the_scores_alone():
     model = regression(*regression_data())
     plain = sweep(model, {"beta.sigma": range(1, 4)}).table

@@ -78,6 +78,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_likelihood_families(name):
     observe, pointwise = CASES[name]
@@ -88,6 +89,7 @@ def test_likelihood_families(name):
     assert waicr == pytest.approx(expansion_by_differences(pointwise(), 3), rel=0.01)
 
 
+@pytest.mark.slow
 def test_several_observed_variables():
     model = with_location(lambda m: [pm.Normal("a", m, observed=Y[:4]), pm.Normal("b", m, 2, observed=Y[4:10])])
     pointwise = stats.norm.logpdf(Y[:10], M, np.repeat([1, 2], [4, 6]))
@@ -125,6 +127,7 @@ def test_potentials():
     assert not noted(sweep(swept, {"k": [0, 1]}, criterion="waicr"), "Potential")
 
 
+@pytest.mark.slow
 def test_discrete_latent_variables():
     y, chances = Y[:12] - 0.2, [0.1, 0.6]
     with pm.Model() as model:
@@ -160,6 +163,7 @@ def test_an_observation_that_bounds_the_parameter_leaves_no_candidate_reliable()
     assert not result.table["reliable"].any()
 
 
+@pytest.mark.slow
 def test_holdout_with_predictors_and_dims():
     X, y = regression_data(40)
     with pm.Model(coords={"row": range(30)}) as model:

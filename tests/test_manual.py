@@ -42,6 +42,7 @@ LAYERS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::pymc_priorcv.PriorSelectionWarning")
 @pytest.mark.parametrize("page", [ROOT / "README.md", *PAGES], ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch, capsys):
@@ -67,12 +68,14 @@ def test_docstring_examples(module):
     assert attempted and not failed
 
 
+@pytest.mark.slow
 def test_the_worked_example(tmp_path):
     done = subprocess.run([sys.executable, "-m", "pymc_priorcv"], cwd=tmp_path, capture_output=True, text=True)
     assert re.search(r"Best: +beta.sigma = 0\.[1-4]", done.stdout), done.stderr
     assert (tmp_path / "prior_selection.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
 def test_notebooks_run_at_reduced_size(path, tmp_path, monkeypatch):
     if not compat.PYMC_6 and path.name[0] != "1":

@@ -23,6 +23,7 @@ class Holder:
         self.inner, self.idata = model, idata
 
 
+@pytest.mark.slow
 def test_any_object_with_one_model_is_taken_with_its_fit_and_its_fits_data():
     with pm.Model(coords={"row": np.arange(30)}) as model:
         x, y = pm.Data("x", X, dims=("row", "term")), pm.Data("data", Y, dims="row")
@@ -100,6 +101,7 @@ def test_a_marketing_mix_model():
     assert "saturation_lam ~ Gamma(alpha=3, beta=1" in pcv.describe_priors(mmm)
 
 
+@pytest.mark.slow
 def test_importing_writes_nothing_to_the_compile_folder_that_pymc_does_not(tmp_path):
     script = """
 import os, sys, pymc

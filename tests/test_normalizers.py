@@ -99,6 +99,7 @@ def test_count_vectors_sum_to_one():
         assert np.exp(evaluate([pm.logp(rv, counts)])[0]).sum() == pytest.approx(1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", VECTOR)
 def test_vector_and_composed_distributions_integrate_to_one(name):
     with pm.Model() as model:

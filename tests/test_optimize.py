@@ -22,6 +22,7 @@ def optimize(*args, **options):
     return quietly(pcv.optimize_prior, *args, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("criterion", ["loo", "waic", "free_energy", "waicr", "waicrs"])
 def test_the_exact_optimum_is_found(criterion):
     def exact(log_scale):
@@ -80,6 +81,7 @@ def test_waicr_stops_where_it_is_reliable(no_sampling):
     assert 0.45 < result.diagnostics["curvature"][0] <= 0.5
 
 
+@pytest.mark.slow
 def test_fifty_scales(no_sampling):
     X, y = regression_data(500, 50)
     model = regression(X, y)
@@ -91,6 +93,7 @@ def test_fifty_scales(no_sampling):
     assert np.diff(linear(X, y, [many.best["beta.sigma"], one.best["beta.sigma"]], np.arange(500) // 10)[0]) > 0
 
 
+@pytest.mark.slow
 def test_a_grid_stands_in_where_there_is_no_gradient():
     result = optimize(lambda scale: regression(X, Y, scale), {"scale": (0.1, 3)}, criterion="waicr")
     assert noted(result, "stood in")

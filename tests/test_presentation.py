@@ -44,6 +44,7 @@ def test_the_verdict_states_the_exact_ranges(ridge):
     assert "waic" in line(result, "Criteria")
 
 
+@pytest.mark.slow
 def test_the_verdict_on_the_current_prior():
     X, y = regression_data()
     strong = y + X.sum(1)
@@ -85,6 +86,7 @@ def test_heat_maps_profiles_and_dots():
     assert "Cauchy(alpha=0, beta=2)" in [tick.get_text() for tick in ax.get_yticklabels()]
 
 
+@pytest.mark.slow
 def test_diagnostics_paths_and_pointwise(ridge):
     result, X, y, scales = ridge
     sizes, _, expansion = result.plot_diagnostics()
@@ -113,6 +115,7 @@ def test_arviz_works_on_any_candidate(ridge):
     assert list(az.summary(result.best_idata).index) == ["beta[0]", "beta[1]", "beta[2]"]
 
 
+@pytest.mark.slow
 def test_names_stay_text(tmp_path):
     name = r"<script>$\broken$ & _x"
     with pm.Model() as model:
@@ -231,6 +234,7 @@ def test_a_criterion_agrees_only_if_it_can_tell(ridge):
     assert "iscv cannot tell" in criteria([row for row in range(25) if abs(row - ridge[0]._view.best) > 1])
 
 
+@pytest.mark.slow
 def test_generalization_is_a_total_over_the_test_points(tmp_path):
     with pm.Model() as model:
         mean = pm.math.dot(pm.Data("X", X[:60]), pm.Normal("beta", 0, 1, shape=3))

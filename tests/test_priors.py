@@ -35,6 +35,7 @@ def test_families_with_other_supports():
     assert (result.idata({"m": families[3]}).posterior["m"] > 0).all()
 
 
+@pytest.mark.slow
 def test_preliz_distributions():
     preliz = pytest.importorskip("preliz")
     result = sweep(regression(X, Y), {"beta": [preliz.Normal(0, 0.3), preliz.Normal(0, 2)]})
@@ -42,6 +43,7 @@ def test_preliz_distributions():
     assert list(result.table["beta"]) == ["Normal(mu=0, sigma=0.3)", "Normal(mu=0, sigma=2)"]
 
 
+@pytest.mark.slow
 def test_pymc_extras_priors():
     Prior = pytest.importorskip("pymc_extras.prior").Prior
     result = sweep(regression(X, Y), {"beta": [Prior("Normal", mu=0, sigma=s, dims="k") for s in (0.3, 2)]})
@@ -50,6 +52,7 @@ def test_pymc_extras_priors():
         sweep(regression(X, Y), {"beta": [Prior("Normal", sigma=Prior("HalfNormal"))]})
 
 
+@pytest.mark.slow
 def test_a_function_that_builds_the_model():
     def build(scale=1.0, columns=3):
         return regression(X[:, :columns], Y, scale)
@@ -60,6 +63,7 @@ def test_a_function_that_builds_the_model():
     assert pcv.hyperparameters(build) == {"scale": 1.0, "columns": 3}
 
 
+@pytest.mark.slow
 def test_vectors_shared_values_and_multiples():
     with pm.Model() as model:
         beta = pt.concatenate([pm.Normal("a", 0, np.array([1.0, 0.5])), pm.Normal("b", 0, 2, shape=1)])
@@ -87,6 +91,7 @@ GAUSSIAN = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", GAUSSIAN)
 def test_structured_gaussian_priors(name):
     design, prior, key, cov = GAUSSIAN[name]
@@ -98,6 +103,7 @@ def test_structured_gaussian_priors(name):
     assert (np.abs(result.table["free_energy"] - free_energy) < 5 * result.diagnostics["free_energy_mcse"]).all()
 
 
+@pytest.mark.slow
 def test_dirichlet():
     y, values = np.array([0, 0, 0, 1, 0, 2, 0, 0, 1, 0, 0, 0, 2, 0]), [0.7, 2, 8]
     with pm.Model() as model:
@@ -107,6 +113,7 @@ def test_dirichlet():
     assert_exact(sweep(model, {"p.a": values}, **FULL), exact)
 
 
+@pytest.mark.slow
 def test_lkj():
     y, nodes = np.c_[Y[:12], 0.6 * Y[:12] + 0.8 * X[:12, 2]], np.linspace(-0.999, 0.999, 1000)
     with pm.Model() as model:
@@ -136,6 +143,7 @@ def mixed_over_scale(y, covariance, log_priors, scales):
     return sum(log_z(everything != i) for i in everything) - len(y) * log_z(everything >= 0)
 
 
+@pytest.mark.slow
 def test_a_horseshoe():
     y, x, scales = Y[:15] - 0.4 * X[:15, 0], X[:15, 0], np.geomspace(1e-5, 1e3, 200)
     with pm.Model() as model:
@@ -145,6 +153,7 @@ def test_a_horseshoe():
     assert_exact(sweep(model, {"local.beta": [0.02, 0.2]}, target_accept=0.99, **FULL), exact)
 
 
+@pytest.mark.slow
 def test_hsgp():
     x, scales = np.linspace(-1, 1, 15), np.geomspace(1e-3, 10, 150)
     y = np.sin(2 * x) + Y[:15] / 2
@@ -159,6 +168,7 @@ def test_hsgp():
     assert_exact(sweep(model, {"eta.sigma": [0.2, 1]}, target_accept=0.9), exact)
 
 
+@pytest.mark.slow
 def test_nested_models_odd_names_coords_and_strided_arrays():
     name, strided = "β 1|é.x", np.asfortranarray(np.repeat(X, 2, axis=0))[::2]
     with pm.Model("outer", coords={"k": list("abc"), "row": range(100, 130)}) as model:
@@ -177,6 +187,7 @@ def test_nested_models_odd_names_coords_and_strided_arrays():
     assert result.expansion["coordinate"][0] == f"outer::inner::{name}[a]"
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*experimental")
 def test_pymc_dims():
     import pymc.dims as pmd
@@ -193,6 +204,7 @@ def test_pymc_dims():
     assert pcv.hyperparameters(result.best_model)["spare.beta"] == 2.5
 
 
+@pytest.mark.slow
 def test_a_marginal_gp_has_a_free_energy():
     x, scales = np.linspace(0, 3, 12), np.geomspace(1e-3, 10, 400)
     gram = np.exp(-(np.subtract.outer(x, x) ** 2) / 2)

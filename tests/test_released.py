@@ -30,6 +30,7 @@ def test_every_name_takes_the_same_arguments():
             assert "=" in added or added.startswith("VAR_"), f"{name} now requires {added}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("call", released.CALLS, ids=lambda call: call.__name__)
 def test_every_member_has_its_type_and_its_columns(call):
     present = released.outlines(call())

@@ -29,6 +29,7 @@ def answered(*args, **options):
     assert judged(*args, **options).table["reliable"].all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(602, 616))
 def test_generated_problems(seed):
     trial = generated.trial(seed, "auto" if seed % 4 else "reweight")
@@ -36,11 +37,13 @@ def test_generated_problems(seed):
     assert trial["reliable"] > 0.5
 
 
+@pytest.mark.slow
 def test_a_row_with_a_parameter_of_its_own():
     design, scales = np.c_[X[:, :2], np.arange(30) == 7], np.geomspace(0.3, 300, 5)
     answered(regression(design, Y), {"beta.sigma": scales}, linear(design, Y, scales)[0])
 
 
+@pytest.mark.slow
 def test_large_groups_with_their_own_effect():
     group, scales = np.repeat(np.arange(3), 200), [1, 5, 50]
     y = 2.0 * group - 2 + np.random.default_rng(0).normal(size=600)
@@ -53,6 +56,7 @@ def test_anchors_that_are_far_apart():
     answered(regression(X, Y), {"beta.sigma": scales}, linear(X, Y, scales)[0])
 
 
+@pytest.mark.slow
 def test_a_wall_that_hides_mass_from_every_fit():
     y, floors = Y[:15] - 1, [-2.5, -0.5, -0.3, -0.1, 0]
     with pm.Model() as model:
@@ -63,6 +67,7 @@ def test_a_wall_that_hides_mass_from_every_fit():
     answered(model, {"floor": floors}, quadrature(priors, N(y, NODES[:, None]))[0])
 
 
+@pytest.mark.slow
 def test_a_certain_inclusion_beside_an_uncertain_one():
     y = Y[:20] - Y[:20].mean()
     with pm.Model() as model:
@@ -73,6 +78,7 @@ def test_a_certain_inclusion_beside_an_uncertain_one():
     answered(model, {"on.p": [0.5, 1]}, exact, draws=1500, tune=300, chains=2)
 
 
+@pytest.mark.slow
 def test_a_model_of_indicators_alone():
     y, chances = np.random.default_rng(3).normal(0.6, 1, 14), np.array([0, 0.05, 0.5])
     with pm.Model() as model:
@@ -87,6 +93,7 @@ def test_a_model_of_indicators_alone():
     assert moves.size == pytest.approx(chance.max() / np.sqrt(chance * (1 - chance)).max())
 
 
+@pytest.mark.slow
 def test_a_mode_that_no_chain_visits():
     y, centres = np.r_[0.3 * Y[:8] - 5, 0.3 * Y[8:16] + 5], np.linspace(-8, 8, 5)
     with pm.Model() as model:
@@ -96,6 +103,7 @@ def test_a_mode_that_no_chain_visits():
     assert "another mode" in result.diagnostics["problem"][2]
 
 
+@pytest.mark.slow
 def test_an_observation_that_bounds_a_discrete_parameter():
     with pm.Model() as model:
         pm.Binomial("y", pm.Poisson("n", 20, initval=40), 0.9, observed=[4, 5, 3, 19])
@@ -103,6 +111,7 @@ def test_an_observation_that_bounds_a_discrete_parameter():
     assert not result.table["reliable"].any()
 
 
+@pytest.mark.slow
 def test_an_integer_grid_leaves_no_sampler_behind():
     y = Y[:6] + 0.5
     with pm.Model() as model:

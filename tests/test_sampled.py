@@ -54,6 +54,7 @@ def test_dse_is_the_paired_error(ridge):
     np.testing.assert_allclose(result.table["dse"], exact, rtol=0.1)
 
 
+@pytest.mark.slow
 def test_mcse_is_honest_over_seeds():
     exact, scores = linear(X, Y, SCALES)[0], []
     for seed in range(20):
@@ -63,6 +64,7 @@ def test_mcse_is_honest_over_seeds():
     assert 0.45 < np.sqrt(np.mean(np.square(scores))) < 1.5
 
 
+@pytest.mark.slow
 def test_mcse_stays_tight_with_many_anchors_and_leave_out_fits():
     returns = stock_returns()
     X, y, scales = returns.drop(columns="MSFT").to_numpy(), 2 * returns["MSFT"].to_numpy(), np.geomspace(0.02, 10, 20)
@@ -72,6 +74,7 @@ def test_mcse_stays_tight_with_many_anchors_and_leave_out_fits():
         assert (result.table["mcse"] < 0.15 - 0.02 * result.table["elpd_diff"]).all()
 
 
+@pytest.mark.slow
 def test_contenders_do_not_rest_on_a_few_draws():
     """Near-collinear predictors: the loss is flat up to the widest prior, whose posterior is far wider."""
     rng, scales = np.random.default_rng(0), np.geomspace(0.2, 10, 15)
@@ -96,6 +99,7 @@ def test_agreement_with_arviz(ridge):
     np.testing.assert_allclose(idata.log_likelihood["y"], stats.norm.logpdf(Y, beta @ X.T), rtol=1e-7)
 
 
+@pytest.mark.slow
 def test_reweighting_agrees_with_refitting_which_compiles_once(monkeypatch):
     compiled, original = [], nuts._compile
     monkeypatch.setattr(nuts, "_compile", lambda *args: compiled.append(1) or original(*args))
@@ -137,6 +141,7 @@ def test_improper_priors_have_no_free_energy():
     assert list(partly.table["free_energy"].isna()) == [True, False]
 
 
+@pytest.mark.slow
 def test_free_energy_under_a_restricting_transform():
     y, nodes = np.array([[-0.5, 0.8], [0.1, 0.2], [-1.0, 0.4]]), np.linspace(-6, 6, 500)
 
@@ -163,6 +168,7 @@ def test_a_very_tight_prior_does_not_win():
     assert result.best == {"beta.sigma": 0.4}
 
 
+@pytest.mark.slow
 def test_a_large_grid_is_as_exact():
     scales = np.geomspace(0.05, 10, 300)
     result = sweep(regression(X, Y), {"beta.sigma": scales}, **FULL)
@@ -177,6 +183,7 @@ def test_the_paths_for_large_data_are_as_exact(monkeypatch):
     assert_exact(sweep(regression(X, Y), {"beta.sigma": SCALES}, **FULL), linear(X, Y, SCALES)[0])
 
 
+@pytest.mark.slow
 def test_a_hyperparameter_in_the_likelihood():
     scales = [0.1, 0.4, 2]
     with pm.Model() as model:
@@ -187,6 +194,7 @@ def test_a_hyperparameter_in_the_likelihood():
     assert result.table["waicr"].isna().all()
 
 
+@pytest.mark.slow
 def test_a_hyperparameter_that_moves_the_support():
     nodes, uppers, y = np.linspace(-1, 3, 4001), [0.3, 1, 3], Y[:12] + 1
     with pm.Model() as model:
@@ -195,6 +203,7 @@ def test_a_hyperparameter_that_moves_the_support():
     assert_exact(sweep(model, {"m.upper": uppers}), quadrature(priors, stats.norm.logpdf(y, nodes[:, None]))[0])
 
 
+@pytest.mark.slow
 def test_an_outlier_is_repaired_or_named():
     x, mus = np.r_[Y[:24], 14.0], [-1, 0, 1]
     result = sweep(slides_model(x), {"mu": mus}, **FULL)
@@ -209,6 +218,7 @@ def test_an_outlier_is_repaired_or_named():
         _ = unrepaired.best
 
 
+@pytest.mark.slow
 def test_groups_with_their_own_effect():
     rng, group, scales = np.random.default_rng(2), np.repeat(np.arange(6), 15), [0.5, 1, 2]
     y = rng.normal(size=6)[group] + rng.normal(size=90)
@@ -220,6 +230,7 @@ def test_groups_with_their_own_effect():
     assert noted(result, "repaired")
 
 
+@pytest.mark.slow
 def test_a_bad_posterior_is_never_trusted():
     with pm.Model() as model:
         x = pm.Normal("x", 0, 3)
@@ -229,6 +240,7 @@ def test_a_bad_posterior_is_never_trusted():
     assert "chains disagree" in str(result)
 
 
+@pytest.mark.slow
 def test_the_users_fit_is_reused_after_a_check(ridge):
     model = regression(X, Y)
     idata = pm.sample(model=model, nuts_sampler="nutpie", chains=2, random_seed=1, progressbar=False)
@@ -253,3 +265,18 @@ def test_one_progress_bar_and_no_logs(capfd, caplog):
     sweep(regression(X, Y), {"beta.sigma": [0.3, 1]}, progressbar=True, **FULL)
     out, err = capfd.readouterr()
     assert (out, err.count("Fits"), len(err.strip().splitlines()), caplog.text) == ("", 1, 1, "")
+
+
+@pytest.mark.slow
+def test_antithetic_points_and_control_variates_each_cut_the_error():
+    """Without control variates the level is off by 0.05 nats, and without antithetic points a gap by 0.0002."""
+    X, y = regression_data(400)
+    scales, exact = [0.5, 1, 5], []
+    for scale in scales:
+        precision = np.linalg.inv(scale**2 * X @ X.T + np.eye(400))
+        exact.append(-stats.norm.logpdf(precision @ y / np.diag(precision), scale=np.diag(precision) ** -0.5).sum())
+    options = FULL | {"max_fits": 1}
+    tables = [sweep(regression(X, y), {"beta.sigma": scales}, random_seed=seed, **options).table for seed in range(8)]
+    errors = np.array([400 * table["iscv"] - exact for table in tables])
+    assert np.sqrt(np.mean(np.square(errors))) < 0.005
+    assert np.sqrt(np.mean(np.square(np.diff(errors)))) < 0.00013

@@ -112,6 +112,7 @@ def test_a_gaussian_with_the_right_moments_is_told_from_a_skewed_posterior():
     assert not is_invariant(rng.normal(target.mean(), target.std(), (4, 1000, 2)), log_density)
 
 
+@pytest.mark.slow
 def test_a_studys_checkpoint_notices_its_functions(tmp_path):
     x, y = regression_data()
 

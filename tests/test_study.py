@@ -8,6 +8,7 @@ import pymc_priorcv as pcv
 MUS = np.linspace(-2.5, 2.5, 51).round(1)
 
 
+@pytest.mark.slow
 def test_a_small_version_of_the_slides_study():
     drawn = []
 

@@ -113,6 +113,7 @@ def test_nutpie_raw_trace_holds_the_ordinary_one():
     np.testing.assert_array_equal(raw["logp"], compat.group(ordinary, "sample_stats")["logp"])
 
 
+@pytest.mark.slow
 def test_the_package_imports_without_the_names_of_the_fast_path():
     script = """
 import nutpie.compile_pymc

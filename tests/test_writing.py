@@ -94,6 +94,7 @@ def density(model, value):
     return evaluate(simplify([pm.logp(model["x"], value)]))[0]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("family", EXAMPLES)
 def test_a_key_sets_what_its_keyword_does_and_the_line_of_code_runs(family):
@@ -130,6 +131,7 @@ def test_priors_are_described_one_to_a_line():
     ]
 
 
+@pytest.mark.slow
 def test_times_scales_an_expression():
     def build(factor=0.5):
         with pm.Model() as model:
@@ -148,6 +150,7 @@ def test_times_scales_an_expression():
         sweep(build(), {"beta.sigma": [1, 2]})
 
 
+@pytest.mark.slow
 def test_a_key_that_a_candidate_leaves_out_keeps_its_value():
     result = sweep(regression(X, Y, 0.3), [{"beta.mu": 0}, {}, {"beta.sigma": 5}], method="auto")
     np.testing.assert_allclose(30 * result.table["loo"], linear(X, Y, [0.3, 0.3, 5])[0])
@@ -168,6 +171,7 @@ def test_code_for_data_and_awkward_names_runs():
     assert {len(re.findall(r"(?<!\\)\|", row)) for row in rows} == {4} and "*c*" not in rows[0]
 
 
+@pytest.mark.slow
 def test_a_model_config_rebuilds_the_prior():
     pytest.importorskip("pymc_extras")
     with pm.Model(coords={"term": list("abc")}) as model:
@@ -178,6 +182,7 @@ def test_a_model_config_rebuilds_the_prior():
     np.testing.assert_allclose(pcv.hyperparameters(pasted)["beta.b"], [0.1, 0.2, 0.3])
 
 
+@pytest.mark.slow
 def test_the_report_claims_what_was_done():
     grid = {"beta.sigma": [0.05, 0.3, 5]}
     result = sweep(regression(X, Y, 5), grid, quantities={"first": lambda d: d["beta"][..., 0]}, method="auto")
@@ -191,6 +196,7 @@ def test_the_report_claims_what_was_done():
     assert "importance sampling" in capped and "failed its checks" in capped and capped.count("\n|") < 5
 
 
+@pytest.mark.slow
 def test_the_verdict_is_quiet_on_what_nobody_asked_for():
     grid = {"beta.sigma": [0.01, 0.3, 5]}
     result = sweep(regression(X, Y), grid, method="auto")

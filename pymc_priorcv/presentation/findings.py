@@ -7,6 +7,7 @@ import numpy as np
 
 from .. import policy
 from ..grid import number_label
+from ..status import Reason
 from .estimates import Moves
 from .verdict import is_clearly_worse, nats
 from .view import View
@@ -121,7 +122,7 @@ class _Scales:
 
         if self.prediction_judged:
             return Kind.HARMLESS, "harmless"
-        why = self.view.problems[self.current] or "one term of the likelihood leaves nothing to predict"
+        why = self.view.problems[self.current] if self.view.kind.predictive else Reason.ONE_TERM()
         return Kind.HARMLESS, f"harmless to the estimates. Prediction could not be judged: {why}"
 
     def _moves_to(self, row: int) -> Moves:

@@ -42,6 +42,7 @@ class ConditionalDensity(Density):
             with np.errstate(all="ignore"):
                 joint = Elliptical(*self._parts.map(self.layout.split(batch), theta))
                 results.append(function(joint))
+            del joint  # Its matrices would otherwise be held while the next batch's are made.
         return [np.concatenate(batches) for batches in zip(*results)]
 
     def by_variable(self, points: np.ndarray, theta: Theta) -> list[np.ndarray]:
