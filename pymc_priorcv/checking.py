@@ -251,7 +251,7 @@ def check_priors(
     audit = Audit(sweep, scales)
     with sweep.store.runner.showing(progressbar):
         problem, scores = audit.run()
-    overall, notes, doubts = sweep.finish(problem, scores, Grid([{}] * len(problem.rows), []), expected=True)
+    overall, notes, doubts = sweep.finish(problem, scores, Grid([{}] * len(problem.contenders), []), expected=True)
     by_design = {note for scale in scales for note in keys.held_fixed(scale.key, [])}
     notes = [note for note in notes if note not in by_design]
     findings, selections = {}, {}

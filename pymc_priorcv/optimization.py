@@ -104,7 +104,7 @@ def optimize_prior(
             space = space_at(stand_in)
 
     sweep = Sweep(space, settings, holdout, idata, executor, checkpoint, cv, quantities)
-    with sweep.store.runner.showing(progressbar and settings.sampling):
+    with sweep.store.runner.showing(progressbar and settings.needs_posterior):
         if stand_in is None:
             optimum = search(sweep.evaluator, Surface(sweep.problem, box))
             points, problem, scores = optimum.points, optimum.problem, optimum.scores
@@ -119,14 +119,14 @@ def optimize_prior(
             scores = sweep.evaluator.evaluate(problem)
             head_start, of_search = 0.0, {}
     data, notes, doubts = sweep.finish(problem, scores, box.grid(points, current), head_start)
-    return conclude(sweep, problem.rows, data.assign_attrs(of_search), notes, doubts)
+    return conclude(sweep, problem.contenders, data.assign_attrs(of_search), notes, doubts)
 
 
 def _has_gradient(space: Space) -> bool:
     """Whether one density serves the whole box, with the keys as real inputs of the prior alone."""
     first = space.candidates[0]
     shared = len({(candidate.variant, candidate.block) for candidate in space.candidates}) == 1
-    return shared and first.density.differentiable and all(value.dtype.kind == "f" for value in first.theta)
+    return shared and first.density.differentiable and all(value.dtype.kind == "f" for value in first.hyper)
 
 
 def _points_of_stand_in(box: Box) -> np.ndarray:

@@ -26,7 +26,7 @@ class Problem:
 
     Attributes
     ----------
-    rows
+    contenders
         The candidates that may win, in the user's order.
     current
         The model's own prior, scored only for comparison.
@@ -44,7 +44,7 @@ class Problem:
 
     space: Space
     settings: Settings
-    rows: Sequence[Candidate]
+    contenders: Sequence[Candidate]
     current: Candidate | None = None
     tests: Callable[[Candidate], TestSet] | None = None
     peak: tuple[Candidate, np.ndarray, np.ndarray] | None = None
@@ -55,12 +55,12 @@ class Problem:
     @cached_property
     def candidates(self) -> list[Candidate]:
         """What is scored: each prior once."""
-        return distinct([*self.rows, *([self.current] if self.current else [])])
+        return distinct([*self.contenders, *([self.current] if self.current else [])])
 
     @cached_property
     def contending(self) -> np.ndarray:
         """(candidates,): whether each may win."""
-        keys = {c.key for c in self.rows}
+        keys = {c.key for c in self.contenders}
         return np.array([c.key in keys for c in self.candidates])
 
     @property
@@ -70,7 +70,9 @@ class Problem:
     @property
     def tested(self) -> int:
         """The number of held-out points."""
-        return sum(density.observations.layout.size for density, _ in self.tests(self.rows[0])) if self.tests else 0
+        return (
+            sum(density.observations.layout.size for density, _ in self.tests(self.contenders[0])) if self.tests else 0
+        )
 
     @property
     def splits(self) -> Splits:
@@ -87,8 +89,8 @@ class Problem:
         place = {c.key: i for i, c in enumerate(self.candidates)}
         return np.array([place[c.key] for c in candidates])
 
-    def only(self, rows: Sequence[Candidate]) -> "Problem":
-        return replace(self, rows=rows, current=None, quantities=None)
+    def only(self, contenders: Sequence[Candidate]) -> "Problem":
+        return replace(self, contenders=contenders, current=None, quantities=None)
 
     def log_integral(self, candidate: Candidate) -> tuple[float, Status]:
         return self.space.log_integral(candidate, self.settings.log_normalizer)

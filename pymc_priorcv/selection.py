@@ -201,7 +201,7 @@ def select_prior(
         check_grid(source, parsed.rows, settings, var_names, groups)
         space = Space(source, parsed.rows, var_names, groups, split=split_for(cv))
     sweep = Sweep(space, settings, holdout, idata, executor, checkpoint, cv, quantities)
-    with sweep.store.runner.showing(progressbar and settings.sampling):
+    with sweep.store.runner.showing(progressbar and settings.needs_posterior):
         scores = sweep.evaluator.evaluate(sweep.problem)
     data, notes, doubts = sweep.finish(sweep.problem, scores, parsed)
     return conclude(sweep, space.candidates, data, notes, doubts)

@@ -4,6 +4,7 @@ import numbers
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,18 @@ OPTIONS = ("log_normalizer", "max_refits", "max_fits", "draws", "tune", "chains"
 METHODS = ("auto", "integrate", "reweight", "refit", "asymptotic")
 #: The least value of each option that counts something. Shorter chains cannot be checked, or tuned.
 _LEAST = {"draws": 50, "tune": 20, "chains": 1, "cores": 1, "max_refits": 0, "max_fits": 0}
+
+
+class Stream(IntEnum):
+    """The uses of randomness, each of which has seeds of its own. Checkpoints rest on these numbers."""
+
+    FITS = 0
+    MODES = 1
+    FIT_APART = 2
+    SIMULATION = 3
+    DATA = 4
+    LATTICES = 5
+    PEAKS = 6
 
 
 @dataclass(frozen=True)
@@ -36,8 +49,6 @@ class Settings:
     seed: int = 0
     #: Whether the user chose the seed. If not, a checkpoint's own seed is taken over.
     seeded: bool = True
-    #: Whether the library may integrate in place of ``method``.
-    automatic: bool = False
     #: Whether this is a check of priors, which is mainly of the estimates and names no winner.
     auditing: bool = False
     #: About how many anchors sampling would need, for the choice of method.
@@ -45,8 +56,16 @@ class Settings:
     simulation_error: float = policy.SIMULATION_ERROR
 
     @property
-    def sampling(self) -> bool:
+    def needs_posterior(self) -> bool:
         return self.method != "asymptotic"
+
+    @property
+    def automatic(self) -> bool:
+        return self.method == "auto"
+
+    def by_sampling(self) -> "Settings":
+        """The same, where an automatic choice has fallen on reweighting."""
+        return replace(self, method="reweight") if self.automatic else self
 
     @property
     def total_draws(self) -> int:
@@ -60,7 +79,8 @@ class Settings:
     @property
     def columns(self) -> list[Criterion]:
         """Those asked for, and the default ones that the method can give. The loss on held-out data comes last."""
-        chosen = [c for c in CRITERIA.values() if c in self.asked or (c.default and (self.sampling or c.asymptotic))]
+        usual = [c for c in CRITERIA.values() if c.default and (self.needs_posterior or c.asymptotic)]
+        chosen = [c for c in CRITERIA.values() if c in self.asked or c in usual]
         return sorted(chosen, key=lambda criterion: criterion is GENERALIZATION)
 
     def columns_with(self, need: Need) -> list[Criterion]:
@@ -71,9 +91,9 @@ class Settings:
         """Of the criteria that need a posterior, the one on which effort is spent."""
         return next((c for c in self.asked if not c.asymptotic), LOO)
 
-    def stream(self, *path: int) -> int:
-        """A seed of its own for each path."""
-        return int(np.random.SeedSequence([self.seed, *path]).generate_state(1)[0])
+    def stream(self, use: Stream, *path: int) -> int:
+        """A seed of its own for each use and path."""
+        return int(np.random.SeedSequence([self.seed, int(use), *path]).generate_state(1)[0])
 
 
 def make_settings(
@@ -111,9 +131,9 @@ def make_settings(
             f"{drawn[0]!r} needs posterior draws, and method='asymptotic' makes none. "
             "Use criterion='waicr', or method='auto'."
         )
-    if automatic := method == "auto":
-        method = "reweight" if drawn else "asymptotic"
-    settings = Settings(asked[0], tuple(asked[1:]), method, automatic=automatic and bool(drawn), **_checked(options))
+    if method == "auto" and not drawn:
+        method = "asymptotic"
+    settings = Settings(asked[0], tuple(asked[1:]), method, **_checked(options))
     return replace(settings, seed=_seed(random_seed), seeded=random_seed is not None)
 
 

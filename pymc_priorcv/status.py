@@ -31,10 +31,10 @@ class Reason(Enum):
     FOLD_FIT = "the weights do not reach {}, and a fit to a fold is unusable: {}"
 
     # Integration.
-    FAILED_NODES = "its Gaussian part could not be solved for where the posterior lies; use method='reweight'"
-    FEW_NODES = "too few nodes cover {}; use method='reweight'"
-    SEVERAL_MODES = "its posterior has several modes, which no Gaussian can stand in for; use method='reweight'"
-    IMPRECISE = "the error of integration is too large; use method='reweight'"
+    FAILED_NODES = "its Gaussian part could not be solved for where the posterior lies"
+    FEW_NODES = "too few nodes cover {}"
+    SEVERAL_MODES = "its posterior has several modes, which no Gaussian can stand in for"
+    IMPRECISE = "the error of integration is too large"
 
     # The expansion.
     TOO_STRONG = "the prior is too strong for the expansion"

@@ -28,12 +28,10 @@ from .questions.sweep import PathLike, check_grid, open_checkpoint
 from .sampling.checkpoint import Checkpoint
 from .sampling.job import Arrays
 from .sampling.runner import Runner, Task, as_executor
-from .settings import Settings, make_settings, whole_number
+from .settings import Settings, Stream, make_settings, whole_number
 
 #: Data sets are simulated and sent off this many at a time, to bound memory.
 _AT_ONCE = 64
-#: The stream of seeds that belongs to simulated data sets. Checkpoints depend on it.
-_DATA_STREAM = 4
 #: The relative and absolute difference up to which a value is that of a row of the grid, but for rounding.
 _RELATIVE_ROUNDING, _ABSOLUTE_ROUNDING = 1e-9, 1e-12
 
@@ -217,7 +215,7 @@ def simulation_study(
     test_sets = math.ceil(test_size / space.observations.layout.size)
 
     def task_for(number: int) -> Task:
-        replicate = draw_replicate(simulate, keys, settings.stream(_DATA_STREAM, number), test_sets)
+        replicate = draw_replicate(simulate, keys, settings.stream(Stream.DATA, number), test_sets)
         return Task(f"dataset-{number}", run_replicate, plan, replicate)
 
     with runner.showing(progressbar, datasets):

@@ -25,7 +25,7 @@ class Surface:
 
     def candidate(self, point: np.ndarray) -> Candidate:
         row = self.box.row(point)
-        return replace(self.problem.rows[0].with_values(row), row=row)
+        return replace(self.problem.contenders[0].with_values(row), row=row)
 
     def at(self, points: np.ndarray) -> Problem:
         """The problem of scoring these (points, hyperparameters) alone."""
@@ -33,7 +33,7 @@ class Surface:
 
     def pull_back(self, point: np.ndarray, slopes: Sequence[np.ndarray]) -> np.ndarray:
         """A gradient in the density's hyperparameters, as one in the cube."""
-        return self.box.pull_back(point, dict(zip(self.problem.rows[0].variant.terms.thetas, slopes)))
+        return self.box.pull_back(point, dict(zip(self.problem.contenders[0].variant.terms.hypers, slopes)))
 
 
 def minimise(

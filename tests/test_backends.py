@@ -34,7 +34,7 @@ def draw(model, scale, native, left_out=None):
     size = candidate.density.layout.size
     frame = np.full(size, 0.1), 0.3 * np.tril(np.ones((size, size)))
     weights = np.where(np.arange(candidate.density.observations.count) == left_out, 0.25, 1)
-    job = nuts.Job(candidate.theta, weights, *frame, 1, 500, 200, 2, None, 0.8, native)
+    job = nuts.Job(candidate.hyper, weights, *frame, 1, 500, 200, 2, None, 0.8, native)
     found = nuts.sample(candidate.density, job)
     return found["points"].reshape(-1, size), found["lp"].ravel()
 

@@ -43,10 +43,10 @@ def candidate_of(likelihood, row=None):
 
 def assert_matches(candidate, exact):
     """``exact`` gives (points, observations) from a column of b. Its slope is taken by differences."""
-    density, theta = candidate.density, candidate.theta
-    np.testing.assert_allclose(density.log_likelihood(POINTS, theta), exact(POINTS), rtol=1e-7)
+    density, hyper = candidate.density, candidate.hyper
+    np.testing.assert_allclose(density.log_likelihood(POINTS, hyper), exact(POINTS), rtol=1e-7)
     slope = (exact(POINTS + 1e-6) - exact(POINTS - 1e-6)).sum(1, keepdims=True) / 2e-6
-    np.testing.assert_allclose(density.likelihood_score(POINTS, theta), slope, rtol=1e-5, atol=1e-6)
+    np.testing.assert_allclose(density.likelihood_score(POINTS, hyper), slope, rtol=1e-5, atol=1e-6)
 
 
 def root(x):
@@ -168,10 +168,10 @@ def test_memory_does_not_grow_with_the_number_of_points(monkeypatch):
 
     candidate = candidate_of(likelihood)
     assert not candidate.density.cheap_scores
-    candidate.density.log_likelihood(points[:3], candidate.theta)
+    candidate.density.log_likelihood(points[:3], candidate.hyper)
     tracemalloc.start()
     try:
-        values = candidate.density.log_likelihood(points, candidate.theta)
+        values = candidate.density.log_likelihood(points, candidate.hyper)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
@@ -203,7 +203,7 @@ def test_candidates_that_differ_in_an_operations_state_stay_apart(monkeypatch):
     candidates = Space(Source(build), [{"factor": 1.0}, {"factor": 2.0}]).candidates
     assert len({c.key for c in candidates}) == len({c.block for c in candidates}) == 2
     for factor, c in zip((1, 2), candidates):
-        np.testing.assert_allclose(c.density.log_likelihood(POINTS, c.theta), stats.norm.logpdf(Y, factor * POINTS))
+        np.testing.assert_allclose(c.density.log_likelihood(POINTS, c.hyper), stats.norm.logpdf(Y, factor * POINTS))
 
 
 def two_traces(v, m):

@@ -83,8 +83,8 @@ def assert_same_density(model, row, by_hand):
             m.compile_fn(m.logp(), inputs=m.value_vars, mode=pytensor.compile.Mode("py", "merge"))(values)
             for m in (by_hand, space.model(candidate))
         )
-    found = density.log_prior(point[None], [candidate.theta]) + density.total_log_likelihood(
-        point[None], candidate.theta
+    found = density.log_prior(point[None], [candidate.hyper]) + density.total_log_likelihood(
+        point[None], candidate.hyper
     )
     assert np.isfinite(expected)
     # PyMC keeps some literals in single precision.

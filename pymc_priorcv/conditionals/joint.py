@@ -6,7 +6,7 @@ import numpy as np
 
 from ..model import probing
 from ..model.candidate import Candidate
-from ..model.density.joint import FLOOR, Theta
+from ..model.density.joint import FLOOR, Hyper
 from ..numerics.folds.splits import Splits
 from .base import Costs, Solution
 from .gaussian.batch import Batch
@@ -37,23 +37,23 @@ class JointTerm(Structured):
 
     def _log_evidence(self, batch: Batch) -> np.ndarray:
         points, result = self._points(batch), np.empty(len(batch))
-        thetas = [self._theta_at(batch, row) for row in range(len(batch))]
-        changes = [row for row in range(1, len(batch)) if not all(map(np.array_equal, thetas[row], thetas[row - 1]))]
+        hypers = [self._theta_at(batch, row) for row in range(len(batch))]
+        changes = [row for row in range(1, len(batch)) if not all(map(np.array_equal, hypers[row], hypers[row - 1]))]
         for rows in np.split(np.arange(len(batch)), changes):
-            log_likelihood = partial(self._trained_log_likelihood, thetas[rows[0]])
+            log_likelihood = partial(self._trained_log_likelihood, hypers[rows[0]])
             result[rows] = probing.guarded(log_likelihood, points[rows], 1)[:, 0]
         return result
 
-    def _trained_log_likelihood(self, theta: Theta, points: np.ndarray) -> np.ndarray:
+    def _trained_log_likelihood(self, hyper: Hyper, points: np.ndarray) -> np.ndarray:
         """(points, 1): the log-likelihood of all, less that of the rest given the trained observations."""
-        total = self.density.total_log_likelihood(points, theta)[:, None]
+        total = self.density.total_log_likelihood(points, hyper)[:, None]
         if self.trained.all():
             return total
-        of_the_rest, _ = self.density.on_splits(points, theta, Splits(self.trained[None]))
+        of_the_rest, _ = self.density.on_splits(points, hyper, Splits(self.trained[None]))
         return total - of_the_rest
 
-    def _theta_at(self, batch: Batch, row: int) -> Theta:
-        return tuple(values[row] if varies else values for values, varies in zip(batch.thetas, self.varying))
+    def _theta_at(self, batch: Batch, row: int) -> Hyper:
+        return tuple(values[row] if varies else values for values, varies in zip(batch.hypers, self.varying))
 
     def _points(self, batch: Batch) -> np.ndarray:
         return batch.points(np.zeros((1, 1, 0)))[:, 0]
@@ -67,6 +67,6 @@ class JointTerm(Structured):
             folds = probing.log_ratios(candidate, points, problem.splits)
             log_evidence[(folds == FLOOR).any(axis=1)] = np.nan
         if problem.tests:
-            parts = [density.log_likelihood_by_point(points, theta) for density, theta in problem.tests(candidate)]
+            parts = [density.log_likelihood_by_point(points, hyper) for density, hyper in problem.tests(candidate)]
             holdout = np.concatenate(parts, axis=1)
         return Solution(log_evidence, terms, terms, terms, np.zeros(terms.shape), normals, folds, holdout)

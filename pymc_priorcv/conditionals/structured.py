@@ -31,10 +31,10 @@ class Structured(Conditional):
         self.structure = structure
         self.inner, self.outer, self.start = structure.latent, structure.outer, structure.start
         #: For each hyperparameter, whether the candidates differ in it.
-        self.varying = [_differ(values) for values in zip(*(c.theta for c in candidates))]
+        self.varying = [_differ(values) for values in zip(*(c.hyper for c in candidates))]
         self._reaching_x = [
             place
-            for place, hyperparameter in enumerate(self.density.thetas)
+            for place, hyperparameter in enumerate(self.density.hypers)
             if self.varying[place] and depends(structure.prior.outputs, [hyperparameter])
         ]
         #: The observations that the evidence rests on.
@@ -46,14 +46,14 @@ class Structured(Conditional):
         return other
 
     def family(self, candidate: Candidate) -> str:
-        return digest(candidate.block, [candidate.theta[place] for place in self._reaching_x])
+        return digest(candidate.block, [candidate.hyper[place] for place in self._reaching_x])
 
     def batch(self, candidates: Sequence[Candidate], outer: np.ndarray) -> Batch:
         """With one candidate for all the points, or one for each."""
-        thetas = []
-        for values, varies in zip(zip(*(c.theta for c in candidates)), self.varying):
-            thetas.append(np.broadcast_to(values, (len(outer), *values[0].shape)) if varies else values[0])
-        return Batch(self.structure, outer, thetas, self.varying)
+        hypers = []
+        for values, varies in zip(zip(*(c.hyper for c in candidates)), self.varying):
+            hypers.append(np.broadcast_to(values, (len(outer), *values[0].shape)) if varies else values[0])
+        return Batch(self.structure, outer, hypers, self.varying)
 
     def outer_log_prior(self, candidate: Candidate, outer: np.ndarray) -> np.ndarray:
         return self._outer_log_prior(self.batch([candidate], outer))

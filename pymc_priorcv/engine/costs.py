@@ -42,7 +42,7 @@ def integration(conditional: Conditional, families: int) -> float:
     solves = _USUAL_GROWTH * first_nodes(size) + _CLIMB * size if size else 1
     if not costs.settles:
         solves *= _UNSETTLED
-    test_sets = len(problem.tests(problem.rows[0])) if problem.tests else 0
+    test_sets = len(problem.tests(problem.contenders[0])) if problem.tests else 0
     search = _CLIMB * size * (size + 4) * costs.solve
     return search + families * (_PER_FAMILY + _PER_TEST_SET * test_sets + solves * costs.solve)
 

@@ -80,7 +80,7 @@ def objective(surface: Surface, points: Points, point: np.ndarray) -> tuple[floa
     loss, shortfall = ESTIMATORS[surface.problem.settings.criterion](posterior), _shortfall(posterior)
     of_log_size = 2 * (weights - tails.effective_size(weights) * np.square(weights))
     influence = loss.influence()[0] - 2 * _STIFFNESS * shortfall * of_log_size
-    slopes = candidate.density.hyper_gradient(points.locations, influence, candidate.theta)
+    slopes = candidate.density.hyper_gradient(points.locations, influence, candidate.hyper)
     return loss.parts.sum() + _STIFFNESS * shortfall**2, surface.pull_back(point, slopes)
 
 

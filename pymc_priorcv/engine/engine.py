@@ -1,4 +1,7 @@
-"""The one engine behind ``integrate``, ``reweight`` and ``refit``. They differ only in the groups that they form."""
+"""The one engine behind ``integrate``, ``reweight`` and ``refit``.
+
+Each method forms its own groups of candidates, and has the last word on their scores.
+"""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
@@ -124,7 +127,7 @@ def _question(problem: Problem) -> Question:
     return Question(
         basis=settings.target.basis,
         splits=problem.splits if problem.scheme else None,
-        contenders=frozenset(c.key for c in problem.rows) if seeks_winner else frozenset(),
+        contenders=frozenset(c.key for c in problem.contenders) if seeks_winner else frozenset(),
         needs_estimates=bool(problem.quantities and problem.quantities.needed),
         draws=settings.total_draws,
     )

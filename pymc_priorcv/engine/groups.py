@@ -26,6 +26,7 @@ from ..problem import Problem
 from ..sampling.history import History, Purpose
 from ..sampling.store import FitStore
 from ..scoring.assessment import Assessment, Score, assessments
+from ..settings import Stream
 from ..status import Reason, Status
 from . import costs
 
@@ -107,7 +108,7 @@ class LatticeGroup(Group):
         super().__init__(conditional.problem, members)
         self.dimensions = len(conditional.outer)
         self._most, self._utmost = costs.most_nodes(conditional, families)
-        self._rng = np.random.default_rng(self.problem.settings.stream(5))
+        self._rng = np.random.default_rng(self.problem.settings.stream(Stream.LATTICES))
         self._followed: frozenset[int] = frozenset()
         self._ridges_sought, self._patches = False, 0
         self._points: Lattices | None = None

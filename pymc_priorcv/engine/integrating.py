@@ -49,7 +49,7 @@ class Integrating(Engine):
         return "" if cost <= costs.sampling(problem, conditionals[0]) else "sampling is cheaper"
 
     def _conditionals(self, problem: Problem) -> list[Conditional]:
-        """One for each density. Raises NotLatentError where there is none."""
+        """One conditional for each density. Raises NotLatentError where there is none."""
         if self._last is None or self._last[0] is not problem:
             conditionals = []
             for density in dict.fromkeys(c.density for c in problem.candidates):
@@ -65,7 +65,7 @@ class Integrating(Engine):
         return self._last[1]
 
     def groups(self, problem: Problem, candidates: Sequence[Candidate]) -> Iterator[list[Group]]:
-        """One for each family. They come one at a time, so that only one family's solves are in memory."""
+        """One group for each family. They come one at a time, so that only one family's solves are in memory."""
         for conditional in self._conditionals(problem):
             families = _families(conditional, candidates)
             if _needs_draws(conditional):

@@ -27,7 +27,7 @@ class Reweighting(Engine):
         return ""
 
     def groups(self, problem: Problem, candidates: Sequence[Candidate]) -> Iterator[list[Group]]:
-        """One for each block. They are planned together, since they share the budget of fits."""
+        """One group for each block. They are planned together, since they share the budget of fits."""
         blocks: dict[str, list[Candidate]] = {}
         for candidate in candidates:
             blocks.setdefault(self.store.block(candidate), []).append(candidate)
@@ -47,9 +47,9 @@ class Reweighting(Engine):
         by_key = self.scores(problem, problem.candidates)
         scores = [by_key[c.key] for c in problem.candidates]
         result = gathered(problem, scores)
-        each_alone = len({c.block for c in problem.rows}) == len({c.key for c in problem.rows}) > 1
+        each_alone = len({c.block for c in problem.contenders}) == len({c.key for c in problem.contenders}) > 1
         details = result.details.drop_vars("approximation", errors="ignore")
-        details.attrs["method"] = "refit" if each_alone else problem.settings.method
+        details.attrs["method"] = "refit" if each_alone else problem.settings.by_sampling().method
         examples = {self.store.block(c): c for c in problem.candidates}.values()
         fits = [fit for example in examples for fit in self.store.history(example).fits]
         grid = [score for score, contends in zip(scores, problem.contending) if contends]
@@ -59,7 +59,7 @@ class Reweighting(Engine):
 def _notes(problem: Problem, grid: Sequence[Score], fits: Sequence[Fit]) -> list[str]:
     """What a user should know about the fits in use."""
     labels, notes = problem.observations.labels, []
-    if (blocks := len({c.block for c in problem.rows})) > 1:
+    if (blocks := len({c.block for c in problem.contenders})) > 1:
         notes.append(
             "The swept values reach the likelihood or move a support, so a ratio of priors does not connect them: "
             f"they were fitted in {blocks} separate sets."

@@ -133,23 +133,23 @@ class Asymptotics:
         if len({c.block for c in candidates}) > 1:
             raise NotRegularError("the candidates differ in their likelihood or support, not just in their prior")
         self.base, self.space = candidates[0], space
-        theta = self.base.theta
+        hyper = self.base.hyper
         self.derivatives = derivatives = derivatives_of(space, self.base.density)
         self.count = derivatives.count
-        start, impossible = feasible_start(self.base.density, theta)
+        start, impossible = feasible_start(self.base.density, hyper)
         if start is None:
             raise NotRegularError(f"the log-likelihood of {listing(impossible)} is NaN or infinite")
 
         observed = self.base.variant.terms.observed.values()
         discrete = not any(stand_in.dtype.startswith("float") for stand_in, _ in observed)
-        likelihood = replace(derivatives.likelihood(theta), discrete=discrete)
+        likelihood = replace(derivatives.likelihood(hyper), discrete=discrete)
         with np.errstate(all="ignore"):
             self.mle, J, F = find_mle(
-                likelihood, derivatives.active_part(start), lambda x: derivatives.log_jacobian(x, theta)
+                likelihood, derivatives.active_part(start), lambda x: derivatives.log_jacobian(x, hyper)
             )
 
-        _, self._jacobian_slope = derivatives.log_jacobian(self.mle, theta)
-        third_order = partial(derivatives.third_order, self.mle, theta)
+        _, self._jacobian_slope = derivatives.log_jacobian(self.mle, hyper)
+        third_order = partial(derivatives.third_order, self.mle, hyper)
         self.expansion = expansion.expand(self.count, J, F, third_order, self._jacobian_slope)
         if not np.isfinite(self.expansion.C).all():
             raise NotRegularError("the likelihood's third derivatives are not finite at the MLE")
@@ -158,7 +158,7 @@ class Asymptotics:
         _check_interior(likelihood, self._jacobian_slope, covariance)
         self._steps, self._allowed = _remainder_steps(covariance)
         directions_and_c = np.vstack([self.expansion.directions.T, self.expansion.C])
-        self._on_own_scale = derivatives.on_own_scale(self.mle, theta, directions_and_c)
+        self._on_own_scale = derivatives.on_own_scale(self.mle, hyper, directions_and_c)
 
     @_failure_is_refusal()
     def prior_terms(self, candidates: Sequence[Candidate], expansions: Sequence[Expansion]) -> PriorTerms:
@@ -174,9 +174,9 @@ class Asymptotics:
         points = self.mle + np.vstack([np.zeros(size), self._steps])
         for density, rows in _batches(candidates, max(1, _HESSIAN_ENTRIES // size**2)):
             derivatives = derivatives_of(self.space, density)
-            thetas = stack([candidates[i].theta for i in rows])
-            slope, hessian = derivatives.prior_terms(self.mle, thetas)
-            log_priors = derivatives.prior_values(points, thetas)
+            hypers = stack([candidates[i].hyper for i in rows])
+            slope, hessian = derivatives.prior_terms(self.mle, hypers)
+            log_priors = derivatives.prior_values(points, hypers)
             at_mle, at_steps = log_priors[:, :1], log_priors[:, 1:]
             with np.errstate(all="ignore"):
                 relation = np.transpose([e.relation(slope, hessian) for e in expansions])

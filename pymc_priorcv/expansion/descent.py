@@ -55,7 +55,7 @@ class Descent:
 
     def _losses(self, points: np.ndarray) -> np.ndarray:
         """(points,): M, or infinity where it cannot be trusted."""
-        terms = self.asymptotics.prior_terms(self.surface.at(points).rows, self.expansions)
+        terms = self.asymptotics.prior_terms(self.surface.at(points).contenders, self.expansions)
         return np.where([bool(doubt) for doubt in terms.status()], np.inf, terms.relation.mean(1))
 
     def objective(self, point: np.ndarray, stiffness: float = _STIFFNESS) -> tuple[float, np.ndarray]:
@@ -64,9 +64,9 @@ class Descent:
         The value depends on the hyperparameters only through the log prior's gradient g (d,) and Hessian H (d, d)
         at the MLE. So its derivatives in g and H are found here, and PyTensor completes the chain rule.
         """
-        asymptotics, theta = self.asymptotics, self.surface.candidate(point).theta
+        asymptotics, hyper = self.asymptotics, self.surface.candidate(point).hyper
         derivatives, count = asymptotics.derivatives, asymptotics.count
-        [slope], [hessian] = derivatives.prior_terms(asymptotics.mle, stack([theta]))
+        [slope], [hessian] = derivatives.prior_terms(asymptotics.mle, stack([hyper]))
         if not np.isfinite(hessian).all():
             return np.inf, np.zeros(len(point))
         loss = (slope @ self.A @ slope + (self.B * hessian).sum() + self.C @ slope) / count
@@ -74,7 +74,7 @@ class Descent:
         curvature_penalty, curvature_by_hessian = _curvature_penalty(asymptotics.expansion, hessian, stiffness)
         by_slope = (2 * self.A @ slope + self.C) / count + shift_by_slope
         by_hessian = self.B / count + curvature_by_hessian
-        gradient = derivatives.hyper_gradient(asymptotics.mle, theta, by_slope, by_hessian)
+        gradient = derivatives.hyper_gradient(asymptotics.mle, hyper, by_slope, by_hessian)
         return loss + shift_penalty + curvature_penalty, self.surface.pull_back(point, gradient)
 
 

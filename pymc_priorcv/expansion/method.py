@@ -13,13 +13,11 @@ from ..numerics.expansion import Expansion
 from ..problem import Problem
 from ..sampling.store import FitStore
 from ..scoring.scores import Column, Error, Method, Scores
+from ..settings import Stream
 from ..status import Reason
 from ..surface import Surface
 from .asymptotics import Asymptotics, PriorTerms, derivatives_of
 from .descent import Descent
-
-#: Which of the settings' random streams simulates the data of WAICRS.
-_SIMULATION_STREAM = 3
 
 
 class Expanding(Method):
@@ -69,7 +67,7 @@ class Expanding(Method):
         if criterion is WAICR:
             return asymptotics, [asymptotics.expansion]
         if not self._simulated:
-            seed = settings.stream(_SIMULATION_STREAM)
+            seed = settings.stream(Stream.SIMULATION)
             self._simulated = asymptotics.self_averaged(_comparable(problem), seed, settings.simulation_error)
         return asymptotics, self._simulated
 
@@ -113,7 +111,7 @@ def refusal(criterion: Criterion, why: str) -> NotRegularError:
 
 def _comparable(problem: Problem) -> list[Candidate]:
     """The candidates, with a stand-in for a current prior whose likelihood or support would make the expansion fail."""
-    blocks = {c.block for c in problem.rows}
+    blocks = {c.block for c in problem.contenders}
     stand_in = problem.candidates[int(problem.contending.argmax())]
     return [c if c.block in blocks else stand_in for c in problem.candidates]
 
@@ -125,7 +123,7 @@ def _check_work(problem: Problem) -> None:
     on_request = "so it is tried only when asked for with include=['waicr']"
     if problem.settings.auditing:
         raise NotRegularError("a check of priors does not compute it")
-    if problem.rows[0].variant.terms.series:
+    if problem.contenders[0].variant.terms.series:
         raise NotRegularError(f"the model is a time series, {on_request}")
     for density in dict.fromkeys(c.density for c in _comparable(problem)):
         if density.observations.layout.size * density.layout.size**2 > policy.UNASKED_WORK:

@@ -25,12 +25,12 @@ class Simulation:
         if terms.series:
             raise NotRegularError(f"the steps of {listing(map(repr, terms.series))} cannot be simulated one by one")
         self.terms = terms
-        inputs = dict(zip([*terms.values, *terms.thetas.values()], [*density.values, *density.thetas]))
+        inputs = dict(zip([*terms.values, *terms.hypers.values()], [*density.values, *density.hypers]))
         with building():
             pointwise = simplify(substitute(list(terms.pointwise.values()), inputs))
             self.derivatives = Derivatives(density, pointwise, [x for x, _ in terms.observed.values()])
             self._draw = compile_function(
-                [*terms.naturals, *terms.thetas.values()],
+                [*terms.naturals, *terms.hypers.values()],
                 terms.simulators,
                 mode=Mode(linker="py", optimizer="merge"),
                 on_unused_input="ignore",
@@ -40,8 +40,8 @@ class Simulation:
         """For each observed variable, ``count`` draws of its data given the MLE, along a new first axis."""
         density = self.derivatives.density
         point = join(self.derivatives.point(mle), 0)
-        naturals = [x[0] for x in density.natural(point[None], candidate.theta)]
-        args = [*naturals, *candidate.theta[: len(self.terms.thetas)]]
+        naturals = [x[0] for x in density.natural(point[None], candidate.hyper)]
+        args = [*naturals, *candidate.hyper[: len(self.terms.hypers)]]
         with LOCK:
             reseed_rngs([x for x in self._draw.get_shared() if isinstance(x.type, RandomType)], seed)
             try:
@@ -77,7 +77,7 @@ class Simulation:
     ) -> np.ndarray:
         """(rows, d): the program's value for each row of ``directions``, averaged over units and data sets."""
         derivatives, sets = self.derivatives, len(data[0])
-        fixed = [*derivatives.point(mle), *candidate.theta]
+        fixed = [*derivatives.point(mle), *candidate.hyper]
         totals = np.zeros(directions.shape)
         for part in chunks(sets, derivatives.width):
             batch = [x[part] for x in data]

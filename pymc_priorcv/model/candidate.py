@@ -10,7 +10,7 @@ from ..aliases import Variable
 from ..grid import Row, is_numeric, number_label
 from ..status import Status
 from .density.conditional import ConditionalDensity
-from .density.joint import Density, Theta, graphs_of
+from .density.joint import Density, Hyper, graphs_of
 from .density.normalizer import log_integral
 from .density.terms import Terms
 from .editing import distributions
@@ -20,12 +20,12 @@ from .graph.rewrites import depends, placeholder
 
 @dataclass(eq=False)
 class Variant:
-    """One structure of the model: a family, or one result of the function that builds it."""
+    """One structure of the model: one choice of distributions, or one result of the function that builds it."""
 
     terms: Terms
     density: Density = field(init=False)
     #: The values of the float constants in which it differs from the other variants of its density.
-    lifted: Theta = ()
+    lifted: Hyper = ()
     #: Equal for variants whose likelihood is the same function of the same unconstrained space.
     likelihood: str = ""
     #: The positions of the hyperparameters that reach the likelihood or move a support.
@@ -35,11 +35,14 @@ class Variant:
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """One prior. Candidates with the same ``block`` differ by a ratio of priors and nothing else."""
+    """One prior. Candidates with the same ``block`` differ by a ratio of priors and nothing else.
+
+    ``row`` is the user's dict, ``hyper`` has the values of the hyperparameters, and ``key`` is a digest of the prior.
+    """
 
     row: Row
     variant: Variant
-    theta: Theta
+    hyper: Hyper
     key: str
     block: str
 
@@ -48,17 +51,17 @@ class Candidate:
         return self.variant.density
 
     @classmethod
-    def of(cls, row: Row, variant: Variant, own: Theta) -> "Candidate":
-        """The candidate with these values of the variant's own hyperparameters, ``variant.terms.thetas``."""
-        theta = (*own, *variant.lifted)
+    def of(cls, row: Row, variant: Variant, own: Hyper) -> "Candidate":
+        """The candidate with these values of the variant's own hyperparameters, ``variant.terms.hypers``."""
+        hyper = (*own, *variant.lifted)
         block = variant.likelihood
         if variant.reaching:
             block = digest(variant.likelihood, [own[i] for i in variant.reaching])
-        return cls(row, variant, theta, key=digest(variant.density.identity, theta), block=block)
+        return cls(row, variant, hyper, key=digest(variant.density.identity, hyper), block=block)
 
     def with_values(self, values: Mapping[str, np.ndarray]) -> "Candidate":
         """The same structure with other values for some hyperparameters."""
-        pairs = zip(self.variant.terms.thetas, self.theta)
+        pairs = zip(self.variant.terms.hypers, self.hyper)
         own = tuple(np.broadcast_to(values.get(key, old), old.shape).astype(old.dtype) for key, old in pairs)
         return Candidate.of(self.row, self.variant, own)
 
@@ -77,7 +80,7 @@ class _Member(NamedTuple):
     floats: list[Variable]
 
 
-def share_densities(examples: dict[Variant, Theta], groups: Any) -> None:
+def share_densities(examples: dict[Variant, Hyper], groups: Any) -> None:
     """Complete the variants. Those that differ only in their float constants get one density, with those as inputs.
 
     ``examples`` has one valid value of each variant's own hyperparameters.
@@ -90,7 +93,7 @@ def share_densities(examples: dict[Variant, Theta], groups: Any) -> None:
         _identify_likelihood(variant, shapes, likelihoods)
         variant.log_integral = log_integral(terms)
         graphs = graphs_of(terms)
-        operations, floats = skeleton([*terms.values, *terms.naturals, *terms.thetas.values()], graphs, strict=True)
+        operations, floats = skeleton([*terms.values, *terms.naturals, *terms.hypers.values()], graphs, strict=True)
         structure = (operations, *shapes, *terms.deterministics, *terms.series)
         by_structure.setdefault(structure, []).append(_Member(variant, graphs, floats))
 
@@ -100,7 +103,7 @@ def share_densities(examples: dict[Variant, Theta], groups: Any) -> None:
         lifted = _lift_constants(members)
         kind = ConditionalDensity if first.terms.elliptical else Density
         density = kind(first.terms, members[0].graphs, lifted, (*examples[first], *first.lifted), groups)
-        density.identity = _unique(density.identity, density.signature, identities)
+        density.identity = _disambiguated(density.identity, density.signature, identities)
         for member in members:
             member.variant.density = density
 
@@ -108,13 +111,13 @@ def share_densities(examples: dict[Variant, Theta], groups: Any) -> None:
 def _identify_likelihood(variant: Variant, shapes: list[tuple], taken: dict[str, list[str]]) -> None:
     """Set the variant's ``reaching`` and ``likelihood``. The transforms count as part of the likelihood."""
     terms = variant.terms
-    thetas = list(terms.thetas.values())
+    hypers = list(terms.hypers.values())
     graphs = terms.bound([*terms.pointwise.values(), *terms.backward])
-    variant.reaching = tuple(i for i, x in enumerate(thetas) if depends(graphs, [x]))
-    name = digest(shapes, identity([*terms.values, *thetas], graphs))
-    used = [*terms.values, *(thetas[i] for i in variant.reaching)]
+    variant.reaching = tuple(i for i, x in enumerate(hypers) if depends(graphs, [x]))
+    name = digest(shapes, identity([*terms.values, *hypers], graphs))
+    used = [*terms.values, *(hypers[i] for i in variant.reaching)]
     strict, _ = skeleton(used, graphs, strict=True)
-    variant.likelihood = _unique(name, strict, taken)
+    variant.likelihood = _disambiguated(name, strict, taken)
 
 
 def _lift_constants(members: list[_Member]) -> dict[Variable, Variable]:
@@ -129,7 +132,7 @@ def _lift_constants(members: list[_Member]) -> dict[Variable, Variable]:
     return {first.floats[i]: placeholder(value) for i, value in zip(differing, first.variant.lifted)}
 
 
-def _unique(name: str, strict: str, taken: dict[str, list[str]]) -> str:
+def _disambiguated(name: str, strict: str, taken: dict[str, list[str]]) -> str:
     """``name``, which checkpoints store, or another if it already stands for a graph with another ``strict`` digest."""
     meanings = taken.setdefault(name, [])
     if strict not in meanings:

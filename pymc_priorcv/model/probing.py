@@ -32,7 +32,7 @@ def guarded(function: Callable[[np.ndarray], np.ndarray], points: np.ndarray, wi
 def unit_terms(candidate: Candidate, points: np.ndarray) -> np.ndarray:
     """(points, units): each unit's log-likelihood, its finite values raised to ``FLOOR``."""
     density = candidate.density
-    values = guarded(lambda x: density.log_likelihood(x, candidate.theta), points, density.observations.count)
+    values = guarded(lambda x: density.log_likelihood(x, candidate.hyper), points, density.observations.count)
     if values.min(initial=0) >= FLOOR:
         return values
     return np.where(np.isfinite(values) & (values < FLOOR), FLOOR, values)
@@ -62,7 +62,7 @@ def log_ratios(candidate: Candidate, points: np.ndarray, splits: Splits, terms: 
     def ratios(x: np.ndarray) -> np.ndarray:
         # The known terms are those of all the points, and do not fit a halved batch.
         known = terms if len(x) == len(points) else None
-        return splits.log_ratios(*candidate.density.on_splits(x, candidate.theta, splits, known))
+        return splits.log_ratios(*candidate.density.on_splits(x, candidate.hyper, splits, known))
 
     values = guarded(ratios, points, splits.width)
     return np.where(np.isnan(values), FLOOR, values)
@@ -80,8 +80,8 @@ def log_priors(candidates: Sequence[Candidate], points: np.ndarray) -> np.ndarra
     result = np.empty((len(candidates), len(points)))
     for density in dict.fromkeys(c.density for c in candidates):
         rows = [i for i, c in enumerate(candidates) if c.density is density]
-        thetas = [candidates[i].theta for i in rows]
-        result[rows] = guarded(lambda x: density.log_prior(x, thetas).T, points, len(rows)).T  # noqa: B023
+        hypers = [candidates[i].hyper for i in rows]
+        result[rows] = guarded(lambda x: density.log_prior(x, hypers).T, points, len(rows)).T  # noqa: B023
         past_first_turn = (np.abs(points[:, density.periodic]) > np.pi).any(axis=1)
         result[:, past_first_turn] = -np.inf
     result[np.isnan(result)] = -np.inf
@@ -96,7 +96,7 @@ def log_likelihood(candidate: Candidate, points: np.ndarray) -> np.ndarray:
         for part in chunks(len(points), density.observations.layout.size):
             totals[part] = unit_terms(candidate, points[part]).sum(1)
     else:
-        totals = guarded(lambda x: density.total_log_likelihood(x, candidate.theta)[:, None], points, 1)[:, 0]
+        totals = guarded(lambda x: density.total_log_likelihood(x, candidate.hyper)[:, None], points, 1)[:, 0]
     return np.where(np.isfinite(totals), totals, -np.inf)
 
 
@@ -115,7 +115,7 @@ def slopes(candidates: Sequence[Candidate], points: np.ndarray) -> np.ndarray:
     """
 
     def evaluated(score: Callable[..., np.ndarray], candidate: Candidate, part: np.ndarray) -> np.ndarray:
-        return guarded(lambda x: score(x, candidate.theta), part, points.shape[1])
+        return guarded(lambda x: score(x, candidate.hyper), part, points.shape[1])
 
     parts = np.split(points, len(candidates))
     priors = [evaluated(c.density.prior_score, c, part) for c, part in zip(candidates, parts)]

@@ -136,12 +136,15 @@ class Quantities:
         """The places of the candidates under which the quantities are the same functions of a point."""
         places: dict[tuple, list[int]] = {}
         for place, candidate in enumerate(candidates):
-            relevant = [candidate.theta[i] for i in self._reader(candidate).hyperparameters]
+            relevant = [candidate.hyper[i] for i in self._reader(candidate).hyperparameters]
             places.setdefault((candidate.density, digest(relevant)), []).append(place)
         return list(places.values())
 
     def at(self, candidate: Candidate, points: np.ndarray) -> np.ndarray:
-        """(points, quantities), and NaN for those that the candidate's model lacks."""
+        """(points, quantities), at unconstrained points.
+
+        NaN stands for a quantity that the candidate's model lacks, and for all at a point where a function raises.
+        """
         reader = self._reader(candidate)
         values = np.full((len(points), len(self.owners)), np.nan)
         if not reader.owners:
@@ -189,13 +192,13 @@ class _Reader:
         available = list(graphs) if functions else named
         points = trial_points(density)[_TRIAL_DRAWS]
         trial = density.program([graphs[name] for name in available])
-        draws = self._draws(dict(zip(available, trial.map(density.layout.split(points), candidate.theta))))
+        draws = self._draws(dict(zip(available, trial.map(density.layout.split(points), candidate.hyper))))
         results = {label: _tried(label, function, draws) for label, function in functions.items()}
         self.names = _needed(named, functions, draws, results, available)
         self.program: Program = density.program([graphs[name] for name in self.names])
 
         #: The places of the hyperparameters on which the quantities depend.
-        self.hyperparameters = [i for i, x in enumerate(density.thetas) if depends(self.program.outputs, [x])]
+        self.hyperparameters = [i for i, x in enumerate(density.hypers) if depends(self.program.outputs, [x])]
         #: How many numbers are computed at each point.
         self.width = sum(draws[name].size for name in self.names) // len(points)
         self.owners: dict[str, str] = {}
@@ -209,7 +212,7 @@ class _Reader:
 
     def __call__(self, points: np.ndarray, candidate: Candidate) -> np.ndarray:
         """(points, scalars), in the order of ``owners``."""
-        values = dict(zip(self.names, self.program.map(candidate.density.layout.split(points), candidate.theta)))
+        values = dict(zip(self.names, self.program.map(candidate.density.layout.split(points), candidate.hyper)))
         draws = self._draws(values) if any(map(callable, self.wanted.values())) else xr.Dataset()
         parts = []
         for quantity in self.wanted.values():

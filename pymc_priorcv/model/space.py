@@ -77,19 +77,19 @@ class Space:
 
     def _candidates(self, rows: Sequence[Row], groups: Any) -> list[Candidate]:
         variants: dict[tuple, Variant] = {}
-        variant_of_row, thetas = [], []
+        variant_of_row, hypers = [], []
         for number, row in enumerate(rows):
             own = self._own(number)
             structure = self._structure(row)
             if structure not in variants:
                 variants[structure] = Variant(self.terms(row, own))
             variant_of_row.append(variants[structure])
-            thetas.append(tuple(own.values()))
+            hypers.append(tuple(own.values()))
         # Read backwards, each variant ends up with the values of its first row. The order also decides how
         # clashing digests are told apart, so checkpoints depend on it.
-        examples = dict(zip(reversed(variant_of_row), reversed(thetas)))
+        examples = dict(zip(reversed(variant_of_row), reversed(hypers)))
         share_densities(examples, groups)
-        return [Candidate.of(row, variant, own) for row, variant, own in zip(rows, variant_of_row, thetas)]
+        return [Candidate.of(row, variant, own) for row, variant, own in zip(rows, variant_of_row, hypers)]
 
     def _structure(self, row: Row) -> tuple:
         """Equal for rows that share a variant: the values of the keys that change the graphs themselves."""
@@ -173,7 +173,7 @@ class Space:
         """A plain PyMC model with the candidate's prior: a copy of the very model that was scored."""
         terms = candidate.variant.terms
         edits: dict[Any, Edit] = {}
-        for old, value in zip(terms.shared, candidate.theta):
+        for old, value in zip(terms.shared, candidate.hyper):
             if old in terms.model.data_vars:
                 new = type(old)(type=old.type, value=np.array(value), strict=False)
             else:
@@ -202,7 +202,7 @@ class Space:
     def _check_density(self, candidates: list[Candidate]) -> None:
         """Check the candidates of one density."""
         density = candidates[0].density
-        check_domain(density, [c.theta for c in candidates], lambda i: describe(candidates[i].row))
+        check_domain(density, [c.hyper for c in candidates], lambda i: describe(candidates[i].row))
         if density.observations.layout.size != self.observations.layout.size:
             raise ValueError(f"{describe(candidates[0].row)} changes the number of observations. Keep the data fixed.")
 
@@ -237,7 +237,7 @@ class Space:
         """False if the key is known to leave the density as it is."""
         if key in self._symbolic:
             terms = [variant.terms for variant in variants]
-            return any(depends([*t.priors.values(), *t.pointwise.values()], [t.thetas[key]]) for t in terms)
+            return any(depends([*t.priors.values(), *t.pointwise.values()], [t.hypers[key]]) for t in terms)
         if self.source.keys:
             return True
         # For an argument of a function that builds models, compare the candidates that differ in it alone.
@@ -251,13 +251,13 @@ class Space:
         return any(len({c.key for c in group}) > 1 for group in comparisons)
 
     def _holds_hyperparameter(self, variant: Variant, name: str) -> bool:
-        inputs = [x for x in variant.density.thetas if x.name not in self.data]
+        inputs = [x for x in variant.density.hypers if x.name not in self.data]
         return name in variant.density.priors and depends([variant.density.priors[name]], inputs)
 
     def _if_usable(self, current: Candidate) -> Candidate | None:
         """The model's own prior, unless it is only a placeholder that cannot be scored."""
         try:
-            check_domain(current.density, [current.theta], lambda _: "its current value")
+            check_domain(current.density, [current.hyper], lambda _: "its current value")
             _check_constants([self.candidates[0].variant, current.variant])
         except ValueError as error:
             self.notes.append(f"The current prior is not compared. {error}")
@@ -302,4 +302,4 @@ def _token(value: Any) -> Any:
 
 def _data_digest(variant: Variant) -> str:
     terms = variant.terms
-    return identity(list(terms.thetas.values()), [graph for _, graph in terms.observed.values()])
+    return identity(list(terms.hypers.values()), [graph for _, graph in terms.observed.values()])

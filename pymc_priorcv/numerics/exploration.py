@@ -2,7 +2,7 @@
 
 Importance weights say nothing of places where there are no draws. So points are proposed there: draws stretched
 outwards, and draws around any other mode that a climb finds. Their proposal density is known, so a sum of their
-weights is unbiased for the mass that they can reach, and by Markov's inequality seldom far above the truth.
+weights estimates the mass that they can reach. It errs upwards where several moves reach one place.
 
 References
 ----------
@@ -64,7 +64,7 @@ def box(points: np.ndarray, discrete: np.ndarray) -> tuple[np.ndarray, np.ndarra
 def stretch(
     draws: np.ndarray, axes: np.ndarray, discrete: np.ndarray, count: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Move ``count`` of the (draws, parameters) outwards, each along one of the ``axes``.
+    """Move ``count`` of the (draws, parameters) outwards, each along one of the ``axes``, which are parameters' places.
 
     A continuous parameter's distance from the mean is multiplied by a random factor, and a discrete one takes a
     random step. If x' comes from a draw x of p, then volume f(x') / p(x) is its term in an integral of f, where
@@ -72,7 +72,8 @@ def stretch(
         volume = Jacobian × share × (kinds of move) × (axes) / count.
 
     The Jacobian is the factor, and the shares of all the factors at a place sum to one. So the terms of
-    one continuous axis sum to an unbiased estimate of the integral. Several axes may each count the same place.
+    one continuous axis sum to an unbiased estimate of the integral. Several axes may each count the same
+    place, and so may the steps of a discrete axis, whose share is one. The sum is then an upper estimate.
 
     Returns
     -------

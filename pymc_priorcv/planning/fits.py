@@ -33,7 +33,7 @@ def _fittable(groups: Sequence[Progress], budget: Budget) -> Iterator[tuple[int,
 
 
 def unanchored(history: History, candidates: Sequence[Candidate]) -> list[Candidate]:
-    """Those that have had no fit, while the budget of anchors lasts."""
+    """The candidates that have had no fit, while the budget of anchors lasts."""
     charged = history.charged(Purpose.ANCHOR) + history.charged(Purpose.EXTRA)
     anchors = {state for state in charged if state.fold.whole}
     bad = [state for state, fault in history.tried.items() if fault and state.fold.whole]
@@ -43,7 +43,7 @@ def unanchored(history: History, candidates: Sequence[Candidate]) -> list[Candid
 
 
 def first_anchors(question: Question, groups: Sequence[Progress], budget: Budget) -> Work | None:
-    """One at the middle candidate of each group that has none."""
+    """An anchor at the middle candidate of each group that has none."""
     fresh = [group.working for _, group in _fittable(groups, budget) if not group.history.tried]
     return RunFits([State(working[len(working) // 2]) for working in fresh], Purpose.ANCHOR) if fresh else None
 
@@ -66,7 +66,7 @@ def cover(question: Question, groups: Sequence[Progress], budget: Budget) -> Wor
 
 
 def serve(question: Question, groups: Sequence[Progress], budget: Budget) -> Work | None:
-    """The same after scoring, which finds mass that the weights cannot show, and calibrates them."""
+    """After scoring: an anchor where the score is in doubt. Scoring finds mass that the weights cannot show."""
     for _, group in _fittable(groups, budget):
         sizes = {s.candidate: s.diagnostics.get("ess", 0) for s in group.scores or [] if _anchor_may_help(group, s)}
         if untried := unanchored(group.history, list(sizes)):

@@ -47,7 +47,7 @@ class Review:
     needs: Sequence[Any] = ()
 
 
-class Terms(ABC):
+class PointTerms(ABC):
     """What is known of the data at each point. The streams are those of a conditional's ``Solution``."""
 
     #: (units,): the largest mean log-likelihood at any point.
@@ -96,7 +96,7 @@ class Terms(ABC):
         return None
 
     @property
-    def other_order(self) -> "tuple[Terms, float] | None":
+    def other_order(self) -> "tuple[PointTerms, float] | None":
         """For approximate terms: the same to another order, and the share of the difference that counts as error."""
         return None
 
@@ -138,7 +138,7 @@ class Points(ABC):
     problem: Problem
     name: str
     example: Candidate
-    terms: Terms
+    terms: PointTerms
     count: int
     yardstick: float
     strata: Sequence[int] = (0,)
@@ -164,7 +164,7 @@ class Points(ABC):
         """Whether they cover each candidate. ``basis`` is the one that further points would be placed for."""
 
     @abstractmethod
-    def with_terms(self, terms: Terms) -> Self:
+    def with_terms(self, terms: PointTerms) -> Self:
         """The same points under other terms."""
 
     def smoothed_leave_out(self, posteriors: "Posteriors") -> np.ndarray:
@@ -192,9 +192,9 @@ class Points(ABC):
     @cached_property
     def tracked(self) -> np.ndarray:
         """(draws, values): the parameters on their own scale, then the small Deterministics."""
-        density, theta = self.example.density, self.example.theta
+        density, hyper = self.example.density, self.example.hyper
         width = density.natural_layout.size + density.derived_layout.size
-        values = probing.guarded(lambda draws: density.tracked(draws, theta), self.draws, width)
+        values = probing.guarded(lambda draws: density.tracked(draws, hyper), self.draws, width)
         return np.nan_to_num(values).clip(-LARGEST, LARGEST)
 
     # --- For a search.

@@ -13,7 +13,7 @@ from ..criteria import Basis
 from ..model.candidate import Candidate
 from ..numerics.averages import log_product
 from ..status import Reason, Status
-from .base import Chunks, Review, Terms
+from .base import Chunks, PointTerms, Review
 from .posteriors import Posteriors
 
 #: At far points the moments of the log-likelihood are clipped to this and its square, so that sums stay finite.
@@ -22,7 +22,7 @@ _LARGEST_MEAN = 1e100
 _MOST_ROUNDING = 1e3
 
 
-class Solved(Terms):
+class Solved(PointTerms):
     """A family's solutions at the (points, k) values ``outer``. Where a solve ``failed``, the nearest one stands in."""
 
     def __init__(
@@ -101,7 +101,7 @@ class Solved(Terms):
 
 
 def without_draws(solution: Solution) -> Solution:
-    """Solutions with different numbers of draws can be joined only without them."""
+    """Drop the draws of x and their log ratios, so that solutions with different numbers of draws can be joined."""
     other = solution.other_order and without_draws(solution.other_order)
     return replace(solution, inner=solution.inner[:, :0].copy(), log_ratios=None, other_order=other)
 

@@ -66,7 +66,8 @@ def _no_winner(view: View) -> str:
         better = int((view.gap[unjudged] < 0).sum())
         if better:
             reason += f", and {better} of them scored better"
-        remedy = "method='reweight'" if view.integrated else "more draws or max_refits, or method='refit',"
+        never_sampled = view.integrated and not view.data.attrs["fits"]
+        remedy = "method='reweight'" if never_sampled else "more draws or max_refits, or method='refit',"
         fix = f"Mend the problem that diagnostics gives for each: {remedy} may do"
     return f"No winner is named: {reason}. best is only the best of the rest. {fix}."
 

@@ -135,10 +135,8 @@ def is_clearly_worse(gap: np.ndarray | float, dse: np.ndarray | float) -> np.nda
 
 def _good_and_bad(view: View) -> list[Line]:
     if len(view.rows) > 1 and view.as_good[view.rows].all() and not view.tuned:
-        return [
-            ("As good", f"every candidate, to within {AS_GOOD} nats: here the prior does not matter for prediction"),
-            ("Avoid", "none"),
-        ]
+        text = f"every candidate, to within {AS_GOOD} nats: within this grid, the prior does not matter for prediction"
+        return [("As good", text), ("Avoid", "none")]
     bad = view.reliable & is_clearly_worse(view.gap, view.dse)
     if bad[view.rows].any():
         avoid = f"{_describe(view, bad)} (worse by over {CLEARLY_WORSE:g} nats and 2 standard errors)"
@@ -215,7 +213,10 @@ def _other_criteria(view: View) -> list[Line]:
     preferring: dict[int, list[str]] = {}
     for name in _with_a_say(view):
         gaps = view.gaps(name)[: view.count]
-        if name == view.criterion or not np.isfinite(gaps[view.best]):
+        # Without smoothing, iscv is loo, and its agreement says nothing.
+        if np.array_equal(view.totals(name), view.totals(view.criterion), equal_nan=True):
+            continue
+        if not np.isfinite(gaps[view.best]):
             continue
         its_best = int(np.nanargmin(gaps))
         rejects_ours = gaps[view.best] > AS_GOOD

@@ -72,13 +72,13 @@ class Audit:
     def __init__(self, sweep: Sweep, scales: Sequence[Scale]) -> None:
         self.sweep, self.base = sweep, sweep.space.candidates[0]
         self.steps = {scale: set(_ALWAYS) for scale in scales}
-        self._symbolic = self.base.variant.terms.thetas
+        self._symbolic = self.base.variant.terms.hypers
 
     def candidate(self, scale: Scale, step: int) -> Candidate:
         key, factor = scale.key, 2.0 ** (step * scale.power)
         value = self.base.row[key] * factor
         if key in self._symbolic:
-            made = self.base.with_values({key: self.base.theta[list(self._symbolic).index(key)] * factor})
+            made = self.base.with_values({key: self.base.hyper[list(self._symbolic).index(key)] * factor})
         else:
             made = next(c for c in self.sweep.space.candidates if c.row[key] == value)
         return replace(made, row={key: value if np.ndim(value) == 0 else np.squeeze(value)})
@@ -124,7 +124,7 @@ class Audit:
         settings = replace(problem.settings, anchors=anchors)
         needed = {self.candidate(scale, step).key for scale in self.steps for step in _ALWAYS}
         optional = frozenset(c.key for c in rows) - needed
-        return replace(problem, rows=rows, current=self.base, settings=settings, optional=optional)
+        return replace(problem, contenders=rows, current=self.base, settings=settings, optional=optional)
 
     def _sample(self) -> np.ndarray | None:
         """(draws, parameters) from the current posterior, if it can be had."""

@@ -72,7 +72,7 @@ def assemble(
     entries = observations.layout.entries
     attributes = {
         "criterion": settings.criterion.name,
-        "method": scores.details.attrs.get("method", settings.method),
+        "method": scores.details.attrs.get("method", settings.by_sampling().method),
         "asked": " ".join(criterion.name for criterion in settings.asked),
         "best": best,
         "units": observations.count,

@@ -17,6 +17,7 @@ from ..settings import Settings
 
 #: In order of preference, within each need.
 METHODS: tuple[type[Method], ...] = (Expanding, Integrating, Reweighting)
+_SAMPLING_FAILED = "Sampling was tried after integration, and could judge fewer candidates."
 
 
 class Evaluator:
@@ -41,6 +42,8 @@ class Evaluator:
             scores = method.score(problem)
             if (unjudged := _unjudged(problem, scores, need)) <= fewest:
                 chosen, fewest = (method, scores), unjudged
+            elif chosen:
+                chosen = chosen[0], replace(chosen[1], notes=[*chosen[1].notes, _SAMPLING_FAILED])
             if not unjudged:
                 break
         if chosen:
@@ -103,12 +106,12 @@ def check_request(problem: Problem) -> None:
     """Refuse, before any work, a criterion that this model or grid cannot have."""
     observations = problem.observations
     criterion: Criterion = problem.settings.criterion
-    if problem.settings.sampling:
-        check_size(len(problem.rows), observations.count, observations.noun)
+    if problem.settings.needs_posterior:
+        check_size(len(problem.contenders), observations.count, observations.noun)
     if problem.scheme:
-        check_size(len(problem.rows), len(problem.splits.tested), "test")
+        check_size(len(problem.contenders), len(problem.splits.tested), "test")
     if observations.count < 2 and criterion.scale is Scale.UNITS:
-        data = problem.rows[0].variant.terms.observed.values()
+        data = problem.contenders[0].variant.terms.observed.values()
         if sum(np.prod(x.type.shape) for x, _ in data) == 1:
             raise ValueError(
                 f"There is one observation, so {criterion.name!r} has nothing to predict it from. Use "
@@ -120,12 +123,12 @@ def check_request(problem: Problem) -> None:
             "entries, can be split, and not in a simulation study. Use criterion='free_energy', or write the model "
             "with one term per observation."
         )
-    if criterion is DIC and not all(c.density.smooth for c in problem.rows):
+    if criterion is DIC and not all(c.density.smooth for c in problem.contenders):
         raise ValueError("DIC needs the posterior mean, which discrete or circular parameters lack. Use 'loo'.")
-    if criterion is DIC and not problem.rows[0].density.factorised:
+    if criterion is DIC and not problem.contenders[0].density.factorised:
         raise ValueError("DIC needs a likelihood that factorises, and this is one joint term. Use 'loo'.")
     if criterion.basis is Basis.EVIDENCE and not problem.settings.auditing:
-        doubts = [problem.log_integral(candidate)[1] for candidate in problem.rows]
+        doubts = [problem.log_integral(candidate)[1] for candidate in problem.contenders]
         if all(doubts):
             raise ValueError(
                 f"The free energy is undefined: {doubts[0]}. Give log_normalizer if the prior is proper, "

@@ -21,7 +21,7 @@ _REASONS, _NAMED_PER_REASON = 4, 2
 
 def model_notes(problem: Problem, scores: Scores) -> list[str]:
     """Why values are NaN, and what the scores do and do not measure."""
-    if not problem.settings.sampling:
+    if not problem.settings.needs_posterior:
         return []
     notes = _on_evidence(problem, scores) if FREE_ENERGY in problem.settings.columns else []
     if problem.observations.count < 2:
@@ -56,7 +56,7 @@ def _on_evidence(problem: Problem, scores: Scores) -> list[str]:
 
 
 def _on_likelihood(problem: Problem) -> list[str]:
-    first = problem.rows[0]
+    first = problem.contenders[0]
     observed = first.variant.terms.observed
     notes = []
     with_one_term = [entry.name for entry in problem.observations.layout.entries if entry.size == 1]
@@ -71,7 +71,7 @@ def _on_likelihood(problem: Problem) -> list[str]:
 
 
 def _on_folds(problem: Problem) -> list[str]:
-    scheme, terms = problem.scheme, problem.rows[0].variant.terms
+    scheme, terms = problem.scheme, problem.contenders[0].variant.terms
     if not scheme:
         return []
     notes = []
@@ -118,7 +118,9 @@ def _on_waic(problem: Problem, scores: Scores) -> list[str]:
 def unreliable(problem: Problem, scores: Scores) -> list[str]:
     """A message, if any candidates of the grid are unreliable, with the commonest reasons."""
     status = scores.columns[problem.settings.criterion].status
-    by_reason = _by_reason(problem.rows, [str(status[place] or "") for place in problem.places(problem.rows)])
+    by_reason = _by_reason(
+        problem.contenders, [str(status[place] or "") for place in problem.places(problem.contenders)]
+    )
     if not by_reason:
         return []
     commonest_first = sorted(by_reason, key=lambda reason: -len(by_reason[reason]))

@@ -30,7 +30,7 @@ def sign_of_time(problem: Problem, data: xr.Dataset) -> str:
     if tests_more or problem.settings.criterion.scale is not Scale.UNITS:
         return ""
     best = int(data.attrs["best"])
-    candidate = problem.rows[best]
+    candidate = problem.contenders[best]
     terms = candidate.variant.terms
     for variable in terms.model.basic_RVs:
         if isinstance(variable.owner.op, SERIES):
@@ -59,7 +59,7 @@ def _has_recursion(candidate: Candidate) -> bool:
             axis = getattr(variable.owner.op, "axis", None) or 0
             lengths.append(variable.shape[axis])
     evaluate = density.program(lengths)
-    return any(length >= _LONG for length in evaluate(*density.layout.split(density.start), *candidate.theta))
+    return any(length >= _LONG for length in evaluate(*density.layout.split(density.start), *candidate.hyper))
 
 
 def _serial_correlation(candidate: Candidate, mean: np.ndarray) -> float:
@@ -86,10 +86,10 @@ def _residuals(candidate: Candidate, mean: np.ndarray) -> list[np.ndarray]:
     terms = candidate.variant.terms
     leaves = [variable for variable in ancestors(terms.simulators) if variable.owner is None]
     generators = [leaf for leaf in leaves if isinstance(leaf.type, RandomGeneratorType)]
-    simulate = Program([*terms.naturals, *terms.thetas.values(), *generators], terms.simulators)
+    simulate = Program([*terms.naturals, *terms.hypers.values(), *generators], terms.simulators)
 
     parameters = terms.natural_layout.split(np.nan_to_num(mean[: terms.natural_layout.size]))
-    hyperparameters = candidate.theta[: len(terms.thetas)]
+    hyperparameters = candidate.hyper[: len(terms.hypers)]
     rng = np.random.default_rng(0)
     data_sets = [simulate(*parameters, *hyperparameters, *rng.spawn(len(generators))) for _ in range(_SIMULATED)]
 

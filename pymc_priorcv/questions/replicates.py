@@ -90,13 +90,13 @@ def run_replicate(plan: Plan, replicate: Replicate) -> Arrays:
     settings = replace(settings, seed=replicate.seed, include=include, simulation_error=policy.STUDY_SIMULATION_ERROR)
 
     def tests(candidate: Candidate) -> list:
-        return [(candidate.density, candidate.with_values(data).theta) for data in replicate.tests]
+        return [(candidate.density, candidate.with_values(data).hyper) for data in replicate.tests]
 
     trained = [candidate.with_values(replicate.train) for candidate in space.candidates]
     problem = Problem(space, settings, trained, tests=tests)
     scores = Evaluator(FitStore(space, settings, Runner(), repeats=plan.count)).evaluate(problem)
 
-    index = problem.places(problem.rows)
+    index = problem.places(problem.contenders)
     columns = [scores.columns[criterion] for criterion in _criteria(plan)]
     nats = np.transpose([column.nats[index] for column in columns])
     trusted = np.transpose([column.trusted[index] for column in columns])
@@ -119,7 +119,7 @@ def collect(plan: Plan, grid: Grid, results: dict[int, Arrays], reference: int) 
         "score": (dims, np.array([arrays["nats"] for arrays in results.values()]) / factors),
         "trusted": (dims, np.array([arrays["trusted"] for arrays in results.values()])),
         "positions": (("candidate", "key"), np.transpose([axis.positions for axis in grid.axes])),
-        "improper": ("candidate", [_is_improper(problem, candidate) for candidate in problem.rows]),
+        "improper": ("candidate", [_is_improper(problem, candidate) for candidate in problem.contenders]),
     }
 
     # A plot has one x axis. With several keys, the candidates stand along it in the order of the grid.

@@ -34,11 +34,11 @@ def search(evaluator: Evaluator, surface: Surface) -> Optimum:
     box, criterion = surface.box, surface.problem.settings.criterion
 
     if box.size > policy.SEARCH_BY_DIFFERENCES:
-        by_reweighting = replace(surface.problem.settings, automatic=False)
+        by_reweighting = surface.problem.settings.by_sampling()
         surface = replace(surface, problem=replace(surface.problem, settings=by_reweighting))
 
     def losses(problem: Problem, scores: Scores) -> np.ndarray:
-        return scores.columns[criterion].losses[problem.places(problem.rows)]
+        return scores.columns[criterion].losses[problem.places(problem.contenders)]
 
     design = box.design()
     coarse = surface.at(design)

@@ -37,7 +37,7 @@ _QUICKLY_BUILT = 50
 
 def check_grid(source: Source, rows: Sequence[Row], settings: Settings, var_names: Any, groups: Any) -> None:
     """Refuse a grid that is too large before its models are built."""
-    if settings.sampling and len(rows) > (_QUICKLY_BUILT if source.function else policy.MAX_SCORED):
+    if settings.needs_posterior and len(rows) > (_QUICKLY_BUILT if source.function else policy.MAX_SCORED):
         observations = Space(source, rows[:1], var_names, groups).observations
         check_size(len(rows), observations.count, observations.noun)
 
@@ -50,15 +50,17 @@ def open_checkpoint(
         return None, settings
     candidates, observations = distinct(space.candidates), space.observations
     names = [c.name for c in settings.columns]
-    options = [names, settings.criterion.name, settings.method, settings.draws, settings.tune, settings.chains]
+    method = settings.by_sampling().method
+    options = [names, settings.criterion.name, method, settings.draws, settings.tune, settings.chains]
     parts = {
         "model or data set": digest(sorted({c.density.identity for c in candidates})),
         "grid": digest([c.key for c in candidates], space.current and space.current.key),
         "setting": digest(options, settings.target_accept, settings.max_refits, observations.group_of, *more),
     }
-    checkpoint = Checkpoint(path, parts, settings.seed, settings.seeded, optional)
-    # Fits that were paid for are used.
-    return checkpoint, replace(settings, seed=checkpoint.seed, automatic=settings.automatic and not checkpoint.names())
+    checkpoint = Checkpoint(path, parts, settings.seed, settings.seeded, settings.automatic, optional)
+    if checkpoint.names() and not checkpoint.automatic:
+        settings = settings.by_sampling()  # Fits that were asked and paid for are used.
+    return checkpoint, replace(settings, seed=checkpoint.seed)
 
 
 class Sweep:
@@ -82,12 +84,12 @@ class Sweep:
         executor = as_executor(executor)
         with building():
             tests = None if holdout is None else Holdout(space, holdout)
-            wanted = Quantities(space, quantities, len(problem.rows)) if settings.sampling else None
+            wanted = Quantities(space, quantities, len(problem.contenders)) if settings.needs_posterior else None
             given, unused = (_checked(space, idata), []) if idata is not None else _own_fit(space)
         marks = _marks(problem, tests, None if idata is None else given)
         stored, settings = open_checkpoint(checkpoint, space, settings, marks)
         if given and settings.max_fits == 0:
-            settings = replace(settings, automatic=False)
+            settings = settings.by_sampling()
         self.space, self.problem = space, replace(problem, settings=settings, tests=tests, quantities=wanted)
         self.store = FitStore(space, settings, Runner(executor, stored))
         self.evaluator = Evaluator(self.store)
@@ -100,12 +102,12 @@ class Sweep:
     def finish(
         self, problem: Problem, scores: Scores, grid: Grid, head_start: float = 0.0, expected: bool = False
     ) -> tuple[xr.Dataset, list[str], list[str]]:
-        """The dataset, the notes, and the doubts that deserve a warning.
+        """End the sweep, and give its dataset, its notes, and the doubts that deserve a warning.
 
         Only a search's first row has a head start. Unreliable candidates that are ``expected`` get only a note.
         """
         runner = self.store.runner
-        data = dataset.assemble(problem, problem.rows, scores, grid, runner.asked, head_start)
+        data = dataset.assemble(problem, problem.contenders, scores, grid, runner.asked, head_start)
         data = data.drop_vars("log_evidence", errors="ignore")
         data.attrs["ordered"] = sign_of_time(problem, data)
         remarks = [*self.notes, *scores.notes, *notes.model_notes(problem, scores)]
@@ -115,11 +117,14 @@ class Sweep:
             remarks += notes.unreliable(problem, scores)
         else:
             doubts += notes.unreliable(problem, scores)
-        # A result keeps the draws, but neither what was derived from them nor the executor.
+        self._release()
+        return data, remarks, doubts
+
+    def _release(self) -> None:
+        """A result keeps the draws, but neither what was derived from them nor the executor."""
         self.evaluator, self.store.runner = Evaluator(self.store), Runner()
         for fit in self.store.fits:
             fit.forget()
-        return data, remarks, doubts
 
     def idata(self, candidate: Candidate) -> tuple[Any, Status]:
         """A candidate's posterior, from an anchor or a new fit, and what is wrong with it."""
@@ -133,7 +138,7 @@ def _marks(problem: Problem, tests: Holdout | None, given: Arrays | None) -> lis
     if given:
         marks[0] = given["points"]
     if tests:
-        first_density, _ = tests(problem.rows[0])[0]
+        first_density, _ = tests(problem.contenders[0])[0]
         marks[1] = first_density.identity
     if problem.scheme:
         marks += [problem.splits.trained, problem.splits.fold_of, problem.splits.tested]

@@ -25,6 +25,8 @@ class Checkpoint:
         Digests of what must not change between runs, by the name that an error gives them.
     seed, seeded
         The call's seed, and whether the user chose it. If not, the stored ``seed`` takes its place.
+    automatic
+        Whether the call leaves the method to the library. The attribute says so of the call that made the folder.
     optional
         Further parts, which an older manifest may lack. It then takes them over, and ``unchecked`` names them.
     """
@@ -35,6 +37,7 @@ class Checkpoint:
         parts: dict[str, str],
         seed: int,
         seeded: bool,
+        automatic: bool = False,
         optional: dict[str, str] | None = None,
     ) -> None:
         self.folder = Path(path).expanduser()
@@ -42,8 +45,8 @@ class Checkpoint:
         parts = optional | parts
         if not (self.folder / _MANIFEST).is_file():
             self._make_folder()
-            self._write_manifest(parts, seed)
-        stored_parts, self.seed = self._read_manifest()
+            self._write_manifest(parts, seed, automatic)
+        stored_parts, self.seed, self.automatic = self._read_manifest()
 
         self.unchecked = [name for name in optional if name not in stored_parts]
         for name, digest in parts.items():
@@ -52,7 +55,7 @@ class Checkpoint:
         if seeded and self.seed != seed:
             raise self.mismatch("random_seed")
         if self.unchecked:
-            self._write_manifest(parts, self.seed)
+            self._write_manifest(parts, self.seed, self.automatic)
 
     def _make_folder(self) -> None:
         """A folder with only hidden files counts as empty."""
@@ -60,8 +63,8 @@ class Checkpoint:
             raise ValueError(f"{self.folder} exists and is not a checkpoint. Name a new or empty folder.")
         self.folder.mkdir(parents=True, exist_ok=True)
 
-    def _read_manifest(self) -> tuple[dict[str, str], int]:
-        """The stored parts and seed."""
+    def _read_manifest(self) -> tuple[dict[str, str], int, bool]:
+        """The stored parts and seed, and whether the method was automatic, which a manifest need not say."""
         manifest = self.folder / _MANIFEST
         try:
             stored = json.loads(manifest.read_text())
@@ -73,7 +76,7 @@ class Checkpoint:
                 f"The checkpoint {self.folder} has format {version}, and this release reads {FORMAT_VERSION}. "
                 "Upgrade pymc_priorcv, or name another folder."
             )
-        return parts, seed
+        return parts, seed, bool(stored.get("automatic"))
 
     def mismatch(self, part: str) -> ValueError:
         """The error to raise when this part of the call differs from the stored one."""
@@ -82,9 +85,10 @@ class Checkpoint:
             "Repeat that call exactly, or name another folder."
         )
 
-    def _write_manifest(self, parts: dict[str, str], seed: int) -> None:
+    def _write_manifest(self, parts: dict[str, str], seed: int, automatic: bool) -> None:
+        manifest = {"format_version": FORMAT_VERSION, "parts": parts, "seed": seed, "automatic": automatic}
         with atomic(self.folder / _MANIFEST) as scratch:
-            scratch.write_text(json.dumps({"format_version": FORMAT_VERSION, "parts": parts, "seed": seed}))
+            scratch.write_text(json.dumps(manifest))
 
     def names(self) -> list[str]:
         """The numbered fits that are stored."""

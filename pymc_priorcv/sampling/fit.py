@@ -75,7 +75,7 @@ class Fit:
 
     def __init__(self, state: State, arrays: Arrays, room: int, antithetic: bool = True) -> None:
         self.state, self.arrays = state, arrays
-        self.density, self.theta = state.candidate.density, state.candidate.theta
+        self.density, self.hyper = state.candidate.density, state.candidate.hyper
         self.chains, self.length, size = arrays["points"].shape
         self.count = self.chains * self.length
         self.draws = arrays["points"].reshape(self.count, size)
@@ -247,7 +247,7 @@ class Fit:
 
     @cached_property
     def likelihood_score(self) -> np.ndarray:
-        return self.density.likelihood_score(self.points, self.theta)
+        return self.density.likelihood_score(self.points, self.hyper)
 
     # --- Its normalising constant, and what lies beyond its draws.
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..model.density.joint import Theta
+from ..model.density.joint import Hyper
 
 #: ``points`` as (chain, draw, parameter) in unconstrained space, and statistics as (chain, draw).
 Arrays = dict[str, np.ndarray]
@@ -30,7 +30,7 @@ class Job:
         Whether tuning should look for correlations that the root may have missed.
     """
 
-    theta: Theta
+    hyper: Hyper
     weights: np.ndarray
     center: np.ndarray
     root: np.ndarray

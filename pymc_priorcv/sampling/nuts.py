@@ -153,7 +153,7 @@ def _interpreted(density: Density, job: Job) -> LogDensity:
 
     def log_density(moves: np.ndarray) -> tuple[float, np.ndarray]:
         point = job.center + times(job.root, moves)
-        value, *slopes = program(*density.layout.split(point), *job.theta, *masks)
+        value, *slopes = program(*density.layout.split(point), *job.hyper, *masks)
         slope = np.concatenate([part.ravel() for part in slopes], dtype=float)
         return float(value), times(slope, job.root)
 
@@ -209,7 +209,7 @@ def _python_model(log_density: LogDensity, size: int) -> "CompiledModel":
 
 def _settings(job: Job) -> np.ndarray:
     """All that changes between fits of one compiled density, as one vector."""
-    return join([*job.theta, job.center, job.root, job.weights], 0)
+    return join([*job.hyper, job.center, job.root, job.weights], 0)
 
 
 def _compile(density: Density, example: np.ndarray) -> Native:
@@ -222,7 +222,7 @@ def _graph_of_moves(density: Density, example: np.ndarray) -> tuple[Variable, Va
     moves, settings = placeholder(np.zeros(size)), placeholder(example)
     masks, outputs = _graph(density)
     center_slot, root_slot = placeholder(np.zeros(size)), placeholder(unit_root(size))
-    inputs = _unpack(settings, [*density.thetas, center_slot, root_slot, *masks])
+    inputs = _unpack(settings, [*density.hypers, center_slot, root_slot, *masks])
     center, root = inputs.pop(center_slot), inputs.pop(root_slot)
     is_dense = root.ndim == 2
 

@@ -39,7 +39,7 @@ def frame_for(request: Request, start: np.ndarray, framer: Framer) -> Frame:
         rows = (failed.draws - center) / failed.count**0.5
         return Frame(center, root_of(rows, failed.count > _DRAWS_PER_PARAMETER * len(center)))
     frame = framer(request.state) or plain
-    possible = np.isfinite(density.log_prior(frame.center[None], [candidate.theta])).all()
+    possible = np.isfinite(density.log_prior(frame.center[None], [candidate.hyper])).all()
     return frame if possible else replace(frame, center=start)
 
 
@@ -50,7 +50,7 @@ def job_for(request: Request, frame: Frame, settings: Settings, seed: int, infor
     if fold.unit is not None:
         draws = max(int(policy.PARTIAL_SHARE * draws), min(draws, policy.PARTIAL_DRAWS))
     return Job(
-        theta=candidate.theta,
+        hyper=candidate.hyper,
         weights=fold.weights(candidate.density.observations),
         center=frame.center,
         root=frame.root,

@@ -33,7 +33,7 @@ def sample_with_pymc(subject: tuple[Density, Model], job: Job) -> Arrays:
     posterior = compat.group(trace, "posterior")
     assert posterior is not None
     naturals = [job.thinned(posterior[entry.name].to_numpy()) for entry in density.natural_layout.entries]
-    points = density.unconstrained(join(naturals, 2).reshape(job.chains * job.draws, -1), job.theta)
+    points = density.unconstrained(join(naturals, 2).reshape(job.chains * job.draws, -1), job.hyper)
     names = [model.rvs_to_values[rv].name for rv in model.free_RVs]
     lp = [log_density(dict(zip(names, density.layout.split(point)))) for point in points]
     return {"points": points.reshape(*shape, -1), "diverging": _diverging(trace, job), "lp": np.reshape(lp, shape)}
@@ -74,7 +74,7 @@ def _with_weights(density: Density, model: Model, job: Job) -> Model:
     """A copy of the model with a Potential that gives each observation its weight."""
     model = copy_model(model)
     inputs = dict(zip(density.values, (model.rvs_to_values[rv] for rv in model.free_RVs)))
-    inputs |= {theta: pt.constant(value) for theta, value in zip(density.thetas, job.theta)}
+    inputs |= {hyper: pt.constant(value) for hyper, value in zip(density.hypers, job.hyper)}
     masks = density.observations.layout.split(job.weights)
     dropped = total(density.fitted) - total(density.weighted(masks))
     pm.Potential("left out", -substitute([dropped], inputs)[0], model=model)

@@ -12,7 +12,7 @@ from ..model.candidate import Candidate
 from ..model.density.domain import feasible_start
 from ..model.space import Space
 from ..numerics.folds.splits import Splits
-from ..settings import Settings
+from ..settings import Settings, Stream
 from ..status import Reason, Status
 from .fit import Fit, State
 from .history import Attempt, History, Purpose
@@ -98,7 +98,7 @@ class FitStore:
         for fit in history.anchors_at(candidate):
             if fit.length >= self.settings.draws or not self._last_job:
                 return fit
-        seed = self.settings.stream(2, int(candidate.key[:8], 16))
+        seed = self.settings.stream(Stream.FIT_APART, int(candidate.key[:8], 16))
         for care in range(history.care, len(policy.ACCEPT)):
             task = self._task(Request(state, care), lambda _: None)
             fit = Fit(state, task.function(task.subject, replace(task.job, seed=seed, native=self._compiles)), 0)
@@ -108,7 +108,7 @@ class FitStore:
 
     def _start(self, candidate: Candidate) -> tuple[np.ndarray | None, list[str]]:
         if (block := self.block(candidate)) not in self._starts:
-            self._starts[block] = feasible_start(candidate.density, candidate.theta)
+            self._starts[block] = feasible_start(candidate.density, candidate.hyper)
         return self._starts[block]
 
     def _record(self, state: State, purpose: Purpose, arrays: Arrays | None, care: int = 0) -> Attempt:
@@ -169,7 +169,7 @@ class FitStore:
         frame = frame_for(request, start, framer)
         self._last_job += 1
         informed = bool(self.history(candidate).fits or request.failed)
-        job = job_for(request, frame, self.settings, self.settings.stream(0, self._last_job), informed)
+        job = job_for(request, frame, self.settings, self.settings.stream(Stream.FITS, self._last_job), informed)
         name = file_name(self._last_job, request.state, request.care, request.thin)
         return Task(name, *sampler_for(self.space, candidate), job)
 

@@ -35,15 +35,15 @@ _STEIN_BATCHES, _STEIN_LIMIT = 40, 5.5
 
 def to_idata(candidate: Candidate, arrays: Arrays) -> Any:
     """A fit with its Deterministics, pointwise log-likelihood and data, under the model's coordinates."""
-    terms, density, theta = candidate.variant.terms, candidate.density, candidate.theta
+    terms, density, hyper = candidate.variant.terms, candidate.density, candidate.hyper
     chains, draws, size = arrays["points"].shape
     points = arrays["points"].reshape(-1, size)
-    model_theta = theta[: len(terms.thetas)]
+    own_hyper = hyper[: len(terms.hypers)]
     with building():
         reported_model = as_reported(terms.model)
-        inputs = [*terms.values, *terms.thetas.values()]
+        inputs = [*terms.values, *terms.hypers.values()]
         deterministics = Program(inputs, terms.bound(list(terms.deterministics.values())))
-        data = terms.data(model_theta)
+        data = terms.data(own_hyper)
 
     def at_draws(names: Iterable[str], function: Callable[[np.ndarray], Sequence[np.ndarray]]) -> Arrays:
         """A function's outputs by name, each as (chain, draw, ...)."""
@@ -52,11 +52,11 @@ def to_idata(candidate: Candidate, arrays: Arrays) -> Any:
         return {name: output.reshape(chains, draws, *output.shape[1:]) for name, output in zip(names, outputs)}
 
     free_names = [entry.name for entry in density.natural_layout.entries]
-    posterior = at_draws(free_names, lambda x: density.natural(x, theta))
-    posterior |= at_draws(terms.deterministics, lambda x: deterministics.map(density.layout.split(x), model_theta))
+    posterior = at_draws(free_names, lambda x: density.natural(x, hyper))
+    posterior |= at_draws(terms.deterministics, lambda x: deterministics.map(density.layout.split(x), own_hyper))
     groups = {
         "posterior": reported(terms.model, posterior, (chains, draws)),
-        "log_likelihood": at_draws(terms.pointwise, lambda x: density.by_variable(x, theta)),
+        "log_likelihood": at_draws(terms.pointwise, lambda x: density.by_variable(x, hyper)),
         "sample_stats": {name: value for name, value in arrays.items() if name != "points"},
     }
     datasets = {name: labelled(reported_model, group, ("chain", "draw")) for name, group in groups.items()}
@@ -64,7 +64,7 @@ def to_idata(candidate: Candidate, arrays: Arrays) -> Any:
     datasets["observed_data"] = labelled(terms.model, observed, ())
 
     # Without these, PyMC takes the model's data as changed, and draws what depends on them from the prior.
-    swept = dict(zip(terms.shared, model_theta))
+    swept = dict(zip(terms.shared, own_hyper))
     constants = {
         shared.name: np.array(swept[shared] if shared in swept else shared.get_value())
         for shared in terms.model.data_vars
@@ -83,7 +83,7 @@ def from_idata(candidate: Candidate, idata: Any) -> Arrays:
     if others := other_observations(candidate.variant.terms.model, idata):
         raise ValueError(f"idata was fitted to other values of {listing(map(repr, others))}. {ADVICE}")
 
-    points = candidate.density.unconstrained(naturals.reshape(chains * draws, -1), candidate.theta)
+    points = candidate.density.unconstrained(naturals.reshape(chains * draws, -1), candidate.hyper)
     lp = _log_posterior(candidate, points)
     if not np.isfinite(lp).all():
         raise ValueError(f"idata has draws that are impossible under this model. {ADVICE}")
@@ -95,8 +95,8 @@ def from_idata(candidate: Candidate, idata: Any) -> Arrays:
 
 def _log_posterior(candidate: Candidate, points: np.ndarray) -> np.ndarray:
     """(points,), up to a constant."""
-    density, theta = candidate.density, candidate.theta
-    return density.log_prior(points, [theta])[0] + density.total_log_likelihood(points, theta)
+    density, hyper = candidate.density, candidate.hyper
+    return density.log_prior(points, [hyper])[0] + density.total_log_likelihood(points, hyper)
 
 
 def _read_posterior(candidate: Candidate, idata: Any) -> np.ndarray:
@@ -204,7 +204,7 @@ def _scores_vanish(candidate: Candidate, points: np.ndarray) -> bool:
     These are Stein's identities for location and scale. Draws of another posterior break them.
     """
     density = candidate.density
-    score = density.likelihood_score(points, candidate.theta) + density.prior_score(points, candidate.theta)
+    score = density.likelihood_score(points, candidate.hyper) + density.prior_score(points, candidate.hyper)
     terms = np.hstack([score, 1 + score * (points - points.mean(0))])
     batch_means = np.array([batch.mean(0) for batch in np.array_split(terms, _STEIN_BATCHES)])
     standard_errors = batch_means.std(0, ddof=1) / np.sqrt(_STEIN_BATCHES)

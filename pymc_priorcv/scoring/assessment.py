@@ -59,7 +59,7 @@ class Score:
         return cls(candidate, Error(source, np.full(1, np.nan)), why, doubts={Basis.POSTERIOR: why}, needs=needs)
 
     def status_under(self, criterion: Criterion) -> Status:
-        """Of a completed score."""
+        """Why a completed score cannot be trusted under this criterion, or None."""
         if doubt := _doubt(self.doubts, criterion.basis):
             return doubt
         if np.isfinite(self.totals[criterion]):
@@ -73,7 +73,7 @@ def _doubt(doubts: Mapping[Basis, Status], basis: Basis) -> Status:
 
 
 def assessments(points: Points, candidates: Sequence[Candidate]) -> Iterator["Assessment"]:
-    """In chunks that fit in memory."""
+    """Assess the candidates, in chunks that fit in memory."""
     problem = points.problem
     width = problem.observations.count + (problem.splits.width * len(points.strata) if problem.scheme else 0)
     step = min(_VALUES_BY_UNIT // width, max(_FEWEST_TOGETHER, _VALUES_BY_DRAW // len(points.draws)))

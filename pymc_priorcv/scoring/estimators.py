@@ -64,18 +64,18 @@ def waic(posteriors: Posteriors) -> Loss:
 def dic(posteriors: Posteriors) -> Loss:
     """lᵢ(E[w]) - 2 E[lᵢ], with the mean of the parameters w on their own scale. Only a smooth posterior has one."""
     points, moments = posteriors.points, posteriors.moments
-    density, theta = points.example.density, points.example.theta
+    density, hyper = points.example.density, points.example.hyper
     if not (density.smooth and density.factorised):
         return Loss(np.full(moments.mean.shape, np.nan), lambda: np.full(posteriors.weights.values.shape, np.nan))
     natural_means, _ = posteriors.parameters
-    means = density.unconstrained(natural_means[:, : density.natural_layout.size], theta)
+    means = density.unconstrained(natural_means[:, : density.natural_layout.size], hyper)
     rows = chunks(len(means), density.observations.layout.size)
     at_means = np.concatenate([probing.unit_terms(points.example, means[part]) for part in rows])
 
     def influence() -> np.ndarray:
         result = -2 * moments.mean_influence()
         if density.differentiable:  # A draw also moves the mean, and so lᵢ(E[w]).
-            linear = np.nan_to_num(density.likelihood_score(means, theta) @ points.draws.T)
+            linear = np.nan_to_num(density.likelihood_score(means, hyper) @ points.draws.T)
             result += posteriors.weights.centred(points.by_point(posteriors.draw_weights * linear))
         return result
 

@@ -41,7 +41,7 @@ def parameter_paths(posteriors: Posteriors) -> tuple[list[str], np.ndarray, np.n
     example = posteriors.points.example
     density = example.density
     mean, sd = (values.copy() for values in posteriors.parameters)
-    unknown = _following_undrawn(posteriors, partial(density.tracked, theta=example.theta))
+    unknown = _following_undrawn(posteriors, partial(density.tracked, hyper=example.hyper))
     mean[:, unknown] = sd[:, unknown] = np.nan
     return [*density.natural_layout.labels, *density.derived_layout.labels], mean, sd
 

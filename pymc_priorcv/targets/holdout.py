@@ -9,14 +9,14 @@ from pytensor.compile import SharedVariable
 from ..aliases import Model, Variable
 from ..errors import listing, unknown
 from ..model.candidate import Candidate, Variant
-from ..model.density.joint import Density, Theta, graphs_of
+from ..model.density.joint import Density, Hyper, graphs_of
 from ..model.density.observations import scored_names
 from ..model.editing.keys import Keys
 from ..model.graph.rewrites import depends
 from ..model.space import Space
 
 #: Densities with the hyperparameters at which to evaluate them. Their observations are the test set.
-TestSet = list[tuple[Density, Theta]]
+TestSet = list[tuple[Density, Hyper]]
 
 
 class Holdout:
@@ -33,16 +33,16 @@ class Holdout:
 
     def __call__(self, candidate: Candidate) -> TestSet:
         variant = candidate.variant
-        theta = candidate.theta[: len(variant.terms.thetas)]
+        hyper = candidate.hyper[: len(variant.terms.hypers)]
         if variant not in self._densities:
-            self._densities[variant] = self._test_density(candidate, theta)
-        return [(self._densities[variant], theta)]
+            self._densities[variant] = self._test_density(candidate, hyper)
+        return [(self._densities[variant], hyper)]
 
-    def _test_density(self, candidate: Candidate, theta: Theta) -> Density:
+    def _test_density(self, candidate: Candidate, hyper: Hyper) -> Density:
         """The density of the candidate's variant, with the test data in place of the training data."""
         try:
-            terms = self.space.terms(candidate.row, dict(zip(candidate.variant.terms.thetas, theta)), self._set_data)
-            density = Density(terms, graphs_of(terms), lifted={}, example=theta, groups=None)
+            terms = self.space.terms(candidate.row, dict(zip(candidate.variant.terms.hypers, hyper)), self._set_data)
+            density = Density(terms, graphs_of(terms), lifted={}, example=hyper, groups=None)
         except _BadHoldout:
             raise
         except (AssertionError, IndexError, ValueError) as error:

@@ -93,7 +93,7 @@ def _pairs(cv: Any, space: Space) -> Iterable[Any]:
     if not hasattr(cv, "split"):
         return cv
     observations, candidate = space.observations, space.candidates[0]
-    data = candidate.variant.terms.data(candidate.theta)
+    data = candidate.variant.terms.data(candidate.hyper)
     values = join(data, 0) if sum(x.size for x in data) == observations.layout.size else None
     groups = {}
     if observations.group_of is not None:

@@ -32,17 +32,17 @@ class Batch:
 
     structure: Structure
     outer: np.ndarray
-    thetas: Sequence[np.ndarray]
+    hypers: Sequence[np.ndarray]
     varying: Sequence[bool]
 
     def __len__(self) -> int:
         return len(self.outer)
 
     def take(self, nodes: np.ndarray | slice) -> "Batch":
-        return replace(self, outer=self.outer[nodes], thetas=self._thetas_at(nodes))
+        return replace(self, outer=self.outer[nodes], hypers=self._thetas_at(nodes))
 
     def _thetas_at(self, nodes: np.ndarray | slice | int) -> list[np.ndarray]:
-        return [theta[nodes] if varies else theta for theta, varies in zip(self.thetas, self.varying)]
+        return [hyper[nodes] if varies else hyper for hyper, varies in zip(self.hypers, self.varying)]
 
     def points(self, x: np.ndarray) -> np.ndarray:
         """(nodes, rows, parameters), from (nodes or 1, rows, d) values of x."""
@@ -79,10 +79,10 @@ class Batch:
         """One call, with every row of every node as a point of its own."""
         layout = self.structure.density.layout
         values = layout.split(np.broadcast_to(points, (len(self), rows, layout.size)).reshape(-1, layout.size))
-        thetas = self._thetas_at(np.repeat(np.arange(len(self)), rows))
+        hypers = self._thetas_at(np.repeat(np.arange(len(self)), rows))
         further = [array.reshape(-1, *array.shape[2:]) for array in more]
         batched = [*(True for _ in values), *self.varying, *(True for _ in further)]
-        return _map(program, [*values, *thetas, *further], batched).reshape(len(self), rows, -1)
+        return _map(program, [*values, *hypers, *further], batched).reshape(len(self), rows, -1)
 
     def _run_by_node(
         self, program: Program, points: np.ndarray, more: Sequence[np.ndarray], x_varies: bool
@@ -90,7 +90,7 @@ class Batch:
         """One call for each node, in which only x and the further inputs have rows."""
         layout = self.structure.density.layout
         has_rows = [x_varies and part.start in self.structure.latent for part in layout.slices]
-        batched = [*has_rows, *(False for _ in self.thetas), *(True for _ in more)]
+        batched = [*has_rows, *(False for _ in self.hypers), *(True for _ in more)]
         results = []
         for node, node_points in enumerate(points):
             values = [value if rows else value[0] for value, rows in zip(layout.split(node_points), has_rows)]
@@ -158,8 +158,8 @@ class Linear:
 def _depends_on_node(program: Program, batch: Batch) -> bool:
     """Whether the program reads an outer parameter, or a hyperparameter that varies."""
     structure, density = batch.structure, batch.structure.density
-    values, thetas = program.inputs[: len(density.values)], program.inputs[len(density.values) :]
-    varying = [theta for theta, varies in zip(thetas, batch.varying) if varies]
+    values, hypers = program.inputs[: len(density.values)], program.inputs[len(density.values) :]
+    varying = [hyper for hyper, varies in zip(hypers, batch.varying) if varies]
     outer = [value for value, part in zip(values, density.layout.slices) if part.start in structure.outer]
     return depends(program.outputs, [*varying, *outer])
 

@@ -56,8 +56,8 @@ class LatentGaussian(Structured):
         if self.likelihood.size * len(self.predictor.probes) > policy.MAX_DESIGN:
             raise NotLatentError(f"its design matrix has over {policy.MAX_DESIGN:,} entries")
         if problem.tests:
-            for held_out_density, theta in problem.tests(candidates[0]):
-                predictions.holdout_likelihood(self, held_out_density, theta)
+            for held_out_density, hyper in problem.tests(candidates[0]):
+                predictions.holdout_likelihood(self, held_out_density, hyper)
 
         approximated = len(self.likelihood.approximated)
         self.exact = not approximated

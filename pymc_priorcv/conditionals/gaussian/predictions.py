@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ...model.candidate import Candidate
-from ...model.density.joint import Density, Theta
+from ...model.density.joint import Density, Hyper
 from ...model.graph.program import building
 from ...numerics.folds.conditionals import Elliptical
 from ...numerics.folds.splits import Run
@@ -22,12 +22,12 @@ if TYPE_CHECKING:
     from .latent import Factors, LatentGaussian
 
 
-def holdout_likelihood(conditional: "LatentGaussian", density: Density, theta: Theta) -> Likelihood:
+def holdout_likelihood(conditional: "LatentGaussian", density: Density, hyper: Hyper) -> Likelihood:
     """The held-out data's terms as sites. Raises NotLatentError where they do not have the structure of the rest."""
 
     def make() -> Likelihood:
         structure = conditional.structure
-        graphs = Graphs(density, theta, structure.start)
+        graphs = Graphs(density, hyper, structure.start)
         x = [new for new, old in zip(density.values, structure.density.values) if old in structure.x]
         first = len(density.priors)
         with building():
@@ -46,9 +46,9 @@ def of_holdout(
     """
     assert conditional.problem.tests is not None
     gaussian, results = sites.gaussian, []
-    for density, theta in conditional.problem.tests(candidate):
-        likelihood = holdout_likelihood(conditional, density, theta)
-        own = replace(batch, thetas=theta, varying=[False] * len(theta))
+    for density, hyper in conditional.problem.tests(candidate):
+        likelihood = holdout_likelihood(conditional, density, hyper)
+        own = replace(batch, hypers=hyper, varying=[False] * len(hyper))
         design, offset = Linear(likelihood.predictor, own.take(slice(1)), sparse_too=False)(own)
         e = design.times(gaussian.mean[..., None])[..., 0] + offset
         v, zero = floored(design.variances(gaussian), e), np.zeros(e.shape)

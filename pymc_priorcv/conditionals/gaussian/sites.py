@@ -13,7 +13,7 @@ import pytensor.tensor as pt
 
 from ...aliases import Variable
 from ...errors import NotLatentError
-from ...model.density.joint import Density, Theta
+from ...model.density.joint import Density, Hyper
 from ...model.graph.degrees import bottlenecks, degrees
 from ...model.graph.program import fix_shapes
 from ...model.graph.rewrites import placeholder, simplify, substitute, unchecked
@@ -52,18 +52,18 @@ class Site:
 class Graphs:
     """A density's terms at fixed shapes, and a point at which to check what the graphs suggest."""
 
-    def __init__(self, density: Density, theta: Theta, start: np.ndarray) -> None:
-        self.density, self.theta = density, theta
+    def __init__(self, density: Density, hyper: Hyper, start: np.ndarray) -> None:
+        self.density, self.hyper = density, hyper
         self.rng = np.random.default_rng(0)
         jitter = _JITTER * self.rng.normal(size=len(start))
         self.start = start + np.where(density.discrete, 0, jitter)
 
     def _arguments(self, point: np.ndarray) -> list[np.ndarray]:
-        return [*self.density.layout.split(point), *self.theta]
+        return [*self.density.layout.split(point), *self.hyper]
 
     def fixed(self, graphs: Sequence[Variable]) -> list[Variable]:
         """The graphs with constant shapes."""
-        return fix_shapes([*self.density.values, *self.density.thetas], graphs, self._arguments(self.start))
+        return fix_shapes([*self.density.values, *self.density.hypers], graphs, self._arguments(self.start))
 
     def bare(self, raw: Sequence[Variable]) -> list[Variable]:
         """The graphs simplified, and without PyMC's checks of parameters, which spoil every term when one fails."""

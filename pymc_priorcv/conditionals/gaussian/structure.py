@@ -49,11 +49,11 @@ class Structure:
 
     def __init__(self, candidate: Candidate) -> None:
         density, model = candidate.density, candidate.variant.terms.model
-        start, blamed = feasible_start(density, candidate.theta)
+        start, blamed = feasible_start(density, candidate.hyper)
         if start is None:
             raise NotLatentError(f"the log-likelihood of {listing(blamed)} is NaN or infinite")
         self.density, self.start = density, start
-        self.graphs = Graphs(density, candidate.theta, start)
+        self.graphs = Graphs(density, candidate.hyper, start)
         self._values = dict(zip((rv.name for rv in model.free_RVs), density.values))
         self._places = {name: np.arange(at.start, at.stop) for name, at in zip(self._values, density.layout.slices)}
 

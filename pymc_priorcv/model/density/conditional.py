@@ -13,7 +13,7 @@ from ...upstream.pymc import mahalanobis
 from ..graph.layout import join
 from ..graph.program import Program, building
 from ..graph.rewrites import simplify
-from .joint import FLOOR, Density, Theta
+from .joint import FLOOR, Density, Hyper
 
 #: Scale matrices are factorised in batches of about this many entries.
 _BATCH = 100_000
@@ -34,35 +34,35 @@ class ConditionalDensity(Density):
             parts += [nu.reshape((1,)) for nu in freedom]
             return self.program(simplify([part.astype("float64") for part in parts]))
 
-    def _gather(self, function: Callable[[Elliptical], Sequence[np.ndarray]], points: np.ndarray, theta: Theta) -> list:
+    def _gather(self, function: Callable[[Elliptical], Sequence[np.ndarray]], points: np.ndarray, hyper: Hyper) -> list:
         """Apply ``function`` to the joint distribution at each point. Each of its results has a row for each point."""
         batch_size = max(1, _BATCH // self.observations.layout.size**2)
         results = []
         for batch in np.split(points, range(batch_size, len(points), batch_size)):
             with np.errstate(all="ignore"):
-                joint = Elliptical(*self._parts.map(self.layout.split(batch), theta))
+                joint = Elliptical(*self._parts.map(self.layout.split(batch), hyper))
                 results.append(function(joint))
             del joint  # Its matrices would otherwise be held while the next batch's are made.
         return [np.concatenate(batches) for batches in zip(*results)]
 
-    def by_variable(self, points: np.ndarray, theta: Theta) -> list[np.ndarray]:
-        [conditionals] = self._gather(lambda joint: [joint.singly()], points, theta)
+    def by_variable(self, points: np.ndarray, hyper: Hyper) -> list[np.ndarray]:
+        [conditionals] = self._gather(lambda joint: [joint.singly()], points, hyper)
         return self.observations.layout.split(conditionals)
 
-    def log_likelihood(self, points: np.ndarray, theta: Theta) -> np.ndarray:
+    def log_likelihood(self, points: np.ndarray, hyper: Hyper) -> np.ndarray:
         if self.observations.group_of is None:
-            return self.log_likelihood_by_point(points, theta)
+            return self.log_likelihood_by_point(points, hyper)
         groups = [np.flatnonzero(self.observations.group_of == unit) for unit in range(self.observations.count)]
-        by_group = self._gather(lambda joint: [joint.without(group)[0] for group in groups], points, theta)
+        by_group = self._gather(lambda joint: [joint.without(group)[0] for group in groups], points, hyper)
         return np.transpose(by_group)
 
-    def total_log_likelihood(self, points: np.ndarray, theta: Theta) -> np.ndarray:
-        return join(self._fitted.map(self.layout.split(points), theta))[:, 0].copy()
+    def total_log_likelihood(self, points: np.ndarray, hyper: Hyper) -> np.ndarray:
+        return join(self._fitted.map(self.layout.split(points), hyper))[:, 0].copy()
 
     def on_splits(
-        self, points: np.ndarray, theta: Theta, splits: Splits, units: np.ndarray | None = None
+        self, points: np.ndarray, hyper: Hyper, splits: Splits, units: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        dropped, predicted = self._gather(lambda joint: joint.on_splits(splits), points, theta)
+        dropped, predicted = self._gather(lambda joint: joint.on_splits(splits), points, hyper)
         return dropped, predicted.clip(FLOOR)
 
     def weighted(self, weights: Sequence[Variable]) -> list[Variable]:

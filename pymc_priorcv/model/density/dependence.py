@@ -116,15 +116,15 @@ def _terms_interact(terms: Terms, name: str, data: np.ndarray) -> bool:
         return False
     stand_in = terms.observed[name][0]
     stand_ins = [x for x, _ in terms.observed.values()]
-    program = Program([*terms.values, *terms.thetas.values(), *stand_ins], simplify([terms.pointwise[name]]))
-    thetas = terms.theta_values()
-    observed = dict(zip(stand_ins, terms.data(thetas)))
+    program = Program([*terms.values, *terms.hypers.values(), *stand_ins], simplify([terms.pointwise[name]]))
+    hypers = terms.hyper_values()
+    observed = dict(zip(stand_ins, terms.data(hypers)))
     rng = np.random.default_rng(0)
     point = [x + rng.uniform(*_JITTER, x.shape).astype(x.dtype) for x in terms.start]
 
     def pointwise(values: np.ndarray) -> np.ndarray:
         all_data = observed | {stand_in: values}
-        return program(*point, *thetas, *all_data.values())[0]
+        return program(*point, *hypers, *all_data.values())[0]
 
     before = pointwise(data)
     for place in {0, data.size // 2, data.size - 1}:

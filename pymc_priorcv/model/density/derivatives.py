@@ -19,7 +19,7 @@ from ...numerics.mle import Likelihood
 from ..graph.layout import Layout, join
 from ..graph.program import Program, building
 from ..graph.rewrites import depends, stable_slopes
-from .joint import NO_DERIVATIVE, Density, Theta, chunks, plain_gradient, total
+from .joint import NO_DERIVATIVE, Density, Hyper, chunks, plain_gradient, total
 
 #: The expansion builds (d, d) matrices a row at a time, and decomposes one for every candidate.
 MAX_PARAMETERS = 1000
@@ -161,10 +161,10 @@ class Derivatives:
         return self.program(make, [*self.directions, weight])
 
     def _rows(
-        self, program: Program, flat: np.ndarray, theta: Theta, directions: np.ndarray, *more: np.ndarray
+        self, program: Program, flat: np.ndarray, hyper: Hyper, directions: np.ndarray, *more: np.ndarray
     ) -> np.ndarray:
         """(rows, d): the program's value over n, for each row of ``directions`` and of the further inputs."""
-        fixed = [*self.point(flat), *theta]
+        fixed = [*self.point(flat), *hyper]
         results = []
         if len(directions) <= _FEW_ROWS:
             for direction, *rest in zip(directions, *more):
@@ -175,16 +175,16 @@ class Derivatives:
             results.append(join(program.map(fixed, varying, over=(1,))))
         return np.concatenate(results) / self.count
 
-    def likelihood(self, theta: Theta) -> Likelihood:
+    def likelihood(self, hyper: Hyper) -> Likelihood:
         """-L / n with its gradient, its Hessian J = -∇²L / n, and F = Σ ∇l_i ∇l_iᵀ / n."""
         axes = np.eye(self.layout.size)
 
         def value_and_slope(flat: np.ndarray) -> tuple[float, np.ndarray]:
-            value, *slopes = self._first(*self.point(flat), *theta)
+            value, *slopes = self._first(*self.point(flat), *hyper)
             return -float(value) / self.count, -join(slopes, 0) / self.count
 
         def symmetric(program: Program, flat: np.ndarray) -> np.ndarray:
-            rows = self._rows(program, flat, theta, axes)
+            rows = self._rows(program, flat, hyper, axes)
             return (rows + rows.T) / 2
 
         names = []
@@ -198,9 +198,9 @@ class Derivatives:
             outer_scores=lambda flat: symmetric(self._outer, flat),
         )
 
-    def third_order(self, flat: np.ndarray, theta: Theta, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    def third_order(self, flat: np.ndarray, hyper: Hyper, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """(d,): the sum of ``third`` / n over the directions in ``rows``, each with its weight."""
-        return self._rows(self.third, flat, theta, rows, weights).sum(0)
+        return self._rows(self.third, flat, hyper, rows, weights).sum(0)
 
     @cached_property
     def _log_prior(self) -> Variable:
@@ -227,21 +227,21 @@ class Derivatives:
         """∇²ψ v."""
         return self.program(lambda: plain_gradient(self.along(self._prior_slopes), self.values), self.directions)
 
-    def prior_terms(self, flat: np.ndarray, thetas: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    def prior_terms(self, flat: np.ndarray, hypers: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """The gradient (rows, d) and Hessian (rows, d, d) of the log prior, for stacked hyperparameters."""
         size, point = self.layout.size, self.point(flat)
-        rows = len(thetas[0]) if thetas else 1
-        slope = join(self._prior_first.map(point, thetas, over=(1,)))
+        rows = len(hypers[0]) if hypers else 1
+        slope = join(self._prior_first.map(point, hypers, over=(1,)))
         # Each row of hyperparameters is paired with each coordinate axis.
-        repeated = [np.repeat(x, size, axis=0) for x in thetas]
+        repeated = [np.repeat(x, size, axis=0) for x in hypers]
         axes = self.layout.split(np.tile(np.eye(size), (rows, 1)))
         hessian = join(self._prior_second.map(point, repeated, axes, over=(1, 2)))
         return slope, hessian.reshape(rows, size, size)
 
-    def prior_values(self, flats: np.ndarray, thetas: list[np.ndarray]) -> np.ndarray:
+    def prior_values(self, flats: np.ndarray, hypers: list[np.ndarray]) -> np.ndarray:
         """(rows of hyperparameters, points): the log prior."""
-        rows = len(thetas[0]) if thetas else 1
-        repeated = [np.repeat(x, len(flats), axis=0) for x in thetas]
+        rows = len(hypers[0]) if hypers else 1
+        repeated = [np.repeat(x, len(flats), axis=0) for x in hypers]
         points = self.point(np.tile(flats, (rows, 1)))
         [values] = self._prior_value.map(points, repeated, over=(0, 1))
         return values.reshape(rows, -1)
@@ -254,17 +254,17 @@ class Derivatives:
         def make() -> list[Variable]:
             first = self.along(self._prior_slopes)
             second = total([x * y for x, y in zip(plain_gradient(first, self.values), w)])
-            return plain_gradient(c * first + second, self.density.thetas)
+            return plain_gradient(c * first + second, self.density.hypers)
 
         return self.program(make, [*self.directions, *w, c])
 
-    def hyper_gradient(self, flat: np.ndarray, theta: Theta, a: np.ndarray, W: np.ndarray) -> list[np.ndarray]:
+    def hyper_gradient(self, flat: np.ndarray, hyper: Hyper, a: np.ndarray, W: np.ndarray) -> list[np.ndarray]:
         """The gradient in the hyperparameters of aᵀ∇ψ + tr(W ∇²ψ), for a fixed a (d,) and symmetric W (d, d).
 
         It is the sum over j of ``_hyper``, with v the j-th axis, w the j-th row of W, and c = a_j.
         """
         rows = [*self.layout.split(np.eye(len(a))), *self.layout.split(W), a]
-        return [x.sum(0) for x in self._hyper.map([*self.point(flat), *theta], rows, over=(1,))]
+        return [x.sum(0) for x in self._hyper.map([*self.point(flat), *hyper], rows, over=(1,))]
 
     @cached_property
     def _own_scale(self) -> Program:
@@ -282,14 +282,14 @@ class Derivatives:
     def _jacobian(self) -> Program:
         return self.program(lambda: [self.density.jacobian, *plain_gradient(self.density.jacobian, self.values)])
 
-    def log_jacobian(self, flat: np.ndarray, theta: Theta) -> tuple[float, np.ndarray]:
+    def log_jacobian(self, flat: np.ndarray, hyper: Hyper) -> tuple[float, np.ndarray]:
         """The log-Jacobian of the transforms, and its gradient (d,)."""
-        value, *slopes = self._jacobian(*self.point(flat), *theta)
+        value, *slopes = self._jacobian(*self.point(flat), *hyper)
         return float(value), join(slopes, 0)
 
-    def on_own_scale(self, flat: np.ndarray, theta: Theta, rows: np.ndarray) -> list[np.ndarray]:
+    def on_own_scale(self, flat: np.ndarray, hyper: Hyper, rows: np.ndarray) -> list[np.ndarray]:
         """The parameters on their own scale, and their first and second derivatives along each row."""
-        parts = self._own_scale.map([*self.point(flat), *theta], self.layout.split(rows), over=(1,))
+        parts = self._own_scale.map([*self.point(flat), *hyper], self.layout.split(rows), over=(1,))
         count = len(self.active)
         return [join(parts[:count]), join(parts[count : 2 * count]), join(parts[2 * count :])]
 

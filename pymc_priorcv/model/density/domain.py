@@ -9,29 +9,29 @@ from ...aliases import Node
 from ...errors import listing
 from ..graph.layout import join
 from ..graph.rewrites import checks, depends, unchecked
-from .joint import Density, Theta, chunks
+from .joint import Density, Hyper, chunks
 
 #: Trial points are the start and this many others, within distances that grow geometrically over this range.
 #: The near ones suit a narrow support, and the far ones a start that lies outside it.
 _TRIALS, _NEAREST, _FARTHEST = 47, 0.01, 8
 
 
-def stack(thetas: Sequence[Theta]) -> list[np.ndarray]:
+def stack(hypers: Sequence[Hyper]) -> list[np.ndarray]:
     """One array per hyperparameter, with a row for each candidate."""
-    return [np.stack(column) for column in zip(*thetas)]
+    return [np.stack(column) for column in zip(*hypers)]
 
 
-def check_domain(density: Density, thetas: Sequence[Theta], describe: Callable[[int], str]) -> None:
+def check_domain(density: Density, hypers: Sequence[Hyper], describe: Callable[[int], str]) -> None:
     """Raise for the first candidate that breaks one of PyMC's parameter checks, or has no finite prior.
 
-    ``describe`` gives the words for a candidate, from its place in ``thetas``.
+    ``describe`` gives the words for a candidate, from its place in ``hypers``.
     """
     nodes = _hyperparameter_checks(density)
     conditions = [pt.all([pt.all(x) for x in node.inputs[1:]]) for node in nodes]
     program = density.program(unchecked(conditions))
     start = density.layout.split(density.start)
-    for part in chunks(len(thetas), density.layout.size):
-        stacked = stack(thetas[part])
+    for part in chunks(len(hypers), density.layout.size):
+        stacked = stack(hypers[part])
         for node, passed in zip(nodes, program.map(start, stacked, over=(1,))):
             if not passed.all():
                 raise ValueError(
@@ -41,9 +41,9 @@ def check_domain(density: Density, thetas: Sequence[Theta], describe: Callable[[
         starts = np.tile(density.start, (part.stop - part.start, 1))
         finite_at_start = np.isfinite(density.log_prior_at(starts, stacked))
         for row in part.start + np.flatnonzero(~finite_at_start):
-            if np.isfinite(density.log_prior(trial_points(density), [thetas[row]])).any():
+            if np.isfinite(density.log_prior(trial_points(density), [hypers[row]])).any():
                 continue
-            values = density.program(list(density.priors.values()))(*start, *thetas[row])
+            values = density.program(list(density.priors.values()))(*start, *hypers[row])
             names = [name for name, value in zip(density.priors, values) if not np.isfinite(value)]
             raise ValueError(
                 f"With {describe(int(row))} the log prior of {listing(map(repr, names))} is not finite at or "
@@ -60,7 +60,7 @@ def _hyperparameter_checks(density: Density) -> list[Node]:
         # A check on the likelihood that involves the parameters may fail only at the starting point.
         if node not in in_prior and depends(conditions, density.values):
             continue
-        if depends(conditions, density.thetas):
+        if depends(conditions, density.hypers):
             found.append(node)
     return found
 
@@ -72,24 +72,24 @@ def trial_points(density: Density) -> np.ndarray:
     return density.start + np.where(density.discrete, np.round(moves), moves)
 
 
-def feasible_start(density: Density, theta: Theta) -> tuple[np.ndarray | None, list[str]]:
+def feasible_start(density: Density, hyper: Hyper) -> tuple[np.ndarray | None, list[str]]:
     """A point of finite posterior density, or None and the observations that prevent one."""
     points = trial_points(density)
-    points = points[np.isfinite(density.log_prior(points, [theta])[0])]
+    points = points[np.isfinite(density.log_prior(points, [hyper])[0])]
     for point in points:
-        if np.isfinite(density.log_likelihood(point[None], theta)).all():
+        if np.isfinite(density.log_likelihood(point[None], hyper)).all():
             return point, []
-    return None, _impossible_observations(density, theta, points)
+    return None, _impossible_observations(density, hyper, points)
 
 
-def _impossible_observations(density: Density, theta: Theta, points: np.ndarray) -> list[str]:
+def _impossible_observations(density: Density, hyper: Hyper, points: np.ndarray) -> list[str]:
     """The labels of the observations whose log-likelihood is not finite, at the point where they are fewest."""
     # A failed check spoils every term of its variable, so the observations at fault show best without the checks.
     first = len(density.priors)
     without_checks = density.program(unchecked(density.raw[first : first + len(density.fitted)]))
-    impossible = ~np.isfinite(join(without_checks.map(density.layout.split(points), theta)))
+    impossible = ~np.isfinite(join(without_checks.map(density.layout.split(points), hyper)))
     explains_every_point = impossible.any(axis=1).all()
     if not explains_every_point or not density.factorised:
-        impossible = ~np.isfinite(density.log_likelihood_by_point(points, theta))
+        impossible = ~np.isfinite(density.log_likelihood_by_point(points, hyper))
     fewest = impossible[impossible.sum(axis=1).argmin()]
     return [density.observations.layout.labels[i] for i in np.flatnonzero(fewest)]

@@ -25,8 +25,8 @@ from .observations import Observations, find_observations
 from .splitting import steps
 from .terms import Terms
 
-#: The values of a density's hyperparameters, in the order of ``Density.thetas``.
-Theta = tuple[np.ndarray, ...]
+#: The values of a density's hyperparameters, in the order of ``Density.hypers``.
+Hyper = tuple[np.ndarray, ...]
 
 #: What PyTensor raises when an operation has no derivative.
 NO_DERIVATIVE = (NullTypeGradError, MethodNotDefined, NotImplementedError)
@@ -116,15 +116,15 @@ class Density:
         terms: Terms,
         graphs: list[Variable],
         lifted: Mapping[Variable, Variable],
-        example: Theta,
+        example: Hyper,
         groups: GroupLabels | None,
     ) -> None:
         self.layout, self.natural_layout = terms.layout, terms.natural_layout
         self.values, self.naturals = terms.values, terms.naturals
-        self.thetas = [*terms.thetas.values(), *lifted.values()]
+        self.hypers = [*terms.hypers.values(), *lifted.values()]
         self.start, self.example = join(terms.start, 0), example
 
-        inputs = [*self.values, *self.naturals, *self.thetas]
+        inputs = [*self.values, *self.naturals, *self.hypers]
         graphs = substitute(graphs, lifted, retype=True)
         self._elliptical = graphs[: len(terms.elliptical)]
         #: The other graphs before any rewrite: the prior's terms first, and then the scored ones.
@@ -149,11 +149,11 @@ class Density:
         self._fitted = self.program(self.fitted)
         self.observations: Observations = find_observations(terms, self._fitted(*terms.start, *example), groups)
         # The terms of the prior that hold no hyperparameter are computed once for all candidates.
-        swept = [x for x in self.priors.values() if depends([x], self.thetas)]
+        swept = [x for x in self.priors.values() if depends([x], self.hypers)]
         self._swept = self.program([total(swept)])
         self._fixed = self.program([total([x for x in self.priors.values() if x not in swept])])
         self._backward = self.program(self.backward)
-        self._forward = Program([*self.naturals, *self.thetas], self.forward)
+        self._forward = Program([*self.naturals, *self.hypers], self.forward)
 
         self.derived_layout, derived = self._trackable(terms)
         self._tracked = self.program(self.backward + derived)
@@ -166,7 +166,7 @@ class Density:
 
     def _trackable(self, terms: Terms) -> tuple[Layout, list[Variable]]:
         """The small Deterministics that are the same function of a point for all candidates that share a fit."""
-        prior_only = [x for x in self.thetas if not depends(self.fitted + self.backward, [x])]
+        prior_only = [x for x in self.hypers if not depends(self.fitted + self.backward, [x])]
         common = {name: graph for name, graph in self.deterministics.items() if not depends([graph], prior_only)}
         at_start = self.program(list(common.values()))(*terms.start, *self.example)
         small = {name: value for name, value in zip(common, at_start) if value.size <= MAX_TRACKED}
@@ -175,7 +175,7 @@ class Density:
 
     def program(self, outputs: Sequence[Variable], more: Sequence[Variable] = ()) -> Program:
         """A function of the point, the hyperparameters and any further inputs."""
-        return Program([*self.values, *self.thetas, *more], outputs)
+        return Program([*self.values, *self.hypers, *more], outputs)
 
     def weighted(self, weights: Sequence[Variable]) -> list[Variable]:
         """The fitted terms under a weight for each scored observation, in the shapes of the scored terms."""
@@ -186,24 +186,24 @@ class Density:
         """Whether the posterior is a density on the whole real space."""
         return not (self.discrete.any() or self.periodic.any())
 
-    def by_variable(self, points: np.ndarray, theta: Theta) -> list[np.ndarray]:
+    def by_variable(self, points: np.ndarray, hyper: Hyper) -> list[np.ndarray]:
         """Each scored term at each point, in its own shape."""
-        return self._fitted.map(self.layout.split(points), theta)
+        return self._fitted.map(self.layout.split(points), hyper)
 
-    def log_likelihood_by_point(self, points: np.ndarray, theta: Theta) -> np.ndarray:
+    def log_likelihood_by_point(self, points: np.ndarray, hyper: Hyper) -> np.ndarray:
         """(points, observations), whatever the groups."""
-        return join(self.by_variable(points, theta))
+        return join(self.by_variable(points, hyper))
 
-    def log_likelihood(self, points: np.ndarray, theta: Theta) -> np.ndarray:
+    def log_likelihood(self, points: np.ndarray, hyper: Hyper) -> np.ndarray:
         """(points, units). Callers pass the points in :func:`chunks`."""
-        return self.observations.by_unit(self.log_likelihood_by_point(points, theta))
+        return self.observations.by_unit(self.log_likelihood_by_point(points, hyper))
 
-    def total_log_likelihood(self, points: np.ndarray, theta: Theta) -> np.ndarray:
+    def total_log_likelihood(self, points: np.ndarray, hyper: Hyper) -> np.ndarray:
         rows = chunks(len(points), self.observations.layout.size)
-        return np.concatenate([self.log_likelihood(points[part], theta).sum(1) for part in rows])
+        return np.concatenate([self.log_likelihood(points[part], hyper).sum(1) for part in rows])
 
     def on_splits(
-        self, points: np.ndarray, theta: Theta, splits: Splits, units: np.ndarray | None = None
+        self, points: np.ndarray, hyper: Hyper, splits: Splits, units: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The (points, folds) log-likelihood of what each fold drops, and the (points, tests) one of each test.
 
@@ -214,7 +214,7 @@ class Density:
         if units is not None and observations.group_of is None:
             terms = units
         else:
-            terms = self.log_likelihood_by_point(points, theta)
+            terms = self.log_likelihood_by_point(points, hyper)
         # This is false for NaN too.
         in_range = terms.min() * terms.shape[1] > FLOOR and terms.max() < np.inf
         if not in_range:
@@ -224,39 +224,39 @@ class Density:
             terms *= shrinkage[:, observations.unit_of]
         return splits.dropped(terms), terms[:, splits.tested]
 
-    def log_prior(self, points: np.ndarray, thetas: Sequence[Theta]) -> np.ndarray:
+    def log_prior(self, points: np.ndarray, hypers: Sequence[Hyper]) -> np.ndarray:
         """(candidates, points): everything in the log posterior but the scored terms."""
-        result = np.empty((len(thetas), len(points)))
+        result = np.empty((len(hypers), len(points)))
         for part in chunks(len(points), self.layout.size):
             values = self.layout.split(points[part])
-            fixed = self._fixed.map(values, thetas[0])[0]
-            for row, theta in enumerate(thetas):
-                result[row, part] = self._swept.map(values, theta)[0] + fixed
+            fixed = self._fixed.map(values, hypers[0])[0]
+            for row, hyper in enumerate(hypers):
+                result[row, part] = self._swept.map(values, hyper)[0] + fixed
         return np.nan_to_num(result, copy=False, nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
 
-    def log_prior_at(self, points: np.ndarray, thetas: Sequence[np.ndarray]) -> np.ndarray:
+    def log_prior_at(self, points: np.ndarray, hypers: Sequence[np.ndarray]) -> np.ndarray:
         """The log prior of stacked hyperparameters, each at its own point."""
         values = self.layout.split(points)
-        [swept] = self._swept.map(values, thetas, over=(0, 1))
-        [fixed] = self._fixed.map(values, thetas, over=(0, 1))
+        [swept] = self._swept.map(values, hypers, over=(0, 1))
+        [fixed] = self._fixed.map(values, hypers, over=(0, 1))
         return swept + fixed
 
-    def natural(self, points: np.ndarray, theta: Theta) -> list[np.ndarray]:
+    def natural(self, points: np.ndarray, hyper: Hyper) -> list[np.ndarray]:
         """The free variables on their own scale."""
-        return self._backward.map(self.layout.split(points), theta)
+        return self._backward.map(self.layout.split(points), hyper)
 
-    def tracked(self, points: np.ndarray, theta: Theta) -> np.ndarray:
+    def tracked(self, points: np.ndarray, hyper: Hyper) -> np.ndarray:
         """The free variables on their own scale, then the small Deterministics."""
-        return self._flat(self._tracked, points, theta)
+        return self._flat(self._tracked, points, hyper)
 
-    def unconstrained(self, naturals: np.ndarray, theta: Theta) -> np.ndarray:
+    def unconstrained(self, naturals: np.ndarray, hyper: Hyper) -> np.ndarray:
         """(points, parameters), from rows of the free variables on their own scale."""
-        return join(self._forward.map(self.natural_layout.split(naturals), theta))
+        return join(self._forward.map(self.natural_layout.split(naturals), hyper))
 
-    def _flat(self, program: Program, points: np.ndarray, theta: Theta) -> np.ndarray:
+    def _flat(self, program: Program, points: np.ndarray, hyper: Hyper) -> np.ndarray:
         """(points, entries): the program's outputs laid end to end."""
         rows = chunks(len(points), max(self.observations.layout.size, self.layout.size))
-        return np.concatenate([join(program.map(self.layout.split(points[part]), theta)) for part in rows])
+        return np.concatenate([join(program.map(self.layout.split(points[part]), hyper)) for part in rows])
 
     def _differentiate(self, cost: Variable, inputs: Sequence[Variable]) -> Program | None:
         """The gradient of a scalar, or None if the model is discrete or PyTensor cannot derive it."""
@@ -300,24 +300,24 @@ class Density:
         """Whether both scores at tens of thousands of points cost little beside a fit. Never decided by timing."""
         return self.differentiable and not self.slow
 
-    def likelihood_score(self, points: np.ndarray, theta: Theta) -> np.ndarray:
+    def likelihood_score(self, points: np.ndarray, hyper: Hyper) -> np.ndarray:
         """The gradient of the total log-likelihood at each point."""
         assert self._likelihood_score is not None
-        return self._flat(self._likelihood_score, points, theta)
+        return self._flat(self._likelihood_score, points, hyper)
 
-    def prior_score(self, points: np.ndarray, theta: Theta) -> np.ndarray:
+    def prior_score(self, points: np.ndarray, hyper: Hyper) -> np.ndarray:
         """The gradient of the log prior at each point."""
         assert self._prior_score is not None
         rows = chunks(len(points), self.layout.size)
-        return np.concatenate([join(self._prior_score.map(self.layout.split(points[part]), theta)) for part in rows])
+        return np.concatenate([join(self._prior_score.map(self.layout.split(points[part]), hyper)) for part in rows])
 
     @cached_property
     def _hyper_score(self) -> Program | None:
-        return self._differentiate(total(list(self.priors.values())), self.thetas)
+        return self._differentiate(total(list(self.priors.values())), self.hypers)
 
-    def hyper_gradient(self, points: np.ndarray, weights: np.ndarray, theta: Theta) -> list[np.ndarray]:
+    def hyper_gradient(self, points: np.ndarray, weights: np.ndarray, hyper: Hyper) -> list[np.ndarray]:
         """The weighted sum over points of the log prior's gradient in the hyperparameters."""
         if self._hyper_score is None:
             raise ValueError("PyTensor cannot differentiate the prior in these keys. Use select_prior.")
-        slopes = self._hyper_score.map(self.layout.split(points), theta)
+        slopes = self._hyper_score.map(self.layout.split(points), hyper)
         return [np.tensordot(weights, np.nan_to_num(slope), axes=1) for slope in slopes]

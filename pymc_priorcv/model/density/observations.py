@@ -272,8 +272,8 @@ def _not_missing(terms: Terms, name: str) -> tuple[np.ndarray, Entry]:
     imputed = free_names.index(f"{name}_unobserved")
     moved = list(terms.start)
     moved[imputed] = moved[imputed] + 1
-    joined = Program([*terms.values, *terms.thetas.values()], as_tensors(terms.bound([terms.deterministics[name]])))
-    thetas = [np.ones(x.type.shape, x.dtype) for x in terms.thetas.values()]
-    [before] = joined(*terms.start, *thetas)
-    [after] = joined(*moved, *thetas)
+    joined = Program([*terms.values, *terms.hypers.values()], as_tensors(terms.bound([terms.deterministics[name]])))
+    hypers = [np.ones(x.type.shape, x.dtype) for x in terms.hypers.values()]
+    [before] = joined(*terms.start, *hypers)
+    [after] = joined(*moved, *hypers)
     return (before == after).ravel(), entry(terms.model, name, before)

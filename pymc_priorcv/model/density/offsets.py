@@ -92,8 +92,8 @@ def _applies_scale(terms: Terms, node: Node, variable: Variable, operand: Variab
     """
     if isinstance(node.op, Elemwise) and node.op != pt.mul:
         return False
-    program = Program([*terms.values, *terms.thetas.values()], terms.bound([variable, operand]))
-    value, scale = program(*terms.start, *terms.theta_values())
+    program = Program([*terms.values, *terms.hypers.values()], terms.bound([variable, operand]))
+    value, scale = program(*terms.start, *terms.hyper_values())
     if node.op == pt.mul:
         return bool(scale.size <= value.size and (scale >= 0).all() and scale.any())
     return scale.ndim > 1 and scale.shape[-1] == scale.shape[-2]

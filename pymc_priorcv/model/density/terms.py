@@ -29,7 +29,7 @@ class Terms:
         The free variables' starting values, in unconstrained space.
     values, naturals
         Inputs: the free variables in unconstrained space, and on their own scale.
-    thetas
+    hypers
         Inputs: the hyperparameters, by key.
     shared
         The variables that hold those hyperparameters in ``model``.
@@ -59,7 +59,7 @@ class Terms:
     start: list[np.ndarray]
     values: list[Variable]
     naturals: list[Variable]
-    thetas: dict[str, Variable]
+    hypers: dict[str, Variable]
     shared: list[Variable]
     observed: dict[str, tuple[Variable, Variable]]
     priors: dict[str, Variable]
@@ -76,34 +76,34 @@ class Terms:
         """The graphs with the observed data in place."""
         return substitute(graphs, dict(self.observed.values()))
 
-    def theta_values(self) -> list[np.ndarray]:
-        """The values that the model itself holds for ``thetas``."""
+    def hyper_values(self) -> list[np.ndarray]:
+        """The values that the model itself holds for ``hypers``."""
         return [np.asarray(x.get_value()) for x in self.shared]
 
-    def data(self, theta: Sequence[np.ndarray]) -> list[np.ndarray]:
+    def data(self, hyper: Sequence[np.ndarray]) -> list[np.ndarray]:
         """The values of the scored observed variables, at a candidate's hyperparameters."""
-        program = Program(list(self.thetas.values()), [graph for _, graph in self.observed.values()])
-        return program(*theta[: len(self.thetas)])
+        program = Program(list(self.hypers.values()), [graph for _, graph in self.observed.values()])
+        return program(*hyper[: len(self.hypers)])
 
 
 def build_terms(model: Model, shared: Mapping[str, Variable], scored: Sequence[str], split: Split) -> Terms:
     """The graphs of ``model``, a private copy whose hyperparameters are the ``shared`` variables."""
     free = model.free_RVs
     start = natural_start(model)
-    thetas = {key: placeholder(np.asarray(x.get_value()), key) for key, x in shared.items()}
-    theta_inputs = {x: _standing_for(x, thetas[key]) for key, x in shared.items()}
+    hypers = {key: placeholder(np.asarray(x.get_value()), key) for key, x in shared.items()}
+    hyper_inputs = {x: _standing_for(x, hypers[key]) for key, x in shared.items()}
 
     def detach(graphs: Sequence[Variable], inputs: Mapping[Variable, Variable]) -> list[Variable]:
         """The graphs as functions of the hyperparameters and ``inputs``, with everything else constant."""
-        return as_tensors(freeze(substitute(graphs, theta_inputs | dict(inputs))))
+        return as_tensors(freeze(substitute(graphs, hyper_inputs | dict(inputs))))
 
     # The free variables on their own scale, and the way from there to unconstrained space.
     naturals = [placeholder(value.astype(rv.dtype), rv.name) for rv, value in zip(free, start)]
     natural_inputs = {rv: _standing_for(rv, x) for rv, x in zip(free, naturals)}
     natural_inputs |= {rv: freeze([model.rvs_to_values[rv]])[0] for rv in model.observed_RVs}
     forward = detach([_transformed(model, rv) for rv in free], natural_inputs)
-    current_thetas = [np.asarray(x.get_value()) for x in shared.values()]
-    unconstrained = Program([*naturals, *thetas.values()], forward)(*start, *current_thetas)
+    current_values = [np.asarray(x.get_value()) for x in shared.values()]
+    unconstrained = Program([*naturals, *hypers.values()], forward)(*start, *current_values)
     unconstrained = [np.nan_to_num(x, posinf=0, neginf=0).astype(rv.dtype) for rv, x in zip(free, unconstrained)]
 
     # The free variables in unconstrained space.
@@ -139,7 +139,7 @@ def build_terms(model: Model, shared: Mapping[str, Variable], scored: Sequence[s
         start=unconstrained,
         values=values,
         naturals=naturals,
-        thetas=thetas,
+        hypers=hypers,
         shared=list(shared.values()),
         observed=observed,
         priors={name: graph.sum() for name, graph in named.items() if name not in scored},

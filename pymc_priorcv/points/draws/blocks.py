@@ -9,6 +9,7 @@ from ...model.candidate import Candidate
 from ...model.graph.program import building
 from ...problem import Problem
 from ...sampling.history import History
+from ...settings import Stream
 from .modes import Mode, find_modes
 from .pooled import Pooled
 
@@ -64,7 +65,7 @@ class Block:
         assert pooled is not None
         with building():
             models = {c: problem.space.model(c) for c in new}
-        rng = np.random.default_rng(problem.settings.stream(1, len(self._searched), len(history.tried)))
+        rng = np.random.default_rng(problem.settings.stream(Stream.MODES, len(self._searched), len(history.tried)))
         found = find_modes(pooled, models, np.reshape(ends[-_CHAIN_ENDS:], (-1, pooled.density.layout.size)), rng)
         self.modes = [*self.modes, *found]
         self._searched |= {c.key for c in new}

@@ -17,7 +17,7 @@ from ...problem import Problem
 from ...sampling.fit import State
 from ...sampling.history import History
 from ...status import Reason, Status
-from ..base import Points, Review, Sample, Terms
+from ..base import Points, PointTerms, Review, Sample
 from ..posteriors import Posteriors
 from ..solved import Solved, without_draws
 from .evidence import Levels
@@ -94,7 +94,7 @@ class Draws(Points):
             self.terms = Solved(conditional, example, outer, solution, self.strata)
         self._smoothing: Smoothing | None = None
 
-    def with_terms(self, terms: Terms) -> Self:
+    def with_terms(self, terms: PointTerms) -> Self:
         other = copy.copy(self)
         other.terms = terms
         return other

@@ -67,7 +67,7 @@ def find_modes(
 def _starts(candidate: Candidate, model: Any, draws: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     density, own, size = candidate.density, draws[:_STARTS], draws.shape[1]
     naturals = prior_draws(model, 2 * _STARTS, rng)
-    prior = probing.guarded(partial(density.unconstrained, theta=candidate.theta), naturals, size)
+    prior = probing.guarded(partial(density.unconstrained, hyper=candidate.hyper), naturals, size)
     prior = np.where(np.isfinite(prior), prior, np.concatenate([own, own]))
     # The first cross takes one parameter from the prior, and the last takes half of them.
     from_prior = np.geomspace(1, max(1, size / 2), _STARTS)[:, None]

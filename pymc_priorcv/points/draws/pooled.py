@@ -154,7 +154,7 @@ class Pooled:
         likelihood_score = np.concatenate([fit.likelihood_score for fit in self.fits])
         count, terms = int(np.clip(draws // _DRAWS_PER_CENTRE, 1, _MOST_CENTRES)), []
         for row in served[controls.spanning(weights[served], count)]:
-            score = likelihood_score + usable[row].density.prior_score(self.points, usable[row].theta)
+            score = likelihood_score + usable[row].density.prior_score(self.points, usable[row].hyper)
             terms.append(controls.stein(weights[row], self.points, likelihood_score, score))
         pooled.pool = self.pool.calibrated(np.concatenate(terms))
         return pooled

@@ -7,14 +7,14 @@ import numpy as np
 from ...model.density.joint import chunks
 from ...problem import Problem
 from ...sampling.fit import Fit
-from ..base import Chunks, Terms
+from ..base import Chunks, PointTerms
 from .pooled import Pooled
 
 #: Held-out terms are passed on in chunks of about this many values. Each chunk costs a log for every sum.
 _HOLDOUT_CHUNK = 2_000_000
 
 
-class PlainTerms(Terms):
+class PlainTerms(PointTerms):
     """They are streamed from the fits, which keep them only if there is room."""
 
     def __init__(self, problem: Problem, pooled: Pooled) -> None:
@@ -45,7 +45,7 @@ class PlainTerms(Terms):
         step = max(1, _HOLDOUT_CHUNK // self.problem.tested)
         for first in range(0, len(points), step):
             own, columns = points[first : first + step], []
-            for density, theta in tests:
+            for density, hyper in tests:
                 parts = chunks(len(own), density.observations.layout.size)
-                columns.append(np.concatenate([density.log_likelihood_by_point(own[part], theta) for part in parts]))
+                columns.append(np.concatenate([density.log_likelihood_by_point(own[part], hyper) for part in parts]))
             yield slice(first, first + len(own)), np.concatenate(columns, axis=1)

@@ -23,7 +23,7 @@ from ...numerics.latent.ascent import Peak
 from ...numerics.latent.cubature import COSETS, Lattice
 from ...numerics.latent.designs import scatter
 from ...status import Reason, Status
-from ..base import Points, Review, Sample, Terms
+from ..base import Points, PointTerms, Review, Sample
 from ..posteriors import Posteriors
 from ..solved import Solved
 from .inner import InnerDraws, solve_with_draws
@@ -117,7 +117,7 @@ class Lattices(Points):
     def lacking(self, patches: Sequence[Peak]) -> Self:
         return type(self)(self.terms, self.lattices, self.nodes, self.inner, [*self.uncovered, *patches])
 
-    def with_terms(self, terms: Terms) -> Self:
+    def with_terms(self, terms: PointTerms) -> Self:
         assert isinstance(terms, Solved)
         other = copy.copy(self)
         other.terms = terms

@@ -14,6 +14,7 @@ from ...model.editing.start import prior_draws
 from ...model.graph.program import building
 from ...numerics import tails
 from ...numerics.latent.ascent import Level, Peak, ascend, follow_ridge
+from ...settings import Stream
 from ..posteriors import Posteriors
 from .lattices import Lattices
 
@@ -44,7 +45,7 @@ def _peaks(conditional: Conditional, families: Sequence[Family], fold: int | Non
     """
     every = [candidate for family in families for candidate in family]
     searched = list(dict.fromkeys([every[len(every) // 2], every[0], every[-1]]))
-    rng = np.random.default_rng(conditional.problem.settings.stream(6))
+    rng = np.random.default_rng(conditional.problem.settings.stream(Stream.PEAKS))
     far_starts = _far_starts(conditional.start[conditional.outer], rng)
     frame = _FIRST_WIDTH * np.eye(len(conditional.outer))
     owners, starts = [], []
@@ -73,7 +74,7 @@ def _prior_draw(conditional: Conditional, candidate: Candidate, rng: np.random.G
     """(k,): the outer parameters from their prior, and at the start where it cannot be drawn from."""
     with building():
         naturals = prior_draws(conditional.problem.space.model(candidate), 1, rng)
-    unconstrain = partial(candidate.density.unconstrained, theta=candidate.theta)
+    unconstrain = partial(candidate.density.unconstrained, hyper=candidate.hyper)
     [drawn] = probing.guarded(unconstrain, naturals, len(conditional.start))
     return np.where(np.isfinite(drawn), drawn, conditional.start)[conditional.outer]
 

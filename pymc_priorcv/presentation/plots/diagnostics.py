@@ -62,9 +62,10 @@ def _pareto_k(ax: Any, view: View, rows: np.ndarray, x: np.ndarray, style: str) 
 
 
 def _integration(ax: Any, view: View, rows: np.ndarray, x: np.ndarray, style: str) -> None:
+    """The whole error of each difference from the best, and the size of the corrections to each candidate's level."""
     approximation = view.data["approximation"].to_numpy()[rows]
     ax.plot(x, view.mcse[rows], color="C0", linestyle=style, marker=".", label="against the best")
-    ax.plot(x, approximation, color="C1", linestyle=style, marker=".", label="of the approximation")
+    ax.plot(x, approximation, color="C1", linestyle=style, marker=".", label="corrections to its level")
     unreliable = x[~view.reliable[rows]]
     if len(unreliable):
         ax.plot(unreliable, np.zeros(len(unreliable)), "x", color=ink(), label="unreliable", clip_on=False)
