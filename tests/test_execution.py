@@ -18,7 +18,7 @@ import pytest
 from support import QUICK, assert_exact, gaussian, quietly, regression, regression_data, sweep
 
 import pymc_priorcv as pcv
-from pymc_priorcv import compat
+from pymc_priorcv import compat, policy
 from pymc_priorcv.sampling import nuts
 
 X, Y = regression_data()
@@ -212,3 +212,16 @@ def test_a_checkpoint_of_another_plan_gets_only_what_it_lacks(options, tmp_path,
     np.testing.assert_allclose(resumed.table["elpd_diff"], fresh.table["elpd_diff"], atol=0.3)
     assert_same(run(checkpoint=tmp_path, **options), resumed)
     assert len(calls) == added
+
+
+@pytest.mark.slow
+def test_an_automatic_call_that_made_fits_still_integrates_when_resumed(tmp_path, monkeypatch):
+    """Its points are draws here, so its checkpoint holds fits, as that of a call by reweighting does."""
+    monkeypatch.setattr(policy, "MAX_OUTER", 0)
+    with pm.Model() as model:
+        pm.Normal("y", pm.HalfNormal("tau") * pm.Normal("z", shape=30), observed=1.3 * Y)
+    options = {"method": "auto", "checkpoint": tmp_path, "draws": 1000, "chains": 4}
+    first, resumed = (sweep(model, {"tau.sigma": [0.5, 1]}, **options) for _ in range(2))
+    assert list(tmp_path.glob("*.npz"))
+    assert resumed._view.data.attrs["method"] == "integrate"
+    assert_same(resumed, first)

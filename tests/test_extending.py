@@ -69,6 +69,9 @@ def test_a_new_criterion(method):
     result = assert_sweep_and_search(model, exact, "waic1", criterion="waic1", method=method)
     assert "by waic1 on 24 observations" in str(result)
     assert result.plot().lines
+    options = {"include": ["waic1"], "datasets": 1, "method": method}
+    study = quietly(pcv.simulation_study, model, {"slope.sigma": SCALES}, lambda rng: {"y": Y}, **options)
+    np.testing.assert_allclose(24 * study.scores.sel(criterion="waic1")[0], [exact(s) for s in SCALES], atol=0.3)
 
 
 @pytest.mark.slow

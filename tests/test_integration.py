@@ -278,6 +278,15 @@ def test_both_modes_of_the_noise_are_found(no_sampling):
     np.testing.assert_array_less(np.abs(12 * table["loo"] - exact), 0.02 + 0.002 * (exact - exact.min()))
 
 
+def test_posteriors_that_lie_apart_each_get_a_lattice(no_sampling):
+    y, centres = Y[:20], np.linspace(-1, 1, 9)
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("m"), pm.LogNormal("s", 0, 0.02), observed=y)
+    m, log_s = (x.reshape(-1, 1) for x in np.meshgrid(np.linspace(-2, 2, 161), np.linspace(-1.2, 1.2, 481)))
+    exact = quadrature([(N(m) + N(log_s, c, 0.02))[:, 0] for c in centres], N(y, m, np.exp(log_s)))[0]
+    assert_exact(integrate(model, {"s.mu": centres}), exact, within=0.02, level=0.02)
+
+
 @pytest.mark.slow
 def test_what_no_gaussian_can_stand_in_for_is_withheld():
     with pm.Model() as model:

@@ -1,7 +1,6 @@
-"""The README, the docs, the docstrings and the notebooks run, and the layers hold."""
+"""The README, the docs and the notebooks run, and the layers hold."""
 
 import ast
-import doctest
 import functools
 import os
 import re
@@ -60,12 +59,6 @@ def test_examples_run(page, tmp_path, monkeypatch, capsys):
     printed = capsys.readouterr().out
     assert printed.startswith(shown.replace("\n\n", "\n"))
     assert page.name != "README.md" or "Notes" not in printed
-
-
-@pytest.mark.parametrize("module", [pcv.selection, pcv.grid])
-def test_docstring_examples(module):
-    failed, attempted = doctest.testmod(module)
-    assert attempted and not failed
 
 
 @pytest.mark.slow

@@ -225,13 +225,15 @@ def test_no_winner_by_elimination(ridge):
 def test_a_criterion_agrees_only_if_it_can_tell(ridge):
     def criteria(untrusted, lowered=0.0):
         data = ridge[0]._view.data.copy(deep=True)
-        data["trusted"][untrusted, 1] = False
-        data["score"][untrusted, 1] -= lowered
+        waic = list(data["criterion"].values).index("waic")
+        data["trusted"][untrusted, waic] = False
+        data["score"][untrusted, waic] -= lowered
         return line(pcv.PriorSelection(data, []), "Criteria")
 
-    assert criteria([0]).startswith("Criteria: iscv, waic")
-    assert "iscv cannot tell, being unreliable for 1 of 25" in criteria([0], lowered=2.0)
-    assert "iscv cannot tell" in criteria([row for row in range(25) if abs(row - ridge[0]._view.best) > 1])
+    assert criteria([0]).startswith("Criteria: waic")
+    assert "iscv" not in criteria([0]), "without smoothing it is loo, and cannot confirm it"
+    assert "waic cannot tell, being unreliable for 1 of 25" in criteria([0], lowered=2.0)
+    assert "waic cannot tell" in criteria([row for row in range(25) if abs(row - ridge[0]._view.best) > 1])
 
 
 @pytest.mark.slow

@@ -9,6 +9,7 @@ from support import FULL, assert_exact, gaussian, linear, quadrature, regression
 from benchmarks import generated
 from pymc_priorcv.presentation.estimates import Moves
 from pymc_priorcv.sampling import nuts
+from pymc_priorcv.status import Reason
 
 X, Y = regression_data()
 NODES = np.linspace(-12, 12, 24001)
@@ -104,11 +105,30 @@ def test_a_mode_that_no_chain_visits():
 
 
 @pytest.mark.slow
+def test_fits_in_different_modes_are_not_pooled():
+    """The pool would weigh each mode by its number of fits."""
+    y = np.r_[0.3 * Y[:8] - 5, 5 - 0.3 * Y[:8], 0.4]
+    with pm.Model() as model:
+        pm.StudentT("y", nu=2, mu=pm.Normal("m", 0, 5), sigma=0.3, observed=y)
+    result = sweep(model, {"m.mu": [-3, 3]}, **FULL)
+    assert result.diagnostics["problem"].str.contains("another mode").all()
+    assert result.estimates["mean"].isna().all()
+
+
+@pytest.mark.slow
+def test_bridges_link_a_leave_out_fit_that_is_far_from_the_rest():
+    trial = generated.trial(18, "reweight")
+    assert trial["excess"] <= generated.SLACK
+    assert trial["reliable"] == 1
+
+
+@pytest.mark.slow
 def test_an_observation_that_bounds_a_discrete_parameter():
     with pm.Model() as model:
         pm.Binomial("y", pm.Poisson("n", 20, initval=40), 0.9, observed=[4, 5, 3, 19])
     result = sweep(model, {"n.mu": [5, 20]}, draws=1000, tune=300)
     assert not result.table["reliable"].any()
+    assert str(Reason.WALL("y[3]")) in result.diagnostics["problem"].tolist()
 
 
 @pytest.mark.slow

@@ -23,7 +23,7 @@ from support import (
 )
 
 import pymc_priorcv as pcv
-from pymc_priorcv import compat
+from pymc_priorcv import compat, policy
 from pymc_priorcv.__main__ import stock_returns
 from pymc_priorcv.policy import MAX_ANCHORS, MAX_EXTRA
 from pymc_priorcv.sampling import nuts
@@ -85,6 +85,19 @@ def test_contenders_do_not_rest_on_a_few_draws():
         result = sweep(regression(X, y), {"beta.sigma": scales}, random_seed=seed, **FULL)
         assert_exact(result, linear(X, y, scales)[0])
         assert not (result.diagnostics["pareto_k"][result.table["elpd_diff"] > -0.5] > 0).any()
+
+
+@pytest.mark.slow
+def test_further_fits_sharpen_a_close_contest(monkeypatch):
+    (X, y), scales = regression_data(20, 8), np.geomspace(0.15, 0.6, 7)
+
+    def typical_error():
+        results = [sweep(regression(X, y), {"beta.sigma": scales}, random_seed=seed, **FULL) for seed in (1, 2, 3)]
+        return np.mean([result.table["mcse"] for result in results])
+
+    with_further_fits = typical_error()
+    monkeypatch.setattr(policy, "MAX_EXTRA", 0)
+    assert with_further_fits < 0.9 * typical_error()
 
 
 def test_agreement_with_arviz(ridge):

@@ -152,8 +152,6 @@ class Draws(Points):
         leave_out = review_leave_out(pooled, posteriors, coverage.covered)
         unseen = unseen_mass(pooled, posteriors, self.modes, leave_out.refitted)
         folds = review_folds(pooled, posteriors, coverage.covered, self.modes, probe=plain)
-        disputed = pooled.shares(weights) @ pooled.disputed > policy.RESTS
-        in_modes = np.where(disputed, np.inf, unseen.in_modes)
         bias = self._bias(unseen, leave_out, folds)
 
         doubts: dict[Basis, list[Status]] = {Basis.POSTERIOR: [], Basis.LEAVE_OUT: [], Basis.FOLDS: []}
@@ -164,7 +162,7 @@ class Draws(Points):
             own: Status = None
             if not (coverage.covered[row] and self.history.fits):
                 own = unserved(self.history, candidate)
-            elif in_modes[row] > policy.IN_MODES:
+            elif unseen.in_modes[row] > policy.IN_MODES:
                 own = Reason.OTHER_MODE()
             elif unseen.beyond[row] > policy.UNSEEN or (bias[basis][row, 0] > policy.UNSEEN_EFFECT and not lacking):
                 own = Reason.UNSEEN_MASS()
@@ -175,7 +173,7 @@ class Draws(Points):
             doubts[Basis.FOLDS].append(self._fold_doubt(folds.unreached[row], folds.hidden[row]))
             unreached = [] if own else folds.unreached[row]
             bridges, noisiest = leave_out.bridges[row], folds.noisiest[row]
-            needs.append(FitNeeds(not own, in_modes[row], heavy, bool(walls), bridges, unreached, noisiest))
+            needs.append(FitNeeds(not own, unseen.in_modes[row], heavy, bool(walls), bridges, unreached, noisiest))
         return Review(doubts, bias, self._diagnostics(posteriors, coverage, leave_out), needs)
 
     def _bias(self, unseen: Unseen, leave_out: LeaveOutReview, folds: FoldReview) -> dict[Basis, np.ndarray]:

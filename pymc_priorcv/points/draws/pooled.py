@@ -19,8 +19,6 @@ from ...sampling.frames import Frame, root_of
 
 #: A chain's draws count in full towards an overlap while at least this share of them is effective.
 _MIXES_WELL = 1 / 3
-#: Pooling may move a fit's mean by this many standard deviations, plus this many standard errors.
-_MEAN_SLACK, _MEAN_ERRORS = 0.1, 6
 #: Control variates are centred on one candidate for so many draws of a fit, and on at most so many. More would overfit.
 _DRAWS_PER_CENTRE, _MOST_CENTRES = 500, 6
 #: Weights give a posterior's covariance once they have this many effective draws, and this many for each parameter.
@@ -48,8 +46,6 @@ class Pooled:
         self.points = np.concatenate([fit.points for fit in fits])
         masses, guess = np.concatenate([fit.mass for fit in fits]), np.array([fit.rough_log_z for fit in fits])
         self.pool = Pool(self._log_densities(), masses, _design(fits), guess)
-        #: The fits whose draws contradict the others'.
-        self.disputed = self._disputed()
         self.calibrated = False
 
     def _log_densities(self) -> np.ndarray:
@@ -102,25 +98,6 @@ class Pooled:
         """As the pool's, with the draws of slow chains discounted: ten of them may be one visit."""
         worth = np.array([min(1, fit.ess / fit.count / _MIXES_WELL) for fit in self.fits])
         return resistance(self.pool.overlap * np.minimum.outer(worth, worth))
-
-    def _disputed(self) -> np.ndarray:
-        """(fits,). Pooling must leave each fit's means where its own draws put them, as it does not across modes.
-
-        The inverse hyperbolic sine keeps heavy tails from deciding the means.
-        """
-        if len(self.fits) == 1:
-            return np.zeros(1, dtype=bool)
-        first, pool = self.fits[0], self.pool
-        values = np.arcsinh((self.points - first.draws.mean(axis=0)) / first.spread.clip(1e-300))
-        pooled_means = (pool.responsibility * pool.mass) @ values / pool.counts[:, None]
-        least_sd = np.where(self.density.discrete, 0.1, 1e-9)
-        disputed = []
-        for fit, own, pooled_mean in zip(self.fits, np.split(values, self.firsts[1:]), pooled_means):
-            mean = fit.mass @ own / fit.count
-            sd = np.sqrt(fit.mass @ np.square(own - mean) / fit.count) + least_sd
-            allowed = sd * (_MEAN_SLACK + _MEAN_ERRORS / np.sqrt(fit.ess))
-            disputed.append((np.abs(pooled_mean - mean) > allowed).any())
-        return np.array(disputed)
 
     def coverage(self, candidates: Sequence[Candidate], weights: np.ndarray, draws: float) -> Coverage:
         """A candidate is covered by a fit of its own, or by enough effective draws with a light tail.
