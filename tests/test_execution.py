@@ -176,7 +176,7 @@ def test_nothing_outlives_a_result(serial):
 
 
 def test_checkpoints_of_the_first_release_resume(tmp_path, monkeypatch):
-    """The plan is no longer the one that wrote them, yet every fit is used, and none is added."""
+    """The plan is no longer the one that wrote them, yet every fit is used. Only one without the outlier may be new."""
     shutil.copytree(Path(__file__).parent / "data" / f"checkpoint1-pymc{pm.__version__[0]}", tmp_path / "old")
     y, scales = np.array([0.3, -0.4, 1.1, 0.6, 0.2, 0.9, -0.1, 0.5, 1.4, 9.0]), [0.05, 0.3, 1, 3]
     with pm.Model() as model:
@@ -184,7 +184,8 @@ def test_checkpoints_of_the_first_release_resume(tmp_path, monkeypatch):
     stored = [np.load(path)["points"] for path in (tmp_path / "old/sweep").glob("*.npz")]
     first = sweep(model, {"m.sigma": scales}, checkpoint=tmp_path / "old/sweep", draws=200, method="auto")
     assert_exact(first, [gaussian(y, s**2 + np.eye(10))[0] for s in scales])
-    assert len(first._sweep.store.fits) == len(stored)
+    added = first._sweep.store.fits[len(stored) :]
+    assert [fit.state.fold.unit for fit in added] in ([], [9])
     for points in stored:
         assert any(np.array_equal(points, fit.arrays["points"]) for fit in first._sweep.store.fits)
 

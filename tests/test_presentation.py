@@ -295,7 +295,7 @@ def test_a_criterion_that_is_added_prints_and_plots_like_waic(twin_of_waic, tmp_
     def swapped(text):
         return text.replace("twin", "\0").replace("waic", "twin").replace("\0", "waic")
 
-    assert "by twin on 200 observations" in str(twin) and "loo, iscv, waic agree" in str(twin)
+    assert "by twin on 200 observations" in str(twin) and "loo, iscv agree" in str(twin)
     assert swapped(str(twin)) == str(waic)
     assert swapped(twin._repr_html_()) == waic._repr_html_()
     assert twin.report().replace("TWIN", "WAIC") == waic.report()

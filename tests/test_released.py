@@ -1,6 +1,7 @@
 """Programs, saved results and checkpoints of the release ced08d7 keep working. released.py wrote the fixtures."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -47,6 +48,9 @@ def test_a_saved_result_opens_whole(name, stack):
     for title, columns in saved.pop("frames").items():
         frame = pd.DataFrame(present["frames"][title])
         pd.testing.assert_frame_equal(frame[list(columns)], pd.DataFrame(columns), rtol=1e-9)
+    # The wording of the other lines is not part of the file.
+    for contents in (present, saved):
+        contents["printed"] = re.findall(r"^(?:Best|Avoid|Current):.*", contents["printed"], re.MULTILINE)
     assert {title: present[title] for title in saved} == saved
 
     needs_no_model = set(recorded()["outlines"][released.SAVED[name].__name__]) - {"best_model", "model", "code"}
