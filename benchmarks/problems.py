@@ -6,20 +6,24 @@ from dataclasses import dataclass, field
 import numpy as np
 import pymc as pm
 from scipy import stats
-from scipy.special import expit, log_expit, log_ndtr, logsumexp
+from scipy.special import expit, log_expit, log_ndtr, logsumexp, ndtr, softmax
 
 N = stats.norm.logpdf
 
 
 @dataclass(frozen=True)
 class Problem:
-    """``evidence`` gives each candidate's log evidence of some rows, up to a constant."""
+    """``evidence`` gives each candidate's log evidence of some rows, up to a constant.
+
+    ``estimates`` has a :func:`summary` for some variables, by name. Of a vector, it is the first entry's.
+    """
 
     model: pm.Model
     grid: dict
     exact: np.ndarray
     options: dict = field(default_factory=dict)
     evidence: Callable | None = None
+    estimates: dict = field(default_factory=dict)
 
 
 def scales(rng, typical=1.0):
@@ -33,11 +37,20 @@ def over_nodes(log_masses, held_out):
     return np.array([(logsumexp(m[:, None] - held_out, axis=0) - logsumexp(m)).sum() for m in log_masses])
 
 
-def by_quadrature(model, grid, log_priors, terms):
-    """A problem, from log prior masses and the (nodes, observations) log-likelihood."""
+def summary(log_masses, values, sds=0):
+    """(3, candidates): the mean, sd and mass above zero of a variable that is normal, or known, at each node."""
+    weights, values, sds = softmax(log_masses, axis=1), np.ravel(values), np.ravel(sds)
+    mean = weights @ values
+    variance = (weights * (np.square(values - mean[:, None]) + sds**2)).sum(1)
+    return np.array([mean, np.sqrt(variance), weights @ (ndtr(values / sds) if sds.any() else values > 0)])
+
+
+def by_quadrature(model, grid, log_priors, terms, **values):
+    """A problem, from log prior masses, the (nodes, observations) log-likelihood, and variables' values by name."""
     priors = np.asarray(log_priors)
     exact = over_nodes(priors + terms.sum(1), terms)
-    return Problem(model, grid, exact, {}, lambda rows: logsumexp(priors + terms[:, rows].sum(1), axis=1))
+    estimates = {name: summary(priors + terms.sum(1), own) for name, own in values.items()}
+    return Problem(model, grid, exact, {}, lambda rows: logsumexp(priors + terms[:, rows].sum(1), axis=1), estimates)
 
 
 def normal_evidence(covariances, y, log_priors):
@@ -77,9 +90,15 @@ def _linear(rng, X, groups=None, unit=1.0, outliers=0):
         sigma = noise if known else pm.LogNormal("sigma", np.log(noise), 0.5)
         pm.Normal("y", X @ pm.Normal("b", 0, grid[len(grid) // 2], shape=X.shape[1]), sigma, observed=y)
     logs, exact = np.zeros(1) if known else np.linspace(-3, 7, 251), []
+    noises, first = noise * np.exp(logs)[:, None], []
+    left, sizes, right = np.linalg.svd(X)
+    sizes, pulls = (np.r_[v, np.zeros(X.shape[1] - len(sizes))] for v in (sizes, sizes * (y @ left)[: len(sizes)]))
     for scale in grid:
         evidence, held = map(np.array, zip(*(linear_given(X, y, scale, noise * np.exp(x), groups) for x in logs)))
         exact.append(over_nodes([evidence + N(logs, 0, 0.5)], held)[0])
+        variances = 1 / (scale**-2 + (sizes / noises) ** 2)
+        means, sds = (variances * pulls / noises**2) @ right[:, 0], np.sqrt(variances @ right[:, 0] ** 2)
+        first.append(summary([evidence + N(logs, 0, 0.5)], means, sds))
 
     def of_rows(rows):
         vectors, sizes, _ = np.linalg.svd(X[rows])
@@ -87,7 +106,8 @@ def _linear(rng, X, groups=None, unit=1.0, outliers=0):
         spread = np.sqrt(signal + np.square(noise * np.exp(logs))[:, None])
         return logsumexp(N(y[rows] @ vectors, 0, spread).sum(2) + N(logs, 0, 0.5), axis=1)
 
-    return Problem(model, {"b.sigma": grid}, np.array(exact), {} if groups is None else {"groups": groups}, of_rows)
+    options = {} if groups is None else {"groups": groups}
+    return Problem(model, {"b.sigma": grid}, np.array(exact), options, of_rows, {"b": np.hstack(first)})
 
 
 def _design(rng):
@@ -134,10 +154,11 @@ def hierarchy(rng):
         pm.Normal("y", pm.Normal("m", 0, 2) + effect[group], 1, observed=y)
     X, taus = np.c_[np.ones(len(y)), np.eye(count)[group]], np.geomspace(1e-10, 1e4, 400)
     evidence, held = map(np.array, zip(*(linear_given(X, y, np.r_[2, [t] * count], 1, groups) for t in taus)))
-    exact = over_nodes([evidence + N(taus, 0, s) + np.log(taus) for s in grid], held)
+    masses = [evidence + N(taus, 0, s) + np.log(taus) for s in grid]
     covariances = 4 + taus[:, None, None] ** 2 * (group[:, None] == group) + np.eye(len(y))
     of_rows = normal_evidence(covariances, y, np.array([N(taus, 0, s) + np.log(taus) for s in grid]))
-    return Problem(model, {"tau.sigma": grid}, exact, {} if groups is None else {"groups": groups}, of_rows)
+    options, estimates = {} if groups is None else {"groups": groups}, {"tau": summary(masses, taus)}
+    return Problem(model, {"tau.sigma": grid}, over_nodes(masses, held), options, of_rows, estimates)
 
 
 def _line(count=20001, finest=1e-8):
@@ -155,7 +176,7 @@ def heavy_tails(rng):
         pm.StudentT("y", nu=float(nu), mu=pm.StudentT("m", nu=float(prior_nu), sigma=1), sigma=1, observed=y)
     m, spacing = _line()
     priors = [stats.t.logpdf(m, prior_nu, 0, s) + spacing for s in grid]
-    return by_quadrature(model, {"m.sigma": grid}, priors, stats.t.logpdf(y, nu, m[:, None]))
+    return by_quadrature(model, {"m.sigma": grid}, priors, stats.t.logpdf(y, nu, m[:, None]), m=m)
 
 
 def conflict(rng):
@@ -165,9 +186,9 @@ def conflict(rng):
     grid = np.linspace(-1, 1, rng.integers(4, 9)) * rng.choice([1, 4, 10])
     with pm.Model() as model:
         pm.StudentT("y", nu=float(nu), mu=pm.Normal("m", 0, width), sigma=pm.LogNormal("s", 0, 0.7), observed=y)
-    m, log_s = (x.ravel() for x in np.meshgrid(np.linspace(-20, 20, 801), np.linspace(-3, 4.5, 101)))
+    m, log_s = (x.ravel() for x in np.meshgrid(np.linspace(-20, 20, 800), np.linspace(-3, 4.5, 101)))
     terms = stats.t.logpdf(y, nu, m[:, None], np.exp(log_s)[:, None])
-    return by_quadrature(model, {"m.mu": grid}, [N(m, c, width) + N(log_s, 0, 0.7) for c in grid], terms)
+    return by_quadrature(model, {"m.mu": grid}, [N(m, c, width) + N(log_s, 0, 0.7) for c in grid], terms, m=m)
 
 
 def bounds(rng):
@@ -183,7 +204,7 @@ def bounds(rng):
             location = pm.TruncatedNormal("m", 0, 1, upper=cap)
         pm.Normal("y", location, 1, observed=y)
     priors = [N(m) - (stiffness or 1e15) * np.maximum(m - c, 0) ** 2 for c in grid]
-    return by_quadrature(model, {"cap": grid}, priors, N(y, m[:, None]))
+    return by_quadrature(model, {"cap": grid}, priors, N(y, m[:, None]), m=m)
 
 
 def counts(rng):
@@ -200,7 +221,7 @@ def counts(rng):
     terms = (
         y * eta - np.exp(eta.clip(max=20)) - eta.clip(20) ** 2 + 400 if poisson else log_expit(np.where(y, eta, -eta))
     )
-    return by_quadrature(model, {"b.sigma": grid}, [N(b, 0, s) + spacing for s in grid], terms)
+    return by_quadrature(model, {"b.sigma": grid}, [N(b, 0, s) + spacing for s in grid], terms, b=b)
 
 
 def separation(rng):
@@ -215,7 +236,7 @@ def separation(rng):
     a, b = (v.reshape(-1, 1) for v in np.meshgrid(np.linspace(-11, 11, 147), 0.01 * np.sinh(steps)))
     terms = (log_ndtr if probit else log_expit)(np.where(y, 1, -1) * (a + b * x))
     priors = [(N(a, 0, 2) + N(b, 0, s) + np.log(np.hypot(b, 0.01)))[:, 0] for s in np.unique(grid)]
-    return by_quadrature(model, {"b.sigma": np.unique(grid)}, priors, terms)
+    return by_quadrature(model, {"b.sigma": np.unique(grid)}, priors, terms, b=b)
 
 
 def random_effects(rng):
@@ -241,9 +262,8 @@ def random_effects(rng):
             else whole[:, group] - logsumexp((terms @ (1 - np.eye(size))).reshape(*eta.shape[:2], -1) + weights, axis=1)
         )
     masses = [(np.array(evidence) + (N(taus, 0, s) + np.log(taus))[:, None]).ravel() for s in grid]
-    return Problem(
-        model, {"tau.sigma": grid}, over_nodes(masses, np.concatenate(held)), {"groups": group} if by_group else {}
-    )
+    options, estimates = {"groups": group} if by_group else {}, {"tau": summary(masses, taus.repeat(len(means)))}
+    return Problem(model, {"tau.sigma": grid}, over_nodes(masses, np.concatenate(held)), options, None, estimates)
 
 
 def rates(rng):
@@ -254,7 +274,7 @@ def rates(rng):
     rate, shape = (x.reshape(-1, 1) for x in np.meshgrid(np.geomspace(1e-5, 1e4, 2000), np.geomspace(0.02, 12, 200)))
     terms = (np.log(shape * rate) + (shape - 1) * np.log(y * rate) - (y * rate) ** shape).clip(-1e8)
     priors = [(a * np.log(rate) - rate + N(np.log(shape), 0, 0.4))[:, 0] for a in grid]
-    return by_quadrature(model, {"rate.alpha": grid}, priors, terms)
+    return by_quadrature(model, {"rate.alpha": grid}, priors, terms, rate=rate)
 
 
 def discrete(rng):
@@ -267,7 +287,7 @@ def discrete(rng):
             at = pm.DiscreteUniform("at", 0, pm.Data("upper", n // 2))
             pm.Poisson("y", pm.math.switch(t < at, 3.0, 1.0), observed=y)
         terms = stats.poisson.logpmf(y, np.where(t < t[:, None], 3.0, 1.0))
-        return by_quadrature(model, {"upper": grid}, [np.where(t <= u, 0, -np.inf) for u in grid], terms)
+        return by_quadrature(model, {"upper": grid}, [np.where(t <= u, 0, -np.inf) for u in grid], terms, at=t)
     y, grid = rng.normal(rng.choice([0, 0.4, 0.8]), 1, n), np.sort(rng.choice([0, 0.01, 0.1, 0.5, 0.9, 1], 3, False))
     with pm.Model() as model:
         pm.Normal("y", pm.Bernoulli("on", 0.5) * pm.Normal("m", 0, 1), 1, observed=y)

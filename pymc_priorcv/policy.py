@@ -38,6 +38,10 @@ INTERVAL = 0.95
 #: An estimate is withheld when its mean has a larger error. Its sd is withheld from the first tail index on, where it
 #: may not exist, and its mean from the second.
 ESTIMATE_ERROR, NO_SD, NO_MEAN = 0.25, 0.5, 0.7
+#: It is also withheld when a bias may move its mean by this much, and so p_positive by 0.05.
+ESTIMATE_BIAS = 0.125
+#: Its sd is withheld when mass beyond the draws may add this share to its variance, and so 5% to the sd.
+UNSEEN_VARIANCE = 0.1
 #: A smaller move is not worth a word, whatever it does to a sign.
 SLIGHT_MOVE = 0.1
 #: A conclusion depends on a prior whose halving or doubling moves it this far, or its interval's width by this factor.
@@ -138,6 +142,8 @@ KEPT_POOLS = 4
 MAX_LATENT, MAX_DESIGN = 3000, 30_000_000
 #: The most other parameters that a lattice serves. Beyond it draws are the nodes, and each family needs its own fits.
 MAX_OUTER, MAX_DRAWN_FAMILIES = 12, 2
+#: With this many parameters or fewer, a lattice can cover them all, and none need be Gaussian.
+PLAIN_DIMENSIONS = 3
 #: A lattice's first nodes in one, two, three and more dimensions.
 FIRST_NODES = (32, 128, 256, 512)
 #: A posterior gets a lattice of its own while its effective nodes are fewer than this share of those, up to a limit.
@@ -147,6 +153,9 @@ THIN_NODES, MAX_LATTICES = 0.12, 24
 RIDGE_DISTANCE, RIDGE_WEIGHT = 3.0, 2.0
 #: So many hints are tried at a time. A ridge is followed for so many patches, while their log mass is above this.
 RIDGE_TRIALS, RIDGE_PATCHES, RIDGE_MASS = 3, 6, -8.0
+#: A place is bare when a node there would hold this share of any posterior's mass, or of a parameter's variance.
+#: Under a normal posterior the most is a fifth of this.
+BARE = 0.5
 #: The most patches along all of a family's ridges. A candidate with mass on a further one gets no estimates.
 MAX_PATCHES = 44
 #: Lattices double until the error is below this, plus a share of the gap to the best. The second limit holds
@@ -158,9 +167,8 @@ DENSE_DIMENSIONS = 2
 MAX_NODES, NODE_VALUES, NODE_SECONDS = 8192, 10_000_000, 4.0
 #: Rather than leave the scores to sampling, they may take this many times the nodes and the seconds.
 LAST_RESORT = 8
-#: A lattice whose error in any parameter's mean is above this many standard deviations may have missed a ridge,
-#: and gives no estimates.
-UNSETTLED_MEAN = 0.04
+#: Lattices give no estimates while the error in an outer parameter's mean or sd is above this share of that sd.
+UNSETTLED = 0.04
 #: The fewest draws that serve as nodes, and the fewest effective nodes, per dimension plus one, that a posterior needs.
 FEWEST_DRAWN, FEWEST_NODES = 800, 1.5
 #: A peak this far below the highest cannot gain weight, even without a unit. A second mode of x must be nearer.

@@ -34,6 +34,7 @@ class Reason(Enum):
     FAILED_NODES = "its Gaussian part could not be solved for where the posterior lies"
     FEW_NODES = "too few nodes cover {}"
     SEVERAL_MODES = "its posterior has several modes, which no Gaussian can stand in for"
+    PLATEAU = "its posterior has a plateau or a long tail, which no Gaussian can stand in for"
     IMPRECISE = "the error of integration is too large"
 
     # The expansion.

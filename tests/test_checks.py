@@ -159,7 +159,7 @@ def test_a_range_that_grows_keeps_the_estimates_that_it_had(monkeypatch, no_samp
     # Only the first round's lattices settle.
     def unsettled(lattices, weights):
         wider = max(c.row.get("sigma.sigma", 0) for c in lattices.problem.contenders) > 0.1
-        return np.full(len(weights), 2.0 * wider)
+        return np.full((len(weights), len(lattices.lattices)), 2.0 * wider)
 
     monkeypatch.setattr(Lattices, "unsettled", unsettled)
     after = quietly(pcv.check_priors, model, method="auto")

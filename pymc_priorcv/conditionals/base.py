@@ -114,8 +114,8 @@ class Conditional(ABC):
 
     @staticmethod
     @abstractmethod
-    def suits(candidate: Candidate) -> bool:
-        """Whether this is the kind of conditional to try for the candidate's model."""
+    def suits(problem: Problem, candidates: Sequence[Candidate]) -> bool:
+        """Whether this is the kind of conditional to try for the candidates' model."""
 
     @abstractmethod
     def outer_log_prior(self, candidate: Candidate, outer: np.ndarray) -> np.ndarray:

@@ -2,17 +2,26 @@
 
 from collections.abc import Sequence
 
+from ..errors import NotLatentError
 from ..model.candidate import Candidate
 from ..problem import Problem
 from .base import Conditional
+from .effects import Effects
 from .gaussian.latent import LatentGaussian
-from .joint import JointTerm
+from .plain import Plain
 
-#: A model gets the first of these that suits it.
-CONDITIONALS: list[type[Conditional]] = [JointTerm, LatentGaussian]
+CONDITIONALS: list[type[Conditional]] = [Plain, LatentGaussian, Effects]
 
 
-def conditional_for(problem: Problem, candidates: Sequence[Candidate]) -> Conditional:
-    """For candidates with one density. Raises NotLatentError at an obstacle."""
-    kind = next(kind for kind in CONDITIONALS if kind.suits(candidates[0]))
-    return kind(problem, candidates)
+def conditionals_for(problem: Problem, candidates: Sequence[Candidate]) -> list[Conditional]:
+    """All that apply to some candidates with one density. If none does, the first NotLatentError is raised."""
+    conditionals, obstacles = [], []
+    for kind in CONDITIONALS:
+        try:
+            if kind.suits(problem, candidates):
+                conditionals.append(kind(problem, candidates))
+        except NotLatentError as obstacle:
+            obstacles.append(obstacle)
+    if not conditionals:
+        raise obstacles[0]
+    return conditionals

@@ -24,11 +24,7 @@ _CHUNK = 1_500_000
 class Structured(Conditional):
     def __init__(self, problem: Problem, candidates: Sequence[Candidate]) -> None:
         super().__init__(problem, candidates)
-        middle = candidates[len(candidates) // 2]
-        structure = problem.space.derived((Structure, self.density), lambda: _structure_or_obstacle(middle))
-        if isinstance(structure, str):
-            raise NotLatentError(structure)
-        self.structure = structure
+        self.structure = structure = self._structure(candidates)
         self.inner, self.outer, self.start = structure.latent, structure.outer, structure.start
         #: For each hyperparameter, whether the candidates differ in it.
         self.varying = [_differ(values) for values in zip(*(c.hyper for c in candidates))]
@@ -39,6 +35,9 @@ class Structured(Conditional):
         ]
         #: The observations that the evidence rests on.
         self.trained = np.ones(problem.observations.layout.size, dtype=bool)
+
+    def _structure(self, candidates: Sequence[Candidate]) -> Structure:
+        return structure_of(self.problem, candidates)
 
     def trained_on(self, trained: np.ndarray) -> Self:
         other = copy.copy(self)
@@ -100,6 +99,15 @@ class Structured(Conditional):
 
 def _differ(values: Sequence[np.ndarray]) -> bool:
     return any(not np.array_equal(value, values[0]) for value in values[1:])
+
+
+def structure_of(problem: Problem, candidates: Sequence[Candidate]) -> Structure:
+    """For candidates with one density. Raises NotLatentError where it has none."""
+    middle = candidates[len(candidates) // 2]
+    structure = problem.space.derived((Structure, middle.density), lambda: _structure_or_obstacle(middle))
+    if isinstance(structure, str):
+        raise NotLatentError(structure)
+    return structure
 
 
 def _structure_or_obstacle(candidate: Candidate) -> Structure | str:

@@ -97,6 +97,8 @@ class Engine(Method):
                     groups[number].assess()
             case asked.AddLattice():
                 groups[work.group].add_lattice(work)
+            case asked.CoverBare():
+                groups[work.group].cover_bare(work)
             case asked.FollowRidge():
                 groups[work.group].follow_ridge(work)
             case asked.DoubleLattices():

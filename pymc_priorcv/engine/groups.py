@@ -15,7 +15,7 @@ from ..numerics.latent.cubature import Lattice
 from ..planning.lattices import first_nodes
 from ..planning.planner import working_set
 from ..planning.progress import FitProgress, LatticeProgress, Progress
-from ..planning.work import AddLattice, DoubleLattices, FollowRidge
+from ..planning.work import AddLattice, CoverBare, DoubleLattices, FollowRidge
 from ..points.base import Points
 from ..points.draws.blocks import Block
 from ..points.draws.draws import Draws, FitNeeds, unserved, yardstick
@@ -100,10 +100,10 @@ class Group(ABC):
 
 
 class LatticeGroup(Group):
-    """A family, on lattices that start at its ``peaks``. The budget of nodes is shared among so many ``families``."""
+    """A family, on lattices that start at its ``landmarks``. So many ``families`` share the budget of nodes."""
 
     def __init__(
-        self, conditional: Conditional, members: Sequence[Candidate], peaks: Sequence[Peak], families: int
+        self, conditional: Conditional, members: Sequence[Candidate], landmarks: peaks.Landmarks, families: int
     ) -> None:
         super().__init__(conditional.problem, members)
         self.dimensions = len(conditional.outer)
@@ -112,8 +112,9 @@ class LatticeGroup(Group):
         self._followed: frozenset[int] = frozenset()
         self._ridges_sought, self._patches = False, 0
         self._points: Lattices | None = None
-        if peaks or not self.dimensions:
-            laid = Lattices.laid(conditional, members[0], [self._lattice(peak) for peak in peaks])
+        if landmarks.peaks or not self.dimensions:
+            lattices = [self._lattice(peak) for peak in landmarks.peaks]
+            laid = Lattices.laid(conditional, peaks.middle_and_ends(members), lattices, landmarks.places)
             self._points = None if laid.terms.failed.all() else laid
 
     def _lattice(self, peak: Peak, share: float = 1) -> Lattice:
@@ -145,6 +146,12 @@ class LatticeGroup(Group):
         assert self._points is not None
         centre = peaks.centre_for(self._points, work.candidate, work.basis, work.column)
         self._replace_points(self._points.refined([*self._points.lattices, self._lattice(centre)]))
+
+    def cover_bare(self, work: CoverBare) -> None:
+        assert self._points is not None
+        self._followed |= {work.node}
+        if patches := peaks.patches_for(self._points, work.candidate, work.node):
+            self._replace_points(self._points.refined([*self._points.lattices, *map(self._lattice, patches)]))
 
     def double(self, work: DoubleLattices) -> None:
         assert self._points is not None

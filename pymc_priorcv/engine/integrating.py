@@ -7,10 +7,10 @@ import numpy as np
 
 from .. import policy
 from ..conditionals.base import Conditional
-from ..conditionals.choice import conditional_for
+from ..conditionals.choice import conditionals_for
 from ..errors import NotLatentError
 from ..model.candidate import Candidate
-from ..points.lattices.peaks import find_peaks
+from ..points.lattices.peaks import Landmarks, find_peaks
 from ..problem import Problem
 from ..sampling.store import FitStore
 from ..scoring.assessment import Score
@@ -23,7 +23,10 @@ from .groups import FitGroup, Group, LatticeGroup
 
 
 class Integrating(Engine):
+    """Where several conditionals apply to a model, this takes the cheapest."""
+
     names = ("integrate",)
+    _rank = 0
 
     def __init__(self, store: FitStore) -> None:
         super().__init__(store)
@@ -51,17 +54,11 @@ class Integrating(Engine):
     def _conditionals(self, problem: Problem) -> list[Conditional]:
         """One conditional for each density. Raises NotLatentError where there is none."""
         if self._last is None or self._last[0] is not problem:
-            conditionals = []
-            for density in dict.fromkeys(c.density for c in problem.candidates):
-                with np.errstate(all="ignore"):
-                    conditional = conditional_for(problem, [c for c in problem.candidates if c.density is density])
-                families = _families(conditional, problem.candidates)
-                if _needs_draws(conditional) and len(families) > policy.MAX_DRAWN_FAMILIES:
-                    raise NotLatentError(
-                        f"{conditional.describe_outer()}. Beyond {policy.MAX_OUTER}, only their own priors can be swept"
-                    )
-                conditionals.append(conditional)
-            self._last = problem, conditionals
+            densities = dict.fromkeys(c.density for c in problem.candidates)
+            options = [_cheapest_first(problem, [c for c in problem.candidates if c.density is d]) for d in densities]
+            if max(map(len, options)) <= self._rank:
+                raise NotLatentError("there is no other way to integrate it")
+            self._last = problem, [own[min(self._rank, len(own) - 1)] for own in options]
         return self._last[1]
 
     def groups(self, problem: Problem, candidates: Sequence[Candidate]) -> Iterator[list[Group]]:
@@ -72,7 +69,7 @@ class Integrating(Engine):
                 for family in families:
                     yield [FitGroup(problem, family, self.store, self.block(family[0]), self.store.size, conditional)]
             elif families:
-                peaks = find_peaks(conditional, families) if len(conditional.outer) else [[] for _ in families]
+                peaks = find_peaks(conditional, families) if len(conditional.outer) else [Landmarks() for _ in families]
                 for family, own in zip(families, peaks):
                     yield [LatticeGroup(conditional, family, own, len(families))]
 
@@ -83,6 +80,25 @@ class Integrating(Engine):
         imprecise = _imprecise(problem, result.columns[problem.settings.target])
         columns = {criterion: _withheld_where(imprecise, column) for criterion, column in result.columns.items()}
         return replace(result, columns=columns, details=result.details.assign_attrs(method="integrate"))
+
+
+class IntegratingAgain(Integrating):
+    """With the next conditional, for what the cheapest could not judge."""
+
+    _rank = 1
+
+
+def _cheapest_first(problem: Problem, candidates: Sequence[Candidate]) -> list[Conditional]:
+    """The conditionals for candidates with one density. Raises NotLatentError where there is none."""
+    with np.errstate(all="ignore"):
+        conditionals = conditionals_for(problem, candidates)
+    families = {own: len(_families(own, candidates)) for own in conditionals}
+    usable = [own for own in conditionals if not _needs_draws(own) or families[own] <= policy.MAX_DRAWN_FAMILIES]
+    if not usable:
+        raise NotLatentError(
+            f"{conditionals[0].describe_outer()}. Beyond {policy.MAX_OUTER}, only their own priors can be swept"
+        )
+    return sorted(usable, key=lambda own: costs.integration(own, families[own]))
 
 
 def _needs_draws(conditional: Conditional) -> bool:

@@ -8,7 +8,7 @@ from .. import policy
 from ..model.candidate import Candidate
 from ..scoring.assessment import Score
 from .progress import Budget, LatticeProgress, Progress, Question
-from .work import AddLattice, DoubleLattices, FollowRidge, Work
+from .work import AddLattice, CoverBare, DoubleLattices, FollowRidge, Work
 
 #: A lattice is doubled if its error is at least this share of the worst one's.
 _BLAMED = 1 / 3
@@ -36,6 +36,20 @@ def cover(question: Question, groups: Sequence[Progress], budget: Budget) -> Wor
         affordable = len(group.counts) < policy.MAX_LATTICES and sum(group.counts) + count <= group.most
         if affordable and thinnest.needs.thinnest < policy.THIN_NODES * count:
             return AddLattice(number, thinnest.candidate, thinnest.needs.basis, thinnest.needs.column)
+    return None
+
+
+def cover_bare(question: Question, groups: Sequence[Progress], budget: Budget) -> Work | None:
+    """A lattice over the barest place that has not been tried."""
+    for number, group, scores in _with_lattices(groups):
+        bare = [
+            (share, CoverBare(number, node, score.candidate))
+            for score in scores
+            for node, share in score.needs.bare.items()
+            if node not in group.followed
+        ]
+        if bare and len(group.counts) < policy.MAX_PATCHES and sum(group.counts) < group.utmost:
+            return max(bare, key=lambda pair: pair[0])[1]
     return None
 
 
@@ -69,15 +83,19 @@ def double(question: Question, groups: Sequence[Progress], budget: Budget) -> Wo
         # In many dimensions a thin tail shows only late, so cheap nodes are still spent on the smaller error.
         easy = group.dimensions <= policy.DENSE_DIMENSIONS or nodes <= _CHEAP * group.most
         wanted = (policy.CUBATURE_ERROR if easy else policy.DEAR_CUBATURE_ERROR) + policy.CUBATURE_SHARE * gaps
-        blame = np.nan_to_num(by_lattice / wanted[:, None]).max(axis=0)
+        unsettled = np.array([np.broadcast_to(score.needs.unsettled, len(group.counts)) for score in scores])
+        excess = np.nan_to_num(by_lattice / wanted[:, None])
+        if question.needs_estimates or group.dimensions <= policy.PLAIN_DIMENSIONS:
+            excess = np.concatenate([excess, unsettled])
+        blame = excess.max(axis=0)
         worst = np.flatnonzero(blame > _BLAMED * blame.max()).tolist()
         after = nodes + sum(group.counts[lattice] for lattice in worst)
 
         shortfall = errors / (policy.INTEGRATION_ERROR + policy.INTEGRATION_SHARE * gaps)
         if question.needs_estimates:
-            shortfall = np.fmax(shortfall, [score.needs.unsettled for score in scores])
+            shortfall = np.fmax(shortfall, np.linalg.norm(unsettled, axis=1))
         savable = (shortfall > 1) & (shortfall < (group.utmost / nodes) ** _CONVERGENCE)
-        as_a_rule = (errors > wanted).any() and after <= group.most
+        as_a_rule = (np.linalg.norm(excess, axis=1) > 1).any() and after <= group.most
         if worst and after <= group.utmost and (as_a_rule or savable.any()):
             return DoubleLattices(number, worst)
     return None

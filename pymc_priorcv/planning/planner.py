@@ -73,6 +73,7 @@ RULES: list[Rule] = [
     fits.repair,
     fits.break_ties,
     lattices.cover,
+    lattices.cover_bare,
     lattices.follow_ridges,
     lattices.double,
     finish,

@@ -109,7 +109,7 @@ class LatticeProgress(Progress):
     most, utmost
         The most nodes in all: as a rule, and where the scores would otherwise be withheld.
     followed, ridges_sought
-        The nodes from which a ridge has been followed, and whether that was done since the last nodes were added.
+        The nodes from which patches have been sought, and whether ridges were since the last nodes were added.
     """
 
     dimensions: int

@@ -54,6 +54,15 @@ class FollowRidge(Work):
 
 
 @dataclass(frozen=True)
+class CoverBare(Work):
+    """Lay a lattice over the bare place that a trial node shows under a candidate."""
+
+    group: int
+    node: int
+    candidate: Candidate
+
+
+@dataclass(frozen=True)
 class DoubleLattices(Work):
     group: int
     lattices: Sequence[int]

@@ -106,7 +106,8 @@ class Sample:
     """(draws, parameters) values of all the parameters, with (candidates, draws) weights, for estimates.
 
     ``unsettled`` marks the candidates whose sample may have missed some mass. ``skewness`` is
-    (candidates, quantities), where the draws lack it.
+    (candidates, quantities), where the draws lack it. ``other_weights`` are those under the other order of
+    approximate terms. ``beyond`` has points outside the range of the draws, with (candidates, points) weights.
     """
 
     draws: np.ndarray
@@ -114,6 +115,8 @@ class Sample:
     errors: Errors
     unsettled: np.ndarray | None = None
     skewness: np.ndarray | None = None
+    other_weights: np.ndarray | None = None
+    beyond: tuple[np.ndarray, np.ndarray] | None = None
 
 
 class Points(ABC):

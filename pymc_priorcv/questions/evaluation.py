@@ -6,7 +6,7 @@ import numpy as np
 
 from .. import policy
 from ..criteria import DIC, Basis, Criterion, Need, Scale
-from ..engine.integrating import Integrating
+from ..engine.integrating import Integrating, IntegratingAgain
 from ..engine.reweighting import Reweighting
 from ..errors import counted, listing
 from ..expansion.method import Expanding, refusal
@@ -16,7 +16,7 @@ from ..scoring.scores import Method, Scores
 from ..settings import Settings
 
 #: In order of preference, within each need.
-METHODS: tuple[type[Method], ...] = (Expanding, Integrating, Reweighting)
+METHODS: tuple[type[Method], ...] = (Expanding, Integrating, IntegratingAgain, Reweighting)
 _SAMPLING_FAILED = "Sampling was tried after integration, and could judge fewer candidates."
 
 
@@ -42,7 +42,7 @@ class Evaluator:
             scores = method.score(problem)
             if (unjudged := _unjudged(problem, scores, need)) <= fewest:
                 chosen, fewest = (method, scores), unjudged
-            elif chosen:
+            elif chosen and isinstance(method, Reweighting):
                 chosen = chosen[0], replace(chosen[1], notes=[*chosen[1].notes, _SAMPLING_FAILED])
             if not unjudged:
                 break

@@ -11,7 +11,9 @@ from ..points.posteriors import Posteriors
 
 #: Where skewness is not corrected, this share of it counts as error in the mean, in standard deviations.
 _SKEW_DOUBT = 0.1
-_SD, _MCSE = STATISTICS.index("sd"), STATISTICS.index("mcse")
+#: An sd below this share of the mean is rounding.
+_ROUNDING = 1e-9
+_MEAN, _SD, _MCSE = (STATISTICS.index(name) for name in ("mean", "sd", "mcse"))
 #: The statistics that skewness moves most.
 _SHAPE = np.isin(STATISTICS, ("lower", "upper", "p_positive"))
 
@@ -25,6 +27,12 @@ def summaries(posteriors: Posteriors) -> np.ndarray:
     for rows in quantities.alike(candidates):
         values = quantities.at(candidates[rows[0]], sample.draws)
         result[rows] = summarise(sample.weights[rows], values, sample.errors)
+        if sample.other_weights is not None:
+            shift = (sample.other_weights[rows] - sample.weights[rows]) @ np.nan_to_num(values)
+            result[rows] = _allowing_for(shift, result[rows])
+        if sample.beyond is not None:
+            points, weights = sample.beyond
+            result[rows] = _allowing_for_unseen(weights[rows], quantities.at(candidates[rows[0]], points), result[rows])
     if sample.unsettled is not None:
         result[sample.unsettled] = np.nan
     if sample.skewness is not None:
@@ -34,6 +42,23 @@ def summaries(posteriors: Posteriors) -> np.ndarray:
         result[too_skewed[..., None] & _SHAPE] = np.nan
     result[:, _following_undrawn(posteriors, partial(quantities.at, candidates[0]))] = np.nan
     return result
+
+
+def _allowing_for(shift: np.ndarray, summary: np.ndarray) -> np.ndarray:
+    """Count a (rows, quantities) bias that the means may have as error. Where it is large, nothing is given."""
+    summary[..., _MCSE] = np.hypot(summary[..., _MCSE], shift)
+    varies = summary[..., _SD] > _ROUNDING * np.abs(summary[..., _MEAN])
+    summary[varies & (np.abs(shift) > policy.ESTIMATE_BIAS * summary[..., _SD])] = np.nan
+    return summary
+
+
+def _allowing_for_unseen(weights: np.ndarray, values: np.ndarray, summary: np.ndarray) -> np.ndarray:
+    """Mass w at a distance d from the mean, where no draw is, would add w d to the mean and w d² to the variance."""
+    for own_weights, own in zip(weights, summary):
+        offsets = np.nan_to_num(values - own[:, _MEAN])
+        own[:] = _allowing_for(own_weights @ offsets, own)
+        own[own_weights @ np.square(offsets) > policy.UNSEEN_VARIANCE * np.square(own[:, _SD]), _SD] = np.nan
+    return summary
 
 
 def parameter_paths(posteriors: Posteriors) -> tuple[list[str], np.ndarray, np.ndarray]:

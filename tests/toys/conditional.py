@@ -18,8 +18,8 @@ class GammaPoisson(Conditional):
     inner, outer, start = np.array([0]), np.array([1]), np.zeros(2)
 
     @staticmethod
-    def suits(candidate):
-        return candidate.density.natural_layout.labels == ["rate", "slope"]
+    def suits(problem, candidates):
+        return candidates[0].density.natural_layout.labels == ["rate", "slope"]
 
     def family(self, candidate):
         return "the rate's prior is never varied"

@@ -6,6 +6,8 @@ import numpy as np
 
 from ... import policy
 from ...model.candidate import Candidate
+from ...model.density.joint import chunks
+from ...numerics.latent.ascent import RAY, Peak
 from ...numerics.latent.designs import Gaussian, Latent
 from ...numerics.latent.propagation import tilt
 from .batch import Batch
@@ -20,6 +22,10 @@ _RESTARTS = np.array([0, 1, 1, 1, 1, 1, 1, 2, 2, 4, np.inf])
 _DISTRUSTED, _FLAT = 1e-6, 1e4
 #: Values of θ with this share of the largest weight are likely enough to be searched.
 _LIKELY = 0.02
+#: The log of the multiple of s⁻⁵ above which a density is too high. At six sds, a tenth of the variance would lie beyond.
+_SLOWEST_FALL = np.log(5)
+#: Rays may cost about so many values of the likelihood. Where that is too few, the widest parameters get them.
+_RAY_VALUES = 20_000_000
 #: Two log-densities agree to within this share of the sizes of their terms, to which some nats are added.
 _AGREEMENT, _LEAST_SIZE = 1e-6, 100
 
@@ -41,6 +47,29 @@ def is_the_models_density(
     implied = prior_at_mean + (step * (latent.shift - pull)).sum(axis=1) + log_likelihood
     size = np.abs(step * pull).sum(axis=1) + np.abs(log_likelihood) + _AGREEMENT * gaussian.condition + _LEAST_SIZE
     return (implied == true) | (np.abs(implied - true) < _AGREEMENT * size)
+
+
+def has_plateau(conditional: "LatentGaussian", candidate: Candidate, outer: np.ndarray) -> bool:
+    """Whether the true density of x, at one value of θ, stays high far along any ray from the Gaussian's centre.
+
+    At s standard deviations it must have fallen to a few times s⁻⁵ of its height, as a Student-t with four degrees of
+    freedom does. A slower fall leaves variance that no factor sees, since each looks only near its own predictor.
+    """
+    batch = conditional.batch([candidate], outer[None])
+    latent = conditional.latent(batch)
+    gaussian, _ = latent.posterior(*conditional.factors(batch, latent))
+    peak = Peak(gaussian.mean[0], gaussian.root[0])
+    if not np.isfinite(peak.root).all():
+        return False
+    most = max(1, _RAY_VALUES // (len(RAY) * 4 * conditional.likelihood.size))
+    x = np.vstack([peak.centre, peak.rays(np.argsort(-np.square(peak.root).sum(axis=1))[:most])])
+    heights = np.concatenate(
+        [
+            batch.run(conditional.structure.prior, x[None, part], width=conditional.likelihood.size)[0, :, 1]
+            for part in chunks(len(x), conditional.likelihood.size)
+        ]
+    )
+    return bool((heights[1:] - heights[0] + 5 * np.log(peak.distance(x[1:])) > _SLOWEST_FALL).any())
 
 
 def has_second_mode(

@@ -39,9 +39,9 @@ class Batch:
         return len(self.outer)
 
     def take(self, nodes: np.ndarray | slice) -> "Batch":
-        return replace(self, outer=self.outer[nodes], hypers=self._thetas_at(nodes))
+        return replace(self, outer=self.outer[nodes], hypers=self._hypers_at(nodes))
 
-    def _thetas_at(self, nodes: np.ndarray | slice | int) -> list[np.ndarray]:
+    def _hypers_at(self, nodes: np.ndarray | slice | int) -> list[np.ndarray]:
         return [hyper[nodes] if varies else hyper for hyper, varies in zip(self.hypers, self.varying)]
 
     def points(self, x: np.ndarray) -> np.ndarray:
@@ -79,7 +79,7 @@ class Batch:
         """One call, with every row of every node as a point of its own."""
         layout = self.structure.density.layout
         values = layout.split(np.broadcast_to(points, (len(self), rows, layout.size)).reshape(-1, layout.size))
-        hypers = self._thetas_at(np.repeat(np.arange(len(self)), rows))
+        hypers = self._hypers_at(np.repeat(np.arange(len(self)), rows))
         further = [array.reshape(-1, *array.shape[2:]) for array in more]
         batched = [*(True for _ in values), *self.varying, *(True for _ in further)]
         return _map(program, [*values, *hypers, *further], batched).reshape(len(self), rows, -1)
@@ -95,7 +95,7 @@ class Batch:
         for node, node_points in enumerate(points):
             values = [value if rows else value[0] for value, rows in zip(layout.split(node_points), has_rows)]
             further = [array[node] for array in more]
-            results.append(_map(program, [*values, *self._thetas_at(node), *further], batched))
+            results.append(_map(program, [*values, *self._hypers_at(node), *further], batched))
         return np.array(results)
 
 

@@ -19,7 +19,7 @@ from ...numerics.latent.removal import Corrections, Sites
 from ...problem import Problem
 from ...status import Reason, Status
 from ..base import Costs, Solution
-from ..structured import Structured
+from ..structured import Structured, structure_of
 from . import adequacy, predictions
 from .batch import Batch, Linear
 from .likelihood import Likelihood
@@ -39,8 +39,8 @@ class LatentGaussian(Structured):
     """Only the last factors are kept between calls, as a start for the next."""
 
     @staticmethod
-    def suits(candidate: Candidate) -> bool:
-        return candidate.density.factorised
+    def suits(problem: Problem, candidates: Sequence[Candidate]) -> bool:
+        return bool(structure_of(problem, candidates).x)
 
     def __init__(self, problem: Problem, candidates: Sequence[Candidate]) -> None:
         super().__init__(problem, candidates)
@@ -101,7 +101,11 @@ class LatentGaussian(Structured):
         return Costs(solve * (1 + 0.6 * len(self.runs)), leapfrog, settles=self.likelihood.concave)
 
     def doubt(self, candidate: Candidate, outer: np.ndarray, weights: np.ndarray) -> Status:
-        if not self.likelihood.concave and adequacy.has_second_mode(self, candidate, outer, weights):
+        if self.likelihood.concave:
+            return None
+        if any(adequacy.has_plateau(self, candidate, outer[place]) for place in np.unique(weights.argmax(axis=1))):
+            return Reason.PLATEAU()
+        if adequacy.has_second_mode(self, candidate, outer, weights):
             return Reason.SEVERAL_MODES()
         return None
 

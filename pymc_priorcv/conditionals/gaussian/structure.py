@@ -1,7 +1,8 @@
 """Find the variables x that are Gaussian given the rest, which are called the *outer* parameters."""
 
 import contextlib
-from collections.abc import Callable, Collection
+import copy
+from collections.abc import Collection
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ import pymc as pm
 from pytensor.tensor.basic import Join
 from pytensor.tensor.math import Sum
 
+from ... import policy
 from ...aliases import Model, Variable
 from ...errors import NotLatentError, listing
 from ...model.candidate import Candidate
@@ -73,16 +75,36 @@ class Structure:
         else:
             choice, self.obstacles = _Choice([], [], []), dict.fromkeys(used, "the likelihood is one joint term")
         self.obstacles |= {name: "it has a bounded prior" for name in used if name not in unbounded}
-        if density.factorised and not choice.names:
+        if 0 < len(self._places_of(used)) <= policy.PLAIN_DIMENSIONS:
+            # Terms that are not concave can give x a plateau or a second mode, which no Gaussian stands in for.
+            if not all(site.concave for site in choice.sites):
+                self.obstacles |= dict.fromkeys(choice.names, "the likelihood is not log-concave in it")
+                choice = _Choice([], [], [])
+        elif density.factorised and not choice.names:
             reasons = listing((f"{name!r}: {why}" for name, why in self.obstacles.items()), 3)
             raise NotLatentError(f"no variable is Gaussian given the rest ({reasons})")
 
-        self.sites, self._quadratic = choice.sites, choice.quadratic
+        self._used, self.idle = used, self._places_of(idle)
+        self._adopt(choice)
+
+    def _adopt(self, choice: _Choice) -> None:
+        self.sites, self._quadratic, self._latent_names = choice.sites, choice.quadratic, choice.names
         self.x = [value for name, value in self._values.items() if name in choice.names]
-        self.outer_names = [name for name in used if name not in choice.names]
+        self.outer_names = [name for name in self._used if name not in choice.names]
         self.latent = self._places_of(choice.names)
         self.outer = self._places_of(self.outer_names)
-        self.idle = self._places_of(idle)
+
+    @cached_property
+    def of_largest(self) -> "Structure":
+        """The same density, with only the largest of x's variables as x."""
+        if len(self.x) == 1:
+            return self
+        other = copy.copy(self)
+        for program in ("prior", "prior_slope", "outer_prior"):
+            vars(other).pop(program, None)
+        with building():
+            other._adopt(self._with_latent(self._latent_names[:1]))
+        return other
 
     def _read_terms(
         self, candidate: Candidate
@@ -169,15 +191,6 @@ class Structure:
             else:
                 raise NotLatentError(f"the density of {name!r} is not Gaussian in it")
         return _Choice(names, sites_of(self.graphs, [*self._scored, *unscored.items()], x), quadratic)
-
-    def follows_idle(self, quantities: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """The columns of a (points, quantities) function that depend on imputed values, which are never drawn."""
-        if not len(self.idle):
-            return np.zeros(0, int)
-        points = np.tile(self.graphs.start, (2, 1))
-        points[1, self.idle] += 1
-        before, after = quantities(points)
-        return np.flatnonzero(~np.isclose(before, after, rtol=0, atol=0, equal_nan=True))
 
     @cached_property
     def prior(self) -> Program:

@@ -23,24 +23,33 @@ def natural_start(model: Model) -> list[np.ndarray]:
 
 
 def prior_draws(model: Model, count: int, rng: np.random.Generator) -> np.ndarray:
-    """(count, parameters) on their own scale. Potentials are ignored, and what cannot be drawn stays at its start."""
+    """(count, parameters) on their own scale. Potentials are ignored, and what cannot be drawn stays at its start.
 
-    def draw(drawn: list[Variable]) -> np.ndarray:
-        graphs, generators = _initial_point(model, model.rvs_to_initial_values | dict.fromkeys(drawn, "prior"))
-        program = Program(generators, graphs)
-        draws = (program(*rng.spawn(len(generators))) for _ in range(count))
-        return np.array([join(values, batch=0) for values in draws])
-
+    A draw may overflow, and so need not be finite.
+    """
     with building():
-        try:
-            return draw(model.free_RVs)
-        except Exception:  # Flat priors raise, and a CustomDist may raise anything.
+        draws = _draws(model, model.free_RVs, count, rng)
+        if not draws:
             drawable: list[Variable] = []
             for rv in model.free_RVs:
-                with contextlib.suppress(Exception):
-                    draw([*drawable, rv])
+                if _draws(model, [*drawable, rv], count, rng):
                     drawable.append(rv)
-            return draw(drawable)
+            draws = _draws(model, drawable, count, rng)
+        if len(draws) < count:
+            draws += [join(natural_start(model), batch=0)] * (count - len(draws))
+    return np.array(draws)
+
+
+def _draws(model: Model, drawn: list[Variable], attempts: int, rng: np.random.Generator) -> list[np.ndarray]:
+    """The attempts that succeed. A flat prior always raises, a vague one sometimes, and a CustomDist in any way."""
+    draws = []
+    with contextlib.suppress(Exception):
+        graphs, generators = _initial_point(model, model.rvs_to_initial_values | dict.fromkeys(drawn, "prior"))
+        program = Program(generators, graphs)
+        for _ in range(attempts):
+            with contextlib.suppress(Exception), np.errstate(all="ignore"):
+                draws.append(join(program(*rng.spawn(len(generators))), batch=0))
+    return draws
 
 
 def _initial_point(

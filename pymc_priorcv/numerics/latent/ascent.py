@@ -39,9 +39,13 @@ _SAME_PEAK = 1.5
 _STRIDE, _SHORTEST_STRIDE = 4.0, 1
 #: A patch starts near its peak and with nearly the right shape, so it gets few rounds.
 _PATCH_ROUNDS = 12
+#: Rays have points at these distances. The nearest is where a first lattice's nodes end.
+RAY = 6.0 * 2.0 ** np.arange(11)
+#: A patch at a far point is this share of its distance long, so that with its tails it reaches back to the peak.
+_PATCH_LENGTH = 0.25
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Peak:
     """A normal approximation: its (k,) centre, and a (k, k) root with root @ rootᵀ the covariance."""
 
@@ -51,6 +55,15 @@ class Peak:
     def distance(self, points: np.ndarray) -> np.ndarray:
         """(points,): the Mahalanobis distance of (points, k) from the centre."""
         return np.linalg.norm(np.linalg.solve(self.root, (points - self.centre).T), axis=0)
+
+    def rays(self, axes: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """(points, k), ever further out both ways on these axes: with the other parameters following, and held."""
+        sds = np.linalg.norm(self.root, axis=1)
+        steps = self.root[axes] @ self.root.T / sds[axes, None]
+        if len(sds) > 1:
+            steps = np.concatenate([steps, np.diag(sds)[axes]])
+        offsets = np.multiply.outer(np.concatenate([RAY, -RAY]), steps)
+        return self.centre + offsets.reshape(-1, len(self.centre))
 
 
 def ascend(level: Level, starts: Sequence[Peak], owners: np.ndarray, rounds: int = 60) -> list[tuple[int, Peak, float]]:
@@ -173,6 +186,23 @@ def follow_ridge(level: Level, start: Peak, towards: np.ndarray, least: float, m
         towards = 2 * patch.centre - last.centre  # Straight on.
         last = patch
     return patches
+
+
+def patch_at(level: Level, peak: Peak, target: np.ndarray) -> Peak | None:
+    """A normal patch over the plateau or ridge on which a (k,) point lies, far from a peak.
+
+    A penalty holds a climber at that distance, where it finds the crest and its width. The patch is then drawn out
+    along the crest, whose direction is Σ a for the climber's covariance Σ and the penalty's direction a.
+    """
+    heading = np.linalg.solve(peak.root, target - peak.centre)
+    distance = np.linalg.norm(heading)
+    along = np.linalg.solve(peak.root.T, heading / distance)
+    held = partial(_penalised, level, target, along)
+    for _, patch, _ in ascend(held, [Peak(target, peak.root)], np.zeros(1, int), _PATCH_ROUNDS):
+        crest = patch.root @ patch.root.T @ along
+        rows = np.vstack([patch.root.T, _PATCH_LENGTH * distance * crest / (crest @ along)])
+        return Peak(patch.centre, np.transpose(np.linalg.qr(rows, mode="r")))
+    return None
 
 
 def _penalised(level: Level, target: np.ndarray, along: np.ndarray, rows: np.ndarray, points: np.ndarray) -> np.ndarray:

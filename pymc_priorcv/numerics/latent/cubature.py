@@ -103,6 +103,11 @@ def log_volumes(lattices: Sequence[Lattice], points: np.ndarray, owners: np.ndar
     return (_POWER - 1) * own - logsumexp(_POWER * log_densities, axis=0)
 
 
+def log_spacings(lattices: Sequence[Lattice], points: np.ndarray) -> np.ndarray:
+    """(points,): -log Σₗ qₗ, the log of the volume that a node would have at each place."""
+    return -logsumexp([lattice.log_density(points) for lattice in lattices], axis=0)
+
+
 def contrasts(size: int) -> np.ndarray:
     """(cosets, terms): maps the cosets' parts of an integral over ``size`` dimensions to the terms of its error.
 

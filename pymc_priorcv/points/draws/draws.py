@@ -26,7 +26,7 @@ from .leave_out import LeaveOutReview, Smoothing, review_leave_out
 from .modes import Mode
 from .pooled import Coverage, Pooled
 from .terms import PlainTerms
-from .unseen import Unseen, unseen_mass
+from .unseen import Unseen, unseen_mass, unseen_points
 
 #: In nats. Mass that the draws lack changes a loss that leaves nothing out by at most this many times its size.
 _EFFECT_PER_MASS = 100
@@ -141,7 +141,8 @@ class Draws(Points):
         def errors(influence: np.ndarray, _whole: np.ndarray) -> np.ndarray:
             return np.linalg.norm(self.errors(influence), axis=1)
 
-        return Sample(self.draws, posteriors.weights.values, errors)
+        beyond = unseen_points(self.pooled, posteriors, self.modes)
+        return Sample(self.draws, posteriors.weights.values, errors, beyond=beyond)
 
     # --- Whether the draws suffice.
 

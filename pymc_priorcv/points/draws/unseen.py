@@ -96,6 +96,25 @@ def unseen_mass(
     return Unseen(beyond, in_modes, without, walls, effect)
 
 
+def unseen_points(pooled: Pooled, posteriors: Posteriors, modes: Sequence[Mode]) -> tuple[np.ndarray, np.ndarray]:
+    """The probes that have any weight, and their (candidates, probes) weights relative to the mass seen.
+
+    Each anchor's probes estimate the same mass, and so count as much as the candidate rests on that anchor.
+    """
+    shares = pooled.shares(posteriors.weights.values)
+    anchors = [k for k, fit in enumerate(pooled.fits) if fit.state.fold.whole and len(fit.probes.points)]
+    of_anchors = iter((shares[:, anchors] / shares[:, anchors].sum(axis=1, keepdims=True)).T)
+    points, weights = [pooled.points[:0]], [shares[:, :0]]
+    for probes, log_weights, within in weighted_probes(pooled, posteriors, anchors, modes):
+        if within is not None:
+            log_weights[(shares >= policy.RESTS) @ within] = -np.inf
+            log_weights += np.log(next(of_anchors))[:, None]
+        weighty = (log_weights > _NEGLIGIBLE_LOG_WEIGHT).any(axis=0)
+        points.append(probes.points[weighty])
+        weights.append(relative_mass(log_weights[:, weighty]))
+    return np.concatenate(points), np.concatenate(weights, axis=1)
+
+
 def _without_each_unit(
     pooled: Pooled,
     posteriors: Posteriors,

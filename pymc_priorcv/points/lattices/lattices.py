@@ -1,6 +1,10 @@
 """The nodes of one family: candidates that differ only in the prior of the outer parameters, and share every solve.
 
 A node θ has the weight p(θ) p(y | θ) × volume, where the volume is the inverse of the density of nodes there.
+
+Nodes say nothing of places where none falls. So some *trial* nodes lie far beyond the lattices. They have no volume,
+but show what weight a node would have there. While that is small everywhere, the lattices miss little, and their
+errors are honest. A place where it is large is *bare*, and needs a lattice of its own.
 """
 
 import copy
@@ -22,6 +26,7 @@ from ...numerics.latent import cubature
 from ...numerics.latent.ascent import Peak
 from ...numerics.latent.cubature import COSETS, Lattice
 from ...numerics.latent.designs import scatter
+from ...numerics.pooling import normalise
 from ...status import Reason, Status
 from ..base import Points, PointTerms, Review, Sample
 from ..posteriors import Posteriors
@@ -30,6 +35,8 @@ from .inner import InnerDraws, solve_with_draws
 
 #: A draw with less weight than this under every candidate is left out of the estimates, for speed.
 _WEIGHTLESS = 1e-9
+#: A trial node is not worth solving where every prior is this many nats lower than at the lattice's centre.
+_RULED_OUT = 30
 
 
 @dataclass(frozen=True)
@@ -42,20 +49,23 @@ class NodeNeeds:
         The least effective number of nodes among the posteriors that its score rests on, and which that is.
     ridge_hints
         The nodes that are heavy although far from every centre, with their weight in effective nodes.
+    bare
+        The trial nodes at bare places, with the share of a posterior's mass or variance that a node there would hold.
     unsettled
-        The largest error in an outer parameter's mean, as a multiple of what estimates can bear.
+        By lattice, the largest error in an outer parameter's mean or sd, as a multiple of what estimates can bear.
     """
 
     thinnest: float
     basis: Basis = Basis.POSTERIOR
     column: int = 0
     ridge_hints: Mapping[int, float] = field(default_factory=dict)
-    unsettled: float = 0.0
+    bare: Mapping[int, float] = field(default_factory=dict)
+    unsettled: np.ndarray | float = 0.0
 
 
 @dataclass(frozen=True)
 class Nodes:
-    """(nodes, k) values, each with the number of its lattice and its rank in that lattice's sequence."""
+    """(nodes, k) values, each with the number of its lattice and its rank in that. A trial node's rank is -1."""
 
     outer: np.ndarray
     lattice: np.ndarray
@@ -69,6 +79,12 @@ class Nodes:
         outer = np.concatenate([lattice.points(first) for lattice, first in zip(lattices, firsts)])
         return cls(outer, np.repeat(np.arange(len(lattices)), [len(x) for x in ranks]), np.concatenate(ranks))
 
+    @classmethod
+    def on_trial(cls, places: np.ndarray, lattices: Sequence[Lattice]) -> Self:
+        """Each belongs to the lattice that is densest there."""
+        owners = np.argmax([lattice.log_density(places) for lattice in lattices], axis=0)
+        return cls(places, owners, np.full(len(places), -1))
+
     def followed_by(self, more: Self) -> Self:
         outer = np.concatenate([self.outer, more.outer])
         return type(self)(outer, np.append(self.lattice, more.lattice), np.append(self.rank, more.rank))
@@ -77,7 +93,8 @@ class Nodes:
 class Lattices(Points):
     """With no outer parameters there are no lattices, and one node.
 
-    ``uncovered`` has the patches of ridges that were found, but could not be afforded.
+    ``extremes`` are a few candidates whose priors span the family's. ``uncovered`` has the patches of ridges that
+    were found, but could not be afforded.
     """
 
     terms: Solved
@@ -88,34 +105,48 @@ class Lattices(Points):
         lattices: Sequence[Lattice],
         nodes: Nodes,
         inner: InnerDraws,
+        extremes: Sequence[Candidate] = (),
         uncovered: Sequence[Peak] = (),
     ) -> None:
-        self.terms, self.lattices, self.nodes, self.inner, self.uncovered = terms, lattices, nodes, inner, uncovered
+        self.terms, self.lattices, self.nodes, self.inner = terms, lattices, nodes, inner
+        self.extremes, self.uncovered = extremes, uncovered
         self.conditional, self.example, self.problem = terms.conditional, terms.candidate, terms.conditional.problem
         self.name, self.count, self.dimensions = terms.candidate.key, len(nodes.outer), nodes.outer.shape[1]
         drawn = np.append(self.conditional.inner, self.conditional.outer)
         self.undrawn = np.setdiff1d(np.arange(len(self.conditional.start)), drawn)
         self._log_volumes = cubature.log_volumes(lattices, nodes.outer, nodes.lattice) if lattices else np.zeros(1)
+        self._log_volumes[nodes.rank < 0] = -np.inf
 
     @classmethod
-    def laid(cls, conditional: Conditional, candidate: Candidate, lattices: Sequence[Lattice]) -> Self:
-        """Solve the nodes of some lattices for a candidate's family."""
-        nodes = Nodes.added(lattices) if lattices else Nodes(np.zeros((1, 0)), np.zeros(1, int), np.zeros(1, int))
-        solution, inner = solve_with_draws(conditional, candidate, nodes.outer, _pairs_per_node(len(nodes.outer)))
-        return cls(Solved(conditional, candidate, nodes.outer, solution), lattices, nodes, inner)
+    def laid(
+        cls,
+        conditional: Conditional,
+        extremes: Sequence[Candidate],
+        lattices: Sequence[Lattice],
+        places: Sequence[np.ndarray] = (),
+    ) -> Self:
+        """Solve the nodes of some lattices for a family, with trial nodes on their rays and at further ``places``."""
+        nodes, example = Nodes(np.zeros((1, 0)), np.zeros(1, int), np.zeros(1, int)), extremes[0]
+        if lattices:
+            trials = np.vstack([*_rays(conditional, extremes, lattices), *places])
+            nodes = Nodes.added(lattices).followed_by(Nodes.on_trial(trials, lattices))
+        solution, inner = solve_with_draws(conditional, example, nodes.outer, _pairs_per_node(lattices))
+        return cls(Solved(conditional, example, nodes.outer, solution), lattices, nodes, inner, extremes)
 
     def refined(self, lattices: Sequence[Lattice]) -> Self:
         """With some lattices doubled, and others appended. Only the new nodes are solved."""
         added = Nodes.added(lattices, self.lattices)
+        if rays := _rays(self.conditional, self.extremes, lattices[len(self.lattices) :]):
+            added = added.followed_by(Nodes.on_trial(np.vstack(rays), lattices))
         nodes = self.nodes.followed_by(added)
-        solution, inner = solve_with_draws(
-            self.conditional, self.example, added.outer, _pairs_per_node(len(nodes.outer))
-        )
+        solution, inner = solve_with_draws(self.conditional, self.example, added.outer, _pairs_per_node(lattices))
         terms = Solved(self.conditional, self.example, nodes.outer, Solution.joined([self.terms.raw, solution]))
-        return type(self)(terms, lattices, nodes, self.inner.followed_by(inner), self.uncovered)
+        return type(self)(terms, lattices, nodes, self.inner.followed_by(inner), self.extremes, self.uncovered)
 
     def lacking(self, patches: Sequence[Peak]) -> Self:
-        return type(self)(self.terms, self.lattices, self.nodes, self.inner, [*self.uncovered, *patches])
+        other = copy.copy(self)
+        other.uncovered = [*self.uncovered, *patches]
+        return other
 
     def with_terms(self, terms: PointTerms) -> Self:
         assert isinstance(terms, Solved)
@@ -147,7 +178,7 @@ class Lattices(Points):
         if not self.lattices:
             return np.zeros((1, 0))
         counts = np.array([lattice.count for lattice in self.lattices])
-        cosets = self.nodes.rank * COSETS // counts[self.nodes.lattice]
+        cosets = self.nodes.rank.clip(0) * COSETS // counts[self.nodes.lattice]
         contrasts = cubature.contrasts(self.dimensions)
         result = np.zeros((self.count, len(self.lattices), contrasts.shape[1]))
         result[np.arange(self.count), self.nodes.lattice] = contrasts[cosets]
@@ -168,6 +199,12 @@ class Lattices(Points):
         # One node is exact, so it must pass in spite of rounding.
         fewest = min(policy.FEWEST_NODES * (1 + self.dimensions), 0.99 * self.count)
         doubts = {kind: [self._too_few(kind, ~(row >= fewest)) for row in own] for kind, own in sizes.items()}
+        trials, shares, bareness = self._bare(posteriors)
+        for kind, own in shares.items():
+            for row in np.flatnonzero((own > policy.BARE).any(axis=1)):
+                doubts[kind][row] = doubts[kind][row] or Reason.FEW_NODES("the far parts of its posterior")
+            if kind in (Basis.POSTERIOR, basis):
+                bareness = np.fmax(bareness, own)
 
         if basis is Basis.HOLDOUT:
             sizes[basis] = posteriors.holdout.effective_sizes
@@ -175,9 +212,10 @@ class Lattices(Points):
             del sizes[Basis.LEAVE_OUT]
         needs = []
         for row, (hints, unsettled) in enumerate(zip(self._ridge_hints(weights), self.unsettled(weights))):
-            own = {kind: np.nan_to_num(values[row], nan=np.inf) for kind, values in sizes.items()}
-            kind = min(own, key=lambda kind: own[kind].min())
-            needs.append(NodeNeeds(own[kind].min(), kind, int(own[kind].argmin()), hints, unsettled))
+            nodes = {kind: np.nan_to_num(values[row], nan=np.inf) for kind, values in sizes.items()}
+            kind = min(nodes, key=lambda kind: nodes[kind].min())
+            bare = {int(node): share for node, share in zip(trials, bareness[row]) if share > policy.BARE}
+            needs.append(NodeNeeds(nodes[kind].min(), kind, int(nodes[kind].argmin()), hints, bare, unsettled))
         covered = sizes[Basis.POSTERIOR][:, 0] >= fewest
         return Review(doubts, {}, {"log_evidence": np.where(covered, posteriors.weights.log_total, np.nan)}, needs)
 
@@ -200,16 +238,52 @@ class Lattices(Points):
         hints = (distances > policy.RIDGE_DISTANCE) & (heaviness > policy.RIDGE_WEIGHT)
         return [dict(zip(np.flatnonzero(own).tolist(), row[own])) for row, own in zip(heaviness, hints)]
 
+    def _bare(self, posteriors: Posteriors) -> tuple[np.ndarray, dict[Basis, np.ndarray], np.ndarray]:
+        """The trial nodes, and the (candidates, trials) share that an ordinary node would hold at each.
+
+        That is ω = p(θ | y) / Σₗ qₗ of the posterior's mass, where qₗ is a lattice's density of nodes. Without some
+        data it is ω r / E[r] for their ratio r, and the largest is given by basis. Last comes its share of the
+        variance: ω z², at z standard deviations from a parameter's mean.
+        """
+        trials = np.flatnonzero((self.nodes.rank < 0) & ~self.terms.failed)
+        if not len(trials):
+            return trials, {}, np.zeros((len(posteriors.candidates), 0))
+        places, solution = self.nodes.outer[trials], self.terms.solution
+        priors = np.array([self.conditional.outer_log_prior(c, places) for c in posteriors.candidates])
+        log_masses = priors + solution.log_evidence[trials] + cubature.log_spacings(self.lattices, places)
+        log_shares = log_masses - posteriors.weights.log_total[:, None]
+
+        shares = {Basis.POSTERIOR: np.exp(log_shares)}
+        log_ratios = {Basis.LEAVE_OUT: -solution.held_out[trials]}
+        if solution.folds is not None:
+            log_ratios[Basis.FOLDS] = solution.folds[trials]
+        for basis, own in log_ratios.items():
+            largest = [(own - log_means).max(axis=1) for log_means in posteriors.tilted(basis).values]
+            shares[basis] = np.exp(log_shares + largest)
+
+        mean, sd = self._moments(posteriors.weights.values)
+        furthest = (np.abs(places - mean[:, None]) / sd[:, None]).max(axis=2)
+        return trials, shares, shares[Basis.POSTERIOR] * np.square(furthest)
+
+    def _moments(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The (rows, k) means and standard deviations of the outer parameters."""
+        mean = weights @ self.nodes.outer
+        variances = [row @ np.square(self.nodes.outer - centre) for row, centre in zip(weights, mean)]
+        return mean, np.sqrt(variances)
+
     def unsettled(self, weights: np.ndarray) -> np.ndarray:
-        """(rows,): see :class:`NodeNeeds`. In few dimensions, the nodes lie too densely to miss a ridge."""
-        worst = np.zeros(len(weights))
-        if self.dimensions <= policy.DENSE_DIMENSIONS or self.problem.quantities is None:
+        """(rows, lattices): see :class:`NodeNeeds`. The influence on a mean is w z sds, and on an sd w (z² - 1) / 2."""
+        worst = np.zeros((len(weights), len(self.lattices)))
+        if self.problem.quantities is None:
             return worst
-        for values in self.nodes.outer.T:
-            offsets = values - (weights @ values)[:, None]
-            sd = np.sqrt((weights * np.square(offsets)).sum(axis=1))
-            worst = np.fmax(worst, np.linalg.norm(self.errors(weights * offsets), axis=1) / sd)
-        return worst / policy.UNSETTLED_MEAN
+        mean, sd = self._moments(weights)
+        for axis, values in enumerate(self.nodes.outer.T):
+            z = (values - mean[:, axis, None]) / sd[:, axis, None]
+            for influence in (weights * z, weights * (np.square(z) - 1) / 2):
+                errors = np.linalg.norm(self.errors(influence).reshape(*worst.shape, -1), axis=2)
+                larger = np.linalg.norm(errors, axis=1) > np.linalg.norm(worst, axis=1)
+                worst[larger] = errors[larger]
+        return worst / policy.UNSETTLED
 
     def _misses_a_ridge(self, posteriors: Posteriors) -> np.ndarray:
         """(candidates,): whether an uncovered patch has some mass under it, by Laplace's approximation."""
@@ -244,13 +318,24 @@ class Lattices(Points):
         weighty = (weights > _WEIGHTLESS).any(axis=0)
         weighty[0] = True  # Never an empty sample, even where all weights are undefined.
         kept = np.flatnonzero(weighty)
+        imprecise = np.linalg.norm(self.unsettled(masses), axis=1) > 1
+        *_, of_variance = self._bare(posteriors)
         return Sample(
             draws=self.draws[kept],
             weights=weights.take(kept, axis=1),
             errors=self.inner.errors(kept, self.errors, np.nan_to_num(masses).max()),
-            unsettled=(self.unsettled(masses) > 1) | self._misses_a_ridge(posteriors),
+            unsettled=imprecise | (of_variance > policy.BARE).any(axis=1) | self._misses_a_ridge(posteriors),
             skewness=self._skewness(posteriors, masses, reweighted),
+            other_weights=self._under_other_order(weights[:, kept], self.inner.node[kept]),
         )
+
+    def _under_other_order(self, weights: np.ndarray, nodes: np.ndarray) -> np.ndarray | None:
+        """The (rows, draws) weights of draws at these nodes, with the doubted share of the change in their evidence."""
+        if self.terms.other_order is None:
+            return None
+        other, share = self.terms.other_order
+        change = other.solution.log_evidence - self.terms.solution.log_evidence
+        return normalise(np.log(weights) + share * change[nodes])[0]
 
     def _skewness(self, posteriors: Posteriors, masses: np.ndarray, reweighted: np.ndarray) -> np.ndarray | None:
         """Measured at a candidate's heaviest node, if its predictors are skewed and its draws were not reweighted."""
@@ -268,5 +353,15 @@ def doubled(lattices: Sequence[Lattice], numbers: Sequence[int]) -> list[Lattice
     return [replace(x, count=2 * x.count) if number in numbers else x for number, x in enumerate(lattices)]
 
 
-def _pairs_per_node(nodes: int) -> int:
-    return max(1, policy.INNER_DRAWS // (2 * nodes))
+def _rays(conditional: Conditional, extremes: Sequence[Candidate], lattices: Sequence[Lattice]) -> list[np.ndarray]:
+    """For each lattice, the (points, k) places on its peak's rays that some prior allows."""
+    rays = []
+    for lattice in lattices:
+        places = lattice.peak.rays()
+        priors = np.array([conditional.outer_log_prior(c, np.vstack([lattice.peak.centre, places])) for c in extremes])
+        rays.append(places[(priors[:, 1:] > priors[:, :1] - _RULED_OUT).any(axis=0)])
+    return rays
+
+
+def _pairs_per_node(lattices: Sequence[Lattice]) -> int:
+    return max(1, policy.INNER_DRAWS // (2 * max(1, sum(lattice.count for lattice in lattices))))

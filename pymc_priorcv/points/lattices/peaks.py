@@ -1,7 +1,9 @@
 """Where to centre lattices: on the peaks of the outer parameters' posterior, where cover is thin, and along ridges."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,10 +15,11 @@ from ...model.candidate import Candidate
 from ...model.editing.start import prior_draws
 from ...model.graph.program import building
 from ...numerics import tails
-from ...numerics.latent.ascent import Level, Peak, ascend, follow_ridge
+from ...numerics.latent.ascent import Level, Peak, ascend, follow_ridge, patch_at
 from ...settings import Stream
 from ..posteriors import Posteriors
 from .lattices import Lattices
+from .scans import scan
 
 #: In unconstrained units: a climber's first guess at the posterior's width, and how far out some climbers start.
 _FIRST_WIDTH, _FAR = 0.3, 4.0
@@ -25,41 +28,87 @@ _DISTINCT, _TAKEN = 2.0, 0.1
 #: With fewer effective nodes than this, a posterior's weighted moments mean nothing, and its peak is climbed to.
 _FEWEST_FOR_MOMENTS = 3
 
+#: So many of a candidate's peaks get lattices, and so many summits of a dense scan become trial nodes.
+_MOST_PEAKS, _CHECKED_SUMMITS = 8, 32
+
 Family = Sequence[Candidate]
+#: Peaks with their log masses, the heaviest first.
+Summits = dict[Peak, float]
 
 
-def find_peaks(conditional: Conditional, families: Sequence[Family]) -> list[list[Peak]]:
-    """Each family's peaks, under all the data and under the fold that has least of them."""
-    peaks = _peaks(conditional, families, None)
+class _Effort(NamedTuple):
+    """A scan has as many points as about so many seconds allow, within limits. Its highest summits are climbed from."""
+
+    seconds: float
+    fewest: int
+    most: int
+    climbs: int
+
+    def points(self, conditional: Conditional) -> int:
+        return int(np.clip(self.seconds / conditional.costs.solve, self.fewest, self.most))
+
+
+_QUICK, _DENSE = _Effort(0.01, 32, 256, climbs=2), _Effort(0.5, 256, 8192, climbs=16)
+
+
+@dataclass(frozen=True)
+class Landmarks:
+    """The peaks on which a family's first lattices are laid, and further (k,) places at which to check them."""
+
+    peaks: list[Peak] = field(default_factory=list)
+    places: list[np.ndarray] = field(default_factory=list)
+
+
+def find_peaks(conditional: Conditional, families: Sequence[Family]) -> list[Landmarks]:
+    """For each family, under all the data and under the fold that has least of them."""
+    landmarks = _landmarks(conditional, families, None)
     if not conditional.problem.scheme:
-        return peaks
+        return landmarks
     smallest = int(conditional.problem.splits.trained.sum(axis=1).argmin())
-    further = _peaks(conditional, families, smallest)
-    return [own + _apart(more, own) if own else [] for own, more in zip(peaks, further)]
+    return [
+        Landmarks(own.peaks + _apart(more.peaks, own.peaks), own.places + more.places) if own.peaks else own
+        for own, more in zip(landmarks, _landmarks(conditional, families, smallest))
+    ]
 
 
-def _peaks(conditional: Conditional, families: Sequence[Family], fold: int | None) -> list[list[Peak]]:
-    """The grid's middle and ends are searched from far out, and from a draw of their own priors.
+def _landmarks(conditional: Conditional, families: Sequence[Family], fold: int | None) -> list[Landmarks]:
+    """The grid's middle and ends are searched from far out, from a draw of their priors, and from a scan of those.
 
-    Every family then climbs from all that those found, since a peak that is slight at one end may lead at the other.
+    Where that shows several peaks, there may be many and narrow ones. The scan is then repeated densely, and the
+    priors get lattices of their own, for the mass that is spread over lesser peaks.
+
+    Every family then climbs from all the peaks found, since one that is slight at one end may lead at the other.
     """
-    every = [candidate for family in families for candidate in family]
-    searched = list(dict.fromkeys([every[len(every) // 2], every[0], every[-1]]))
+    searched = middle_and_ends([candidate for family in families for candidate in family])
     rng = np.random.default_rng(conditional.problem.settings.stream(Stream.PEAKS))
     far_starts = _far_starts(conditional.start[conditional.outer], rng)
     frame = _FIRST_WIDTH * np.eye(len(conditional.outer))
-    owners, starts = [], []
+    starts = {}
     for number, candidate in enumerate(searched):
         # One family has one evidence, so its candidates can share the starts out.
         own = far_starts if len(families) > 1 else far_starts[number :: len(searched)]
-        for start in (_prior_draw(conditional, candidate, rng), *own):
-            owners.append(candidate)
-            starts.append(Peak(start, frame))
-    found = _apart([peak for own in _climb(conditional, owners, starts, fold) for peak in own], [])
+        summits = scan(conditional, candidate, fold, _QUICK.points(conditional), rng).summits
+        starts[candidate] = [Peak(start, frame) for start in (_prior_draw(conditional, candidate, rng), *own)]
+        starts[candidate] += summits[: _QUICK.climbs]
+    reached = _climb(conditional, starts, fold)
+
+    priors, places = [], []
+    if any(len(_apart(list(own), [])) > 1 for own in reached) and len(conditional.outer) <= policy.PLAIN_DIMENSIONS:
+        scans = [scan(conditional, candidate, fold, _DENSE.points(conditional), rng) for candidate in searched]
+        starts = {c: [*own, *dense.summits[: _DENSE.climbs]] for c, own, dense in zip(searched, reached, scans)}
+        priors = _apart([dense.prior for dense in scans], [])
+        places = [summit.centre for dense in scans for summit in dense.summits[:_CHECKED_SUMMITS]]
+        reached = _climb(conditional, starts, fold)
+
+    found = _apart([peak for own in reached for peak in _weighty(own)], [])
     if len(families) == 1 or not found:
-        return [found] * len(families)
-    middles = [family[len(family) // 2] for family in families]
-    return _climb(conditional, middles * len(found), [peak for peak in found for _ in middles], fold)
+        return [Landmarks(found + priors, places)] * len(families)
+    climbed = _climb(conditional, {family[len(family) // 2]: found for family in families}, fold)
+    return [Landmarks(_weighty(own) + priors, places) for own in climbed]
+
+
+def middle_and_ends(candidates: Sequence[Candidate]) -> list[Candidate]:
+    return list(dict.fromkeys([candidates[len(candidates) // 2], candidates[0], candidates[-1]]))
 
 
 def _far_starts(home: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
@@ -90,18 +139,19 @@ def _level(conditional: Conditional, candidates: Sequence[Candidate], fold: int 
 
 
 def _climb(
-    conditional: Conditional, candidates: Sequence[Candidate], starts: Sequence[Peak], fold: int | None = None
-) -> list[list[Peak]]:
-    """Climb from each start under its candidate. Gives each distinct candidate's weighty peaks, heaviest first."""
-    numbers = {candidate: number for number, candidate in enumerate(dict.fromkeys(candidates))}
-    owners = np.array([numbers[candidate] for candidate in candidates])
-    reached = ascend(_level(conditional, candidates, fold), starts, owners)
-    peaks: list[list[Peak]] = [[] for _ in numbers]
-    heaviest: dict[int, float] = {}
-    for owner, peak, log_mass in sorted(reached, key=lambda result: -result[2]):
-        if log_mass > heaviest.setdefault(owner, log_mass) - policy.NEGLIGIBLE:
-            peaks[owner].append(peak)
-    return peaks
+    conditional: Conditional, starts: Mapping[Candidate, Sequence[Peak]], fold: int | None = None
+) -> list[Summits]:
+    """Climb from each candidate's starts, to its peaks."""
+    candidates = [candidate for candidate, own in starts.items() for _ in own]
+    owners = np.repeat(np.arange(len(starts)), [len(own) for own in starts.values()])
+    reached = ascend(_level(conditional, candidates, fold), [peak for own in starts.values() for peak in own], owners)
+    reached.sort(key=lambda result: -result[2])
+    return [{peak: mass for owner, peak, mass in reached if owner == number} for number in range(len(starts))]
+
+
+def _weighty(summits: Summits) -> list[Peak]:
+    heaviest = max(summits.values(), default=0)
+    return [peak for peak, log_mass in summits.items() if log_mass > heaviest - policy.NEGLIGIBLE][:_MOST_PEAKS]
 
 
 def _apart(peaks: Sequence[Peak], known: Sequence[Peak]) -> list[Peak]:
@@ -127,7 +177,8 @@ def centre_for(points: Lattices, candidate: Candidate, basis: Basis, column: int
     outer, heaviest = points.nodes.outer, weights.argmax()
     nearest = Peak(outer[heaviest], points.lattices[points.nodes.lattice[heaviest]].peak.root)
     if tails.effective_size(own.values[0]) < _FEWEST_FOR_MOMENTS:
-        [peaks] = _climb(points.conditional, [candidate], [nearest])
+        [summits] = _climb(points.conditional, {candidate: [nearest]})
+        peaks = list(summits)
         if peaks and all(lattice.peak.distance(peaks[0].centre[None])[0] >= _TAKEN for lattice in points.lattices):
             return peaks[0]
     # The fewer the nodes that carry the weights, the more of the nearest lattice's covariance is mixed in.
@@ -144,3 +195,12 @@ def ridge_patches(points: Lattices, candidate: Candidate, node: int) -> list[Pea
     least = Posteriors(points, [candidate]).weights.log_total[0] + policy.RIDGE_MASS
     patches = follow_ridge(_level(points.conditional, [candidate]), start, towards, least, policy.RIDGE_PATCHES)
     return _apart(patches, [*covered, *points.uncovered])
+
+
+def patches_for(points: Lattices, candidate: Candidate, node: int) -> list[Peak]:
+    """For a bare place: a patch over it, and the peak to which it leads, if that is new."""
+    place, known = points.nodes.outer[node], [lattice.peak for lattice in points.lattices]
+    nearest = known[points.nodes.lattice[node]]
+    [summits] = _climb(points.conditional, {candidate: [Peak(place, nearest.root)]})
+    patch = patch_at(_level(points.conditional, [candidate]), nearest, place)
+    return _apart(list(summits), known) + ([patch] if patch else [])

@@ -1,5 +1,10 @@
-"""Where the likelihood is one joint term, the model has already integrated its Gaussian part out."""
+"""Integrate nothing out: every parameter is an outer one, and a solve is one evaluation of the density.
 
+That serves a joint likelihood, whose Gaussian part the model has already integrated out, and a model with so few
+parameters that nodes can cover them all, whatever the posterior's shape.
+"""
+
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -8,17 +13,16 @@ from ..model import probing
 from ..model.candidate import Candidate
 from ..model.density.joint import FLOOR, Hyper
 from ..numerics.folds.splits import Splits
+from ..problem import Problem
 from .base import Costs, Solution
 from .gaussian.batch import Batch
-from .structured import Structured
+from .structured import Structured, structure_of
 
 
-class JointTerm(Structured):
-    """Every parameter is an outer one, and a solve is one evaluation of the density."""
-
+class Plain(Structured):
     @staticmethod
-    def suits(candidate: Candidate) -> bool:
-        return not candidate.density.factorised
+    def suits(problem: Problem, candidates: Sequence[Candidate]) -> bool:
+        return not structure_of(problem, candidates).x
 
     @property
     def _values_per_point(self) -> int:
@@ -26,8 +30,10 @@ class JointTerm(Structured):
 
     @property
     def costs(self) -> Costs:
-        """In Cholesky factors of the joint term: two for all the data, and more for the folds."""
+        """A joint term costs two Cholesky factors for all the data, and more for the folds."""
         n = len(self.trained)
+        if self.density.factorised:
+            return Costs(solve=1e-5 + 1e-7 * self.problem.width, leapfrog=3e-6 + 3e-8 * n)
         factorising = 3e-5 + 2e-8 * n**2 + 4e-11 * n**3
         for_folds = 0.0
         if self.problem.scheme:
@@ -37,7 +43,7 @@ class JointTerm(Structured):
 
     def _log_evidence(self, batch: Batch) -> np.ndarray:
         points, result = self._points(batch), np.empty(len(batch))
-        hypers = [self._theta_at(batch, row) for row in range(len(batch))]
+        hypers = [self._hyper_at(batch, row) for row in range(len(batch))]
         changes = [row for row in range(1, len(batch)) if not all(map(np.array_equal, hypers[row], hypers[row - 1]))]
         for rows in np.split(np.arange(len(batch)), changes):
             log_likelihood = partial(self._trained_log_likelihood, hypers[rows[0]])
@@ -52,7 +58,7 @@ class JointTerm(Structured):
         of_the_rest, _ = self.density.on_splits(points, hyper, Splits(self.trained[None]))
         return total - of_the_rest
 
-    def _theta_at(self, batch: Batch, row: int) -> Hyper:
+    def _hyper_at(self, batch: Batch, row: int) -> Hyper:
         return tuple(values[row] if varies else values for values, varies in zip(batch.hypers, self.varying))
 
     def _points(self, batch: Batch) -> np.ndarray:
@@ -61,6 +67,8 @@ class JointTerm(Structured):
     def _solve(self, candidate: Candidate, batch: Batch, normals: np.ndarray) -> Solution:
         points, problem = self._points(batch), self.problem
         terms = probing.unit_terms(candidate, points)
+        if self.density.factorised:  # Without the one unit that rules it out, a point is possible.
+            terms = np.maximum(terms, FLOOR)
         log_evidence = probing.summed(candidate, points, terms)
         folds = holdout = None
         if problem.scheme:
