@@ -132,8 +132,8 @@ def sparse_groups(rng):
     with pm.Model() as model:
         own = pm.HalfNormal("tau", 2) * pm.Normal("z", shape=people)
         pm.Bernoulli("y", logit_p=pm.Normal("a", 0, 1.5) + own[person], observed=y.ravel())
-    log_taus, z = np.linspace(-12, 4.2, 200), np.linspace(-7, 7, 1401)
-    log_tau, a, volume = _mesh((log_taus, log_taus), _axis(0, 2, 8, 101))
+    log_taus, z = np.linspace(-10, 4, 141), np.linspace(-7, 7, 561)
+    log_tau, a, volume = _mesh((log_taus, log_taus), _axis(0, 2, 8, 81))
     eta = a + np.exp(log_tau) * z
 
     def by_total(count):

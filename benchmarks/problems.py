@@ -42,7 +42,13 @@ def summary(log_masses, values, sds=0):
     weights, values, sds = softmax(log_masses, axis=1), np.ravel(values), np.ravel(sds)
     mean = weights @ values
     variance = (weights * (np.square(values - mean[:, None]) + sds**2)).sum(1)
-    return np.array([mean, np.sqrt(variance), weights @ (ndtr(values / sds) if sds.any() else values > 0)])
+    if sds.any():
+        positive = ndtr(values / sds)
+    elif values.min() >= 0:
+        positive = values > 0
+    else:  # The node nearest to zero stands for values on both sides.
+        positive = (0.5 + values / (values[values > 0].min() - values[values <= 0].max())).clip(0, 1)
+    return np.array([mean, np.sqrt(variance), weights @ positive])
 
 
 def by_quadrature(model, grid, log_priors, terms, **values):

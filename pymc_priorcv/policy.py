@@ -40,8 +40,9 @@ INTERVAL = 0.95
 ESTIMATE_ERROR, NO_SD, NO_MEAN = 0.25, 0.5, 0.7
 #: It is also withheld when a bias may move its mean by this much, and so p_positive by 0.05.
 ESTIMATE_BIAS = 0.125
-#: Its sd is withheld when mass beyond the draws may add this share to its variance, and so 5% to the sd.
-UNSEEN_VARIANCE = 0.1
+#: Its sd is withheld when its relative error is above the first number, or when mass beyond the draws may add the
+#: second as a share to its variance.
+SD_ERROR, UNSEEN_VARIANCE = 0.06, 0.1
 #: A smaller move is not worth a word, whatever it does to a sign.
 SLIGHT_MOVE = 0.1
 #: A conclusion depends on a prior whose halving or doubling moves it this far, or its interval's width by this factor.
@@ -169,6 +170,8 @@ MAX_NODES, NODE_VALUES, NODE_SECONDS = 8192, 10_000_000, 4.0
 LAST_RESORT = 8
 #: Lattices give no estimates while the error in an outer parameter's mean or sd is above this share of that sd.
 UNSETTLED = 0.04
+#: Lattices double while a mass above zero may be off by the first number, and withhold it from the second.
+FINE, COARSE = 0.01, 0.025
 #: The fewest draws that serve as nodes, and the fewest effective nodes, per dimension plus one, that a posterior needs.
 FEWEST_DRAWN, FEWEST_NODES = 800, 1.5
 #: A peak this far below the highest cannot gain weight, even without a unit. A second mode of x must be nearer.

@@ -75,7 +75,9 @@ class Effects(Structured):
     @property
     def costs(self) -> Costs:
         n, folds = len(self.trained), self.problem.splits.count if self.problem.scheme else 0
-        return Costs(solve=2e-5 + n * effects.POINTS * (1e-7 + 2e-8 * folds), leapfrog=3e-6 + 4e-8 * n)
+        return Costs(
+            solve=2e-5 + effects.POINTS * (n * (8e-8 + 2e-8 * folds) + 2e-7 * len(self.inner)), leapfrog=3e-6 + 4e-8 * n
+        )
 
     def _line(self, program: Program, batch: Batch, effect_of: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The (points, outputs) c and a of a program that computes c + a xⱼ. The slope is NaN where it does not."""

@@ -33,8 +33,9 @@ _CACHED = 60_000
 def summarise(weights: np.ndarray, values: np.ndarray, errors: Errors) -> np.ndarray:
     """(rows, quantities, statistics), from normalised (rows, points) weights and (points, quantities) values.
 
-    A moment is NaN where the tail is too heavy for it to exist. All statistics are NaN where the mean's
-    error is large beside the sd, or where values that are not finite hold any real mass.
+    A moment is NaN where the tail is too heavy for it to exist, and the sd also where its own error is large.
+    All statistics are NaN where the mean's error is large beside the sd, or where values that are not finite
+    hold any real mass.
     """
     step = max(1, _CACHED // weights.size)
     parts = (values[:, first : first + step].T.copy() for first in range(0, values.shape[1], step))
@@ -65,10 +66,14 @@ def _summarise(weights: np.ndarray, values: np.ndarray, errors: Errors) -> np.nd
         offsets = values[quantity] - median[row, quantity]
         tail_index[row, quantity] = _tail_index(weights[row], offsets, reach[row, quantity])
 
+    # The influence of a point on log sd is w (z² - 1) / 2.
+    on_log_sd = (variance_terms / (sd**2 + _TINY)[..., None] - weights[:, None]) / 2
+    sd_error = errors(on_log_sd.reshape(mean.size, -1), np.zeros(mean.size, bool)).reshape(mean.shape)
+
     # A tail of index k has moments only below order 1 / k.
     has_sd, has_mean = tail_index <= policy.NO_SD, tail_index <= policy.NO_MEAN
     imprecise = has_mean & (mcse > policy.ESTIMATE_ERROR * sd + _ROUNDING * np.abs(mean))
-    sd[~has_sd] = np.nan
+    sd[~has_sd | ((sd_error > policy.SD_ERROR) & ~is_whole & (sd > _ROUNDING * np.abs(mean)))] = np.nan
     mean[~has_mean] = mcse[~has_mean] = np.nan
     result = np.stack([mean, sd, lower, upper, p_positive, mcse, median], axis=2)
     result[undefined | imprecise] = np.nan

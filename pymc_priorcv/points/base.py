@@ -105,15 +105,23 @@ class PointTerms(ABC):
 class Sample:
     """(draws, parameters) values of all the parameters, with (candidates, draws) weights, for estimates.
 
-    ``unsettled`` marks the candidates whose sample may have missed some mass. ``skewness`` is
-    (candidates, quantities), where the draws lack it. ``other_weights`` are those under the other order of
-    approximate terms. ``beyond`` has points outside the range of the draws, with (candidates, points) weights.
+    Attributes
+    ----------
+    unsettled
+        (candidates,): whether the sample may have missed some mass.
+    coarse, skewness
+        (candidates, quantities): whether too few points decide the mass above zero, and the skewness that they lack.
+    other_weights
+        The weights if approximate terms are off by their error.
+    beyond
+        Points outside the range of the draws, and their (candidates, points) weights.
     """
 
     draws: np.ndarray
     weights: np.ndarray
     errors: Errors
     unsettled: np.ndarray | None = None
+    coarse: np.ndarray | None = None
     skewness: np.ndarray | None = None
     other_weights: np.ndarray | None = None
     beyond: tuple[np.ndarray, np.ndarray] | None = None

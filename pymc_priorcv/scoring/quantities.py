@@ -13,7 +13,7 @@ from ..points.posteriors import Posteriors
 _SKEW_DOUBT = 0.1
 #: An sd below this share of the mean is rounding.
 _ROUNDING = 1e-9
-_MEAN, _SD, _MCSE = (STATISTICS.index(name) for name in ("mean", "sd", "mcse"))
+_MEAN, _SD, _POSITIVE, _MCSE = (STATISTICS.index(name) for name in ("mean", "sd", "p_positive", "mcse"))
 #: The statistics that skewness moves most.
 _SHAPE = np.isin(STATISTICS, ("lower", "upper", "p_positive"))
 
@@ -35,6 +35,8 @@ def summaries(posteriors: Posteriors) -> np.ndarray:
             result[rows] = _allowing_for_unseen(weights[rows], quantities.at(candidates[rows[0]], points), result[rows])
     if sample.unsettled is not None:
         result[sample.unsettled] = np.nan
+    if sample.coarse is not None:
+        result[..., _POSITIVE] = np.where(sample.coarse, np.nan, result[..., _POSITIVE])
     if sample.skewness is not None:
         bias = _SKEW_DOUBT * sample.skewness * np.nan_to_num(result[..., _SD])
         result[..., _MCSE] = np.hypot(result[..., _MCSE], bias)

@@ -22,7 +22,7 @@ _RESTARTS = np.array([0, 1, 1, 1, 1, 1, 1, 2, 2, 4, np.inf])
 _DISTRUSTED, _FLAT = 1e-6, 1e4
 #: Values of θ with this share of the largest weight are likely enough to be searched.
 _LIKELY = 0.02
-#: The log of the multiple of s⁻⁵ above which a density is too high. At six sds, a tenth of the variance would lie beyond.
+#: The log of the multiple of s⁻⁵ above which a density is too high: a twentieth of the variance would lie past six sds.
 _SLOWEST_FALL = np.log(5)
 #: Rays may cost about so many values of the likelihood. Where that is too few, the widest parameters get them.
 _RAY_VALUES = 20_000_000

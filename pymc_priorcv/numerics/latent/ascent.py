@@ -41,6 +41,8 @@ _STRIDE, _SHORTEST_STRIDE = 4.0, 1
 _PATCH_ROUNDS = 12
 #: Rays have points at these distances. The nearest is where a first lattice's nodes end.
 RAY = 6.0 * 2.0 ** np.arange(11)
+#: A profile starts this far out, and ends so many nats below the peak or after so many steps. A normal's ends at once.
+_FIRST_PROFILE, _PROFILE_DEPTH, _PROFILE_STEPS = 5.0, 12, 10
 #: A patch at a far point is this share of its distance long, so that with its tails it reaches back to the peak.
 _PATCH_LENGTH = 0.25
 
@@ -186,6 +188,42 @@ def follow_ridge(level: Level, start: Peak, towards: np.ndarray, least: float, m
         towards = 2 * patch.centre - last.centre  # Straight on.
         last = patch
     return patches
+
+
+def profiles(level: Level, peak: Peak) -> np.ndarray:
+    """(points, k) on the crests that leave a peak: the highest places, with one parameter held ever further out.
+
+    Each crest is followed until it has fallen well below the peak. ``level`` must be the same for all climbers.
+    """
+    size, covariance = len(peak.centre), peak.root @ peak.root.T
+    axes = np.tile(np.arange(size), 2)
+    others = np.array([np.delete(np.arange(size), axis) for axis in axes])
+    precision = np.linalg.inv(covariance)
+    roots = np.array([np.linalg.inv(np.linalg.cholesky(precision[np.ix_(own, own)])).T for own in others])
+    steps = _FIRST_PROFILE * covariance / np.sqrt(np.diag(covariance))[:, None]
+    last = np.tile(peak.centre, (2 * size, 1))
+    places = last + np.concatenate([steps, -steps])
+    least = level(np.zeros(1, int), peak.centre[None, None])[0, 0] - _PROFILE_DEPTH
+
+    def with_one_held(crests: np.ndarray, climbers: np.ndarray, free: np.ndarray) -> np.ndarray:
+        points = np.repeat(places[crests[climbers], None], free.shape[1], axis=1)
+        np.put_along_axis(points, others[crests[climbers], None], free, axis=2)
+        return level(np.zeros(len(points), int), points)
+
+    crests, found = np.arange(2 * size), []
+    for _ in range(_PROFILE_STEPS):
+        starts = [Peak(places[crest, others[crest]], roots[crest]) for crest in crests]
+        for crest, top, _ in ascend(partial(with_one_held, crests), starts, crests, _PATCH_ROUNDS):
+            places[crest, others[crest]], roots[crest] = top.centre, top.root
+        found.append(places[crests])
+        crests = crests[level(np.zeros(len(crests), int), places[crests, None])[:, 0] > least]
+        if not len(crests):
+            break
+        # Straight on, and half as far again from the peak.
+        distances = np.abs((places - peak.centre)[np.arange(2 * size), axes])
+        headings = (places - last) / np.abs((places - last)[np.arange(2 * size), axes])[:, None]
+        last, places = places, places + headings * distances[:, None] / 2
+    return np.concatenate(found)
 
 
 def patch_at(level: Level, peak: Peak, target: np.ndarray) -> Peak | None:

@@ -37,6 +37,8 @@ from .inner import InnerDraws, solve_with_draws
 _WEIGHTLESS = 1e-9
 #: A trial node is not worth solving where every prior is this many nats lower than at the lattice's centre.
 _RULED_OUT = 30
+#: The outer parameters decide a sign if opposite draws of the inner ones differ in it with less than this chance.
+_DECIDED = 0.15
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class NodeNeeds:
     bare
         The trial nodes at bare places, with the share of a posterior's mass or variance that a node there would hold.
     unsettled
-        By lattice, the largest error in an outer parameter's mean or sd, as a multiple of what estimates can bear.
+        By lattice, the largest error of a mean, an sd or a mass above zero, as a multiple of what estimates can bear.
     """
 
     thinnest: float
@@ -211,7 +213,8 @@ class Lattices(Points):
         if basis is not Basis.LEAVE_OUT:
             del sizes[Basis.LEAVE_OUT]
         needs = []
-        for row, (hints, unsettled) in enumerate(zip(self._ridge_hints(weights), self.unsettled(weights))):
+        to_refine = np.fmax(self.unsettled(weights), self._coarseness(weights).max(axis=2, initial=0) / policy.FINE)
+        for row, (hints, unsettled) in enumerate(zip(self._ridge_hints(weights), to_refine)):
             nodes = {kind: np.nan_to_num(values[row], nan=np.inf) for kind, values in sizes.items()}
             kind = min(nodes, key=lambda kind: nodes[kind].min())
             bare = {int(node): share for node, share in zip(trials, bareness[row]) if share > policy.BARE}
@@ -285,6 +288,29 @@ class Lattices(Points):
                 worst[larger] = errors[larger]
         return worst / policy.UNSETTLED
 
+    def _coarseness(self, weights: np.ndarray) -> np.ndarray:
+        """(rows, lattices, quantities): how far each lattice may put a quantity's mass above zero, p, from the truth.
+
+        Where the outer parameters alone decide the sign, a node falls wholly on one side. The error is then about
+        4 p (1 - p) times the heaviest node's weight. The nodes of a single line are regular, and can be interpolated.
+        """
+        quantities = self.problem.quantities
+        if quantities is None or self.dimensions * len(self.lattices) <= 1:
+            return np.zeros((len(weights), len(self.lattices), 1))
+        first, opposite = self._signs
+        decided = weights @ (first != opposite) < _DECIDED
+        p = weights @ first
+        heaviest = np.column_stack([weights[:, self.nodes.lattice == x].max(axis=1) for x in range(len(self.lattices))])
+        return heaviest[..., None] * (decided * 4 * p * (1 - p))[:, None]
+
+    @cached_property
+    def _signs(self) -> list[np.ndarray]:
+        """(nodes, quantities): whether each is positive at a node's first draw, and at that draw's opposite."""
+        assert self.problem.quantities is not None
+        first = np.searchsorted(self.inner.node, np.arange(self.count))
+        opposite = first + np.bincount(self.inner.node) // 2
+        return [self.problem.quantities.at(self.example, self.draws[rows]) > 0 for rows in (first, opposite)]
+
     def _misses_a_ridge(self, posteriors: Posteriors) -> np.ndarray:
         """(candidates,): whether an uncovered patch has some mass under it, by Laplace's approximation."""
         if not self.uncovered:
@@ -325,6 +351,7 @@ class Lattices(Points):
             weights=weights.take(kept, axis=1),
             errors=self.inner.errors(kept, self.errors, np.nan_to_num(masses).max()),
             unsettled=imprecise | (of_variance > policy.BARE).any(axis=1) | self._misses_a_ridge(posteriors),
+            coarse=self._coarseness(masses).max(axis=1, initial=0) > policy.COARSE,
             skewness=self._skewness(posteriors, masses, reweighted),
             other_weights=self._under_other_order(weights[:, kept], self.inner.node[kept]),
         )

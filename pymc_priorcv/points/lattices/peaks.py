@@ -15,7 +15,7 @@ from ...model.candidate import Candidate
 from ...model.editing.start import prior_draws
 from ...model.graph.program import building
 from ...numerics import tails
-from ...numerics.latent.ascent import Level, Peak, ascend, follow_ridge, patch_at
+from ...numerics.latent.ascent import Level, Peak, ascend, follow_ridge, patch_at, profiles
 from ...settings import Stream
 from ..posteriors import Posteriors
 from .lattices import Lattices
@@ -30,6 +30,9 @@ _FEWEST_FOR_MOMENTS = 3
 
 #: So many of a candidate's peaks get lattices, and so many summits of a dense scan become trial nodes.
 _MOST_PEAKS, _CHECKED_SUMMITS = 8, 32
+#: Under the grid's two ends, crests are followed from so many peaks, in up to so many dimensions. More would cost
+#: more than the nodes.
+_PROFILED_PEAKS, _MOST_PROFILED = 2, 4
 
 Family = Sequence[Candidate]
 #: Peaks with their log masses, the heaviest first.
@@ -75,7 +78,8 @@ def _landmarks(conditional: Conditional, families: Sequence[Family], fold: int |
     """The grid's middle and ends are searched from far out, from a draw of their priors, and from a scan of those.
 
     Where that shows several peaks, there may be many and narrow ones. The scan is then repeated densely, and the
-    priors get lattices of their own, for the mass that is spread over lesser peaks.
+    priors get lattices of their own, for the mass that is spread over lesser peaks. The crests that leave the peaks
+    give places to check, since a narrow one that curves is missed by nodes and by straight rays.
 
     Every family then climbs from all the peaks found, since one that is slight at one end may lead at the other.
     """
@@ -99,6 +103,11 @@ def _landmarks(conditional: Conditional, families: Sequence[Family], fold: int |
         priors = _apart([dense.prior for dense in scans], [])
         places = [summit.centre for dense in scans for summit in dense.summits[:_CHECKED_SUMMITS]]
         reached = _climb(conditional, starts, fold)
+
+    if 1 < len(conditional.outer) <= _MOST_PROFILED:
+        for candidate, own in list(zip(searched, reached))[-2:]:
+            for peak in _weighty(own)[:_PROFILED_PEAKS]:
+                places += list(profiles(_level(conditional, [candidate], fold), peak))
 
     found = _apart([peak for own in reached for peak in _weighty(own)], [])
     if len(families) == 1 or not found:
