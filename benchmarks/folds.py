@@ -39,5 +39,9 @@ def generate(seed):
         start, horizon, step = rng.integers(max(2, len(rows) // 5), len(rows)), rng.choice([1, 4]), rng.choice([1, 3])
         cv, folds = pcv.future(start, horizon, step), [(rows[:t], rows[t : t + horizon]) for t in rows[start::step]]
     evidence = problem.evidence
-    exact = sum(len(test) * evidence(train) - sum(evidence(np.r_[train, j]) for j in test) for train, test in folds)
+    repeats = np.bincount(np.concatenate([test for _, test in folds]))
+    exact = 0.0
+    for train, test in folds:
+        trained = evidence(train)
+        exact += sum((trained - evidence(np.r_[train, j])) / repeats[j] for j in test)
     return replace(problem, exact=exact, options=problem.options | {"cv": cv})

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.stats import qmc
 
-from .grid import Axis, Grid, Row, is_numeric, key_groups, number_label
+from .grid import Align, Axis, Grid, Row, is_numeric, key_groups, number_label
 
 #: Each hyperparameter adds a profile to the result, and far fewer than this already overfit.
 MAX_HYPERPARAMETERS = 500
@@ -35,13 +35,13 @@ class Box:
         value = low * (high / low) ** u        value = low + u * (high - low)
     """
 
-    def __init__(self, bounds: Any) -> None:
+    def __init__(self, bounds: Any, align: Align = lambda _, value: value) -> None:
         if not isinstance(bounds, Mapping):
             raise TypeError("bounds must be a dict such as {'beta.sigma': (0.01, 10)}.")
         #: For each entry of ``bounds``: the keys that share its value, and the shape of that value.
         self.groups = key_groups(bounds)
         titles = [" = ".join(keys) for keys in self.groups]
-        ranges = [_checked_range(title, pair) for title, pair in zip(titles, bounds.values())]
+        ranges = [_shared_range(keys, pair, align) for keys, pair in zip(self.groups, bounds.values())]
         self.shapes = [low.shape for low, _ in ranges]
 
         #: (size,): the ends of each coordinate's range.
@@ -125,6 +125,16 @@ class Box:
             for name, column, here in zip(self.names, values.T, present)
         ]
         return Grid([self.row(point) for point in points], axes)
+
+
+def _shared_range(keys: tuple[str, ...], pair: Any, align: Align) -> tuple[np.ndarray, np.ndarray]:
+    """The range of some keys that share a value, in the order of the model's labels."""
+    name = " = ".join(keys)
+    ends = list(pair) if np.iterable(pair) else []
+    first, *others = (_checked_range(name, tuple(align(key, end) for end in ends) or pair) for key in keys)
+    if not all(np.array_equal(first, other) for other in others):
+        raise ValueError(f"The keys {name!r} have their labels in different orders. Give each its own bounds.")
+    return first
 
 
 def _checked_range(name: str, pair: Any) -> tuple[np.ndarray, np.ndarray]:

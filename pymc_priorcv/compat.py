@@ -43,6 +43,13 @@ _ENDLESS = () if PYMC_6 else ("local_zero_div",)
 #: The usual limit on Pareto k. Older ``ELPDData`` classes need one, even for scores that have no k.
 _GOOD_K = 0.7
 
+if ARVIZ_1 and hasattr(utils, "ELPDDataLOOSubsample"):
+
+    class _KFoldByPosition(utils.ELPDDataLOOSubsample):
+        """Scores by folds that ``az.compare`` pairs by flat position. See :func:`elpd_data`."""
+
+        kind = "loo_kfold"
+
 
 def is_known_nutpie() -> bool:
     """Whether ``upstream/nutpie.py`` was tested with the installed series of nutpie."""
@@ -148,4 +155,13 @@ def elpd_data(
         return utils.ELPDDataLFO(
             **fields, refits=np.arange(0), n_refits=0, min_observations=start, forecast_horizon=horizon
         )
+    if pointwise.ndim > 1:
+        # az.compare subtracts plain results as arrays, so a column is broadcast against a flat one, and az.loo may
+        # give either. It flattens both if one is a subsample, and a subsample of all the observations is exact.
+        whole = {"subsample_size": pointwise.size, "loo_subsample_observations": np.arange(pointwise.size)}
+        kind = _KFoldByPosition if folds else utils.ELPDDataLOOSubsample
+        scores = kind(**fields, **whole, subsampling_se=0.0, elpd_loo_approx=pointwise)
+        if folds:
+            scores.n_folds = folds
+        return scores
     return utils.ELPDDataLOOKFold(**fields, n_folds=folds) if folds else utils.ELPDDataLOO(**fields)

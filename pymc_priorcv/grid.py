@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 #: A larger grid is refused before it is expanded, so that a huge product or an endless iterator cannot fill memory.
 MAX_CANDIDATES = 100_000
@@ -19,6 +20,8 @@ _PLAIN_DIGITS = 6
 _LABEL_DIGITS = (3, 4, 5, 6, 9, 17)
 
 Row = dict[str, Any]
+#: From a key and one of its values to that value without labels, in the model's order.
+Align = Callable[[str, Any], Any]
 #: As the value of a key that names a variable: its prior as it stands.
 KEPT = "current"
 
@@ -113,28 +116,30 @@ def number_label(value: Any, digits: int = 3) -> str:
     return f"[{', '.join(shown)}]"
 
 
-def parse(grid: Any, current: Callable[[str], Any], label: Callable[[Any], str], kept: Callable[[str], Any]) -> Grid:
+def parse(
+    grid: Any, current: Callable[[str], Any], label: Callable[[Any], str], kept: Callable[[str], Any], align: Align
+) -> Grid:
     """Validate a grid.
 
     ``current`` gives a key's present value, or None, and ``label`` names a non-numeric value.
     ``kept`` gives the value of a key that a candidate leaves out.
     """
     if isinstance(grid, Mapping):
-        return _product(grid, current, label)
+        return _product(grid, current, label, align)
     if hasattr(grid, "to_dict") and hasattr(grid, "columns"):
         grid = grid.to_dict("records")
     if isinstance(grid, Sequence) and not isinstance(grid, str):
-        return _listed(grid, current, label, kept)
+        return _listed(grid, current, label, kept, align)
     raise TypeError(
         f"grid must be a dict such as {{'beta.sigma': [0.1, 1, 10]}}, or a list of dicts; got {type(grid).__name__}."
     )
 
 
-def _product(grid: Mapping, current: Callable[[str], Any], label: Callable[[Any], str]) -> Grid:
+def _product(grid: Mapping, current: Callable[[str], Any], label: Callable[[Any], str], align: Align) -> Grid:
     """Every combination of the keys' values, with the last key changing fastest."""
     known_lengths = [len(values) for values in grid.values() if isinstance(values, Sized) and np.iterable(values)]
     _check_size(math.prod(known_lengths))
-    columns = [_column(keys, values, current, label) for keys, values in zip(key_groups(grid), grid.values())]
+    columns = [_column(keys, values, current, label, align) for keys, values in zip(key_groups(grid), grid.values())]
     lengths = [len(column.parts) for column in columns]
     _check_size(math.prod(lengths))
     rows = [_merged(parts) for parts in itertools.product(*(column.parts for column in columns))]
@@ -147,7 +152,7 @@ def _product(grid: Mapping, current: Callable[[str], Any], label: Callable[[Any]
 
 
 def _listed(
-    grid: Sequence, current: Callable[[str], Any], label: Callable[[Any], str], kept: Callable[[str], Any]
+    grid: Sequence, current: Callable[[str], Any], label: Callable[[Any], str], kept: Callable[[str], Any], align: Align
 ) -> Grid:
     """One candidate for each dict."""
     _check_size(len(grid))
@@ -156,7 +161,9 @@ def _listed(
     if any(row.keys() != grid[0].keys() for row in grid):
         grid = _completed(grid, kept)
     first = grid[0] if grid else {}
-    columns = [_column(keys, [row[key] for row in grid], current, label) for keys, key in zip(key_groups(first), first)]
+    columns = [
+        _column(keys, [row[key] for row in grid], current, label, align) for keys, key in zip(key_groups(first), first)
+    ]
     rows = [_merged(parts) for parts in zip(*(column.parts for column in columns))]
     return Grid(rows, [column.axis for column in columns])
 
@@ -188,7 +195,9 @@ def key_groups(grid: Mapping) -> list[tuple[str, ...]]:
     return groups
 
 
-def _column(keys: tuple[str, ...], values: Any, current: Callable[[str], Any], label: Callable[[Any], str]) -> _Column:
+def _column(
+    keys: tuple[str, ...], values: Any, current: Callable[[str], Any], label: Callable[[Any], str], align: Align
+) -> _Column:
     name = " = ".join(keys)
     present = {key: current(key) for key in keys}
     if isinstance(values, Times):
@@ -199,8 +208,9 @@ def _column(keys: tuple[str, ...], values: Any, current: Callable[[str], Any], l
         labels = [f"{text}×" for text in _number_labels(values.factors)]
         return _Column(parts, Axis(name, np.array(values.factors), labels, 1.0))
 
-    cleaned = [_clean(name, value) for value in _as_list(name, values)]
-    parts = [dict.fromkeys(keys, value) for value in cleaned]
+    # Keys that share a value may each have its labels in another order.
+    parts = [{key: _clean(name, align(key, value)) for key in keys} for value in _as_list(name, values)]
+    cleaned = [part[keys[0]] for part in parts]
     if all(is_numeric(value) and np.ndim(value) == 0 for value in cleaned):
         position = _common_number(list(present.values()))
         return _Column(parts, Axis(name, np.array(cleaned, dtype=float), _number_labels(cleaned), position))
@@ -240,7 +250,10 @@ def _tell_apart(labels: list[str], values: list[Any]) -> list[str]:
 
 
 def _as_list(name: str, values: Any) -> list[Any]:
-    if hasattr(values, "to_numpy"):
+    # The rows of a table keep their labels.
+    if isinstance(values, pd.DataFrame):
+        values = (row for _, row in values.iterrows())
+    elif hasattr(values, "to_numpy") and np.ndim(values) < 2:
         values = values.to_numpy()
     if isinstance(values, str | bytes | Mapping) or hasattr(values, "owner") or not np.iterable(values):
         raise TypeError(f"The values of {name!r} must be a list or array; for one value write [value].")

@@ -89,7 +89,9 @@ def optimize_prior(
     if not settings.criterion.searchable:
         searchable = [name for name, known in CRITERIA.items() if known.searchable]
         raise unknown("criterion for optimize_prior", criterion, searchable)
-    box, source = Box(bounds), Source(model)
+    source = Source(model)
+    with building():
+        box = Box(bounds, source.align)
 
     def space_at(points: np.ndarray) -> Space:
         return Space(source, box.grid(points, current).rows, var_names, groups, split=split_for(cv))

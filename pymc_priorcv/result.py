@@ -506,6 +506,9 @@ class PriorSelection:
             for number, own in enumerate(self._rows):
                 if own.row.keys() == candidate.keys() and all(own.row[key] is candidate[key] for key in candidate):
                     return number
+            if self._sweep and self._sweep.space.source.keys:
+                with building():
+                    candidate = {key: self._sweep.space.source.align(key, value) for key, value in candidate.items()}
         return self._view.find(candidate)
 
     def _swept(self, candidate: Which) -> tuple[Any, list[str]]:

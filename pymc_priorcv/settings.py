@@ -29,6 +29,7 @@ class Stream(IntEnum):
     DATA = 4
     LATTICES = 5
     PEAKS = 6
+    SPLITTER = 20
 
 
 @dataclass(frozen=True)

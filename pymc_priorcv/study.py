@@ -283,8 +283,11 @@ def _reference_row(reference: Any, space: Space) -> int:
         return count // 2 if current is None else current
     if isinstance(reference, int | np.integer) and 0 <= reference < count:
         return int(reference)
-    if isinstance(reference, Mapping) and (row := _row_with(reference, space)) is not None:
-        return row
+    if isinstance(reference, Mapping):
+        with building():
+            values = {key: space.source.align(key, value) for key, value in reference.items()}
+        if (row := _row_with(values, space)) is not None:
+            return row
     raise ValueError(f"reference={reference!r} is not in the grid. Give a row number from 0 to {count - 1}.")
 
 

@@ -1,5 +1,6 @@
 """cv=, forecasts and joint terms, against brute force: one exact posterior for each fold."""
 
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import arviz as az
@@ -14,7 +15,12 @@ from support import FULL, assert_exact, noted, quietly, regression, regression_d
 
 import pymc_priorcv as pcv
 from pymc_priorcv import compat
+from pymc_priorcv.model.editing.source import Source
+from pymc_priorcv.model.graph.program import building
+from pymc_priorcv.model.space import Space
 from pymc_priorcv.numerics.folds.clusters import total_error
+from pymc_priorcv.targets.forecasts import split_for
+from pymc_priorcv.targets.schemes import make_scheme
 
 X, Y = regression_data()
 ROWS, N, SCALES = np.arange(30), stats.norm.logpdf, [0.05, 0.3, 5]
@@ -30,8 +36,11 @@ def ahead(start, horizon=1, step=1, times=ROWS):
 
 
 def brute(log_evidence, folds):
-    """The total loss, from the log evidence of any set of rows."""
-    return sum(log_evidence(train) - log_evidence(np.r_[train, j]) for train, test in folds for j in test)
+    """The total loss, from the log evidence of any set of rows. A row's tests are averaged."""
+    repeats = Counter(j for _, test in folds for j in test)
+    return sum(
+        (log_evidence(train) - log_evidence(np.r_[train, j])) / repeats[j] for train, test in folds for j in test
+    )
 
 
 def singly(count):
@@ -433,3 +442,241 @@ def test_elpd_stands_beside_arviz_own_loo():
     assert frame["dse"].max() < 0.15 and frame["elpd_diff"].abs().max() < 0.3
     with pytest.raises(ValueError, match="no pointwise"):
         sweep(model, GRID, criterion="free_energy", method="auto").elpd()
+
+
+DAYS = pd.date_range("2020-01-01", periods=30)
+SHUFFLED = np.random.default_rng(0).permutation(30)
+
+
+def labelled(labels, order=ROWS, **coords):
+    """The regression with its rows in this order. ``labels`` are in the original order."""
+    with pm.Model(coords={"when": [labels[row] for row in order], **coords}) as model:
+        pm.Normal("y", X[order] @ pm.Normal("beta", shape=3), observed=Y[order], dims="when")
+    return model
+
+
+def integrated(model, **options):
+    return sweep(model, GRID, method="integrate", **options)
+
+
+def scheme(model, cv, seed=1, var_names=None):
+    """The folds alone, which is quicker than scoring them."""
+    with building():
+        return make_scheme(cv, Space(Source(model), [{"beta.sigma": 1.0}], var_names, split=split_for(cv)), seed)
+
+
+TIME_LABELS = {
+    "years": 1990 + ROWS,
+    "years as text": (1990 + ROWS).astype(str),
+    "fractions": ROWS / 4,
+    "dates": DAYS.date,
+    "with a zone": DAYS.tz_localize("Europe/Paris"),
+    "periods": DAYS.to_period(),
+    "durations": DAYS - DAYS[0],
+    "days": DAYS.strftime("%Y-%m-%d"),
+    "hours": pd.date_range("2020-01-01", periods=30, freq="h").strftime("%Y-%m-%dT%H:%M"),
+    "months": pd.period_range("2020-03", periods=30, freq="M").astype(str),
+    "quarters": pd.period_range("2020Q2", periods=30, freq="Q").astype(str),
+    "quarters first": pd.period_range("2020Q2", periods=30, freq="Q").strftime("Q%q %Y"),
+    "weeks": pd.date_range("2020-11-02", periods=30, freq="7D").strftime("%G-W%V"),
+    "stacked": [("shop", day) for day in DAYS],
+}
+
+
+@pytest.mark.parametrize("kind", TIME_LABELS)
+def test_forecasts_follow_the_labels(kind):
+    folds = scheme(labelled(TIME_LABELS[kind], SHUFFLED), pcv.future(20))
+    np.testing.assert_array_equal(folds.splits.trained, np.arange(20, 30)[:, None] > SHUFFLED)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [ROWS, [f"week {row}" for row in ROWS], DAYS.strftime("%d/%m/%Y"), (DAYS + pd.Timedelta(days=9)).strftime("%b %d")],
+    ids=["numbers", "numbered text", "day first", "month names"],
+)
+def test_labels_that_may_be_times_must_agree_with_the_rows(labels):
+    assert scheme(labelled(labels), pcv.future(20)).splits.trained[0].tolist() == (ROWS < 20).tolist()
+    with pytest.raises(ValueError, match="pass time='when'"):
+        scheme(labelled(labels, ROWS[::-1]), pcv.future(20))
+
+
+def test_names_leave_the_rows_in_order_and_a_missing_date_does_not():
+    names = [f"{first}{second}" for first in "zyxwvu" for second in "edcba"]
+    assert scheme(labelled(names), pcv.future(20)).splits.trained[0].tolist() == (ROWS < 20).tolist()
+    with pytest.raises(ValueError, match="order in time is unknown"):
+        scheme(labelled([*DAYS[:29], pd.NaT], ROWS[::-1]), pcv.future(20))
+
+
+def wide_panel():
+    with pm.Model(coords={"shop": list("abc"), "year": 2009 - np.arange(10)}) as model:
+        mean = (X @ pm.Normal("beta", shape=3)).reshape((3, 10))
+        pm.Normal("y", mean, observed=Y.reshape(3, 10), dims=("shop", "year"))
+    return model
+
+
+def test_panels_by_year():
+    exact = linear(ahead(4, 2, times=9 - ROWS % 10))
+    for model in (wide_panel(), labelled(2009 - ROWS % 10)):
+        check(integrated(model, cv=pcv.future(4, 2)), exact, "integrate")
+
+
+def test_rows_are_not_taken_for_times_that_the_model_has_elsewhere():
+    def indexed(days, index):
+        with pm.Model(coords={"day": days}) as model:
+            pm.Normal("y", pm.Normal("beta", dims="day")[index], observed=Y)
+        return model
+
+    with pm.Model() as by_data:
+        pm.Normal("y", pm.Normal("beta") * (pm.Data("year", 2020 - ROWS) - 2000), observed=Y)
+    for model in (indexed(DAYS[:10], ROWS // 3), indexed(DAYS, ROWS[::-1]), indexed(DAYS[::-1], ROWS), by_data):
+        with pytest.raises(ValueError, match="repeat or go back"):
+            scheme(model, pcv.future(5))
+    assert scheme(indexed(DAYS[::-1], ROWS[::-1]), pcv.future(5)).splits.count == 25
+    assert scheme(indexed(DAYS[:10], ROWS // 3), pcv.future(5, time=ROWS // 3)).splits.count == 5
+
+
+@pytest.mark.parametrize("kind", ["observed", "latent", "logp", "column", "counts", "slice"])
+def test_a_series_that_runs_against_its_labels_is_refused(kind):
+    def model(years):
+        with pm.Model(coords={"year": years}) as model:
+            beta, start = pm.Normal("beta"), pm.Normal.dist(0, 3)
+            if kind == "observed":
+                pm.GaussianRandomWalk("y", beta, init_dist=start, observed=Y, dims="year")
+            elif kind == "latent":
+                pm.Normal("y", pm.GaussianRandomWalk("x", beta, init_dist=start, dims="year"), observed=Y, dims="year")
+            elif kind == "logp":
+
+                def logp(value, beta):
+                    return -((value - beta * pm.math.concatenate([[0.0], value[:-1]])) ** 2)
+
+                pm.CustomDist("y", beta, logp=logp, observed=Y, dims="year")
+            elif kind == "slice":
+                data = pm.Data("data", np.r_[0, Y])
+                pm.Normal("y", beta * data[:-1], observed=data[1:], dims="year")
+            else:
+                y = Y.round() if kind == "counts" else Y
+                pm.Normal("y", beta * np.r_[0, y[:-1]], observed=y, dims="year")
+        return model
+
+    assert scheme(model(1990 + ROWS), pcv.future(10)).splits.count == 20
+    with pytest.raises(ValueError, match="Sort the data"):
+        scheme(model(2020 - ROWS), pcv.future(10))
+
+
+def test_lags_that_follow_the_labels_may_be_in_any_order():
+    with pm.Model(coords={"day": DAYS[SHUFFLED]}) as model:
+        pm.Normal("y", pm.Normal("beta") * np.r_[0, Y[:-1]][SHUFFLED], observed=Y[SHUFFLED], dims="day")
+    assert scheme(model, pcv.future(10)).splits.count == 20
+
+
+@pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
+@pytest.mark.parametrize(
+    ("kind", "sign"),
+    [
+        ("shared", "shares the dimension 'day'"),
+        ("imputed", "shares the dimension 'day'"),
+        ("weekly", "times of its own"),
+        ("unnamed", "a value for each time"),
+        ("thinned", "depends on 'steps'"),
+        ("earlier", None),
+        ("unrelated", None),
+    ],
+)
+def test_the_future_of_an_unscored_variable_is_not_trained_on(kind, sign):
+    coords = {"day": DAYS, "week": DAYS[::7], "before": DAYS[:4].strftime("%Y-%m-%d")}
+    with pm.Model(coords=coords) as model:
+        beta, level = pm.Normal("beta"), pm.Normal("steps", dims="day").cumsum()
+        pm.Normal("y", beta + level, observed=Y, dims="day")
+        mean, data, dims = {
+            "shared": (level, X[:, 0], "day"),
+            "imputed": (level, np.where(ROWS == 3, np.nan, X[:, 0]), "day"),
+            "weekly": (beta, X[:5, 0], "week"),
+            "unnamed": (beta, X[:, 0], None),
+            "thinned": (level[::2], X[::2, 0], None),
+            "earlier": (level[:4], X[:4, 0], "before"),
+            "unrelated": (pm.Normal("own"), X[:, 0], "day"),
+        }[kind]
+        pm.Normal("other", mean, observed=data, dims=dims)
+    if sign is None:
+        assert scheme(model, pcv.future(10), var_names=["y"]).splits.count == 20
+        return
+    for cv in (pcv.future(10), Expanding()):
+        with pytest.raises(ValueError, match=f"'other' is outside var_names and .*{sign}"):
+            scheme(model, cv, var_names=["y"])
+
+
+def test_two_series_are_forecast_together_or_one_by_pairs():
+    with pm.Model(coords={"year": 2014 - ROWS[:15]}) as model:
+        beta = pm.Normal("beta", shape=3)
+        pm.Normal("y", X[:15] @ beta, observed=Y[:15], dims="year")
+        pm.Normal("other", X[15:] @ beta, observed=Y[15:], dims="year")
+    both = ahead(5, times=14 - ROWS % 15)
+    check(integrated(model, cv=pcv.future(5)), linear(both), "integrate")
+    first = [(train, test[test < 15]) for train, test in both]
+    check(integrated(model, cv=first), linear(first), "integrate")
+
+
+class Expanding:
+    """Like scikit-learn's TimeSeriesSplit."""
+
+    def split(self, X, y=None, groups=None):
+        return ahead(10, 5, 5, np.arange(len(X)))
+
+
+def test_a_splitter_for_time_series_needs_rows_that_are_times():
+    for model in (labelled(DAYS), regression(X, Y)):
+        assert scheme(model, Expanding()).splits.count == 4
+    for model in (labelled(DAYS, ROWS[::-1]), labelled(DAYS[ROWS // 3]), wide_panel()):
+        for cv in (Expanding(), Expanding().split(X)):
+            with pytest.raises(ValueError, match="no later than their training data"):
+                scheme(model, cv)
+    with pytest.raises(ValueError, match="Use pcv.future, or pairs"):
+        scheme(labelled(ROWS[::-1]), Expanding())
+    assert scheme(labelled(ROWS[::-1]), Expanding().split(X)).splits.count == 4
+
+
+def test_overlapping_tests_count_each_observation_once():
+    result, exact = integrated(regression(X, Y), cv=BUFFERED), linear(BUFFERED)
+    check(result, exact, "integrate")
+    assert "33 tests in 3 folds (averaged for each of 29 observations)" in str(result)
+    scores = [result.elpd(row)["elpd_i" if compat.ARVIZ_1 else "loo_i"].to_numpy() for row in range(3)]
+    np.testing.assert_allclose(np.sum(scores, axis=1), -np.array(exact))
+    differences = np.array(scores) - scores[np.argmin(exact)]
+    np.testing.assert_allclose(result.table["dse"], np.sqrt(29) * differences.std(axis=1))
+
+
+class Shuffling:
+    """Like scikit-learn's ShuffleSplit, which draws from NumPy's global generator if it has no seed."""
+
+    def __init__(self, random_state=None):
+        self.random_state = random_state
+
+    def split(self, X, y=None, groups=None):
+        rng = np.random if self.random_state is None else self.random_state
+        rng = np.random.RandomState(rng) if isinstance(rng, int) else rng
+        return (np.split(rng.permutation(len(X)), [20]) for _ in range(3))
+
+
+class Wrapping:
+    def split(self, X, y=None, groups=None):
+        return Shuffling().split(X)
+
+
+def test_a_splitter_without_a_seed_follows_random_seed():
+    model, before = regression(X, Y), str(np.random.get_state())
+
+    def trained(cv, seed):
+        return scheme(model, cv, seed).splits.trained.tolist()
+
+    unseeded, with_generator = Shuffling(), Shuffling(np.random.RandomState(3))
+    for cv in (unseeded, Wrapping()):
+        assert trained(cv, 1) == trained(cv, 1) != trained(cv, 2)
+    assert trained(with_generator, 1) == trained(with_generator, 2) == trained(Shuffling(3), 1)
+    assert unseeded.random_state is None and str(np.random.get_state()) == before
+
+
+def test_a_checkpoint_keeps_the_folds_of_a_splitter_without_a_seed(tmp_path):
+    first, again = (
+        integrated(regression(X, Y), cv=Shuffling(), checkpoint=tmp_path, random_seed=seed) for seed in (5, None)
+    )
+    pd.testing.assert_frame_equal(first.table, again.table)

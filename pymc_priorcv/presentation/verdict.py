@@ -81,13 +81,15 @@ def tested(view: View) -> str:
 
 
 def _tests_in_folds(view: View) -> str:
-    # The score is a mean over the tests, so its factor to nats is their number.
-    tests = int(view.data["nats_per_score"].sel(criterion=view.criterion))
+    # The score is a mean over the tested observations, so its factor to nats is their number.
+    observations = int(view.data["nats_per_score"].sel(criterion=view.criterion))
+    tests = int(view.data.attrs.get("tests", observations))
+    averaged = f" (averaged for each of {counted(observations, 'observation')})" if tests > observations else ""
     folds, horizon = int(view.data.attrs["folds"]), int(view.data.attrs["horizon"])
     if not horizon:
-        return f"{counted(tests, 'test')} in {counted(folds, 'fold')}"
+        return f"{counted(tests, 'test')} in {counted(folds, 'fold')}{averaged}"
     steps = "1 step" if horizon == 1 else f"up to {counted(horizon, 'step')}"
-    return f"{counted(tests, 'forecast')} {steps} ahead from {counted(folds, 'origin')}"
+    return f"{counted(tests, 'forecast')} {steps} ahead from {counted(folds, 'origin')}{averaged}"
 
 
 def time_line(view: View) -> list[Line]:

@@ -30,7 +30,7 @@ def nats_per_score(problem: Problem, criterion: Criterion) -> float:
     if criterion.scale is Scale.TEST_POINTS:
         return float(problem.tested)
     if criterion.scale is Scale.FOLDS:
-        return float(len(problem.splits.tested)) if problem.scheme else 0.0
+        return float(len(problem.splits.first_tests)) if problem.scheme else 0.0
     return 1.0
 
 
@@ -79,6 +79,7 @@ def assemble(
         "unit_noun": observations.noun,
         "tested": problem.tested,
         "folds": scheme.splits.count if scheme else 0,
+        "tests": len(scheme.splits.tested) if scheme else 0,
         "horizon": horizon,
         "start": scheme.future.start if scheme and scheme.future else 0,
         "shape": json.dumps(entries[0].shape if len(entries) == 1 else [observations.layout.size]),
@@ -110,10 +111,11 @@ def _units(problem: Problem) -> Variables:
 
 
 def _tests_in_folds(problem: Problem, scheme: Scheme) -> Variables:
-    """Each test's observation, fold and cluster, and for a forecast its time."""
+    """Each tested observation's label, first fold and cluster, and for a forecast its time."""
+    first = scheme.splits.first_tests
     variables: Variables = {
-        "unit": _texts(problem.observations.layout.labels)[scheme.splits.tested],
-        "fold": ("unit", scheme.splits.fold_of),
+        "unit": _texts(problem.observations.layout.labels)[scheme.splits.tested[first]],
+        "fold": ("unit", scheme.splits.fold_of[first]),
         "cluster": ("unit", scheme.clusters),
     }
     if scheme.times is not None:

@@ -15,7 +15,7 @@ from ..model.candidate import Candidate
 from ..model.graph.program import Program, building
 from ..model.graph.rewrites import depends
 from ..problem import Problem
-from ..targets.forecasts import is_dated
+from ..targets.calendar import is_dated
 from ..upstream.pymc import SERIES
 
 #: A residual is an observation's rank among this many simulated ones, which is enough to show a correlation.

@@ -12,6 +12,7 @@ from ..criteria import GENERALIZATION, Criterion
 from ..errors import unknown
 from ..grid import Grid
 from ..model.candidate import Candidate
+from ..model.editing import alignment
 from ..model.editing.keys import Keys
 from ..model.graph.digests import digest
 from ..problem import Problem
@@ -27,7 +28,8 @@ def checked_data(keys: Keys, data: Any) -> Arrays:
     """One simulated data set, in the shapes and types of the model's own."""
     if not isinstance(data, Mapping) or not data:
         raise TypeError("simulate must return a dict from observed variables or pm.Data names to arrays.")
-    checked = {name: _checked_values(keys, name, values) for name, values in data.items()}
+    aligned = alignment.for_data(keys, data, "simulate")
+    checked = {name: _checked_values(keys, name, values) for name, values in aligned.items()}
     if not any(keys.is_observed(keys.named(name)) for name in checked):
         raise ValueError("simulate replaces no observed values. Return the observed variable too.")
     return checked

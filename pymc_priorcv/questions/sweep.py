@@ -17,12 +17,12 @@ from ..model.quantities import Quantities
 from ..model.space import Space
 from ..problem import Problem, distinct
 from ..sampling import traces
-from ..sampling.checkpoint import Checkpoint
+from ..sampling.checkpoint import Checkpoint, stored_seed
 from ..sampling.job import Arrays
 from ..sampling.runner import Runner, as_executor
 from ..sampling.store import FitStore
 from ..scoring.scores import Scores
-from ..settings import Settings
+from ..settings import Settings, Stream
 from ..status import Status
 from ..targets.holdout import Holdout
 from ..targets.schemes import make_scheme
@@ -77,8 +77,10 @@ class Sweep:
         cv: Any = None,
         quantities: Any = None,
     ) -> None:
+        if checkpoint is not None and not settings.seeded:  # The folds may rest on the seed.
+            settings = replace(settings, seed=stored_seed(checkpoint, settings.seed))
         with building():
-            scheme = None if cv is None else make_scheme(cv, space)
+            scheme = None if cv is None else make_scheme(cv, space, settings.stream(Stream.SPLITTER))
         problem = Problem(space, settings, space.candidates, space.current, scheme=scheme)
         check_request(problem)
         executor = as_executor(executor)

@@ -14,6 +14,14 @@ FORMAT_VERSION = 1
 _MANIFEST = "checkpoint.json"
 
 
+def stored_seed(path: str | os.PathLike, default: int) -> int:
+    """The seed of the checkpoint at ``path``, if there is one. Opening it reports any damage."""
+    try:
+        return int(json.loads((Path(path).expanduser() / _MANIFEST).read_text())["seed"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return default
+
+
 class Checkpoint:
     """Open a checkpoint, or make one in a new or empty folder. Raises ValueError if it belongs to another call.
 

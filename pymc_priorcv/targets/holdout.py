@@ -11,6 +11,7 @@ from ..errors import listing, unknown
 from ..model.candidate import Candidate, Variant
 from ..model.density.joint import Density, Hyper, graphs_of
 from ..model.density.observations import scored_names
+from ..model.editing import alignment
 from ..model.editing.keys import Keys
 from ..model.graph.rewrites import depends
 from ..model.space import Space
@@ -60,7 +61,11 @@ class Holdout:
     def _set_data(self, model: Model) -> None:
         """Put the test values in a private copy of the model. They must replace the data of all that is scored."""
         keys = Keys(model)
-        changed = [_set_value(keys, name, given) for name, given in self.values.items()]
+        try:
+            values = alignment.for_data(keys, self.values, "holdout")
+        except ValueError as error:
+            raise _BadHoldout(*error.args) from None
+        changed = [_set_value(keys, name, given) for name, given in values.items()]
         scored = [model.named_vars[name] for name in scored_names(keys, self.space.var_names)]
         # A scored Potential has no observed values, so its own graph must change.
         unchanged = [x.name for x in scored if not depends([model.rvs_to_values.get(x, x)], changed)]

@@ -1,5 +1,7 @@
 """Refuse forecasts whose predictors are made from observed values that come after their origin."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
 
@@ -170,16 +172,34 @@ def _is_picked(table: np.ndarray, data: np.ndarray, ranks: np.ndarray, future: F
     This finds a rolling maximum or median, and lags in a shuffled panel. Only a value that was observed once
     can be traced to its time.
     """
-    distinct, first_row, counts = np.unique(data, return_index=True, return_counts=True)
     # The origins are start + k step. A row is first tested from the earliest one whose horizon reaches it.
     out_of_reach = (ranks - future.horizon + 1 - future.start).clip(min=0)
     earliest_origin = future.start + future.step * np.ceil(out_of_reach / future.step)
+    return any(
+        (source_time >= earliest_origin[rows]).any() for rows, source_time in _copies_of_past(table, data, ranks)
+    )
+
+
+def holds_later_values(table: np.ndarray, data: np.ndarray, ranks: np.ndarray) -> bool:
+    """Whether a column is a copy of the series' later values, as a lag is that was made on rows stored newest first."""
+    if any(_copies_of_past(table, data, -ranks)):
+        return True
+    # Counts repeat, and cannot be traced to their times. A copy of the very next value shows without that.
+    for following in _previous_rows(-ranks):
+        rows = np.flatnonzero(following != _NONE)
+        later = data[following[rows]]
+        if np.count_nonzero(later != data[rows]) >= _FEWEST_VALUES and (later == table[rows].T).all(axis=1).any():
+            return True
+    return False
+
+
+def _copies_of_past(table: np.ndarray, data: np.ndarray, ranks: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For each column that holds earlier values: a mask of the rows that do, and the times of those values."""
+    distinct, first_row, counts = np.unique(data, return_index=True, return_counts=True)
     for column in table.T:
         match = distinct.searchsorted(column).clip(max=len(distinct) - 1)
         traced = (distinct[match] == column) & (counts[match] == 1)
         source_time = ranks[first_row[match]]
         from_past = traced & (source_time < ranks)
-        holds_past = from_past.sum() > max(_SHARE_OF_ROWS * len(data), _SHARE_OF_MATCHES * traced.sum())
-        if holds_past and (source_time >= earliest_origin)[from_past].any():
-            return True
-    return False
+        if from_past.sum() > max(_SHARE_OF_ROWS * len(data), _SHARE_OF_MATCHES * traced.sum()):
+            yield from_past, source_time[from_past]

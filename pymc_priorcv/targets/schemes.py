@@ -14,8 +14,11 @@ from ..model.density.observations import Observations
 from ..model.graph.layout import join
 from ..model.space import Space
 from ..numerics.folds.splits import Splits
-from .forecasts import Future, time_ranks
+from .forecasts import Future
 from .lags import check_lags
+from .leaks import check_direction, check_latent_series, check_unscored
+from .splitters import is_splitter, seeded
+from .times import UnclearTimeError, timeline
 
 _FORMS = "a number of folds, a splitter, pairs of (train, test) indices, or pcv.future(...)"
 
@@ -25,7 +28,7 @@ Masks = tuple[np.ndarray, np.ndarray]
 
 @dataclass(frozen=True, eq=False)
 class Scheme:
-    """The folds, with each test's cluster for the data error. Forecasts also have each test's time."""
+    """The folds, with each tested observation's cluster for the data error. Forecasts also have its time."""
 
     splits: Splits
     clusters: np.ndarray
@@ -37,24 +40,58 @@ class Scheme:
         return self.future.horizon if self.future else 0
 
 
-def make_scheme(cv: Any, space: Space) -> Scheme:
-    """Raises, before any work, for folds that cannot be scored."""
+def make_scheme(cv: Any, space: Space, seed: int) -> Scheme:
+    """Raises, before any work, for folds that cannot be scored. ``seed`` is for a splitter that has none."""
     observations = space.observations
     if observations.count < 2:
         raise ValueError(f"cv needs several observations, and {listing(observations.labels)} is one joint term.")
-    return scheme_of(cv, space)
+    with seeded(cv, seed) as stand_in:
+        return scheme_of(stand_in, space)
 
 
 @singledispatch
 def scheme_of(cv: Any, space: Space) -> Scheme:
     """Each kind of fold is registered here by the type of ``cv``. The rest are splitters, or pairs of indices."""
-    return from_masks(_checked(_pairs(cv, space), space.observations), space)
+    scheme = from_masks(_checked(_pairs(cv, space), space.observations), space)
+    rows = np.arange(space.observations.layout.size)
+    origins = {int(rows[trained].max()) for trained in scheme.splits.trained}
+    if len(origins) > 1 and _looks_ahead(scheme.splits, rows):
+        _check_rows_are_times(scheme.splits, space, by_splitter=is_splitter(cv))
+    return scheme
+
+
+def _looks_ahead(splits: Splits, order: np.ndarray) -> bool:
+    """Whether every test comes after all that its fold trains on, by this (observations,) order."""
+    last_trained = np.array([order[trained].max() for trained in splits.trained])
+    return bool((order[splits.tested] > last_trained[splits.fold_of]).all())
+
+
+def _check_rows_are_times(splits: Splits, space: Space, by_splitter: bool) -> None:
+    """Folds that move forward through the rows, as a ``TimeSeriesSplit``'s do, are meant as forecasts.
+
+    A splitter sees only row numbers. Whoever writes out pairs may know more than the model says, so those are
+    refused only where its labels contradict them.
+    """
+    cause = "cv trains on earlier rows and tests on later ones, as for a time series"
+    try:
+        line = timeline(space)
+    except UnclearTimeError as error:
+        if by_splitter:
+            raise ValueError(f"{cause}. Use pcv.future, or pairs of indices, instead. {error}") from None
+        return
+    if not _looks_ahead(splits, line.ranks):
+        raise ValueError(
+            f"{cause}, but by the model's labels some tests are no later than their training data. The rows are a "
+            "panel's, or are not sorted by time. Use pcv.future(start, horizon, step), which follows the labels."
+        )
+    if by_splitter:
+        check_unscored(space, line, int(line.ranks[splits.tested].min()))
 
 
 def from_masks(masks: Iterable[Masks], space: Space) -> Scheme:
     """The tests of one unit form a cluster."""
     splits = _splits(masks)
-    return Scheme(splits, space.observations.unit_of[splits.tested])
+    return Scheme(splits, space.observations.unit_of[splits.tested[splits.first_tests]])
 
 
 def _splits(pairs: Iterable[Masks]) -> Splits:
@@ -149,14 +186,20 @@ def _mask(indices: Any, size: int, what: str) -> np.ndarray:
 
 @scheme_of.register
 def _forecasts(future: Future, space: Space) -> Scheme:
-    ranks, labels = time_ranks(future, space)
+    line = timeline(space, future.time)
+    ranks, labels = line.ranks, line.labels
     if future.start > ranks.max() or future.start <= ranks.min():
         raise ValueError(
             f"future(start={future.start}) leaves nothing to {'test' if future.start > ranks.max() else 'train on'}. "
             f"The data have {len(labels)} time points, so start must lie between {ranks.min() + 1} and {ranks.max()}."
         )
+    check_direction(space, ranks)
+    if future.time is None:
+        check_latent_series(space)
+    check_unscored(space, line, future.start)
     check_lags(future, space, ranks)
     origins = range(future.start, ranks.max() + 1, future.step)
     pairs = ((ranks < origin, (ranks >= origin) & (ranks < origin + future.horizon)) for origin in origins)
     splits = _splits(pair for pair in pairs if pair[1].any())
-    return Scheme(splits, ranks[splits.tested], labels[ranks[splits.tested]], future)
+    tested_ranks = ranks[splits.tested[splits.first_tests]]
+    return Scheme(splits, tested_ranks, labels[tested_ranks], future)

@@ -44,7 +44,8 @@ def test_losses_equal_the_predictions_of_a_beta_bernoulli_refit(splits):
     log_means = logsumexp(log_posterior[:, None] + log_ratios, axis=0)
 
     chance = (1 + splits.trained @ y) / (2 + splits.trained.sum(1))
-    exact = -stats.bernoulli.logpmf(y[splits.tested], chance[splits.fold_of])
+    by_test = -stats.bernoulli.logpmf(y[splits.tested], chance[splits.fold_of])
+    exact = np.array([by_test[splits.tested == row].mean() for row in np.unique(splits.tested)])
     assert_allclose(splits.losses(log_means[None])[0], exact)
     assert_allclose(log_means @ splits.multiples, exact.sum())
 

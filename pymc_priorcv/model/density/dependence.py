@@ -1,5 +1,7 @@
 """Find scored terms that depend on observed values other than their own."""
 
+from collections.abc import Iterable, Iterator
+
 import numpy as np
 from pytensor.compile import SharedVariable
 from pytensor.graph.basic import Constant
@@ -112,8 +114,14 @@ def _has_known_density(model: Model, rv: Variable) -> bool:
 
 def _terms_interact(terms: Terms, name: str, data: np.ndarray) -> bool:
     """Whether changing one observed value changes several terms. The first, middle and last values are tried."""
+    moved = moved_terms(terms, name, data, {0, data.size // 2, data.size - 1})
+    return any(np.count_nonzero(mask) > 1 for mask in moved)
+
+
+def moved_terms(terms: Terms, name: str, data: np.ndarray, places: Iterable[int]) -> Iterator[np.ndarray]:
+    """For each flat place in the data, a mask of the terms that change with it. Nothing for a known density."""
     if data.size < 2 or _has_known_density(terms.model, terms.model.named_vars[name]):
-        return False
+        return
     stand_in = terms.observed[name][0]
     stand_ins = [x for x, _ in terms.observed.values()]
     program = Program([*terms.values, *terms.hypers.values(), *stand_ins], simplify([terms.pointwise[name]]))
@@ -127,11 +135,8 @@ def _terms_interact(terms: Terms, name: str, data: np.ndarray) -> bool:
         return program(*point, *hypers, *all_data.values())[0]
 
     before = pointwise(data)
-    for place in {0, data.size // 2, data.size - 1}:
+    for place in places:
         # Another of the observed values is likely to be in the support.
         changed = data.copy()
         changed.flat[place] = data.max() if data.flat[place] < data.max() else data.min()
-        unchanged = np.isclose(pointwise(changed), before, rtol=_ROUNDING, atol=0, equal_nan=True)
-        if np.count_nonzero(~unchanged) > 1:
-            return True
-    return False
+        yield ~np.isclose(pointwise(changed), before, rtol=_ROUNDING, atol=0, equal_nan=True)

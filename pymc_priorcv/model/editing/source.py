@@ -10,7 +10,7 @@ import pymc as pm
 from ...aliases import Model
 from ...errors import listing, unknown
 from ...grid import KEPT, Grid, Row, Times, key_groups, parse
-from . import bambi_models, holders
+from . import alignment, bambi_models, holders
 from .clone import Snapshot
 from .distributions import label
 from .keys import Keys
@@ -44,6 +44,8 @@ class Source:
         self.notes: list[str] = []
         self._arrays: dict[str, np.ndarray] = {}
         self._frame: Any = None
+        #: The labelled values that a function has been given by position, to be held against its next model.
+        self._unchecked: list[tuple[str, Any]] = []
         if bambi_models.is_bambi(model):
             built = bambi_models.built(model)
             self.bambi, self._frame = bambi_models.Priors(built), built.data
@@ -89,6 +91,19 @@ class Source:
         argument = inspect.signature(self.function).parameters.get(key)
         return argument is not None and argument.default is not argument.empty
 
+    def align(self, key: str, value: Any) -> Any:
+        """A key's value, as an array in the model's order if it has labels."""
+        if not alignment.is_labelled(value):
+            return value
+        if self.keys:
+            return alignment.for_key(self.keys, key, value)
+        self._unchecked.append((key, value))
+        return value
+
+    def columns(self) -> dict[str, np.ndarray]:
+        """The data of a Bambi model, by column."""
+        return {} if self._frame is None else {str(name): column.to_numpy() for name, column in self._frame.items()}
+
     def column(self, labels: Any) -> Any:
         """The values that a name stands for, as ``groups`` or ``time``. An observed dimension's name stays a name."""
         if not isinstance(labels, str) or self.keys is None:
@@ -108,13 +123,13 @@ class Source:
     def parse(self, grid: Any) -> Grid:
         """The validated grid. A model's keys hold reals. A function gets integers as given: it may count with them."""
         if self.keys is None:
-            return parse(grid, self.current, label, self.kept)
+            return parse(grid, self.current, label, self.kept, self.align)
         if isinstance(grid, Mapping):
             for names, values in zip(key_groups(grid), grid.values()):
                 if isinstance(values, Times):
                     for key in names:
                         self.keys.take_as_multiple(key)
-        parsed = parse(grid, self.current, label, self.kept)
+        parsed = parse(grid, self.current, label, self.kept, self.align)
         rows = [{key: float(v) if type(v) is int else v for key, v in row.items()} for row in parsed.rows]
         return Grid(rows, parsed.axes)
 
@@ -135,4 +150,6 @@ class Source:
             model = holders.held_model(model) or model
         if not isinstance(model, pm.Model):
             raise TypeError(f"The model function must return a pm.Model; it returned {type(model).__name__}.")
+        while self._unchecked:
+            alignment.check_argument(model, *self._unchecked.pop())
         return Snapshot(model.root, self._arrays).model

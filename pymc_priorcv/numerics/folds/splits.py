@@ -7,6 +7,8 @@ With D the likelihood of all that the fold drops,
 
 The two ratios inside lead to the fold's own posterior, and to that with y added. So a score rests on one
 posterior for each fold, followed by one for each test: ``Splits.width`` in all.
+
+An observation is one piece of evidence however often it is tested, so its loss is the mean over its tests.
 """
 
 from dataclasses import dataclass, field
@@ -65,15 +67,27 @@ class Splits:
         """
         return np.concatenate([-dropped, predicted - dropped[:, self.fold_of]], axis=1)
 
+    @cached_property
+    def first_tests(self) -> np.ndarray:
+        """(tested observations,): the first test of each, in the observations' order."""
+        return np.unique(self.tested, return_index=True)[1]
+
+    @cached_property
+    def _averaging(self) -> sparse.csr_array:
+        """(tested observations, tests): 1 / m at each of an observation's m tests."""
+        _, row, repeats = np.unique(self.tested, return_inverse=True, return_counts=True)
+        return sparse.csr_array((1 / repeats[row], (row, np.arange(len(row)))))
+
     def losses(self, log_means: np.ndarray) -> np.ndarray:
-        """(rows, tests): each test's loss, from the (rows, width) logs of those ratios' posterior means."""
-        return log_means[:, self.fold_of] - log_means[:, self.count :]
+        """(rows, tested observations): their losses, from the (rows, width) logs of those ratios' posterior means."""
+        by_test = log_means[:, self.fold_of] - log_means[:, self.count :]
+        return np.ascontiguousarray((self._averaging @ by_test.T).T)
 
     @cached_property
     def multiples(self) -> np.ndarray:
         """(width,): the coefficient of each of those logs in the total loss."""
-        tests_per_fold = np.bincount(self.fold_of, minlength=self.count)
-        return np.concatenate([tests_per_fold, -np.ones(len(self.tested))])
+        shares = self._averaging.sum(axis=0)
+        return np.concatenate([np.bincount(self.fold_of, shares, minlength=self.count), -shares])
 
     def runs(self, most: int) -> list["Run"]:
         """The folds in consecutive runs, each of which can be predicted from a fit to its first fold.
