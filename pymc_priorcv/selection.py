@@ -107,6 +107,7 @@ def select_prior(
         ``{key: values}`` for the product, last key fastest, or a list of dicts. A key is a
         ``pm.Data`` name, ``"variable.parameter"``, a variable's name with distributions as
         values, or a tuple of keys that share a value. A key that a dict leaves out keeps its current value.
+        A value from pandas or xarray is aligned by its labels.
     criterion
         What ranks the candidates: ``loo``, ``iscv``, ``waic``, ``dic``, ``free_energy``,
         ``waicr``, ``waicrs``, ``generalization`` or ``cv``. By default ``cv`` if folds are given, or else ``loo``.
@@ -123,6 +124,7 @@ def select_prior(
     cv
         A number of folds, an object with scikit-learn's ``split``, pairs of (train, test) indices,
         or :func:`future`. Adds the ``cv`` column. A number of folds keeps ``groups`` whole.
+        An observation that is tested several times counts once, with the mean of its tests.
     quantities
         What ``estimates`` holds: names of variables, or ``{label: function}``. A function takes the
         posterior as an ``xarray.Dataset``, and keeps ``chain`` and ``draw``. By default, the top-level parameters.

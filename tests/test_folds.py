@@ -535,7 +535,7 @@ def test_rows_are_not_taken_for_times_that_the_model_has_elsewhere():
     assert scheme(indexed(DAYS[:10], ROWS // 3), pcv.future(5, time=ROWS // 3)).splits.count == 5
 
 
-@pytest.mark.parametrize("kind", ["observed", "latent", "logp", "column", "counts", "slice"])
+@pytest.mark.parametrize("kind", ["observed", "latent", "running sum", "logp", "column", "counts", "slice"])
 def test_a_series_that_runs_against_its_labels_is_refused(kind):
     def model(years):
         with pm.Model(coords={"year": years}) as model:
@@ -544,6 +544,8 @@ def test_a_series_that_runs_against_its_labels_is_refused(kind):
                 pm.GaussianRandomWalk("y", beta, init_dist=start, observed=Y, dims="year")
             elif kind == "latent":
                 pm.Normal("y", pm.GaussianRandomWalk("x", beta, init_dist=start, dims="year"), observed=Y, dims="year")
+            elif kind == "running sum":
+                pm.Normal("y", (beta * pm.Normal("steps", dims="year")).cumsum(), observed=Y, dims="year")
             elif kind == "logp":
 
                 def logp(value, beta):

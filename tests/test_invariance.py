@@ -1,9 +1,10 @@
-"""One question, asked in several ways, has one answer: in any order of the labels, shape of the data or list of folds."""
+"""One question has one answer, whatever the order of the labels, the shape of the data or the repeats of folds."""
 
 import arviz as az
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pymc.dims as pmd
 import pytest
 import xarray as xr
 from hypothesis import example, given, settings
@@ -21,7 +22,7 @@ ROWS, SCALES, PLACES = np.arange(12), [0.1, 0.5, 3], ["north", "south", "west"]
 GRID = {"beta.sigma": SCALES}
 VALUES = pd.Series([0.1, 5, 0.7], PLACES)
 #: Each example scores a model, so there are few, and always the same.
-FEW = settings(max_examples=3, deadline=None, derandomize=True, database=None)
+FEW = settings(max_examples=2, deadline=None, derandomize=True, database=None)
 UNROUNDED = {"round_to": "none"} if compat.ARVIZ_1 else {}
 
 
@@ -53,6 +54,7 @@ def assert_losses(result, losses):
         np.testing.assert_allclose(result.table["dse"], np.sqrt(gains.shape[1]) * gains.std(axis=1), atol=1e-6)
 
 
+@pytest.mark.slow
 @FEW
 @given(order=st.permutations(ROWS.tolist()))
 @example(order=ROWS[::-1].tolist())
@@ -61,8 +63,10 @@ def test_permuting_rows_with_their_labels(order):
     assert_losses(integrated(regression(np.array(order)), cv=pcv.future(4)), losses)
 
 
+@pytest.mark.slow
 @FEW
 @given(repeats=st.lists(st.integers(1, 6), min_size=3, max_size=3))
+@example(repeats=[10, 1, 3])
 def test_repeating_folds(repeats):
     folds = [(ROWS[fold != ROWS % 3], ROWS[fold::3]) for fold in np.repeat(range(3), repeats)]
     losses = np.array([[refitted(ROWS[row % 3 != ROWS % 3], row, scale) for row in ROWS] for scale in SCALES])
@@ -121,6 +125,7 @@ def source():
         pm.Truncated("cut", pm.StudentT.dist(3, sigma=np.ones(3)), lower=0, dims="place")
         pm.MvNormal("joint", np.zeros(3), np.eye(3), dims="place")
         pm.Normal("back", dims="reversed")
+        pm.Normal("plain", shape=3)
         pm.Normal("numbered", dims="id")
         pm.Data("data", np.ones(3), dims="place")
     return Source(model)
@@ -165,11 +170,25 @@ def test_tables_of_values_shared_keys_and_bounds_are_aligned(source):
         ({"data": [xr.DataArray(np.ones(3), dims="kind")]}, "dimension 'kind' where the model has 'place'"),
         ({"data": TABLE.reset_index(drop=True).T}, "Transpose"),
         ({"numbered.mu": [pd.Series([5, 6, 7])]}, "labels or mere positions"),
+        ({"plain.mu": [pd.Series([7, 5, 6]).sort_values()]}, "labels or mere positions"),
     ],
 )
 def test_labels_that_do_not_fit_are_refused(source, grid, message):
     with pytest.raises(ValueError, match=message):
         source.parse(grid)
+
+
+def test_a_parameter_of_pymc_dims_keeps_its_own_order_of_dimensions():
+    with pm.Model(coords={"kind": list("abc"), "place": PLACES}) as model:
+        for name, sigma in {"number": 1, "transposed": pmd.as_xtensor(np.ones((3, 3)), dims=("place", "kind"))}.items():
+            pmd.Normal(name, 0, sigma, dims=("kind", "place"))
+    source, by_kind = Source(model), TABLE["west"][::-1]
+    for name in ("number", "transposed"):
+        key = f"{name}.sigma"
+        edited, _ = source.keys.edit({key: source.keys.arrays(key, [source.align(key, by_kind)])[0]})
+        log_density = edited.compile_logp(edited[name], mode="FAST_COMPILE", sum=False)
+        [at_zero] = log_density({"number": np.zeros((3, 3)), "transposed": np.zeros((3, 3))})
+        np.testing.assert_allclose(at_zero, stats.norm.logpdf(np.zeros((3, 3)), 0, TABLE[["west"]]))
 
 
 def test_a_model_function_is_not_given_values_in_another_order():

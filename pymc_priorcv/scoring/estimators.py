@@ -90,7 +90,8 @@ def free_energy(posteriors: Posteriors) -> Loss:
 
 
 def by_folds(posteriors: Posteriors) -> Loss:
-    """log E[r] - log E[r p] for each test, where r turns the posterior into its fold's and p is its likelihood."""
+    """The mean over an observation's tests of log E[r] - log E[r p], where r turns the posterior into the fold's
+    and p is the observation's likelihood."""
     splits, means = posteriors.problem.splits, posteriors.folds
     return Loss(splits.losses(means.values), lambda: means.influence(splits.multiples))
 

@@ -49,7 +49,7 @@ def future(start: int, horizon: int = 1, step: int = 1, time: Any = None) -> Fut
     ...     y = pm.Normal("y", mu, 1, observed=[0.3, -0.4, 1.1, 0.6, 0.2, 0.9, -0.1, 0.5, 1.4, 2.0])
     >>> folds = pcv.future(start=6, horizon=2)
     >>> print(pcv.select_prior(model, {"mu.sigma": [0.1, 10, 100]}, cv=folds, progressbar=False))
-    Scored:   3 candidates by cv on 7 forecasts up to 2 steps ahead from 4 origins...
+    Scored:   3 candidates by cv on 7 forecasts up to 2 steps ahead from 4 origins (averaged for each of 4 ...
     """
     start = whole_number("start", start, 1)
     horizon = whole_number("horizon", horizon, 1)

@@ -1,12 +1,20 @@
 """Refuse forecasts whose model would see the future: by running against time, or through data that are not scored."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
 from pytensor.compile import SharedVariable
 from pytensor.graph.traversal import ancestors
+from pytensor.scan.op import Scan
+from pytensor.tensor.basic import Join
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.extra_ops import CumOp
+from pytensor.tensor.shape import Reshape
 
 from ..aliases import Model, Variable
 from ..model.density.dependence import moved_terms, predictors
+from ..model.density.normalizer import nested_nodes
 from ..model.density.terms import Terms
 from ..model.editing.keys import Keys
 from ..model.graph.layout import entry
@@ -68,17 +76,32 @@ def _slices_of_own_data(model: Model, rv: Variable, data: np.ndarray) -> list[np
 def check_latent_series(space: Space) -> None:
     """Refuse an unobserved series whose steps run against the dates or years that label them."""
     model = space.candidates[0].variant.terms.model
-    for rv in model.free_RVs:
-        dims = model.named_vars_to_dims.get(rv.name)
-        if not isinstance(rv.owner.op, SERIES) or not dims:
-            continue
-        dim = dims[-rv.owner.op.ndim_supp]
+    for rv, axis in _latent_series(model):
+        dims = model.named_vars_to_dims.get(rv.name) or ()
+        dim = dims[axis] if len(dims) == rv.ndim else None
         times = calendar_times(model.coords.get(dim))
         if times is not None and not is_increasing(times):
             raise ValueError(
                 f"time must increase along the steps of the series {rv.name!r}, and {dim!r} does not. Sort the data, "
                 "or give pcv.future a time to score the model as it stands."
             )
+
+
+def _latent_series(model: Model) -> Iterator[tuple[Variable, int]]:
+    """The free variables that are time series, scans or the steps of a running sum, each with its axis of steps."""
+    for rv in model.free_RVs:
+        if isinstance(rv.owner.op, SERIES):
+            yield rv, -rv.owner.op.ndim_supp
+        elif rv.ndim and any(isinstance(node.op, Scan) for node in nested_nodes(model, rv)):
+            yield rv, 0
+    computed = [x for x in ancestors(model.observed_RVs) if x.owner]
+    # Any other operation may put the steps in another order before they are summed.
+    reordering = [x for x in computed if not isinstance(x.owner.op, Elemwise | DimShuffle | Reshape | Join)]
+    for total in computed:
+        if isinstance(total.owner.op, CumOp):
+            for steps in ancestors(total.owner.inputs, blockers=reordering):
+                if steps in model.free_RVs and steps.ndim == total.ndim:
+                    yield steps, total.owner.op.axis or 0
 
 
 def check_unscored(space: Space, line: Timeline, first_tested: int) -> None:

@@ -6,7 +6,7 @@ An axis with no labels of its own, or with pandas' default row numbers, is read 
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from ...aliases import Model, Variable
 from ...errors import listing
 from .keys import Keys
 
-Labelled = pd.Series | pd.DataFrame | xr.DataArray
+Labelled: TypeAlias = pd.Series | pd.DataFrame | xr.DataArray
 #: The dimension of each axis of an array in the model, or None where it has no name.
 Dims = Sequence[str | None]
 
@@ -71,21 +71,21 @@ def for_key(keys: Keys, key: str, value: Labelled) -> np.ndarray:
     """One value of a grid's key, or one end of its bounds."""
     model, target = keys.model, keys.target(key)
     variable, parameter = target.variable, target.parameter
-    dims = _dims_of(model, variable)
+    dims, what = _dims_of(model, variable), f"A value of {key!r}"
     if parameter is None:
-        return _aligned(value, dims, model, f"A value of {key!r}")
+        return _aligned(value, dims, model, what)
 
     op = variable.owner.op
     batch_ndim = len(dims) - (getattr(getattr(op, "core_op", op), "ndim_supp", 0) or 0)
     batch, support = dims[:batch_ndim], dims[batch_ndim:]
     own_dims = getattr(parameter.expression.type, "dims", None)
-    if own_dims is not None and len(own_dims) == value.ndim:  # A parameter of pymc.dims keeps its own dimensions.
-        dims = list(own_dims)
-    elif parameter.core_ndim is None:  # An inner distribution may add axes, such as a mixture's components.
+    if own_dims is not None and len(own_dims) >= value.ndim:  # A parameter of pymc.dims keeps its own dimensions.
+        return _aligned(value, own_dims, model, what)
+    if parameter.core_ndim is None:  # An inner distribution may add axes, such as a mixture's components.
         dims = batch + [None] * (parameter.expression.ndim - batch_ndim)
     else:  # Both axes of a covariance run along the variable's last dimension.
         dims = batch + (support[-1:] or [None]) * parameter.core_ndim
-    array = _aligned(value, dims, model, f"A value of {key!r}")
+    array = _aligned(value, dims, model, what)
     if own_dims is not None and array.ndim > value.ndim:  # pymc.dims does not broadcast an axis of length one.
         return np.broadcast_to(array, keys.start[variable].shape)
     return array
@@ -153,7 +153,7 @@ def _aligned(value: Labelled, dims: Dims, model: Model, what: str, rows: _Rows |
 
     in_order = array.transpose(np.argsort(places))
     lacking = [place - min(places) for place in range(min(places), len(dims)) if place not in places]
-    return np.expand_dims(in_order, lacking)
+    return np.expand_dims(in_order, tuple(lacking))
 
 
 def _axes(value: Labelled, dims: Dims) -> tuple[np.ndarray, list[_Axis]]:
@@ -213,8 +213,11 @@ def _coordinate_for(axis: _Axis, model: Model, what: str) -> str | None:
 
 
 def _check_match(value: Labelled, axis: _Axis, dim: str | None, model: Model, what: str) -> None:
-    """Refuse an axis that stands in the place of ``dim``, but is plainly another."""
-    labels = _labels(model, dim)
+    """Refuse an axis that stands in the place of ``dim``, but is plainly another, or may be in another order."""
+    labels, positions = _labels(model, dim), pd.RangeIndex(len(axis.labels))
+    is_shuffled = _has_labels(axis, positions) and not axis.labels.equals(positions)
+    if is_shuffled and labels is None and _coordinate_for(axis, model, what) is None:
+        raise _numbers_or_labels(what)
     if dim is None or axis.name == dim or _shares_labels(axis, labels):
         return
     if axis.name in model.coords:
