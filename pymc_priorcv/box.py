@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.stats import qmc
 
-from .grid import Align, Axis, Grid, Row, is_numeric, key_groups, number_label
+from .grid import Align, Axis, Grid, Row, as_given, is_numeric, key_groups, number_label
 
 #: Each hyperparameter adds a profile to the result, and far fewer than this already overfit.
 MAX_HYPERPARAMETERS = 500
@@ -35,7 +35,7 @@ class Box:
         value = low * (high / low) ** u        value = low + u * (high - low)
     """
 
-    def __init__(self, bounds: Any, align: Align = lambda _, value: value) -> None:
+    def __init__(self, bounds: Any, align: Align = as_given) -> None:
         if not isinstance(bounds, Mapping):
             raise TypeError("bounds must be a dict such as {'beta.sigma': (0.01, 10)}.")
         #: For each entry of ``bounds``: the keys that share its value, and the shape of that value.

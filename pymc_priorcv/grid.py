@@ -20,7 +20,7 @@ _PLAIN_DIGITS = 6
 _LABEL_DIGITS = (3, 4, 5, 6, 9, 17)
 
 Row = dict[str, Any]
-#: From a key and one of its values to that value without labels, in the model's order.
+#: From a key and one of its values to that value in the model's order.
 Align = Callable[[str, Any], Any]
 #: As the value of a key that names a variable: its prior as it stands.
 KEPT = "current"
@@ -116,13 +116,22 @@ def number_label(value: Any, digits: int = 3) -> str:
     return f"[{', '.join(shown)}]"
 
 
+def as_given(key: str, value: Any) -> Any:
+    """The ``Align`` for values that are read by position."""
+    return value
+
+
 def parse(
-    grid: Any, current: Callable[[str], Any], label: Callable[[Any], str], kept: Callable[[str], Any], align: Align
+    grid: Any,
+    current: Callable[[str], Any],
+    label: Callable[[Any], str],
+    kept: Callable[[str], Any],
+    align: Align = as_given,
 ) -> Grid:
     """Validate a grid.
 
     ``current`` gives a key's present value, or None, and ``label`` names a non-numeric value.
-    ``kept`` gives the value of a key that a candidate leaves out.
+    ``kept`` gives the value of a key that a candidate leaves out, and ``align`` puts a value in the model's order.
     """
     if isinstance(grid, Mapping):
         return _product(grid, current, label, align)
