@@ -434,6 +434,7 @@ def test_arviz_compares_two_models(cv):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Estimated elpd_diff using observations")
 def test_elpd_stands_beside_arviz_own_loo():
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("beta", shape=3), observed=Y.reshape(10, 3))
