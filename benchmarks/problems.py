@@ -254,9 +254,11 @@ def random_effects(rng):
     with pm.Model() as model:
         eta = pm.Normal("m", 0, 1.5) + (pm.HalfNormal("tau", 1) * pm.Normal("z", shape=count))[group]
         pm.Binomial("y", trials, logit_p=eta, observed=y) if trials else pm.Poisson("y", pm.math.exp(eta), observed=y)
-    means, taus, z = np.linspace(-6, 6, 161), np.geomspace(1e-7, 12, 100), np.linspace(-14, 14, 467)
+    means, steps = np.linspace(-6, 6, 161), np.linspace(-3.4, 1.7, 120)
+    taus = np.exp(np.sinh(steps) - 0.3)
     evidence, held = [], []
     for tau in taus:
+        z = np.linspace(-14, 14, int(np.clip(300 * tau, 41, 467)))
         eta = (means[:, None] + tau * z)[..., None]
         terms = trials * log_expit(-eta) + y * eta if trials else y * eta - np.exp(eta)
         terms, weights = terms.reshape(*eta.shape[:2], count, size), (N(z) + np.log(z[1] - z[0]))[:, None]
@@ -267,7 +269,7 @@ def random_effects(rng):
             if by_group or size == 1
             else whole[:, group] - logsumexp((terms @ (1 - np.eye(size))).reshape(*eta.shape[:2], -1) + weights, axis=1)
         )
-    masses = [(np.array(evidence) + (N(taus, 0, s) + np.log(taus))[:, None]).ravel() for s in grid]
+    masses = [(np.array(evidence) + (N(taus, 0, s) + np.log(taus * np.cosh(steps)))[:, None]).ravel() for s in grid]
     options, estimates = {"groups": group} if by_group else {}, {"tau": summary(masses, taus.repeat(len(means)))}
     return Problem(model, {"tau.sigma": grid}, over_nodes(masses, np.concatenate(held)), options, None, estimates)
 

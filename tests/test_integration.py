@@ -145,9 +145,7 @@ def test_likelihoods(name, no_sampling):
     )
     terms = pointwise()
     loo, free_energy = quadrature(PRIORS, terms)
-    # A Gaussian stands in least well for zero inflation, and the diagnostics must say so.
-    within = 0.05 if name == "zero-inflated" else 0.02
-    assert within == 0.02 or result.diagnostics["approximation"].max() > within
+    within = 0.02
     assert_close(result, loo, within)
     assert_close(result, free_energy, within, "free_energy")
     weights = np.exp(PRIORS + terms.sum(1) - logsumexp(PRIORS + terms.sum(1), axis=1, keepdims=True))
@@ -288,7 +286,8 @@ def test_posteriors_that_lie_apart_each_get_a_lattice(no_sampling):
 
 
 @pytest.mark.slow
-def test_what_no_gaussian_can_stand_in_for_is_withheld():
+def test_what_no_gaussian_can_stand_in_for_is_withheld(monkeypatch):
+    monkeypatch.setattr(policy, "PLAIN_DIMENSIONS", 0)
     with pm.Model() as model:
         pm.StudentT("y", nu=2, mu=pm.Normal("m", 0, 3), sigma=0.3, observed=np.r_[0.3 * Y[:8] - 5, 0.3 * Y[8:16] + 5])
     assert not integrate(model, {"m.mu": [-0.5, 0.5]}).table["reliable"].any()
@@ -306,7 +305,8 @@ def test_what_no_gaussian_can_stand_in_for_is_withheld():
         (lambda m: [pm.Potential("wall", -(pt.abs(m) ** 3)), pm.Normal("y", m, observed=Y)], "'wall' is not Gaussian"),
     ],
 )
-def test_the_obstacle_is_named(observe, reason, no_sampling):
+def test_the_obstacle_is_named(observe, reason, no_sampling, monkeypatch):
+    monkeypatch.setattr(policy, "PLAIN_DIMENSIONS", 0)
     with pytest.raises(ValueError, match=reason):
         integrate(with_location(observe), GRID)
 

@@ -73,7 +73,9 @@ def _summarise(weights: np.ndarray, values: np.ndarray, errors: Errors) -> np.nd
     # A tail of index k has moments only below order 1 / k.
     has_sd, has_mean = tail_index <= policy.NO_SD, tail_index <= policy.NO_MEAN
     imprecise = has_mean & (mcse > policy.ESTIMATE_ERROR * sd + _ROUNDING * np.abs(mean))
-    sd[~has_sd | ((sd_error > policy.SD_ERROR) & ~is_whole & (sd > _ROUNDING * np.abs(mean)))] = np.nan
+    # An indicator's sd follows from its mean, and a constant's is zero.
+    needs_no_check = (is_whole & (np.ptp(values, axis=1) <= 1)) | (sd <= _ROUNDING * np.abs(mean))
+    sd[~has_sd | ((sd_error > policy.SD_ERROR) & ~needs_no_check)] = np.nan
     mean[~has_mean] = mcse[~has_mean] = np.nan
     result = np.stack([mean, sd, lower, upper, p_positive, mcse, median], axis=2)
     result[undefined | imprecise] = np.nan

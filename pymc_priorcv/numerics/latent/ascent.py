@@ -113,8 +113,10 @@ def ascend(level: Level, starts: Sequence[Peak], owners: np.ndarray, rounds: int
         resize = _resizing(eigenvalues, at_edge, gain)
         roots[rows] = roots[rows] @ ((axes * resize[:, None]) @ axes.mT)
         climbing[rows] = (gain > _CONVERGED_GAIN) | (np.abs(np.log(resize)).max(1) > _CONVERGED_LOG_RESIZE)
+        collapsed = rows[_has_collapsed(roots[rows])]
+        kept[collapsed] = climbing[collapsed] = False
 
-        for row in rows:
+        for row in rows[kept[rows]]:
             higher = kept & (owners == owners[row]) & (heights >= heights[row])
             higher[row] = False
             if higher.any() and Peak(centres[row], roots[row]).distance(centres[higher]).min() < _SAME_PEAK:
@@ -122,6 +124,12 @@ def ascend(level: Level, starts: Sequence[Peak], owners: np.ndarray, rounds: int
 
     log_masses = heights + np.linalg.slogdet(roots)[1]
     return [(int(owners[row]), Peak(centres[row], roots[row]), float(log_masses[row])) for row in np.flatnonzero(kept)]
+
+
+def _has_collapsed(roots: np.ndarray) -> np.ndarray:
+    """(climbers,): whether rounding has lost some direction, whatever the parameters' units."""
+    scaled = np.nan_to_num(roots / np.linalg.norm(roots, axis=2, keepdims=True))
+    return np.linalg.matrix_rank(scaled) < roots.shape[1]
 
 
 def _stencil(size: int) -> np.ndarray:
@@ -198,8 +206,8 @@ def profiles(level: Level, peak: Peak) -> np.ndarray:
     size, covariance = len(peak.centre), peak.root @ peak.root.T
     axes = np.tile(np.arange(size), 2)
     others = np.array([np.delete(np.arange(size), axis) for axis in axes])
-    precision = np.linalg.inv(covariance)
-    roots = np.array([np.linalg.inv(np.linalg.cholesky(precision[np.ix_(own, own)])).T for own in others])
+    whitening = np.linalg.inv(peak.root)
+    roots = np.array([np.linalg.inv(np.linalg.qr(whitening[:, own], mode="r")) for own in others])
     steps = _FIRST_PROFILE * covariance / np.sqrt(np.diag(covariance))[:, None]
     last = np.tile(peak.centre, (2 * size, 1))
     places = last + np.concatenate([steps, -steps])

@@ -97,7 +97,7 @@ def _landmarks(conditional: Conditional, families: Sequence[Family], fold: int |
     reached = _climb(conditional, starts, fold)
 
     priors, places = [], []
-    if any(len(_apart(list(own), [])) > 1 for own in reached) and len(conditional.outer) <= policy.PLAIN_DIMENSIONS:
+    if len(conditional.outer) <= policy.PLAIN_DIMENSIONS and any(len(_apart(list(own), [])) > 1 for own in reached):
         scans = [scan(conditional, candidate, fold, _DENSE.points(conditional), rng) for candidate in searched]
         starts = {c: [*own, *dense.summits[: _DENSE.climbs]] for c, own, dense in zip(searched, reached, scans)}
         priors = _apart([dense.prior for dense in scans], [])
