@@ -15,7 +15,7 @@ from .grid import Grid
 from .model.editing.source import Source
 from .model.graph.program import building
 from .model.space import Space
-from .presentation import html, verdict
+from .presentation import html, units, verdict
 from .presentation.findings import Finding, Kind, finding
 from .presentation.plots.findings import plot_findings
 from .presentation.view import View
@@ -138,6 +138,7 @@ class PriorCheck:
     def _lines(self) -> list[verdict.Line]:
         """The summary: the findings that call for attention, the gravest first, and then the rest by name."""
         lines = [("Checked", f"{counted(len(self._findings), 'prior')} {verdict.basis(self._overall)}")]
+        lines += units.lines(self._overall)
 
         alarms = []
         for kind, heading in _HEADINGS.items():

@@ -19,7 +19,6 @@ from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
 from scipy import linalg, signal, special, stats
 
-from pymc_priorcv import compat
 from pymc_priorcv.model.density.joint import gradient
 from pymc_priorcv.model.editing.source import Source
 from pymc_priorcv.model.graph import kernels, program
@@ -334,7 +333,6 @@ def test_softplus_of_a_large_array_works_in_blocks():
     assert peak < 1.5 * x.nbytes  # Whole arrays for the intermediate values would take four times x.
 
 
-@pytest.mark.skipif(not compat.PYMC_6, reason="PyTensor 2 leaves log1p(-sigmoid(x)) as it is")
 def test_a_logistic_likelihood_takes_one_exponential():
     logit, y = placeholder(Y), (COUNTS > 0).astype(int)
     with building():

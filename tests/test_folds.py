@@ -189,7 +189,7 @@ def test_a_variable_that_is_not_scored_is_in_every_training_set():
         pm.Normal("other", X[20:] @ beta, observed=Y[20:])
     result = sweep(model, GRID, cv=pcv.future(12), var_names=["y"], method="integrate")
     check(result, linear([(np.r_[train, 20:30], test) for train, test in ahead(12, times=ROWS[:20])]), "integrate")
-    assert noted(result, "every fold trains on all of it")
+    assert "'other' is in the fit, but not scored" in str(result)
 
 
 @pytest.mark.slow

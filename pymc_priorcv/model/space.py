@@ -22,6 +22,7 @@ from .editing.clone import Edit, copy_model
 from .editing.keys import Keys
 from .editing.source import Source
 from .graph.digests import identity
+from .graph.precision import as_double
 from .graph.rewrites import depends
 
 T = TypeVar("T")
@@ -49,7 +50,8 @@ class Space:
         data: Mapping[str, np.ndarray] | None = None,
         split: Split = Split.SOLE,
     ) -> None:
-        self.source, self.var_names, self.data = source, var_names, dict(data or {})
+        self.source, self.var_names = source, var_names
+        self.data = {name: as_double(values) for name, values in (data or {}).items()}
         self.split: Split = Split.NONE if data else split
         self.warnings: list[str] = []
         self._derived: dict[Hashable, Any] = {}
@@ -175,9 +177,9 @@ class Space:
         edits: dict[Any, Edit] = {}
         for old, value in zip(terms.shared, candidate.hyper):
             if old in terms.model.data_vars:
-                new = type(old)(type=old.type, value=np.array(value), strict=False)
+                new = type(old)(type=old.type, value=np.array(value, old.dtype), strict=False)
             else:
-                new = pt.constant(np.array(value))
+                new = pt.constant(np.array(value, old.dtype))
             edits[old] = lambda _, new=new: new  # type: ignore[misc]
         return copy_model(terms.model, edits)
 

@@ -8,7 +8,7 @@ from ..criteria import Scale
 from ..errors import counted
 from ..grid import number_label
 from ..policy import AS_GOOD, INTERVAL
-from . import estimates, verdict
+from . import estimates, units, verdict
 from .view import View
 
 #: The table has room for this many priors, and this many quantities.
@@ -48,6 +48,7 @@ def _method(view: View) -> list[str]:
 
     sentences = [
         f"{work} by {criterion}, on {verdict.tested(view)}, with pymc\\_priorcv.",
+        *(_sentence(remark.fact) for remark in units.remarks(view)),
         "The other priors were held fixed.",
     ]
     if not view.kind.asymptotic:
@@ -66,7 +67,7 @@ def _outcome(view: View) -> list[str]:
             "That score is optimistic, since the same data chose it.",
         ]
         for _, text in estimates.line(view):
-            sentences.append(_escaped(text[0].upper() + text[1:]) + ".")
+            sentences.append(_sentence(text))
     else:
         sentences = ["No setting could be named the best."]
     if view.data.attrs.get("ordered"):
@@ -125,6 +126,10 @@ def _columns_of_estimates(view: View, rows: np.ndarray) -> dict[str, list[str]]:
             for mean, lower, upper in summaries[rows, quantity]
         ]
     return columns
+
+
+def _sentence(text: str) -> str:
+    return _escaped(text[0].upper() + text[1:]) + "."
 
 
 def _number(value: float) -> str:

@@ -9,7 +9,7 @@ from ..criteria import CRITERIA, Criterion, Scale
 from ..errors import counted, listing
 from ..grid import number_label
 from ..policy import AS_GOOD, CLEARLY_WORSE, MANY_HYPERPARAMETERS
-from . import estimates
+from . import estimates, units
 from .cautions import cautions
 from .view import View, is_multiple
 
@@ -27,7 +27,7 @@ def verdict(view: View, notes: Sequence[str]) -> list[Line]:
     scored = "a search" if view.tuned else counted(view.count, "candidate")
     has_winner = view.decided and not view.by_elimination
 
-    lines = [("Scored", f"{scored} {basis(view)}")]
+    lines = [("Scored", f"{scored} {basis(view)}"), *units.lines(view)]
     if has_winner:
         lines.append(("Best", _best(view)))
         lines += _good_and_bad(view)

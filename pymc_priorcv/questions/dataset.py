@@ -18,6 +18,7 @@ from ..problem import Problem
 from ..scoring.scores import Scores
 from ..targets.schemes import Scheme
 from .evaluation import winner
+from .scope import scope
 
 #: By name, as ``xr.Dataset`` takes them: (dimensions, values), or the labels of the dimension of that name.
 Variables = dict[str, Any]
@@ -77,6 +78,7 @@ def assemble(
         "best": best,
         "units": observations.count,
         "unit_noun": observations.noun,
+        "scope": scope(problem),
         "tested": problem.tested,
         "folds": scheme.splits.count if scheme else 0,
         "horizon": horizon,

@@ -71,12 +71,10 @@ def _on_likelihood(problem: Problem) -> list[str]:
 
 
 def _on_folds(problem: Problem) -> list[str]:
-    scheme, terms = problem.scheme, problem.contenders[0].variant.terms
+    scheme = problem.scheme
     if not scheme:
         return []
     notes = []
-    if unscored := [variable.name for variable in terms.model.observed_RVs if variable.name not in terms.observed]:
-        notes.append(f"{listing(map(repr, unscored))} is outside var_names, so every fold trains on all of it.")
     if scheme.future:
         note = "Forecasts take each predictor's future values as known."
         if scheme.future.horizon > 1:

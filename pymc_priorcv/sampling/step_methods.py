@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 
 from .. import compat
 from ..aliases import Model
 from ..model.density.joint import Density, total
-from ..model.editing.clone import copy_model
+from ..model.editing.clone import copy_model, model_in_double
 from ..model.graph.layout import join
 from ..model.graph.program import LOCK
 from ..model.graph.rewrites import substitute
@@ -23,7 +24,8 @@ from .job import Arrays, Job
 def sample_with_pymc(subject: tuple[Density, Model], job: Job) -> Arrays:
     """Sample a candidate's model. Gives ``points`` as (chain, draw, parameter), ``diverging`` and ``lp``."""
     density, model = subject
-    with LOCK, _quiet():
+    with LOCK, _quiet(), pytensor.config.change_flags(floatX="float64"):
+        model = model_in_double(model)
         if (job.weights != 1).any():
             model = _with_weights(density, model, job)
         trace = _run(density, model, job)

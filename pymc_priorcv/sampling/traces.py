@@ -66,7 +66,7 @@ def to_idata(candidate: Candidate, arrays: Arrays) -> Any:
     # Without these, PyMC takes the model's data as changed, and draws what depends on them from the prior.
     swept = dict(zip(terms.shared, own_hyper))
     constants = {
-        shared.name: np.array(swept[shared] if shared in swept else shared.get_value())
+        shared.name: np.array(swept[shared] if shared in swept else shared.get_value(), shared.dtype)
         for shared in terms.model.data_vars
     }
     if constants:

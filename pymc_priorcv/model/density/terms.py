@@ -12,6 +12,7 @@ from ...errors import listing
 from ...upstream.pymc import SERIES
 from ..editing.start import natural_start
 from ..graph.layout import Layout, entry
+from ..graph.precision import as_double, has_single_precision, in_double, in_precision_of, is_single
 from ..graph.program import Program, observed_value
 from ..graph.rewrites import as_tensors, freeze, is_random, placeholder, substitute, with_dims
 from .splitting import Split, elliptical_parts, splittable
@@ -19,7 +20,7 @@ from .splitting import Split, elliptical_parts, splittable
 
 @dataclass(frozen=True)
 class Terms:
-    """The graphs of one model. Everything but the listed inputs is a constant.
+    """The graphs of one model. Everything but the listed inputs is a constant, and no input is a float32.
 
     Attributes
     ----------
@@ -78,7 +79,7 @@ class Terms:
 
     def hyper_values(self) -> list[np.ndarray]:
         """The values that the model itself holds for ``hypers``."""
-        return [np.asarray(x.get_value()) for x in self.shared]
+        return [as_double(np.asarray(x.get_value())) for x in self.shared]
 
     def data(self, hyper: Sequence[np.ndarray]) -> list[np.ndarray]:
         """The values of the scored observed variables, at a candidate's hyperparameters."""
@@ -89,22 +90,24 @@ class Terms:
 def build_terms(model: Model, shared: Mapping[str, Variable], scored: Sequence[str], split: Split) -> Terms:
     """The graphs of ``model``, a private copy whose hyperparameters are the ``shared`` variables."""
     free = model.free_RVs
-    start = natural_start(model)
-    hypers = {key: placeholder(np.asarray(x.get_value()), key) for key, x in shared.items()}
+    single = has_single_precision(model)
+    start = [as_double(value.astype(rv.dtype)) for rv, value in zip(free, natural_start(model))]
+    current_values = [as_double(np.asarray(x.get_value())) for x in shared.values()]
+    hypers = {key: placeholder(value, key) for key, value in zip(shared, current_values)}
     hyper_inputs = {x: _standing_for(x, hypers[key]) for key, x in shared.items()}
 
     def detach(graphs: Sequence[Variable], inputs: Mapping[Variable, Variable]) -> list[Variable]:
         """The graphs as functions of the hyperparameters and ``inputs``, with everything else constant."""
-        return as_tensors(freeze(substitute(graphs, hyper_inputs | dict(inputs))))
+        detached = as_tensors(freeze(substitute(graphs, hyper_inputs | dict(inputs))))
+        return in_double(detached) if single else detached
 
     # The free variables on their own scale, and the way from there to unconstrained space.
-    naturals = [placeholder(value.astype(rv.dtype), rv.name) for rv, value in zip(free, start)]
+    naturals = [placeholder(value, rv.name) for rv, value in zip(free, start)]
     natural_inputs = {rv: _standing_for(rv, x) for rv, x in zip(free, naturals)}
     natural_inputs |= {rv: freeze([model.rvs_to_values[rv]])[0] for rv in model.observed_RVs}
     forward = detach([_transformed(model, rv) for rv in free], natural_inputs)
-    current_values = [np.asarray(x.get_value()) for x in shared.values()]
     unconstrained = Program([*naturals, *hypers.values()], forward)(*start, *current_values)
-    unconstrained = [np.nan_to_num(x, posinf=0, neginf=0).astype(rv.dtype) for rv, x in zip(free, unconstrained)]
+    unconstrained = [np.nan_to_num(x, posinf=0, neginf=0).astype(own.dtype) for own, x in zip(start, unconstrained)]
 
     # The free variables in unconstrained space.
     value_vars = [model.rvs_to_values[rv] for rv in free]
@@ -116,7 +119,7 @@ def build_terms(model: Model, shared: Mapping[str, Variable], scored: Sequence[s
     simulators = detach(scored_rvs, {rv: x for rv, x in natural_inputs.items() if rv not in scored_rvs})
     observed = {}
     for rv in scored_rvs:
-        data = observed_value(model, rv)
+        data = as_double(observed_value(model, rv))
         observed[rv.name] = (placeholder(data, rv.name), detach([model.rvs_to_values[rv]], {})[0])
     data_vars = {rv: rv.type() for rv in scored_rvs}
     value_inputs |= {var: _standing_for(rv, observed[rv.name][0]) for rv, var in data_vars.items()}
@@ -127,7 +130,8 @@ def build_terms(model: Model, shared: Mapping[str, Variable], scored: Sequence[s
     elliptical_rvs = [] if series else joint
 
     # One substitution for all the graphs keeps the parts that they share.
-    groups = _pymc_graphs(model, data_vars, elliptical_rvs)
+    with in_precision_of(*free):
+        groups = _pymc_graphs(model, data_vars, elliptical_rvs)
     detached = detach([graph for group in groups for graph in group], value_inputs)
     elliptical, logps, backward, deterministics, jacobians = _regrouped(detached, groups)
     named = {x.name: logp for x, logp in zip(model.basic_RVs + model.potentials, logps)}
@@ -135,7 +139,7 @@ def build_terms(model: Model, shared: Mapping[str, Variable], scored: Sequence[s
     return Terms(
         model=model,
         layout=Layout(tuple(entry(model, v.name, x, rv.name) for v, x, rv in zip(values, unconstrained, free))),
-        natural_layout=Layout(tuple(entry(model, rv.name, x.astype(rv.dtype)) for rv, x in zip(free, start))),
+        natural_layout=Layout(tuple(entry(model, rv.name, x) for rv, x in zip(free, start))),
         start=unconstrained,
         values=values,
         naturals=naturals,
@@ -205,5 +209,10 @@ def _check_not_random(logps: Mapping[str, Variable]) -> None:
 
 
 def _standing_for(variable: Variable, tensor: Variable) -> Variable:
-    """``tensor`` with the dimension names of ``variable``, if it has any."""
+    """``tensor`` with the dimension names of ``variable``, if it has any.
+
+    It also takes the type of a variable in single precision, by a cast that ``in_double`` removes again.
+    """
+    if is_single(variable.type):
+        tensor = tensor.astype(variable.dtype)
     return with_dims(tensor, getattr(variable.type, "dims", None))

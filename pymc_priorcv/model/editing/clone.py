@@ -19,6 +19,7 @@ from scipy.sparse import issparse
 from ...aliases import Model, Node, Transform, Variable
 from ...upstream.pymc import default_transform, set_dims
 from ..graph.digests import digest
+from ..graph.precision import constant_in_double, has_single_precision, in_precision_of, is_single, node_in_double
 from .parameters import rebuilt
 
 #: Given a function that copies any graph of the old model, returns the replacement.
@@ -53,6 +54,13 @@ def copy_model(
     variables in ``new_families`` have a new family and so get a new default transform.
     """
     return _copy_with(_Copier(edits or {}), model, observed or {}, new_families)
+
+
+def model_in_double(model: Model) -> Model:
+    """The model itself, or a copy in float64 if it has any single precision. PyMC's step methods need a model."""
+    if not has_single_precision(model):
+        return model
+    return _copy_with(_DoublingCopier({}), model, {}, ())
 
 
 class Snapshot:
@@ -95,7 +103,8 @@ def _copy_with(
                 default, transform = default_transform(copier(rv)), added
             else:
                 transform, initval = default_transform(copier(rv)), None
-        new.create_value_var(copier(rv), default_transform=default, transform=transform)
+        with in_precision_of(copier(rv)):
+            new.create_value_var(copier(rv), default_transform=default, transform=transform)
         new.rvs_to_initial_values[copier(rv)] = copier(initval) if hasattr(initval, "owner") else copy.copy(initval)
     return new
 
@@ -173,6 +182,27 @@ class _Copier:
         for old, new in zip(node.outputs, _remake(node, [self(x) for x in node.inputs])):
             if old not in self.edits:
                 self.copies[old] = new
+
+
+class _DoublingCopier(_Copier):
+    """Copies graphs into double precision."""
+
+    def _leaf(self, variable: Variable) -> Variable:
+        if not is_single(variable.type):
+            return super()._leaf(variable)
+        if isinstance(variable, SharedVariable):
+            kind = variable.type.clone(dtype="float64")
+            return type(variable)(type=kind, value=variable.get_value().astype("float64"), strict=False)
+        return constant_in_double(variable)
+
+    def _copy(self, node: Node) -> None:
+        inputs = [self(x) for x in node.inputs]
+        has_single = any(is_single(x.type) for x in [*node.inputs, *node.outputs])
+        if has_single and isinstance(node.op, pm.SymbolicRandomVariable) and (new := rebuilt(node, inputs)) is not None:
+            outputs = new.owner.outputs
+        else:
+            outputs = node_in_double(node, inputs)
+        self.copies.update(zip(node.outputs, outputs))
 
 
 def _remake(node: Node, inputs: list[Variable]) -> list[Variable]:

@@ -14,6 +14,7 @@ from ... import compat
 from ...aliases import Model, Variable
 from ...errors import listing, unknown
 from ...grid import is_kept, is_numeric, number_label
+from ..graph.precision import has_single_precision, in_precision_of, is_single
 from ..graph.program import evaluate, observed_value
 from ..graph.rewrites import as_tensors, depends, substitute, with_dims
 from . import distributions
@@ -145,7 +146,16 @@ class Keys:
             value = self.value(target.parameter.expression)
             if self._is_random(target.parameter):
                 return None
+        value = self._as_written(value)
         return float(value.item()) if value.size == 1 else np.array(value, dtype=float).squeeze()
+
+    @cached_property
+    def _single(self) -> bool:
+        return has_single_precision(self.model)
+
+    def _as_written(self, value: np.ndarray) -> np.ndarray:
+        """By way of the decimal text, a float32 model's 0.1 is the same number as a grid's."""
+        return value.astype(str).astype(float) if is_single(value) and self._single else value
 
     def value(self, expression: Variable, fill: float | None = None) -> np.ndarray:
         """A graph's value, with every random variable at its start or at ``fill``."""
@@ -191,7 +201,7 @@ class Keys:
                 fits = f"a number or an array of shape {widest}" if widest else "single numbers"
                 raise ValueError(f"{key!r} has a value of shape {shape}, but it takes {fits}.")
         if own is not None:
-            values = [*values, present]
+            values = [*values, self._as_written(present)]
         stacked = np.empty((len(values), *np.broadcast_shapes(present.shape, *shapes)))
         for row, value in enumerate(values):
             stacked[row] = value
@@ -272,7 +282,10 @@ class Keys:
         return depends(sizes, [target.variable])
 
     def edit(self, values: Mapping[str, Any], symbolic: Sequence[str] = ()) -> tuple[Model, dict[str, Variable]]:
-        """A copy of the model with these values, and the shared variables that hold ``symbolic`` keys."""
+        """A copy of the model with these values, and the shared variables that hold ``symbolic`` keys.
+
+        What is in single precision stays so.
+        """
         edits: dict[Variable, Edit] = {}
         changes: dict[Variable, dict[str, Edit]] = {}
         shared, observed, new_families = {}, {}, []
@@ -281,12 +294,15 @@ class Keys:
             variable = target.variable
             if is_kept(value):
                 continue
+            if isinstance(value, np.ndarray) and is_single(variable.type):
+                value = value.astype(variable.dtype)
             if target.parameter is not None:
                 new = pytensor.shared(value, shape=value.shape) if key in symbolic else pt.constant(value)
                 changes.setdefault(variable, {})[str(target.path)] = partial(self._parameter, key, new)
                 shared[key] = new
             elif variable in self.model.free_RVs:
-                dist = distributions.resized(key, value, self.start[variable].shape)
+                with in_precision_of(variable):
+                    dist = distributions.resized(key, value, self.start[variable].shape)
                 dist = self.adopt(dist) if self.adopt else dist
                 edits[variable] = _copy_of(dist)
                 new_families.append(variable)
@@ -319,7 +335,9 @@ def _exactly(variable: Variable) -> Edit:
 
 
 def _changed(rv: Variable, change: Mapping[str, Edit], copy_graph: Callable[[Variable], Variable]) -> Variable:
-    return with_parameters(copy_graph(rv), {path: edit(copy_graph) for path, edit in change.items()})
+    copied, values = copy_graph(rv), {path: edit(copy_graph) for path, edit in change.items()}
+    with in_precision_of(rv):
+        return with_parameters(copied, values)
 
 
 def _with_dims_of(value: Variable, target: Target) -> Variable:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor
 
 from ...aliases import Model
 from ...errors import listing, unknown
@@ -44,6 +45,8 @@ class Source:
         self.notes: list[str] = []
         self._arrays: dict[str, np.ndarray] = {}
         self._frame: Any = None
+        #: A function builds its models under the user's own setting, though it is called under the library's.
+        self._float_type = pytensor.config.floatX
         if bambi_models.is_bambi(model):
             built = bambi_models.built(model)
             self.bambi, self._frame = bambi_models.Priors(built), built.data
@@ -127,11 +130,12 @@ class Source:
             for key in row:
                 if key not in accepted:
                     raise unknown("argument of the model function", key, accepted)
-        with pm.Model(model=None):
-            model = self.function(**row)
-        if bambi_models.is_bambi(model):
-            model = bambi_models.built(model).backend.model
-        elif not isinstance(model, pm.Model):
+        with pytensor.config.change_flags(floatX=self._float_type):
+            with pm.Model(model=None):
+                model = self.function(**row)
+            if bambi_models.is_bambi(model):
+                model = bambi_models.built(model).backend.model
+        if not isinstance(model, pm.Model):
             model = holders.held_model(model) or model
         if not isinstance(model, pm.Model):
             raise TypeError(f"The model function must return a pm.Model; it returned {type(model).__name__}.")

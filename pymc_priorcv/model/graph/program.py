@@ -38,8 +38,11 @@ _RELATIVE_TOLERANCE, _ABSOLUTE_TOLERANCE = 1e-6, 1e-8
 
 @contextlib.contextmanager
 def building() -> Iterator[None]:
-    """Build graphs without a C compiler for constant folding, and without recording tracebacks."""
-    with LOCK, pytensor.config.change_flags(cxx="", traceback__limit=0), np.errstate(all="ignore"):
+    """Build graphs without a C compiler for constant folding, and without recording tracebacks.
+
+    The library's own graphs are in double precision, whatever the user's ``floatX`` is.
+    """
+    with LOCK, pytensor.config.change_flags(cxx="", traceback__limit=0, floatX="float64"), np.errstate(all="ignore"):
         yield
 
 

@@ -13,7 +13,7 @@ from pytensor.graph.op import Op
 from pytensor.graph.rewriting.basic import in2out, node_rewriter, out2in
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, toposort
-from pytensor.scalar.basic import LE, Neg, Switch
+from pytensor.scalar.basic import LE, Log1p, Mul, Neg, Switch
 from pytensor.scalar.math import Sigmoid, Softplus
 from pytensor.tensor import TensorType
 from pytensor.tensor.elemwise import Elemwise
@@ -97,6 +97,7 @@ def simplify(outputs: Sequence[Variable]) -> list[Variable]:
     in2out(local_check_parameter_to_ninf_switch).rewrite(graph)
     # Without this, a logit gives NaN at large values.
     compat.stabilize(graph)
+    in2out(_log_of_complement).rewrite(graph)
     # Without this, the third derivative of a square is NaN at an exactly zero residual.
     in2out(local_pow_specialize).rewrite(graph)
     out2in(_share_branches, _sigmoid_is_bounded).rewrite(graph)
@@ -163,6 +164,18 @@ def _scalar_class(variable: Variable) -> type:
     """The class of the elementwise operation that gives the variable, or NoneType."""
     op = variable.owner.op if variable.owner else None
     return type(getattr(op, "scalar_op", None))
+
+
+@node_rewriter([Elemwise])
+def _log_of_complement(_: FunctionGraph, node: Apply) -> list[Variable] | None:
+    """Write log1p(-1 * sigmoid(x)), which is minus infinity from x = 37, as -softplus(x). PyTensor 2 misses it."""
+    if _scalar_class(node.outputs[0]) is not Log1p or _scalar_class(node.inputs[0]) is not Mul:
+        return None
+    sign, *factors = node.inputs[0].owner.inputs
+    if not isinstance(sign, Constant) or (sign.data != -1).any() or list(map(_scalar_class, factors)) != [Sigmoid]:
+        return None
+    result = -pt.softplus(factors[0].owner.inputs[0])
+    return [result] if node.outputs[0].type.is_super(result.type) else None
 
 
 @node_rewriter([Elemwise])
