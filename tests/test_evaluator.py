@@ -19,6 +19,7 @@ from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
 from scipy import linalg, signal, special, stats
 
+from pymc_priorcv import compat
 from pymc_priorcv.model.density.joint import gradient
 from pymc_priorcv.model.editing.source import Source
 from pymc_priorcv.model.graph import kernels, program
@@ -338,8 +339,18 @@ def test_a_logistic_likelihood_takes_one_exponential():
     with building():
         [graph] = simplify([pm.logp(pm.Bernoulli.dist(logit_p=logit), y)])
     ops = [type(getattr(x.owner.op, "scalar_op", None)) for x in ancestors([graph]) if x.owner]
-    assert (ops.count(Softplus), ops.count(Sigmoid)) == (1, 0)
+    # PyTensor 2 keeps a sigmoid for the check that it is not negative.
+    assert (ops.count(Softplus), ops.count(Sigmoid)) == (1, 0 if compat.PYMC_6 else 1)
     np.testing.assert_allclose(Program([logit], [graph])(500 * Y)[0], special.log_expit((2 * y - 1) * 500 * Y))
+
+
+def test_a_binomial_likelihood_is_finite_at_large_logits():
+    values = np.array([-50.0, 50.0])
+    logit = placeholder(values)
+    with building():
+        [graph] = simplify([pm.logp(pm.Binomial.dist(3, logit_p=logit), np.array([1, 1]))])
+    expected = np.log(3) + special.log_expit(values) + 2 * special.log_expit(-values)
+    np.testing.assert_allclose(Program([logit], [graph])(values)[0], expected)
 
 
 def test_degrees_and_bottlenecks():

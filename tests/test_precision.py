@@ -115,7 +115,9 @@ def ordinal(m):
     pm.OrderedLogistic("y", pt.einsum("ij,j->i", X, m * pt.ones(3)), np.array([-0.3, 0.4]), observed=np.arange(30) % 3)
 
 
-@pytest.mark.parametrize("add", [autoregression, volatility, correlated, mixture, truncated, ordinal])
+@pytest.mark.parametrize(
+    "add", [autoregression, volatility, pytest.param(correlated, marks=pytest.mark.slow), mixture, truncated, ordinal]
+)
 def test_no_step_from_the_parameters_is_in_single_precision(add):
     levels = []
     for dtype in ("float64", "float32"):
@@ -130,6 +132,16 @@ def test_no_step_from_the_parameters_is_in_single_precision(add):
         levels.append([before, (after - before) / 1e-9])
         assert {x.dtype for x in terms.values} == {"float64"}
     np.testing.assert_allclose(*levels, rtol=1e-3, atol=1e-3)
+
+
+def test_a_model_with_named_dimensions(no_sampling, caplog):
+    pmd = pytest.importorskip("pymc.dims")
+    with floats("float32"), pm.Model(coords={"row": range(30), "column": range(3)}) as model:
+        mean = (pmd.Data("X", X, dims=("row", "column")) * pmd.Normal("beta", 0, 1, dims="column")).sum("column")
+        pmd.Normal("y", mean, 1, observed=pmd.Data("seen", Y, dims="row"))
+    result = pcv.select_prior(model, GRID, **OPTIONS)
+    np.testing.assert_allclose(len(Y) * result.table["loo"], linear(X, Y, SCALES)[0], atol=ROUNDING)
+    assert "Rewrite failure" not in caplog.text
 
 
 def test_an_operation_with_its_own_types_keeps_them():

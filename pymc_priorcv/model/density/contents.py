@@ -10,9 +10,9 @@ import numpy as np
 import pytensor.scalar as ps
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.compile.ops import FromFunctionOp
-from pytensor.graph.traversal import toposort
+from pytensor.graph.traversal import ancestors, toposort
 from pytensor.raise_op import CheckAndRaise
-from pytensor.tensor import TensorType
+from pytensor.tensor import TensorConstant, TensorType
 from pytensor.tensor.basic import Alloc, MakeVector, ScalarFromTensor
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import All, Dot, Sum
@@ -48,9 +48,9 @@ class Contents:
             if not self._varying.isdisjoint(node.inputs):
                 self._varying.update(node.outputs)
 
-    def _values(self, fixed: Sequence[Variable], hyper: Sequence[np.ndarray] | None = None) -> list[np.ndarray]:
+    def _values(self, fixed: Sequence[Variable]) -> list[np.ndarray]:
         program = Program(list(self.terms.hypers.values()), self.terms.bound(fixed))
-        return program(*(self.hyper if hyper is None else hyper))
+        return program(*self.hyper)
 
     def most_trials(self, name: str) -> int:
         """The largest number of trials in a row of a scored term, or 1 if its rows do not count trials."""
@@ -107,11 +107,10 @@ class Contents:
             (node, x)
             for node in nodes
             for x in node.inputs
-            if x not in self._varying and type(x.type) is TensorType and not isinstance(node.op, _SHAPING)
+            if x not in self._varying and not isinstance(node.op, _SHAPING) and _comes_from_an_array(x)
         ]
-        # With hyperparameters of one, an array that is swept has equal entries.
-        values = self._values([x for _, x in operands], [np.ones_like(x) for x in self.hyper])
-        return [(node, value) for (node, _), value in zip(operands, values) if (value != value.flat[:1]).any()]
+        values = self._values([x for _, x in operands])
+        return [(node, value) for (node, _), value in zip(operands, values) if (value.ravel() != value.flat[:1]).any()]
 
     @cached_property
     def _known_arrays(self) -> set[str]:
@@ -174,6 +173,12 @@ def _checked_integers(conditions: Sequence[Variable]) -> Iterator[Variable]:
             yield inputs[0]
         elif isinstance(operation, All | MakeVector | ScalarFromTensor):
             yield from _checked_integers(inputs)
+
+
+def _comes_from_an_array(fixed: Variable) -> bool:
+    """Whether a dense tensor is made from a constant array, and not only from numbers, keys or observed values."""
+    constants = [x for x in ancestors([fixed]) if isinstance(x, TensorConstant)]
+    return type(fixed.type) is TensorType and any(x.data.size > 1 for x in constants)
 
 
 def _is_pymc_density(term: Variable) -> bool:

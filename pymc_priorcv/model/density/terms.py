@@ -12,7 +12,7 @@ from ...errors import listing
 from ...upstream.pymc import SERIES
 from ..editing.start import natural_start
 from ..graph.layout import Layout, entry
-from ..graph.precision import as_double, has_single_precision, in_double, in_precision_of, is_single
+from ..graph.precision import as_double, has_single_precision, in_double, in_precision_of
 from ..graph.program import Program, observed_value
 from ..graph.rewrites import as_tensors, freeze, is_random, placeholder, substitute, with_dims
 from .splitting import Split, elliptical_parts, splittable
@@ -90,7 +90,7 @@ class Terms:
 def build_terms(model: Model, shared: Mapping[str, Variable], scored: Sequence[str], split: Split) -> Terms:
     """The graphs of ``model``, a private copy whose hyperparameters are the ``shared`` variables."""
     free = model.free_RVs
-    single = has_single_precision(model)
+    replace = in_double if has_single_precision(model) else substitute
     start = [as_double(value.astype(rv.dtype)) for rv, value in zip(free, natural_start(model))]
     current_values = [as_double(np.asarray(x.get_value())) for x in shared.values()]
     hypers = {key: placeholder(value, key) for key, value in zip(shared, current_values)}
@@ -98,13 +98,13 @@ def build_terms(model: Model, shared: Mapping[str, Variable], scored: Sequence[s
 
     def detach(graphs: Sequence[Variable], inputs: Mapping[Variable, Variable]) -> list[Variable]:
         """The graphs as functions of the hyperparameters and ``inputs``, with everything else constant."""
-        detached = as_tensors(freeze(substitute(graphs, hyper_inputs | dict(inputs))))
-        return in_double(detached) if single else detached
+        return as_tensors(freeze(replace(graphs, hyper_inputs | dict(inputs))))
 
     # The free variables on their own scale, and the way from there to unconstrained space.
     naturals = [placeholder(value, rv.name) for rv, value in zip(free, start)]
     natural_inputs = {rv: _standing_for(rv, x) for rv, x in zip(free, naturals)}
-    natural_inputs |= {rv: freeze([model.rvs_to_values[rv]])[0] for rv in model.observed_RVs}
+    for rv in model.observed_RVs:
+        [natural_inputs[rv]] = freeze(replace([model.rvs_to_values[rv]], {}))
     forward = detach([_transformed(model, rv) for rv in free], natural_inputs)
     unconstrained = Program([*naturals, *hypers.values()], forward)(*start, *current_values)
     unconstrained = [np.nan_to_num(x, posinf=0, neginf=0).astype(own.dtype) for own, x in zip(start, unconstrained)]
@@ -209,10 +209,5 @@ def _check_not_random(logps: Mapping[str, Variable]) -> None:
 
 
 def _standing_for(variable: Variable, tensor: Variable) -> Variable:
-    """``tensor`` with the dimension names of ``variable``, if it has any.
-
-    It also takes the type of a variable in single precision, by a cast that ``in_double`` removes again.
-    """
-    if is_single(variable.type):
-        tensor = tensor.astype(variable.dtype)
+    """``tensor`` with the dimension names of ``variable``, if it has any."""
     return with_dims(tensor, getattr(variable.type, "dims", None))

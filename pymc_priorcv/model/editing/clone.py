@@ -19,7 +19,7 @@ from scipy.sparse import issparse
 from ...aliases import Model, Node, Transform, Variable
 from ...upstream.pymc import default_transform, set_dims
 from ..graph.digests import digest
-from ..graph.precision import constant_in_double, has_single_precision, in_precision_of, is_single, node_in_double
+from ..graph.precision import data_in_double, has_single_precision, in_precision_of, is_single, node_in_double
 from .parameters import rebuilt
 
 #: Given a function that copies any graph of the old model, returns the replacement.
@@ -188,12 +188,7 @@ class _DoublingCopier(_Copier):
     """Copies graphs into double precision."""
 
     def _leaf(self, variable: Variable) -> Variable:
-        if not is_single(variable.type):
-            return super()._leaf(variable)
-        if isinstance(variable, SharedVariable):
-            kind = variable.type.clone(dtype="float64")
-            return type(variable)(type=kind, value=variable.get_value().astype("float64"), strict=False)
-        return constant_in_double(variable)
+        return data_in_double(variable) if is_single(variable.type) else super()._leaf(variable)
 
     def _copy(self, node: Node) -> None:
         inputs = [self(x) for x in node.inputs]

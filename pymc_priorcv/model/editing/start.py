@@ -11,6 +11,7 @@ from pytensor.tensor.random.type import RandomGeneratorType
 
 from ...aliases import Model, Variable
 from ..graph.layout import join
+from ..graph.precision import in_precision_of
 from ..graph.program import Program, building, evaluate
 from ..graph.rewrites import as_tensors, substitute
 
@@ -47,7 +48,7 @@ def _initial_point(
     model: Model, strategies: dict[Variable, np.ndarray | Variable | str | None]
 ) -> tuple[list[Variable], list[Variable]]:
     """A graph for each free variable, and the random generators in those graphs."""
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), in_precision_of(*model.free_RVs):
         warnings.filterwarnings("ignore", "(Support point|Moment) not defined")
         graphs = make_initial_point_expression(
             free_rvs=model.free_RVs, rvs_to_transforms={}, initval_strategies=strategies

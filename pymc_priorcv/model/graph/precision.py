@@ -60,26 +60,29 @@ def has_single_precision(model: Model) -> bool:
     return False
 
 
-def in_double(outputs: Sequence[Variable], replacements: Mapping[Variable, Variable] | None = None) -> list[Variable]:
-    """The graphs with their constants in float64, and no casts to less. ``replacements`` are for their inputs."""
-    memo = dict(replacements or {})
+def in_double(outputs: Sequence[Variable], replacements: Mapping[Variable, Variable]) -> list[Variable]:
+    """As ``substitute``, with all data in float64 and no casts to less. Each replacement must be in float64 too."""
+    memo = dict(replacements)
 
     def lifted(x: Variable) -> Variable:
-        if x not in memo and isinstance(x, Constant):
-            memo[x] = constant_in_double(x)
+        if x not in memo and isinstance(x, Constant | SharedVariable) and is_single(x.type):
+            memo[x] = data_in_double(x)
         return memo.get(x, x)
 
     for node in toposort(outputs, blockers=list(memo)):
         inputs = [lifted(x) for x in node.inputs]
         if inputs != list(node.inputs) or any(is_single(x.type) for x in node.outputs):
-            memo.update(zip(node.outputs, node_in_double(node, inputs)))
+            for old, new in zip(node.outputs, node_in_double(node, inputs)):
+                memo.setdefault(old, new)
     return [lifted(x) for x in outputs]
 
 
-def constant_in_double(constant: Constant) -> Constant:
-    if not is_single(constant.type):
-        return constant
-    return type(constant)(constant.type.clone(dtype="float64"), constant.data.astype("float64"), constant.name)
+def data_in_double(data: Constant | SharedVariable) -> Variable:
+    """A float64 copy of a constant or a shared variable."""
+    kind = data.type.clone(dtype="float64")
+    if isinstance(data, Constant):
+        return type(data)(kind, data.data.astype("float64"), data.name)
+    return type(data)(type=kind, value=data.get_value().astype("float64"), strict=False, name=data.name)
 
 
 def node_in_double(node: Apply, inputs: list[Variable]) -> list[Variable]:

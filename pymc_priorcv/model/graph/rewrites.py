@@ -13,7 +13,7 @@ from pytensor.graph.op import Op
 from pytensor.graph.rewriting.basic import in2out, node_rewriter, out2in
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, toposort
-from pytensor.scalar.basic import LE, Log1p, Mul, Neg, Switch
+from pytensor.scalar.basic import EQ, LE, Log1p, Mul, Neg, Sub, Switch
 from pytensor.scalar.math import Sigmoid, Softplus
 from pytensor.tensor import TensorType
 from pytensor.tensor.elemwise import Elemwise
@@ -97,7 +97,7 @@ def simplify(outputs: Sequence[Variable]) -> list[Variable]:
     in2out(local_check_parameter_to_ninf_switch).rewrite(graph)
     # Without this, a logit gives NaN at large values.
     compat.stabilize(graph)
-    in2out(_log_of_complement).rewrite(graph)
+    in2out(_log_of_complement, _complement_is_zero).rewrite(graph)
     # Without this, the third derivative of a square is NaN at an exactly zero residual.
     in2out(local_pow_specialize).rewrite(graph)
     out2in(_share_branches, _sigmoid_is_bounded).rewrite(graph)
@@ -172,10 +172,26 @@ def _log_of_complement(_: FunctionGraph, node: Apply) -> list[Variable] | None:
     if _scalar_class(node.outputs[0]) is not Log1p or _scalar_class(node.inputs[0]) is not Mul:
         return None
     sign, *factors = node.inputs[0].owner.inputs
-    if not isinstance(sign, Constant) or (sign.data != -1).any() or list(map(_scalar_class, factors)) != [Sigmoid]:
+    if not _is_all(sign, -1) or list(map(_scalar_class, factors)) != [Sigmoid]:
         return None
     result = -pt.softplus(factors[0].owner.inputs[0])
     return [result] if node.outputs[0].type.is_super(result.type) else None
+
+
+@node_rewriter([Elemwise])
+def _complement_is_zero(_: FunctionGraph, node: Apply) -> list[Variable] | None:
+    """Write 1 - sigmoid(x) == 0, which PyMC 5's Binomial tests and rounding makes true from x = 37, as x == inf."""
+    if _scalar_class(node.outputs[0]) is not EQ or _scalar_class(node.inputs[0]) is not Sub:
+        return None
+    one, probability = node.inputs[0].owner.inputs
+    if not (_is_all(one, 1) and _is_all(node.inputs[1], 0) and _scalar_class(probability) is Sigmoid):
+        return None
+    result = pt.eq(probability.owner.inputs[0], np.inf)
+    return [result] if node.outputs[0].type.is_super(result.type) else None
+
+
+def _is_all(variable: Variable, value: float) -> bool:
+    return isinstance(variable, Constant) and bool((variable.data == value).all())
 
 
 @node_rewriter([Elemwise])
