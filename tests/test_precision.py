@@ -10,9 +10,14 @@ from scipy import stats
 from support import QUICK, assert_exact, linear, quadrature, regression_data
 
 import pymc_priorcv as pcv
+from pymc_priorcv import compat
 from pymc_priorcv.model.density.splitting import Split
 from pymc_priorcv.model.density.terms import build_terms
+from pymc_priorcv.model.editing.source import Source
 from pymc_priorcv.model.graph.program import Program, building
+from pymc_priorcv.model.quantities import labelled
+from pymc_priorcv.model.space import Space
+from pymc_priorcv.sampling.traces import from_idata
 
 pytestmark = pytest.mark.filterwarnings("ignore::pymc_priorcv.PriorSelectionWarning")
 
@@ -152,6 +157,24 @@ def test_an_operation_with_its_own_types_keeps_them():
         terms = build_terms(model, {}, ["y"], Split.NONE)
     [got] = Program(terms.values, terms.bound([terms.pointwise["y"]]))(np.array(0.3))
     np.testing.assert_allclose(got, stats.norm.logpdf(Y, 0.6), rtol=1e-5)
+
+
+def test_a_fit_that_recorded_its_log_density_in_float32_is_accepted():
+    y = np.random.default_rng(0).normal(size=100_000).astype("float32")
+    with floats("float32"), pm.Model() as model:
+        pm.Normal("y", pm.Normal("m"), observed=y)
+    with building():
+        [candidate] = Space(Source(model), [{"m.sigma": 1.0}]).candidates
+    draws = np.random.default_rng(1).normal(y.mean(), len(y) ** -0.5, (1, 60))
+    lp = stats.norm.logpdf(draws) + stats.norm.logpdf(y.astype(float), draws.T).sum(1)
+
+    def fit(recorded):
+        groups = {"posterior": {"m": draws}, "sample_stats": {"lp": recorded.astype("float32")}}
+        return compat.container({name: labelled(model, group, ("chain", "draw")) for name, group in groups.items()})
+
+    np.testing.assert_allclose(from_idata(candidate, fit(lp))["points"][..., 0], draws)
+    with pytest.raises(ValueError, match="another prior"):
+        from_idata(candidate, fit(lp + 100 * draws))
 
 
 @pytest.mark.slow

@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from ..aliases import Model
 from ..criteria import Scale
 from ..model.candidate import Candidate
 from ..model.density.contents import Contents
@@ -26,6 +27,12 @@ def scope(problem: Problem) -> str:
     return json.dumps({"scored": scored, **contents})
 
 
+def _as_written(model: Model, name: str) -> str:
+    """The user's name for an observed variable. PyMC adds a suffix to one that has missing values."""
+    stem = name.removesuffix("_observed")
+    return stem if f"{stem}_unobserved" in model.named_vars else name
+
+
 def _contents(candidates: list[Candidate]) -> dict[str, Any]:
     """What is found in any structure of the model, each read at one of its candidates."""
     trials, weights = {}, {}
@@ -40,7 +47,9 @@ def _contents(candidates: list[Candidate]) -> dict[str, Any]:
                     trials[item.name] = most
                 if (factors := contents.weights(name)) is not None:
                     weights[item.name] = [float(factors.min()), float(factors.max())]
-            unscored += [rv.name for rv in terms.model.observed_RVs if rv.name in terms.priors]
+            unscored += [
+                _as_written(terms.model, rv.name) for rv in terms.model.observed_RVs if rv.name in terms.priors
+            ]
             potentials += [
                 x.name for x in terms.model.potentials if x.name in terms.priors and contents.holds_data(x.name)
             ]

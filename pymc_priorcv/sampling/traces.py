@@ -16,6 +16,7 @@ from ..model.editing.centring import SUFFIX, as_reported, reported, shifts
 from ..model.editing.clone import annotations
 from ..model.editing.holders import other_observations
 from ..model.graph.layout import join
+from ..model.graph.precision import has_single_precision
 from ..model.graph.program import Program, building
 from ..model.quantities import labelled
 from ..numerics.invariance import is_invariant
@@ -26,6 +27,8 @@ ADVICE = "Pass a fit of this very model, or leave idata out."
 _FEWEST_DRAWS = 50
 #: In nats. A recorded log density is this model's if the difference has a smaller sd, which leaves room for rounding.
 _SAME_DENSITY = 1e-3
+#: A model in float32 records it with a further error of up to this share, which is two units in the last place.
+_SINGLE_ROUNDING = 2.4e-7
 #: The share of a chain's moves that must reach a new point. A sampler almost never returns to one, as resampling does.
 _LEAST_DISTINCT = 0.95
 #: Stein's identities are tested on the means of this many batches, since draws are autocorrelated. There are two for
@@ -132,8 +135,11 @@ def _check_same_density(
     if density.discrete.any():
         raise ValueError("idata cannot be checked against a model with discrete parameters. Leave it out.")
     if recorded_lp is not None:
+        tolerance = _SAME_DENSITY
+        if has_single_precision(candidate.variant.terms.model):
+            tolerance += _SINGLE_ROUNDING * np.abs(lp).mean()
         # Some samplers record minus the log density.
-        agrees = any(np.std(lp - sign * recorded_lp.ravel()) < _SAME_DENSITY for sign in (1, -1))
+        agrees = any(np.std(lp - sign * recorded_lp.ravel()) < tolerance for sign in (1, -1))
     else:
         agrees = not density.differentiable or _scores_vanish(candidate, points)
     if not agrees:
