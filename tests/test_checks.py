@@ -8,7 +8,7 @@ from support import FULL, gaussian, quietly, regression_data, sweep
 
 import pymc_priorcv as pcv
 from pymc_priorcv.model.editing.source import Source
-from pymc_priorcv.points.lattices.lattices import Lattices
+from pymc_priorcv.points.lattices import precision
 from pymc_priorcv.questions.audit import chosen_priors
 
 X, Y = regression_data(60)
@@ -161,7 +161,7 @@ def test_a_range_that_grows_keeps_the_estimates_that_it_had(monkeypatch, no_samp
         wider = max(c.row.get("sigma.sigma", 0) for c in lattices.problem.contenders) > 0.1
         return np.full((len(weights), len(lattices.lattices)), 2.0 * wider)
 
-    monkeypatch.setattr(Lattices, "unsettled", unsettled)
+    monkeypatch.setattr(precision, "of_moments", unsettled)
     after = quietly(pcv.check_priors, model, method="auto")
     assert after["sigma.sigma"].estimates["mean"].isna().any()
     np.testing.assert_allclose(after.table["shift"], before.table["shift"], rtol=0.02, atol=0.01)

@@ -1,10 +1,6 @@
 """The nodes of one family: candidates that differ only in the prior of the outer parameters, and share every solve.
 
 A node θ has the weight p(θ) p(y | θ) × volume, where the volume is the inverse of the density of nodes there.
-
-Nodes say nothing of places where none falls. So some *trial* nodes lie far beyond the lattices. They have no volume,
-but show what weight a node would have there. While that is small everywhere, the lattices miss little, and their
-errors are honest. A place where it is large is *bare*, and needs a lattice of its own.
 """
 
 import copy
@@ -31,14 +27,11 @@ from ...status import Reason, Status
 from ..base import Points, PointTerms, Review, Sample
 from ..posteriors import Posteriors
 from ..solved import Solved
+from . import precision, trials
 from .inner import InnerDraws, solve_with_draws
 
 #: A draw with less weight than this under every candidate is left out of the estimates, for speed.
 _WEIGHTLESS = 1e-9
-#: A trial node is not worth solving where every prior is this many nats lower than at the lattice's centre.
-_RULED_OUT = 30
-#: The outer parameters decide a sign if opposite draws of the inner ones differ in it with less than this chance.
-_DECIDED = 0.15
 
 
 @dataclass(frozen=True)
@@ -130,15 +123,15 @@ class Lattices(Points):
         """Solve the nodes of some lattices for a family, with trial nodes on their rays and at further ``places``."""
         nodes, example = Nodes(np.zeros((1, 0)), np.zeros(1, int), np.zeros(1, int)), extremes[0]
         if lattices:
-            trials = np.vstack([*_rays(conditional, extremes, lattices), *places])
-            nodes = Nodes.added(lattices).followed_by(Nodes.on_trial(trials, lattices))
+            far = np.vstack([*trials.rays(conditional, extremes, lattices), *places])
+            nodes = Nodes.added(lattices).followed_by(Nodes.on_trial(far, lattices))
         solution, inner = solve_with_draws(conditional, example, nodes.outer, _pairs_per_node(lattices))
         return cls(Solved(conditional, example, nodes.outer, solution), lattices, nodes, inner, extremes)
 
     def refined(self, lattices: Sequence[Lattice]) -> Self:
         """With some lattices doubled, and others appended. Only the new nodes are solved."""
         added = Nodes.added(lattices, self.lattices)
-        if rays := _rays(self.conditional, self.extremes, lattices[len(self.lattices) :]):
+        if rays := trials.rays(self.conditional, self.extremes, lattices[len(self.lattices) :]):
             added = added.followed_by(Nodes.on_trial(np.vstack(rays), lattices))
         nodes = self.nodes.followed_by(added)
         solution, inner = solve_with_draws(self.conditional, self.example, added.outer, _pairs_per_node(lattices))
@@ -201,23 +194,23 @@ class Lattices(Points):
         # One node is exact, so it must pass in spite of rounding.
         fewest = min(policy.FEWEST_NODES * (1 + self.dimensions), 0.99 * self.count)
         doubts = {kind: [self._too_few(kind, ~(row >= fewest)) for row in own] for kind, own in sizes.items()}
-        trials, shares, bareness = self._bare(posteriors)
-        for kind, own in shares.items():
-            for row in np.flatnonzero((own > policy.BARE).any(axis=1)):
+        shares = trials.shares(self, posteriors)
+        for kind in shares.of_mass:
+            for row in np.flatnonzero(shares.lacks_mass(kind)):
                 doubts[kind][row] = doubts[kind][row] or Reason.FEW_NODES("the far parts of its posterior")
-            if kind in (Basis.POSTERIOR, basis):
-                bareness = np.fmax(bareness, own)
 
         if basis is Basis.HOLDOUT:
             sizes[basis] = posteriors.holdout.effective_sizes
         if basis is not Basis.LEAVE_OUT:
             del sizes[Basis.LEAVE_OUT]
         needs = []
-        to_refine = np.fmax(self.unsettled(weights), self._coarseness(weights).max(axis=2, initial=0) / policy.FINE)
+        to_refine = np.fmax(
+            precision.of_moments(self, weights), precision.of_signs(self, weights).max(axis=2) / policy.FINE
+        )
         for row, (hints, unsettled) in enumerate(zip(self._ridge_hints(weights), to_refine)):
             nodes = {kind: np.nan_to_num(values[row], nan=np.inf) for kind, values in sizes.items()}
             kind = min(nodes, key=lambda kind: nodes[kind].min())
-            bare = {int(node): share for node, share in zip(trials, bareness[row]) if share > policy.BARE}
+            bare = shares.bare(row, basis)
             needs.append(NodeNeeds(nodes[kind].min(), kind, int(nodes[kind].argmin()), hints, bare, unsettled))
         covered = sizes[Basis.POSTERIOR][:, 0] >= fewest
         return Review(doubts, {}, {"log_evidence": np.where(covered, posteriors.weights.log_total, np.nan)}, needs)
@@ -241,76 +234,6 @@ class Lattices(Points):
         hints = (distances > policy.RIDGE_DISTANCE) & (heaviness > policy.RIDGE_WEIGHT)
         return [dict(zip(np.flatnonzero(own).tolist(), row[own])) for row, own in zip(heaviness, hints)]
 
-    def _bare(self, posteriors: Posteriors) -> tuple[np.ndarray, dict[Basis, np.ndarray], np.ndarray]:
-        """The trial nodes, and the (candidates, trials) share that an ordinary node would hold at each.
-
-        That is ω = p(θ | y) / Σₗ qₗ of the posterior's mass, where qₗ is a lattice's density of nodes. Without some
-        data it is ω r / E[r] for their ratio r, and the largest is given by basis. Last comes its share of the
-        variance: ω z², at z standard deviations from a parameter's mean.
-        """
-        trials = np.flatnonzero((self.nodes.rank < 0) & ~self.terms.failed)
-        if not len(trials):
-            return trials, {}, np.zeros((len(posteriors.candidates), 0))
-        places, solution = self.nodes.outer[trials], self.terms.solution
-        priors = np.array([self.conditional.outer_log_prior(c, places) for c in posteriors.candidates])
-        log_masses = priors + solution.log_evidence[trials] + cubature.log_spacings(self.lattices, places)
-        log_shares = log_masses - posteriors.weights.log_total[:, None]
-
-        shares = {Basis.POSTERIOR: np.exp(log_shares)}
-        log_ratios = {Basis.LEAVE_OUT: -solution.held_out[trials]}
-        if solution.folds is not None:
-            log_ratios[Basis.FOLDS] = solution.folds[trials]
-        for basis, own in log_ratios.items():
-            largest = [(own - log_means).max(axis=1) for log_means in posteriors.tilted(basis).values]
-            shares[basis] = np.exp(log_shares + largest)
-
-        mean, sd = self._moments(posteriors.weights.values)
-        furthest = (np.abs(places - mean[:, None]) / sd[:, None]).max(axis=2)
-        return trials, shares, shares[Basis.POSTERIOR] * np.square(furthest)
-
-    def _moments(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The (rows, k) means and standard deviations of the outer parameters."""
-        mean = weights @ self.nodes.outer
-        variances = [row @ np.square(self.nodes.outer - centre) for row, centre in zip(weights, mean)]
-        return mean, np.sqrt(variances)
-
-    def unsettled(self, weights: np.ndarray) -> np.ndarray:
-        """(rows, lattices): see :class:`NodeNeeds`. The influence on a mean is w z sds, and on an sd w (z² - 1) / 2."""
-        worst = np.zeros((len(weights), len(self.lattices)))
-        if self.problem.quantities is None:
-            return worst
-        mean, sd = self._moments(weights)
-        for axis, values in enumerate(self.nodes.outer.T):
-            z = (values - mean[:, axis, None]) / sd[:, axis, None]
-            for influence in (weights * z, weights * (np.square(z) - 1) / 2):
-                errors = np.linalg.norm(self.errors(influence).reshape(*worst.shape, -1), axis=2)
-                larger = np.linalg.norm(errors, axis=1) > np.linalg.norm(worst, axis=1)
-                worst[larger] = errors[larger]
-        return worst / policy.UNSETTLED
-
-    def _coarseness(self, weights: np.ndarray) -> np.ndarray:
-        """(rows, lattices, quantities): how far each lattice may put a quantity's mass above zero, p, from the truth.
-
-        Where the outer parameters alone decide the sign, a node falls wholly on one side. The error is then about
-        4 p (1 - p) times the heaviest node's weight. The nodes of a single line are regular, and can be interpolated.
-        """
-        quantities = self.problem.quantities
-        if quantities is None or self.dimensions * len(self.lattices) <= 1:
-            return np.zeros((len(weights), len(self.lattices), 1))
-        first, opposite = self._signs
-        decided = weights @ (first != opposite) < _DECIDED
-        p = weights @ first
-        heaviest = np.column_stack([weights[:, self.nodes.lattice == x].max(axis=1) for x in range(len(self.lattices))])
-        return heaviest[..., None] * (decided * 4 * p * (1 - p))[:, None]
-
-    @cached_property
-    def _signs(self) -> list[np.ndarray]:
-        """(nodes, quantities): whether each is positive at a node's first draw, and at that draw's opposite."""
-        assert self.problem.quantities is not None
-        first = np.searchsorted(self.inner.node, np.arange(self.count))
-        opposite = first + np.bincount(self.inner.node) // 2
-        return [self.problem.quantities.at(self.example, self.draws[rows]) > 0 for rows in (first, opposite)]
-
     def _misses_a_ridge(self, posteriors: Posteriors) -> np.ndarray:
         """(candidates,): whether an uncovered patch has some mass under it, by Laplace's approximation."""
         if not self.uncovered:
@@ -330,6 +253,14 @@ class Lattices(Points):
     def locations(self) -> np.ndarray:
         return self.draws[np.searchsorted(self.inner.node, np.arange(self.count))]
 
+    @cached_property
+    def signs(self) -> list[np.ndarray]:
+        """Two (nodes, quantities) masks of what is positive: at each node's first draw, and at that draw's opposite."""
+        assert self.problem.quantities is not None
+        first = np.searchsorted(self.inner.node, np.arange(self.count))
+        opposite = first + np.bincount(self.inner.node) // 2
+        return [self.problem.quantities.at(self.example, self.draws[rows]) > 0 for rows in (first, opposite)]
+
     def draw_weights(self, weights: np.ndarray) -> np.ndarray:
         shares = np.where(self.terms.failed[self.inner.node], 0, self.inner.share)
         result = weights[:, self.inner.node] * shares
@@ -344,14 +275,13 @@ class Lattices(Points):
         weighty = (weights > _WEIGHTLESS).any(axis=0)
         weighty[0] = True  # Never an empty sample, even where all weights are undefined.
         kept = np.flatnonzero(weighty)
-        imprecise = np.linalg.norm(self.unsettled(masses), axis=1) > 1
-        *_, of_variance = self._bare(posteriors)
+        imprecise = np.linalg.norm(precision.of_moments(self, masses), axis=1) > 1
         return Sample(
             draws=self.draws[kept],
             weights=weights.take(kept, axis=1),
             errors=self.inner.errors(kept, self.errors, np.nan_to_num(masses).max()),
-            unsettled=imprecise | (of_variance > policy.BARE).any(axis=1) | self._misses_a_ridge(posteriors),
-            coarse=self._coarseness(masses).max(axis=1, initial=0) > policy.COARSE,
+            unsettled=imprecise | trials.shares(self, posteriors).lacks_variance | self._misses_a_ridge(posteriors),
+            coarse=precision.of_signs(self, masses).max(axis=1, initial=0) > policy.COARSE,
             skewness=self._skewness(posteriors, masses, reweighted),
             other_weights=self._under_other_order(weights[:, kept], self.inner.node[kept]),
         )
@@ -378,16 +308,6 @@ class Lattices(Points):
 
 def doubled(lattices: Sequence[Lattice], numbers: Sequence[int]) -> list[Lattice]:
     return [replace(x, count=2 * x.count) if number in numbers else x for number, x in enumerate(lattices)]
-
-
-def _rays(conditional: Conditional, extremes: Sequence[Candidate], lattices: Sequence[Lattice]) -> list[np.ndarray]:
-    """For each lattice, the (points, k) places on its peak's rays that some prior allows."""
-    rays = []
-    for lattice in lattices:
-        places = lattice.peak.rays()
-        priors = np.array([conditional.outer_log_prior(c, np.vstack([lattice.peak.centre, places])) for c in extremes])
-        rays.append(places[(priors[:, 1:] > priors[:, :1] - _RULED_OUT).any(axis=0)])
-    return rays
 
 
 def _pairs_per_node(lattices: Sequence[Lattice]) -> int:
