@@ -20,7 +20,7 @@ from .presentation.findings import Finding, Kind, finding
 from .presentation.plots.findings import plot_findings
 from .presentation.view import View
 from .questions import dataset
-from .questions.audit import Audit, chosen_priors, criterion_for, first_rows, log_evidence_along
+from .questions.audit import Audit, chosen_priors, criterion_for, first_rows, log_evidence_along, only_unscored
 from .questions.sweep import PathLike, Sweep
 from .result import PriorSelection
 from .settings import make_settings
@@ -38,7 +38,7 @@ class PriorCheck:
     Attributes
     ----------
     untested : dict
-        The priors that could not be varied, with the reason.
+        The priors that could not be varied or that reach no data, with the reason.
     notes : list of str
         Every warning, and why any value is NaN.
 
@@ -64,12 +64,15 @@ class PriorCheck:
         untested: Mapping[str, str],
         notes: Sequence[str],
         overall: View,
+        indirect: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
         by_falling_shift = sorted(findings, key=lambda key: -findings[key].least_shift)
         self._findings = {key: findings[key] for key in by_falling_shift}
         self._selections = dict(selections)
         #: The rows of all of the priors together.
         self._overall = overall
+        #: The priors that are checked at those that set their scale.
+        self._indirect = dict(indirect or {})
         self.untested = dict(untested)
         self.notes = list(notes)
 
@@ -151,6 +154,9 @@ class PriorCheck:
             if any(np.isnan(found.gain) for found in harmless.values()):
                 text += " (prediction could not be judged)"
             lines.append(("Harmless", text))
+        if self._indirect:
+            routes = [f"{name} (through {listing(setters)})" for name, setters in self._indirect.items()]
+            lines.append(("Indirect", listing(routes, _UNTESTED_NAMED)))
         if self.untested:
             reasons = [f"{name} ({why})" for name, why in self.untested.items()]
             lines.append(("Untested", listing(reasons, _UNTESTED_NAMED)))
@@ -230,7 +236,8 @@ def check_priors(
     keys = source.keys
     assert keys is not None
     with building():
-        scales, untested = chosen_priors(keys, var_names)
+        coverage = chosen_priors(keys, var_names)
+        scales, untested = coverage.scales, coverage.untested
         if not scales:
             reasons = listing(f"{name} ({why})" for name, why in untested.items())
             raise ValueError(f"No prior has a scale that can be varied: {reasons}. Give select_prior a grid.")
@@ -260,8 +267,9 @@ def check_priors(
         data = dataset.assemble(problem, rows, scores, audit.grid(scale), int(overall.attrs["fits"]))
         evidence = log_evidence_along(scale, data)[: len(rows)]
         data = data.drop_vars("log_evidence", errors="ignore").assign_attrs(ordered=overall.attrs["ordered"])
-        findings[scale.key] = finding(View(data), sorted(audit.steps[scale]), evidence)
+        unscored = only_unscored(keys, scale, var_names)
+        findings[scale.key] = finding(View(data), sorted(audit.steps[scale]), evidence, unscored)
         selections[scale.key] = PriorSelection(data, doubts + notes, sweep, rows)
     for doubt in doubts:
         warnings.warn(doubt, PriorSelectionWarning, stacklevel=2)
-    return PriorCheck(findings, selections, untested, doubts + notes, View(overall))
+    return PriorCheck(findings, selections, untested, doubts + notes, View(overall), coverage.indirect)

@@ -11,6 +11,7 @@ import xarray as xr
 
 from .errors import PriorSelectionWarning
 from .grid import is_kept
+from .model import exports
 from .model.candidate import Candidate
 from .model.editing import writing
 from .model.editing.centring import as_reported
@@ -217,6 +218,11 @@ class PriorSelection:
         dict
             To pass to ``bambi.Model`` as ``priors=``.
 
+        Raises
+        ------
+        ValueError
+            If Bambi would not build from them the model that was scored.
+
         Examples
         --------
         >>> import bambi as bmb
@@ -238,7 +244,7 @@ class PriorSelection:
                 changes[target.variable.name, target.path] = value
         with building():
             model, _ = self._swept("best")
-            return source.bambi.changed(model, changes)
+            return exports.bambi_priors(model, changes, source.bambi)
 
     @property
     def model_config(self) -> dict[str, Any]:
@@ -249,13 +255,18 @@ class PriorSelection:
         dict
             By the name of the variable, within a copy of the model's own ``model_config`` if it has one.
 
+        Raises
+        ------
+        ValueError
+            If they would not build the model that was scored.
+
         Examples
         --------
         >>> result.model_config
         {'mu': Prior("Normal", mu=0, sigma=1.0)}
         """
         with building():
-            return writing.model_config(*self._swept("best"), self._live().space.source.priors)
+            return exports.model_config(*self._swept("best"), self._live().space.source.priors)
 
     def code(self, candidate: Which = "best") -> str:
         """Write a candidate's prior as PyMC code.
@@ -270,13 +281,21 @@ class PriorSelection:
         str
             A line for each variable that the grid's keys change.
 
+        Raises
+        ------
+        ValueError
+            If the lines would not build the model that was scored.
+
         Examples
         --------
         >>> print(result.code())
         mu = pm.Normal('mu', mu=0, sigma=1.0)
         """
         with building():
-            return writing.code(*self._swept(candidate))
+            model, names = self._swept(candidate)
+            keys = self._live().space.source.keys
+            assert keys is not None
+            return exports.code(model, names, keys.model)
 
     def report(self) -> str:
         """Describe the comparison for a paper.

@@ -86,10 +86,11 @@ def test_it_finds_the_priors_that_a_person_chose():
         slope = pm.Normal("slope", 0, 2 * sigma) * pm.Uniform("box", 1, 2)
         mean = flat + centred[GROUP] + effects[GROUP, 0] + (effects[GROUP, 1] + slope) * X[:, 0] + walk + curve
         pm.Normal("y", mean, sigma, observed=Y)
-    scales, untested = chosen_priors(Source(model).keys, None)
+    coverage = chosen_priors(Source(model).keys, None)
     keys = {"sigma.lam", "spread.beta", "chol.eta", "chol.sd_dist.sigma", "drift.sigma", "unit.sigma", "decay.sigma"}
-    assert {scale.key for scale in scales} == keys | {"slope.sigma"}
-    assert set(untested) == {"flat", "box"}
+    assert {scale.key for scale in coverage.scales} == keys | {"slope.sigma"}
+    assert set(coverage.untested) == {"flat", "box"}
+    assert coverage.indirect == {"centred": ["spread"], "z": ["chol"], "steps": ["drift"]}
 
 
 @pytest.mark.slow

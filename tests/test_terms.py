@@ -225,14 +225,13 @@ def test_only_a_standard_variable_that_is_always_scaled_is_an_offset():
         offset, also_unscaled = pm.Normal("offset", shape=30), pm.Normal("also_unscaled", shape=30)
         wide = pm.Normal("wide", sigma=2, shape=30)
         pm.Normal("y", scale * offset + scale * also_unscaled + also_unscaled + scale * wide, observed=Y)
-    assert offsets(space(model).candidates[0].variant.terms) == ["offset"]
+    assert offsets(space(model).candidates[0].variant.terms) == {"offset": ["m"]}
 
 
-@pytest.mark.xfail(strict=True, reason="The solve with the covariance's Cholesky factor is taken for a scale.")
 def test_the_mean_of_data_with_a_random_covariance_is_no_offset():
     with pm.Model() as model:
         effects = pm.HalfNormal("m") * pm.Normal("z", shape=30)
         covariance = pm.HalfNormal("noise") * np.eye(30) + 0.3
         pm.MvNormal("y", mu=X @ pm.Normal("beta", shape=3), cov=covariance, observed=Y)
         pm.Normal("other", effects, observed=-Y)
-    assert offsets(space(model).candidates[0].variant.terms) == ["z"]
+    assert offsets(space(model).candidates[0].variant.terms) == {"z": ["m"]}

@@ -15,6 +15,7 @@ from .density.joint import Density, chunks
 from .density.offsets import offsets
 from .editing.centring import reported
 from .editing.keys import Keys
+from .editing.roles import imputed, terms_reached
 from .editing.scales import has_hyperprior
 from .graph.digests import digest
 from .graph.layout import Entry, join
@@ -70,10 +71,11 @@ class Quantities:
     """The scalars whose posterior is summarised under each candidate.
 
     ``asked`` is names of variables, ``{label: function or name}``, or None for the top-level parameters.
-    ``candidates`` is how many candidates there will be.
+    ``candidates`` is how many candidates there will be. With ``informed``, the top-level parameters are only those
+    that reach data.
     """
 
-    def __init__(self, space: Space, asked: Any, candidates: int) -> None:
+    def __init__(self, space: Space, asked: Any, candidates: int, informed: bool = False) -> None:
         #: If the first method gives no value for this statistic, a second method is tried.
         self.needed = None if asked is None else "upper"
         self.notes: list[str] = []
@@ -81,7 +83,8 @@ class Quantities:
         aliases = space.source.keys.aliases if space.source.keys else None
         self._keys = Keys(space.candidates[0].variant.terms.model, aliases)
         if asked is None:
-            self._wanted: dict[str, str | Function] = {name: name for name in self._top_level(space, candidates)}
+            names = self._top_level(space, candidates, informed)
+            self._wanted: dict[str, str | Function] = {name: name for name in names}
         else:
             self._wanted = self._checked(asked)
         readers = [self._reader(candidate) for candidate in space.candidates]
@@ -96,11 +99,14 @@ class Quantities:
                 "with a function that selects or averages."
             )
 
-    def _top_level(self, space: Space, candidates: int) -> list[str]:
+    def _top_level(self, space: Space, candidates: int, informed: bool) -> list[str]:
         """The free variables that have no hyperprior and are no offsets. The largest are left out if need be."""
         terms = space.candidates[0].variant.terms
         model = terms.model
-        sizes = {item.name: item.size for item in terms.natural_layout.entries if not item.name.endswith("_unobserved")}
+        left_out = imputed(model)
+        if informed:
+            left_out |= {rv.name for rv in model.free_RVs if not terms_reached(model, rv)}
+        sizes = {item.name: item.size for item in terms.natural_layout.entries if item.name not in left_out}
         standard = offsets(terms)
         names = [name for name in sizes if name not in standard and not has_hyperprior(model, model.named_vars[name])]
         if not names:

@@ -1,11 +1,13 @@
 """What the sweep along one prior's scale says about that prior."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 
 import numpy as np
 
 from .. import policy
+from ..errors import listing
 from ..grid import number_label
 from ..status import Reason
 from .estimates import Moves
@@ -58,12 +60,13 @@ class _Neighbour:
         return np.where(np.isnan(self.moves.centre).any(axis=0), np.nan, self.moves.size)
 
 
-def finding(view: View, steps: list[int], evidence: np.ndarray) -> Finding:
+def finding(view: View, steps: list[int], evidence: np.ndarray, unscored: Sequence[str] = ()) -> Finding:
     """The finding on a prior, from rows that have its scale times two to the ``steps``.
 
-    ``evidence`` is their log evidence, up to a constant.
+    ``evidence`` is their log evidence, up to a constant. ``unscored`` has the terms that the prior reaches, if it
+    reaches no scored one.
     """
-    scales = _Scales(view, steps, evidence)
+    scales = _Scales(view, steps, evidence, unscored)
     kind, advice = scales.judge()
 
     shifts = np.array([neighbour.shifts for neighbour in scales.neighbours])
@@ -71,14 +74,16 @@ def finding(view: View, steps: list[int], evidence: np.ndarray) -> Finding:
     moves = scales.neighbours[side].moves
     least_shift = float(np.nanmax(shifts, initial=0))
     complete = not np.isnan(shifts).any()
+    # A gain of zero says nothing of the data that the prior does reach.
+    gain_is_telling = not unscored or scales.may_gain
     return Finding(
         kind=kind,
         shift=least_shift if complete else np.nan,
         mcse=float(moves.noise[most]) if complete else np.nan,
         least_shift=least_shift,
         quantity=str(moves.labels[most]) if np.isfinite(shifts).any() else "",
-        gain=scales.gain,
-        dse=scales.dse,
+        gain=scales.gain if gain_is_telling else np.nan,
+        dse=scales.dse if gain_is_telling else np.nan,
         advice=advice,
     )
 
@@ -86,8 +91,12 @@ def finding(view: View, steps: list[int], evidence: np.ndarray) -> Finding:
 class _Scales:
     """The scales that were tried for one prior, each compared with the current one."""
 
-    def __init__(self, view: View, steps: list[int], evidence: np.ndarray) -> None:
+    def __init__(self, view: View, steps: list[int], evidence: np.ndarray, unscored: Sequence[str]) -> None:
         self.view, self.steps = view, steps
+        #: Why the scores may be blind to this prior, or an empty string.
+        self.blind = ""
+        if unscored:
+            self.blind = f"it reaches no scored data, only {listing(map(repr, unscored))}: to score that, use var_names"
         self.current = steps.index(0)
         self.log_bayes_factor = evidence - evidence[self.current]
         halved, doubled = steps.index(-1), steps.index(1)
@@ -111,7 +120,7 @@ class _Scales:
         plausible = [neighbour for neighbour in self.neighbours if not self._data_reject(neighbour.row)]
         for neighbour in plausible:
             if effect := _effect(neighbour):
-                advice = "the conclusion depends on it, and the data cannot decide."
+                advice = f"the conclusion depends on it, and {self.blind or 'the data cannot decide'}."
                 return Kind.SENSITIVE, f"{advice} {neighbour.verb} its scale {effect}"
         if self.may_gain:
             return Kind.CHANGE, f"perhaps {self._worth_changing()}"
@@ -120,6 +129,8 @@ class _Scales:
                 why = self.view.problems[neighbour.row] or "some estimates are withheld"
                 return Kind.UNKNOWN, f"could not be judged: {why}"
 
+        if self.blind:
+            return Kind.HARMLESS, f"harmless to the estimates. Prediction could not be judged: {self.blind}"
         if self.prediction_judged:
             return Kind.HARMLESS, "harmless"
         why = self.view.problems[self.current] if self.view.kind.predictive else Reason.ONE_TERM()

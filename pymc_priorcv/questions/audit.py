@@ -17,7 +17,8 @@ from ..model.density.splitting import Split
 from ..model.density.terms import build_terms
 from ..model.editing.clone import copy_model
 from ..model.editing.keys import Keys
-from ..model.editing.scales import Scale, find_scales
+from ..model.editing.roles import terms_reached
+from ..model.editing.scales import Coverage, Scale, find_scales
 from ..model.space import Space
 from ..numerics import tails
 from ..numerics.pooling import normalise
@@ -30,12 +31,18 @@ from .sweep import Sweep
 _ALWAYS, _PREBUILT = (-1, 0, 1), (-2, -1, 1, 2)
 
 
-def chosen_priors(keys: Keys, var_names: Sequence[str] | None) -> tuple[list[Scale], dict[str, str]]:
-    """The scales to vary, and by name why each other prior cannot be."""
+def chosen_priors(keys: Keys, var_names: Sequence[str] | None) -> Coverage:
+    """The scales to vary, and what becomes of every other prior and of each Potential that is not scored."""
     scored = scored_names(keys, var_names)
-    scales, untested = find_scales(keys, offsets(build_terms(copy_model(keys.model), {}, scored, Split.NONE)))
+    coverage = find_scales(keys, offsets(build_terms(copy_model(keys.model), {}, scored, Split.NONE)))
     potentials = {x.name: "a Potential has no scale" for x in keys.model.potentials if x.name not in scored}
-    return scales, untested | potentials
+    return replace(coverage, untested=coverage.untested | potentials)
+
+
+def only_unscored(keys: Keys, scale: Scale, var_names: Sequence[str] | None) -> list[str]:
+    """The terms that a prior reaches, if none of them is scored."""
+    reached = terms_reached(keys.model, keys.target(scale.key).variable)
+    return reached if set(reached).isdisjoint(scored_names(keys, var_names)) else []
 
 
 def criterion_for(space: Space, settings: Settings) -> Criterion:

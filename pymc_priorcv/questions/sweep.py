@@ -84,7 +84,8 @@ class Sweep:
         executor = as_executor(executor)
         with building():
             tests = None if holdout is None else Holdout(space, holdout)
-            wanted = Quantities(space, quantities, len(problem.contenders)) if settings.needs_posterior else None
+            count = len(problem.contenders)
+            wanted = Quantities(space, quantities, count, settings.auditing) if settings.needs_posterior else None
             given, unused = (_checked(space, idata), []) if idata is not None else _own_fit(space)
         marks = _marks(problem, tests, None if idata is None else given)
         stored, settings = open_checkpoint(checkpoint, space, settings, marks)

@@ -122,7 +122,7 @@ class Structure:
 
     def _is_idle(self, name: str, priors: dict[str, Variable]) -> bool:
         """Whether this is an imputed value that enters no term but its own."""
-        if not name.endswith("_unobserved"):
+        if name not in self.density.imputed:
             return False
         scored = [term for term, _ in self._scored]
         other_priors = [term for other, term in priors.items() if other != name]

@@ -302,7 +302,7 @@ def _active(density: Density) -> list[int]:
         others = [term for owner, term in density.priors.items() if owner != name]
         if depends(density.fitted, [value]):
             active.append(i)
-        elif not name.endswith("_unobserved") or depends(others, [value]):
+        elif name not in density.imputed or depends(others, [value]):
             unused.append(name)
     if unused:
         raise NotRegularError(

@@ -14,6 +14,7 @@ from pytensor.graph.utils import MethodNotDefined
 from ...aliases import Node, Transform, Variable
 from ...numerics.folds.splits import Splits
 from ...upstream.optional import DIMS_CIRCULAR
+from ..editing.roles import imputed
 from ..graph.digests import identity, signature
 from ..graph.kernels import is_factorisation
 from ..graph.layout import Layout, entry, join
@@ -121,6 +122,8 @@ class Density:
     ) -> None:
         self.layout, self.natural_layout = terms.layout, terms.natural_layout
         self.values, self.naturals = terms.values, terms.naturals
+        #: The names of the free variables that are missing data.
+        self.imputed = imputed(terms.model)
         self.hypers = [*terms.hypers.values(), *lifted.values()]
         self.start, self.example = join(terms.start, 0), example
 

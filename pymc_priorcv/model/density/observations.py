@@ -21,6 +21,7 @@ from pytensor.tensor.random.op import RandomVariable
 from ...aliases import Model, Variable
 from ...errors import listing, unknown
 from ..editing.keys import Keys
+from ..editing.roles import Imputation, imputations
 from ..graph.layout import Entry, Layout, entry
 from ..graph.program import Program
 from ..graph.rewrites import as_tensors, is_random
@@ -39,13 +40,13 @@ def scored_names(keys: Keys, var_names: Sequence[str] | str | None) -> list[str]
         names = [rv.name for rv in model.observed_RVs]
     else:
         asked = [var_names] if isinstance(var_names, str) else var_names
+        observed_part = {imputation.whole: imputation.observed for imputation in imputations(model)}
         names = []
         for name in asked:
-            # PyMC names the observed part of a variable with missing values "<name>_observed".
-            matches = [x.name for x in (keys.named(name), keys.named(f"{name}_observed")) if x is not None]
-            if not set(matches) & set(options):
+            full_name = getattr(keys.named(name), "name", name)
+            if (match := observed_part.get(full_name, full_name)) not in options:
                 raise unknown("observed variable or Potential", name, options)
-            names += matches
+            names.append(match)
     if not names:
         raise ValueError(
             "The model has nothing observed, so there is nothing to predict. Add observed=..., or name "
@@ -244,12 +245,12 @@ def _describe_terms(terms: Terms, name: str, value: np.ndarray) -> tuple[Entry, 
         value = np.zeros(terms.observed[name][0].type.shape)
     elif name in terms.observed and name not in terms.series:
         _check_broadcast(name, terms.observed[name][0].type.shape, value.shape, model.named_vars[name])
-    full_name = name.removesuffix("_observed")
-    partly_imputed = value.ndim == 1 and f"{full_name}_unobserved" in model.named_vars
-    if not partly_imputed:
+    imputation = next((x for x in imputations(model) if x.observed == name), None)
+    if imputation is None or value.ndim != 1:
         observed = entry(model, name, value.astype(float))
         return observed, observed, np.ones(value.size, dtype=bool)
-    present, rows = _not_missing(terms, full_name)
+    full_name = imputation.whole
+    present, rows = _not_missing(terms, imputation)
     indices = [label.removeprefix(f"{full_name}[").removesuffix("]") for label in np.array(rows.labels())[present]]
     return Entry(full_name, value.shape, coords=(indices,)), rows, present
 
@@ -263,13 +264,13 @@ def _check_broadcast(name: str, data: tuple[int, ...], terms: tuple[int, ...], r
         )
 
 
-def _not_missing(terms: Terms, name: str) -> tuple[np.ndarray, Entry]:
+def _not_missing(terms: Terms, imputation: Imputation) -> tuple[np.ndarray, Entry]:
     """The flat mask of a partly imputed variable's observed entries, and the whole variable's description.
 
     The observed entries are those that stay as they are when the imputed values move.
     """
     free_names = [item.name for item in terms.natural_layout.entries]
-    imputed = free_names.index(f"{name}_unobserved")
+    name, imputed = imputation.whole, free_names.index(imputation.missing)
     moved = list(terms.start)
     moved[imputed] = moved[imputed] + 1
     joined = Program([*terms.values, *terms.hypers.values()], as_tensors(terms.bound([terms.deterministics[name]])))

@@ -1,17 +1,27 @@
-"""Find the standard variables of non-centred forms, whose priors nobody chose."""
+"""Find the standard variables of non-centred forms, whose priors nobody chose.
 
-import pytensor.tensor as pt
+In mu + tau * z, with z ~ Normal(0, 1), a wider z is the same model as a larger tau. So the prior of tau *carries* the
+scale of z. That is a symmetry of the terms l of the log-density that z enters: at every point,
+
+    dl / d log(scale of z) = sum_j c_j dl / d log(scale of tau_j),
+
+with the same constants c. It is tested by least squares at a few points. It holds for a standard deviation, a
+variance, a log-scale or a Cholesky factor. It fails for amplitude * exp(-rate * t), for a product of two
+coefficients, and for a multiple of the noise.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pytensor.scalar as ps
 from pytensor.graph.traversal import toposort
-from pytensor.tensor.basic import Join
-from pytensor.tensor.elemwise import Elemwise
-from pytensor.tensor.shape import Shape, Shape_i
-from pytensor.tensor.subtensor import IncSubtensor
 
-from ...aliases import Node, Variable
-from ..editing.parameters import parameters
-from ..graph.degrees import degrees
+from ...aliases import Model, Variable
+from ..editing.parameters import family_name, parameters
+from ..editing.roles import imputed
 from ..graph.program import Program, evaluate
 from ..graph.rewrites import as_tensors, depends, is_random
+from .probes import Point, Probe, near_start
 from .terms import Terms
 
 #: The parameters of a standard variable.
@@ -19,29 +29,62 @@ _STANDARD = {
     "Normal": {"mu": 0, "sigma": 1},
     "StudentT": {"mu": 0, "sigma": 1},
     "Laplace": {"mu": 0, "b": 1},
+    "Logistic": {"mu": 0, "s": 1},
+    "Cauchy": {"alpha": 0, "beta": 1},
     "ZeroSumNormal": {"sigma": 1},
     "ICAR": {"sigma": 1},
 }
+#: Matrices that are scales, though some of their entries are negative.
+_MATRIX_SCALES = ("LKJCholeskyCov", "Wishart")
+#: The sd of the points about the start: enough to expose a curve, and too little to overflow.
+_SPREAD = 0.5
+#: The step of the central differences, on the log scale. Single precision still resolves it.
+_STEP = 1e-3
+#: The symmetry must hold to this share of each derivative, which passes the jitter of a Gaussian process.
+_TOLERANCE = 0.02
+#: A term is taken to be exact to this many units in its last place.
+_LAST_PLACES = 10
+#: A constant c_j below this is no part of the symmetry. That of a standard deviation is 1, and of a variance 2.
+_LEAST_POWER = 0.1
+#: At plus and minus this unconstrained value, a variable is at the ends of its support.
+_FAR = 30.0
 
 
-def offsets(terms: Terms) -> list[str]:
-    """The standard variables that reach the rest of the model only through a product with a random scale.
+def offsets(terms: Terms) -> dict[str, list[str]]:
+    """By the name of each offset, the free variables that carry its scale.
 
-    An example is ``z`` in ``mu + tau * z``, with z ~ Normal(0, 1) and a prior on tau.
+    A single number is never an offset: its product with a scale is also just a product of two coefficients.
     """
-    if len(terms.values) < 2:
-        return []
-    pairs = zip(terms.model.free_RVs, terms.values)
-    return [rv.name for rv, value in pairs if _is_standard(rv) and _is_scaled(terms, rv.name, value)]
+    model = terms.model
+    sizes = {rv: start.size for rv, start in zip(model.free_RVs, terms.start)}
+    missing = imputed(model)
+    continuous = [rv for rv in model.free_RVs if rv.dtype.startswith("float") and rv.name not in missing]
+    standard = [rv for rv in continuous if sizes[rv] > 1 and _is_standard(rv)]
+    if not standard:
+        return {}
+    partners = _partners(model)
+    found = {}
+    for rv in standard:
+        scales = [x for x in continuous if x in partners[rv]]
+        carriers = _carriers(terms, rv, scales, [])
+        if not carriers:
+            # One number may be the scale of several offsets, which then widen together.
+            scales = [x for x in scales if sizes[x] == 1]
+            siblings = [x for x in standard if x is not rv and x not in partners[rv] and partners[x] & set(scales)]
+            carriers = _carriers(terms, rv, scales, siblings) if siblings else []
+        if carriers:
+            found[rv.name] = carriers
+    return found
 
 
 def _is_standard(rv: Variable) -> bool:
     """Whether the variable has a family of ``_STANDARD``, with the constant parameters listed there."""
     named = parameters(rv)
-    scale = named.get("sigma", named.get("b"))
-    if scale is None or scale.family not in _STANDARD:
+    # A variable of pymc.dims may be the transpose of its distribution, and then has no family of its own.
+    family = family_name(rv) or next((parameter.family for parameter in named.values()), "")
+    if family not in _STANDARD:
         return False
-    standard = _STANDARD[scale.family]
+    standard = _STANDARD[family]
     graphs = [named[name].expression for name in standard]
     if is_random(graphs):
         return False
@@ -49,51 +92,109 @@ def _is_standard(rv: Variable) -> bool:
     return all((value == expected).all() for value, expected in zip(values, standard.values()))
 
 
-def _is_scaled(terms: Terms, name: str, value: Variable) -> bool:
-    """Whether the variable is used, and every use leads through linear steps to a product with a random scale."""
-    other_terms = [graph for owner, graph in (terms.priors | terms.pointwise).items() if owner != name]
-    other_values = [x for x in terms.values if x is not value]
-    clients = _clients(terms, other_terms)
-    degree = degrees(other_terms, [value])
-    pending, scaled = [value], False
-    while pending:
-        variable = pending.pop()
-        for node in clients.get(variable, ()):
-            if degree.get(node.outputs[0]) != 1:
-                return False
-            operands = [x for x in node.inputs if x not in degree and getattr(x, "dtype", "").startswith("float")]
-            random_operands = [x for x in operands if depends([x], other_values)]
-            only_arranges = isinstance(node.op, Join | IncSubtensor)
-            if only_arranges or not random_operands:
-                pending += node.outputs
-            elif _applies_scale(terms, node, variable, random_operands[0]):
-                scaled = True
-            else:
-                return False
-    return scaled
+def _partners(model: Model) -> dict[Variable, set[Variable]]:
+    """For each free variable, those that it meets in anything but a sum or a distribution. No other can scale it."""
+    random = set(model.basic_RVs)
+    sources = {rv: {rv} for rv in model.free_RVs}
+    partners: dict[Variable, set[Variable]] = {rv: set() for rv in model.free_RVs}
+    for node in toposort(model.basic_RVs + model.potentials):
+        if random.intersection(node.outputs):
+            continue
+        by_input = [sources[x] for x in node.inputs if sources.get(x)]
+        everything = set().union(*by_input)
+        sources |= dict.fromkeys(node.outputs, everything)
+        if not isinstance(getattr(node.op, "scalar_op", None), ps.Add | ps.Sub):
+            for own in by_input:
+                for rv in own:
+                    partners[rv] |= everything - own
+    return partners
 
 
-def _clients(terms: Terms, graphs: list[Variable]) -> dict[Variable, list[Node]]:
-    """For each variable in the graphs, the nodes that use its value, and not just its shape."""
-    stand_ins = [stand_in for stand_in, _ in terms.observed.values()]
-    clients: dict[Variable, list[Node]] = {}
-    for node in toposort(graphs, blockers=stand_ins):
-        if not isinstance(node.op, Shape | Shape_i):
-            for variable in node.inputs:
-                clients.setdefault(variable, []).append(node)
-    return clients
+def _carriers(terms: Terms, offset: Variable, scales: Sequence[Variable], siblings: Sequence[Variable]) -> list[str]:
+    """Those of ``scales`` whose growth is the same as that of ``offset``, with any of its ``siblings``."""
+    if not scales:
+        return []
+    model, moved = terms.model, [offset, *scales, *siblings]
+    own = terms.values[model.free_RVs.index(offset)]
+    observed = {rv.name for rv in model.observed_RVs}
+    graphs = list(terms.pointwise.values())
+    for name, term in terms.priors.items():
+        if name in observed or (name != offset.name and depends([term], [own])):
+            graphs.append(term)
+    probe, growth = Probe(terms, graphs), _Growth(terms, [offset, *siblings])
+
+    # With more points than constants, even a single term cannot fit by chance.
+    rng = np.random.default_rng(0)
+    try:
+        slopes = np.vstack([_slopes(probe, growth, moved, _trial_point(terms, rng)) for _ in range(len(moved) + 1)])
+    except (ValueError, IndexError, np.linalg.LinAlgError):  # What cannot be shown to be an offset is checked.
+        return []
+    if not slopes.size or not np.isfinite(slopes).all():
+        return []
+    of_offset, of_others = slopes[:, 0], slopes[:, 1:]
+    powers = np.linalg.lstsq(of_others, of_offset, rcond=_STEP)[0]
+    if np.abs(of_offset - of_others @ powers).max() >= _TOLERANCE * np.abs(of_offset).max():
+        return []
+    return [rv.name for rv, power in zip(scales, powers) if abs(power) > _LEAST_POWER]
 
 
-def _applies_scale(terms: Terms, node: Node, variable: Variable, operand: Variable) -> bool:
-    """Whether the node multiplies ``variable`` by a scale, as judged at the model's starting point.
+def _trial_point(terms: Terms, rng: np.random.Generator) -> Point:
+    """A point near the start, with every switch on: an indicator at zero would hide what it multiplies."""
+    point = near_start(terms, _SPREAD, rng)
+    return [x if x.dtype.kind == "f" else np.where(x == 0, 1, x).astype(x.dtype) for x in point]
 
-    In an elementwise product a scale is non-negative, not all zero, and has no more entries than the variable.
-    In any other product it is a square matrix, such as a Cholesky factor.
+
+def _slopes(probe: Probe, growth: "_Growth", moved: Sequence[Variable], point: Point) -> np.ndarray:
+    """(terms, moved): how each finite term changes as each variable grows.
+
+    A row is in units of its first entry plus the typical such entry, so that no single term outweighs the rest.
     """
-    if isinstance(node.op, Elemwise) and node.op != pt.mul:
-        return False
-    program = Program([*terms.values, *terms.hypers.values()], terms.bound([variable, operand]))
-    value, scale = program(*terms.start, *terms.hyper_values())
-    if node.op == pt.mul:
-        return bool(scale.size <= value.size and (scale >= 0).all() and scale.any())
-    return scale.ndim > 1 and scale.shape[-1] == scale.shape[-2]
+
+    def flat(at: Point) -> np.ndarray:
+        return np.concatenate([np.ravel(term) for term in probe(at)])
+
+    level = flat(point)
+    changes = [flat(growth(point, rv, _STEP)) - flat(growth(point, rv, -_STEP)) for rv in moved]
+    finite = np.isfinite(level)
+    slopes = np.column_stack(changes)[finite].astype(float)
+    size = np.abs(slopes[:, 0])
+    typical = np.median(size[size > 0]) if (size > 0).any() else 0
+    precision = max(np.finfo(x.dtype).eps for x in point if x.dtype.kind == "f")
+    rounding = _LAST_PLACES * precision * (1 + np.abs(level[finite]))
+    return slopes / (size + typical + rounding / _TOLERANCE)[:, None]
+
+
+class _Growth:
+    """Moves one variable of a point by a step on the log scale.
+
+    An offset, a positive variable or a matrix scale is multiplied by exp(step). Any other is shifted by the step in
+    unconstrained space, as a log-scale or the log-odds of a share of variance would be.
+    """
+
+    def __init__(self, terms: Terms, standard: Sequence[Variable]) -> None:
+        self._free, self._hyper = terms.model.free_RVs, terms.hyper_values()
+        self._backward = Probe(terms, terms.backward)
+        self._forward = Program([*terms.naturals, *terms.hypers.values()], terms.forward)
+        self._start = terms.start
+        self._multiplied = dict.fromkeys(standard, True)
+
+    def __call__(self, point: Point, rv: Variable, step: float) -> Point:
+        place, moved = self._free.index(rv), list(point)
+        if rv not in self._multiplied:
+            self._multiplied[rv] = family_name(rv) in _MATRIX_SCALES or self._is_positive(place)
+        if self._multiplied[rv]:
+            naturals = self._backward(point)
+            naturals[place] = np.asarray(naturals[place] * np.exp(step), naturals[place].dtype)
+            moved[place] = self._forward(*naturals, *self._hyper)[place]
+        else:
+            moved[place] = np.asarray(point[place] + step, point[place].dtype)
+        return moved
+
+    def _is_positive(self, place: int) -> bool:
+        """Whether the variable's support has no negative numbers, and goes beyond the 1 of a proportion."""
+        ends = []
+        for far in (-_FAR, _FAR):
+            point = list(self._start)
+            point[place] = np.full_like(point[place], far)
+            ends.append(self._backward(point)[place])
+        return bool(np.min(ends) >= 0 and np.max(ends) > 1)

@@ -2,7 +2,7 @@
 
 import copy
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,12 +10,12 @@ import pymc as pm
 
 from ...aliases import Model, Variable
 from ...upstream.optional import BAMBI_MODEL
-from ..graph.program import evaluate
 from ..graph.rewrites import is_random
 from . import distributions
 from .clone import Annotations, added_transform
 from .families import FAMILIES, LOGIT_NORMAL, WRITTEN
 from .parameters import family_name, parameters
+from .writing import constant
 
 if TYPE_CHECKING:
     import bambi as bmb
@@ -28,7 +28,7 @@ SERIES = "0.21"
 #: Families that their named parameters describe in full.
 _WRITABLE = {family.name for family in (*FAMILIES.values(), LOGIT_NORMAL) if WRITTEN.isdisjoint(family.stored)}
 #: Arguments of a prior that are not parameters of its distribution.
-_OPTIONS = ("initval", "n_zerosum_axes", "shape")
+_OPTIONS = ("initval", "n_zerosum_axes", "shape", "transform", "default_transform")
 
 
 def is_bambi(model: object) -> bool:
@@ -43,10 +43,25 @@ def built(model: "bmb.Model") -> "bmb.Model":
             f"Bambi {version} is not supported. Install Bambi {SERIES}, which needs PyMC 6, or build the model and "
             "pass model.backend.model."
         )
-    model = copy.copy(model)
+    model = _detached(model)
     with pm.Model(model=None):  # Or the new model would join one in whose block we were called.
         model.build()
     model.backend.model.root.priorcv_annotations = Annotations(centring=_centring(model))
+    return model
+
+
+def _detached(model: "bmb.Model") -> "bmb.Model":
+    """A copy with its own terms and priors, which Bambi changes as it builds. It shares the design matrices."""
+    model = copy.copy(model)
+    model._added_priors = {}
+    model._components = {name: copy.copy(component) for name, component in model._components.items()}
+    for component in model._components.values():
+        component.spec = model
+    for component in model.conditional_parameters.values():
+        component.terms = {name: copy.copy(term) for name, term in component.terms.items()}
+    for _, _, prior, term in _priors(model):
+        if prior is not None:
+            term.prior = _unscaled_copy(prior)
     return model
 
 
@@ -106,6 +121,35 @@ class Priors:
     def __init__(self, model: "bmb.Model") -> None:
         self._priors = {place: _unscaled_copy(prior) for place, _, prior, _ in _priors(model) if prior is not None}
         self._places = {variable: (place, argument) for place, variable, argument in _variables(model)}
+        self._model = _detached(model)
+        #: The HSGP terms whose predictors Bambi scales only for as long as it is given no priors for them.
+        self._automatic = {
+            place
+            for place, _, _, term in _priors(model)
+            if getattr(term, "automatic_priors", False) and term.scale is None
+        }
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Workers need no Bambi model, and its formula holds the user's whole namespace."""
+        return self.__dict__ | {"_model": None}
+
+    def rebuilt(self, priors: Mapping[str, Any]) -> Model:
+        """The PyMC model that the same call of ``bmb.Model`` would build with these ``priors``."""
+        model = _detached(self._model)
+        for place, _, _, term in _priors(model):
+            if hasattr(term, "automatic_priors"):
+                term.automatic_priors = place[-1] not in (priors.get(place[0], {}) if len(place) == 2 else priors)
+        model.set_priors(priors)
+        return built(model).backend.model
+
+    def alternative(self, variables: Sequence[str]) -> str:
+        """What to do if priors for these variables build another model."""
+        if self._automatic.isdisjoint(self._places[variable][0] for variable in variables):
+            return "Use best_model."
+        return (
+            "Bambi stops scaling the predictors of an HSGP term once it is given priors. Write scale=True in hsgp() "
+            "and select again, or use best_model."
+        )
 
     def changed(self, chosen: Model, changes: Mapping[tuple[str, str | None], Any]) -> dict[str, Any]:
         """Every prior as Bambi's ``priors`` argument.
@@ -125,8 +169,11 @@ class Priors:
                 hyperpriors[argument] = _changed_prior(hyperpriors[argument], chosen, rv, name, value)
             else:
                 priors[place] = _changed_prior(priors[place], chosen, rv, name, value)
+        left_to_bambi = self._automatic - {self._places[variable][0] for variable, _ in changes}
         result: dict[str, Any] = {}
         for place, prior in priors.items():
+            if place in left_to_bambi:
+                continue
             if len(place) == 2:
                 result.setdefault(place[0], {})[place[1]] = prior
             else:
@@ -143,7 +190,7 @@ def _changed_prior(old: "bmb.Prior", chosen: Model, rv: Variable, name: str | No
     new = _unscaled_copy(value) if isinstance(value, type(old)) else _as_bambi(rv, type(old))
     if name is not None:
         new.args |= {key: old.args[key] for key in _OPTIONS if key in old.args}
-    if (transform := added_transform(chosen, rv)) is not None:
+    elif (transform := added_transform(chosen, rv)) is not None:
         new.args["transform"] = transform
         if "initval" in old.args:
             new.args["initval"] = old.args["initval"]
@@ -185,5 +232,4 @@ def _as_bambi(rv: Variable, prior_class: type["bmb.Prior"]) -> "bmb.Prior":
     expressions = {name: named[name].expression for name in distributions.written_names(rv)}
     if family not in _WRITABLE or is_random(list(expressions.values())):
         raise ValueError(f"The chosen prior of {rv.name!r} cannot be written as a bmb.Prior. Use best_model.")
-    values = evaluate(list(expressions.values()))
-    return prior_class(family, auto_scale=False, **dict(zip(expressions, values)))
+    return prior_class(family, auto_scale=False, **{name: constant(x) for name, x in expressions.items()})

@@ -55,6 +55,22 @@ def copy_model(
     return _copy_with(_Copier(edits or {}), model, observed or {}, new_families)
 
 
+def copy_of(graph: Variable) -> Edit:
+    """The edit that puts a copy of ``graph`` in a variable's place."""
+    return lambda copy_graph: copy_graph(graph)
+
+
+def grafted(model: Model, parts: Model) -> Model:
+    """A copy of ``model`` in which each variable of ``parts``, with its transform, replaces that of the same name."""
+    if unknown := [rv.name for rv in parts.free_RVs if rv.name not in model.named_vars]:
+        raise ValueError(f"the model has no variable {unknown[0]!r}")
+    shared = [name for name in parts.named_vars if name in model.named_vars]
+    new = copy_model(model, {model[name]: copy_of(parts[name]) for name in shared})
+    for rv in parts.free_RVs:
+        new.create_value_var(new[rv.name], default_transform=None, transform=parts.rvs_to_transforms[rv])
+    return new
+
+
 class Snapshot:
     """A copy of a model that nothing done later to the user's data or arrays can change.
 

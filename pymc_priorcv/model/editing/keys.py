@@ -17,7 +17,7 @@ from ...grid import is_kept, is_numeric, number_label
 from ..graph.program import evaluate, observed_value
 from ..graph.rewrites import as_tensors, depends, substitute, with_dims
 from . import distributions
-from .clone import Edit, annotations, copy_model
+from .clone import Edit, annotations, copy_model, copy_of
 from .parameters import Parameter, parameters, with_parameters
 from .start import natural_start
 
@@ -288,7 +288,7 @@ class Keys:
             elif variable in self.model.free_RVs:
                 dist = distributions.resized(key, value, self.start[variable].shape)
                 dist = self.adopt(dist) if self.adopt else dist
-                edits[variable] = _copy_of(dist)
+                edits[variable] = copy_of(dist)
                 new_families.append(variable)
             elif variable in self.model.data_vars:
                 kind = variable.type.clone(dtype=str(value.dtype))
@@ -308,10 +308,6 @@ class Keys:
         if key in self.multiples:
             return copy_graph(target.parameter.expression) * value
         return _with_dims_of(value, target)
-
-
-def _copy_of(graph: Variable) -> Edit:
-    return lambda copy_graph: copy_graph(graph)
 
 
 def _exactly(variable: Variable) -> Edit:

@@ -1,14 +1,16 @@
 """The priors that a person chose, and the key by which each one's scale is varied about a fixed centre."""
 
-from collections.abc import Collection
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from ...aliases import Model, Variable
+from ...errors import listing
 from ..graph.rewrites import depends
 from .keys import Keys, random_parents, reaches_data
 from .parameters import Parameter, family_name, parameters
+from .roles import imputed, terms_reached
 
 #: For each family: a parameter, and the power of the scale to which it is proportional. A family on the positive
 #: numbers with one parameter has no centre but zero.
@@ -39,6 +41,7 @@ _REASONS = {
     **dict.fromkeys(("Flat", "HalfFlat"), "a flat prior has no scale"),
     **dict.fromkeys(("Uniform", "Triangular", "Pareto"), "its scale moves its bounds; sweep those with select_prior"),
 }
+_NO_DATA = "it reaches no data, so whatever is computed from it rests on its prior"
 
 
 @dataclass(frozen=True)
@@ -49,20 +52,55 @@ class Scale:
     power: int
 
 
-def find_scales(keys: Keys, offsets: Collection[str]) -> tuple[list[Scale], dict[str, str]]:
-    """The scales, and by name why each other prior has none. A scale that a hyperprior sets is tested there."""
-    model = keys.model
-    scales, untested = [], {}
+@dataclass(frozen=True)
+class Coverage:
+    """How a check covers each prior. A free variable is in exactly one of these, unless it is an imputed value."""
+
+    scales: list[Scale]
+    #: By name, the variables whose priors set this one's scale, and are checked in its place.
+    indirect: dict[str, list[str]]
+    #: By name, why a prior is not checked.
+    untested: dict[str, str]
+
+
+def find_scales(keys: Keys, offsets: Mapping[str, Sequence[str]]) -> Coverage:
+    """The scales to vary, and what becomes of every other prior. ``offsets`` has the carriers of each one's scale."""
+    model, missing = keys.model, imputed(keys.model)
+    scales: list[Scale] = []
+    varied, untested, setters = set(), {}, {}
     for rv in model.free_RVs:
-        if rv.name in offsets or rv.name.endswith("_unobserved"):
+        if rv.name in missing:
             continue
-        found = [_scale(keys, rv, path, parameter) for path, parameter in parameters(rv).items()]
-        own = [scale for scale in found if scale is not None]
-        scales += own
-        if not own and not has_hyperprior(model, rv):
+        if not terms_reached(model, rv):
+            untested[rv.name] = _NO_DATA
+        elif rv.name in offsets:
+            setters[rv.name] = list(offsets[rv.name])
+        elif own := [scale for path, x in parameters(rv).items() if (scale := _scale(keys, rv, path, x))]:
+            scales += own
+            varied.add(rv.name)
+        elif hyperpriors := _scale_hyperpriors(model, rv):
+            setters[rv.name] = hyperpriors
+        else:
             family = family_name(rv)
             untested[rv.name] = _REASONS.get(family, f"no scale is known for {family}")
-    return scales, untested
+
+    # A hyperprior may itself be checked only through another.
+    covered = set(varied)
+    while more := {name for name, parents in setters.items() if covered.intersection(parents)} - covered:
+        covered |= more
+    indirect = {}
+    for name, parents in setters.items():
+        if name in covered:
+            indirect[name] = [parent for parent in parents if parent in covered]
+        else:
+            untested[name] = f"its scale is set by {listing(parents)}, which is untested"
+    return Coverage(scales, indirect, untested)
+
+
+def _scale_hyperpriors(model: Model, rv: Variable) -> list[str]:
+    """The free variables from which the variable's scale is computed."""
+    scales = [x for x in parameters(rv).values() if x.name == _SCALES.get(x.family, ("", 0))[0]]
+    return list(dict.fromkeys(parent.name for x in scales for parent in random_parents(model, x)))
 
 
 def _scale(keys: Keys, rv: Variable, path: str, parameter: Parameter) -> Scale | None:

@@ -2,19 +2,23 @@
 
 import copy
 import keyword
+import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pytensor.scalar as ps
+import pytensor.tensor as pt
 import xarray as xr
-from pymc.distributions.transforms import Ordered
-from pytensor.graph.traversal import ancestors
+from pymc.distributions import transforms
+from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.elemwise import DimShuffle
 
-from ...aliases import Model, Variable
+from ...aliases import Model, Transform, Variable
 from ...errors import listing
 from ...grid import number_label
+from ...upstream.pymc import default_transform
 from ..graph.program import evaluate
 from ..graph.rewrites import as_tensors, is_random
 from .clone import added_transform
@@ -22,11 +26,17 @@ from .distributions import written_names
 from .families import WRITTEN
 from .keys import Keys
 from .parameters import family_name, parameters, take_apart
+from .roles import imputed
 
 _OPERATORS = {ps.Add: "+", ps.Sub: "-", ps.Mul: "*", ps.TrueDiv: "/", ps.Pow: "**"}
 _FUNCTIONS = {ps.Exp: "exp", ps.Log: "log", ps.Sqrt: "sqrt", ps.Abs: "abs", ps.Sigmoid: "sigmoid", ps.Sqr: "sqr"}
 #: Written numbers keep this many digits, which hides the rounding of a round trip such as 1 / (1 / rate).
 _DIGITS = 12
+#: Where code finds PyMC's transforms, and the names there of those that take no options.
+_TRANSFORMS = "pm.distributions.transforms"
+_PLAIN_TRANSFORMS = ("log", "logodds", "log_exp_m1", "simplex", "circular")
+#: The names that code needs for itself. A variable that has one of them is reached as ``model[name]``.
+_RESERVED = ("pm", "pmd", "np", "xr", "model", "__builtins__", "__debug__")
 
 
 class Text(str):
@@ -73,10 +83,9 @@ class Writer:
             if transform:
                 texts.append(f"transform={transform.name}")
             return f"{rv.name} ~ {family}({', '.join(texts)})"
-        if not given or (transform and not isinstance(transform, Ordered)):
+        if not given:
             raise ValueError(f"The prior of {rv.name!r} cannot be written as one line. Use best_model.")
-        if transform:
-            texts += ["transform=pm.distributions.transforms.ordered", f"initval={self.keys.start[rv].tolist()}"]
+        texts += self._transform_keywords(rv, transform)
         module = "pmd" if hasattr(rv.type, "dims") else "pm"
         call = f"{module}.{family}({', '.join([repr(rv.name), *texts])})"
         # LKJCholeskyCov returns a tuple, and not the variable of this name.
@@ -88,10 +97,44 @@ class Writer:
         shape, dims = self.keys.start[rv].shape, self.keys.model.named_vars_to_dims.get(rv.name)
         if not shape:
             return []
-        texts = [f"dims={tuple(dims)!r}" if dims and all(dims) else f"shape={shape}"]
+        texts = [f"dims={tuple(dims)!r}"] if dims and any(dims) else []
+        # A dimension with no labels may get its length from this very line.
+        is_labelled = dims and all(self.keys.model.coords.get(dim) is not None for dim in dims)
+        if not texts or (self.exact and not is_labelled and not hasattr(rv.type, "dims")):
+            texts.append(f"shape={shape}")
         if family == "ZeroSumNormal" and rv.ndim > 1:
             texts.append(f"n_zerosum_axes={getattr(rv.owner.op, 'ndim_supp', 1)}")
         return texts
+
+    def _transform_keywords(self, rv: Variable, added: Transform | None) -> list[str]:
+        """``transform`` follows a distribution's own transform, and ``default_transform`` replaces it."""
+        whole = self.keys.model.rvs_to_transforms[rv]
+        has_default = not hasattr(rv.type, "dims") and default_transform(rv) is not None
+        if added is None:
+            return ["default_transform=None"] if whole is None and has_default else []
+        argument = "default_transform" if added is whole and has_default else "transform"
+        return [f"{argument}={self._transform(rv, added)}", f"initval={_literal(self.keys.start[rv])}"]
+
+    def _transform(self, rv: Variable, transform: Transform) -> str:
+        """Code for one of PyMC's own transforms, with its options."""
+        kind = type(transform)
+        for name in _PLAIN_TRANSFORMS:
+            if kind is type(getattr(transforms, name)):
+                return f"{_TRANSFORMS}.{name}"
+        if kind is transforms.Ordered:
+            positive, ascending = bool(transform.positive), bool(transform.ascending)
+            if ascending and not positive:
+                return f"{_TRANSFORMS}.ordered"
+            return f"{_TRANSFORMS}.Ordered(positive={positive}, ascending={ascending})"
+        if kind is transforms.Chain:
+            return f"{_TRANSFORMS}.Chain([{', '.join(self._transform(rv, x) for x in transform.transform_list)}])"
+        if kind is transforms.ZeroSumTransform:
+            return f"{_TRANSFORMS}.ZeroSumTransform({transform.zerosum_axes})"
+        if kind is transforms.Interval:
+            bounds = [None if x is None else pt.as_tensor(x) for x in transform.args_fn(*rv.owner.inputs)]
+            if not is_random([x for x in bounds if x is not None]):
+                return f"{_TRANSFORMS}.Interval({', '.join(map(self._argument, bounds))})"
+        raise ValueError(f"The transform of {rv.name!r}, a {kind.__name__}, cannot be written as code. Use best_model.")
 
     def _keywords(self, given: Mapping[str, Any]) -> list[str]:
         """``name=value`` for each argument but the infinite bounds, which are defaults."""
@@ -137,16 +180,20 @@ class Writer:
         return f"f({', '.join(x.name for x in parents)})"
 
     def _number(self, graph: Variable) -> str:
-        value = _constant(graph)
+        value = constant(graph)
         if not self.exact:
             return number_label(value)
         if isinstance(value, xr.DataArray):
-            return f"xr.DataArray({value.values.tolist()}, dims={value.dims})"
-        text = repr(value.tolist()).replace("inf", "np.inf")
-        return f"np.array({text})" if value.ndim else text
+            return f"xr.DataArray({_literal(value.values)}, dims={value.dims})"
+        return f"np.array({_literal(value)})" if value.ndim else _literal(value)
 
 
-def _constant(graph: Variable) -> Any:
+def _literal(numbers: np.ndarray) -> str:
+    """A number, or nested lists of them, as code."""
+    return re.sub("inf|nan", r"np.\g<0>", repr(numbers.tolist()))
+
+
+def constant(graph: Variable) -> Any:
     """A parameter's value without the axes that broadcasting added. A vector keeps its length."""
     value = evaluate(as_tensors([graph]))[0]
     if value.dtype.kind == "f":
@@ -159,23 +206,30 @@ def _constant(graph: Variable) -> Any:
 
 
 def _is_identifier(name: str) -> bool:
-    return name.isidentifier() and not keyword.iskeyword(name)
+    return name.isidentifier() and not keyword.iskeyword(name) and unicodedata.normalize("NFKC", name) not in _RESERVED
 
 
 def described(model: Model) -> Text:
     """One line for each prior, such as ``beta ~ Normal(mu=0, sigma=1)``."""
-    writer = Writer(model, exact=False)
-    return Text("\n".join(writer.line(rv) for rv in model.free_RVs if not rv.name.endswith("_unobserved")))
+    writer, missing = Writer(model, exact=False), imputed(model)
+    return Text("\n".join(writer.line(rv) for rv in model.free_RVs if rv.name not in missing))
+
+
+def in_order(model: Model, names: Sequence[str]) -> list[str]:
+    """The names, each once, with data first and every variable after those that it depends on."""
+    variables = [x for x in model.data_vars if x.name in names]
+    variables += [x for node in toposort(model.basic_RVs) for x in node.outputs if x in model.basic_RVs]
+    return [x.name for x in variables if x.name in names]
 
 
 def code(chosen: Model, names: Sequence[str]) -> Text:
     """A line for each of these variables or ``pm.Data`` of the model that has the chosen prior."""
     writer, lines = Writer(chosen, exact=True), []
-    for variable in (chosen.named_vars[name] for name in dict.fromkeys(names)):
-        if variable in chosen.observed_RVs:
+    for variable in (chosen.named_vars[name] for name in in_order(chosen, names)):
+        if variable in chosen.observed_RVs or variable.name in imputed(chosen):
             raise ValueError(f"{variable.name!r} is observed, and has no prior to write. Put the values of best in it.")
         if variable in chosen.data_vars:
-            lines.append(f"pm.set_data({{{variable.name!r}: {variable.get_value().tolist()}}})")
+            lines.append(f"pm.set_data({{{variable.name!r}: {_literal(variable.get_value())}}})")
         else:
             lines.append(writer.line(variable))
     return Text("\n".join(lines))
@@ -184,13 +238,12 @@ def code(chosen: Model, names: Sequence[str]) -> Text:
 def model_config(chosen: Model, names: Sequence[str], config: Mapping[str, Any]) -> dict[str, Any]:
     """A copy of ``config``, with pymc-extras' ``Prior`` objects for these variables as they are in ``chosen``."""
     config = copy.deepcopy(dict(config))
-    places = _config_places(chosen, config)
-    for name in dict.fromkeys(names):
-        # A prior that is not centred is sampled as a variable whose name ends in _raw.
-        holder, key = places.get(name) or places.get(name.removesuffix("_raw")) or (config, name)
+    is_a_packages = bool(config)
+    for name in in_order(chosen, names):
+        holder, key, _ = config_place(chosen, config, name)
         old = holder.get(key)
         # The package would not read an entry that is new to its config.
-        is_foreign = old is None and bool(places)
+        is_foreign = old is None and is_a_packages
         new = None if is_foreign else _config_entry(chosen, name, old)
         if new is None:
             raise ValueError(
@@ -200,6 +253,16 @@ def model_config(chosen: Model, names: Sequence[str], config: Mapping[str, Any])
     return config
 
 
+def config_place(model: Model, config: dict[str, Any], name: str) -> tuple[dict, str, str]:
+    """The dict in ``config`` that holds a variable's prior, its key there, and the name under which it is built."""
+    places = _config_places(model, config)
+    # A prior with a transform is sampled as a variable whose name ends in _raw.
+    for built_as in (name, name.removesuffix("_raw")):
+        if built_as in places:
+            return *places[built_as], built_as
+    return config, name, name
+
+
 def _config_places(model: Model, config: dict[str, Any]) -> dict[str, tuple[dict, str]]:
     """By the name of a variable, the dict in ``config`` that holds its prior or hyperprior, and its key there."""
     places: dict[str, tuple[dict, str]] = {}
@@ -207,8 +270,9 @@ def _config_places(model: Model, config: dict[str, Any]) -> dict[str, tuple[dict
     def visit(holder: dict, key: str, name: str) -> None:
         places.setdefault(name, (holder, key))
         inner = getattr(holder[key], "parameters", {})
+        sampled_as = f"{name}_raw" if getattr(holder[key], "transform", None) else name
         for argument in inner:
-            visit(inner, argument, f"{name}_{argument}")
+            visit(inner, argument, f"{sampled_as}_{argument}")
 
     for key in config:
         # pymc-marketing names two of its variables otherwise than their entries.
@@ -229,7 +293,7 @@ def _config_entry(chosen: Model, name: str, old: Any) -> Any:
     values = {}
     for argument, graph in given.items():
         if isinstance(graph, Variable) and not is_random([graph]):
-            value = _constant(graph)
+            value = constant(graph)
             values[argument] = value.item() if value.ndim == 0 else value
     for argument, hyperprior in getattr(old, "parameters", {}).items():
         if isinstance(hyperprior, Prior):
@@ -237,5 +301,13 @@ def _config_entry(chosen: Model, name: str, old: Any) -> Any:
     if not given or set(given) != set(values):
         return None
     options = {"centered": old.centered, "transform": old.transform} if old else {}
+    if getattr(old, "core_dims", None):
+        options["core_dims"] = old.core_dims
     dims = old.dims if old else chosen.named_vars_to_dims.get(name)
-    return Prior(family, dims=tuple(dims) if dims else None, **options, **values)
+    shape = Keys(chosen).start[rv].shape
+    if shape and not dims and not old:
+        values["shape"] = shape
+    try:
+        return Prior(family, dims=tuple(dims) if dims else None, **options, **values)
+    except Exception:  # pymc-extras has an exception of its own for each thing that a Prior cannot state.
+        return None
