@@ -11,6 +11,7 @@ import nutpie
 import pandas as pd
 import pymc as pm
 import pytensor.gradient
+import pytensor.tensor as pt
 import xarray as xr
 from pymc.pytensorf import rewrite_pregrad
 from pymc.step_methods import STEP_METHODS
@@ -38,6 +39,8 @@ CONSTANT_ONLY = frozenset() if _PYMC_RELEASE >= (6, 5) else frozenset({("LKJCorr
 MATRICES_ARE_NORMALISED = _PYMC_RELEASE >= (6, 5)
 #: Whether a Wishart stores the Cholesky factor of its scale matrix, and not the matrix.
 WISHART_STORES_ROOT = issubclass(pm.Wishart.rv_type, pm.SymbolicRandomVariable)
+#: The operation that factorises a matrix. PyTensor 3 moved it to another module.
+Cholesky = pt.linalg.Cholesky if PYMC_6 else pt.slinalg.Cholesky
 #: In PyTensor 2 this rewrite never stops on 0 / x with an x of fixed shape.
 _ENDLESS = () if PYMC_6 else ("local_zero_div",)
 #: The usual limit on Pareto k. Older ``ELPDData`` classes need one, even for scores that have no k.

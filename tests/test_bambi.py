@@ -6,7 +6,9 @@ from scipy import stats
 from support import FULL, assert_exact, gaussian, quietly, regression_data, sweep
 
 import pymc_priorcv as pcv
-from pymc_priorcv.model.graph.program import evaluate
+from pymc_priorcv.model import exports
+from pymc_priorcv.model.editing.source import Source
+from pymc_priorcv.model.graph.program import building, evaluate
 
 bmb = pytest.importorskip("bambi")
 X, Y = regression_data(40, 2)
@@ -116,3 +118,49 @@ def test_a_prior_with_its_own_dist_is_scored_as_that():
     result = sweep(bmb.Model("y ~ x", DATA), {"x": [bmb.Prior("Normal", dist=own, scale=3)]}, criterion="waicr")
     np.testing.assert_allclose(log_prior(result.model(0), "x"), stats.cauchy.logpdf([0.3, 0.8], 0, 3))
     assert result.table["x"][0] == "Cauchy(alpha=0, beta=3)"
+
+
+def exported(model, key, value):
+    """``bambi_priors`` for one value of a key, with no scoring."""
+    source = Source(model)
+    target = source.keys.target(key)
+    with building():
+        chosen = source.keys.edit({key: np.asarray(value)})[0]
+        return exports.bambi_priors(chosen, {(target.variable.name, target.path): value}, source.bambi)
+
+
+@pytest.mark.slow
+def test_an_hsgp_term_is_rebuilt_as_it_was_scored_or_refused():
+    def model(options="", priors=None):
+        return bmb.Model(f"y ~ z + hsgp(x, m=4, c=1.5{options})", DATA, priors=priors)
+
+    original = model()
+    with pytest.raises(ValueError, match="Write scale=True"):
+        exported(original, "hsgp(x, m=4, c=1.5)_sigma.lam", 0.2)
+    assert original.parameters["mu"].terms["hsgp(x, m=4, c=1.5)"].hsgp is None
+    # A term that is left alone keeps Bambi's own priors, and with them its scaled predictors.
+    assert set(exported(original, "z.sigma", 0.2)) == {"Intercept", "z", "sigma"}
+    key = "hsgp(x, m=4, c=1.5, scale=True)_sigma.lam"
+    again = model(", scale=True", exported(model(", scale=True"), key, 0.2))
+    assert pcv.hyperparameters(again)[key] == pytest.approx(0.2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("formulas", "family", "key"),
+    [
+        (("y ~ x", "sigma ~ z"), "gaussian", "sigma_z.sigma"),
+        (("kind ~ x",), "categorical", "Intercept.sigma"),
+        (("kind ~ x",), "categorical", "x.sigma"),
+        (("kind ~ x",), "cumulative", "threshold.sigma"),
+        (("y ~ kind + (x|county)",), "t", "x|county_sigma.sigma"),
+    ],
+)
+def test_other_terms_and_families_are_rebuilt(formulas, family, key):
+    data = DATA.assign(kind=pd.Categorical(list("abcd") * 10, ordered=True))
+    model = bmb.Model(bmb.Formula(*formulas), data, family=family)
+    again = bmb.Model(bmb.Formula(*formulas), data, family=family, priors=exported(model, key, 0.37))
+    rebuilt = pcv.hyperparameters(again)
+    for name, value in (pcv.hyperparameters(model) | {key: 0.37}).items():
+        if name == key or not name.startswith(key.removesuffix("sigma")):
+            np.testing.assert_allclose(rebuilt[name], value)

@@ -187,3 +187,82 @@ def test_a_single_term_is_checked_under_an_improper_prior():
         pm.Potential("level", -(model["unused_level"] ** 2))
     row = check(model).table.loc["m.sigma"]
     assert row["finding"] == "harmless" and "one term of the likelihood leaves nothing to predict" in row["advice"]
+
+
+def standard(name="z", size=6):
+    return pm.Normal(name, shape=size)
+
+
+def regularised_horseshoe():
+    tau, local, slab = pm.HalfCauchy("s", 1), pm.HalfCauchy("local", 1, shape=6), pm.InverseGamma("slab", 2, 8)
+    return (standard() * tau * local * pm.math.sqrt(slab / (slab + (tau * local) ** 2)))[GROUP]
+
+
+def gaussian_process():
+    kernel = pm.HalfNormal("s") ** 2 * pm.gp.cov.ExpQuad(1, pm.Gamma("length", 4, 4))
+    return pm.gp.Latent(cov_func=kernel).prior("f", X[:, :1])
+
+
+def shared_scale():
+    scale = pm.HalfNormal("s")
+    return (scale * standard())[GROUP] + (scale * standard("other"))[GROUP] * X[:, 0]
+
+
+#: The mean of the data, and whether the first standard vector in it is an offset.
+MEANS = {
+    "log-scale": (lambda: (standard() * pm.math.exp(pm.Normal("s")))[GROUP], True),
+    "precision": (lambda: (standard() / pm.math.sqrt(pm.Gamma("s", 2, 2)))[GROUP], True),
+    "shared scale": (shared_scale, True),
+    "regularised horseshoe": (regularised_horseshoe, True),
+    "gaussian process": (gaussian_process, True),
+    "decay": (lambda: standard()[GROUP] * pm.math.exp(-pm.HalfNormal("s") * X[:, 0] ** 2), False),
+    "two coefficients": (lambda: standard()[GROUP] * pm.Normal("s", 3, 1), False),
+    "two numbers": (lambda: standard(size=()) * pm.HalfNormal("s") * X[:, 0], False),
+    "fraction": (lambda: standard()[GROUP] * pm.Beta("s", 2, 2), False),
+    "threshold": (lambda: pm.HalfNormal("s") * (X[:, 0] - standard()[GROUP]), False),
+    "item response": (
+        lambda: pm.LogNormal("s", shape=6)[GROUP] * (standard()[GROUP] - standard("ability", 10).repeat(6)),
+        False,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", MEANS)
+def test_an_offset_is_a_variable_whose_scale_another_prior_carries(name):
+    mean, is_offset = MEANS[name]
+    with pm.Model() as model:
+        pm.Normal("y", mean(), pm.HalfNormal("noise"), observed=Y)
+    coverage = chosen_priors(Source(model).keys, None)
+    varied = {scale.key.partition(".")[0] for scale in coverage.scales}
+    assert varied | set(coverage.indirect) == {rv.name for rv in model.free_RVs}
+    assert bool(coverage.indirect) == is_offset and varied.isdisjoint(coverage.indirect)
+    assert all("s" in carriers for carriers in coverage.indirect.values())
+
+
+@pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
+def test_every_prior_is_accounted_for_whatever_its_name():
+    with pm.Model() as model:
+        noise, box = pm.HalfNormal("noise"), pm.Uniform("box", 0, 5)
+        effects = box * standard() + pm.Normal("centred", 0, box, shape=6) + noise * standard("in_noise_units")
+        x = pm.Normal("x", observed=np.where(GROUP, X[:, 0], np.nan))
+        bounded = pm.Uniform("bounded", 0, pm.HalfNormal("top"))
+        pm.Normal("forecast", pm.Normal("unused"), noise)
+        pm.Normal("y", effects[GROUP] + bounded * x + pm.Normal("y_unobserved"), noise, observed=Y)
+    coverage = chosen_priors(Source(model).keys, None)
+    varied = {scale.key.partition(".")[0] for scale in coverage.scales}
+    assert varied == {"noise", "in_noise_units", "top", "y_unobserved", "centred"} and not coverage.indirect
+    assert set(coverage.untested) == {"box", "z", "bounded", "forecast", "unused"}
+    assert "set by box" in coverage.untested["z"] and "reaches no data" in coverage.untested["unused"]
+    assert "y_unobserved ~" in pcv.describe_priors(model) and "x_unobserved ~" not in pcv.describe_priors(model)
+
+
+def test_a_prior_that_reaches_no_scored_data_is_called_that():
+    with pm.Model() as model:
+        pm.Normal("unused")
+        pm.Normal("y", pm.Normal("y_unobserved", 0, 10), observed=Y)
+        pm.Normal("other", pm.Normal("aside", 0, 10), observed=Y)
+    found = check(model, var_names=["y"])
+    assert "unused (it reaches no data" in str(found) and set(found.table["finding"]) == {"harmless"}
+    row = found.table.loc["aside.sigma"]
+    assert np.isnan(row["gain"]) and "reaches no scored data, only 'other'" in row["advice"]
+    assert found.table.loc["y_unobserved.sigma", "advice"] == "harmless"

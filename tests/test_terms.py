@@ -224,7 +224,8 @@ def test_only_a_standard_variable_that_is_always_scaled_is_an_offset():
         scale = pm.HalfNormal("m")
         offset, also_unscaled = pm.Normal("offset", shape=30), pm.Normal("also_unscaled", shape=30)
         wide = pm.Normal("wide", sigma=2, shape=30)
-        pm.Normal("y", scale * offset + scale * also_unscaled + also_unscaled + scale * wide, observed=Y)
+        others = pm.HalfNormal("s") * also_unscaled + also_unscaled + pm.HalfNormal("t") * wide
+        pm.Normal("y", scale * offset + others, observed=Y)
     assert offsets(space(model).candidates[0].variant.terms) == {"offset": ["m"]}
 
 

@@ -14,13 +14,15 @@ from collections.abc import Sequence
 
 import numpy as np
 import pytensor.scalar as ps
+import pytensor.tensor as pt
 from pytensor.graph.traversal import toposort
 
-from ...aliases import Model, Variable
+from ... import compat
+from ...aliases import Model, Node, Variable
 from ..editing.parameters import family_name, parameters
 from ..editing.roles import imputed
 from ..graph.program import Program, evaluate
-from ..graph.rewrites import as_tensors, depends, is_random
+from ..graph.rewrites import as_tensors, depends, is_random, substitute
 from .probes import Point, Probe, near_start
 from .terms import Terms
 
@@ -40,8 +42,12 @@ _MATRIX_SCALES = ("LKJCholeskyCov", "Wishart")
 _SPREAD = 0.5
 #: The step of the central differences, on the log scale. Single precision still resolves it.
 _STEP = 1e-3
-#: The symmetry must hold to this share of each derivative, which passes the jitter of a Gaussian process.
-_TOLERANCE = 0.02
+#: The symmetry must hold to this share of each derivative, which is a hundred times the error of those differences.
+_TOLERANCE = 1e-4
+#: The same where a matrix is factorised, since the jitter of a Gaussian process does not grow with its scale.
+_TOLERANCE_WITH_JITTER = 0.01
+#: The offset's own effect must be this many times the tolerance, or it is lost in rounding and shows nothing.
+_LEAST_EFFECT = 10
 #: A term is taken to be exact to this many units in its last place.
 _LAST_PLACES = 10
 #: A constant c_j below this is no part of the symmetry. That of a standard deviation is 1, and of a variance 2.
@@ -121,21 +127,40 @@ def _carriers(terms: Terms, offset: Variable, scales: Sequence[Variable], siblin
     for name, term in terms.priors.items():
         if name in observed or (name != offset.name and depends([term], [own])):
             graphs.append(term)
-    probe, growth = Probe(terms, graphs), _Growth(terms, [offset, *siblings])
+    factors = [node for node in toposort(graphs) if _is_cholesky(node)]
+    tolerance = _TOLERANCE_WITH_JITTER if factors else _TOLERANCE
+    probe, growth = Probe(terms, _well_conditioned(graphs, factors)), _Growth(terms, [offset, *siblings])
 
     # With more points than constants, even a single term cannot fit by chance.
     rng = np.random.default_rng(0)
+    points = [_trial_point(terms, rng) for _ in range(len(moved) + 1)]
     try:
-        slopes = np.vstack([_slopes(probe, growth, moved, _trial_point(terms, rng)) for _ in range(len(moved) + 1)])
+        slopes = np.vstack([_slopes(probe, growth, moved, point, tolerance) for point in points])
     except (ValueError, IndexError, np.linalg.LinAlgError):  # What cannot be shown to be an offset is checked.
         return []
     if not slopes.size or not np.isfinite(slopes).all():
         return []
     of_offset, of_others = slopes[:, 0], slopes[:, 1:]
     powers = np.linalg.lstsq(of_others, of_offset, rcond=_STEP)[0]
-    if np.abs(of_offset - of_others @ powers).max() >= _TOLERANCE * np.abs(of_offset).max():
+    if np.abs(of_offset).max() < _LEAST_EFFECT * tolerance or np.abs(of_offset - of_others @ powers).max() > tolerance:
         return []
     return [rv.name for rv, power in zip(scales, powers) if abs(power) > _LEAST_POWER]
+
+
+def _is_cholesky(node: Node) -> bool:
+    return isinstance(getattr(node.op, "core_op", node.op), compat.Cholesky)
+
+
+def _well_conditioned(graphs: Sequence[Variable], factors: Sequence[Node]) -> list[Variable]:
+    """The graphs with the diagonal doubled in each matrix that is factorised.
+
+    That matrix grows in proportion exactly when the original does, but its factor hardly depends on the jitter.
+    """
+    doubled: dict[Variable, Variable] = {}
+    for node in factors:
+        [matrix] = substitute(node.inputs, doubled)
+        doubled[node.outputs[0]] = node.op(matrix + matrix * pt.eye(matrix.shape[-1], dtype=matrix.dtype))
+    return substitute(graphs, doubled)
 
 
 def _trial_point(terms: Terms, rng: np.random.Generator) -> Point:
@@ -144,10 +169,11 @@ def _trial_point(terms: Terms, rng: np.random.Generator) -> Point:
     return [x if x.dtype.kind == "f" else np.where(x == 0, 1, x).astype(x.dtype) for x in point]
 
 
-def _slopes(probe: Probe, growth: "_Growth", moved: Sequence[Variable], point: Point) -> np.ndarray:
+def _slopes(probe: Probe, growth: "_Growth", moved: Sequence[Variable], point: Point, tolerance: float) -> np.ndarray:
     """(terms, moved): how each finite term changes as each variable grows.
 
     A row is in units of its first entry plus the typical such entry, so that no single term outweighs the rest.
+    The unit is large enough for rounding to stay within ``tolerance``.
     """
 
     def flat(at: Point) -> np.ndarray:
@@ -161,7 +187,7 @@ def _slopes(probe: Probe, growth: "_Growth", moved: Sequence[Variable], point: P
     typical = np.median(size[size > 0]) if (size > 0).any() else 0
     precision = max(np.finfo(x.dtype).eps for x in point if x.dtype.kind == "f")
     rounding = _LAST_PLACES * precision * (1 + np.abs(level[finite]))
-    return slopes / (size + typical + rounding / _TOLERANCE)[:, None]
+    return slopes / (size + typical + rounding / tolerance)[:, None]
 
 
 class _Growth:

@@ -97,7 +97,7 @@ class Writer:
         shape, dims = self.keys.start[rv].shape, self.keys.model.named_vars_to_dims.get(rv.name)
         if not shape:
             return []
-        texts = [f"dims={tuple(dims)!r}"] if dims and any(dims) else []
+        texts = [f"dims={tuple(dims)!r}"] if dims and all(dims) else []
         # A dimension with no labels may get its length from this very line.
         is_labelled = dims and all(self.keys.model.coords.get(dim) is not None for dim in dims)
         if not texts or (self.exact and not is_labelled and not hasattr(rv.type, "dims")):
@@ -305,8 +305,11 @@ def _config_entry(chosen: Model, name: str, old: Any) -> Any:
         options["core_dims"] = old.core_dims
     dims = old.dims if old else chosen.named_vars_to_dims.get(name)
     shape = Keys(chosen).start[rv].shape
-    if shape and not dims and not old:
-        values["shape"] = shape
+    if shape and not dims and not old and rv.owner.op.ndim_supp == 0:
+        # With no dimensions, a Prior takes its shape from its parameters.
+        if np.broadcast_shapes(*map(np.shape, values.values())) != shape:
+            first = next(iter(values))
+            values[first] = np.broadcast_to(values[first], shape).copy()
     try:
         return Prior(family, dims=tuple(dims) if dims else None, **options, **values)
     except Exception:  # pymc-extras has an exception of its own for each thing that a Prior cannot state.
