@@ -129,3 +129,9 @@ def test_a_model_config_keeps_a_shape_and_refuses_a_transform():
     ordered = model_with(pm.Normal, "b", dims="term", transform=tr.ordered, initval=RISING)
     with pytest.raises(ValueError, match=r"'b' would have another support or transform. Use code\(\)"):
         exports.model_config(ordered, ["b"], {})
+
+
+def test_a_constant_that_pytensor_rounds_is_no_difference():
+    model = model_with(pm.Beta, "b", 2, 2)
+    chosen = Keys(model).edit({"b.alpha": np.asarray(500.0), "b.beta": np.asarray(2000.0)})[0]
+    assert exports.code(chosen, ["b"], model) == "b = pm.Beta('b', alpha=500.0, beta=2000.0)"

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 import xarray as xr
 
 from ..aliases import Model
@@ -15,6 +16,7 @@ from .density.comparison import difference
 from .editing import writing
 from .editing.bambi_models import Priors
 from .editing.clone import copy_model, grafted
+from .editing.keys import Keys
 
 
 def code(chosen: Model, names: Sequence[str], original: Model) -> writing.Text:
@@ -60,7 +62,9 @@ def _verify(
 def _empty_like(model: Model) -> Model:
     """A model with the same dimensions, and no variables."""
     empty = pm.Model(model=None)
-    set_dims(empty, model.coords, model.dim_lengths)
+    # A length may be the shape of the very variable that is to be replaced.
+    keys = Keys(model)
+    set_dims(empty, model.coords, {dim: pt.constant(keys.value(x)) for dim, x in model.dim_lengths.items()})
     return empty
 
 

@@ -238,12 +238,12 @@ def code(chosen: Model, names: Sequence[str]) -> Text:
 def model_config(chosen: Model, names: Sequence[str], config: Mapping[str, Any]) -> dict[str, Any]:
     """A copy of ``config``, with pymc-extras' ``Prior`` objects for these variables as they are in ``chosen``."""
     config = copy.deepcopy(dict(config))
-    is_a_packages = bool(config)
+    belongs_to_package = bool(config)
     for name in in_order(chosen, names):
         holder, key, _ = config_place(chosen, config, name)
         old = holder.get(key)
         # The package would not read an entry that is new to its config.
-        is_foreign = old is None and is_a_packages
+        is_foreign = old is None and belongs_to_package
         new = None if is_foreign else _config_entry(chosen, name, old)
         if new is None:
             raise ValueError(
@@ -301,15 +301,15 @@ def _config_entry(chosen: Model, name: str, old: Any) -> Any:
     if not given or set(given) != set(values):
         return None
     options = {"centered": old.centered, "transform": old.transform} if old else {}
-    if getattr(old, "core_dims", None):
-        options["core_dims"] = old.core_dims
+    if core_dims := getattr(old, "core_dims", None):
+        options["core_dims"] = core_dims
     dims = old.dims if old else chosen.named_vars_to_dims.get(name)
     shape = Keys(chosen).start[rv].shape
-    if shape and not dims and not old and rv.owner.op.ndim_supp == 0:
+    is_entrywise = all(parameter.core_ndim == 0 for parameter in parameters(rv).values())
+    if is_entrywise and not dims and not old and np.broadcast_shapes(*map(np.shape, values.values())) != shape:
         # With no dimensions, a Prior takes its shape from its parameters.
-        if np.broadcast_shapes(*map(np.shape, values.values())) != shape:
-            first = next(iter(values))
-            values[first] = np.broadcast_to(values[first], shape).copy()
+        first = next(iter(values))
+        values[first] = np.broadcast_to(values[first], shape).copy()
     try:
         return Prior(family, dims=tuple(dims) if dims else None, **options, **values)
     except Exception:  # pymc-extras has an exception of its own for each thing that a Prior cannot state.
