@@ -16,13 +16,18 @@ from ..numerics.folds.splits import Splits
 from ..problem import Problem
 from .base import Costs, Solution
 from .gaussian.batch import Batch
+from .gaussian.structure import Structure
 from .structured import Structured, structure_of
 
 
 class Plain(Structured):
     @staticmethod
     def suits(problem: Problem, candidates: Sequence[Candidate]) -> bool:
-        return not structure_of(problem, candidates).x
+        structure = structure_of(problem, candidates)
+        return not structure.x or (structure.is_small and not all(site.gaussian for site in structure.sites))
+
+    def _structure(self, candidates: Sequence[Candidate]) -> Structure:
+        return structure_of(self.problem, candidates).of_none
 
     @property
     def _values_per_point(self) -> int:

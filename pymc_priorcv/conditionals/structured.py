@@ -73,7 +73,7 @@ class Structured(Conditional):
 
     def describe_outer(self) -> str:
         structure = self.structure
-        names = listing((f"{name!r} ({structure.obstacles[name]})" for name in structure.outer_names), 3)
+        names = listing((f"{name!r} ({why})" for name, why in structure.obstacles.items()), 3)
         return f"{len(self.outer)} parameters are not Gaussian: {names}"
 
     def _outer_log_prior(self, batch: Batch) -> np.ndarray:

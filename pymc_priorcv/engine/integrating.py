@@ -98,7 +98,8 @@ def _cheapest_first(problem: Problem, candidates: Sequence[Candidate]) -> list[C
         raise NotLatentError(
             f"{conditionals[0].describe_outer()}. Beyond {policy.MAX_OUTER}, only their own priors can be swept"
         )
-    return sorted(usable, key=lambda own: costs.integration(own, families[own]))
+    # One that integrates nothing out has the noisiest nodes, and so comes last at any cost.
+    return sorted(usable, key=lambda own: (not len(own.inner), costs.integration(own, families[own])))
 
 
 def _needs_draws(conditional: Conditional) -> bool:

@@ -40,7 +40,9 @@ class LatentGaussian(Structured):
 
     @staticmethod
     def suits(problem: Problem, candidates: Sequence[Candidate]) -> bool:
-        return bool(structure_of(problem, candidates).x)
+        """Terms that are not concave can give x a plateau or a second mode. A small model is spared that risk."""
+        structure = structure_of(problem, candidates)
+        return bool(structure.x) and (all(site.concave for site in structure.sites) or not structure.is_small)
 
     def __init__(self, problem: Problem, candidates: Sequence[Candidate]) -> None:
         super().__init__(problem, candidates)

@@ -75,12 +75,9 @@ class Structure:
         else:
             choice, self.obstacles = _Choice([], [], []), dict.fromkeys(used, "the likelihood is one joint term")
         self.obstacles |= {name: "it has a bounded prior" for name in used if name not in unbounded}
-        if 0 < len(self._places_of(used)) <= policy.PLAIN_DIMENSIONS:
-            # Terms that are not concave can give x a plateau or a second mode, which no Gaussian stands in for.
-            if not all(site.concave for site in choice.sites):
-                self.obstacles |= dict.fromkeys(choice.names, "the likelihood is not log-concave in it")
-                choice = _Choice([], [], [])
-        elif density.factorised and not choice.names:
+        #: Whether nodes can cover all the parameters, so that none need be Gaussian.
+        self.is_small = 0 < len(self._places_of(used)) <= policy.PLAIN_DIMENSIONS
+        if density.factorised and not choice.names and not self.is_small:
             reasons = listing((f"{name!r}: {why}" for name, why in self.obstacles.items()), 3)
             raise NotLatentError(f"no variable is Gaussian given the rest ({reasons})")
 
@@ -97,13 +94,21 @@ class Structure:
     @cached_property
     def of_largest(self) -> "Structure":
         """The same density, with only the largest of x's variables as x."""
-        if len(self.x) == 1:
+        return self._restricted(self._latent_names[:1])
+
+    @cached_property
+    def of_none(self) -> "Structure":
+        """The same density, with every parameter an outer one."""
+        return self._restricted([])
+
+    def _restricted(self, names: list[str]) -> "Structure":
+        if names == self._latent_names:
             return self
         other = copy.copy(self)
-        for program in ("prior", "prior_slope", "outer_prior"):
-            vars(other).pop(program, None)
+        for derived in ("prior", "prior_slope", "outer_prior", "of_largest", "of_none"):
+            vars(other).pop(derived, None)
         with building():
-            other._adopt(self._with_latent(self._latent_names[:1]))
+            other._adopt(self._with_latent(names) if names else _Choice([], [], []))
         return other
 
     def _read_terms(
