@@ -197,6 +197,8 @@ def constant(graph: Variable) -> Any:
     """A parameter's value without the axes that broadcasting added. A vector keeps its length."""
     value = evaluate(as_tensors([graph]))[0]
     if value.dtype.kind == "f":
+        # Single precision goes by way of its shortest decimal, so that 0.1 is written as 0.1.
+        value = value.astype(str).astype(float)
         value = np.vectorize(lambda x: float(f"{x:.{_DIGITS}g}"))(value)
     if value.size > 1 and hasattr(graph.type, "dims"):
         return xr.DataArray(value, dims=graph.type.dims)

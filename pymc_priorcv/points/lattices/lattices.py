@@ -196,7 +196,7 @@ class Lattices(Points):
         doubts = {kind: [self._too_few(kind, ~(row >= fewest)) for row in own] for kind, own in sizes.items()}
         shares = trials.shares(self, posteriors)
         for kind in shares.of_mass:
-            for row in np.flatnonzero(shares.lacks_mass(kind)):
+            for row in np.flatnonzero(shares.lacks_mass(kind)).tolist():
                 doubts[kind][row] = doubts[kind][row] or Reason.FEW_NODES("the far parts of its posterior")
 
         if basis is Basis.HOLDOUT:

@@ -105,8 +105,8 @@ def _landmarks(conditional: Conditional, families: Sequence[Family], fold: int |
         reached = _climb(conditional, starts, fold)
 
     if 1 < len(conditional.outer) <= _MOST_PROFILED:
-        for candidate, own in list(zip(searched, reached))[-2:]:
-            for peak in _weighty(own)[:_PROFILED_PEAKS]:
+        for candidate, its_peaks in list(zip(searched, reached))[-2:]:
+            for peak in _weighty(its_peaks)[:_PROFILED_PEAKS]:
                 places += list(profiles(_level(conditional, [candidate], fold), peak))
 
     found = _apart([peak for own in reached for peak in _weighty(own)], [])
