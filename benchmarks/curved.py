@@ -104,7 +104,7 @@ def modes(rng):
     """A frequency, the place of a narrow line, or a factor whose sign the data do not fix."""
     x = np.sort(rng.uniform(0, 10, rng.integers(20, 50)))
     shape, truth, centre, typical = [
-        (lambda math, t, x: math.sin(t * x), rng.uniform(1, 4), 2, 1),
+        (lambda math, t, x: math.sin(t * (x - 5)), rng.uniform(1, 4), 2, 1),
         (lambda math, t, x: math.exp(-4 * (x - t) ** 2), rng.uniform(2, 8), 5, 2),
         (lambda math, t, x: t * (x - 5) / 10, rng.uniform(0, 2), rng.choice([0, 0.2]), 1),
         (lambda math, t, x: (t**2 - 1) * (x - 5) / 5, rng.uniform(0, 2), 0.3, 1),

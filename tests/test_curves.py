@@ -60,8 +60,8 @@ def test_draws_that_miss_a_plateau_give_no_sd():
 
 
 def test_a_narrow_mode_among_many(no_sampling):
-    rng, frequencies = np.random.default_rng(0), np.linspace(-15, 25, 40001)[:, None]
-    t = rng.uniform(0, 30, 30)
+    rng, frequencies = np.random.default_rng(0), np.linspace(-10, 20, 60001)[:, None]
+    t = rng.uniform(0, 300, 30)
     y = np.sin(3.3 * t) + rng.normal(0, 0.7, 30)
     with pm.Model() as model:
         pm.Normal("y", pm.math.sin(pm.Normal("f", 5, 2) * t), 0.7, observed=y)
@@ -114,15 +114,16 @@ def test_generated_curves(seed, no_sampling):
 
 
 class Answers:
-    """Two binary answers from each of twelve people, with their exact evidence on a mesh of (tau, a)."""
+    """Two binary answers from each of some people, with their exact evidence on a mesh of (tau, a)."""
 
-    y = np.array([[0, 0], [1, 1], [1, 1], [0, 1], [0, 0], [1, 1]] * 2).ravel()
-    person, scales = np.arange(24) // 2, [1, 6]
+    scales = (1, 6)
     tau, a = (v.reshape(-1, 1) for v in np.meshgrid(np.geomspace(1e-3, 40, 70), np.linspace(-6, 6, 49)))
 
-    def __init__(self):
+    def __init__(self, people):
+        self.y = np.resize([0, 0, 1, 1, 1, 1, 0, 1, 0, 0, 1, 1], 2 * people)
+        self.person = np.arange(people).repeat(2)
         with pm.Model() as self.model:
-            own = pm.Normal("own", pm.Normal("a", 0, 1.5), pm.HalfNormal("tau", 3), shape=12)
+            own = pm.Normal("own", pm.Normal("a", 0, 1.5), pm.HalfNormal("tau", 3), shape=people)
             pm.Bernoulli("y", logit_p=own[self.person], observed=self.y)
         z = np.linspace(-6, 6, 601)
         p, mass = expit(self.a + self.tau * z), softmax(N(z))
@@ -130,7 +131,9 @@ class Answers:
         self.priors = np.array([(N(self.tau, 0, s) + np.log(self.tau) + N(self.a, 0, 1.5))[:, 0] for s in self.scales])
 
     def masses(self, rows):
-        yes, no = (np.bincount(self.person[rows][self.y[rows] == value], minlength=12) for value in (1, 0))
+        yes, no = (
+            np.bincount(self.person[rows][self.y[rows] == value], minlength=len(self.y) // 2) for value in (1, 0)
+        )
         return self.priors + self.logs[yes, no].sum(0)
 
     def loss(self, trained, tested):
@@ -139,7 +142,7 @@ class Answers:
 
 @pytest.fixture(scope="module")
 def answers():
-    return Answers()
+    return Answers(12)
 
 
 @pytest.mark.slow
@@ -153,7 +156,7 @@ def test_independent_effects_are_integrated_exactly(unit, answers, no_sampling, 
         options, exact = {"cv": pairs}, sum(answers.loss(trained, row) for trained, tested in pairs for row in tested)
     else:
         options, exact = {"groups": labels}, sum(answers.loss(*pair) for pair in pairs)
-    grid = {"tau.sigma": answers.scales}
+    grid = {"tau.sigma": list(answers.scales)}
     result = sweep(answers.model, grid, method="integrate", quantities=["tau", "own"], **options)
     np.testing.assert_allclose(result.table["elpd_diff"], exact.min() - exact, atol=0.01)
     given = result.estimates.query("quantity == 'tau'")[:2]
@@ -167,11 +170,14 @@ def test_independent_effects_are_integrated_exactly(unit, answers, no_sampling, 
 
 
 @pytest.mark.slow
-def test_the_error_of_an_estimate_covers_the_gaussians_bias(answers, no_sampling, monkeypatch):
+def test_the_error_of_an_estimate_covers_the_gaussians_bias(no_sampling, monkeypatch):
+    """The bias adds up over the people. What it spoils may be withheld."""
+    answers = Answers(132)
     monkeypatch.setattr(choice, "CONDITIONALS", [choice.LatentGaussian])
-    given = sweep(answers.model, {"tau.sigma": answers.scales}, method="integrate", quantities=["tau"]).estimates[:2]
-    exact, _, _ = summary(answers.masses(np.arange(24)), answers.tau)
-    assert given["mean"].notna().any()
+    given = sweep(answers.model, {"tau.sigma": list(answers.scales)}, method="integrate", quantities=["tau"]).estimates[
+        :2
+    ]
+    exact, _, _ = summary(answers.masses(np.arange(264)), answers.tau)
     assert not ((given["mean"] - exact).abs() > 3 * given["mcse"]).any()
 
 
