@@ -182,8 +182,9 @@ RIVAL_NODES = 4
 RIVAL_FOLDS = 5
 #: Nested folds of a Normal likelihood share one solve while they add or test at most this many observations.
 RUN = 256
-#: Beyond this condition number a solve has too few digits left, and counts as failed.
-WORST_CONDITION = 1e14
+#: Beyond this condition number, or this bound on rounding in nats, a solve has too few digits left and counts as
+#: failed. However slight its weight, a wrong leave-out density there could outweigh all the others.
+WORST_CONDITION, MOST_ROUNDING = 1e14, 1.0
 #: The most posterior mass at failed nodes, and the nats by which all of it could move a score.
 LOST, LOST_EFFECT = 0.01, 5.0
 #: Pairs of sites, per node, from which expectation propagation is corrected. Of more, a sample is taken.

@@ -5,7 +5,7 @@ import pymc as pm
 import pytest
 from scipy import stats
 from scipy.special import expit, logsumexp, softmax
-from support import FULL, quadrature, sweep
+from support import FULL, noted, quadrature, sweep
 
 from benchmarks import curved, generated
 from benchmarks.problems import summary
@@ -67,6 +67,29 @@ def test_a_narrow_mode_among_many(no_sampling):
         pm.Normal("y", pm.math.sin(pm.Normal("f", 5, 2) * t), 0.7, observed=y)
     priors = [N(frequencies[:, 0], 5, s) for s in (1, 3)]
     assert_right(model, {"f.sigma": [1, 3]}, priors, N(y, np.sin(frequencies * t), 0.7), frequencies)
+
+
+def bump(place_scale):
+    years = np.arange(2000.0, 2021)
+    y = 3 * np.exp(-((years - 2012) ** 2) / 8) + np.random.default_rng(0).normal(0, 0.5, 21)
+    with pm.Model() as model:
+        pm.Normal("y", 3 * pm.math.exp(-((years - pm.Normal("at", 0, place_scale)) ** 2) / 8), 0.5, observed=y)
+    return model, years, y
+
+
+def test_a_bump_that_a_vague_prior_seldom_finds(no_sampling):
+    model, years, y = bump(1e4)
+    steps = np.linspace(-13, 13, 8001)[:, None]
+    at = 2012 + np.sinh(steps)
+    priors = [(N(at, 0, s) + np.log(np.cosh(steps)))[:, 0] for s in (1e4, 2e4)]
+    assert_right(model, {"at.sigma": [1e4, 2e4]}, priors, N(y, 3 * np.exp(-((years - at) ** 2) / 8), 0.5), at)
+
+
+def test_a_bump_that_cannot_be_found_is_warned_of(no_sampling):
+    model, _, _ = bump(1e9)
+    with model:
+        pm.HalfNormal("unused")
+    assert noted(sweep(model, {"at.sigma": [1e9, 2e9]}, method="auto"), "did not change with at wherever")
 
 
 @pytest.mark.parametrize("seed", [1, 2])

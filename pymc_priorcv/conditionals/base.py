@@ -11,6 +11,7 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
+from .. import policy
 from ..model.candidate import Candidate
 from ..problem import Problem
 from ..status import Status
@@ -76,10 +77,10 @@ class Solution:
 
     @property
     def failed(self) -> np.ndarray:
-        """(points,): where a value is not finite. A held-out point may be impossible, and so is not looked at."""
+        """(points,): where a value is not finite, or is lost in rounding. A held-out point may be impossible."""
         failed = ~np.isfinite(self.log_evidence)
         if self.rounding is not None:
-            failed |= ~np.isfinite(self.rounding)
+            failed |= ~(self.rounding < policy.MOST_ROUNDING)
         for values in (self.held_out, self.log_mean, self.mean, self.variance, self.folds):
             if values is not None:
                 failed |= ~np.isfinite(values).all(axis=1)

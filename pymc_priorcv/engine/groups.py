@@ -34,6 +34,8 @@ from . import costs
 _MENDABLE = (Reason.OUT_OF_REACH, Reason.UNSEEN_MASS, Reason.HEAVY_TAILS, Reason.FOLD_TAILS)
 #: However many fits share the budget of solves, each keeps this many draws.
 _FEWEST_THINNED = 200
+#: Where nodes are cheap, a background gets this multiple of the first nodes. Few would miss its peaks, and agree.
+_BACKGROUND_SHARE = 8
 
 
 class Group(ABC):
@@ -114,6 +116,9 @@ class LatticeGroup(Group):
         self._points: Lattices | None = None
         if landmarks.peaks or not self.dimensions:
             lattices = [self._lattice(peak) for peak in landmarks.peaks]
+            are_cheap = self._most >= policy.MAX_NODES and self.dimensions <= policy.DENSE_DIMENSIONS
+            share = _BACKGROUND_SHARE if are_cheap else 1
+            lattices += [self._lattice(background, share) for background in landmarks.backgrounds]
             laid = Lattices.laid(conditional, peaks.middle_and_ends(members), lattices, landmarks.places)
             self._points = None if laid.terms.failed.all() else laid
 

@@ -8,7 +8,8 @@ import numpy as np
 from .. import policy
 from ..conditionals.base import Conditional
 from ..conditionals.choice import conditionals_for
-from ..errors import NotLatentError
+from ..errors import NotLatentError, listing
+from ..model import probing
 from ..model.candidate import Candidate
 from ..points.lattices.peaks import Landmarks, find_peaks
 from ..problem import Problem
@@ -33,6 +34,7 @@ class Integrating(Engine):
         self._last: tuple[Problem, list[Conditional]] | None = None
         #: The scores with estimates, by key. When a check of priors widens its grid, they stand.
         self._known: dict[str, Score] = {}
+        self._warnings: list[str] = []
 
     def check(self, problem: Problem) -> str:
         try:
@@ -70,6 +72,7 @@ class Integrating(Engine):
                     yield [FitGroup(problem, family, self.store, self.block(family[0]), self.store.size, conditional)]
             elif families:
                 peaks = find_peaks(conditional, families) if len(conditional.outer) else [Landmarks() for _ in families]
+                self._warnings += _on_ignored(conditional, families[0][0], peaks[0])
                 for family, own in zip(families, peaks):
                     yield [LatticeGroup(conditional, family, own, len(families))]
 
@@ -79,7 +82,8 @@ class Integrating(Engine):
         result = gathered(problem, [known[c.key] for c in problem.candidates])
         imprecise = _imprecise(problem, result.columns[problem.settings.target])
         columns = {criterion: _withheld_where(imprecise, column) for criterion, column in result.columns.items()}
-        return replace(result, columns=columns, details=result.details.assign_attrs(method="integrate"))
+        details, warnings = result.details.assign_attrs(method="integrate"), dict.fromkeys(self._warnings)
+        return replace(result, columns=columns, details=details, warnings=[*result.warnings, *warnings])
 
 
 class IntegratingAgain(Integrating):
@@ -100,6 +104,22 @@ def _cheapest_first(problem: Problem, candidates: Sequence[Candidate]) -> list[C
         )
     # One that integrates nothing out has the noisiest nodes, and so comes last at any cost.
     return sorted(usable, key=lambda own: (not len(own.inner), costs.integration(own, families[own])))
+
+
+def _on_ignored(conditional: Conditional, candidate: Candidate, landmarks: Landmarks) -> list[str]:
+    """A warning of the parameters that never changed the likelihood, although it reads them: a NaN in one spoils it."""
+    names = []
+    for axis in sorted(landmarks.ignored):
+        spoilt = np.where(np.arange(len(conditional.outer)) == axis, np.nan, landmarks.peaks[0].centre)
+        point = conditional.parameters(spoilt[None], conditional.start[None, None, conditional.inner])[0]
+        if not np.isfinite(probing.log_likelihood(candidate, point)[0]):
+            names.append(conditional.density.layout.labels[conditional.outer[axis]])
+    if not names:
+        return []
+    return [
+        f"The likelihood did not change with {listing(names)} wherever it was tried. If it does so in a very narrow "
+        "range, that was missed and the scores are wrong: narrow the prior to that range."
+    ]
 
 
 def _needs_draws(conditional: Conditional) -> bool:

@@ -18,8 +18,6 @@ from .posteriors import Posteriors
 
 #: At far points the moments of the log-likelihood are clipped to this and its square, so that sums stay finite.
 _LARGEST_MEAN = 1e100
-#: In nats. A bound on rounding beyond this says no more than that the point is lost.
-_MOST_ROUNDING = 1e3
 
 
 class Solved(PointTerms):
@@ -88,7 +86,7 @@ class Solved(PointTerms):
             doubts[Basis.FOLDS] = _where_lost(np.exp(at_failed - posteriors.folds.values).max(axis=1))
         rounding = np.zeros(len(weights))
         if self.solution.rounding is not None:
-            rounding = weights @ self.solution.rounding.clip(max=_MOST_ROUNDING)
+            rounding = weights @ self.solution.rounding
         bias = np.column_stack([rounding, policy.LOST_EFFECT * lost])
         return Review(doubts, dict.fromkeys(Basis, bias), {"nodes": np.full(len(weights), len(self.outer))})
 

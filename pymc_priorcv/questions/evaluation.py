@@ -37,7 +37,8 @@ class Evaluator:
         chosen: tuple[Method, Scores] | None = None
         fewest = len(problem.candidates)
         for method in self._wanted(settings, need):
-            if obstacle := method.check(problem):
+            if reason := method.check(problem):
+                obstacle = obstacle or reason
                 continue
             scores = method.score(problem)
             if (unjudged := _unjudged(problem, scores, need)) <= fewest:

@@ -120,9 +120,11 @@ class Graphs:
         with contextlib.suppress(ValueError, TypeError, AssertionError, IndexError):
             [graph] = substitute([term], {predictor: stand_in}, retype=True)
             if self._is_entrywise(graph, stand_in) and self.is_polynomial(predictor, x, 1):
+                gaussian = self._is_quadratic(graph, stand_in)
+                if not gaussian and self._seems_level(graph, stand_in):
+                    return None
                 if shape != stand_in.type.shape:
                     predictor = pt.broadcast_to(predictor, stand_in.type.shape)
-                gaussian = self._is_quadratic(graph, stand_in)
                 return Site(predictor, stand_in, graph, gaussian, concave=gaussian or self._is_concave(graph, stand_in))
         return None
 
@@ -146,6 +148,11 @@ class Graphs:
             return False
         four_points = np.arange(-1.0, 3)
         return all(_highest_difference_vanishes(self._terms_at(graph, stand_in, step * four_points)) for step in _STEPS)
+
+    def _seems_level(self, graph: Variable, stand_in: Variable) -> bool:
+        """Whether the terms are the same far out on both sides and near zero, as beside a narrow bump."""
+        values = self._terms_at(graph, stand_in, _CONCAVITY_GRID[[0, len(_CONCAVITY_GRID) // 2, -1]])
+        return bool((np.abs(values - values[0]) <= _RELATIVE_ROUNDING * np.abs(values[0])).all())
 
     def _is_concave(self, graph: Variable, stand_in: Variable) -> bool:
         """Whether no term's slope rises from a finite value, along the grid."""

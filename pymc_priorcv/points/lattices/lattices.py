@@ -30,7 +30,7 @@ from ..solved import Solved
 from . import precision, trials
 from .inner import InnerDraws, solve_with_draws
 
-#: A draw with less weight than this under every candidate is left out of the estimates, for speed.
+#: For speed, estimates leave out a draw that has a smaller share of the mass and the variance under every candidate.
 _WEIGHTLESS = 1e-9
 
 
@@ -272,7 +272,9 @@ class Lattices(Points):
     def sample(self, posteriors: Posteriors) -> Sample:
         weights, reweighted = self.inner.reweighted(posteriors.draw_weights)
         masses = self.by_point(weights)
-        weighty = (weights > _WEIGHTLESS).any(axis=0)
+        mean, sd = precision.moments(np.nan_to_num(masses), self.nodes.outer)
+        squares = [(np.square(self.nodes.outer - m) / s**2).sum(axis=1) for m, s in zip(mean, sd)]
+        weighty = (weights * (1 + np.nan_to_num(squares))[:, self.inner.node] > _WEIGHTLESS).any(axis=0)
         weighty[0] = True  # Never an empty sample, even where all weights are undefined.
         kept = np.flatnonzero(weighty)
         imprecise = np.linalg.norm(precision.of_moments(self, masses), axis=1) > 1

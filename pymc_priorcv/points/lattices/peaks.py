@@ -1,7 +1,7 @@
 """Where to centre lattices: on the peaks of the outer parameters' posterior, where cover is thin, and along ridges."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ from ...numerics.latent.ascent import Level, Peak, ascend, follow_ridge, patch_a
 from ...settings import Stream
 from ..posteriors import Posteriors
 from .lattices import Lattices
-from .scans import scan
+from .scans import Scan, Scanner
 
 #: In unconstrained units: a climber's first guess at the posterior's width, and how far out some climbers start.
 _FIRST_WIDTH, _FAR = 0.3, 4.0
@@ -33,6 +33,8 @@ _MOST_PEAKS, _CHECKED_SUMMITS = 8, 32
 #: Under the grid's two ends, crests are followed from so many peaks, in up to so many dimensions. More would cost
 #: more than the nodes.
 _PROFILED_PEAKS, _MOST_PROFILED = 2, 4
+#: The evidence is mostly level if it is so at this share of a scan's points.
+_MOSTLY = 0.5
 
 Family = Sequence[Candidate]
 #: Peaks with their log masses, the heaviest first.
@@ -51,15 +53,27 @@ class _Effort(NamedTuple):
         return int(np.clip(self.seconds / conditional.costs.solve, self.fewest, self.most))
 
 
-_QUICK, _DENSE = _Effort(0.01, 32, 256, climbs=2), _Effort(0.5, 256, 8192, climbs=16)
+_QUICK, _DENSE = _Effort(0.01, 32, 256, climbs=2), _Effort(0.5, 256, 16384, climbs=16)
 
 
 @dataclass(frozen=True)
 class Landmarks:
-    """The peaks on which a family's first lattices are laid, and further (k,) places at which to check them."""
+    """Where a family's first nodes go.
+
+    Attributes
+    ----------
+    peaks, backgrounds
+        Each gets a lattice. A background spans a prior, for the mass that is spread over many lesser peaks.
+    places
+        (k,) points that become trial nodes.
+    ignored
+        The outer parameters along which the evidence was level wherever it was read.
+    """
 
     peaks: list[Peak] = field(default_factory=list)
+    backgrounds: list[Peak] = field(default_factory=list)
     places: list[np.ndarray] = field(default_factory=list)
+    ignored: frozenset[int] = frozenset()
 
 
 def find_peaks(conditional: Conditional, families: Sequence[Family]) -> list[Landmarks]:
@@ -69,51 +83,105 @@ def find_peaks(conditional: Conditional, families: Sequence[Family]) -> list[Lan
         return landmarks
     smallest = int(conditional.problem.splits.trained.sum(axis=1).argmin())
     return [
-        Landmarks(own.peaks + _apart(more.peaks, own.peaks), own.places + more.places) if own.peaks else own
+        replace(
+            own,
+            peaks=own.peaks + _apart(more.peaks, own.peaks) if own.peaks else [],
+            backgrounds=own.backgrounds or more.backgrounds,
+            places=own.places + more.places,
+        )
         for own, more in zip(landmarks, _landmarks(conditional, families, smallest))
     ]
 
 
 def _landmarks(conditional: Conditional, families: Sequence[Family], fold: int | None) -> list[Landmarks]:
-    """The grid's middle and ends are searched from far out, from a draw of their priors, and from a scan of those.
-
-    Where that shows several peaks, there may be many and narrow ones. The scan is then repeated densely, and the
-    priors get lattices of their own, for the mass that is spread over lesser peaks. The crests that leave the peaks
-    give places to check, since a narrow one that curves is missed by nodes and by straight rays.
+    """Search under the grid's middle and ends.
 
     Every family then climbs from all the peaks found, since one that is slight at one end may lead at the other.
     """
-    searched = middle_and_ends([candidate for family in families for candidate in family])
-    rng = np.random.default_rng(conditional.problem.settings.stream(Stream.PEAKS))
-    far_starts = _far_starts(conditional.start[conditional.outer], rng)
-    frame = _FIRST_WIDTH * np.eye(len(conditional.outer))
-    starts = {}
-    for number, candidate in enumerate(searched):
-        # One family has one evidence, so its candidates can share the starts out.
-        own = far_starts if len(families) > 1 else far_starts[number :: len(searched)]
-        summits = scan(conditional, candidate, fold, _QUICK.points(conditional), rng).summits
-        starts[candidate] = [Peak(start, frame) for start in (_prior_draw(conditional, candidate, rng), *own)]
-        starts[candidate] += summits[: _QUICK.climbs]
-    reached = _climb(conditional, starts, fold)
-
-    priors, places = [], []
-    if len(conditional.outer) <= policy.PLAIN_DIMENSIONS and any(len(_apart(list(own), [])) > 1 for own in reached):
-        scans = [scan(conditional, candidate, fold, _DENSE.points(conditional), rng) for candidate in searched]
-        starts = {c: [*own, *dense.summits[: _DENSE.climbs]] for c, own, dense in zip(searched, reached, scans)}
-        priors = _apart([dense.prior for dense in scans], [])
-        places = [summit.centre for dense in scans for summit in dense.summits[:_CHECKED_SUMMITS]]
-        reached = _climb(conditional, starts, fold)
-
+    search = _Search(conditional, middle_and_ends([candidate for family in families for candidate in family]), fold)
+    search.from_afar(shares_starts=len(families) == 1)
+    for axis in range(len(conditional.outer)):
+        search.along(axis)
+    if len(conditional.outer) <= policy.PLAIN_DIMENSIONS and search.has_several_peaks:
+        search.densely()
     if 1 < len(conditional.outer) <= _MOST_PROFILED:
-        for candidate, its_peaks in list(zip(searched, reached))[-2:]:
-            for peak in _weighty(its_peaks)[:_PROFILED_PEAKS]:
-                places += list(profiles(_level(conditional, [candidate], fold), peak))
+        search.on_crests()
 
-    found = _apart([peak for own in reached for peak in _weighty(own)], [])
+    found = _apart([peak for own in search.reached.values() for peak in _weighty(own)], [])
+    common = Landmarks(found, _apart(search.backgrounds, []), search.places, frozenset(search.ignored))
     if len(families) == 1 or not found:
-        return [Landmarks(found + priors, places)] * len(families)
+        return [common] * len(families)
     climbed = _climb(conditional, {family[len(family) // 2]: found for family in families}, fold)
-    return [Landmarks(_weighty(own) + priors, places) for own in climbed]
+    return [replace(common, peaks=_weighty(own)) for own in climbed]
+
+
+class _Search:
+    """The peaks ``reached`` so far under each of a few candidates, and the other :class:`Landmarks`."""
+
+    def __init__(self, conditional: Conditional, candidates: Sequence[Candidate], fold: int | None) -> None:
+        self.conditional, self.fold = conditional, fold
+        self._rng = np.random.default_rng(conditional.problem.settings.stream(Stream.PEAKS))
+        self._scanners = {candidate: Scanner(conditional, candidate, fold, self._rng) for candidate in candidates}
+        self.reached: dict[Candidate, Summits] = {}
+        self.backgrounds: list[Peak] = []
+        self.places: list[np.ndarray] = []
+        self.ignored: list[int] = []
+
+    @property
+    def has_several_peaks(self) -> bool:
+        return any(len(_apart(list(own), [])) > 1 for own in self.reached.values())
+
+    def from_afar(self, shares_starts: bool) -> None:
+        """Climb from far out, from a draw of the prior, and from the summits of a quick scan of it.
+
+        Candidates with one evidence can share the far starts out.
+        """
+        conditional, starts = self.conditional, {}
+        far_starts = _far_starts(conditional.start[conditional.outer], self._rng)
+        frame = _FIRST_WIDTH * np.eye(len(conditional.outer))
+        for number, (candidate, scanner) in enumerate(self._scanners.items()):
+            own = far_starts[number :: len(self._scanners)] if shares_starts else far_starts
+            starts[candidate] = [Peak(start, frame) for start in (_prior_draw(conditional, candidate, self._rng), *own)]
+            starts[candidate] += scanner.everywhere(_QUICK.points(conditional)).summits[: _QUICK.climbs]
+        self._climb_from(starts)
+
+    def along(self, axis: int) -> None:
+        """Scan one parameter densely, if a quick scan shows that narrow peaks may lie between its points.
+
+        They may where the posterior has several, as for a period, and where the evidence is mostly level, as for
+        the place of a bump that a vague prior seldom puts among the data.
+        """
+
+        def scans(count: int) -> dict[Candidate, Scan]:
+            return {c: self._scanners[c].along(axis, next(iter(own)), count) for c, own in self.reached.items() if own}
+
+        quick = scans(_QUICK.fewest).values()
+        is_rough = any(len(scan.summits) > 1 for scan in quick)
+        if not quick or not (is_rough or all(scan.level > _MOSTLY for scan in quick)):
+            return
+        dense = scans(_DENSE.points(self.conditional))
+        if all(scan.level == 1 for scan in dense.values()):
+            self.ignored.append(axis)
+        else:
+            self._take_in(dense)
+
+    def densely(self) -> None:
+        self._take_in({c: own.everywhere(_DENSE.points(self.conditional)) for c, own in self._scanners.items()})
+
+    def on_crests(self) -> None:
+        """Under the grid's ends. A narrow crest that curves is missed by nodes, and by straight rays."""
+        for candidate, own in list(self.reached.items())[-2:]:
+            for peak in _weighty(own)[:_PROFILED_PEAKS]:
+                self.places += list(profiles(_level(self.conditional, [candidate], self.fold), peak))
+
+    def _take_in(self, scans: Mapping[Candidate, Scan]) -> None:
+        self._climb_from({c: [*self.reached[c], *scan.summits[: _DENSE.climbs]] for c, scan in scans.items()})
+        self.backgrounds += [scan.region for scan in scans.values()]
+        self.places += [summit.centre for scan in scans.values() for summit in scan.summits[:_CHECKED_SUMMITS]]
+
+    def _climb_from(self, starts: Mapping[Candidate, Sequence[Peak]]) -> None:
+        if any(starts.values()):
+            self.reached |= dict(zip(starts, _climb(self.conditional, starts, self.fold)))
 
 
 def middle_and_ends(candidates: Sequence[Candidate]) -> list[Candidate]:
