@@ -154,9 +154,11 @@ THIN_NODES, MAX_LATTICES = 0.12, 24
 RIDGE_DISTANCE, RIDGE_WEIGHT = 3.0, 2.0
 #: So many hints are tried at a time. A ridge is followed for so many patches, while their log mass is above this.
 RIDGE_TRIALS, RIDGE_PATCHES, RIDGE_MASS = 3, 6, -8.0
-#: A place is bare when a node there would hold this share of any posterior's mass, or of a parameter's variance.
-#: Under a normal posterior the most is a fifth of this.
-BARE = 0.5
+#: A place is bare when a node there would hold this share of any posterior's mass, or this multiple of a parameter's
+#: variance. The harmless exponential tail of a log scale reaches about a third of that.
+BARE, BARE_VARIANCE = 0.5, 2.0
+#: A bare place needs no lattice if all the region around it holds less than this share, as the neck of a funnel does.
+SLIGHT_REGION = 0.01
 #: The most patches along all of a family's ridges. A candidate with mass on a further one gets no estimates.
 MAX_PATCHES = 44
 #: Lattices double until the error is below this, plus a share of the gap to the best. The second limit holds
@@ -168,7 +170,7 @@ DENSE_DIMENSIONS = 2
 MAX_NODES, NODE_VALUES, NODE_SECONDS = 8192, 10_000_000, 4.0
 #: Rather than leave the scores to sampling, they may take this many times the nodes and the seconds.
 LAST_RESORT = 8
-#: Lattices give no estimates while the error in an outer parameter's mean or sd is above this share of that sd.
+#: Lattices give no estimates while the error in an outer parameter's mean is above this share of its sd.
 UNSETTLED = 0.04
 #: Lattices double while a mass above zero may be off by the first number, and withhold it from the second.
 FINE, COARSE = 0.01, 0.025

@@ -113,6 +113,7 @@ class LatticeGroup(Group):
         self._rng = np.random.default_rng(self.problem.settings.stream(Stream.LATTICES))
         self._followed: frozenset[int] = frozenset()
         self._ridges_sought, self._patches = False, 0
+        self._rough = bool(landmarks.backgrounds)
         self._points: Lattices | None = None
         if landmarks.peaks or not self.dimensions:
             lattices = [self._lattice(peak) for peak in landmarks.peaks]
@@ -153,10 +154,15 @@ class LatticeGroup(Group):
         self._replace_points(self._points.refined([*self._points.lattices, self._lattice(centre)]))
 
     def cover_bare(self, work: CoverBare) -> None:
-        assert self._points is not None
-        self._followed |= {work.node}
-        if patches := peaks.patches_for(self._points, work.candidate, work.node):
-            self._replace_points(self._points.refined([*self._points.lattices, *map(self._lattice, patches)]))
+        points, self._followed = self._points, self._followed | {work.node}
+        assert points is not None
+        patches = peaks.patches_for(points, work.candidate, work.node, self._rough)
+        if not patches:
+            return
+        if work.share * peaks.in_nodes(points, work.candidate, work.node, patches) < policy.SLIGHT_REGION:
+            self._replace_points(points.clearing(work.node), self._ridges_sought)
+        else:
+            self._replace_points(points.refined([*points.lattices, *map(self._lattice, patches)]))
 
     def double(self, work: DoubleLattices) -> None:
         assert self._points is not None

@@ -102,8 +102,13 @@ def _cheapest_first(problem: Problem, candidates: Sequence[Candidate]) -> list[C
         raise NotLatentError(
             f"{conditionals[0].describe_outer()}. Beyond {policy.MAX_OUTER}, only their own priors can be swept"
         )
-    # One that integrates nothing out has the noisiest nodes, and so comes last at any cost.
-    return sorted(usable, key=lambda own: (not len(own.inner), costs.integration(own, families[own])))
+
+    def rank(own: Conditional) -> tuple[bool, float]:
+        """One that integrates nothing out has the noisiest nodes. Each dimension past the dense ones doubles those."""
+        sparse = max(0, len(own.outer) - policy.DENSE_DIMENSIONS)
+        return not len(own.inner), costs.integration(own, families[own]) * 2**sparse
+
+    return sorted(usable, key=rank)
 
 
 def _on_ignored(conditional: Conditional, candidate: Candidate, landmarks: Landmarks) -> list[str]:

@@ -43,13 +43,13 @@ def cover_bare(question: Question, groups: Sequence[Progress], budget: Budget) -
     """A lattice over the barest place that has not been tried."""
     for number, group, scores in _with_lattices(groups):
         bare = [
-            (share, CoverBare(number, node, score.candidate))
+            CoverBare(number, node, score.candidate, share)
             for score in scores
             for node, share in score.needs.bare.items()
             if node not in group.followed
         ]
         if bare and len(group.counts) < policy.MAX_PATCHES and sum(group.counts) < group.utmost:
-            return max(bare, key=lambda pair: pair[0])[1]
+            return max(bare, key=lambda work: work.share)
     return None
 
 
@@ -85,7 +85,7 @@ def double(question: Question, groups: Sequence[Progress], budget: Budget) -> Wo
         wanted = (policy.CUBATURE_ERROR if easy else policy.DEAR_CUBATURE_ERROR) + policy.CUBATURE_SHARE * gaps
         unsettled = np.array([np.broadcast_to(score.needs.unsettled, len(group.counts)) for score in scores])
         excess = np.nan_to_num(by_lattice / wanted[:, None])
-        if question.needs_estimates or group.dimensions <= policy.PLAIN_DIMENSIONS:
+        if question.needs_estimates or (easy and group.dimensions <= policy.PLAIN_DIMENSIONS):
             excess = np.concatenate([excess, unsettled])
         blame = excess.max(axis=0)
         worst = np.flatnonzero(blame > _BLAMED * blame.max()).tolist()

@@ -55,11 +55,12 @@ class FollowRidge(Work):
 
 @dataclass(frozen=True)
 class CoverBare(Work):
-    """Lay a lattice over the bare place that a trial node shows under a candidate."""
+    """Lay a lattice over the bare place that a trial node shows, where a node would hold this ``share``."""
 
     group: int
     node: int
     candidate: Candidate
+    share: float
 
 
 @dataclass(frozen=True)

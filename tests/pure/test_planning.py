@@ -121,6 +121,12 @@ def test_lattices_cover_then_follow_ridges_then_double():
     assert next_work(QUESTION, [on_lattices([0.001, 0.001])], AMPLE) == work.Finish([0])
 
 
+def test_the_barest_place_is_covered_once():
+    group = on_lattices([0.1, 0], bare={3: 0.7, 5: 40.0})
+    assert next_work(QUESTION, [group], AMPLE) == work.CoverBare(0, 5, CANDIDATES[0], 40.0)
+    assert next_work(QUESTION, [replace(group, followed=frozenset({3, 5}))], AMPLE) == work.DoubleLattices(0, [0])
+
+
 def test_past_their_budget_lattices_double_only_to_save_a_score():
     def asked(error):
         return type(next_work(QUESTION, [on_lattices([error], counts=[1024])], AMPLE))

@@ -62,7 +62,7 @@ def has_plateau(conditional: "LatentGaussian", candidate: Candidate, outer: np.n
     if not np.isfinite(peak.root).all():
         return False
     most = max(1, _RAY_VALUES // (len(RAY) * 4 * conditional.likelihood.size))
-    x = np.vstack([peak.centre, peak.rays(np.argsort(-np.square(peak.root).sum(axis=1))[:most])])
+    x = np.vstack([peak.centre, *peak.rays(np.argsort(-np.square(peak.root).sum(axis=1))[:most])])
     heights = np.concatenate(
         [
             batch.run(conditional.structure.prior, x[None, part], width=conditional.likelihood.size)[0, :, 1]

@@ -59,13 +59,12 @@ class Peak:
         return np.linalg.norm(np.linalg.solve(self.root, (points - self.centre).T), axis=0)
 
     def rays(self, axes: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """(points, k), ever further out both ways on these axes: with the other parameters following, and held."""
+        """(distances, rays, k), ever further out both ways on these axes: with the others following, and held."""
         sds = np.linalg.norm(self.root, axis=1)
         steps = self.root[axes] @ self.root.T / sds[axes, None]
         if len(sds) > 1:
             steps = np.concatenate([steps, np.diag(sds)[axes]])
-        offsets = np.multiply.outer(np.concatenate([RAY, -RAY]), steps)
-        return self.centre + offsets.reshape(-1, len(self.centre))
+        return self.centre + np.multiply.outer(RAY, np.concatenate([steps, -steps]))
 
 
 def ascend(level: Level, starts: Sequence[Peak], owners: np.ndarray, rounds: int = 60) -> list[tuple[int, Peak, float]]:
@@ -242,6 +241,8 @@ def patch_at(level: Level, peak: Peak, target: np.ndarray) -> Peak | None:
     """
     heading = np.linalg.solve(peak.root, target - peak.centre)
     distance = np.linalg.norm(heading)
+    if len(target) == 1:
+        return Peak(target, _PATCH_LENGTH * distance * peak.root)
     along = np.linalg.solve(peak.root.T, heading / distance)
     held = partial(_penalised, level, target, along)
     for _, patch, _ in ascend(held, [Peak(target, peak.root)], np.zeros(1, int), _PATCH_ROUNDS):

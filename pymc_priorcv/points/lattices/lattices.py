@@ -89,10 +89,11 @@ class Lattices(Points):
     """With no outer parameters there are no lattices, and one node.
 
     ``extremes`` are a few candidates whose priors span the family's. ``uncovered`` has the patches of ridges that
-    were found, but could not be afforded.
+    were found, but could not be afforded. ``cleared`` has the trial nodes whose region proved to have no real mass.
     """
 
     terms: Solved
+    cleared: Sequence[int] = ()
 
     def __init__(
         self,
@@ -111,6 +112,7 @@ class Lattices(Points):
         self.undrawn = np.setdiff1d(np.arange(len(self.conditional.start)), drawn)
         self._log_volumes = cubature.log_volumes(lattices, nodes.outer, nodes.lattice) if lattices else np.zeros(1)
         self._log_volumes[nodes.rank < 0] = -np.inf
+        self._log_priors: dict[Candidate, np.ndarray] = {}
 
     @classmethod
     def laid(
@@ -136,11 +138,18 @@ class Lattices(Points):
         nodes = self.nodes.followed_by(added)
         solution, inner = solve_with_draws(self.conditional, self.example, added.outer, _pairs_per_node(lattices))
         terms = Solved(self.conditional, self.example, nodes.outer, Solution.joined([self.terms.raw, solution]))
-        return type(self)(terms, lattices, nodes, self.inner.followed_by(inner), self.extremes, self.uncovered)
+        refined = type(self)(terms, lattices, nodes, self.inner.followed_by(inner), self.extremes, self.uncovered)
+        refined._log_priors, refined.cleared = dict(self._log_priors), self.cleared
+        return refined
 
     def lacking(self, patches: Sequence[Peak]) -> Self:
         other = copy.copy(self)
         other.uncovered = [*self.uncovered, *patches]
+        return other
+
+    def clearing(self, node: int) -> Self:
+        other = copy.copy(self)
+        other.cleared = [*self.cleared, node]
         return other
 
     def with_terms(self, terms: PointTerms) -> Self:
@@ -161,8 +170,17 @@ class Lattices(Points):
         return float(tails.effective_size(Posteriors(self, [self.example]).weights.values)[0])
 
     def log_weights(self, candidates: Sequence[Candidate]) -> np.ndarray:
-        priors = np.array([self.conditional.outer_log_prior(c, self.nodes.outer) for c in candidates])
+        priors = np.array([self.log_prior(candidate) for candidate in candidates])
         return priors + (self.terms.solution.log_evidence + self._log_volumes)
+
+    def log_prior(self, candidate: Candidate) -> np.ndarray:
+        """(nodes,). The working candidates' are kept, so that after a refinement only the new nodes are read."""
+        values = self._log_priors.get(candidate, np.zeros(0))
+        if len(values) < self.count:
+            values = np.append(values, self.conditional.outer_log_prior(candidate, self.nodes.outer[len(values) :]))
+        if candidate in self._log_priors or len(self._log_priors) < policy.WORKING:
+            self._log_priors[candidate] = values
+        return values
 
     def errors(self, influence: np.ndarray) -> np.ndarray:
         return influence @ self._contrasts

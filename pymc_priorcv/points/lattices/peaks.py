@@ -16,6 +16,7 @@ from ...model.editing.start import prior_draws
 from ...model.graph.program import building
 from ...numerics import tails
 from ...numerics.latent.ascent import Level, Peak, ascend, follow_ridge, patch_at, profiles
+from ...numerics.latent.cubature import log_spacings
 from ...settings import Stream
 from ..posteriors import Posteriors
 from .lattices import Lattices
@@ -28,8 +29,8 @@ _DISTINCT, _TAKEN = 2.0, 0.1
 #: With fewer effective nodes than this, a posterior's weighted moments mean nothing, and its peak is climbed to.
 _FEWEST_FOR_MOMENTS = 3
 
-#: So many of a candidate's peaks get lattices, and so many summits of a dense scan become trial nodes.
-_MOST_PEAKS, _CHECKED_SUMMITS = 8, 32
+#: So many of a candidate's peaks get lattices. So many summits of a dense scan are climbed from, and put on trial.
+_MOST_PEAKS, _CLIMBED_SUMMITS, _CHECKED_SUMMITS = 8, 16, 32
 #: Under the grid's two ends, crests are followed from so many peaks, in up to so many dimensions. More would cost
 #: more than the nodes.
 _PROFILED_PEAKS, _MOST_PROFILED = 2, 4
@@ -42,18 +43,17 @@ Summits = dict[Peak, float]
 
 
 class _Effort(NamedTuple):
-    """A scan has as many points as about so many seconds allow, within limits. Its highest summits are climbed from."""
+    """A scan has as many points as about so many seconds allow, within limits."""
 
     seconds: float
     fewest: int
     most: int
-    climbs: int
 
     def points(self, conditional: Conditional) -> int:
         return int(np.clip(self.seconds / conditional.costs.solve, self.fewest, self.most))
 
 
-_QUICK, _DENSE = _Effort(0.01, 32, 256, climbs=2), _Effort(0.5, 256, 16384, climbs=16)
+_QUICK, _DENSE = _Effort(0.005, 16, 256), _Effort(0.3, 256, 16384)
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ def _landmarks(conditional: Conditional, families: Sequence[Family], fold: int |
     search.from_afar(shares_starts=len(families) == 1)
     for axis in range(len(conditional.outer)):
         search.along(axis)
-    if len(conditional.outer) <= policy.PLAIN_DIMENSIONS and search.has_several_peaks:
+    if len(conditional.outer) <= policy.PLAIN_DIMENSIONS and search.may_hide_peaks:
         search.densely()
     if 1 < len(conditional.outer) <= _MOST_PROFILED:
         search.on_crests()
@@ -128,21 +128,19 @@ class _Search:
         self.ignored: list[int] = []
 
     @property
-    def has_several_peaks(self) -> bool:
-        return any(len(_apart(list(own), [])) > 1 for own in self.reached.values())
+    def may_hide_peaks(self) -> bool:
+        """Whether several parameters showed nothing, or many peaks were reached. Two are common: signal or noise."""
+        peaks = max((len(_apart(list(own), [])) for own in self.reached.values()), default=0)
+        return peaks > min(2, len(self.conditional.outer)) or len(self.ignored) > 1
 
     def from_afar(self, shares_starts: bool) -> None:
-        """Climb from far out, from a draw of the prior, and from the summits of a quick scan of it.
-
-        Candidates with one evidence can share the far starts out.
-        """
+        """Climb from far out, and from a draw of the prior. Candidates with one evidence share the far starts out."""
         conditional, starts = self.conditional, {}
         far_starts = _far_starts(conditional.start[conditional.outer], self._rng)
         frame = _FIRST_WIDTH * np.eye(len(conditional.outer))
-        for number, (candidate, scanner) in enumerate(self._scanners.items()):
+        for number, candidate in enumerate(self._scanners):
             own = far_starts[number :: len(self._scanners)] if shares_starts else far_starts
             starts[candidate] = [Peak(start, frame) for start in (_prior_draw(conditional, candidate, self._rng), *own)]
-            starts[candidate] += scanner.everywhere(_QUICK.points(conditional)).summits[: _QUICK.climbs]
         self._climb_from(starts)
 
     def along(self, axis: int) -> None:
@@ -155,7 +153,7 @@ class _Search:
         def scans(count: int) -> dict[Candidate, Scan]:
             return {c: self._scanners[c].along(axis, next(iter(own)), count) for c, own in self.reached.items() if own}
 
-        quick = scans(_QUICK.fewest).values()
+        quick = scans(_QUICK.points(self.conditional)).values()
         is_rough = any(len(scan.summits) > 1 for scan in quick)
         if not quick or not (is_rough or all(scan.level > _MOSTLY for scan in quick)):
             return
@@ -166,7 +164,8 @@ class _Search:
             self._take_in(dense)
 
     def densely(self) -> None:
-        self._take_in({c: own.everywhere(_DENSE.points(self.conditional)) for c, own in self._scanners.items()})
+        scans = {c: scanner.everywhere(_DENSE.points(self.conditional)) for c, scanner in self._scanners.items()}
+        self._take_in(scans)
 
     def on_crests(self) -> None:
         """Under the grid's ends. A narrow crest that curves is missed by nodes, and by straight rays."""
@@ -175,7 +174,7 @@ class _Search:
                 self.places += list(profiles(_level(self.conditional, [candidate], self.fold), peak))
 
     def _take_in(self, scans: Mapping[Candidate, Scan]) -> None:
-        self._climb_from({c: [*self.reached[c], *scan.summits[: _DENSE.climbs]] for c, scan in scans.items()})
+        self._climb_from({c: [*self.reached.get(c, []), *scan.summits[:_CLIMBED_SUMMITS]] for c, scan in scans.items()})
         self.backgrounds += [scan.region for scan in scans.values()]
         self.places += [summit.centre for scan in scans.values() for summit in scan.summits[:_CHECKED_SUMMITS]]
 
@@ -274,10 +273,18 @@ def ridge_patches(points: Lattices, candidate: Candidate, node: int) -> list[Pea
     return _apart(patches, [*covered, *points.uncovered])
 
 
-def patches_for(points: Lattices, candidate: Candidate, node: int) -> list[Peak]:
-    """For a bare place: a patch over it, and the peak to which it leads, if that is new."""
+def patches_for(points: Lattices, candidate: Candidate, node: int, rough: bool) -> list[Peak]:
+    """For a bare place: a patch over it and, if the posterior is ``rough``, any new peak to which it leads."""
     place, known = points.nodes.outer[node], [lattice.peak for lattice in points.lattices]
     nearest = known[points.nodes.lattice[node]]
-    [summits] = _climb(points.conditional, {candidate: [Peak(place, nearest.root)]})
+    [summits] = _climb(points.conditional, {candidate: [Peak(place, nearest.root)]}) if rough else [{}]
     patch = patch_at(_level(points.conditional, [candidate]), nearest, place)
     return _apart(list(summits), known) + ([patch] if patch else [])
+
+
+def in_nodes(points: Lattices, candidate: Candidate, node: int, patches: Sequence[Peak]) -> float:
+    """The patches' mass by Laplace's approximation, as a multiple of an ordinary node's at this trial node."""
+    places = np.array([points.nodes.outer[node], *(patch.centre for patch in patches)])
+    heights = points.conditional.log_posterior([candidate] * len(places), places)
+    log_volumes = [np.linalg.slogdet(np.sqrt(2 * np.pi) * patch.root)[1] for patch in patches]
+    return float(np.exp(heights[1:] + log_volumes - heights[0] - log_spacings(points.lattices, places[:1])).sum())

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 #: The outer parameters decide a sign if opposite draws of the inner ones differ in it with less than this chance.
 _DECIDED = 0.15
+#: An sd can bear twice the error of a mean.
+_SD_WEIGHT = 0.5
 
 
 def moments(weights: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -30,7 +32,7 @@ def of_moments(points: "Lattices", weights: np.ndarray) -> np.ndarray:
     mean, sd = moments(weights, points.nodes.outer)
     for axis, values in enumerate(points.nodes.outer.T):
         z = (values - mean[:, axis, None]) / sd[:, axis, None]
-        for influence in (weights * z, weights * (np.square(z) - 1) / 2):
+        for influence in (weights * z, _SD_WEIGHT * weights * (np.square(z) - 1) / 2):
             errors = np.linalg.norm(points.errors(influence).reshape(*worst.shape, -1), axis=2)
             larger = np.linalg.norm(errors, axis=1) > np.linalg.norm(worst, axis=1)
             worst[larger] = errors[larger]

@@ -15,6 +15,7 @@ from ... import policy
 from ...conditionals.base import Conditional
 from ...criteria import Basis
 from ...model.candidate import Candidate
+from ...numerics.latent.ascent import Peak
 from ...numerics.latent.cubature import Lattice, log_spacings
 from ..posteriors import Posteriors
 from .precision import moments
@@ -24,16 +25,27 @@ if TYPE_CHECKING:
 
 #: A trial node is not worth solving where every prior is this many nats lower than at the lattice's centre.
 _RULED_OUT = 30
+#: Nor is a ray along which every posterior has fallen this far by its second point. A normal one falls by 72.
+_FALLEN = 40
 
 
 def rays(conditional: Conditional, candidates: Sequence[Candidate], lattices: Sequence[Lattice]) -> list[np.ndarray]:
-    """For each lattice, the (points, k) places on its peak's rays that some candidate's prior allows."""
-    result = []
-    for lattice in lattices:
-        places = np.vstack([lattice.peak.centre, lattice.peak.rays()])
-        priors = np.array([conditional.outer_log_prior(candidate, places) for candidate in candidates])
-        result.append(places[1:][(priors[:, 1:] > priors[:, :1] - _RULED_OUT).any(axis=0)])
-    return result
+    """For each lattice, the (points, k) places on its peak's rays at which some candidate may have mass."""
+    return [_worth_trying(conditional, candidates, lattice.peak) for lattice in lattices]
+
+
+def _worth_trying(conditional: Conditional, candidates: Sequence[Candidate], peak: Peak) -> np.ndarray:
+    places = peak.rays()
+    every = np.vstack([peak.centre, *places])
+    priors = np.array([conditional.outer_log_prior(candidate, every) for candidate in candidates])
+    rise = (priors[:, 1:] - priors[:, :1]).reshape(len(candidates), *places.shape[:2])
+
+    # The candidates share one evidence. Where it is undefined, the ray is kept.
+    read = np.vstack([peak.centre, places[1]])
+    heights = conditional.log_posterior([candidates[0]] * len(read), read)
+    of_evidence = np.where(np.isfinite(heights[1:]), heights[1:] - heights[0] - rise[0, 1], np.nan)
+    has_fallen = (rise[:, 1] + of_evidence < -_FALLEN).all(axis=0)
+    return places[(rise > -_RULED_OUT).any(axis=0) & ~has_fallen]
 
 
 @dataclass(frozen=True)
@@ -52,13 +64,14 @@ class Shares:
 
     @property
     def lacks_variance(self) -> np.ndarray:
-        return np.asarray((self.of_variance > policy.BARE).any(axis=1))
+        return np.asarray((self.of_variance > policy.BARE_VARIANCE).any(axis=1))
 
     def bare(self, row: int, basis: Basis) -> dict[int, float]:
         """The bare places that matter to one candidate's estimates or to its score on this basis, by node."""
         of_mass = [shares[row] for kind, shares in self.of_mass.items() if kind in (Basis.POSTERIOR, basis)]
-        largest = np.fmax.reduce([self.of_variance[row], *of_mass])
-        return {int(node): share for node, share in zip(self.nodes, largest) if share > policy.BARE}
+        largest = np.fmax.reduce([np.zeros(len(self.nodes)), *of_mass])
+        is_bare = (largest > policy.BARE) | (self.of_variance[row] > policy.BARE_VARIANCE)
+        return dict(zip(self.nodes[is_bare].tolist(), np.fmax(largest, self.of_variance[row])[is_bare]))
 
 
 def shares(points: "Lattices", posteriors: Posteriors) -> Shares:
@@ -67,11 +80,11 @@ def shares(points: "Lattices", posteriors: Posteriors) -> Shares:
     Without some data that is ω r / E[r], for the ratio r of the two posteriors. At z standard deviations from a
     parameter's mean, its share of the variance is ω z².
     """
-    nodes = np.flatnonzero((points.nodes.rank < 0) & ~points.terms.failed)
+    nodes = np.setdiff1d(np.flatnonzero((points.nodes.rank < 0) & ~points.terms.failed), points.cleared).astype(int)
     if not len(nodes):
         return Shares(nodes, {}, np.zeros((len(posteriors.candidates), 0)))
     places, solution = points.nodes.outer[nodes], points.terms.solution
-    priors = np.array([points.conditional.outer_log_prior(c, places) for c in posteriors.candidates])
+    priors = np.array([points.log_prior(candidate)[nodes] for candidate in posteriors.candidates])
     log_masses = priors + solution.log_evidence[nodes] + log_spacings(points.lattices, places)
     log_weights = log_masses - posteriors.weights.log_total[:, None]
 
