@@ -154,9 +154,9 @@ THIN_NODES, MAX_LATTICES = 0.12, 24
 RIDGE_DISTANCE, RIDGE_WEIGHT = 3.0, 2.0
 #: So many hints are tried at a time. A ridge is followed for so many patches, while their log mass is above this.
 RIDGE_TRIALS, RIDGE_PATCHES, RIDGE_MASS = 3, 6, -8.0
-#: A place is bare when a node there would hold this share of any posterior's mass, or this multiple of a parameter's
-#: variance. The harmless exponential tail of a log scale reaches about a third of that.
-BARE, BARE_VARIANCE = 0.5, 2.0
+#: A place is bare when a node there would hold this share of any posterior's mass, or of a parameter's variance.
+#: On a line, no ridge can slip between nodes, so the variance gets the second limit. It spares a log scale's long tail.
+BARE, BARE_ON_A_LINE = 0.5, 2.0
 #: A bare place needs no lattice if all the region around it holds less than this share, as the neck of a funnel does.
 SLIGHT_REGION = 0.01
 #: The most patches along all of a family's ridges. A candidate with mass on a further one gets no estimates.

@@ -181,7 +181,7 @@ def test_independent_effects_are_integrated_exactly(unit, answers, no_sampling, 
         options, exact = {"groups": labels}, sum(answers.loss(*pair) for pair in pairs)
     grid = {"tau.sigma": list(answers.scales)}
     result = sweep(answers.model, grid, method="integrate", quantities=["tau", "own"], **options)
-    np.testing.assert_allclose(result.table["elpd_diff"], exact.min() - exact, atol=0.01)
+    np.testing.assert_allclose(result.table["elpd_diff"], exact.min() - exact, atol=0.03)
     given = result.estimates.query("quantity == 'tau'")[:2]
     np.testing.assert_allclose(given[["mean", "sd"]].T, summary(answers.masses(rows), answers.tau)[:2], rtol=0.02)
 

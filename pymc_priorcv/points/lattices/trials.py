@@ -58,19 +58,20 @@ class Shares:
     nodes: np.ndarray
     of_mass: Mapping[Basis, np.ndarray]
     of_variance: np.ndarray
+    most_variance: float = policy.BARE
 
     def lacks_mass(self, basis: Basis) -> np.ndarray:
         return np.asarray((self.of_mass[basis] > policy.BARE).any(axis=1))
 
     @property
     def lacks_variance(self) -> np.ndarray:
-        return np.asarray((self.of_variance > policy.BARE_VARIANCE).any(axis=1))
+        return np.asarray((self.of_variance > self.most_variance).any(axis=1))
 
     def bare(self, row: int, basis: Basis) -> dict[int, float]:
         """The bare places that matter to one candidate's estimates or to its score on this basis, by node."""
         of_mass = [shares[row] for kind, shares in self.of_mass.items() if kind in (Basis.POSTERIOR, basis)]
         largest = np.fmax.reduce([np.zeros(len(self.nodes)), *of_mass])
-        is_bare = (largest > policy.BARE) | (self.of_variance[row] > policy.BARE_VARIANCE)
+        is_bare = (largest > policy.BARE) | (self.of_variance[row] > self.most_variance)
         return dict(zip(self.nodes[is_bare].tolist(), np.fmax(largest, self.of_variance[row])[is_bare]))
 
 
@@ -98,4 +99,5 @@ def shares(points: "Lattices", posteriors: Posteriors) -> Shares:
 
     mean, sd = moments(posteriors.weights.values, points.nodes.outer)
     furthest = (np.abs(places - mean[:, None]) / sd[:, None]).max(axis=2)
-    return Shares(nodes, of_mass, of_mass[Basis.POSTERIOR] * np.square(furthest))
+    most_variance = policy.BARE_ON_A_LINE if points.dimensions == 1 else policy.BARE
+    return Shares(nodes, of_mass, of_mass[Basis.POSTERIOR] * np.square(furthest), most_variance)
