@@ -126,9 +126,10 @@ def test_priors_whose_draws_overflow():
     assert len(np.unique(draws[:, 3])) > 5
 
 
-@pytest.mark.parametrize(
-    "seed", [pytest.param(115, id="a narrow crest that curves"), pytest.param(100, id="the mass above zero")]
-)
+GENERATED = {"a narrow crest": 115, "the mass above zero": 100, "switched labels": 1144, "a few heavy nodes": 1029}
+
+
+@pytest.mark.parametrize("seed", GENERATED.values(), ids=GENERATED)
 @pytest.mark.slow
 def test_generated_curves(seed, no_sampling):
     trial = generated.trial(seed, source=curved)

@@ -1,7 +1,7 @@
 """Draws of the inner parameters at each node, for what has no closed form."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import numpy as np
@@ -18,6 +18,8 @@ from ..solved import without_draws
 
 #: The log of a density ratio is clipped to this, so that its exponential is finite.
 _LARGEST_LOG = 300
+#: So many effective pairs give an sd to 4%, were they random. With fewer, at most so many nodes get more draws.
+_EFFECTIVE_PAIRS, _MOST_HEAVY = 300, 256
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,14 @@ class InnerDraws:
         offsets = {"node": self.node[-1] + 1, "pair": len(self.pair) // 2}
         names = (field.name for field in fields(self))
         return type(self)(*(np.concatenate([getattr(self, x), getattr(more, x) + offsets.get(x, 0)]) for x in names))
+
+    def replaced_at(self, nodes: np.ndarray, more: Self) -> Self:
+        """With ``more`` in place of the draws at some nodes, which it numbers from zero."""
+        more = replace(more, node=nodes[more.node], pair=more.pair + self.pair.max() + 1)
+        kept = ~np.isin(self.node, nodes)
+        order = np.argsort(np.append(self.node[kept], more.node), kind="stable")
+        names = (field.name for field in fields(self))
+        return type(self)(*(np.concatenate([getattr(self, x)[kept], getattr(more, x)])[order] for x in names))
 
     def reweighted(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """(rows, draws) weights under the true posterior where enough draws stay effective, and where that is."""
@@ -78,7 +88,8 @@ def solve_with_draws(
     nodes, size = len(outer), len(conditional.inner)
     space = conditional.problem.space
     normals = space.derived((_quasi_normals, nodes * pairs, size), lambda: _quasi_normals(nodes * pairs, size))
-    normals = normals.reshape(nodes, pairs, size)
+    # Sobol points and lattices follow the same order, which would tie a node's draws to its place.
+    normals = np.random.default_rng(0).permutation(normals.reshape(nodes, pairs, size))
     solution = conditional.solve(candidate, outer, np.concatenate([normals, -normals], axis=1))
     count = 2 * pairs * nodes
     draws = InnerDraws(
@@ -89,6 +100,29 @@ def solve_with_draws(
         log_ratio=np.zeros(count) if solution.log_ratios is None else solution.log_ratios.ravel(),
     )
     return without_draws(solution), draws
+
+
+def enough_draws(
+    conditional: Conditional, candidate: Candidate, outer: np.ndarray, draws: InnerDraws, weights: np.ndarray
+) -> InnerDraws:
+    """Solve the heaviest nodes again with more draws, if any of the (rows, nodes) weights rest on too few pairs.
+
+    Nodes got their draws before their weights were known, and where there are many lattices a few may hold most.
+    """
+    pairs = np.bincount(draws.node) / 2
+    of_each_pair = np.nan_to_num(weights) / pairs
+    too_few = (weights * of_each_pair).sum(axis=1) > 1 / _EFFECTIVE_PAIRS
+    if not (too_few.any() and len(conditional.inner)):
+        return draws
+    heaviest = of_each_pair[too_few].max(axis=0)
+    nodes = np.argsort(-heaviest)[: min(_MOST_HEAVY, (heaviest > 0.25 / _EFFECTIVE_PAIRS).sum())]
+    # Quasi-random draws are even in blocks whose length is a power of two.
+    wanted = 2 ** int(np.log2(policy.INNER_DRAWS / len(nodes)))
+    nodes = nodes[pairs[nodes] < wanted]
+    if not len(nodes):
+        return draws
+    solution, more = solve_with_draws(conditional, candidate, outer[nodes], wanted)
+    return draws if solution.failed.any() else draws.replaced_at(nodes, more)
 
 
 def _quasi_normals(count: int, size: int) -> np.ndarray:

@@ -28,7 +28,7 @@ from ..base import Points, PointTerms, Review, Sample
 from ..posteriors import Posteriors
 from ..solved import Solved
 from . import precision, trials
-from .inner import InnerDraws, solve_with_draws
+from .inner import InnerDraws, enough_draws, solve_with_draws
 
 #: For speed, estimates leave out a draw that has a smaller share of the mass and the variance under every candidate.
 _WEIGHTLESS = 1e-9
@@ -288,7 +288,12 @@ class Lattices(Points):
         return (scatter(self.inner.node, self.count) @ values.T).T
 
     def sample(self, posteriors: Posteriors) -> Sample:
-        weights, reweighted = self.inner.reweighted(posteriors.draw_weights)
+        other, weights = copy.copy(self), np.where(self.terms.failed, 0, posteriors.weights.values)
+        other.inner = enough_draws(self.conditional, self.example, self.nodes.outer, self.inner, weights)
+        return other._sample(posteriors)
+
+    def _sample(self, posteriors: Posteriors) -> Sample:
+        weights, reweighted = self.inner.reweighted(self.draw_weights(posteriors.weights.values))
         masses = self.by_point(weights)
         mean, sd = precision.moments(np.nan_to_num(masses), self.nodes.outer)
         squares = [(np.square(self.nodes.outer - m) / s**2).sum(axis=1) for m, s in zip(mean, sd)]

@@ -31,6 +31,8 @@ _FEWEST_FOR_MOMENTS = 3
 
 #: So many of a candidate's peaks get lattices. So many summits of a dense scan are climbed from, and put on trial.
 _MOST_PEAKS, _CLIMBED_SUMMITS, _CHECKED_SUMMITS = 8, 16, 32
+#: So many summits of the first, quick scan are climbed from.
+_FIRST_SUMMITS = 2
 #: Under the grid's two ends, crests are followed from so many peaks, in up to so many dimensions. More would cost
 #: more than the nodes.
 _PROFILED_PEAKS, _MOST_PROFILED = 2, 4
@@ -134,13 +136,18 @@ class _Search:
         return peaks > min(2, len(self.conditional.outer)) or len(self.ignored) > 1
 
     def from_afar(self, shares_starts: bool) -> None:
-        """Climb from far out, and from a draw of the prior. Candidates with one evidence share the far starts out."""
+        """Climb from far out, from a draw of the prior, and from the highest summits of a quick scan of it.
+
+        Candidates with one evidence can share the far starts out. One parameter is scanned by :meth:`along`.
+        """
         conditional, starts = self.conditional, {}
         far_starts = _far_starts(conditional.start[conditional.outer], self._rng)
         frame = _FIRST_WIDTH * np.eye(len(conditional.outer))
-        for number, candidate in enumerate(self._scanners):
+        for number, (candidate, scanner) in enumerate(self._scanners.items()):
             own = far_starts[number :: len(self._scanners)] if shares_starts else far_starts
             starts[candidate] = [Peak(start, frame) for start in (_prior_draw(conditional, candidate, self._rng), *own)]
+            if len(conditional.outer) > 1:
+                starts[candidate] += scanner.everywhere(2 * _QUICK.points(conditional)).summits[:_FIRST_SUMMITS]
         self._climb_from(starts)
 
     def along(self, axis: int) -> None:
