@@ -126,7 +126,13 @@ def test_priors_whose_draws_overflow():
     assert len(np.unique(draws[:, 3])) > 5
 
 
-GENERATED = {"a narrow crest": 115, "the mass above zero": 100, "switched labels": 1144, "a few heavy nodes": 1029}
+GENERATED = {
+    "a narrow crest": 115,
+    "the mass above zero": 100,
+    "switched labels": 1144,
+    "a few heavy nodes": 1029,
+    "skewed effects": 2033,
+}
 
 
 @pytest.mark.parametrize("seed", GENERATED.values(), ids=GENERATED)

@@ -18,6 +18,8 @@ from ..solved import without_draws
 
 #: The log of a density ratio is clipped to this, so that its exponential is finite.
 _LARGEST_LOG = 300
+#: From this many draws at a node, their ratios can be normalised among themselves.
+_MANY_DRAWS = 16
 #: So many effective pairs give an sd to 4%, were they random. With fewer, at most so many nodes get more draws.
 _EFFECTIVE_PAIRS, _MOST_HEAVY = 300, 256
 
@@ -54,7 +56,10 @@ class InnerDraws:
         """(rows, draws) weights under the true posterior where enough draws stay effective, and where that is."""
         if not self.log_ratio.any():
             return weights, np.zeros(len(weights), dtype=bool)
-        true = weights * np.exp(np.nan_to_num(self.log_ratio, nan=-np.inf).clip(max=_LARGEST_LOG))
+        ratios = np.exp(np.nan_to_num(self.log_ratio, nan=-np.inf).clip(max=_LARGEST_LOG))
+        # A node's evidence is better known than its mean ratio, which lacks the rare large ones. So it keeps its mass.
+        means, has_many = np.bincount(self.node, self.share * ratios), np.bincount(self.node) >= _MANY_DRAWS
+        true = weights * ratios / np.where(has_many & (means > 0), means, 1)[self.node]
         true /= true.sum(axis=1, keepdims=True)
         usable = tails.effective_size(true) > policy.REWEIGHTED_SHARE * tails.effective_size(weights)
         return np.where(usable[:, None], true, weights), usable
