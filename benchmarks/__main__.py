@@ -10,7 +10,7 @@ PARTS = {
     "speed": lambda: speed.run(speed.SMALL, warm_calls=3),
     "accuracy": accuracy.run,
     "generated": lambda: generated.run(1400, 300),
-    "curved": lambda: generated.run(1000, 300, "auto", "curved"),
+    "curved": lambda: generated.run(2000, 300, "auto", "curved"),
     "folds": lambda: [generated.run(first, 70, method, "folds") for first, method in ((0, "auto"), (100, "reweight"))],
     "planted": planted.run,
     "checks": lambda: speed.run(speed.CHECKS, warm_calls=3),
