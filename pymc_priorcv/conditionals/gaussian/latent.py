@@ -240,6 +240,7 @@ class LatentGaussian(Structured):
             magnified = gaussian.condition * units.inflation
         else:
             magnified = gaussian.condition * self.problem.observations.count + _ROOT_ROUNDING * units.inflation
+        magnified = magnified + np.abs(log_evidence[:, 0])
         folds = holdout = None
         if self.problem.tests:
             holdout = predictions.of_holdout(self, candidate, batch, sites, corrections)
