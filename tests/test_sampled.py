@@ -281,6 +281,7 @@ def test_one_progress_bar_and_no_logs(capfd, caplog):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(not compat.PYMC_6, reason="its limits were measured on the draws of PyMC 6")
 def test_antithetic_points_and_control_variates_each_cut_the_error():
     """Without control variates the level is off by 0.05 nats, and without antithetic points a gap by 0.0002."""
     X, y = regression_data(400)
