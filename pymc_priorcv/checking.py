@@ -1,26 +1,26 @@
 """Check every prior of a model, with no grid."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from .errors import PriorSelectionWarning, counted, listing, unknown
-from .grid import Grid
+from .model.editing.scales import Scale
 from .model.editing.source import Source
 from .model.graph.program import building
 from .model.space import Space
 from .presentation import html, units, verdict
-from .presentation.findings import Finding, Kind, finding
+from .presentation.findings import Finding, Kind
 from .presentation.plots.findings import plot_findings
 from .presentation.view import View
-from .questions import dataset
-from .questions.audit import Audit, chosen_priors, criterion_for, first_rows, log_evidence_along, only_unscored
+from .questions.audit import Audit, chosen_priors, criterion_for, only_unscored
+from .questions.ranges import first_rows
 from .questions.sweep import PathLike, Sweep
 from .result import PriorSelection
 from .settings import make_settings
@@ -60,7 +60,7 @@ class PriorCheck:
     def __init__(
         self,
         findings: Mapping[str, Finding],
-        selections: Mapping[str, PriorSelection],
+        selections: Mapping[str, Callable[[], PriorSelection]],
         untested: Mapping[str, str],
         notes: Sequence[str],
         overall: View,
@@ -69,6 +69,7 @@ class PriorCheck:
         by_falling_shift = sorted(findings, key=lambda key: -findings[key].least_shift)
         self._findings = {key: findings[key] for key in by_falling_shift}
         self._selections = dict(selections)
+        self._opened: dict[str, PriorSelection] = {}
         #: The rows of all of the priors together.
         self._overall = overall
         #: The priors that are checked at those that set their scale.
@@ -85,7 +86,8 @@ class PriorCheck:
         pandas.DataFrame
             One row per key, by falling ``shift``. That is the largest move of any ``quantity`` when the prior's scale
             is halved or doubled, in posterior sds, and ``mcse`` is its numerical error. ``gain`` is how many nats
-            better the best scale predicts, with its standard error ``dse``. Then come the ``finding`` and ``advice``.
+            better the best scale predicts, with its standard error ``dse``. Then come the ``finding`` and ``advice``,
+            and ``gain_mcse``, the numerical error of ``gain``.
 
         Examples
         --------
@@ -93,14 +95,17 @@ class PriorCheck:
         'harmless'
         """
         rows = [
-            (found.shift, found.mcse, found.quantity, found.gain, found.dse, found.kind.value, found.advice)
-            for found in self._findings.values()
+            (f.shift, f.mcse, f.quantity, f.gain, f.dse, f.kind.value, f.advice, f.gain_mcse)
+            for f in self._findings.values()
         ]
-        columns = ["shift", "mcse", "quantity", "gain", "dse", "finding", "advice"]
+        columns = ["shift", "mcse", "quantity", "gain", "dse", "finding", "advice", "gain_mcse"]
         return pd.DataFrame(rows, pd.Index(list(self._findings), name="key"), columns)
 
     def __getitem__(self, key: str) -> PriorSelection:
         """Give the sweep along one prior's scale.
+
+        A finding needs only differences between scales. Where that left the scores themselves unreliable, they are
+        completed now, which may take fits, unless the check had ``max_fits`` or ``max_time``.
 
         Parameters
         ----------
@@ -118,7 +123,9 @@ class PriorCheck:
         """
         if key not in self._selections:
             raise KeyError(*unknown("key of this check", key, self._selections).args)
-        return self._selections[key]
+        if key not in self._opened:
+            self._opened[key] = self._selections[key]()
+        return self._opened[key]
 
     def plot(self, *, ax: Any = None) -> np.ndarray:
         """Plot how far each prior moves the estimates, and what its best scale would gain in prediction.
@@ -150,10 +157,12 @@ class PriorCheck:
         if len(alarms) > _SPELT_OUT:
             lines.append(("More", f"{len(alarms) - _SPELT_OUT} in .table"))
 
-        if harmless := self._of_kind(Kind.HARMLESS):
-            text = listing(harmless)
-            if any(np.isnan(found.gain) for found in harmless.values()):
-                text += " (prediction could not be judged)"
+        harmless = self._of_kind(Kind.HARMLESS)
+        lines += [("Close", f"{key}: {found.advice}") for key, found in harmless.items() if found.rivals]
+        if clear := {key: found for key, found in harmless.items() if not found.rivals}:
+            text = listing(clear)
+            if unjudged := [key for key, found in clear.items() if np.isnan(found.gain)]:
+                text += f" (prediction could not be judged{'' if len(unjudged) == len(clear) else ' for some'})"
             lines.append(("Harmless", text))
         if self._indirect:
             routes = [f"{name} (through {listing(setters)})" for name, setters in self._indirect.items()]
@@ -201,7 +210,7 @@ def check_priors(
     model
         As in :func:`select_prior`. A function is called with its defaults.
     idata
-        An MCMC fit of the model. It saves a fit wherever the check samples.
+        An MCMC fit of the model. The check starts from its draws, which settle most priors with no new fit.
     quantities
         The conclusions: names of variables, or ``{label: function}``. By default, the top-level parameters.
     method, var_names, groups, cv, executor, checkpoint, random_seed, progressbar
@@ -256,21 +265,20 @@ def check_priors(
     if not (sweep.problem.quantities and sweep.problem.quantities.owners):
         raise ValueError("The model's parameters are too many to follow. Name some quantities.")
     sweep.problem.quantities.needed = sweep.problem.quantities.needed or "median"
-    audit = Audit(sweep, scales)
+    audit = Audit(sweep, {scale: only_unscored(keys, scale, var_names) for scale in scales})
     with sweep.store.runner.showing(progressbar):
-        problem, scores = audit.run()
-    overall, notes, doubts = sweep.finish(problem, scores, Grid([{}] * len(problem.contenders), []), expected=True)
+        audit.run()
     by_design = {note for scale in scales for note in keys.held_fixed(scale.key, [])}
+    overall, notes, doubts = audit.finish()
     notes = [note for note in notes if note not in by_design]
-    findings, selections = {}, {}
-    for scale in scales:
-        rows = audit.rows(scale)
-        data = dataset.assemble(problem, rows, scores, audit.grid(scale), int(overall.attrs["fits"]))
-        evidence = log_evidence_along(scale, data)[: len(rows)]
-        data = data.drop_vars("log_evidence", errors="ignore").assign_attrs(ordered=overall.attrs["ordered"])
-        unscored = only_unscored(keys, scale, var_names)
-        findings[scale.key] = finding(View(data), sorted(audit.steps[scale]), evidence, unscored)
-        selections[scale.key] = PriorSelection(data, doubts + notes, sweep, rows)
     for doubt in doubts:
         warnings.warn(doubt, PriorSelectionWarning, stacklevel=2)
+
+    findings = {scale.key: audit.outcomes[scale].finding for scale in scales}
+    selections = {scale.key: partial(_selection, audit, scale, doubts + notes, progressbar) for scale in scales}
     return PriorCheck(findings, selections, untested, doubts + notes, View(overall), coverage.indirect)
+
+
+def _selection(audit: Audit, scale: Scale, notes: list[str], progressbar: bool) -> PriorSelection:
+    data, own_notes = audit.sweep_along(scale, progressbar)
+    return PriorSelection(data, list(dict.fromkeys(notes + own_notes)), audit.sweep, audit.outcomes[scale].rows)

@@ -50,6 +50,9 @@ LARGE_MOVE, WIDER = 0.5, 1.3
 #: A prior conflicts with the data when a wider one raises the log evidence this much. One normal parameter must
 #: lie 3.1 standard deviations out for that.
 CONFLICT = 3.0
+#: A number is clearly on one side of a limit when it is this many errors from it. Nearer than that, it is computed
+#: again while its error is above this share of the limit, in at most so many rounds.
+DECISIVE, PRECISE_SHARE, REFINEMENTS = 2, 0.25, 2
 #: A check judges the reach of the current posterior on this many of its draws.
 RESAMPLED = 1000
 #: A check halves a scale at most this often, while the current posterior keeps this share of effective draws.
@@ -73,6 +76,7 @@ ACCEPT = (0.0, 0.95, 0.99)
 #: A fit that mixes slowly is run once more, this many times as long, and thinned.
 LONGER = 5
 #: A fit to part of the data serves few terms of the loss, so it gets this share of the draws, down to a least number.
+#: So does one that only has to settle a finding, beside the user's own fit.
 PARTIAL_SHARE, PARTIAL_DRAWS = 0.25, 250
 #: A sweep that may need no more iterations than this starts on NumPy, which has nothing to compile.
 FEW_ITERATIONS = 12_000
@@ -103,6 +107,8 @@ K_LIMIT = 0.7
 #: The limit on Hill's k. Leaving out a normal observation of leverage 0.7 gives this, and one of
 #: leverage 1, whose weights have no finite mean, gives 0.85 ± 0.1.
 HILL_LIMIT = 0.6
+#: Beyond this, a unit may have leverage 1, and the draws may show nothing of how its absence moves the posterior.
+HILL_UNREACHED = 0.75
 #: Tails with a Pareto k above this have no finite variance, and are smoothed.
 SMOOTH_FROM = 0.5
 #: The most mass, relative to that seen, that may lie in another mode, and beyond the fits' range.
@@ -111,6 +117,16 @@ IN_MODES, UNSEEN = 0.02, 0.05
 UNSEEN_EFFECT = 0.5
 #: Above this pointwise variance WAIC strays from cross-validation (Vehtari, Gelman and Gabry, 2017).
 WAIC_VARIANCE = 0.4
+
+# --- Integrating a unit's own parameters at each draw.
+
+#: They are sought only while that takes at most this many values of terms: a few seconds.
+PROBED_TERMS = 300_000_000
+#: The draws are thinned until integration takes this many, but to no fewer than the second number for each fit.
+#: At most so many units that share parameters are served.
+OWN_VALUES, OWN_DRAWS, MAX_TURNS = 10_000_000, 1000, 6
+#: So many times, further hard units may join those that are integrated.
+OWN_ROUNDS = 3
 
 # --- The budget of fits, for each pass over a list of candidates.
 

@@ -40,6 +40,10 @@ class Problem:
         What is estimated under each candidate.
     optional
         The keys of candidates that are not worth a second method.
+    sparing
+        Whether only the differences from the current prior matter, and only as far as they decide a finding.
+    wanted
+        The keys of candidates whose draws are too few, and that should get a further fit.
     """
 
     space: Space
@@ -51,6 +55,8 @@ class Problem:
     scheme: Scheme | None = None
     quantities: Quantities | None = None
     optional: frozenset[str] = frozenset()
+    sparing: bool = False
+    wanted: frozenset[str] = frozenset()
 
     @cached_property
     def candidates(self) -> list[Candidate]:

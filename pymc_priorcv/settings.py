@@ -52,6 +52,10 @@ class Settings:
     seeded: bool = True
     #: Whether this is a check of priors, which is mainly of the estimates and names no winner.
     auditing: bool = False
+    #: Whether its fits are short ones, because the user's own is there and they only have to settle findings.
+    brief: bool = False
+    #: Whether draws may have their hard units' own parameters integrated out, as the automatic method allows.
+    integrates_own: bool = False
     #: About how many anchors sampling would need, for the choice of method.
     anchors: int = 5
     simulation_error: float = policy.SIMULATION_ERROR
@@ -71,7 +75,12 @@ class Settings:
     @property
     def total_draws(self) -> int:
         """The size of one fit."""
-        return self.draws * self.chains
+        return (self.short_draws if self.brief else self.draws) * self.chains
+
+    @property
+    def short_draws(self) -> int:
+        """The length of a short fit's chains."""
+        return max(int(policy.PARTIAL_SHARE * self.draws), min(self.draws, policy.PARTIAL_DRAWS))
 
     @property
     def asked(self) -> tuple[Criterion, ...]:
@@ -134,7 +143,7 @@ def make_settings(
         )
     if method == "auto" and not drawn:
         method = "asymptotic"
-    settings = Settings(asked[0], tuple(asked[1:]), method, **_checked(options))
+    settings = Settings(asked[0], tuple(asked[1:]), method, integrates_own=method == "auto", **_checked(options))
     return replace(settings, seed=_seed(random_seed), seeded=random_seed is not None)
 
 

@@ -18,6 +18,8 @@ _UNSETTLED = 10
 _PER_FAMILY, _PER_TEST_SET = 0.015, 0.001
 #: Seconds to set sampling up, to compile the sampler, and to start a fit; and the leapfrog steps of an iteration.
 _SETUP, _COMPILING, _PER_FIT, _LEAPFROGS = 1, 1, 0.1, 20
+#: Seconds to compile the sampler with empty caches, as after a user's first fit, and to integrate own parameters.
+_FIRST_COMPILING, _OWN = 10, 2
 
 
 def most_nodes(conditional: Conditional, families: int) -> tuple[int, int]:
@@ -50,9 +52,12 @@ def integration(conditional: Conditional, families: int) -> float:
 def sampling(problem: Problem, conditional: Conditional) -> float:
     """Compiling, the anchors of each block, and a fit for each unit or fold that has a parameter nearly to itself."""
     settings = problem.settings
+    if settings.max_fits == 0:
+        return _SETUP + _OWN
     fits = len({c.block for c in problem.candidates}) * (settings.anchors + _refits(problem, len(conditional.inner)))
-    leapfrogs = settings.chains * (settings.draws + policy.TUNE) * _LEAPFROGS
-    return _SETUP + _COMPILING * min(fits, 1) + fits * (_PER_FIT + leapfrogs * conditional.costs.leapfrog)
+    leapfrogs = (settings.total_draws + settings.chains * policy.TUNE) * _LEAPFROGS
+    compiling = _FIRST_COMPILING if settings.brief else _COMPILING
+    return _SETUP + compiling * min(fits, 1) + fits * (_PER_FIT + leapfrogs * conditional.costs.leapfrog)
 
 
 def _refits(problem: Problem, parameters: int) -> float:

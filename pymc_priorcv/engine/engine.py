@@ -79,7 +79,7 @@ class Engine(Method):
             self._perform(work, problem, question, groups)
 
     def _budget(self, problem: Problem, since: int) -> Budget:
-        fits = self.store.remaining
+        fits = 0 if problem.settings.max_fits == 0 else self.store.remaining
         refits = problem.settings.max_refits - self.store.spent(Purpose.REPAIR, since)
         return Budget(fits, min(fits, refits), policy.MAX_EXTRA - self.store.spent(Purpose.EXTRA, since))
 
@@ -95,6 +95,8 @@ class Engine(Method):
             case asked.Assess(numbers):
                 for number in numbers:
                     groups[number].assess()
+            case asked.IntegrateOwn(number, units):
+                groups[number].integrate_own(units)
             case asked.AddLattice():
                 groups[work.group].add_lattice(work)
             case asked.CoverBare():
@@ -132,4 +134,7 @@ def _question(problem: Problem) -> Question:
         contenders=frozenset(c.key for c in problem.contenders) if seeks_winner else frozenset(),
         needs_estimates=bool(problem.quantities and problem.quantities.needed),
         draws=settings.total_draws,
+        current=problem.current.key if problem.sparing and problem.current else None,
+        wanted=problem.wanted,
+        integrates_own=settings.integrates_own,
     )

@@ -9,7 +9,9 @@ import numpy as np
 
 from .. import policy
 from ..conditionals.base import Conditional
+from ..conditionals.own import OwnParameters
 from ..model.candidate import Candidate
+from ..model.density.joint import Density
 from ..numerics.latent.ascent import Peak
 from ..numerics.latent.cubature import Lattice
 from ..planning.lattices import first_nodes
@@ -210,6 +212,7 @@ class FitGroup(Group):
         self._points: Draws | None = None
         self._uncovered: dict[Candidate, float] | None = None
         self._assessed, self._repair_rounds = False, 0
+        self._offered: list[Sequence[int]] = []
 
     def _read_history(self) -> History:
         history, conditional = self.store.history(self.members[0], self._since), self.conditional
@@ -238,7 +241,26 @@ class FitGroup(Group):
             uncovered=self._uncovered,
             assessed=self._assessed,
             repair_rounds=self._repair_rounds,
+            offered=self._offered,
         )
+
+    def integrate_own(self, units: Sequence[int]) -> None:
+        """The scores stand unless more units are served."""
+        before = {unit for own in self._own().values() for unit in own.units}
+        self._offered = [*self._offered, units]
+        if {unit for own in self._own().values() for unit in own.units} - before:
+            self._points = None
+            self._points_changed()
+
+    def _own(self) -> dict[Density, OwnParameters]:
+        """For each density, the conditional of the hard units. A unit with a fit of its own needs none."""
+        if not self._offered:
+            return {}
+        refitted = {fit.state.fold.unit for fit in self.history.fits}
+        hard = [unit for unit in self._offered[-1] if unit not in refitted]
+        examples = {candidate.density: candidate for candidate in self.members}
+        found = {density: OwnParameters(self.block.reach(c, self.history), hard) for density, c in examples.items()}
+        return {density: own for density, own in found.items() if own.units}
 
     def _pooled(self) -> Pooled | None:
         if self.conditional is None:
@@ -250,9 +272,11 @@ class FitGroup(Group):
 
     def points(self) -> Draws | None:
         if self._points is None and (pooled := self._pooled()):
-            example = self.members[0] if self.conditional else pooled.candidate
+            example, own = self.members[0] if self.conditional else pooled.candidate, self._own()
+            if own:
+                pooled = pooled.thinned(min(conditional.most_points for conditional in own.values()))
             self._points = Draws(
-                self.problem, self.name, example, pooled, self.history, self.block.modes, self.conditional
+                self.problem, self.name, example, pooled, self.history, self.block.modes, self.conditional, own
             )
         return self._points
 

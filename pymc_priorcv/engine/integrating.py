@@ -42,7 +42,7 @@ class Integrating(Engine):
         except NotLatentError as obstacle:
             return str(obstacle)
         needs_draws = any(map(_needs_draws, conditionals))
-        if problem.settings.max_fits == 0:
+        if problem.settings.max_fits == 0 and not problem.settings.brief:
             return "integration needs the draws of a fit" if needs_draws and not self.store.fits else ""
         if not problem.settings.automatic:
             return ""
@@ -51,6 +51,8 @@ class Integrating(Engine):
             own_effects = 2 * len(conditionals[0].inner) > problem.observations.count
             return "" if own_effects and problem.settings.target.leaves_out else "it needs the same fits"
         cost = sum(costs.integration(own, len(_families(own, problem.candidates))) for own in conditionals)
+        if problem.settings.brief:  # A good sample is at hand, so the risk of nodes that never suffice is not taken.
+            cost *= 2 ** max(0, len(conditionals[0].outer) - policy.DENSE_DIMENSIONS)
         return "" if cost <= costs.sampling(problem, conditionals[0]) else "sampling is cheaper"
 
     def _conditionals(self, problem: Problem) -> list[Conditional]:

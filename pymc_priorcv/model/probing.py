@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from .. import policy
 from ..numerics.folds.splits import Splits
 from .candidate import Candidate
 from .density.joint import FLOOR, chunks
@@ -106,6 +107,12 @@ def log_posterior(candidate: Candidate, points: np.ndarray) -> np.ndarray:
     possible = np.isfinite(result)
     result[possible] += log_likelihood(candidate, points[possible])
     return result
+
+
+def has_digits(candidate: Candidate, points: np.ndarray) -> np.ndarray:
+    """(points,): false where the log posterior is lost in rounding, so that a high value there means nothing."""
+    [rounding] = guarded(lambda x: candidate.density.rounding(x, candidate.hyper), points, 1).T
+    return ~(np.isfinite(rounding) & (rounding > policy.MOST_ROUNDING))
 
 
 def slopes(candidates: Sequence[Candidate], points: np.ndarray) -> np.ndarray:

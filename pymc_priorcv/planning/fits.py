@@ -15,8 +15,9 @@ from ..points.draws.draws import heaviest_first
 from ..sampling.fit import State
 from ..sampling.history import History, Purpose
 from ..scoring.assessment import Score
+from ..scoring.gains import is_in_doubt
 from .progress import Budget, FitProgress, Progress, Question
-from .work import RunFits, Weigh, Work
+from .work import IntegrateOwn, RunFits, Weigh, Work
 
 #: A candidate is given up if it needs more than this multiple of the fits that are left: one fit seldom serves more.
 _HOPELESS = 2
@@ -65,6 +66,16 @@ def cover(question: Question, groups: Sequence[Progress], budget: Budget) -> Wor
     return Weigh(unweighed) if unweighed else None
 
 
+def add_wanted(question: Question, groups: Sequence[Progress], budget: Budget) -> Work | None:
+    """One further fit of each candidate that the question wants one for."""
+    states = []
+    for _, group in _fittable(groups, budget):
+        made = group.history.charged(Purpose.ANCHOR) + group.history.charged(Purpose.EXTRA)
+        wanted = [State(candidate) for candidate in group.working if candidate.key in question.wanted]
+        states += [state for state in wanted if state not in made and not group.history.tried.get(state)]
+    return RunFits(states[: budget.extras], Purpose.EXTRA) if states and budget.extras > 0 else None
+
+
 def serve(question: Question, groups: Sequence[Progress], budget: Budget) -> Work | None:
     """After scoring: an anchor where the score is in doubt. Scoring finds mass that the weights cannot show."""
     for _, group in _fittable(groups, budget):
@@ -82,13 +93,43 @@ def _anchor_may_help(group: FitProgress, score: Score) -> bool:
     return score.needs.in_modes < _MOSTLY_ELSEWHERE or len(group.history.fits) < policy.FITS_ACROSS_MODES
 
 
+def worth_mending(question: Question, groups: Sequence[Progress], scores: Sequence[Score]) -> list[Score]:
+    """Of some scores, all. In a check, those whose gain is in doubt, and with them the current prior's."""
+    current = next((s for group in groups for s in group.scores or [] if s.candidate.key == question.current), None)
+    if current is None:
+        return list(scores)
+    in_doubt = {s.candidate for group in groups for s in group.scores or [] if _may_be_decided(question, s, current)}
+    return [score for score in scores if score.candidate in in_doubt or (in_doubt and score is current)]
+
+
+def _may_be_decided(question: Question, score: Score, current: Score) -> bool:
+    """Nothing that is left out can help a candidate whose own posterior is not covered."""
+    return not score.doubts.get(Basis.POSTERIOR) and is_in_doubt(score, current, question.basis)
+
+
+def integrate_own(question: Question, groups: Sequence[Progress], budget: Budget) -> Work | None:
+    """Before any fit without a hard unit: integrate out the parameters that it has to itself."""
+    if not question.integrates_own or question.basis is not Basis.LEAVE_OUT:
+        return None
+    for number, group in enumerate(groups):
+        if not (isinstance(group, FitProgress) and group.plain and len(group.offered) < policy.OWN_ROUNDS):
+            continue
+        heavy: dict[int, float] = {}
+        for score in worth_mending(question, groups, group.scores or []):
+            heavy |= {unit: max(k, heavy.get(unit, 0)) for unit, k in score.needs.heavy.items()}
+        known = group.offered[-1] if group.offered else []
+        if new := [unit for unit in heaviest_first(heavy) if unit not in known]:
+            return IntegrateOwn(number, [*known, *new])
+    return None
+
+
 def repair(question: Question, groups: Sequence[Progress], budget: Budget) -> Work | None:
     """Fits to part of the data, where the weights do not reach it. The group with the least loss goes first."""
     scored = [(group, group.scores) for _, group in _fittable(groups, budget) if group.scores and group.plain]
     for group, scores in sorted(scored, key=lambda pair: min(score.loss for score in pair[1])):
         if group.repair_rounds >= policy.REPAIR_ROUNDS:
             continue
-        states = []
+        states, scores = [], worth_mending(question, groups, scores)
         if question.splits:
             states = fold_fits(group.history, scores, question.splits, budget.refits, group.repair_rounds)
         if not states and question.basis is Basis.LEAVE_OUT:

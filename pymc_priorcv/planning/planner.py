@@ -68,8 +68,10 @@ def promote(question: Question, groups: Sequence[Progress], budget: Budget) -> W
 RULES: list[Rule] = [
     fits.first_anchors,
     fits.cover,
+    fits.add_wanted,
     assess,
     fits.serve,
+    fits.integrate_own,
     fits.repair,
     fits.break_ties,
     lattices.cover,

@@ -32,6 +32,12 @@ class Question:
         so that candidates stay covered when more fits join the pool.
     draws
         The size of one fit.
+    current
+        In a check that spends only on its findings: the key of the prior with which the others are compared.
+    wanted
+        The keys of the candidates that should get a further fit.
+    integrates_own
+        Whether the own parameters of hard units may be integrated out.
     """
 
     basis: Basis = Basis.LEAVE_OUT
@@ -41,6 +47,9 @@ class Question:
     needs_scores: bool = True
     reach: float = policy.ANCHOR_MARGIN * policy.COVERAGE
     draws: int = 4000
+    current: str | None = None
+    wanted: frozenset[str] = frozenset()
+    integrates_own: bool = False
 
 
 @dataclass(frozen=True)
@@ -88,6 +97,8 @@ class FitProgress(Progress):
         Whether the working candidates have ever been scored.
     repair_rounds
         The rounds of fits to part of the data, since the last fit of another kind.
+    offered
+        The lists of hard units for which own parameters have been sought.
     """
 
     history: History
@@ -96,6 +107,7 @@ class FitProgress(Progress):
     uncovered: Mapping[Candidate, float] | None = None
     assessed: bool = False
     repair_rounds: int = 0
+    offered: Sequence[Sequence[int]] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

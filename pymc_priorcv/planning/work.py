@@ -36,6 +36,14 @@ class Assess(Work):
 
 
 @dataclass(frozen=True)
+class IntegrateOwn(Work):
+    """Integrate out the own parameters of these units, the hardest first, at each draw."""
+
+    group: int
+    units: Sequence[int]
+
+
+@dataclass(frozen=True)
 class AddLattice(Work):
     """Lay a lattice over one of the posteriors that a candidate's score rests on."""
 

@@ -54,6 +54,8 @@ class PointTerms(ABC):
     highest: np.ndarray
     #: Lower and upper bounds on ``held_out`` and ``log_mean``, if they are worth using.
     bounds: tuple[np.ndarray, np.ndarray] | None = None
+    #: The units whose own parameters are integrated out, where nothing else is.
+    integrated: Sequence[int] = ()
 
     @abstractmethod
     def held_out(self) -> Chunks: ...
@@ -154,6 +156,14 @@ class Points(ABC):
     yardstick: float
     strata: Sequence[int] = (0,)
     undrawn: np.ndarray = np.zeros(0, int)
+
+    def families(self, candidates: Sequence[Candidate]) -> Iterator[tuple[Self, Sequence[Candidate]]]:
+        """The candidates in sets that have the same terms, each with these points under its terms."""
+        yield self, candidates
+
+    def reference_weights(self) -> np.ndarray | None:
+        """(draws,): in a check, the weights of the current prior, if these points are random and serve it too."""
+        return None
 
     @abstractmethod
     def log_weights(self, candidates: Sequence[Candidate]) -> np.ndarray:

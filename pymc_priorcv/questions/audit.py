@@ -1,15 +1,18 @@
-"""Vary every prior's scale in turn, over ranges that the posterior suggests, with one store of fits."""
+"""Vary every prior's scale in turn, with one store of fits, and spend only on the findings that are in doubt.
+
+The user's draws come first, and settle most priors with no new fit. Each later round scores the priors that are
+left by the cheapest method, until none is in doubt.
+"""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import xarray as xr
 
 from .. import compat, policy
 from ..criteria import FREE_ENERGY, Criterion
-from ..grid import Axis, Grid, Row, number_label
-from ..model import probing
+from ..grid import Grid
 from ..model.candidate import Candidate
 from ..model.density.observations import scored_names
 from ..model.density.offsets import offsets
@@ -20,15 +23,15 @@ from ..model.editing.keys import Keys
 from ..model.editing.roles import terms_reached
 from ..model.editing.scales import Coverage, Scale, find_scales
 from ..model.space import Space
-from ..numerics import tails
-from ..numerics.pooling import normalise
+from ..presentation.findings import Finding, Kind, finding
+from ..presentation.scales import Scales
+from ..presentation.view import View
 from ..problem import Problem
 from ..scoring.scores import Scores
 from ..settings import Settings
+from . import dataset, notes
+from .ranges import ALWAYS, Range
 from .sweep import Sweep
-
-#: A scale is multiplied by two to these powers: always, and where each needs its own graph.
-_ALWAYS, _PREBUILT = (-1, 0, 1), (-2, -1, 1, 2)
 
 
 def chosen_priors(keys: Keys, var_names: Sequence[str] | None) -> Coverage:
@@ -53,116 +56,137 @@ def criterion_for(space: Space, settings: Settings) -> Criterion:
     return settings.criterion if space.observations.count > 1 else FREE_ENERGY
 
 
-def log_evidence_along(scale: Scale, data: xr.Dataset) -> np.ndarray:
-    """Each candidate's log evidence up to a constant, and NaN where the scale changes that constant."""
-    unnormalised = scale.key.endswith(".eta") and not compat.MATRICES_ARE_NORMALISED
-    if unnormalised or "log_evidence" not in data:
-        return np.full(data.sizes["candidate"], np.nan)
-    return data["log_evidence"].to_numpy()
+@dataclass(frozen=True)
+class Outcome:
+    """A finding, with the round that it rests on, and the ``rows``, ``grid`` and ``data`` of its prior's sweep."""
 
-
-def first_rows(keys: Keys, scales: Sequence[Scale]) -> list[Row]:
-    """The current prior, then the values that the space must build in advance."""
-    base = {scale.key: _present(keys, scale.key) for scale in scales}
-    fixed = [scale for scale in scales if keys.needs_constant(scale.key)]
-    return [base, *(base | {s.key: base[s.key] * 2.0 ** (step * s.power)} for s in fixed for step in _PREBUILT)]
-
-
-def _present(keys: Keys, key: str) -> float | np.ndarray:
-    current, parameter = keys.current(key), keys.target(key).parameter
-    return current if parameter is None or np.ndim(current) == 0 else keys.value(parameter.expression).astype(float)
+    finding: Finding
+    problem: Problem
+    scores: Scores
+    rows: Sequence[Candidate]
+    grid: Grid
+    data: xr.Dataset
 
 
 class Audit:
-    """``steps`` has the powers of two by which each scale is multiplied."""
+    """``unscored`` has an entry for each scale to vary: the terms that its prior reaches, if none of them is scored."""
 
-    def __init__(self, sweep: Sweep, scales: Sequence[Scale]) -> None:
-        self.sweep, self.base = sweep, sweep.space.candidates[0]
-        self.steps = {scale: set(_ALWAYS) for scale in scales}
-        self._symbolic = self.base.variant.terms.hypers
+    def __init__(self, sweep: Sweep, unscored: dict[Scale, list[str]]) -> None:
+        self.sweep, self.unscored, self.base = sweep, unscored, sweep.space.candidates[0]
+        self.outcomes: dict[Scale, Outcome] = {}
+        self._is_limited = sweep.problem.settings.max_fits is not None
+        self._ordered = ""
 
-    def candidate(self, scale: Scale, step: int) -> Candidate:
-        key, factor = scale.key, 2.0 ** (step * scale.power)
-        value = self.base.row[key] * factor
-        if key in self._symbolic:
-            made = self.base.with_values({key: self.base.hyper[list(self._symbolic).index(key)] * factor})
-        else:
-            made = next(c for c in self.sweep.space.candidates if c.row[key] == value)
-        return replace(made, row={key: value if np.ndim(value) == 0 else np.squeeze(value)})
+    def run(self) -> None:
+        """Give each scale its outcome."""
+        sample, settings = self._sample(), self.sweep.problem.settings
+        pending = [Range(self.sweep.space, scale, sample) for scale in self.unscored]
+        if settings.brief and settings.method in ("auto", "reweight"):
+            no_fits = replace(settings, max_fits=0)
+            pending = self._left_by(replace(no_fits.by_sampling(), integrates_own=False), pending)
+            if settings.automatic and pending and not any(map(self._expected_fits, pending)):
+                pending = self._left_by(no_fits, pending)
 
-    def rows(self, scale: Scale) -> list[Candidate]:
-        return [self.candidate(scale, step) for step in sorted(self.steps[scale])]
+        refinements = dict.fromkeys(pending, policy.REFINEMENTS)
+        wanted: set[str] = set()
+        while pending:
+            outcomes = self._round(pending, replace(self._problem(pending), wanted=frozenset(wanted)))
+            pending, wanted = [], set()
+            for own, outcome in outcomes.items():
+                can_refine = refinements[own] and self.sweep.store.remaining and not View(outcome.data).integrated
+                if self._extend(own, outcome):
+                    pending.append(own)
+                elif outcome.finding.imprecise and can_refine:
+                    refinements[own] -= 1
+                    pending.append(own)
+                    wanted |= {own.candidate(step).key for step in outcome.finding.imprecise}
 
-    def grid(self, scale: Scale) -> Grid:
-        """Along the key's own values, or along multiples where those are arrays."""
-        rows, present = [c.row for c in self.rows(scale)], self.base.row[scale.key]
-        if np.ndim(present):
-            unit, suffix = 1.0, "×"
-        else:
-            unit, suffix = float(present), ""
-        positions = unit * 2.0 ** (scale.power * np.array(sorted(self.steps[scale])))
-        return Grid(rows, [Axis(scale.key, positions, [number_label(x) + suffix for x in positions], unit)])
+    def _left_by(self, settings: Settings, ranges: Sequence[Range]) -> list[Range]:
+        """The priors that a round with no new fit leaves in doubt, or whose range it extends."""
+        outcomes = self._round(ranges, replace(self._problem(ranges), settings=settings))
+        return [own for own in ranges if outcomes[own].finding.in_doubt or self._extend(own, outcomes[own])]
 
-    def run(self) -> tuple[Problem, Scores]:
-        """Score every step, and go on where a range's end still gains."""
-        sample, strong = self._sample(), 0
-        for scale, steps in self.steps.items():
-            if scale.key not in self._symbolic:
-                steps.update(_PREBUILT)
-            elif sample is not None:
-                narrower, is_strong = self._suggested(scale, sample)
-                steps.update(narrower)
-                strong += is_strong
-        for round_ in range(policy.EXTENSIONS + 1):
-            # A strong prior is expected to need a fit on each side, and each further round one more.
-            problem = self._problem([c for scale in self.steps for c in self.rows(scale)], anchors=2 * strong + round_)
-            scores = self.sweep.evaluator.evaluate(problem)
-            further = {scale: self._further(scale, problem, scores) for scale in self.steps}
-            if round_ == policy.EXTENSIONS or not any(further.values()):
-                break
-            for scale, steps in further.items():
-                self.steps[scale] |= steps
-        return problem, scores
+    def _round(self, ranges: Sequence[Range], problem: Problem) -> dict[Range, Outcome]:
+        scores = self.sweep.evaluator.evaluate(problem)
+        return {range_: self._outcome(range_, problem, scores) for range_ in ranges}
 
-    def _problem(self, rows: Sequence[Candidate], anchors: int) -> Problem:
-        problem = self.sweep.problem
-        if not self.sweep.store.history(self.base).fits:
-            anchors += 1
-        settings = replace(problem.settings, anchors=anchors)
-        needed = {self.candidate(scale, step).key for scale in self.steps for step in _ALWAYS}
-        optional = frozenset(c.key for c in rows) - needed
-        return replace(problem, contenders=rows, current=self.base, settings=settings, optional=optional)
+    def _extend(self, range_: Range, outcome: Outcome) -> bool:
+        """Once a prior is known to need changing, a better scale is not worth new fits beside the user's."""
+        found, view = outcome.finding, View(outcome.data)
+        is_settled = found.kind in (Kind.CONFLICT, Kind.CHANGE) and not found.rivals
+        if is_settled and self.sweep.problem.settings.brief and not view.integrated:
+            return False
+        return range_.extend(Scales(view, range_.steps))
 
     def _sample(self) -> np.ndarray | None:
         """(draws, parameters) from the current posterior, if it can be had."""
         if fits := self.sweep.store.history(self.base).anchors_at(self.base):
             return fits[0].draws[:: max(1, fits[0].count // policy.RESAMPLED)]
-        return self.sweep.evaluator.evaluate(replace(self._problem([self.base], 0), quantities=None)).sample
+        alone = replace(self._problem([]), contenders=[self.base], quantities=None)
+        return self.sweep.evaluator.evaluate(alone).sample
 
-    def _suggested(self, scale: Scale, sample: np.ndarray) -> tuple[list[int], bool]:
-        """The two narrowest scales within reach that differ from the current one; and whether that is strong."""
-        halvings = -np.arange(1, policy.MOST_HALVINGS + 1)
-        with np.errstate(all="ignore"):
-            logs = probing.log_priors([self.candidate(scale, step) for step in (0, 1, *halvings)], sample)
-            current, doubled, halved = logs[0], logs[1], logs[2:]
-            weights, _ = normalise(halved - current)
-            different = (halved - current).var(axis=1) > policy.NO_DIFFERENT
-            strong = bool((doubled - current).var() > policy.STRONG)
-        # The reach ends at the first halving that leaves too few effective draws.
-        reached = np.logical_and.accumulate(tails.effective_size(weights) > policy.WITHIN_REACH * len(sample))
-        return halvings[reached & different][-2:].tolist(), strong
+    def _problem(self, ranges: Sequence[Range]) -> Problem:
+        problem, rows = self.sweep.problem, [candidate for range_ in ranges for candidate in range_.rows]
+        anchors = sum(map(self._expected_fits, ranges)) + (not self.sweep.store.history(self.base).fits)
+        settings = replace(problem.settings, anchors=anchors)
+        needed = {range_.candidate(step).key for range_ in ranges for step in ALWAYS}
+        optional = frozenset(candidate.key for candidate in rows) - needed
+        return replace(problem, contenders=rows, current=self.base, settings=settings, optional=optional, sparing=True)
 
-    def _further(self, scale: Scale, problem: Problem, scores: Scores) -> set[int]:
-        """Two more steps where an end of the range still gains, or at the wide end still raises the evidence."""
-        steps, places = sorted(self.steps[scale]), problem.places(self.rows(scale))
-        if scale.key not in self._symbolic:
-            return set()
-        losses, further = scores.columns[problem.settings.criterion].losses[places], set()
-        evidence = scores.details.get("log_evidence", np.zeros(len(problem.candidates)))[places]
-        for end, inner, direction in ((0, 1, -1), (-1, -2, 1)):
-            with np.errstate(invalid="ignore"):
-                total_gain, last_gain = losses[steps.index(0)] - losses[end], losses[inner] - losses[end]
-            gains = policy.PROMISING < total_gain < np.inf and last_gain > policy.RISING
-            if gains or (direction > 0 and evidence[end] - evidence[inner] > policy.RISING):
-                further |= {steps[end] + direction, steps[end] + 2 * direction}
-        return further
+    def _expected_fits(self, range_: Range) -> int:
+        """For the choice of method: a fit for each scale that has not been covered, or two for a strong prior."""
+        if not (outcome := self.outcomes.get(range_.scale)):
+            return 2 * range_.strong
+        covered = np.isfinite(outcome.data["log_evidence"][: len(outcome.rows)])
+        return len(range_.steps) - int(covered.sum())
+
+    def _outcome(self, range_: Range, problem: Problem, scores: Scores) -> Outcome:
+        """What a round says of one prior. It replaces an earlier outcome, unless that told more."""
+        scale, rows, grid = range_.scale, range_.rows, range_.grid()
+        data = _comparable(scale, dataset.assemble(problem, rows, scores, grid, self.sweep.store.runner.asked))
+        outcome = Outcome(finding(View(data), range_.steps, self.unscored[scale]), problem, scores, rows, grid, data)
+        earlier = self.outcomes.get(scale)
+        if earlier is None or outcome.finding.gaps <= earlier.finding.gaps:
+            self.outcomes[scale] = outcome
+        return outcome
+
+    def finish(self) -> tuple[xr.Dataset, list[str], list[str]]:
+        """End the check. Gives the dataset of one round, the notes, and the doubts that deserve a warning."""
+        rounds = {id(outcome.scores): outcome for outcome in self.outcomes.values()}
+        # The summary says that integration was used if any round used it.
+        last = max(rounds.values(), key=lambda outcome: View(outcome.data).integrated)
+        scores = replace(
+            last.scores,
+            notes=[note for outcome in rounds.values() for note in outcome.scores.notes],
+            warnings=[doubt for outcome in rounds.values() for doubt in outcome.scores.warnings],
+        )
+        data, remarks, doubts = self.sweep.finish(last.problem, scores, Grid([{}] * len(last.problem.contenders), []))
+        self._ordered = data.attrs["ordered"]
+        return data, list(dict.fromkeys(remarks)), list(dict.fromkeys(doubts))
+
+    def sweep_along(self, scale: Scale, progressbar: bool) -> tuple[xr.Dataset, list[str]]:
+        """One prior's dataset and its notes, with any work that the finding did not need."""
+        outcome, settings = self.outcomes[scale], self.sweep.problem.settings
+        view = View(outcome.data)
+        if view.reliable.all() or view.integrated or self._is_limited:
+            data = outcome.data.drop_vars(dataset.FOR_FINDINGS).assign_attrs(ordered=self._ordered)
+            return data, notes.unreliable(outcome.problem, outcome.scores, outcome.rows)
+        problem = replace(
+            outcome.problem, contenders=outcome.rows, settings=settings, sparing=False, wanted=frozenset()
+        )
+        with self.sweep.store.runner.showing(progressbar):
+            scores = self.sweep.evaluator.evaluate(problem)
+        data, remarks, doubts = self.sweep.finish(problem, scores, outcome.grid)
+        return data, doubts + remarks
+
+
+def _comparable(scale: Scale, data: xr.Dataset) -> xr.Dataset:
+    """A prior's dataset with all that its finding reads, and NaN or infinity for what cannot be compared."""
+    unknown = xr.full_like(data["dse"], np.nan)
+    is_normalised = compat.MATRICES_ARE_NORMALISED or not scale.key.endswith(".eta")
+    evidence = data.get("log_evidence", unknown) if is_normalised else unknown
+    gain_mcse = data["gain_mcse"]
+    if data.attrs["method"] == "integrate":  # It withholds a score whose own error is in doubt.
+        gain_mcse = gain_mcse.where(data["reliable"] & data["reliable"][-1], np.inf)
+    evidence_mcse = data.get("log_evidence_mcse", unknown).fillna(0)
+    return data.assign(log_evidence=evidence, log_evidence_mcse=evidence_mcse, gain_mcse=gain_mcse)

@@ -22,6 +22,8 @@ from .scope import scope
 
 #: By name, as ``xr.Dataset`` takes them: (dimensions, values), or the labels of the dimension of that name.
 Variables = dict[str, Any]
+#: The details that only a check's findings read. No result keeps them.
+FOR_FINDINGS = ("log_evidence", "log_evidence_mcse", "gain_mcse", "move_mcse")
 
 
 def nats_per_score(problem: Problem, criterion: Criterion) -> float:

@@ -72,6 +72,8 @@ def _unjudged(problem: Problem, scores: Scores, need: Need) -> int:
     settings, details = problem.settings, scores.details
     criterion = settings.target if need is Need.POSTERIOR else settings.columns_with(need)[0]
     doubted = ~scores.columns[criterion].trusted
+    if problem.sparing and details.attrs.get("method") != "integrate" and "gain_mcse" in details:
+        doubted &= np.isinf(details["gain_mcse"].to_numpy())
     if settings.auditing and "approximation" in details:
         # A check is mainly of the estimates, so a lattice's own error in prediction is let stand.
         doubted &= details["approximation"].to_numpy() > policy.LARGE_CORRECTION

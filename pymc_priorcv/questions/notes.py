@@ -113,12 +113,10 @@ def _on_waic(problem: Problem, scores: Scores) -> list[str]:
     ]
 
 
-def unreliable(problem: Problem, scores: Scores) -> list[str]:
-    """A message, if any candidates of the grid are unreliable, with the commonest reasons."""
-    status = scores.columns[problem.settings.criterion].status
-    by_reason = _by_reason(
-        problem.contenders, [str(status[place] or "") for place in problem.places(problem.contenders)]
-    )
+def unreliable(problem: Problem, scores: Scores, rows: Sequence[Candidate] = ()) -> list[str]:
+    """A message, if any candidates of the grid, or of these rows of it, are unreliable, with the commonest reasons."""
+    status, rows = scores.columns[problem.settings.criterion].status, rows or problem.contenders
+    by_reason = _by_reason(rows, [str(status[place] or "") for place in problem.places(rows)])
     if not by_reason:
         return []
     commonest_first = sorted(by_reason, key=lambda reason: -len(by_reason[reason]))

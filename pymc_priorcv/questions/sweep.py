@@ -101,23 +101,26 @@ class Sweep:
             doubt = traces.doubt_about(space.current, given["points"]) or self.store.adopt(space.current, given)
             if doubt:
                 self.warnings.append(f"idata was not used: {doubt}.")
+            elif settings.auditing:
+                self.store.settings = _beside_a_fit(settings, given)
+                self.problem = replace(self.problem, settings=self.store.settings)
 
     def finish(
-        self, problem: Problem, scores: Scores, grid: Grid, head_start: float = 0.0, expected: bool = False
+        self, problem: Problem, scores: Scores, grid: Grid, head_start: float = 0.0
     ) -> tuple[xr.Dataset, list[str], list[str]]:
         """End the sweep, and give its dataset, its notes, and the doubts that deserve a warning.
 
-        Only a search's first row has a head start. Unreliable candidates that are ``expected`` get only a note.
+        Only a search's first row has a head start. A check says in its findings what it could not judge.
         """
         runner = self.store.runner
         data = dataset.assemble(problem, problem.contenders, scores, grid, runner.asked, head_start)
-        data = data.drop_vars("log_evidence", errors="ignore")
+        data = data.drop_vars(dataset.FOR_FINDINGS, errors="ignore")
         data.attrs["ordered"] = sign_of_time(problem, data)
         remarks = [*self.notes, *scores.notes, *notes.model_notes(problem, scores)]
         doubts = [*self.warnings, *runner.warnings(), *scores.warnings]
         # Wide grids always hold priors too strong for the expansion, and profiles reach past the fits.
-        if expected or problem.settings.criterion.asymptotic or head_start:
-            remarks += notes.unreliable(problem, scores)
+        if problem.settings.criterion.asymptotic or problem.settings.auditing or head_start:
+            remarks += [] if problem.sparing else notes.unreliable(problem, scores)
         else:
             doubts += notes.unreliable(problem, scores)
         self._release()
@@ -133,6 +136,13 @@ class Sweep:
         """A candidate's posterior, from an anchor or a new fit, and what is wrong with it."""
         fit = self.store.fit_apart(candidate)
         return traces.to_idata(candidate, fit.arrays), fit.fault
+
+
+def _beside_a_fit(settings: Settings, given: Arrays) -> Settings:
+    """A check's own fits are short, and take steps as careful as those that the user's sampler settled on."""
+    accepted = float(given["accepted"].mean()) if "accepted" in given else 0.0
+    target_accept = max(settings.target_accept, min(accepted, policy.ACCEPT[-1]))
+    return replace(settings, brief=True, target_accept=target_accept)
 
 
 def _marks(problem: Problem, tests: Holdout | None, given: Arrays | None) -> list[Any]:

@@ -287,7 +287,7 @@ class Fit:
             gained_by_leaving_out = -probing.dropped(candidate, probes.points, [fold])[0]
         else:
             gained_by_leaving_out = self.high.max() - probes.worst
-        return probes.take(log_weights + gained_by_leaving_out > -_HOPELESS)
+        return probes.take(log_weights + gained_by_leaving_out > -_HOPELESS).with_digits(candidate)
 
     def holds(self, points: np.ndarray) -> np.ndarray:
         """Whether each point is within the range of this fit's."""

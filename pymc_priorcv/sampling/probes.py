@@ -31,5 +31,9 @@ class Probes:
             total[part], worst[part] = probing.summed(candidate, points[part], terms), terms.min(axis=1)
         return cls(points, total + log_volume, worst)
 
+    def with_digits(self, candidate: Candidate) -> Self:
+        """Without those whose density is rounding. A probe with an impossible unit stays."""
+        return self.take((self.worst <= FLOOR) | probing.has_digits(candidate, self.points))
+
     def take(self, kept: np.ndarray) -> Self:
         return type(self)(self.points[kept], self.log_base[kept], self.worst[kept])

@@ -26,6 +26,7 @@ class Request:
     care: int
     failed: Fit | None = None
     thin: int = 1
+    brief: bool = False
 
 
 def frame_for(request: Request, start: np.ndarray, framer: Framer) -> Frame:
@@ -46,16 +47,13 @@ def frame_for(request: Request, start: np.ndarray, framer: Framer) -> Frame:
 def job_for(request: Request, frame: Frame, settings: Settings, seed: int, informed: bool) -> Job:
     """``informed`` says that the frame comes from earlier draws. Whether to compile is decided later."""
     candidate, fold = request.state.candidate, request.state.fold
-    draws = settings.draws
-    if fold.unit is not None:
-        draws = max(int(policy.PARTIAL_SHARE * draws), min(draws, policy.PARTIAL_DRAWS))
     return Job(
         hyper=candidate.hyper,
         weights=fold.weights(candidate.density.observations),
         center=frame.center,
         root=frame.root,
         seed=seed,
-        draws=draws,
+        draws=settings.short_draws if request.brief or fold.unit is not None else settings.draws,
         tune=_tuning_steps(request, frame, settings),
         chains=settings.chains,
         cores=settings.cores,
@@ -73,7 +71,7 @@ def _tuning_steps(request: Request, frame: Frame, settings: Settings) -> int:
         return 2 * settings.tune if repeated else settings.tune
     if not request.state.candidate.density.differentiable:
         usual = policy.TUNE_LONG
-    elif frame.accurate:
+    elif frame.accurate or request.brief:
         usual = policy.TUNE_WHITENED
     else:
         usual = policy.TUNE

@@ -23,6 +23,8 @@ from ..numerics.invariance import is_invariant
 from .job import Arrays
 
 ADVICE = "Pass a fit of this very model, or leave idata out."
+#: What PyMC and nutpie call a transition's mean probability of acceptance.
+_ACCEPTANCE = {"acceptance_rate", "mean_tree_accept"}
 #: A shorter chain gives too few batches to judge its Monte Carlo error.
 _FEWEST_DRAWS = 50
 #: In nats. A recorded log density is this model's if the difference has a smaller sd, which leaves room for rounding.
@@ -93,7 +95,10 @@ def from_idata(candidate: Candidate, idata: Any) -> Arrays:
     stats = _read_statistics(idata, shape)
     _check_same_density(candidate, points, lp, recorded_lp=stats.get("lp", stats.get("logp")))
     diverging = np.array(stats.get("diverging", np.zeros(shape, dtype=bool)))
-    return {"points": points.reshape(*shape, -1), "diverging": diverging, "lp": lp.reshape(shape)}
+    arrays = {"points": points.reshape(*shape, -1), "diverging": diverging, "lp": lp.reshape(shape)}
+    for name in _ACCEPTANCE & stats.keys():
+        arrays["accepted"] = stats[name]
+    return arrays
 
 
 def _log_posterior(candidate: Candidate, points: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from ..points.base import Points
 from ..points.posteriors import Posteriors
 from ..status import Reason, Status
 from .estimators import ESTIMATORS, Loss
-from .quantities import parameter_paths, resampled, summaries
+from .quantities import errors_of_moves, parameter_paths, resampled, summaries
 from .scores import Error, Path
 
 #: Candidates are scored together while an array by unit, or one by draw, has at most this many values.
@@ -46,12 +46,13 @@ class Score:
     noise: np.ndarray = field(default_factory=lambda: np.zeros(0))
     needs: Any = None
     diagnostics: Mapping[str, float] = field(default_factory=dict)
+    pointwise: np.ndarray | None = None
     # Only a completed score has the rest.
     totals: Mapping[Criterion, float] = field(default_factory=dict)
-    pointwise: np.ndarray | None = None
     impossible: Status = None
     path: Path | None = None
     summary: np.ndarray | None = None
+    move_errors: np.ndarray | None = None
     sample: np.ndarray | None = None
 
     @classmethod
@@ -78,8 +79,9 @@ def assessments(points: Points, candidates: Sequence[Candidate]) -> Iterator["As
     width = problem.observations.count + (problem.splits.width * len(points.strata) if problem.scheme else 0)
     step = min(_VALUES_BY_UNIT // width, max(_FEWEST_TOGETHER, _VALUES_BY_DRAW // len(points.draws)))
     step = max(1, step)
-    for first in range(0, len(candidates), step):
-        yield Assessment(points, candidates[first : first + step])
+    for own_points, family in points.families(candidates):
+        for first in range(0, len(family), step):
+            yield Assessment(own_points, family[first : first + step])
 
 
 class Assessment:
@@ -109,6 +111,7 @@ class Assessment:
                     noise=noise[row],
                     needs=self.reviews[-1].needs[row],
                     diagnostics={name: values[row] for name, values in diagnostics.items()},
+                    pointwise=self.loss.parts[row] if target.pointwise else None,
                 )
             )
 
@@ -145,6 +148,7 @@ class Assessment:
         }
         labels, mean, sd = parameter_paths(posteriors)
         estimates = summaries(posteriors) if problem.quantities and problem.quantities.owners else None
+        moves = None if estimates is None else errors_of_moves(posteriors)
         late_doubt = self.points.terms.doubt(posteriors)
 
         scores = []
@@ -156,12 +160,11 @@ class Assessment:
                 doubts={**score.doubts, Basis.POSTERIOR: own_doubt},
                 diagnostics={**score.diagnostics, **{name: values[row] for name, values in diagnostics.items()}},
                 totals={criterion: float(values[row]) for criterion, values in totals.items()},
-                pointwise=self.loss.parts[row] if target.pointwise else None,
                 impossible=impossible,
                 path=(labels, mean[row], sd[row]),
             )
             if estimates is not None and not own_doubt:
-                score = replace(score, summary=estimates[row])
+                score = replace(score, summary=estimates[row], move_errors=None if moves is None else moves[row])
             if len(problem.candidates) == 1 and not own_doubt:
                 score = replace(score, sample=resampled(self.points.draws, posteriors.draw_weights[row]))
             scores.append(replace(score, status=score.status_under(target)))

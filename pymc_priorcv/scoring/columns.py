@@ -7,10 +7,12 @@ import xarray as xr
 
 from .. import policy
 from ..criteria import Criterion, Need, Scale
+from ..numerics.moves import MOVES
 from ..numerics.summaries import STATISTICS
 from ..problem import Problem
 from ..status import Reason
 from .assessment import Score
+from .gains import gain_error
 from .scores import Column, Path, Scores
 
 
@@ -23,6 +25,8 @@ def gathered(problem: Problem, scores: Sequence[Score]) -> Scores:
             _estimates(problem, [score.summary for score in scores]),
         ]
     )
+    if problem.settings.auditing:
+        details = details.assign(_against_current(problem, scores))
     if problem.observations.count < 2:
         details["training_loss"] *= np.nan
     columns = {c: _column(problem, scores, c) for c in problem.settings.columns_with(Need.POSTERIOR)}
@@ -39,6 +43,18 @@ def _column(problem: Problem, scores: Sequence[Score], criterion: Criterion) -> 
     if criterion is not problem.settings.target:
         return Column(nats, status)
     return Column(nats, status, [score.error for score in scores], _stacked([score.pointwise for score in scores]))
+
+
+def _against_current(problem: Problem, scores: Sequence[Score]) -> dict[str, tuple]:
+    """For a check: the errors of each candidate's gain over the current prior, and of the moves of its estimates."""
+    assert problem.current is not None
+    current, basis = scores[problem.places([problem.current])[0]], problem.settings.target.basis
+    variables: dict[str, tuple] = {"gain_mcse": ("candidate", [gain_error(score, current, basis) for score in scores])}
+    if problem.quantities:
+        blank = np.full((len(problem.quantities.owners), len(MOVES)), np.nan)
+        errors = [blank if score.move_errors is None else score.move_errors for score in scores]
+        variables["move_mcse"] = (("candidate", "quantity", "move"), errors)
+    return variables
 
 
 def _stacked(rows: Sequence[np.ndarray | None]) -> np.ndarray | None:

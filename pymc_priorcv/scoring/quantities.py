@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from .. import policy
+from ..numerics.moves import MOVES, move_errors
 from ..numerics.summaries import STATISTICS, summarise
 from ..points.posteriors import Posteriors
 
@@ -43,6 +44,24 @@ def summaries(posteriors: Posteriors) -> np.ndarray:
         too_skewed = ~(sample.skewness < policy.TOO_SKEWED)
         result[too_skewed[..., None] & _SHAPE] = np.nan
     result[:, _following_undrawn(posteriors, partial(quantities.at, candidates[0]))] = np.nan
+    return result
+
+
+def errors_of_moves(posteriors: Posteriors) -> np.ndarray | None:
+    """(candidates, quantities, moves): the errors of the changes from the current prior, if it shares the draws."""
+    points, problem, candidates = posteriors.points, posteriors.problem, posteriors.candidates
+    if (reference := points.reference_weights()) is None:
+        return None
+    assert problem.quantities is not None and problem.current is not None
+
+    def errors(influence: np.ndarray) -> np.ndarray:
+        return np.linalg.norm(points.errors(influence), axis=1)
+
+    now = problem.quantities.at(problem.current, points.draws)
+    result = np.empty((len(candidates), now.shape[1], len(MOVES)))
+    for rows in problem.quantities.alike(candidates):
+        values = problem.quantities.at(candidates[rows[0]], points.draws)
+        result[rows] = move_errors(np.nan_to_num(posteriors.draw_weights[rows]), values, reference, now, errors)
     return result
 
 

@@ -10,6 +10,7 @@ from pymc.logprob.transforms import CircularTransform
 from pytensor.gradient import NullTypeGradError, grad
 from pytensor.graph.traversal import toposort
 from pytensor.graph.utils import MethodNotDefined
+from pytensor.tensor.math import Sum
 
 from ...aliases import Node, Transform, Variable
 from ...numerics.folds.splits import Splits
@@ -21,6 +22,7 @@ from ..graph.layout import Layout, entry, join
 from ..graph.loops import is_slow
 from ..graph.program import Program, building
 from ..graph.rewrites import cut_at_zero, depends, simplify, stable_slopes, substitute
+from ..graph.rounding import LAST_PLACES, rounded_otherwise
 from .groups import GroupLabels
 from .observations import Observations, find_observations
 from .splitting import steps
@@ -243,6 +245,31 @@ class Density:
         [swept] = self._swept.map(values, hypers, over=(0, 1))
         [fixed] = self._fixed.map(values, hypers, over=(0, 1))
         return swept + fixed
+
+    @cached_property
+    def prior_entries(self) -> Program:
+        """The terms of the prior before their sums, with an entry for each independent draw."""
+        sums = self.raw[: len(self.priors)]
+        with building():
+            return self.program(
+                simplify([x.owner.inputs[0] if x.owner and isinstance(x.owner.op, Sum) else x for x in sums])
+            )
+
+    @cached_property
+    def term_count(self) -> int:
+        """The number of observations and of entries of the prior."""
+        entries = self.prior_entries(*self.layout.split(self.start), *self.example)
+        return self.observations.layout.size + sum(x.size for x in entries)
+
+    @cached_property
+    def _twice_rounded(self) -> Program:
+        with building():
+            whole = total([*self.priors.values(), *self.fitted])
+            return self.program([whole - rounded_otherwise([whole], self.values)[0]])
+
+    def rounding(self, points: np.ndarray, hyper: Hyper) -> np.ndarray:
+        """(points, 1): about how many nats of the log posterior are rounding error."""
+        return np.abs(self._flat(self._twice_rounded, points, hyper)) / (LAST_PLACES / 4)
 
     def natural(self, points: np.ndarray, hyper: Hyper) -> list[np.ndarray]:
         """The free variables on their own scale."""

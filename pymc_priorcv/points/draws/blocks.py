@@ -5,7 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from ... import policy
+from ...conditionals.own import Reach
 from ...model.candidate import Candidate
+from ...model.density.joint import Density
 from ...model.graph.program import building
 from ...problem import Problem
 from ...sampling.history import History
@@ -28,6 +30,7 @@ class Block:
         #: The candidates under which modes were sought, and how many unusable fits were climbed from.
         self._searched: set[str] = set()
         self._followed = 0
+        self._reaches: dict[Density, Reach] = {}
 
     def pooled(self, history: History) -> Pooled | None:
         """The usable fits. Failing those, a bad one, whose scores are shown but never trusted."""
@@ -43,6 +46,12 @@ class Block:
         pooled = self.pooled(history)
         if pooled and not pooled.calibrated:
             self._pooled = pooled.with_controls(candidates[:: max(1, len(candidates) // _CONSIDERED)], draws)
+
+    def reach(self, candidate: Candidate, history: History) -> Reach:
+        """Which terms of a candidate's density each parameter enters."""
+        if candidate.density not in self._reaches:
+            self._reaches[candidate.density] = Reach(candidate, history.fits[0].draws)
+        return self._reaches[candidate.density]
 
     def release(self) -> None:
         """Free the memory of all that can be computed again."""

@@ -1,7 +1,7 @@
 """Pooled draws as points, with nothing integrated out or with a conditional."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
@@ -10,9 +10,11 @@ import numpy as np
 
 from ... import policy
 from ...conditionals.base import Conditional
+from ...conditionals.own import OwnParameters
 from ...criteria import Basis
 from ...errors import counted, listing
 from ...model.candidate import Candidate
+from ...model.density.joint import Density
 from ...problem import Problem
 from ...sampling.fit import State
 from ...sampling.history import History
@@ -25,7 +27,7 @@ from .folds import FoldReview, review_folds
 from .leave_out import LeaveOutReview, Smoothing, review_leave_out
 from .modes import Mode
 from .pooled import Coverage, Pooled
-from .terms import PlainTerms
+from .terms import OwnTerms, PlainTerms
 from .unseen import Unseen, unseen_mass, unseen_points
 
 #: In nats. Mass that the draws lack changes a loss that leaves nothing out by at most this many times its size.
@@ -53,6 +55,8 @@ class FitNeeds:
     unreached, noisiest
         Under ``cv``: the columns of ``Splits.log_ratios`` that its weights do not reach, the worst first,
         and the folds where further fits would most cut its error.
+    distance
+        In a check: the posterior sd of the log of its prior over the current one.
     """
 
     covered: bool = False
@@ -62,13 +66,15 @@ class FitNeeds:
     bridges: Mapping[int, Sequence[State]] = field(default_factory=dict)
     unreached: Sequence[int] = ()
     noisiest: Sequence[int] = ()
+    distance: float = np.inf
 
 
 class Draws(Points):
     """``history`` has every attempt at a fit, and ``modes`` are those that a search found besides the draws' own.
 
     With a ``conditional`` for the family of ``example``, the weights stay those of the full draws, and the
-    terms are solved at their outer parameters. Fits to part of the data then add nothing.
+    terms are solved at their outer parameters. Fits to part of the data then add nothing. Without one, the hard
+    units' ``own`` parameters may be integrated out.
     """
 
     def __init__(
@@ -80,11 +86,16 @@ class Draws(Points):
         history: History,
         modes: Sequence[Mode] = (),
         conditional: Conditional | None = None,
+        own: Mapping[Density, OwnParameters] | None = None,
     ) -> None:
         self.problem, self.name, self.example = problem, name, example
         self.pooled, self.history, self.modes, self.conditional = pooled, history, modes, conditional
         self.count, self.strata = len(pooled.points), pooled.firsts
+        self.own = own or {}
+        self._by_family: dict[tuple[Density, str], Self] = {}
         self.yardstick = yardstick(problem, pooled, thinned=conditional is not None)
+        if own:
+            self.yardstick = min(self.yardstick, max(fit.count for fit in pooled.fits))
         if conditional is None:
             self.terms = PlainTerms(problem, pooled)
         else:
@@ -98,6 +109,24 @@ class Draws(Points):
         other = copy.copy(self)
         other.terms = terms
         return other
+
+    def families(self, candidates: Sequence[Candidate]) -> Iterator[tuple[Self, Sequence[Candidate]]]:
+        families: dict[tuple[Density, str] | None, list[Candidate]] = {}
+        for candidate in candidates:
+            own = self.own.get(candidate.density)
+            families.setdefault((candidate.density, own.family(candidate)) if own else None, []).append(candidate)
+        for family, members in families.items():
+            if family and family not in self._by_family:
+                terms = OwnTerms(self.problem, self.pooled, self.own[members[0].density], members[0])
+                self._by_family[family] = self.with_terms(terms)
+            yield self._by_family[family] if family else self, members
+
+    def reference_weights(self) -> np.ndarray | None:
+        current = self.problem.current
+        if not (self.problem.settings.auditing and current and current.block == self.example.block):
+            return None
+        # Under a conditional or "refit", the current prior may be scored on other draws.
+        return self.pooled.weights([current])[0] if self.history.anchors_at(current) else None
 
     def moved_to(self, candidate: Candidate) -> Self:
         return type(self)(self.problem, self.name, candidate, self.pooled, self.history, self.modes, self.conditional)
@@ -156,7 +185,7 @@ class Draws(Points):
         bias = self._bias(unseen, leave_out, folds)
 
         doubts: dict[Basis, list[Status]] = {Basis.POSTERIOR: [], Basis.LEAVE_OUT: [], Basis.FOLDS: []}
-        needs = []
+        needs, distances = [], self._distances(posteriors)
         for row, candidate in enumerate(posteriors.candidates):
             # A conditional has integrated over the places where the plain leave-out posteriors lack mass.
             lacking = np.flatnonzero(unseen.without[row] > policy.UNSEEN).tolist() if plain else []
@@ -173,9 +202,30 @@ class Draws(Points):
             doubts[Basis.LEAVE_OUT].append(self._leave_out_doubt(heavy, walls))
             doubts[Basis.FOLDS].append(self._fold_doubt(folds.unreached[row], folds.hidden[row]))
             unreached = [] if own else folds.unreached[row]
-            bridges, noisiest = leave_out.bridges[row], folds.noisiest[row]
-            needs.append(FitNeeds(not own, unseen.in_modes[row], heavy, bool(walls), bridges, unreached, noisiest))
+            needs.append(
+                FitNeeds(
+                    covered=not own,
+                    in_modes=unseen.in_modes[row],
+                    heavy=heavy,
+                    walled=bool(walls),
+                    bridges=leave_out.bridges[row],
+                    unreached=unreached,
+                    noisiest=folds.noisiest[row],
+                    distance=distances[row],
+                )
+            )
         return Review(doubts, bias, self._diagnostics(posteriors, coverage, leave_out), needs)
+
+    def _distances(self, posteriors: Posteriors) -> np.ndarray:
+        """(candidates,): the sd of the log ratio to the current prior, under whichever posterior gives more."""
+        if (reference := self.reference_weights()) is None:
+            return np.full(len(posteriors.candidates), np.inf)
+        log_ratios = np.nan_to_num(posteriors.weights.logs - np.log(reference.clip(np.finfo(float).tiny)))
+        variances = []
+        for weights in (posteriors.weights.values, reference):
+            centred = log_ratios - (weights * log_ratios).sum(axis=1, keepdims=True)
+            variances.append((weights * centred * centred).sum(axis=1))
+        return np.sqrt(np.maximum(*variances))
 
     def _bias(self, unseen: Unseen, leave_out: LeaveOutReview, folds: FoldReview) -> dict[Basis, np.ndarray]:
         """By basis: the effect of unseen mass, and that which heavy tails hide.
@@ -220,15 +270,29 @@ class Draws(Points):
         shares = posteriors.weights.values @ self.pooled.pool.responsibility.T
         rests = shares >= np.minimum(policy.REPORTS, np.nan_to_num(shares).max(axis=1, keepdims=True))
         rhats, divergences = np.array([(fit.rhat, fit.divergences) for fit in self.pooled.fits]).T
-        return {
+        diagnostics = {
             "ess": coverage.ess,
             "pareto_k": coverage.pareto_k,
             "loo_pareto_k": leave_out.worst,
             "rhat": np.where(rests, rhats, 1).max(axis=1, initial=1),
             "divergences": rests @ divergences,
             "fits": np.array([len(self.history.anchors_at(c)) for c in posteriors.candidates]),
-            "log_evidence": np.where(coverage.covered, posteriors.weights.log_total, np.nan),
         }
+        if self.problem.settings.auditing:
+            values, diagnostics["log_evidence_mcse"] = self._comparable_evidence(posteriors)
+            diagnostics["log_evidence"] = np.where(coverage.covered, values, np.nan)
+        return diagnostics
+
+    def _comparable_evidence(self, posteriors: Posteriors) -> tuple[np.ndarray, np.ndarray]:
+        """The log evidence up to a constant that all the candidates share, and the error of its difference from the
+        current prior's. The pool gives it if it has them all and is linked. Otherwise bridge sampling is needed."""
+        pooled, weights, reference = self.pooled, posteriors.weights, self.reference_weights()
+        anchors = np.eye(len(pooled.fits))[[fit.state.fold.whole for fit in pooled.fits]]
+        linked = pooled.variance_between(anchors, anchors[0]).max() <= policy.LINK_VARIANCE
+        if reference is not None and linked and all(c.block == self.name for c in self.problem.candidates):
+            return weights.log_total, np.linalg.norm(self.errors(np.nan_to_num(weights.values - reference)), axis=1)
+        values, errors = posteriors.log_evidence
+        return values, np.sqrt(2) * np.linalg.norm(errors, axis=1)
 
 
 def yardstick(problem: Problem, pooled: Pooled, thinned: bool) -> float:

@@ -86,6 +86,7 @@ def _modes_among(
     heights, usual = level(ends), level(draws[:_READ])
     order = np.argsort(-heights)
     order = order[heights[order] > usual.min() - policy.NEGLIGIBLE]
+    order = order[probing.has_digits(candidate, ends[order])]
     if not len(order):
         return []
     ends, heights = ends[order], heights[order]
@@ -96,7 +97,7 @@ def _modes_among(
     while len(ends) and len(modes) < _MODES:
         highest, ends = ends[0], ends[1:]
         bump = exploration.bump_at(level, slope, highest, scale, ~density.discrete)
-        modes.append(Mode(bump, Probes.at(candidate, *bump.draw(_PROBES, rng))))
+        modes.append(Mode(bump, Probes.at(candidate, *bump.draw(_PROBES, rng)).with_digits(candidate)))
         if len(ends):
             ends = ends[exploration.dips(level, ends, highest, density.discrete)]
     return modes

@@ -48,6 +48,12 @@ class Pooled:
         self.pool = Pool(self._log_densities(), masses, _design(fits), guess)
         self.calibrated = False
 
+    def thinned(self, count: int) -> "Pooled":
+        """The same fits with about so many points for each, or this pool itself if none has more."""
+        if all(len(fit.points) <= count for fit in self.fits):
+            return self
+        return Pooled([fit.thinned(count) if len(fit.points) > count else fit for fit in self.fits])
+
     def _log_densities(self) -> np.ndarray:
         """(fits, points): each fit's log posterior, less the log-likelihood of all the data."""
         candidates = {fit.state.candidate.key: fit.state.candidate for fit in self.fits}

@@ -1,9 +1,11 @@
-"""The terms at draws where nothing is integrated out: each unit's own log-likelihood."""
+"""The terms at draws of all the parameters: each unit's log-likelihood."""
 
 from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from ...conditionals.own import OwnParameters
+from ...model.candidate import Candidate
 from ...model.density.joint import chunks
 from ...problem import Problem
 from ...sampling.fit import Fit
@@ -49,3 +51,21 @@ class PlainTerms(PointTerms):
                 parts = chunks(len(own), density.observations.layout.size)
                 columns.append(np.concatenate([density.log_likelihood_by_point(own[part], hyper) for part in parts]))
             yield slice(first, first + len(own)), np.concatenate(columns, axis=1)
+
+
+class OwnTerms(PlainTerms):
+    """The same, but that some units are left out with their own parameters integrated, under a candidate's prior."""
+
+    def __init__(self, problem: Problem, pooled: Pooled, own: OwnParameters, candidate: Candidate) -> None:
+        super().__init__(problem, pooled)
+        self.integrated, self._values = own.units, own.held_out(candidate, pooled.points)
+        low, high = np.array(self.bounds)
+        low[own.units] = np.minimum(low[own.units], self._values.min(axis=0))
+        high[own.units] = np.maximum(high[own.units], self._values.max(axis=0))
+        self.bounds = low, high
+
+    def held_out(self) -> Chunks:
+        for part, plain in super().held_out():
+            values = plain.copy()
+            values[:, self.integrated] = self._values[part]
+            yield part, values

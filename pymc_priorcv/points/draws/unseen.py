@@ -89,6 +89,9 @@ def unseen_mass(
         else:
             beyond = np.fmax(beyond, mass)
         masses, found_walls = _without_each_unit(pooled, posteriors, probes, log_weights, within, refitted)
+        # Probes know nothing of an integral, which has covered the places where the plain leave-out posterior lies.
+        integrated = list(posteriors.terms.integrated)
+        masses[:, integrated], found_walls[:, integrated] = mass[:, None], False
         without, walls = np.fmax(without, masses), walls | found_walls
         effect = np.fmax(effect, np.abs((np.log1p(masses) - np.log1p(mass)[:, None]).sum(axis=1)))
     if modes:  # Without the evidence, a mode cannot be weighed.

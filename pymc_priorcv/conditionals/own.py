@@ -1,0 +1,207 @@
+"""Integrate out the few parameters that a unit has nearly to itself, at each draw of the rest.
+
+Importance sampling cannot leave such a unit out, because the draws know those parameters only through it. Let u be a
+block of them, r all the other parameters, and B the terms of the prior and the likelihood that read u. Then
+
+    p(unit | r, the rest of B) = ∫ Π_B p du / ∫ Π_(B − unit) p du
+
+takes the place of the unit's likelihood. No term reads two blocks, so all are integrated at once. Nothing need be
+Gaussian or linear.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
+
+import numpy as np
+from scipy import sparse
+
+from .. import policy
+from ..model import probing
+from ..model.candidate import Candidate
+from ..model.density.joint import FLOOR, chunks
+from ..model.graph.digests import digest
+from ..model.graph.layout import join
+from ..model.graph.rewrites import depends
+from ..numerics import own
+from ..numerics.latent.designs import scatter
+
+#: Which terms a parameter reaches is tried at so many draws, since a term may be flat at one.
+_TRIALS = 3
+#: A term that changes by less than this share of its size, plus one, has only been rounded differently.
+_ROUNDING = 1e-11
+#: A parameter that reaches more than this share of the units is no unit's own.
+_SHARED = 0.5
+#: The independence of the blocks is verified at so many draws, each with a random half of them moved.
+_VERIFIED = 64
+#: Moving a block's parameter costs about as much as evaluating so many terms.
+_TERMS_PER_PARAMETER = 5
+
+
+class Reach:
+    """Which terms each parameter enters, found by moving it. The terms are the observations', then the prior's."""
+
+    def __init__(self, candidate: Candidate, draws: np.ndarray) -> None:
+        self.density, self.draws = candidate.density, draws
+        self.terms = partial(_terms, candidate)
+        size, width = draws.shape[1], self.density.term_count
+        movable = np.flatnonzero(~(self.density.discrete | self.density.periodic))
+        if not self.density.factorised or _TRIALS * size * width > policy.PROBED_TERMS:
+            movable = movable[:0]
+
+        #: (parameters, terms)
+        self.pattern = sparse.csr_array((size, width), dtype=bool)
+        for trial, draw in enumerate(draws[:: max(1, len(draws) // _TRIALS)][:_TRIALS]):
+            before, steps = self.terms(draw[None]), (-2) ** trial * draws.std(axis=0)
+            for part in chunks(len(movable), width):
+                places = movable[part]
+                moved = np.tile(draw, (len(places), 1))
+                moved[np.arange(len(places)), places] += steps[places]
+                rows, columns = np.nonzero(_differ(self.terms(moved), before))
+                self.pattern += sparse.csr_array((np.ones(len(rows), bool), (places[rows], columns)), (size, width))
+
+    def blocks(self, units: Sequence[int]) -> list[list[int]]:
+        """The own parameters of some units, in blocks that share no term.
+
+        Those that reach fewest units are taken first. One is passed over if it would join blocks into too large a one.
+        """
+        observations = self.density.observations
+        by_unit = scatter(observations.unit_of, observations.count)
+        reached = self.pattern[:, : observations.layout.size] @ by_unit.T > 0
+        counts = reached.sum(axis=1)
+        eligible = (reached[:, list(units)].sum(axis=1) > 0) & (counts <= _SHARED * observations.count)
+
+        blocks: dict[int, list[int]] = {}
+        block_of_term = np.full(self.pattern.shape[1], -1)
+        for parameter in sorted(np.flatnonzero(eligible).tolist(), key=counts.__getitem__):
+            touched = set(block_of_term[self.pattern[[parameter]].indices].tolist()) - {-1}
+            members = [parameter, *(other for block in sorted(touched) for other in blocks[block])]
+            if len(members) <= own.LARGEST_BLOCK:
+                for block in touched:
+                    del blocks[block]
+                blocks[parameter] = members
+                block_of_term[self.pattern[members].indices] = parameter
+        return list(blocks.values())
+
+
+class OwnParameters:
+    """The conditional for some hard units, the hardest first. ``units`` are those of them that it serves.
+
+    A *cell* is the terms that one unit has in one block. Each *turn* leaves out one cell of every block.
+    """
+
+    def __init__(self, reach: Reach, hard: Sequence[int]) -> None:
+        self.reach, self.density = reach, reach.density
+        self.blocks, unit_of = reach.blocks(hard), reach.density.observations.unit_of
+        #: (terms,): the number of each one's block, or -1.
+        self._block_of = np.full(reach.pattern.shape[1], -1)
+        for number, block in enumerate(self.blocks):
+            self._block_of[reach.pattern[block].indices] = number
+
+        self.units: list[int] = []
+        #: For each turn, the unit that each block leaves out.
+        self._turns: list[dict[int, int]] = []
+        for unit in hard if self.blocks and self._are_independent() else []:
+            blocks = sorted(set(self._block_of[np.flatnonzero(unit_of == unit)].tolist()) - {-1})
+            turns = [sum(block in turn for turn in self._turns) for block in blocks]
+            if blocks and max(turns) < policy.MAX_TURNS:
+                self.units.append(unit)
+                self._turns += [{} for _ in range(max(turns) + 1 - len(self._turns))]
+                for block, turn in zip(blocks, turns):
+                    self._turns[turn][block] = unit
+
+    def _are_independent(self) -> bool:
+        """Whether moving some blocks to other draws' values leaves the terms of all the others as they were."""
+        rng, draws = np.random.default_rng(0), self.reach.draws
+        here, there = draws[rng.integers(len(draws), size=(2, _VERIFIED))]
+        # The last column stands for the terms in no block.
+        is_moved = np.column_stack([rng.random((_VERIFIED, len(self.blocks))) < 0.5, np.zeros(_VERIFIED, bool)])
+        moved = here.copy()
+        for number, block in enumerate(self.blocks):
+            moved[np.ix_(is_moved[:, number], block)] = there[np.ix_(is_moved[:, number], block)]
+        changed = _differ(self.reach.terms(moved), self.reach.terms(here))
+        return not (changed & ~is_moved[:, self._block_of]).any()
+
+    @cached_property
+    def _places(self) -> np.ndarray:
+        """(blocks, m). A smaller block is padded with -1, which stands for a standard normal that nothing reads."""
+        size = max(map(len, self.blocks))
+        return np.array([block + [-1] * (size - len(block)) for block in self.blocks])
+
+    @property
+    def most_points(self) -> int:
+        """The number of points that can be afforded."""
+        width = len(self._block_of) + _TERMS_PER_PARAMETER * self._places.size
+        values = own.evaluations(self._places.shape[1]) * (1 + len(self._turns)) * width
+        return max(policy.OWN_DRAWS, policy.OWN_VALUES // values)
+
+    @cached_property
+    def _reaching(self) -> list[int]:
+        """The places of the hyperparameters that enter some block's terms."""
+        density, places = self.density, self._places.ravel()
+        spans = density.layout.slices
+        values = [x for x, at in zip(density.values, spans) if ((places >= at.start) & (places < at.stop)).any()]
+        terms = [term for term in density.priors.values() if depends([term], values)]
+        return [place for place, x in enumerate(density.hypers) if depends(terms, [x])]
+
+    def family(self, candidate: Candidate) -> str:
+        """Names the candidates under which the blocks have the same prior."""
+        return digest([candidate.hyper[place] for place in self._reaching])
+
+    def held_out(self, candidate: Candidate, points: np.ndarray) -> np.ndarray:
+        """(points, ``units``): log p(unit | r, the other units), at (points, parameters) draws of a posterior."""
+        rng, column = np.random.default_rng(0), {unit: place for place, unit in enumerate(self.units)}
+        result = np.empty((len(points), len(self.units)))
+        observations = self.density.observations
+        outside = self._block_of[: observations.layout.size] < 0
+        for part in chunks(len(points), len(self._block_of)):
+            terms = _terms(candidate, points[part])[:, : len(outside)]
+            result[part] = observations.by_unit(np.where(outside, terms, 0))[:, self.units]
+            for turn, log_ratios in zip(self._turns, self._log_ratios(candidate, points[part], rng)):
+                for block, unit in turn.items():
+                    result[part, column[unit]] += log_ratios[:, block]
+        return np.nan_to_num(result, nan=FLOOR).clip(FLOOR, -FLOOR)
+
+    def _log_ratios(self, candidate: Candidate, points: np.ndarray, rng: np.random.Generator) -> Iterator[np.ndarray]:
+        """For each turn, the (points, blocks) log of ∫ Π_B p du / ∫ Π_(B − cell) p du."""
+        places, draws, padding = self._places, self.reach.draws, self._places < 0
+        shape = (len(points), *places.shape)
+
+        def log_density(adder: sparse.csr_array, u: np.ndarray) -> np.ndarray:
+            moved = points.copy()
+            moved[:, places[~padding]] = u[:, ~padding]
+            return (adder @ _terms(candidate, moved).T).T - np.square(u * padding).sum(axis=2) / 2
+
+        # The proposal must not depend on the draw's own u, so Newton's method starts from the mean of all draws.
+        mean, sd = np.where(padding, 0, draws.mean(axis=0)[places]), np.where(padding, 1, draws.std(axis=0)[places])
+        root = np.tile(sd[..., None] * np.eye(shape[2]), (len(points), 1, 1, 1))
+        whole = partial(log_density, self._adder({}))
+        proposal = own.fitted(whole, own.Proposal(np.broadcast_to(mean, shape), root))
+        drawn = np.where(padding, rng.standard_normal(shape), points[:, places])
+        with_all = own.log_integral(whole, proposal, proposal.probabilities(drawn))
+        for turn in self._turns:
+            without = partial(log_density, self._adder(turn))
+            yield with_all - own.log_integral(without, own.fitted(without, proposal), rng.random(shape))
+
+    def _adder(self, turn: dict[int, int]) -> sparse.csr_array:
+        """(blocks, terms): sums each block's terms, but for those of the unit that it leaves out."""
+        unit_of = self.density.observations.unit_of
+        left_out = np.array([turn.get(block, -1) for block in range(len(self.blocks))])
+        kept = self._block_of >= 0
+        kept[: len(unit_of)] &= left_out[self._block_of[: len(unit_of)]] != unit_of
+        terms = np.flatnonzero(kept)
+        return sparse.csr_array((np.ones(len(terms)), (self._block_of[terms], terms)), (len(self.blocks), len(kept)))
+
+
+def _terms(candidate: Candidate, points: np.ndarray) -> np.ndarray:
+    """(points, terms): each observation's log-likelihood, then each entry of the log prior."""
+    density, hyper = candidate.density, candidate.hyper
+
+    def evaluated(x: np.ndarray) -> np.ndarray:
+        return join([*density.by_variable(x, hyper), *density.prior_entries.map(density.layout.split(x), hyper)])
+
+    values = probing.guarded(evaluated, points, density.term_count)
+    return np.where(values < np.inf, values, -np.inf)
+
+
+def _differ(after: np.ndarray, before: np.ndarray) -> np.ndarray:
+    return np.abs(after - before) > _ROUNDING * (1 + np.abs(before))

@@ -1,0 +1,53 @@
+"""The Monte Carlo error of a change in an estimate, between two sets of weights on the same draws.
+
+Close priors share most of their noise, so it is far smaller than the error of either estimate.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from .. import policy
+
+#: What moves, in the order of the last axis.
+MOVES = ("mean", "log_width")
+
+_TAIL = (1 - policy.INTERVAL) / 2
+#: The density at an end of the interval is read between the quantiles this much mass to either side.
+_SPAN = 0.6 * _TAIL
+
+
+def move_errors(
+    weights: np.ndarray,
+    values: np.ndarray,
+    reference_weights: np.ndarray,
+    reference_values: np.ndarray,
+    errors: Callable[[np.ndarray], np.ndarray],
+) -> np.ndarray:
+    """(rows, quantities, moves), from (rows, draws) and (draws,) weights, each with its (draws, quantities) values.
+
+    ``errors`` gives the (rows,) errors of estimates from their (rows, draws) influences.
+    """
+    result = np.empty((len(weights), values.shape[1], len(MOVES)))
+    for quantity, (own, reference) in enumerate(zip(values.T, reference_values.T)):
+        differences = _influences(weights, own) - _influences(reference_weights[None], reference)
+        result[:, quantity] = errors(differences.reshape(-1, len(own))).reshape(len(weights), -1)
+    return result
+
+
+def _influences(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """(rows, moves, draws): each draw's part in the error of the mean, and of the log of the interval's width.
+
+    The first is w (x - mean). A draw moves an end of the interval outwards by w (1 if it is beyond, less the
+    tail's mass), over the density there.
+    """
+    values = np.nan_to_num(values, posinf=0, neginf=0)
+    order = np.argsort(values)
+    probabilities = np.add.outer([_TAIL, 1 - _TAIL], [-_SPAN, 0, _SPAN])
+    result = np.empty((len(weights), len(MOVES), len(values)))
+    for row, own in enumerate(weights):
+        lower, upper = values[order[np.cumsum(own[order])[:-1].searchsorted(probabilities)]]
+        outwards = np.ptp(lower) * ((values < lower[1]) - _TAIL) + np.ptp(upper) * ((values > upper[1]) - _TAIL)
+        on_log_width = np.nan_to_num(outwards / (2 * _SPAN * (upper[1] - lower[1])), posinf=0, neginf=0)
+        result[row] = own * (values - own @ values), own * on_log_width
+    return result

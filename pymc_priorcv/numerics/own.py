@@ -1,0 +1,120 @@
+"""Estimate the ratio of two small integrals without bias, for many draws and blocks at once.
+
+A *block* is a few parameters u with the unnormalised conditional density f, and g is the same without some terms.
+A proposal q is fitted to each, and a lattice of N points is laid on q's probability scale. Then
+
+    Ẑ = mean of f(uⱼ) / q(uⱼ)
+
+is unbiased for ∫ f du if the lattice has a random shift. If instead it passes through a draw of f, then 1 / Ẑ is
+unbiased for 1 / ∫ f du: the lattice's points form a group, so the draw is any one of them with a chance in
+proportion to f / q. The ratio ∫ g du / ∫ f du therefore has noise, but no bias that could add up over the blocks.
+A poor proposal shows as a heavy tail in the ratios, like any other.
+
+Arrays are (draws, blocks, ...), and u has m entries.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from itertools import combinations
+
+import numpy as np
+
+#: From (draws, blocks, m) values of u to the (draws, blocks) log f.
+LogDensity = Callable[[np.ndarray], np.ndarray]
+
+#: By m: the number of points of a Korobov lattice, and its generator.
+_LATTICES = {1: (9, 1), 2: (13, 5), 3: (31, 12), 4: (31, 12)}
+LARGEST_BLOCK = max(_LATTICES)
+#: Newton's method takes at most so many rounds, and ends once this share of each block's proposals has settled.
+_ROUNDS, _SETTLED_SHARE = 10, 0.8
+#: A proposal has settled once it has taken a step below so many sds, and changed its precision by less than this
+#: factor. The next change would be far smaller, and heavy tails forgive that.
+_SETTLED_STEP, _SETTLED_FACTOR = 2, 8
+#: In one round the precision changes by at most this factor, since the curvature may be near zero by chance.
+_LARGEST_FACTOR = 400
+#: A round whose step went downhill, or reached an undefined density, narrows the proposal by this factor.
+_RETREAT = 3
+#: Probabilities are kept this far from 0 and 1, where the quantile is infinite.
+_LEAST_PROBABILITY = 1e-12
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """u = centre + root t, for m independent Student t variables with 2 degrees of freedom.
+
+    Their tails are heavy, and their distribution function is ½ + t / (2 √(2 + t²)).
+    """
+
+    centre: np.ndarray
+    root: np.ndarray
+
+    def at(self, t: np.ndarray) -> np.ndarray:
+        return self.centre + np.einsum("...jk,...k->...j", self.root, t)
+
+    def probabilities(self, u: np.ndarray) -> np.ndarray:
+        t = np.linalg.solve(self.root, (u - self.centre)[..., None])[..., 0]
+        return 0.5 + t / (2 * np.sqrt(2 + t**2))
+
+
+def evaluations(size: int) -> int:
+    """About how often a density of so many parameters is evaluated: in three rounds of fitting, and on a lattice."""
+    stencil = 1 + 2 * size + size * (size - 1) // 2
+    return 3 * stencil + _LATTICES[size][0]
+
+
+def log_integral(log_f: LogDensity, proposal: Proposal, through: np.ndarray) -> np.ndarray:
+    """log Ẑ, on the lattice that has a point at the probabilities ``through``."""
+    size = through.shape[-1]
+    count, generator = _LATTICES[size]
+    step = generator ** np.arange(size) % count / count
+    log_ratios = []
+    for number in range(count):
+        p = ((through + number * step) % 1).clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
+        t = (2 * p - 1) / np.sqrt(2 * p * (1 - p))
+        log_q = -1.5 * np.log(2 + t**2).sum(axis=-1)
+        log_ratios.append(log_f(proposal.at(t)) - log_q)
+    return reduce(np.logaddexp, log_ratios) - np.log(count) + np.linalg.slogdet(proposal.root)[1]
+
+
+def fitted(log_f: LogDensity, proposal: Proposal) -> Proposal:
+    """Move a proposal to the peak of f and give it the curvature there, by Newton's method.
+
+    The derivatives are differences over one standard deviation, which suit a skewed f better than exact ones.
+    """
+    last_centre, last_height = proposal.centre, np.full(proposal.centre.shape[:-1], -np.inf)
+    for _ in range(_ROUNDS):
+        height, slope, precision = _differences(log_f, proposal)
+        defined = np.isfinite(slope).all(axis=-1) & np.isfinite(precision).all(axis=(-2, -1))
+        # A step may lose half a nat, since differences do not vanish at the very peak of a skewed f.
+        overshot = ~(height > last_height - 0.5)
+        retreats = overshot | ~defined
+        slope[retreats], precision[retreats] = 0, _RETREAT**2 * np.eye(slope.shape[-1])
+
+        factors, axes = np.linalg.eigh(precision)
+        factors = np.abs(factors).clip(1 / _LARGEST_FACTOR)
+        along_axes = np.einsum("...jk,...j->...k", axes, slope) / factors
+        step = np.einsum("...jk,...k->...j", axes, along_axes)
+        rescaling = (axes / np.sqrt(factors.clip(max=_LARGEST_FACTOR))[..., None, :]) @ axes.mT
+        base = np.where(overshot[..., None], (proposal.centre + last_centre) / 2, proposal.centre)
+        last_centre = np.where(overshot[..., None], last_centre, proposal.centre)
+        last_height = np.where(overshot, last_height, height)
+        proposal = Proposal(Proposal(base, proposal.root).at(step), proposal.root @ rescaling)
+
+        settled = (np.abs(along_axes) < _SETTLED_STEP) & (np.abs(np.log(factors)) < np.log(_SETTLED_FACTOR))
+        if (settled.all(axis=-1) & ~retreats).mean(axis=0).min() > _SETTLED_SHARE:
+            break
+    return proposal
+
+
+def _differences(log_f: LogDensity, proposal: Proposal) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """log f at the centre, and its gradient and negative Hessian in t."""
+    size = proposal.centre.shape[-1]
+    axes, height = np.eye(size), log_f(proposal.centre)
+    ahead = np.stack([log_f(proposal.at(axis)) - height for axis in axes], axis=-1)
+    behind = np.stack([log_f(proposal.at(-axis)) - height for axis in axes], axis=-1)
+    precision = -(ahead + behind)[..., None] * axes
+    for j, k in combinations(range(size), 2):
+        diagonal = log_f(proposal.at(axes[j] + axes[k])) - height
+        precision[..., j, k] = precision[..., k, j] = ahead[..., j] + ahead[..., k] - diagonal
+    return height, (ahead - behind) / 2, precision

@@ -1,0 +1,119 @@
+"""The scales that were tried for one prior, each compared with the current one, and the errors of those comparisons."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .. import policy
+from .estimates import Moves
+from .view import View
+
+#: An interval's end is this many times noisier than a mean. So is the log of its width, where tails are heavy.
+_NOISE_OF_END, _NOISE_OF_WIDTH = 2, 3
+
+
+@dataclass(frozen=True)
+class Neighbour:
+    """The current scale halved or doubled. Each array has an entry for each quantity.
+
+    Attributes
+    ----------
+    shift_errors, width_errors
+        The errors of the move in sds, and of the log of the factor by which the interval's width changes.
+    crossing, crossing_errors
+        Above zero where the interval covers zero under just one of the two scales: by how many sds an end would have
+        to move for that to change.
+    """
+
+    verb: str
+    row: int
+    moves: Moves
+    shift_errors: np.ndarray
+    width_errors: np.ndarray
+    crossing: np.ndarray
+    crossing_errors: np.ndarray
+
+    @property
+    def shifts(self) -> np.ndarray:
+        """Each quantity's move in sds, or NaN if its estimate is withheld at either scale."""
+        return np.where(np.isnan(self.moves.centre).any(axis=0), np.nan, self.moves.size)
+
+
+class Scales:
+    """From rows that have a prior's scale times two to the ``steps``. Each array has an entry for each of them.
+
+    Attributes
+    ----------
+    judged
+        Whether the gain is known: to within half of the limit, or as clearly above or below it.
+    gains, gain_errors, dse
+        The nats by which it predicts better, which are NaN if not judged; their numerical error; and that over
+        data sets.
+    best
+        The row with the largest gain.
+    """
+
+    def __init__(self, view: View, steps: list[int]) -> None:
+        self.view, self.steps, self.current = view, steps, steps.index(0)
+        rows = view.data.isel(candidate=slice(len(steps)))
+        evidence = rows["log_evidence"].to_numpy()
+        self.log_bayes_factors = evidence - evidence[self.current]
+        self.evidence_errors = rows["log_evidence_mcse"].to_numpy()
+        self.neighbours = [self._neighbour("Halving", steps.index(-1)), self._neighbour("Doubling", steps.index(1))]
+
+        self.gain_errors = rows["gain_mcse"].to_numpy()
+        gains = view.gap[self.current] - view.gap[: len(steps)]
+        decided = np.abs(gains - policy.CLEARLY_WORSE) > policy.DECISIVE * self.gain_errors
+        self.judged = (decided | (self.gain_errors < policy.CLEARLY_WORSE / 2)) & view.kind.predictive
+        self.gains, self.dse = np.where(self.judged, gains, np.nan), np.full(len(steps), np.nan)
+        if self.judged.any():
+            pointwise = rows["pointwise"].to_numpy()[self.judged]
+            self.dse[self.judged] = view.total_error(pointwise - rows["pointwise"].to_numpy()[self.current])
+        self.best = int(np.nan_to_num(self.gains, nan=-np.inf).argmax())
+
+    @property
+    def error_of_best(self) -> float:
+        """The error of the largest gain: that of its own scale, or of one that could overtake it if that is more."""
+        reach = (self.gains + policy.DECISIVE * self.gain_errors - self.gains[self.best]) / policy.DECISIVE
+        return float(np.nanmax(reach))
+
+    def moves_to(self, row: int) -> Moves:
+        return Moves.of(self.view, np.array([self.current, row]), self.current)
+
+    def _neighbour(self, verb: str, row: int) -> Neighbour:
+        """Where the two scales share their draws, the errors are those of the differences themselves."""
+        data, moves = self.view.data, self.moves_to(row)
+        means, p_positive = (
+            data["estimate"].sel(statistic=name)[[self.current, row]] for name in ("mean", "p_positive")
+        )
+        of_mean, of_width = data["move_mcse"][row].to_numpy().T
+        paired = np.isfinite(of_mean) & means.notnull().all("candidate").to_numpy()
+
+        outside = np.maximum(moves.lower, -moves.upper) / moves.spread
+        differs = (outside[0] > 0) != (outside[1] > 0)
+        has_one_sign = p_positive.isin([0, 1]).all("candidate").to_numpy()
+        return Neighbour(
+            verb,
+            row,
+            moves,
+            shift_errors=np.where(paired, of_mean / moves.spread, moves.noise),
+            width_errors=np.where(np.isfinite(of_width), of_width, _NOISE_OF_WIDTH * moves.noise),
+            # An end of exactly zero is that of a count, and is not in doubt.
+            crossing=np.where(differs, 1, -1) * np.abs(outside).min(axis=0).clip(np.finfo(float).tiny),
+            crossing_errors=np.where(has_one_sign | (outside == 0).any(axis=0), 0, _NOISE_OF_END * moves.noise),
+        )
+
+    def imprecise(self) -> list[int]:
+        """The steps at which some error is above the share ``policy.PRECISE_SHARE`` of its limit."""
+        shares = np.fmax(self.gain_errors / policy.CLEARLY_WORSE, self.evidence_errors / policy.CONFLICT)
+        shares[self.gains + policy.DECISIVE * self.gain_errors < policy.CLEARLY_WORSE] = 0
+        for neighbour in self.neighbours:
+            of_moves = np.fmax(neighbour.shift_errors, neighbour.crossing_errors) / policy.LARGE_MOVE
+            of_widths = neighbour.width_errors / np.log(policy.WIDER)
+            of_gain = self.gain_errors[neighbour.row] / policy.CLEARLY_WORSE
+            shares[neighbour.row] = np.nanmax([shares[neighbour.row], of_gain, *of_moves, *of_widths])
+        return [step for step, share in zip(self.steps, shares) if np.inf > share > policy.PRECISE_SHARE]
+
+    def why_unjudged(self) -> str:
+        rows = [self.current, *(neighbour.row for neighbour in self.neighbours if not self.judged[neighbour.row])]
+        return next((why for why in self.view.problems[rows] if why), "its numerical error is too large; raise draws")

@@ -1,0 +1,45 @@
+"""How well the difference between two priors' losses is known, even where neither loss is.
+
+With r the ratio of the two priors, leaving out unit i adds δᵢ = log E[r] - log E[r | without i] to the difference.
+The unit's own predictive density, which is what importance sampling misses at a hard unit, has cancelled.
+"""
+
+import numpy as np
+
+from .. import policy
+from ..criteria import Basis
+from ..points.draws.draws import FitNeeds
+from .assessment import Score
+
+
+def gain_error(score: Score, current: Score, basis: Basis) -> float:
+    """The standard error of a candidate's gain over the current prior, or infinity where nothing bounds it.
+
+    To the usual error it adds what the draws may have missed of δ at the hard units. That is taken to be as much
+    again as they show. At h units that they hardly reach, they may show nothing. The squared influences of all units
+    on log r sum to about its posterior variance s², so those of h units sum to at most s √h. That bound counts as
+    two errors.
+    """
+    if not (score.status or current.status):
+        return score.error.against(current.error)
+    if basis is not Basis.LEAVE_OUT or not (_has_only_hard_units(score) and _has_only_hard_units(current)):
+        return np.inf
+    assert score.pointwise is not None and current.pointwise is not None
+    hard = sorted({*score.needs.heavy, *current.needs.heavy})
+    seen = score.pointwise[hard] - current.pointwise[hard]
+    unreached = {unit for own in (score, current) for unit, k in own.needs.heavy.items() if k > policy.HILL_UNREACHED}
+    bound = score.needs.distance * np.sqrt(len(unreached))
+    terms = [score.error.against(current.error), seen.sum(), np.linalg.norm(seen), bound / policy.DECISIVE]
+    return float(np.nan_to_num(np.linalg.norm(terms), nan=np.inf, posinf=np.inf))
+
+
+def _has_only_hard_units(score: Score) -> bool:
+    sound = isinstance(score.needs, FitNeeds) and not score.doubts.get(Basis.POSTERIOR)
+    return sound and not score.needs.walled and bool(np.isfinite(score.loss))
+
+
+def is_in_doubt(score: Score, current: Score, basis: Basis) -> bool:
+    """Whether more work could decide if a candidate predicts clearly better than the current prior."""
+    error, gain = gain_error(score, current, basis), current.loss - score.loss
+    is_coarse = error > policy.PRECISE_SHARE * policy.CLEARLY_WORSE
+    return is_coarse and not abs(gain - policy.CLEARLY_WORSE) > policy.DECISIVE * error
