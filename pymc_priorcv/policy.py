@@ -124,7 +124,7 @@ WAIC_VARIANCE = 0.4
 PROBED_TERMS = 300_000_000
 #: The draws are thinned until integration takes this many, but to no fewer than the second number for each fit.
 #: At most so many units that share parameters are served.
-OWN_VALUES, OWN_DRAWS, MAX_TURNS = 10_000_000, 1000, 6
+OWN_VALUES, OWN_DRAWS, MAX_TURNS = 30_000_000, 1000, 6
 #: So many times, further hard units may join those that are integrated.
 OWN_ROUNDS = 3
 

@@ -20,10 +20,10 @@ from ..model import probing
 from ..model.candidate import Candidate
 from ..model.density.joint import FLOOR, chunks
 from ..model.graph.digests import digest
-from ..model.graph.layout import join
 from ..model.graph.rewrites import depends
 from ..numerics import own
 from ..numerics.latent.designs import scatter
+from ..sampling.fit import Fit
 
 #: Which terms a parameter reaches is tried at so many draws, since a term may be flat at one.
 _TRIALS = 3
@@ -33,6 +33,9 @@ _ROUNDING = 1e-11
 _SHARED = 0.5
 #: The independence of the blocks is verified at so many draws, each with a random half of them moved.
 _VERIFIED = 64
+#: A unit is nearly hard from this posterior variance of its log-likelihood on, as a normal one of leverage 0.4 has.
+#: That is read from so many draws.
+_INFLUENTIAL, _READ = 0.3, 200
 #: Moving a block's parameter costs about as much as evaluating so many terms.
 _TERMS_PER_PARAMETER = 5
 
@@ -41,9 +44,8 @@ class Reach:
     """Which terms each parameter enters, found by moving it. The terms are the observations', then the prior's."""
 
     def __init__(self, candidate: Candidate, draws: np.ndarray) -> None:
-        self.density, self.draws = candidate.density, draws
-        self.terms = partial(_terms, candidate)
-        size, width = draws.shape[1], self.density.term_count
+        self.candidate, self.density, self.draws = candidate, candidate.density, draws
+        size, width = draws.shape[1], self.density.observations.layout.size + self.density.prior_entries
         movable = np.flatnonzero(~(self.density.discrete | self.density.periodic))
         if not self.density.factorised or _TRIALS * size * width > policy.PROBED_TERMS:
             movable = movable[:0]
@@ -58,6 +60,15 @@ class Reach:
                 moved[np.arange(len(places)), places] += steps[places]
                 rows, columns = np.nonzero(_differ(self.terms(moved), before))
                 self.pattern += sparse.csr_array((np.ones(len(rows), bool), (places[rows], columns)), (size, width))
+
+    def terms(self, points: np.ndarray) -> np.ndarray:
+        return np.column_stack([_likelihood_terms(self.candidate, points), _prior_terms(self.candidate, points)])
+
+    @cached_property
+    def influential(self) -> list[int]:
+        """The units whose log-likelihood varies so much that they are nearly hard, the most influential first."""
+        variances = probing.unit_terms(self.candidate, self.draws[:: max(1, len(self.draws) // _READ)]).var(axis=0)
+        return [unit for unit in np.argsort(-variances).tolist() if variances[unit] > _INFLUENTIAL]
 
     def blocks(self, units: Sequence[int]) -> list[list[int]]:
         """The own parameters of some units, in blocks that share no term.
@@ -84,14 +95,16 @@ class Reach:
 
 
 class OwnParameters:
-    """The conditional for some hard units, the hardest first. ``units`` are those of them that it serves.
+    """The conditional for some hard units, the hardest first. ``units`` are those that it serves.
 
-    A *cell* is the terms that one unit has in one block. Each *turn* leaves out one cell of every block.
+    A *cell* is the terms that one unit has in one block. Each *turn* leaves out one cell of every block. A turn costs
+    the same however many blocks take part, so units that are nearly hard fill the places that are left.
     """
 
     def __init__(self, reach: Reach, hard: Sequence[int]) -> None:
         self.reach, self.density = reach, reach.density
-        self.blocks, unit_of = reach.blocks(hard), reach.density.observations.unit_of
+        offered = list(dict.fromkeys([*hard, *reach.influential]))
+        self.blocks, unit_of = reach.blocks(offered), reach.density.observations.unit_of
         #: (terms,): the number of each one's block, or -1.
         self._block_of = np.full(reach.pattern.shape[1], -1)
         for number, block in enumerate(self.blocks):
@@ -100,14 +113,15 @@ class OwnParameters:
         self.units: list[int] = []
         #: For each turn, the unit that each block leaves out.
         self._turns: list[dict[int, int]] = []
-        for unit in hard if self.blocks and self._are_independent() else []:
+        for rank, unit in enumerate(offered if self.blocks and self._are_independent() else []):
             blocks = sorted(set(self._block_of[np.flatnonzero(unit_of == unit)].tolist()) - {-1})
             turns = [sum(block in turn for turn in self._turns) for block in blocks]
-            if blocks and max(turns) < policy.MAX_TURNS:
+            if blocks and max(turns) < (policy.MAX_TURNS if rank < len(hard) else len(self._turns)):
                 self.units.append(unit)
                 self._turns += [{} for _ in range(max(turns) + 1 - len(self._turns))]
                 for block, turn in zip(blocks, turns):
                     self._turns[turn][block] = unit
+        self._solved: dict[tuple[str, Fit], np.ndarray] = {}
 
     def _are_independent(self) -> bool:
         """Whether moving some blocks to other draws' values leaves the terms of all the others as they were."""
@@ -147,14 +161,19 @@ class OwnParameters:
         """Names the candidates under which the blocks have the same prior."""
         return digest([candidate.hyper[place] for place in self._reaching])
 
-    def held_out(self, candidate: Candidate, points: np.ndarray) -> np.ndarray:
-        """(points, ``units``): log p(unit | r, the other units), at (points, parameters) draws of a posterior."""
+    def held_out(self, candidate: Candidate, fit: Fit) -> np.ndarray:
+        """(points, ``units``): log p(unit | r, the other units) under a candidate's prior, at a fit's points."""
+        if (key := (self.family(candidate), fit)) not in self._solved:
+            self._solved[key] = self._held_out(candidate, fit.points)
+        return self._solved[key]
+
+    def _held_out(self, candidate: Candidate, points: np.ndarray) -> np.ndarray:
         rng, column = np.random.default_rng(0), {unit: place for place, unit in enumerate(self.units)}
         result = np.empty((len(points), len(self.units)))
         observations = self.density.observations
         outside = self._block_of[: observations.layout.size] < 0
         for part in chunks(len(points), len(self._block_of)):
-            terms = _terms(candidate, points[part])[:, : len(outside)]
+            terms = _likelihood_terms(candidate, points[part])
             result[part] = observations.by_unit(np.where(outside, terms, 0))[:, self.units]
             for turn, log_ratios in zip(self._turns, self._log_ratios(candidate, points[part], rng)):
                 for block, unit in turn.items():
@@ -166,42 +185,49 @@ class OwnParameters:
         places, draws, padding = self._places, self.reach.draws, self._places < 0
         shape = (len(points), *places.shape)
 
-        def log_density(adder: sparse.csr_array, u: np.ndarray) -> np.ndarray:
+        def log_density(adders: tuple[sparse.csr_array, sparse.csr_array], u: np.ndarray) -> np.ndarray:
             moved = points.copy()
             moved[:, places[~padding]] = u[:, ~padding]
-            return (adder @ _terms(candidate, moved).T).T - np.square(u * padding).sum(axis=2) / 2
+            result = -np.einsum("pbj,pbj,bj->pb", u, u, padding) / 2
+            for adder, terms in zip(adders, (_likelihood_terms, _prior_terms)):
+                if adder.nnz:  # Without its group, an effect has only its prior.
+                    result += (adder @ terms(candidate, moved).T).T
+            return np.where(result < np.inf, result, -np.inf)
 
         # The proposal must not depend on the draw's own u, so Newton's method starts from the mean of all draws.
         mean, sd = np.where(padding, 0, draws.mean(axis=0)[places]), np.where(padding, 1, draws.std(axis=0)[places])
         root = np.tile(sd[..., None] * np.eye(shape[2]), (len(points), 1, 1, 1))
-        whole = partial(log_density, self._adder({}))
+        whole = partial(log_density, self._adders({}))
         proposal = own.fitted(whole, own.Proposal(np.broadcast_to(mean, shape), root))
         drawn = np.where(padding, rng.standard_normal(shape), points[:, places])
         with_all = own.log_integral(whole, proposal, proposal.probabilities(drawn))
         for turn in self._turns:
-            without = partial(log_density, self._adder(turn))
+            without = partial(log_density, self._adders(turn))
             yield with_all - own.log_integral(without, own.fitted(without, proposal), rng.random(shape))
 
-    def _adder(self, turn: dict[int, int]) -> sparse.csr_array:
-        """(blocks, terms): sums each block's terms, but for those of the unit that it leaves out."""
+    def _adders(self, turn: dict[int, int]) -> tuple[sparse.csr_array, sparse.csr_array]:
+        """(blocks, terms), of the likelihood and of the prior. They sum each block's, but for the unit left out."""
         unit_of = self.density.observations.unit_of
         left_out = np.array([turn.get(block, -1) for block in range(len(self.blocks))])
         kept = self._block_of >= 0
         kept[: len(unit_of)] &= left_out[self._block_of[: len(unit_of)]] != unit_of
         terms = np.flatnonzero(kept)
-        return sparse.csr_array((np.ones(len(terms)), (self._block_of[terms], terms)), (len(self.blocks), len(kept)))
+        adder = sparse.csr_array((np.ones(len(terms)), (self._block_of[terms], terms)), (len(self.blocks), len(kept)))
+        return adder[:, : len(unit_of)], adder[:, len(unit_of) :]
 
 
-def _terms(candidate: Candidate, points: np.ndarray) -> np.ndarray:
-    """(points, terms): each observation's log-likelihood, then each entry of the log prior."""
-    density, hyper = candidate.density, candidate.hyper
+def _likelihood_terms(candidate: Candidate, points: np.ndarray) -> np.ndarray:
+    density = candidate.density
+    evaluated = partial(density.log_likelihood_by_point, hyper=candidate.hyper)
+    return probing.guarded(evaluated, points, density.observations.layout.size)
 
-    def evaluated(x: np.ndarray) -> np.ndarray:
-        return join([*density.by_variable(x, hyper), *density.prior_entries.map(density.layout.split(x), hyper)])
 
-    values = probing.guarded(evaluated, points, density.term_count)
-    return np.where(values < np.inf, values, -np.inf)
+def _prior_terms(candidate: Candidate, points: np.ndarray) -> np.ndarray:
+    density = candidate.density
+    evaluated = partial(density.log_prior_by_entry, hyper=candidate.hyper)
+    return probing.guarded(evaluated, points, density.prior_entries)
 
 
 def _differ(after: np.ndarray, before: np.ndarray) -> np.ndarray:
-    return np.abs(after - before) > _ROUNDING * (1 + np.abs(before))
+    """A term that has become undefined differs."""
+    return np.isfinite(before) & ~(np.abs(after - before) <= _ROUNDING * (1 + np.abs(before)))

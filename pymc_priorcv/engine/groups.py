@@ -213,6 +213,7 @@ class FitGroup(Group):
         self._uncovered: dict[Candidate, float] | None = None
         self._assessed, self._repair_rounds = False, 0
         self._offered: list[Sequence[int]] = []
+        self._own: dict[Density, OwnParameters] = {}
 
     def _read_history(self) -> History:
         history, conditional = self.store.history(self.members[0], self._since), self.conditional
@@ -246,21 +247,13 @@ class FitGroup(Group):
 
     def integrate_own(self, units: Sequence[int]) -> None:
         """The scores stand unless more units are served."""
-        before = {unit for own in self._own().values() for unit in own.units}
         self._offered = [*self._offered, units]
-        if {unit for own in self._own().values() for unit in own.units} - before:
-            self._points = None
-            self._points_changed()
-
-    def _own(self) -> dict[Density, OwnParameters]:
-        """For each density, the conditional of the hard units. A unit with a fit of its own needs none."""
-        if not self._offered:
-            return {}
-        refitted = {fit.state.fold.unit for fit in self.history.fits}
-        hard = [unit for unit in self._offered[-1] if unit not in refitted]
         examples = {candidate.density: candidate for candidate in self.members}
-        found = {density: OwnParameters(self.block.reach(c, self.history), hard) for density, c in examples.items()}
-        return {density: own for density, own in found.items() if own.units}
+        found = {density: self.block.own(candidate, self.history, units) for density, candidate in examples.items()}
+        found = {density: own for density, own in found.items() if own.units}
+        if found != self._own:
+            self._own, self._points = found, None
+            self._points_changed()
 
     def _pooled(self) -> Pooled | None:
         if self.conditional is None:
@@ -272,7 +265,7 @@ class FitGroup(Group):
 
     def points(self) -> Draws | None:
         if self._points is None and (pooled := self._pooled()):
-            example, own = self.members[0] if self.conditional else pooled.candidate, self._own()
+            example, own = self.members[0] if self.conditional else pooled.candidate, self._own
             if own:
                 pooled = pooled.thinned(min(conditional.most_points for conditional in own.values()))
             self._points = Draws(

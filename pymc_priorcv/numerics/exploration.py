@@ -20,6 +20,8 @@ Field = Callable[[np.ndarray], np.ndarray]
 
 #: A sample's box reaches this share of its width beyond its outermost points.
 _MARGIN = 0.1
+#: It leaves out at most this much of a normal posterior.
+_NORMAL_MASS_BEYOND = 0.003
 #: Factors by which a draw's distance from the centre grows, and steps of a whole-numbered parameter.
 _STRETCHES = np.array([4.0, 16, 64, 512, 4096])
 _STEPS = np.array([1.0, -1, 3, -3, 10, -10, 50, -50])
@@ -55,10 +57,15 @@ _CURVATURES = (1e-4, 1e2)
 
 
 def box(points: np.ndarray, discrete: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The range of each of (points, parameters), with a margin unless the parameter is discrete."""
+    """The range of each of (points, parameters), with a margin unless the parameter is discrete.
+
+    A normal posterior always has a little mass beyond its draws, and over many parameters that adds up. So the box
+    reaches at least as far as it takes to hold nearly all of one.
+    """
     low, high = points.min(0), points.max(0)
     margin = np.where(discrete, 0, _MARGIN * (high - low))
-    return low - margin, high + margin
+    reach = np.where(discrete, 0, norm.isf(_NORMAL_MASS_BEYOND / (2 * max(len(low), 1))) * points.std(0))
+    return np.minimum(low - margin, points.mean(0) - reach), np.maximum(high + margin, points.mean(0) + reach)
 
 
 def stretch(

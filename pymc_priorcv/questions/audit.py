@@ -102,9 +102,13 @@ class Audit:
                     wanted |= {own.candidate(step).key for step in outcome.finding.imprecise}
 
     def _left_by(self, settings: Settings, ranges: Sequence[Range]) -> list[Range]:
-        """The priors that a round with no new fit leaves in doubt, or whose range it extends."""
-        outcomes = self._round(ranges, replace(self._problem(ranges), settings=settings))
-        return [own for own in ranges if outcomes[own].finding.in_doubt or self._extend(own, outcomes[own])]
+        """The priors that rounds with no new fit leave in doubt. The others' ranges are extended as far as needed."""
+        left = []
+        while ranges:
+            outcomes = self._round(ranges, replace(self._problem(ranges), settings=settings))
+            left += [own for own in ranges if outcomes[own].finding.in_doubt]
+            ranges = [own for own in ranges if own not in left and self._extend(own, outcomes[own])]
+        return left
 
     def _round(self, ranges: Sequence[Range], problem: Problem) -> dict[Range, Outcome]:
         scores = self.sweep.evaluator.evaluate(problem)

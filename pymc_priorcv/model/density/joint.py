@@ -8,7 +8,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pymc.logprob.transforms import CircularTransform
 from pytensor.gradient import NullTypeGradError, grad
-from pytensor.graph.traversal import toposort
+from pytensor.graph.traversal import ancestors, toposort
 from pytensor.graph.utils import MethodNotDefined
 from pytensor.tensor.math import Sum
 
@@ -85,6 +85,14 @@ def graphs_of(terms: Terms) -> list[Variable]:
         *terms.forward,
     ]
     return terms.bound(graphs)
+
+
+def _rows_alike(hypers: Sequence[Hyper], places: Sequence[int]) -> list[list[int]]:
+    """The numbers of the candidates, in sets that agree in some hyperparameters."""
+    rows: dict[tuple[bytes, ...], list[int]] = {}
+    for row, hyper in enumerate(hypers):
+        rows.setdefault(tuple(hyper[place].tobytes() for place in places), []).append(row)
+    return list(rows.values())
 
 
 def _is_circular(transform: Transform | None) -> bool:
@@ -232,12 +240,30 @@ class Density:
     def log_prior(self, points: np.ndarray, hypers: Sequence[Hyper]) -> np.ndarray:
         """(candidates, points): everything in the log posterior but the scored terms."""
         result = np.empty((len(hypers), len(points)))
+        alike = [(program, _rows_alike(hypers, places)) for places, program in self._swept_by_hyperparameters.items()]
         for part in chunks(len(points), self.layout.size):
             values = self.layout.split(points[part])
-            fixed = self._fixed.map(values, hypers[0])[0]
-            for row, hyper in enumerate(hypers):
-                result[row, part] = self._swept.map(values, hyper)[0] + fixed
+            result[:, part] = self._fixed.map(values, hypers[0])[0]
+            for program, rows_by_value in alike:
+                for rows in rows_by_value:
+                    result[rows, part] += program.map(values, hypers[rows[0]])[0]
         return np.nan_to_num(result, copy=False, nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
+
+    @cached_property
+    def _swept_by_hyperparameters(self) -> dict[tuple[int, ...], Program]:
+        """By the places of some hyperparameters, the sum of the terms that hold just those.
+
+        Each is computed once for all the candidates that agree in them, as most do when one prior is varied at a time.
+        """
+        terms: dict[tuple[int, ...], list[Variable]] = {}
+        for term in self.priors.values():
+            inputs = set(ancestors([term]))
+            if places := tuple(place for place, x in enumerate(self.hypers) if x in inputs):
+                terms.setdefault(places, []).append(term)
+        if len(terms) == 1:
+            return dict.fromkeys(terms, self._swept)
+        with building():
+            return {places: self.program([total(own)]) for places, own in terms.items()}
 
     def log_prior_at(self, points: np.ndarray, hypers: Sequence[np.ndarray]) -> np.ndarray:
         """The log prior of stacked hyperparameters, each at its own point."""
@@ -247,7 +273,7 @@ class Density:
         return swept + fixed
 
     @cached_property
-    def prior_entries(self) -> Program:
+    def _prior_by_entry(self) -> Program:
         """The terms of the prior before their sums, with an entry for each independent draw."""
         sums = self.raw[: len(self.priors)]
         with building():
@@ -255,11 +281,13 @@ class Density:
                 simplify([x.owner.inputs[0] if x.owner and isinstance(x.owner.op, Sum) else x for x in sums])
             )
 
+    def log_prior_by_entry(self, points: np.ndarray, hyper: Hyper) -> np.ndarray:
+        """(points, ``prior_entries``)."""
+        return join(self._prior_by_entry.map(self.layout.split(points), hyper))
+
     @cached_property
-    def term_count(self) -> int:
-        """The number of observations and of entries of the prior."""
-        entries = self.prior_entries(*self.layout.split(self.start), *self.example)
-        return self.observations.layout.size + sum(x.size for x in entries)
+    def prior_entries(self) -> int:
+        return sum(x.size for x in self._prior_by_entry(*self.layout.split(self.start), *self.example))
 
     @cached_property
     def _twice_rounded(self) -> Program:

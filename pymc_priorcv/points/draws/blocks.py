@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ... import policy
-from ...conditionals.own import Reach
+from ...conditionals.own import OwnParameters, Reach
 from ...model.candidate import Candidate
 from ...model.density.joint import Density
 from ...model.graph.program import building
@@ -30,7 +30,7 @@ class Block:
         #: The candidates under which modes were sought, and how many unusable fits were climbed from.
         self._searched: set[str] = set()
         self._followed = 0
-        self._reaches: dict[Density, Reach] = {}
+        self._own: dict[Density, OwnParameters] = {}
 
     def pooled(self, history: History) -> Pooled | None:
         """The usable fits. Failing those, a bad one, whose scores are shown but never trusted."""
@@ -47,17 +47,21 @@ class Block:
         if pooled and not pooled.calibrated:
             self._pooled = pooled.with_controls(candidates[:: max(1, len(candidates) // _CONSIDERED)], draws)
 
-    def reach(self, candidate: Candidate, history: History) -> Reach:
-        """Which terms of a candidate's density each parameter enters."""
-        if candidate.density not in self._reaches:
-            self._reaches[candidate.density] = Reach(candidate, history.fits[0].draws)
-        return self._reaches[candidate.density]
+    def own(self, candidate: Candidate, history: History, hard: Sequence[int]) -> OwnParameters:
+        """The conditional of a candidate's density for some hard units. The last one stands if it serves as many."""
+        last = self._own.get(candidate.density)
+        if last and set(hard) <= set(last.units):
+            return last
+        new = OwnParameters(last.reach if last else Reach(candidate, history.fits[0].draws), hard)
+        if last is None or set(hard) & set(new.units) - set(last.units):
+            self._own[candidate.density] = new
+        return self._own[candidate.density]
 
     def release(self) -> None:
         """Free the memory of all that can be computed again."""
         for fit in self._pooled.fits if self._pooled else []:
             fit.forget()
-        self._pooled = None
+        self._pooled, self._own = None, {}
 
     def seek_modes(self, problem: Problem, history: History, candidates: Sequence[Candidate], count: int) -> bool:
         """Search under so many candidates spread over the list, and under one of each density. Tells if any is found.

@@ -56,7 +56,7 @@ class FitNeeds:
         Under ``cv``: the columns of ``Splits.log_ratios`` that its weights do not reach, the worst first,
         and the folds where further fits would most cut its error.
     distance
-        In a check: the posterior sd of the log of its prior over the current one.
+        In a check: how far its posterior is from the current one. For close priors it is the sd of their log ratio.
     """
 
     covered: bool = False
@@ -92,7 +92,6 @@ class Draws(Points):
         self.pooled, self.history, self.modes, self.conditional = pooled, history, modes, conditional
         self.count, self.strata = len(pooled.points), pooled.firsts
         self.own = own or {}
-        self._by_family: dict[tuple[Density, str], Self] = {}
         self.yardstick = yardstick(problem, pooled, thinned=conditional is not None)
         if own:
             self.yardstick = min(self.yardstick, max(fit.count for fit in pooled.fits))
@@ -116,10 +115,10 @@ class Draws(Points):
             own = self.own.get(candidate.density)
             families.setdefault((candidate.density, own.family(candidate)) if own else None, []).append(candidate)
         for family, members in families.items():
-            if family and family not in self._by_family:
-                terms = OwnTerms(self.problem, self.pooled, self.own[members[0].density], members[0])
-                self._by_family[family] = self.with_terms(terms)
-            yield self._by_family[family] if family else self, members
+            if family:
+                yield self.with_terms(OwnTerms(self.problem, self.pooled, self.own[family[0]], members)), members
+            else:
+                yield self, members
 
     def reference_weights(self) -> np.ndarray | None:
         current = self.problem.current
@@ -217,15 +216,11 @@ class Draws(Points):
         return Review(doubts, bias, self._diagnostics(posteriors, coverage, leave_out), needs)
 
     def _distances(self, posteriors: Posteriors) -> np.ndarray:
-        """(candidates,): the sd of the log ratio to the current prior, under whichever posterior gives more."""
+        """(candidates,): the root of the Jeffreys divergence from the current posterior, Σ (w - w₀) log(w / w₀)."""
         if (reference := self.reference_weights()) is None:
             return np.full(len(posteriors.candidates), np.inf)
-        log_ratios = np.nan_to_num(posteriors.weights.logs - np.log(reference.clip(np.finfo(float).tiny)))
-        variances = []
-        for weights in (posteriors.weights.values, reference):
-            centred = log_ratios - (weights * log_ratios).sum(axis=1, keepdims=True)
-            variances.append((weights * centred * centred).sum(axis=1))
-        return np.sqrt(np.maximum(*variances))
+        log_ratios = posteriors.weights.logs - np.log(reference.clip(np.finfo(float).tiny))
+        return np.sqrt(np.abs(((posteriors.weights.values - reference) * log_ratios).sum(axis=1)))
 
     def _bias(self, unseen: Unseen, leave_out: LeaveOutReview, folds: FoldReview) -> dict[Basis, np.ndarray]:
         """By basis: the effect of unseen mass, and that which heavy tails hide.

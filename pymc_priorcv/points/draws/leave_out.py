@@ -51,7 +51,7 @@ def review_leave_out(pooled: Pooled, posteriors: Posteriors, covered: np.ndarray
     """
     candidates, weights, count = posteriors.candidates, posteriors.weights, len(covered)
     fewest = policy.LEAVE_OUT_COVERAGE * posteriors.points.yardstick
-    fitted, refitted = {fit.state for fit in pooled.fits}, _refitted(pooled)
+    fitted, refitted = {fit.state for fit in pooled.fits}, pooled.refitted
     suspects = _suspects(posteriors)
     suspects[:, list(refitted)] = True
     suspects &= covered[:, None]
@@ -83,10 +83,6 @@ def review_leave_out(pooled: Pooled, posteriors: Posteriors, covered: np.ndarray
                 if states := _bridge(pooled, unit, own_shares[row], without):
                     review.bridges[row][unit] = states
     return review
-
-
-def _refitted(pooled: Pooled) -> set[int]:
-    return {fit.state.fold.unit for fit in pooled.fits if fit.state.fold.unit is not None}
 
 
 def _suspects(posteriors: Posteriors) -> np.ndarray:
@@ -132,7 +128,7 @@ class Smoothing:
         totals = np.nan_to_num(posteriors.leave_out.values.sum(axis=1), nan=np.inf)
         leader = np.where(sizes >= policy.COVERAGE * posteriors.points.yardstick, totals, np.inf).argmin()
         self.log_weights = posteriors.weights.logs[leader].copy()
-        self.units = sorted(set(np.flatnonzero(_suspects(posteriors)[leader]).tolist()) - _refitted(pooled))
+        self.units = sorted(set(np.flatnonzero(_suspects(posteriors)[leader]).tolist()) - pooled.refitted)
 
     def losses(self, posteriors: Posteriors) -> np.ndarray:
         """(candidates, units)."""

@@ -47,6 +47,8 @@ class Pooled:
         masses, guess = np.concatenate([fit.mass for fit in fits]), np.array([fit.rough_log_z for fit in fits])
         self.pool = Pool(self._log_densities(), masses, _design(fits), guess)
         self.calibrated = False
+        #: The units that have fits without them.
+        self.refitted = {fit.state.fold.unit for fit in fits if fit.state.fold.unit is not None}
 
     def thinned(self, count: int) -> "Pooled":
         """The same fits with about so many points for each, or this pool itself if none has more."""

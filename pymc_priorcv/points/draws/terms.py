@@ -1,6 +1,6 @@
 """The terms at draws of all the parameters: each unit's log-likelihood."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from .pooled import Pooled
 
 #: Held-out terms are passed on in chunks of about this many values. Each chunk costs a log for every sum.
 _HOLDOUT_CHUNK = 2_000_000
+#: The largest share of a posterior on one fit's points that counts as none.
+_NO_WEIGHT = 1e-3
 
 
 class PlainTerms(PointTerms):
@@ -54,18 +56,30 @@ class PlainTerms(PointTerms):
 
 
 class OwnTerms(PlainTerms):
-    """The same, but that some units are left out with their own parameters integrated, under a candidate's prior."""
+    """The same, but that some units are left out with their own parameters integrated, under one family's prior.
 
-    def __init__(self, problem: Problem, pooled: Pooled, own: OwnParameters, candidate: Candidate) -> None:
+    A unit with a fit of its own needs none of that. Nor do the points of a fit on which the family has no weight.
+    """
+
+    def __init__(self, problem: Problem, pooled: Pooled, own: OwnParameters, family: Sequence[Candidate]) -> None:
         super().__init__(problem, pooled)
-        self.integrated, self._values = own.units, own.held_out(candidate, pooled.points)
+        columns = [place for place, unit in enumerate(own.units) if unit not in pooled.refitted]
+        self.integrated = [own.units[place] for place in columns]
+        shares = np.nan_to_num(pooled.shares(pooled.weights(family))).max(axis=0)
+        weighty = [fit for fit, share in zip(pooled.fits, shares) if share > _NO_WEIGHT]
+        self._values = {fit: own.held_out(family[0], fit)[:, columns] for fit in weighty}
         low, high = np.array(self.bounds)
-        low[own.units] = np.minimum(low[own.units], self._values.min(axis=0))
-        high[own.units] = np.maximum(high[own.units], self._values.max(axis=0))
+        for values in self._values.values():
+            low[self.integrated] = np.minimum(low[self.integrated], values.min(axis=0))
+            high[self.integrated] = np.maximum(high[self.integrated], values.max(axis=0))
         self.bounds = low, high
 
     def held_out(self) -> Chunks:
-        for part, plain in super().held_out():
+        return self._by_fit(self._held_out_at)
+
+    def _held_out_at(self, fit: Fit) -> Chunks:
+        for part, plain in fit.unit_terms():
             values = plain.copy()
-            values[:, self.integrated] = self._values[part]
+            if fit in self._values:
+                values[:, self.integrated] = self._values[fit][part]
             yield part, values
