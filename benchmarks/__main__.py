@@ -4,7 +4,7 @@ import argparse
 import logging
 import warnings
 
-from . import accuracy, evaluator, generated, memory, planted, speed, studies
+from . import accuracy, deadlines, evaluator, generated, memory, planted, speed, studies
 
 PARTS = {
     "speed": lambda: speed.run(speed.SMALL, warm_calls=3),
@@ -14,6 +14,7 @@ PARTS = {
     "folds": lambda: [generated.run(first, 70, method, "folds") for first, method in ((0, "auto"), (100, "reweight"))],
     "planted": planted.run,
     "checks": lambda: speed.run(speed.CHECKS, warm_calls=3),
+    "deadlines": deadlines.run,
     "study": studies.slides,
     "overfitting": studies.overfitting,
     "memory": memory.run,

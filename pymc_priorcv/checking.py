@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .clock import Clock
 from .errors import PriorSelectionWarning, counted, listing, unknown
 from .model.editing.scales import Scale
 from .model.editing.source import Source
@@ -195,6 +196,7 @@ def check_priors(
     var_names: Sequence[str] | None = None,
     groups: Any = None,
     cv: Any = None,
+    max_time: float | None = None,
     executor: Executor | None = None,
     checkpoint: PathLike | None = None,
     random_seed: Any = None,
@@ -213,7 +215,7 @@ def check_priors(
         An MCMC fit of the model. The check starts from its draws, which settle most priors with no new fit.
     quantities
         The conclusions: names of variables, or ``{label: function}``. By default, the top-level parameters.
-    method, var_names, groups, cv, executor, checkpoint, random_seed, progressbar
+    method, var_names, groups, cv, max_time, executor, checkpoint, random_seed, progressbar
         As in :func:`select_prior`.
     **options
         ``max_fits``, ``max_refits``, ``draws``, ``tune``, ``chains``, ``cores`` and ``target_accept``,
@@ -237,6 +239,7 @@ def check_priors(
     Checked:  1 prior by loo on 10 observations, with integration and no sampling
     Conflict: mu.sigma: in conflict with the data: check its centre, or widen it. ...
     """
+    clock = Clock(max_time)
     settings = make_settings(None, (), method, random_seed, has_folds=cv is not None, has_quantities=True, **options)
     settings = replace(settings, auditing=True)
     source = Source(model)
@@ -261,6 +264,7 @@ def check_priors(
         checkpoint,
         cv,
         quantities,
+        clock,
     )
     if not (sweep.problem.quantities and sweep.problem.quantities.owners):
         raise ValueError("The model's parameters are too many to follow. Name some quantities.")

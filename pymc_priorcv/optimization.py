@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from .box import Box
+from .clock import Clock
 from .criteria import CRITERIA
 from .errors import unknown
 from .model.editing.source import Source
 from .model.graph.program import building
 from .model.space import Space
-from .questions.search import search, tolerance
+from .questions.search import Found, search, tolerance
 from .questions.sweep import PathLike, Sweep
 from .result import PriorSelection, conclude
 from .settings import make_settings
@@ -37,6 +38,7 @@ def optimize_prior(
     quantities: Any = None,
     holdout: Mapping[str, Any] | None = None,
     idata: Any = None,
+    max_time: float | None = None,
     executor: Executor | None = None,
     checkpoint: PathLike | None = None,
     random_seed: Any = None,
@@ -56,6 +58,9 @@ def optimize_prior(
         ``loo``, ``cv``, ``iscv``, ``waic``, ``free_energy``, ``waicr`` or ``waicrs``.
     include, method, var_names, groups, cv, quantities, holdout, idata, executor, checkpoint, random_seed, progressbar
         As in :func:`select_prior`.
+    max_time
+        As in :func:`select_prior`. A search that is stopped before it has scored an optimum returns its first,
+        coarse pass as a grid.
     **options
         ``log_normalizer``, ``max_refits``, ``max_fits``, ``draws``, ``tune``, ``chains``, ``cores`` and
         ``target_accept``, as in :func:`select_prior`.
@@ -76,6 +81,7 @@ def optimize_prior(
     >>> round(result.best["mu.sigma"], 2)
     0.57
     """
+    clock = Clock(max_time)
     settings = make_settings(
         criterion,
         include,
@@ -105,23 +111,21 @@ def optimize_prior(
             stand_in = _points_of_stand_in(box)
             space = space_at(stand_in)
 
-    sweep = Sweep(space, settings, holdout, idata, executor, checkpoint, cv, quantities)
+    sweep = Sweep(space, settings, holdout, idata, executor, checkpoint, cv, quantities, clock)
     with sweep.store.runner.showing(progressbar and settings.needs_posterior):
         if stand_in is None:
-            optimum = search(sweep.evaluator, Surface(sweep.problem, box))
-            points, problem, scores = optimum.points, optimum.problem, optimum.scores
-            # The optimum is the first row, and stays the best unless a point on its profiles is clearly better.
-            head_start = tolerance(box.size)
-            of_search = {"tuned": box.size, "center": 0, "limited": int(optimum.limited)}
+            found = search(sweep.evaluator, Surface(sweep.problem, box))
         else:
-            points, problem = stand_in, sweep.problem
-            sweep.notes.append(
-                f"These keys have no usable gradient, so a grid of {len(points)} points stood in for the search."
-            )
-            scores = sweep.evaluator.evaluate(problem)
-            head_start, of_search = 0.0, {}
-    data, notes, doubts = sweep.finish(problem, scores, box.grid(points, current), head_start)
-    return conclude(sweep, problem.contenders, data.assign_attrs(of_search), notes, doubts)
+            note = f"These keys have no usable gradient, so a grid of {len(stand_in)} points stood in for the search."
+            found = Found(stand_in, sweep.problem, sweep.evaluator.evaluate(sweep.problem), notes=[note])
+    sweep.notes += found.notes
+    head_start, of_search = 0.0, {}
+    if found.has_optimum:
+        # The optimum is the first row, and stays the best unless a point on its profiles is clearly better.
+        head_start = tolerance(box.size)
+        of_search = {"tuned": box.size, "center": 0, "limited": int(found.limited)}
+    data, notes, doubts = sweep.finish(found.problem, found.scores, box.grid(found.points, current), head_start)
+    return conclude(sweep, found.problem.contenders, data.assign_attrs(of_search), notes, doubts)
 
 
 def _has_gradient(space: Space) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from typing import Any
 
+from .clock import Clock
 from .model.editing.source import Source
 from .model.editing.writing import described
 from .model.graph.program import building
@@ -85,6 +86,7 @@ def select_prior(
     idata: Any = None,
     max_refits: int = 100,
     max_fits: int | None = None,
+    max_time: float | None = None,
     executor: Executor | None = None,
     checkpoint: PathLike | None = None,
     random_seed: Any = None,
@@ -140,6 +142,10 @@ def select_prior(
         The most fits to spend on folds, and on observations with a high Pareto k.
     max_fits
         The most new fits of any kind. With 0 and ``idata``, only that is used. What they do not reach is unreliable.
+    max_time
+        Seconds. Soon after them the call returns what it has, and warns of what is missing and what that would cost.
+        Candidates that it did not finish are unreliable. A compilation cannot be interrupted. A first Ctrl-C has the
+        same effect, and a second aborts.
     executor
         Spreads the fits. The result is the same as without it.
     checkpoint
@@ -180,6 +186,7 @@ def select_prior(
     >>> len(result.table), result.best["mu.mu"]
     (6, 0.5)
     """
+    clock = Clock(max_time)
     settings = make_settings(
         criterion,
         include,
@@ -202,7 +209,7 @@ def select_prior(
         parsed = source.parse(grid)
         check_grid(source, parsed.rows, settings, var_names, groups)
         space = Space(source, parsed.rows, var_names, groups, split=split_for(cv))
-    sweep = Sweep(space, settings, holdout, idata, executor, checkpoint, cv, quantities)
+    sweep = Sweep(space, settings, holdout, idata, executor, checkpoint, cv, quantities, clock)
     with sweep.store.runner.showing(progressbar and settings.needs_posterior):
         scores = sweep.evaluator.evaluate(sweep.problem)
     data, notes, doubts = sweep.finish(sweep.problem, scores, parsed)

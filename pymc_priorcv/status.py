@@ -51,6 +51,7 @@ class Reason(Enum):
     CIRCULAR = "bridge sampling cannot integrate over a circular variable"
 
     # Any method.
+    OUT_OF_TIME = "the call was stopped before {}; allow more time"
     NOT_APPLICABLE = "{}"
     ONE_TERM = "one term of the likelihood leaves nothing to predict"
     UNDEFINED = "its {} is undefined"
@@ -73,3 +74,7 @@ class Doubt:
 
 #: None where all is well.
 Status = Doubt | None
+
+UNSCORED = Reason.OUT_OF_TIME("it was scored")
+UNREFINED = Reason.OUT_OF_TIME("its integration was refined and checked")
+UNFITTED = Reason.OUT_OF_TIME("the fits that it needs were made")

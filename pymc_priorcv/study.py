@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from .clock import Clock
 from .criteria import FREE_ENERGY, GENERALIZATION, LOO
 from .errors import PriorSelectionWarning, counted
 from .grid import is_numeric
@@ -138,6 +139,7 @@ def simulation_study(
     reference: int | Mapping[str, Any] | None = None,
     var_names: Sequence[str] | None = None,
     groups: Any = None,
+    max_time: float | None = None,
     executor: Executor | None = None,
     checkpoint: PathLike | None = None,
     random_seed: Any = None,
@@ -164,6 +166,8 @@ def simulation_study(
         the current prior if the grid has it, and otherwise the middle row.
     method, var_names, groups, executor, checkpoint, random_seed, progressbar
         As in :func:`select_prior`. An executor spreads the data sets, and a checkpoint keeps each one's scores.
+    max_time
+        As in :func:`select_prior`. The study then holds the data sets that were finished.
     **options
         ``log_normalizer``, ``max_refits``, ``draws``, ``tune``, ``chains``, ``cores`` and
         ``target_accept``, as in :func:`select_prior`.
@@ -189,6 +193,7 @@ def simulation_study(
     >>> study.choices.query("criterion == 'loo'")["value"].tolist()
     [3.0, 3.0, 3.0]
     """
+    clock = Clock(max_time)
     asked = [include] if isinstance(include, str) else include
     # Each replicate adds the generalization loss itself, with its own test data.
     columns = [FREE_ENERGY.name, *(name for name in asked if name != GENERALIZATION.name)]
@@ -211,7 +216,7 @@ def simulation_study(
     stored, settings = _open_checkpoint(checkpoint, space, settings, example, test_size)
 
     plan = Plan(Problem(space, settings, space.candidates), datasets)
-    runner = Runner(executor, stored, "data set")
+    runner = Runner(executor, stored, "data set", clock)
     test_sets = math.ceil(test_size / space.observations.layout.size)
 
     def task_for(number: int) -> Task:
@@ -220,8 +225,8 @@ def simulation_study(
 
     with runner.showing(progressbar, datasets):
         results = _run_in_batches(task_for, datasets, runner, stored)
-    doubts = space.warnings + runner.warnings()
-    if not results:
+    doubts = clock.warnings() + space.warnings + runner.warnings()
+    if not results and (runner.failures or not clock.is_up):
         raise RuntimeError(" ".join(doubts))
     for doubt in doubts:
         warnings.warn(doubt, PriorSelectionWarning, stacklevel=2)
@@ -245,13 +250,16 @@ def _run_in_batches(
     """The scores of each data set that did not fail, by its number."""
     results = {}
     for first in range(0, datasets, _AT_ONCE):
+        if runner.clock.is_up:
+            runner.clock.miss(runner.noun, datasets - first)
+            break
         numbers = range(first, min(first + _AT_ONCE, datasets))
         tasks = [task_for(number) for number in numbers]
         if stored:
             _check_stored(stored, tasks)
-        for number, arrays in zip(numbers, runner.run(tasks)):
+        for place, arrays in runner.run(tasks).items():
             if arrays is not None:
-                results[number] = arrays
+                results[numbers[place]] = arrays
     return results
 
 
@@ -266,7 +274,7 @@ def _check_stored(stored: Checkpoint, tasks: Sequence[Task]) -> None:
 def _notes(data: xr.Dataset, stored: Checkpoint | None) -> list[str]:
     notes = []
     never = [str(name) for name in data["criterion"].to_numpy() if not data["trusted"].sel(criterion=name).any()]
-    if never:
+    if never and data.sizes["dataset"]:
         notes.append(f"Never reliable here: {', '.join(never)}. select_prior on one data set gives the reason.")
     if stored and "log_normalizer" in stored.unchecked:
         notes.append(

@@ -21,7 +21,7 @@ PAGES = [page for page in sorted(ROOT.glob("docs/*.md")) if BLOCK.search(page.re
 #: A module imports only from its own entry and from earlier rows. The longest prefix of its name decides its entry.
 LAYERS = [
     ["aliases", "errors", "files", "criteria", "policy", "status"],
-    ["compat", "grid", "settings"],
+    ["clock", "compat", "grid", "settings"],
     ["box", "upstream"],
     ["numerics"],
     ["model.graph"],

@@ -3,6 +3,7 @@
 Each method forms its own groups of candidates, and has the last word on their scores.
 """
 
+import contextlib
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -12,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from .. import policy
+from ..clock import Clock, OutOfTime, check_time
 from ..criteria import Need
-from ..model.candidate import Candidate
+from ..model.candidate import Candidate, describe
 from ..planning import work as asked
 from ..planning.planner import next_work
 from ..planning.progress import Budget, Question
@@ -26,9 +28,15 @@ from ..sampling.history import Purpose
 from ..sampling.store import FitStore
 from ..scoring.assessment import Score
 from ..scoring.scores import Method
+from ..status import UNREFINED, UNSCORED
 from ..surface import Surface
 from . import descent
 from .groups import FitGroup, Group
+
+#: Scoring new points is expected to take this multiple of the last assessment: they are more, and must be completed.
+_RESCORING = 2
+#: The work that may go on when the time is up. The runner starts no more fits then, but finished ones are taken in.
+_IN_GRACE = (asked.RunFits, asked.Weigh, asked.Assess, asked.Finish, asked.Promote)
 
 
 class Engine(Method):
@@ -37,6 +45,11 @@ class Engine(Method):
     def __init__(self, store: FitStore) -> None:
         super().__init__(store)
         self._blocks: dict[str, Block] = {}
+        self._leader: Score | None = None
+
+    @property
+    def clock(self) -> Clock:
+        return self.store.runner.clock
 
     @abstractmethod
     def groups(self, problem: Problem, candidates: Sequence[Candidate]) -> Iterator[list[Group]]:
@@ -46,14 +59,27 @@ class Engine(Method):
         return self._blocks.setdefault(self.store.block(candidate), Block())
 
     def scores(self, problem: Problem, candidates: Sequence[Candidate]) -> dict[str, Score]:
-        """Completed scores, by key."""
+        """Completed scores, by key. Those for which there was no time are withheld."""
         scores: dict[str, Score] = {}
         question = _question(problem)
-        self.store.expect(problem.candidates, question.splits)
-        with np.errstate(all="ignore"):
+        with self.clock.limit(grace=True), contextlib.suppress(OutOfTime):
+            self.store.expect(problem.candidates, question.splits)
+        self._leader, start = None, self.clock.elapsed
+        with np.errstate(all="ignore"), self.clock.limit(), contextlib.suppress(OutOfTime):
             for groups in self.groups(problem, candidates):
-                self._settle(problem, question, groups)
-                scores |= {score.candidate.key: score for group in groups for score in group.results()}
+                try:
+                    self._settle(problem, question, groups)
+                except OutOfTime:
+                    self._wrap_up(groups)
+                results = [score for group in groups for score in group.results()]
+                scores |= {score.candidate.key: score for score in results}
+                self._leader = self._leading(results)
+                if not any(group.stopped for group in groups):
+                    self.clock.record("candidate", self.clock.elapsed - start, len(results))
+                    start = self.clock.elapsed
+                check_time()
+        scores = {c.key: scores.get(c.key) or Score.unreached(c) for c in candidates}
+        self.clock.miss("candidate", sum(score.status in (UNSCORED, UNREFINED) for score in scores.values()))
         return scores
 
     def descend(self, surface: Surface, start: np.ndarray) -> np.ndarray:
@@ -76,7 +102,33 @@ class Engine(Method):
         """Do what the planner asks, until it asks for nothing."""
         since = self.store.size
         while work := next_work(question, [group.progress() for group in groups], self._budget(problem, since)):
-            self._perform(work, problem, question, groups)
+            start = self.clock.elapsed
+            with self.clock.limit(grace=isinstance(work, _IN_GRACE)):
+                check_time()
+                self._perform(work, problem, question, groups)
+            if isinstance(work, asked.Assess) and question.needs_scores:
+                self.clock.reserve(_RESCORING * (self.clock.elapsed - start))
+                self._show_leader(problem, groups)
+
+    def _wrap_up(self, groups: Sequence[Group]) -> None:
+        """The time is up: score from the points that there are, while the grace lasts."""
+        for group in groups:
+            group.stopped = True
+        with self.clock.limit(grace=True), contextlib.suppress(OutOfTime):
+            for group in groups:
+                check_time()
+                group.wrap_up()
+
+    def _leading(self, scores: Sequence[Score]) -> Score | None:
+        """The best that is trusted, of these and of the groups before them."""
+        trusted = [score for score in [self._leader, *scores] if score and not score.status]
+        return min(trusted, key=lambda score: score.loss, default=None)
+
+    def _show_leader(self, problem: Problem, groups: Sequence[Group]) -> None:
+        if problem.settings.auditing or not self.store.runner.is_shown:
+            return
+        if leader := self._leading([score for group in groups for score in group.scores or []]):
+            self.store.runner.show([f"Leading so far: {describe(leader.candidate.row)}"])
 
     def _budget(self, problem: Problem, since: int) -> Budget:
         fits = 0 if problem.settings.max_fits == 0 else self.store.remaining
@@ -86,9 +138,11 @@ class Engine(Method):
     def _perform(self, work: asked.Work, problem: Problem, question: Question, groups: Sequence[Any]) -> None:
         match work:
             case asked.RunFits(states, purpose):
-                self.store.fit(states, purpose, partial(self._frame, problem))
-                for group in groups:
-                    group.notice_fits(purpose)
+                try:
+                    self.store.fit(states, purpose, partial(self._frame, problem))
+                finally:
+                    for group in groups:
+                        group.notice_fits(purpose)
             case asked.Weigh(numbers):
                 for number in numbers:
                     groups[number].weigh(question.reach)

@@ -29,7 +29,7 @@ from ..sampling.history import History, Purpose
 from ..sampling.store import FitStore
 from ..scoring.assessment import Assessment, Score, assessments
 from ..settings import Stream
-from ..status import Reason, Status
+from ..status import UNFITTED, UNREFINED, Reason, Status
 from . import costs
 
 #: The doubts that a further fit might remove.
@@ -51,6 +51,8 @@ class Group(ABC):
         self._assessments: list[Assessment] = []
         self._rest: list[Score] | None = None
         self._promotions = 0
+        #: Whether the time ran out while the planner still asked for work.
+        self.stopped = False
 
     @abstractmethod
     def points(self) -> Points | None:
@@ -84,13 +86,23 @@ class Group(ABC):
     def finish(self) -> None:
         self._complete_working()
         assert self.scores is not None
-        working, self._rest = set(self.working), []
+        working = set(self.working)
+        # It is filled as the scores come, so that those which are complete outlast a stop.
+        self.final = {score.candidate: score for score in self.scores}
         if rest := [candidate for candidate in self.members if candidate not in working]:
             if points := self.points():
-                self._rest = [score for assessment in assessments(points, rest) for score in assessment.completed()]
+                for assessment in assessments(points, rest):
+                    self.final |= {score.candidate: score for score in assessment.completed()}
             else:
-                self._rest = [self._withheld(candidate) for candidate in rest]
-        self.final = {score.candidate: score for score in [*self.scores, *self._rest]}
+                self.final |= {candidate: self._withheld(candidate) for candidate in rest}
+        self._rest = [self.final[candidate] for candidate in rest]
+
+    def wrap_up(self) -> None:
+        """Complete the scores from the points that there are, when there is no time for more."""
+        if self.final is None:
+            if self.scores is None:
+                self.assess()
+            self.finish()
 
     def promote(self, candidates: Sequence[Candidate]) -> None:
         """The final scores stand unless this leads to more points."""
@@ -99,8 +111,8 @@ class Group(ABC):
         self._promotions += 1
 
     def results(self) -> list[Score]:
-        assert self.final is not None
-        return [self.final[candidate] for candidate in self.members]
+        final = self.final or {}
+        return [final.get(candidate) or Score.unreached(candidate) for candidate in self.members]
 
 
 class LatticeGroup(Group):
@@ -185,6 +197,13 @@ class LatticeGroup(Group):
                 else:
                     self._replace_points(points.lacking(patches), ridges_sought=True)
                 return
+
+    def results(self) -> list[Score]:
+        """Lattices are checked by refining them, so none of their scores is trusted unless that came to its end."""
+        scores = super().results()
+        if not self.stopped:
+            return scores
+        return [score.provisional(UNREFINED) if score.totals else score for score in scores]
 
 
 class FitGroup(Group):
@@ -332,13 +351,15 @@ class FitGroup(Group):
         self._assessed, self._uncovered = False, None
 
     def results(self) -> list[Score]:
-        """Where ``max_fits`` has run out, that is named as the cause of the doubts that a fit might have removed."""
-        if self.store.remaining:
-            return super().results()
+        """Where the time or ``max_fits`` ran out, that is named as the cause of the doubts that a fit might remove."""
         scores = super().results()
+        if self.store.remaining and not self.stopped:
+            return scores
         return [replace(s, doubts={basis: self._capped(doubt) for basis, doubt in s.doubts.items()}) for s in scores]
 
     def _capped(self, doubt: Status) -> Status:
         if doubt and (doubt.reason in _MENDABLE or (doubt.reason is Reason.NEAREST_FIT and not self.history.tried)):
+            if self.store.remaining:
+                return UNFITTED
             return Reason.NO_FITS_LEFT(self.problem.settings.max_fits)
         return doubt

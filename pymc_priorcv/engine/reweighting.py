@@ -32,10 +32,11 @@ class Reweighting(Engine):
         for candidate in candidates:
             blocks.setdefault(self.store.block(candidate), []).append(candidate)
         frugal = len(blocks) > policy.KEPT_POOLS
-        groups = [
-            FitGroup(problem, members, self.store, self.block(members[0]), self.store.size, frugal=frugal)
-            for members in blocks.values()
-        ]
+        with self.clock.limit(grace=bool(self.store.fits)):
+            groups = [
+                FitGroup(problem, members, self.store, self.block(members[0]), self.store.size, frugal=frugal)
+                for members in blocks.values()
+            ]
         if all(group.obstacle for group in groups):
             raise ValueError(
                 f"No candidate can be fitted: {groups[0].obstacle}. Correct the data or the likelihood, "
@@ -66,7 +67,7 @@ def _notes(problem: Problem, grid: Sequence[Score], fits: Sequence[Fit]) -> list
         )
     if refitted := sorted({fit.state.fold.unit for fit in fits if fit.state.fold.unit is not None}):
         notes.append(f"High Pareto k was repaired by fits without {listing(labels[i] for i in refitted)}.")
-    heavy = sorted({unit for score in grid for unit in score.needs.heavy})
+    heavy = sorted({unit for score in grid if score.needs for unit in score.needs.heavy})
     if heavy and not problem.settings.target.leaves_out and len(labels) > 1:
         notes.append(
             f"loo and iscv are inaccurate for {listing(labels[i] for i in heavy)}, whose Pareto k is "

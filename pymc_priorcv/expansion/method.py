@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from .. import policy
+from ..clock import OutOfTime
 from ..criteria import WAICR, Criterion, Need
 from ..errors import NotRegularError, counted
 from ..model.candidate import Candidate
@@ -49,6 +50,9 @@ class Expanding(Method):
                 if criterion is problem.settings.criterion:
                     raise refusal(criterion, str(error)) from None
                 scores |= Scores.withheld(problem, [criterion], str(error))
+            except OutOfTime:
+                self.store.runner.clock.miss("expansion")
+                scores |= Scores.unreached(problem, [criterion])
         return scores
 
     def descend(self, surface: Surface, start: np.ndarray) -> np.ndarray:

@@ -46,7 +46,9 @@ def _beside_unreliable(view: View) -> list[str]:
     ]
     if not names:
         return []
-    if view.kind.asymptotic:
+    if "stopped" in view.data.attrs:
+        fix = "Allow more time"
+    elif view.kind.asymptotic:
         fix = "Use criterion='loo' there"
     elif view.integrated:
         fix = "See diagnostics"
@@ -60,7 +62,9 @@ def _beside_unreliable(view: View) -> list[str]:
 def _no_winner(view: View) -> str:
     unjudged = view.unreliable_rows
     reason = f"{len(unjudged)} of {counted(len(view.rows), 'candidate')} could not be judged"
-    if view.kind.asymptotic:
+    if "stopped" in view.data.attrs:
+        fix = "Allow more time"
+    elif view.kind.asymptotic:
         fix = "Use criterion='loo', which holds for strong priors too"
     else:
         better = int((view.gap[unjudged] < 0).sum())

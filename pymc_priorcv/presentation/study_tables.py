@@ -31,8 +31,9 @@ def choices(data: xr.Dataset) -> pd.DataFrame:
         }
         columns.update(zip(_value_columns(data), data["positions"].to_numpy()[rows].T))
         frames.append(pd.DataFrame(columns))
+    chosen = pd.concat(frames, ignore_index=True)
     # A key whose values are not numbers has a column of NaN.
-    return pd.concat(frames, ignore_index=True).dropna(axis=1, how="all")
+    return chosen if chosen.empty else chosen.dropna(axis=1, how="all")
 
 
 def _best_on_average(loss: np.ndarray) -> int:

@@ -27,7 +27,7 @@ def verdict(view: View, notes: Sequence[str]) -> list[Line]:
     scored = "a search" if view.tuned else counted(view.count, "candidate")
     has_winner = view.decided and not view.by_elimination
 
-    lines = [("Scored", f"{scored} {basis(view)}"), *units.lines(view)]
+    lines = [("Scored", f"{scored} {basis(view)}"), *stop_line(view), *units.lines(view)]
     if has_winner:
         lines.append(("Best", _best(view)))
         lines += _good_and_bad(view)
@@ -90,6 +90,12 @@ def _tests_in_folds(view: View) -> str:
         return f"{counted(tests, 'test')} in {counted(folds, 'fold')}{averaged}"
     steps = "1 step" if horizon == 1 else f"up to {counted(horizon, 'step')}"
     return f"{counted(tests, 'forecast')} {steps} ahead from {counted(folds, 'origin')}{averaged}"
+
+
+def stop_line(view: View) -> list[Line]:
+    """A line on what is missing, if the time ran out."""
+    message = view.data.attrs.get("stopped")
+    return [("Partial", message.removesuffix("."))] if message else []
 
 
 def time_line(view: View) -> list[Line]:

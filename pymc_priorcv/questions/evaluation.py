@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from .. import policy
+from ..clock import OutOfTime
 from ..criteria import DIC, Basis, Criterion, Need, Scale
 from ..engine.integrating import Integrating, IntegratingAgain
 from ..engine.reweighting import Reweighting
@@ -12,12 +13,16 @@ from ..errors import counted, listing
 from ..expansion.method import Expanding, refusal
 from ..problem import Problem
 from ..sampling.store import FitStore
+from ..scoring.assessment import Score
+from ..scoring.columns import gathered
 from ..scoring.scores import Method, Scores
 from ..settings import Settings
 
 #: In order of preference, within each need.
 METHODS: tuple[type[Method], ...] = (Expanding, Integrating, IntegratingAgain, Reweighting)
 _SAMPLING_FAILED = "Sampling was tried after integration, and could judge fewer candidates."
+#: What a method's work is called, where the time ran out before it could begin.
+_NOUNS = {Need.EXPANSION: "expansion", Need.POSTERIOR: "integration"}
 
 
 class Evaluator:
@@ -25,6 +30,7 @@ class Evaluator:
 
     def __init__(self, store: FitStore) -> None:
         self.methods = [kind(store) for kind in METHODS]
+        self.clock = store.runner.clock
 
     def _wanted(self, settings: Settings, need: Need) -> list[Method]:
         """In order of preference: the methods for a need that ``method=`` allows."""
@@ -33,22 +39,34 @@ class Evaluator:
 
     def best(self, problem: Problem, need: Need) -> tuple[Method | None, Scores]:
         """The first method that can judge every contender, or else the one that judges most, with its scores."""
-        settings, obstacle = problem.settings, ""
+        settings, obstacle, stopped = problem.settings, "", False
         chosen: tuple[Method, Scores] | None = None
         fewest = len(problem.candidates)
         for method in self._wanted(settings, need):
-            if reason := method.check(problem):
-                obstacle = obstacle or reason
+            try:
+                with self.clock.limit():
+                    if reason := method.check(problem):
+                        obstacle = obstacle or reason
+                        continue
+                    scores = method.score(problem)
+            except OutOfTime:
+                stopped = True
                 continue
-            scores = method.score(problem)
-            if (unjudged := _unjudged(problem, scores, need)) <= fewest:
+            unjudged = _unjudged(problem, scores, need)
+            if chosen and self.clock.is_up and unjudged >= fewest:
+                break
+            if unjudged <= fewest:
                 chosen, fewest = (method, scores), unjudged
             elif chosen and isinstance(method, Reweighting):
                 chosen = chosen[0], replace(chosen[1], notes=[*chosen[1].notes, _SAMPLING_FAILED])
             if not unjudged:
                 break
+        if stopped and (fewest or not chosen):
+            self.clock.miss(_NOUNS[need])
         if chosen:
             return chosen
+        if stopped:
+            return None, unreached(problem, need)
         if need is Need.POSTERIOR:
             if settings.max_fits == 0 and settings.method != "integrate":
                 raise ValueError("max_fits=0 needs a usable idata, or integration. Pass a fit, or allow one.")
@@ -65,6 +83,13 @@ class Evaluator:
                 _, more = self.best(replace(problem, peak=scores.peak) if scores.peak else problem, need)
                 scores |= more
         return scores
+
+
+def unreached(problem: Problem, need: Need) -> Scores:
+    """The columns of a need for which there was no time."""
+    if need is Need.POSTERIOR:
+        return gathered(problem, [Score.unreached(candidate) for candidate in problem.candidates])
+    return Scores.unreached(problem, problem.settings.columns_with(need))
 
 
 def _unjudged(problem: Problem, scores: Scores, need: Need) -> int:

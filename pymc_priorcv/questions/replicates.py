@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from .. import policy
+from ..clock import check_time
 from ..criteria import GENERALIZATION, Criterion
 from ..errors import unknown
 from ..grid import Grid
@@ -97,6 +98,7 @@ def run_replicate(plan: Plan, replicate: Replicate) -> Arrays:
     trained = [candidate.with_values(replicate.train) for candidate in space.candidates]
     problem = Problem(space, settings, trained, tests=tests)
     scores = Evaluator(FitStore(space, settings, Runner(), repeats=plan.count)).evaluate(problem)
+    check_time()  # A study keeps no sweep that was cut short.
 
     index = problem.places(problem.contenders)
     columns = [scores.columns[criterion] for criterion in _criteria(plan)]
@@ -117,9 +119,11 @@ def collect(plan: Plan, grid: Grid, results: dict[int, Arrays], reference: int) 
     factors = [nats_per_score(problem, criterion) for criterion in problem.settings.columns]
     factors.append(problem.observations.layout.size)
     dims = ("dataset", "candidate", "criterion")
+    # The shape is spelt out for a study that finished no data set.
+    shape = (len(results), len(problem.contenders), len(factors))
     variables = {
-        "score": (dims, np.array([arrays["nats"] for arrays in results.values()]) / factors),
-        "trusted": (dims, np.array([arrays["trusted"] for arrays in results.values()])),
+        "score": (dims, np.reshape([arrays["nats"] for arrays in results.values()], shape) / factors),
+        "trusted": (dims, np.array([arrays["trusted"] for arrays in results.values()], bool).reshape(shape)),
         "positions": (("candidate", "key"), np.transpose([axis.positions for axis in grid.axes])),
         "improper": ("candidate", [_is_improper(problem, candidate) for candidate in problem.contenders]),
     }

@@ -8,6 +8,7 @@ from typing import Any
 import xarray as xr
 
 from .. import policy
+from ..clock import Clock
 from ..grid import Grid, Row
 from ..model.candidate import Candidate
 from ..model.editing.source import Source
@@ -76,6 +77,7 @@ class Sweep:
         checkpoint: PathLike | None = None,
         cv: Any = None,
         quantities: Any = None,
+        clock: Clock | None = None,
     ) -> None:
         if checkpoint is not None and not settings.seeded:  # The folds may rest on the seed.
             settings = replace(settings, seed=stored_seed(checkpoint, settings.seed))
@@ -94,7 +96,7 @@ class Sweep:
         if given and settings.max_fits == 0:
             settings = settings.by_sampling()
         self.space, self.problem = space, replace(problem, settings=settings, tests=tests, quantities=wanted)
-        self.store = FitStore(space, settings, Runner(executor, stored))
+        self.store = FitStore(space, settings, Runner(executor, stored, clock=clock))
         self.evaluator = Evaluator(self.store)
         self.notes, self.warnings = space.notes + (wanted.notes if wanted else []), space.warnings + unused
         if given and space.current:
@@ -117,7 +119,10 @@ class Sweep:
         data = data.drop_vars(dataset.FOR_FINDINGS, errors="ignore")
         data.attrs["ordered"] = sign_of_time(problem, data)
         remarks = [*self.notes, *scores.notes, *notes.model_notes(problem, scores)]
-        doubts = [*self.warnings, *runner.warnings(), *scores.warnings]
+        stops = runner.clock.warnings()
+        if stops:
+            data.attrs["stopped"] = stops[0]
+        doubts = [*stops, *self.warnings, *runner.warnings(), *scores.warnings]
         # Wide grids always hold priors too strong for the expansion, and profiles reach past the fits.
         if problem.settings.criterion.asymptotic or problem.settings.auditing or head_start:
             remarks += [] if problem.sparing else notes.unreliable(problem, scores)
@@ -128,7 +133,8 @@ class Sweep:
 
     def _release(self) -> None:
         """A result keeps the draws, but neither what was derived from them nor the executor."""
-        self.evaluator, self.store.runner = Evaluator(self.store), Runner()
+        self.store.runner = Runner()
+        self.evaluator = Evaluator(self.store)
         for fit in self.store.fits:
             fit.forget()
 

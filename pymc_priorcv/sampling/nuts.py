@@ -24,6 +24,7 @@ from threadpoolctl import threadpool_limits
 
 from .. import compat
 from ..aliases import Variable
+from ..clock import OutOfTime, check_time
 from ..model.density.joint import Density, gradient, total
 from ..model.graph.layout import join
 from ..model.graph.program import Program, building
@@ -43,6 +44,8 @@ _Compiled = TypeVar("_Compiled")
 _COMPILED: OrderedDict[str, Any] = OrderedDict()
 #: How many of them are kept. Each holds its model's data in memory.
 _KEPT = 6
+#: In seconds. The clock is looked at this often during a fit.
+_POLL = 0.05
 #: Our name for each statistic, and nutpie's.
 _STATS = {"diverging": "diverging", "lp": "logp", "energy": "energy", "n_steps": "n_steps", "step_size": "step_size"}
 
@@ -99,8 +102,11 @@ def _run(model: "CompiledModel", job: Job, cores: int | None, **options: bool) -
             **options,
         )
         try:
-            return running.wait()
-        except KeyboardInterrupt:
+            while True:
+                check_time()
+                with contextlib.suppress(TimeoutError):
+                    return running.wait(timeout=_POLL)
+        except (KeyboardInterrupt, OutOfTime):
             running.cancel()
             raise
 

@@ -13,6 +13,7 @@ import pytensor.tensor as pt
 
 from .. import compat
 from ..aliases import Model
+from ..clock import check_time
 from ..model.density.joint import Density, total
 from ..model.editing.clone import copy_model, model_in_double
 from ..model.graph.layout import join
@@ -58,6 +59,7 @@ def _run(density: Density, model: Model, job: Job) -> Any:
         progressbar=False,
         compute_convergence_checks=False,
         var_names=[rv.name for rv in model.free_RVs],
+        callback=lambda **_: check_time(),
         **options,
     )
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from .. import policy
+from ..clock import OutOfTime
 from ..errors import listing
 from ..model.candidate import Candidate
 from ..model.density.domain import feasible_start
@@ -87,7 +88,10 @@ class FitStore:
         self._restore()
 
     def fit(self, states: Sequence[State], purpose: Purpose, framer: Framer) -> None:
-        """Sample these posteriors. Where a checkpoint holds others in their place, those are taken in instead."""
+        """Sample these posteriors. Where a checkpoint holds others in their place, those are taken in instead.
+
+        If the time runs out, the finished fits are kept, and OutOfTime is raised.
+        """
         self._run([Request(state, self.history(state.candidate).care) for state in states], purpose, framer)
 
     def fit_apart(self, candidate: Candidate) -> Fit:
@@ -142,7 +146,8 @@ class FitStore:
         results = self.runner.run([replace(task, job=replace(task.job, native=self._compiles)) for task in tasks])
 
         careful, slow = [], []
-        for request, arrays in zip(requests, results):
+        for number, arrays in results.items():
+            request = requests[number]
             fit = self._record(request.state, purpose, arrays, request.care).fit
             if fit is None or request.thin > 1:
                 continue
@@ -150,6 +155,8 @@ class FitStore:
                 slow.append(fit)
             elif _worth_repeating(fit, request.care):
                 careful.append(Request(fit.state, request.care + 1, fit))
+        if len(results) < len(tasks):
+            raise OutOfTime
         if careful:
             self._run(careful, Purpose.REPEAT, framer)
         if slow:

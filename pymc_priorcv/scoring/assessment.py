@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from .. import policy
+from ..clock import check_time
 from ..criteria import FREE_ENERGY, Basis, Criterion, Need
 from ..model.candidate import Candidate
 from ..points.base import Points
 from ..points.posteriors import Posteriors
-from ..status import Reason, Status
+from ..status import UNSCORED, Reason, Status
 from .estimators import ESTIMATORS, Loss
 from .quantities import errors_of_moves, parameter_paths, resampled, summaries
 from .scores import Error, Path
@@ -59,6 +60,16 @@ class Score:
     def withheld(cls, candidate: Candidate, source: str, why: Status, needs: Any) -> "Score":
         return cls(candidate, Error(source, np.full(1, np.nan)), why, doubts={Basis.POSTERIOR: why}, needs=needs)
 
+    @classmethod
+    def unreached(cls, candidate: Candidate) -> "Score":
+        return cls.withheld(candidate, "", UNSCORED, needs=None)
+
+    def provisional(self, why: Status) -> "Score":
+        """The same totals, untrusted, and without the estimates and the evidence, which are given only if trusted."""
+        diagnostics = {**self.diagnostics, "log_evidence": np.nan}
+        doubts = {**self.doubts, Basis.POSTERIOR: why}
+        return replace(self, status=why, doubts=doubts, diagnostics=diagnostics, summary=None, sample=None)
+
     def status_under(self, criterion: Criterion) -> Status:
         """Why a completed score cannot be trusted under this criterion, or None."""
         if doubt := _doubt(self.doubts, criterion.basis):
@@ -81,6 +92,7 @@ def assessments(points: Points, candidates: Sequence[Candidate]) -> Iterator["As
     step = max(1, step)
     for own_points, family in points.families(candidates):
         for first in range(0, len(family), step):
+            check_time()
             yield Assessment(own_points, family[first : first + step])
 
 

@@ -13,7 +13,7 @@ from ..model.candidate import Candidate
 from ..numerics.folds.clusters import total_error
 from ..problem import Problem
 from ..sampling.store import FitStore
-from ..status import Doubt, Reason, Status
+from ..status import UNSCORED, Doubt, Reason, Status
 from ..surface import Surface
 
 #: Labels of parameters, with their posterior means and standard deviations.
@@ -111,6 +111,13 @@ class Scores:
         count = len(problem.candidates)
         column = Column(np.full(count, np.nan), [Doubt(Reason.NOT_APPLICABLE, (why,))] * count)
         return cls(dict.fromkeys(criteria, column), notes=[c.note(f"NaN: {why}.") for c in criteria])
+
+    @classmethod
+    def unreached(cls, problem: Problem, criteria: Sequence[Criterion]) -> "Scores":
+        """Empty columns, for which there was no time."""
+        count = len(problem.candidates)
+        column = Column(np.full(count, np.nan), [UNSCORED] * count, [Error("", np.full(1, np.nan))] * count)
+        return cls(dict.fromkeys(criteria, column))
 
 
 class Method(ABC):

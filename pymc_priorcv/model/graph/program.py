@@ -20,6 +20,7 @@ from pytensor.tensor import TensorType, second
 from pytensor.tensor.shape import Shape, Shape_i
 
 from ...aliases import Model
+from ...clock import check_time
 from .kernels import Kernel, kernel
 from .loops import loop_kernel
 from .rewrites import as_tensors
@@ -277,6 +278,7 @@ def _link(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Linked:
 
     def run(*args: object, held: list[int] | None = None) -> list[np.ndarray]:
         """The outputs. ``held`` receives the bytes that are in use after each step."""
+        check_time()
         values = [*args, *constants[len(args) :]]
         with lock, np.errstate(all="ignore"):
             for function, sources, targets, finished in plan:

@@ -26,6 +26,8 @@ def plot_diagnostics(view: View, key: str | None, ax: Any) -> Any:
         drawers.append(_integration)
     if "shift" in view.data:
         drawers.append(_expansion)
+    if not drawers:
+        raise ValueError("No candidate was scored, so there are no diagnostics to plot. See notes.")
 
     axes = panels(ax, len(drawers), columns=1, size=(7.5, 2.5), sharex=True)
     for panel, draw in zip(axes, drawers):

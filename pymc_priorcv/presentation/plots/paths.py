@@ -61,6 +61,8 @@ def plot_paths(view: View, var_names: Sequence[str] | None, key: str | None, ax:
     if var_names is None:
         var_names = list(dict.fromkeys(sources[0].owners))[:_VARIABLES]
     chosen = [_find(name, sources) for name in var_names]
+    if not chosen:
+        raise ValueError("There is no posterior path to plot: no variable was named, or no candidate was scored.")
 
     axes = panels(ax, len(chosen), size=(4.8, 3.6))
     for panel, name, paths in zip(axes, var_names, chosen):

@@ -20,6 +20,8 @@ _DENSE = 2000
 
 def plot_pointwise(view: View, first: Any, second: Any, ax: Any) -> Any:
     """A point for each unit, or for each time of a forecast. It is above zero where ``first`` predicts better."""
+    if np.isnan(view.gap).all():
+        raise ValueError("No candidate was scored, so there is nothing to compare. See notes.")
     if "pointwise" not in view.data:
         raise ValueError(f"{view.criterion!r} is not a sum over observations. Use criterion='loo' for this plot.")
     one = view.find(first)

@@ -1,0 +1,23 @@
+"""One progress bar, with a few lines of findings under it."""
+
+from collections.abc import Iterable, Sequence
+
+from rich.console import Console, RenderableType
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.text import Text
+
+
+class Display(Progress):
+    """Counts tasks that are called by ``noun``. ``lines`` are shown as they are, since they hold the user's names."""
+
+    lines: Sequence[str] = ()
+
+    def __init__(self, noun: str, total: int) -> None:
+        columns = (TextColumn(f"{noun.capitalize()}s"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+        super().__init__(*columns, console=Console(stderr=True), redirect_stdout=False)
+        self.bar = self.add_task("", total=total or None)
+
+    def get_renderables(self) -> Iterable[RenderableType]:
+        yield from super().get_renderables()
+        for line in self.lines:
+            yield Text(line, no_wrap=True, overflow="ellipsis")
