@@ -3,6 +3,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
+import xarray as xr
 from scipy import stats
 from support import (
     FULL,
@@ -98,6 +99,23 @@ def test_further_fits_sharpen_a_close_contest(monkeypatch):
     with_further_fits = typical_error()
     monkeypatch.setattr(policy, "MAX_EXTRA", 0)
     assert with_further_fits < 0.9 * typical_error()
+
+
+def test_pareto_smoothing_cuts_the_error_of_heavy_tailed_leave_out_weights(no_sampling):
+    """Each unit has an effect of its own, so its weights have k = 0.66. The draws are exact, and so is p(yᵢ)."""
+    rng, scale, units = np.random.default_rng(0), 1.4, 300
+    y, shrinkage = 0.5 * rng.normal(size=units), scale**2 / (1 + scale**2)
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("effect", 0, scale, shape=units), 1, observed=y)
+    draws = rng.normal(shrinkage * y, np.sqrt(shrinkage), (2, 500, units))
+    idata = compat.container({"posterior": xr.Dataset({"effect": (("chain", "draw", "unit"), draws)})})
+    exact = -stats.norm.logpdf(y, 0, np.hypot(1, scale))
+
+    def typical_error(criterion):
+        result = sweep(model, {"effect.sigma": [scale]}, idata=idata, max_fits=0, criterion=criterion)
+        return np.sqrt(np.mean(np.square(result._view.data["pointwise"].to_numpy()[0] - exact)))
+
+    assert typical_error("loo") < 0.065 < typical_error("iscv")
 
 
 def test_agreement_with_arviz(ridge):
