@@ -28,6 +28,8 @@ Container: TypeAlias = "xr.DataTree | az.InferenceData"
 ARVIZ_1 = int(az.__version__.split(".")[0]) >= 1
 _PYMC_RELEASE = tuple(map(int, pm.__version__.split(".")[:2]))
 PYMC_6 = _PYMC_RELEASE >= (6, 0)
+#: Whether the slice sampler steps out without end unless it is given a limit. Later releases have their own.
+SLICE_IS_UNBOUNDED = "iter_limit" in inspect.signature(pm.Slice.__init__).parameters
 
 if ARVIZ_1:
     from arviz_stats import utils

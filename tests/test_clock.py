@@ -8,11 +8,13 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor.tensor as pt
 import pytest
+from pytensor.compile.ops import wrap_py
 from support import QUICK, linear, noted, quietly, regression, regression_data, sweep
 
 import pymc_priorcv as pcv
-from pymc_priorcv import clock
+from pymc_priorcv import clock, compat
 from pymc_priorcv.engine import descent
 from pymc_priorcv.engine.groups import LatticeGroup
 from pymc_priorcv.model.graph import program
@@ -79,6 +81,7 @@ def test_a_bad_value_is_refused_before_the_model_is_read(value):
 
 
 @pytest.mark.parametrize(("method", "make"), [("integrate", unknown_noise), ("reweight", lambda: regression(X, Y))])
+@pytest.mark.slow
 def test_the_clock_has_no_say_without_a_limit_or_within_it(method, make, time):
     options = {"method": method, "max_fits": 2, **SHORT}
     expected, within = sweep(make(), GRID, **options), sweep(make(), GRID, max_time=1, **options)
@@ -88,6 +91,7 @@ def test_the_clock_has_no_say_without_a_limit_or_within_it(method, make, time):
         assert result.notes == expected.notes
 
 
+@pytest.mark.slow
 def test_finished_fits_are_scored_and_a_later_call_resumes(time, tmp_path):
     options = {"method": "refit", "checkpoint": tmp_path / "fits", "max_refits": 0, **SHORT}
     calls = time.charge(nuts, "sample", 30)
@@ -120,6 +124,18 @@ def test_a_fit_by_step_methods_is_cancelled(time):
     time.charge(step_methods, "check_time", 1, before=True)
     result = sweep(model, {"k.mu": [2, 4]}, max_time=10)
     assert time.now == 10 and noted(result, "1 fit")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not compat.SLICE_IS_UNBOUNDED, reason="this PyMC bounds it by itself")
+def test_a_slice_sampler_gives_up_on_an_improper_posterior(monkeypatch):
+    level = wrap_py([pt.dscalar], [pt.dscalar])(lambda x: np.asarray(np.tanh(x)))
+    with pm.Model() as model:
+        pm.Normal("y", level(pm.Flat("x")), 1, observed=pm.Data("data", np.array([0.9, 1.1, 1.0])))
+        pm.Potential("prior", pm.Data("weight", 0.0) * level(model["x"]))
+    monkeypatch.setattr(step_methods, "_SLICE_STEPS", 1000)
+    result = sweep(model, {"weight": [0.0]}, max_fits=1)
+    assert noted(result, "max slicer iters")
 
 
 def test_the_families_that_were_finished_stand(time):

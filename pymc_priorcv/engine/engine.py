@@ -46,6 +46,8 @@ class Engine(Method):
         super().__init__(store)
         self._blocks: dict[str, Block] = {}
         self._leader: Score | None = None
+        #: When the last group or the last fits were finished.
+        self._scoring_since = 0.0
 
     @property
     def clock(self) -> Clock:
@@ -64,7 +66,7 @@ class Engine(Method):
         question = _question(problem)
         with self.clock.limit(grace=True), contextlib.suppress(OutOfTime):
             self.store.expect(problem.candidates, question.splits)
-        self._leader, start = None, self.clock.elapsed
+        self._leader, self._scoring_since = None, self.clock.elapsed
         with np.errstate(all="ignore"), self.clock.limit(), contextlib.suppress(OutOfTime):
             for groups in self.groups(problem, candidates):
                 try:
@@ -74,9 +76,7 @@ class Engine(Method):
                 results = [score for group in groups for score in group.results()]
                 scores |= {score.candidate.key: score for score in results}
                 self._leader = self._leading(results)
-                if not any(group.stopped for group in groups):
-                    self.clock.record("candidate", self.clock.elapsed - start, len(results))
-                    start = self.clock.elapsed
+                self._record_time(results)
                 check_time()
         scores = {c.key: scores.get(c.key) or Score.unreached(c) for c in candidates}
         self.clock.miss("candidate", sum(score.status in (UNSCORED, UNREFINED) for score in scores.values()))
@@ -119,6 +119,12 @@ class Engine(Method):
                 check_time()
                 group.wrap_up()
 
+    def _record_time(self, scores: Sequence[Score]) -> None:
+        """Tell the clock how long the completed ones took. Their fits are timed by the runner."""
+        if completed := sum(bool(score.totals) and score.status != UNREFINED for score in scores):
+            self.clock.record("candidate", self.clock.elapsed - self._scoring_since, completed)
+        self._scoring_since = self.clock.elapsed
+
     def _leading(self, scores: Sequence[Score]) -> Score | None:
         """The best that is trusted, of these and of the groups before them."""
         trusted = [score for score in [self._leader, *scores] if score and not score.status]
@@ -141,6 +147,7 @@ class Engine(Method):
                 try:
                     self.store.fit(states, purpose, partial(self._frame, problem))
                 finally:
+                    self._scoring_since = self.clock.elapsed
                     for group in groups:
                         group.notice_fits(purpose)
             case asked.Weigh(numbers):

@@ -61,7 +61,7 @@ class Evaluator:
                 chosen = chosen[0], replace(chosen[1], notes=[*chosen[1].notes, _SAMPLING_FAILED])
             if not unjudged:
                 break
-        if stopped and (fewest or not chosen):
+        if stopped and fewest and not self.clock.missed.total():
             self.clock.miss(_NOUNS[need])
         if chosen:
             return chosen

@@ -19,7 +19,11 @@ from ..model.editing.clone import copy_model, model_in_double
 from ..model.graph.layout import join
 from ..model.graph.program import LOCK
 from ..model.graph.rewrites import substitute
+from ..upstream.pymc import step_methods_for
 from .job import Arrays, Job
+
+#: A fit fails if one draw of the slice sampler takes more steps. Under an improper posterior it would never end.
+_SLICE_STEPS = 1_000_000
 
 
 def sample_with_pymc(subject: tuple[Density, Model], job: Job) -> Arrays:
@@ -44,10 +48,12 @@ def sample_with_pymc(subject: tuple[Density, Model], job: Job) -> Arrays:
 
 def _run(density: Density, model: Model, job: Job) -> Any:
     """PyMC's trace of the free variables."""
-    options = {}
+    options: dict[str, dict[str, float]] = {}
     # Beside discrete parameters, PyMC gives the continuous ones to NUTS.
     if density.discrete.any() and model.continuous_value_vars:
         options["nuts"] = {"target_accept": job.target_accept}
+    if compat.SLICE_IS_UNBOUNDED and pm.Slice in step_methods_for(model):
+        options["slice"] = {"iter_limit": _SLICE_STEPS}
     return pm.sample(
         draws=job.draws * job.thin,
         tune=job.tune,

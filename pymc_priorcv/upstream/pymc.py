@@ -7,6 +7,7 @@ from pymc.distributions.mixture import _Hurdle
 from pymc.distributions.multivariate import _LKJCholeskyCov, quaddist_chol
 from pymc.distributions.timeseries import GARCH11RV, AutoRegressiveRV, EulerMaruyamaRV, RandomWalkRV
 from pymc.distributions.transforms import _default_transform
+from pymc.sampling.mcmc import assign_step_methods
 from pymc.step_methods.compound import BlockedStep
 
 from ..aliases import Model, Op, Transform, Variable
@@ -17,6 +18,12 @@ Hurdle = _Hurdle
 PackedLKJ = _LKJCholeskyCov
 #: The time series whose log-density is a sum over steps.
 SERIES = (AutoRegressiveRV, EulerMaruyamaRV, GARCH11RV, RandomWalkRV)
+
+
+def step_methods_for(model: Model) -> set[type[BlockedStep]]:
+    """The step methods that ``pm.sample`` will choose. It refuses options for any other."""
+    _, chosen = assign_step_methods(model)
+    return {method for method, variables in chosen.items() if variables}
 
 
 def mahalanobis(residual: Variable, scale: Variable) -> tuple[Variable, Variable, Variable]:
