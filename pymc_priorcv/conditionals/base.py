@@ -8,6 +8,7 @@ the values of θ come from.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
+from functools import cached_property
 
 import numpy as np
 
@@ -109,6 +110,8 @@ class Conditional(ABC):
     start: np.ndarray
     #: The share of the difference between a solution's two orders that counts as its error.
     order_doubt = 1.0
+    #: Whether families with one likelihood may share their nodes. A conditional that has a :meth:`doubt` may not.
+    solves_families_together = False
 
     def __init__(self, problem: Problem, candidates: Sequence[Candidate]) -> None:
         self.problem, self.density = problem, candidates[0].density
@@ -125,6 +128,19 @@ class Conditional(ABC):
     @abstractmethod
     def solve(self, candidate: Candidate, outer: np.ndarray, normals: np.ndarray) -> Solution:
         """At (points, k) values of θ. The draws of x are made from the (points, draws, d) standard ``normals``."""
+
+    def outer_log_priors(self, candidates: Sequence[Candidate], outer: np.ndarray) -> np.ndarray:
+        """(candidates, points): :meth:`outer_log_prior` of each."""
+        return np.array([self.outer_log_prior(candidate, outer) for candidate in candidates])
+
+    def solve_each(self, candidates: Sequence[Candidate], outer: np.ndarray, normals: np.ndarray) -> Solution:
+        """:meth:`solve` for each in turn. The candidates have one likelihood."""
+        return Solution.joined([self.solve(candidate, outer, normals) for candidate in candidates])
+
+    @cached_property
+    def undrawn(self) -> np.ndarray:
+        """The places that are neither inner nor outer."""
+        return np.setdiff1d(np.arange(len(self.start)), np.append(self.inner, self.outer))
 
     def family(self, candidate: Candidate) -> str:
         """Names the candidates that differ only in p(θ), and so share every solve."""

@@ -19,6 +19,8 @@ from .gaussian.structure import Structure
 
 #: Points are solved in chunks of about this many values, which stay in the processor's cache.
 _CHUNK = 1_500_000
+#: Candidates' priors are read together while their points hold about this many values of the parameters.
+_PRIOR_VALUES = 100_000
 
 
 class Structured(Conditional):
@@ -33,6 +35,7 @@ class Structured(Conditional):
             for place, hyperparameter in enumerate(self.density.hypers)
             if self.varying[place] and depends(structure.prior.outputs, [hyperparameter])
         ]
+        self._families: dict[str, str] = {}
         #: The observations that the evidence rests on.
         self.trained = np.ones(problem.observations.layout.size, dtype=bool)
 
@@ -45,17 +48,32 @@ class Structured(Conditional):
         return other
 
     def family(self, candidate: Candidate) -> str:
-        return digest(candidate.block, [candidate.hyper[place] for place in self._reaching_x])
+        if candidate.key not in self._families:
+            values = [candidate.hyper[place] for place in self._reaching_x]
+            self._families[candidate.key] = digest(candidate.block, values)
+        return self._families[candidate.key]
 
     def batch(self, candidates: Sequence[Candidate], outer: np.ndarray) -> Batch:
-        """With one candidate for all the points, or one for each."""
+        """The points are in equal stretches, one for each candidate."""
+        numbers = {candidate: number for number, candidate in enumerate(dict.fromkeys(candidates))}
+        of_point = np.repeat([numbers[candidate] for candidate in candidates], len(outer) // len(candidates))
         hypers = []
-        for values, varies in zip(zip(*(c.hyper for c in candidates)), self.varying):
-            hypers.append(np.broadcast_to(values, (len(outer), *values[0].shape)) if varies else values[0])
+        for values, varies in zip(zip(*(c.hyper for c in numbers)), self.varying):
+            if varies and len(values) > 1:
+                hypers.append(np.array(values)[of_point])
+            else:
+                hypers.append(np.broadcast_to(values, (len(outer), *values[0].shape)) if varies else values[0])
         return Batch(self.structure, outer, hypers, self.varying)
 
     def outer_log_prior(self, candidate: Candidate, outer: np.ndarray) -> np.ndarray:
         return self._outer_log_prior(self.batch([candidate], outer))
+
+    def outer_log_priors(self, candidates: Sequence[Candidate], outer: np.ndarray) -> np.ndarray:
+        step, parts = max(1, _PRIOR_VALUES // (len(outer) * len(self.start))), []
+        for first in range(0, len(candidates), step):
+            some = candidates[first : first + step]
+            parts.append(self._outer_log_prior(self.batch(some, np.tile(outer, (len(some), 1)))))
+        return np.concatenate(parts).reshape(len(candidates), -1)
 
     def log_posterior(self, candidates: Sequence[Candidate], outer: np.ndarray, fold: int | None = None) -> np.ndarray:
         own = self if fold is None else self.trained_on(self.problem.splits.trained[fold])
@@ -67,8 +85,12 @@ class Structured(Conditional):
         return np.where(np.isfinite(result), result, -np.inf)
 
     def solve(self, candidate: Candidate, outer: np.ndarray, normals: np.ndarray) -> Solution:
-        batch = self.batch([candidate], outer)
-        parts = [self._solve(candidate, batch.take(part), normals[part]) for part in self._chunks(len(outer))]
+        return self.solve_each([candidate], outer, normals)
+
+    def solve_each(self, candidates: Sequence[Candidate], outer: np.ndarray, normals: np.ndarray) -> Solution:
+        batch = self.batch(candidates, np.tile(outer, (len(candidates), 1)))
+        node = np.arange(len(batch)) % len(outer)
+        parts = [self._solve(candidates[0], batch.take(part), normals[node[part]]) for part in self._chunks(len(batch))]
         return Solution.joined(parts)
 
     def describe_outer(self) -> str:
@@ -98,7 +120,7 @@ class Structured(Conditional):
 
 
 def _differ(values: Sequence[np.ndarray]) -> bool:
-    return any(not np.array_equal(value, values[0]) for value in values[1:])
+    return not np.array_equal(values, np.broadcast_to(values[0], (len(values), *values[0].shape)))
 
 
 def structure_of(problem: Problem, candidates: Sequence[Candidate]) -> Structure:

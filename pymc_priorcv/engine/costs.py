@@ -16,6 +16,11 @@ _USUAL_GROWTH, _CLIMB = 3, 30
 _UNSETTLED = 10
 #: Seconds besides the solves: for each family, and for each of its sets of held-out data.
 _PER_FAMILY, _PER_TEST_SET = 0.015, 0.001
+#: Families share lattices while their first nodes take so many seconds to solve. Beyond that little is saved, and
+#: one that needs more nodes would have them solved for all.
+_SHARED_SECONDS = 0.05
+#: Seconds for each family that shares its lattices, without estimates.
+_PER_NEIGHBOUR = 0.0005
 #: Seconds to set sampling up, to compile the sampler, and to start a fit; and the leapfrog steps of an iteration.
 _SETUP, _COMPILING, _PER_FIT, _LEAPFROGS = 1, 1, 0.1, 20
 #: Seconds to compile the sampler with empty caches, as after a user's first fit, and to integrate own parameters.
@@ -29,6 +34,12 @@ def most_nodes(conditional: Conditional, families: int) -> tuple[int, int]:
     usual = min(policy.MAX_NODES, max(in_time, _LEAST_GROWTH * first_nodes(len(conditional.outer))))
     last_resort = max(usual, policy.LAST_RESORT * min(policy.MAX_NODES, in_time))
     return int(min(usual, in_memory)), int(min(last_resort, in_memory))
+
+
+def most_neighbours(conditional: Conditional) -> int:
+    """The most families that share their lattices."""
+    nodes = first_nodes(len(conditional.outer)) if len(conditional.outer) else 1
+    return max(1, int(_SHARED_SECONDS / (nodes * conditional.costs.solve)))
 
 
 def most_draws(conditional: Conditional) -> int:
@@ -46,7 +57,9 @@ def integration(conditional: Conditional, families: int) -> float:
         solves *= _UNSETTLED
     test_sets = len(problem.tests(problem.contenders[0])) if problem.tests else 0
     search = _CLIMB * size * (size + 4) * costs.solve
-    return search + families * (_PER_FAMILY + _PER_TEST_SET * test_sets + solves * costs.solve)
+    together = most_neighbours(conditional) if conditional.solves_families_together else 1
+    handling = _PER_NEIGHBOUR + (_PER_FAMILY + _PER_TEST_SET * test_sets) / together
+    return search + families * (handling + solves * costs.solve)
 
 
 def sampling(problem: Problem, conditional: Conditional) -> float:

@@ -23,7 +23,8 @@ from ..points.draws.blocks import Block
 from ..points.draws.draws import Draws, FitNeeds, unserved, yardstick
 from ..points.draws.pooled import Pooled
 from ..points.lattices import peaks
-from ..points.lattices.lattices import Lattices, doubled
+from ..points.lattices.lattices import Lattices
+from ..points.lattices.nodes import doubled
 from ..problem import Problem
 from ..sampling.history import History, Purpose
 from ..sampling.store import FitStore
@@ -104,12 +105,21 @@ class Group(ABC):
 
 
 class LatticeGroup(Group):
-    """A family, on lattices that start at its ``landmarks``. So many ``families`` share the budget of nodes."""
+    """A family or a few neighbouring ones, on lattices that start at their ``landmarks``.
+
+    So many ``families`` in all share the budget of nodes. ``best`` is the least loss of the contenders before them.
+    """
 
     def __init__(
-        self, conditional: Conditional, members: Sequence[Candidate], landmarks: peaks.Landmarks, families: int
+        self,
+        conditional: Conditional,
+        neighbours: Sequence[peaks.Family],
+        landmarks: peaks.Landmarks,
+        families: int,
+        best: float = np.inf,
     ) -> None:
-        super().__init__(conditional.problem, members)
+        super().__init__(conditional.problem, [candidate for family in neighbours for candidate in family])
+        self._best = best
         self.dimensions = len(conditional.outer)
         self._most, self._utmost = costs.most_nodes(conditional, families)
         self._rng = np.random.default_rng(self.problem.settings.stream(Stream.LATTICES))
@@ -122,7 +132,8 @@ class LatticeGroup(Group):
             are_cheap = self._most >= policy.MAX_NODES and self.dimensions <= policy.DENSE_DIMENSIONS
             share = _BACKGROUND_SHARE if are_cheap else 1
             lattices += [self._lattice(background, share) for background in landmarks.backgrounds]
-            laid = Lattices.laid(conditional, peaks.middle_and_ends(members), lattices, landmarks.places)
+            extremes = [peaks.middle_and_ends(family) for family in neighbours]
+            laid = Lattices.laid(conditional, extremes, lattices, landmarks.places)
             self._points = None if laid.terms.failed.all() else laid
 
     def _lattice(self, peak: Peak, share: float = 1) -> Lattice:
@@ -141,6 +152,7 @@ class LatticeGroup(Group):
             utmost=self._utmost,
             followed=self._followed,
             ridges_sought=self._ridges_sought,
+            best=self._best,
         )
 
     def _withheld(self, candidate: Candidate) -> Score:
@@ -162,7 +174,7 @@ class LatticeGroup(Group):
         if not patches:
             return
         if work.share * peaks.in_nodes(points, work.candidate, work.node, patches) < policy.SLIGHT_REGION:
-            self._replace_points(points.clearing(work.node), self._ridges_sought)
+            self._replace_points(replace(points, cleared=[*points.cleared, work.node]), self._ridges_sought)
         else:
             self._replace_points(points.refined([*points.lattices, *map(self._lattice, patches)]))
 
@@ -183,7 +195,7 @@ class LatticeGroup(Group):
                     self._patches += len(patches)
                     self._replace_points(points.refined(lattices))
                 else:
-                    self._replace_points(points.lacking(patches), ridges_sought=True)
+                    self._replace_points(replace(points, uncovered=[*points.uncovered, *patches]), ridges_sought=True)
                 return
 
 

@@ -11,6 +11,7 @@ from ..conditionals.choice import conditionals_for
 from ..errors import NotLatentError, listing
 from ..model import probing
 from ..model.candidate import Candidate
+from ..points.lattices.neighbours import neighbours
 from ..points.lattices.peaks import Landmarks, find_peaks
 from ..problem import Problem
 from ..sampling.store import FitStore
@@ -66,7 +67,8 @@ class Integrating(Engine):
         return self._last[1]
 
     def groups(self, problem: Problem, candidates: Sequence[Candidate]) -> Iterator[list[Group]]:
-        """One group for each family. They come one at a time, so that only one family's solves are in memory."""
+        """A group for each family, or for a few neighbours. They come one at a time, to keep few solves in memory."""
+        best = np.inf
         for conditional in self._conditionals(problem):
             families = _families(conditional, candidates)
             if _needs_draws(conditional):
@@ -75,8 +77,12 @@ class Integrating(Engine):
             elif families:
                 peaks = find_peaks(conditional, families) if len(conditional.outer) else [Landmarks() for _ in families]
                 self._warnings += _on_ignored(conditional, families[0][0], peaks[0])
-                for family, own in zip(families, peaks):
-                    yield [LatticeGroup(conditional, family, own, len(families))]
+                runs = neighbours(conditional, families, peaks, costs.most_neighbours(conditional))
+                for run in _middle_first(runs):
+                    own, middle = [families[number] for number in run], run[len(run) // 2]
+                    group = LatticeGroup(conditional, own, peaks[middle], len(families), best)
+                    yield [group]
+                    best = min(best, _least_loss(problem, group.results()))
 
     def score(self, problem: Problem) -> Scores:
         known = self._known if problem.quantities else {}
@@ -111,6 +117,19 @@ def _cheapest_first(problem: Problem, candidates: Sequence[Candidate]) -> list[C
         return not len(own.inner), costs.integration(own, families[own]) * 2**sparse
 
     return sorted(usable, key=rank)
+
+
+def _middle_first(runs: Sequence[list[int]]) -> list[list[int]]:
+    """A grid's middle is likelier than its ends to be near the best, and so to show which others are far behind."""
+    return [runs[place] for place in sorted(range(len(runs)), key=lambda place: abs(place - len(runs) // 2))]
+
+
+def _least_loss(problem: Problem, scores: Sequence[Score]) -> float:
+    """Of the trusted contenders. A check of priors compares with the current prior, so none is far behind there."""
+    if problem.settings.auditing:
+        return np.inf
+    current = problem.current and problem.current.key
+    return min((s.loss for s in scores if not s.status and s.candidate.key != current), default=np.inf)
 
 
 def _on_ignored(conditional: Conditional, candidate: Candidate, landmarks: Landmarks) -> list[str]:

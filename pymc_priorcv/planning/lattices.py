@@ -77,7 +77,7 @@ def double(question: Question, groups: Sequence[Progress], budget: Budget) -> Wo
     """
     for number, group, scores in _with_lattices(groups):
         nodes, losses = sum(group.counts), np.array([score.loss for score in scores])
-        gaps = losses - losses.min()
+        gaps = losses - min(losses.min(), group.best)
         noise = np.nan_to_num([score.noise for score in scores]).reshape(len(scores), len(group.counts), -1)
         by_lattice, errors = np.linalg.norm(noise, axis=2), np.linalg.norm(noise, axis=(1, 2))
         # In many dimensions a thin tail shows only late, so cheap nodes are still spent on the smaller error.

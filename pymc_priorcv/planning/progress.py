@@ -122,6 +122,8 @@ class LatticeProgress(Progress):
         The most nodes in all: as a rule, and where the scores would otherwise be withheld.
     followed, ridges_sought
         The nodes from which patches have been sought, and whether ridges were since the last nodes were added.
+    best
+        The least trusted loss among the contenders of the groups that are done.
     """
 
     dimensions: int
@@ -130,3 +132,4 @@ class LatticeProgress(Progress):
     utmost: int
     followed: frozenset[int] = frozenset()
     ridges_sought: bool = False
+    best: float = float("inf")

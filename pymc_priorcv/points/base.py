@@ -203,6 +203,14 @@ class Points(ABC):
     def draw_weights(self, weights: np.ndarray) -> np.ndarray:
         """(rows, draws), from (rows, points) weights."""
 
+    def draw_means(self, weights: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """(rows, columns): the means of (draws, columns) values, under (rows, points) weights."""
+        return self.draw_weights(weights) @ values
+
+    def apart(self, posteriors: "Posteriors") -> Iterator[tuple[np.ndarray, "Posteriors"]]:
+        """The candidates that have the same draws, and so one :meth:`sample`: their rows, and their posteriors."""
+        yield np.arange(len(posteriors.candidates)), posteriors
+
     @abstractmethod
     def by_point(self, values: np.ndarray) -> np.ndarray:
         """(rows, points): the sums of (rows, draws) values."""
@@ -216,7 +224,7 @@ class Points(ABC):
         density, hyper = self.example.density, self.example.hyper
         width = density.natural_layout.size + density.derived_layout.size
         values = probing.guarded(lambda draws: density.tracked(draws, hyper), self.draws, width)
-        return np.nan_to_num(values).clip(-LARGEST, LARGEST)
+        return np.where(np.isnan(values), 0, values.clip(-LARGEST, LARGEST))
 
     # --- For a search.
 

@@ -64,12 +64,17 @@ class Posteriors:
         return self.points.draw_weights(self.weights.values)
 
     @cached_property
+    def heaviest_draw(self) -> int:
+        """Under the first candidate."""
+        return int(self.points.draw_weights(self.weights.values[:1]).argmax())
+
+    @cached_property
     def parameters(self) -> tuple[np.ndarray, np.ndarray]:
         """The means and standard deviations of ``Points.tracked``."""
-        origin = self.points.tracked[self.draw_weights[0].argmax()]
+        origin = self.points.tracked[self.heaviest_draw]
         offsets = self.points.tracked - origin
-        shift = self.draw_weights @ offsets
-        variance = self.draw_weights @ np.square(offsets) - np.square(shift)
+        shift = self.points.draw_means(self.weights.values, offsets)
+        variance = self.points.draw_means(self.weights.values, np.square(offsets, out=offsets)) - np.square(shift)
         return origin + shift, np.sqrt(variance.clip(0))
 
     def _over_units(self, stream: Stream, power: float) -> LogMeans | BoundedLogMeans:

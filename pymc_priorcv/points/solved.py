@@ -18,10 +18,15 @@ from .posteriors import Posteriors
 
 #: At far points the moments of the log-likelihood are clipped to this and its square, so that sums stay finite.
 _LARGEST_MEAN = 1e100
+#: Families count as so far apart that a point stands in for another family's only if all of those failed.
+_BETWEEN_FAMILIES = 1e9
 
 
 class Solved(PointTerms):
-    """A family's solutions at the (points, k) values ``outer``. Where a solve ``failed``, the nearest one stands in."""
+    """A family's solutions at the (points, k) values ``outer``. Where a solve ``failed``, the nearest one stands in.
+
+    Several ``families`` have an equal stretch of the points each, and the ``candidate`` is of the first.
+    """
 
     def __init__(
         self,
@@ -30,12 +35,14 @@ class Solved(PointTerms):
         outer: np.ndarray,
         solution: Solution,
         strata: Sequence[int] = (0,),
+        families: int = 1,
     ) -> None:
         self.conditional, self.candidate, self.outer, self.strata = conditional, candidate, outer, strata
         self.raw, self.failed = solution, solution.failed
+        self.families = families
         self.solution = solution
         if self.failed.any() and not self.failed.all():
-            self.solution = solution.take(_nearest_sound(outer, self.failed))
+            self.solution = solution.take(_nearest_sound(outer, self.failed, families))
         self._doubt: list[Status] = []
 
     def _chunks(self, values: np.ndarray | None) -> Chunks:
@@ -69,7 +76,9 @@ class Solved(PointTerms):
     def other_order(self) -> "tuple[Solved, float] | None":  # type: ignore[override]
         if self.solution.other_order is None:
             return None
-        other = Solved(self.conditional, self.candidate, self.outer, self.solution.other_order, self.strata)
+        other = Solved(
+            self.conditional, self.candidate, self.outer, self.solution.other_order, self.strata, self.families
+        )
         other.failed = self.failed
         return other, self.conditional.order_doubt
 
@@ -88,7 +97,9 @@ class Solved(PointTerms):
         if self.solution.rounding is not None:
             rounding = weights @ self.solution.rounding
         bias = np.column_stack([rounding, policy.LOST_EFFECT * lost])
-        return Review(doubts, dict.fromkeys(Basis, bias), {"nodes": np.full(len(weights), len(self.outer))})
+        return Review(
+            doubts, dict.fromkeys(Basis, bias), {"nodes": np.full(len(weights), len(self.outer) // self.families)}
+        )
 
     def doubt(self, posteriors: Posteriors) -> Status:
         """The conditional's own check. It is made once, under the first and last of the first candidates to ask."""
@@ -108,10 +119,11 @@ def _where_lost(masses: np.ndarray) -> list[Status]:
     return [None if mass < policy.LOST else Reason.FAILED_NODES() for mass in masses]
 
 
-def _nearest_sound(outer: np.ndarray, failed: np.ndarray) -> np.ndarray:
+def _nearest_sound(outer: np.ndarray, failed: np.ndarray, families: int) -> np.ndarray:
     """(points,): each point's own number, or if it failed that of the nearest that did not, in interquartile ranges."""
     lower, upper = np.percentile(outer, [25, 75], axis=0)
-    scaled = outer / (upper - lower + 1e-300)
+    family = np.arange(families).repeat(len(outer) // families)
+    scaled = np.column_stack([outer / (upper - lower + 1e-300), _BETWEEN_FAMILIES * family])
     sound, result = np.flatnonzero(~failed), np.arange(len(failed))
     _, nearest = cKDTree(scaled[sound]).query(scaled[failed])
     result[failed] = sound[nearest]

@@ -21,6 +21,11 @@ _SHAPE = np.isin(STATISTICS, ("lower", "upper", "p_positive"))
 
 def summaries(posteriors: Posteriors) -> np.ndarray:
     """(candidates, quantities, statistics), with NaN for what cannot be trusted."""
+    rows, parts = zip(*((rows, _summaries(own)) for rows, own in posteriors.points.apart(posteriors)))
+    return np.concatenate(parts)[np.argsort(np.concatenate(rows))]
+
+
+def _summaries(posteriors: Posteriors) -> np.ndarray:
     quantities, candidates = posteriors.problem.quantities, posteriors.candidates
     assert quantities is not None
     sample = posteriors.points.sample(posteriors)
@@ -103,7 +108,7 @@ def _following_undrawn(posteriors: Posteriors, function: Callable[[np.ndarray], 
     points = posteriors.points
     if not len(points.undrawn):
         return np.zeros(0, int)
-    draws = np.tile(points.draws[posteriors.draw_weights[0].argmax()], (2, 1))
+    draws = np.tile(points.draws[posteriors.heaviest_draw], (2, 1))
     draws[1, points.undrawn] += 1
     before, after = function(draws)
     return np.flatnonzero(~np.isclose(before, after, rtol=0, atol=0, equal_nan=True))

@@ -14,7 +14,7 @@ from pymc_priorcv.planning import fits, work
 from pymc_priorcv.planning.planner import next_work, working_set
 from pymc_priorcv.planning.progress import Budget, FitProgress, LatticeProgress, Question
 from pymc_priorcv.points.draws.draws import FitNeeds
-from pymc_priorcv.points.lattices.lattices import NodeNeeds
+from pymc_priorcv.points.lattices.coverage import NodeNeeds
 from pymc_priorcv.questions.evaluation import winner
 from pymc_priorcv.sampling.fit import State
 from pymc_priorcv.sampling.history import Attempt, History, Purpose

@@ -63,6 +63,7 @@ class LatentGaussian(Structured):
 
         approximated = len(self.likelihood.approximated)
         self.exact = not approximated
+        self.solves_families_together = self.likelihood.concave
         self.units = Units(problem.observations, self.predictor.pattern, self.exact, self.likelihood.size)
         #: Each site's correction sums over this many other sites. If they are only a sample, the correction
         #: is too noisy to apply, though it still shows the size of the error.

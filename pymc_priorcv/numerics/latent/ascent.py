@@ -115,7 +115,8 @@ def ascend(level: Level, starts: Sequence[Peak], owners: np.ndarray, rounds: int
         collapsed = rows[_has_collapsed(roots[rows])]
         kept[collapsed] = climbing[collapsed] = False
 
-        for row in rows[kept[rows]]:
+        has_rivals = np.bincount(owners, kept)[owners] > 1
+        for row in rows[(kept & has_rivals)[rows]]:
             higher = kept & (owners == owners[row]) & (heights >= heights[row])
             higher[row] = False
             if higher.any() and Peak(centres[row], roots[row]).distance(centres[higher]).min() < _SAME_PEAK:

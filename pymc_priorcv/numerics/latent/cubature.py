@@ -11,8 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp, stdtrit
-from scipy.stats import t as student
+from scipy.special import betaln, stdtrit
 
 from .ascent import Peak
 
@@ -82,7 +81,9 @@ class Lattice:
     def log_density(self, points: np.ndarray) -> np.ndarray:
         """(points,): the log of the number of its points per unit volume."""
         white = np.linalg.solve(self.peak.root, (points - self.peak.centre).T)
-        log_student = student.logpdf(white, self._rule.freedom, scale=self._rule.scale).sum(0)
+        _, freedom, scale = self._rule
+        log_peak = -np.log(scale * np.sqrt(freedom)) - betaln(freedom / 2, 0.5)
+        log_student = (log_peak - (freedom + 1) / 2 * np.log1p(np.square(white / scale) / freedom)).sum(0)
         return log_student - np.linalg.slogdet(self.peak.root)[1] + np.log(self.count)
 
 
@@ -100,12 +101,12 @@ def log_volumes(lattices: Sequence[Lattice], points: np.ndarray, owners: np.ndar
     """
     log_densities = np.array([lattice.log_density(points) for lattice in lattices])
     own = log_densities[owners, np.arange(len(points))]
-    return (_POWER - 1) * own - logsumexp(_POWER * log_densities, axis=0)
+    return (_POWER - 1) * own - np.logaddexp.reduce(_POWER * log_densities)
 
 
 def log_spacings(lattices: Sequence[Lattice], points: np.ndarray) -> np.ndarray:
     """(points,): -log Σₗ qₗ, the log of the volume that a node would have at each place."""
-    return -logsumexp([lattice.log_density(points) for lattice in lattices], axis=0)
+    return -np.logaddexp.reduce([lattice.log_density(points) for lattice in lattices])
 
 
 def contrasts(size: int) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Draws of the inner parameters at each node, for what has no closed form."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Self
 
@@ -22,6 +22,8 @@ _LARGEST_LOG = 300
 _MANY_DRAWS = 16
 #: So many effective pairs give an sd to 4%, were they random. With fewer, at most so many nodes get more draws.
 _EFFECTIVE_PAIRS, _MOST_HEAVY = 300, 256
+#: A node is heavy if each of its pairs has this share of the weight that so many equal pairs would have.
+_HEAVY = 0.25
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,15 @@ class InnerDraws:
         order = np.argsort(np.append(self.node[kept], more.node), kind="stable")
         names = (field.name for field in fields(self))
         return type(self)(*(np.concatenate([getattr(self, x)[kept], getattr(more, x)])[order] for x in names))
+
+    def weights(self, of_nodes: np.ndarray) -> np.ndarray:
+        """(rows, draws) normalised weights, from those of the nodes."""
+        result = of_nodes[:, self.node] * self.share
+        return result / result.sum(axis=1, keepdims=True)
+
+    def by_node(self, values: np.ndarray) -> np.ndarray:
+        """(rows, nodes): the sums of (rows, draws) values."""
+        return np.add.reduceat(values, np.searchsorted(self.node, np.arange(self.node[-1] + 1)), axis=1)
 
     def reweighted(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """(rows, draws) weights under the true posterior where enough draws stay effective, and where that is."""
@@ -87,24 +98,22 @@ class InnerDraws:
 
 
 def solve_with_draws(
-    conditional: Conditional, candidate: Candidate, outer: np.ndarray, pairs: int
-) -> tuple[Solution, InnerDraws]:
-    """Solve at (nodes, k) points, with so many antithetic pairs of draws at each."""
+    conditional: Conditional, candidates: Sequence[Candidate], outer: np.ndarray, pairs: int
+) -> tuple[Solution, list[InnerDraws]]:
+    """Solve at (nodes, k) points for each candidate in turn, with so many antithetic pairs of draws at each point."""
     nodes, size = len(outer), len(conditional.inner)
     space = conditional.problem.space
     normals = space.derived((_quasi_normals, nodes * pairs, size), lambda: _quasi_normals(nodes * pairs, size))
     # Sobol points and lattices follow the same order, which would tie a node's draws to its place.
     normals = np.random.default_rng(0).permutation(normals.reshape(nodes, pairs, size))
-    solution = conditional.solve(candidate, outer, np.concatenate([normals, -normals], axis=1))
-    count = 2 * pairs * nodes
-    draws = InnerDraws(
-        values=conditional.parameters(outer, solution.inner).reshape(count, -1),
-        node=np.arange(nodes).repeat(2 * pairs),
-        share=np.full(count, 0.5 / pairs),
-        pair=np.tile(np.arange(nodes * pairs).reshape(nodes, pairs), 2).ravel(),
-        log_ratio=np.zeros(count) if solution.log_ratios is None else solution.log_ratios.ravel(),
-    )
-    return without_draws(solution), draws
+    solution = conditional.solve_each(candidates, outer, np.concatenate([normals, -normals], axis=1))
+
+    shape = len(candidates), 2 * pairs * nodes
+    values = conditional.parameters(np.tile(outer, (len(candidates), 1)), solution.inner).reshape(*shape, -1)
+    log_ratios = np.zeros(shape) if solution.log_ratios is None else solution.log_ratios.reshape(shape)
+    node, share = np.arange(nodes).repeat(2 * pairs), np.full(shape[1], 0.5 / pairs)
+    pair = np.tile(np.arange(nodes * pairs).reshape(nodes, pairs), 2).ravel()
+    return without_draws(solution), [InnerDraws(x, node, share, pair, ratio) for x, ratio in zip(values, log_ratios)]
 
 
 def enough_draws(
@@ -120,13 +129,13 @@ def enough_draws(
     if not (too_few.any() and len(conditional.inner)):
         return draws
     heaviest = of_each_pair[too_few].max(axis=0)
-    nodes = np.argsort(-heaviest)[: min(_MOST_HEAVY, (heaviest > 0.25 / _EFFECTIVE_PAIRS).sum())]
+    nodes = np.argsort(-heaviest)[: min(_MOST_HEAVY, (heaviest > _HEAVY / _EFFECTIVE_PAIRS).sum())]
     # Quasi-random draws are even in blocks whose length is a power of two.
     wanted = 2 ** int(np.log2(policy.INNER_DRAWS / len(nodes)))
     nodes = nodes[pairs[nodes] < wanted]
     if not len(nodes):
         return draws
-    solution, more = solve_with_draws(conditional, candidate, outer[nodes], wanted)
+    solution, [more] = solve_with_draws(conditional, [candidate], outer[nodes], wanted)
     return draws if solution.failed.any() else draws.replaced_at(nodes, more)
 
 

@@ -16,7 +16,6 @@ from ...model.editing.start import prior_draws
 from ...model.graph.program import building
 from ...numerics import tails
 from ...numerics.latent.ascent import Level, Peak, ascend, follow_ridge, patch_at, profiles
-from ...numerics.latent.cubature import log_spacings
 from ...settings import Stream
 from ..posteriors import Posteriors
 from .lattices import Lattices
@@ -228,8 +227,10 @@ def _climb(
     candidates = [candidate for candidate, own in starts.items() for _ in own]
     owners = np.repeat(np.arange(len(starts)), [len(own) for own in starts.values()])
     reached = ascend(_level(conditional, candidates, fold), [peak for own in starts.values() for peak in own], owners)
-    reached.sort(key=lambda result: -result[2])
-    return [{peak: mass for owner, peak, mass in reached if owner == number} for number in range(len(starts))]
+    summits: list[Summits] = [{} for _ in starts]
+    for owner, peak, log_mass in sorted(reached, key=lambda result: -result[2]):
+        summits[owner][peak] = log_mass
+    return summits
 
 
 def _weighty(summits: Summits) -> list[Peak]:
@@ -252,6 +253,7 @@ def _apart(peaks: Sequence[Peak], known: Sequence[Peak]) -> list[Peak]:
 
 def centre_for(points: Lattices, candidate: Candidate, basis: Basis, column: int) -> Peak:
     """For a further lattice over a thinly covered posterior: its weighted mean and covariance, or else its peak."""
+    points = points.of_family(points.family_of([candidate])[0])
     own = Posteriors(points, [candidate]).weights
     [weights] = own.values
     if basis is not Basis.POSTERIOR:
@@ -294,4 +296,4 @@ def in_nodes(points: Lattices, candidate: Candidate, node: int, patches: Sequenc
     places = np.array([points.nodes.outer[node], *(patch.centre for patch in patches)])
     heights = points.conditional.log_posterior([candidate] * len(places), places)
     log_volumes = [np.linalg.slogdet(np.sqrt(2 * np.pi) * patch.root)[1] for patch in patches]
-    return float(np.exp(heights[1:] + log_volumes - heights[0] - log_spacings(points.lattices, places[:1])).sum())
+    return float(np.exp(heights[1:] + log_volumes - heights[0] - points.nodes.log_spacings[node]).sum())

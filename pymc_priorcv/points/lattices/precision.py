@@ -1,4 +1,4 @@
-"""Whether each lattice is fine enough for estimates, under (rows, nodes) weights."""
+"""Whether each lattice is fine enough for estimates, under some weights."""
 
 from typing import TYPE_CHECKING
 
@@ -24,7 +24,8 @@ def moments(weights: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.nda
 def of_moments(points: "Lattices", weights: np.ndarray) -> np.ndarray:
     """(rows, lattices): the error in the worst outer parameter's mean or sd, as a multiple of what estimates can bear.
 
-    A node z standard deviations out has the influence w z on the mean, and w (z² - 1) / 2 on the sd, both in sds.
+    The weights w are (rows, nodes). A node z standard deviations out has the influence w z on the mean, and
+    w (z² - 1) / 2 on the sd, both in sds.
     """
     worst = np.zeros((len(weights), len(points.lattices)))
     if points.problem.quantities is None:
@@ -33,14 +34,14 @@ def of_moments(points: "Lattices", weights: np.ndarray) -> np.ndarray:
     for axis, values in enumerate(points.nodes.outer.T):
         z = (values - mean[:, axis, None]) / sd[:, axis, None]
         for influence in (weights * z, _SD_WEIGHT * weights * (np.square(z) - 1) / 2):
-            errors = np.linalg.norm(points.errors(influence).reshape(*worst.shape, -1), axis=2)
+            errors = np.linalg.norm(points.nodes.errors(influence).reshape(*worst.shape, -1), axis=2)
             larger = np.linalg.norm(errors, axis=1) > np.linalg.norm(worst, axis=1)
             worst[larger] = errors[larger]
     return worst / policy.UNSETTLED
 
 
 def of_signs(points: "Lattices", weights: np.ndarray) -> np.ndarray:
-    """(rows, lattices, quantities): the error in a quantity's mass above zero, p.
+    """(rows, lattices, quantities): the error in a quantity's mass above zero, p, under (rows, points) weights.
 
     Where the outer parameters alone decide the sign, a node falls wholly on one side. The error is then about
     4 p (1 - p) times the heaviest node's weight. The nodes of a single line are regular, and can be interpolated.
@@ -50,5 +51,6 @@ def of_signs(points: "Lattices", weights: np.ndarray) -> np.ndarray:
         return np.zeros((len(weights), count, 1))
     first, opposite = points.signs
     decided, p = weights @ (first != opposite) < _DECIDED, weights @ first
-    heaviest = np.column_stack([weights[:, points.nodes.lattice == number].max(axis=1) for number in range(count)])
+    by_node = points.by_node(weights)
+    heaviest = np.column_stack([by_node[:, points.nodes.lattice == number].max(axis=1) for number in range(count)])
     return heaviest[..., None] * (decided * 4 * p * (1 - p))[:, None]

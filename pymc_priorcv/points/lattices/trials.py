@@ -16,7 +16,7 @@ from ...conditionals.base import Conditional
 from ...criteria import Basis
 from ...model.candidate import Candidate
 from ...numerics.latent.ascent import Peak
-from ...numerics.latent.cubature import Lattice, log_spacings
+from ...numerics.latent.cubature import Lattice
 from ..posteriors import Posteriors
 from .precision import moments
 
@@ -29,22 +29,25 @@ _RULED_OUT = 30
 _FALLEN = 40
 
 
-def rays(conditional: Conditional, candidates: Sequence[Candidate], lattices: Sequence[Lattice]) -> list[np.ndarray]:
-    """For each lattice, the (points, k) places on its peak's rays at which some candidate may have mass."""
-    return [_worth_trying(conditional, candidates, lattice.peak) for lattice in lattices]
+def rays(
+    conditional: Conditional, families: Sequence[Sequence[Candidate]], lattices: Sequence[Lattice]
+) -> list[np.ndarray]:
+    """For each lattice, the (points, k) places on its peak's rays at which any of these candidates may have mass."""
+    return [_worth_trying(conditional, families, lattice.peak) for lattice in lattices]
 
 
-def _worth_trying(conditional: Conditional, candidates: Sequence[Candidate], peak: Peak) -> np.ndarray:
-    places = peak.rays()
-    every = np.vstack([peak.centre, *places])
-    priors = np.array([conditional.outer_log_prior(candidate, every) for candidate in candidates])
+def _worth_trying(conditional: Conditional, families: Sequence[Sequence[Candidate]], peak: Peak) -> np.ndarray:
+    places, candidates = peak.rays(), [candidate for family in families for candidate in family]
+    priors = conditional.outer_log_priors(candidates, np.vstack([peak.centre, *places]))
     rise = (priors[:, 1:] - priors[:, :1]).reshape(len(candidates), *places.shape[:2])
 
-    # The candidates share one evidence. Where it is undefined, the ray is kept.
-    read = np.vstack([peak.centre, places[1]])
-    heights = conditional.log_posterior([candidates[0]] * len(read), read)
-    of_evidence = np.where(np.isfinite(heights[1:]), heights[1:] - heights[0] - rise[0, 1], np.nan)
-    has_fallen = (rise[:, 1] + of_evidence < -_FALLEN).all(axis=0)
+    # A family has one evidence, which is read under its first candidate. Where it is undefined, the ray is kept.
+    read, sizes = np.vstack([peak.centre, places[1]]), [len(family) for family in families]
+    each = [family[0] for family in families for _ in read]
+    heights = conditional.log_posterior(each, np.tile(read, (len(families), 1))).reshape(len(families), -1)
+    of_first_prior = rise[np.cumsum(sizes) - sizes, 1]
+    of_evidence = np.where(np.isfinite(heights[:, 1:]), heights[:, 1:] - heights[:, :1] - of_first_prior, np.nan)
+    has_fallen = (rise[:, 1] + of_evidence.repeat(sizes, axis=0) < -_FALLEN).all(axis=0)
     return places[(rise > -_RULED_OUT).any(axis=0) & ~has_fallen]
 
 
@@ -67,37 +70,43 @@ class Shares:
     def lacks_variance(self) -> np.ndarray:
         return np.asarray((self.of_variance > self.most_variance).any(axis=1))
 
-    def bare(self, row: int, basis: Basis) -> dict[int, float]:
-        """The bare places that matter to one candidate's estimates or to its score on this basis, by node."""
-        of_mass = [shares[row] for kind, shares in self.of_mass.items() if kind in (Basis.POSTERIOR, basis)]
-        largest = np.fmax.reduce([np.zeros(len(self.nodes)), *of_mass])
-        is_bare = (largest > policy.BARE) | (self.of_variance[row] > self.most_variance)
-        return dict(zip(self.nodes[is_bare].tolist(), np.fmax(largest, self.of_variance[row])[is_bare]))
+    def bare(self, basis: Basis) -> list[dict[int, float]]:
+        """For each candidate, by node: the bare places that matter to its estimates or to its score on this basis."""
+        of_mass = [shares for kind, shares in self.of_mass.items() if kind in (Basis.POSTERIOR, basis)]
+        largest = np.fmax.reduce([np.zeros(self.of_variance.shape), *of_mass])
+        is_bare = (largest > policy.BARE) | (self.of_variance > self.most_variance)
+        shares = np.fmax(largest, self.of_variance)
+        return [dict(zip(self.nodes[own].tolist(), row[own])) for own, row in zip(is_bare, shares)]
 
 
-def shares(points: "Lattices", posteriors: Posteriors) -> Shares:
+def shares(points: "Lattices", posteriors: Posteriors, without_data: bool = True) -> Shares:
     """With qₗ a lattice's density of nodes, a node at θ would have the weight ω = p(θ | y) / Σₗ qₗ.
 
     Without some data that is ω r / E[r], for the ratio r of the two posteriors. At z standard deviations from a
-    parameter's mean, its share of the variance is ω z².
+    parameter's mean, its share of the variance is ω z². A failed node shows nothing.
     """
-    nodes = np.setdiff1d(np.flatnonzero((points.nodes.rank < 0) & ~points.terms.failed), points.cleared).astype(int)
+    on_trial = points.nodes.rank < 0
+    on_trial[list(points.cleared)] = False
+    nodes = np.flatnonzero(on_trial)
     if not len(nodes):
         return Shares(nodes, {}, np.zeros((len(posteriors.candidates), 0)))
-    places, solution = points.nodes.outer[nodes], points.terms.solution
-    priors = np.array([points.log_prior(candidate)[nodes] for candidate in posteriors.candidates])
-    log_masses = priors + solution.log_evidence[nodes] + log_spacings(points.lattices, places)
-    log_weights = log_masses - posteriors.weights.log_total[:, None]
+    solution, family = points.terms.solution, points.family_of(posteriors.candidates)
+
+    def at_trials(values: np.ndarray) -> np.ndarray:
+        return points.by_family(values)[:, nodes]
+
+    log_masses = points.log_priors(posteriors.candidates)[:, nodes] + at_trials(solution.log_evidence)[family]
+    log_weights = log_masses + points.nodes.log_spacings[nodes] - posteriors.weights.log_total[:, None]
+    log_weights[at_trials(points.terms.failed)[family]] = -np.inf
 
     of_mass = {Basis.POSTERIOR: np.exp(log_weights)}
-    log_ratios = {Basis.LEAVE_OUT: -solution.held_out[nodes]}
-    if solution.folds is not None:
-        log_ratios[Basis.FOLDS] = solution.folds[nodes]
-    for basis, own in log_ratios.items():
-        largest = [(own - log_means).max(axis=1) for log_means in posteriors.tilted(basis).values]
-        of_mass[basis] = np.exp(log_weights + largest)
+    for basis, sign, values in ((Basis.LEAVE_OUT, -1, solution.held_out), (Basis.FOLDS, 1, solution.folds)):
+        if without_data and values is not None:
+            log_ratios, log_means = sign * at_trials(values), posteriors.tilted(basis).values
+            largest = [(log_ratios[number] - own).max(axis=1) for number, own in zip(family, log_means)]
+            of_mass[basis] = np.exp(log_weights + largest)
 
-    mean, sd = moments(posteriors.weights.values, points.nodes.outer)
-    furthest = (np.abs(places - mean[:, None]) / sd[:, None]).max(axis=2)
+    mean, sd = moments(points.by_node(posteriors.weights.values), points.nodes.outer)
+    furthest = (np.abs(points.nodes.outer[nodes] - mean[:, None]) / sd[:, None]).max(axis=2)
     most_variance = policy.BARE_ON_A_LINE if points.dimensions == 1 else policy.BARE
     return Shares(nodes, of_mass, of_mass[Basis.POSTERIOR] * np.square(furthest), most_variance)
