@@ -229,9 +229,15 @@ def log_product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     first, second = left - common, right + common[:, None]
     row_scales = np.nan_to_num(first.max(axis=1, keepdims=True), neginf=0)
     column_scales = np.nan_to_num(second.max(axis=0, keepdims=True), neginf=0)
-    scaled = np.exp((first - row_scales).clip(_LEAST_LOG)) @ np.exp((second - column_scales).clip(_LEAST_LOG))
+    scaled = _exponentiated(first, row_scales) @ _exponentiated(second, column_scales)
     result = np.log(scaled) + row_scales + column_scales
     lost = ~(scaled > _LEAST_SUM)
     for row in np.flatnonzero(lost.any(axis=1)):
         result[row, lost[row]] = normalise(left[row, :, None] + right[:, lost[row]], axis=0)[1]
     return result
+
+
+def _exponentiated(logs: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    """exp(logs - scales), in place: the arrays are large, and new memory costs as much as the arithmetic."""
+    logs -= scales
+    return np.exp(np.maximum(logs, _LEAST_LOG, out=logs), out=logs)

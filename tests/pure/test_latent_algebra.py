@@ -5,7 +5,7 @@ import pytest
 from numpy.polynomial.hermite_e import hermegauss, hermeval
 from numpy.testing import assert_allclose
 
-from pymc_priorcv.numerics.latent.designs import Dense, Latent, Pattern, Sparse
+from pymc_priorcv.numerics.latent.designs import Dense, Latent, Packing, Pattern, Sparse
 from pymc_priorcv.numerics.latent.gaussian import Gaussian
 from pymc_priorcv.numerics.latent.removal import Blocks, NestedBlocks, Nesting, Partners, Sites, hermite_moments
 
@@ -17,34 +17,43 @@ def random_precisions(rng, nodes, size):
     return factors @ factors.mT
 
 
-def arrow(rng, size=240):
-    """Intercepts that are independent given three slopes, which stand among them."""
-    design = np.tile(np.eye(size), (2, 1))
-    design[:, [0, 17, 100]] = rng.normal(size=(2 * size, 3))
-    return (design.T @ design + np.eye(size))[None]
-
-
-def broken_arrow(rng):
-    precision = arrow(rng)
-    precision[0, 5, 6] = precision[0, 6, 5] = 0.5
-    return precision
-
-
-@pytest.mark.parametrize(
-    ("make", "is_arrow"), [(lambda rng: random_precisions(rng, 3, 6), False), (arrow, True), (broken_arrow, False)]
-)
-def test_a_gaussian_equals_the_inverse_of_its_precision(make, is_arrow):
-    rng = np.random.default_rng(0)
-    precision = make(rng)
-    shift = rng.normal(size=precision.shape[:2])
+def assert_is_the_inverse(gaussian, precision, shift):
     covariance = np.linalg.inv(precision)
-    gaussian = Gaussian.of(precision, shift)
-    assert (gaussian.hubs is not None) == is_arrow
     assert_allclose(gaussian.covariance, covariance, atol=1e-10)
     assert_allclose(gaussian.root @ gaussian.root.mT, covariance, atol=1e-10)
     assert_allclose(gaussian.mean, np.einsum("bij,bj->bi", covariance, shift), atol=1e-10)
     assert_allclose(gaussian.log_det, np.linalg.slogdet(precision)[1])
     assert_allclose(gaussian.condition, np.einsum("bii,bii->bi", covariance, precision).max(1))
+
+
+def test_a_gaussian_equals_the_inverse_of_its_precision():
+    rng = np.random.default_rng(0)
+    precision, shift = random_precisions(rng, 3, 6), rng.normal(size=(3, 6))
+    assert_is_the_inverse(Gaussian.of(precision, shift), precision, shift)
+
+
+def test_crossed_effects_are_solved_as_an_arrow():
+    """Thirty effects crossed with five, which some rows lack. The prior links the first two of the thirty."""
+    rng, size, sites = np.random.default_rng(0), 36, 200
+    columns = np.column_stack([rng.integers(30, size=sites), np.full(sites, 30), rng.integers(31, 36, size=sites)])
+    empty = rng.random(columns.shape) < 0.2
+    pattern = Pattern(np.where(empty, 4, columns), size, empty)
+    partner = np.r_[1, 0, np.full(size - 2, -1)]
+    prior_columns = np.column_stack([np.arange(size), partner])
+    prior_pattern = Pattern(prior_columns.clip(0), size, prior_columns < 0)
+    prior = Sparse(np.column_stack([np.full(size, 2), 0.5 * (partner >= 0)])[None], prior_pattern)
+    design = Sparse(rng.normal(size=(2, sites, 3)) * ~empty, pattern, Packing.of(pattern, prior_pattern))
+    t, shift = rng.random((2, sites)), rng.normal(size=(2, size))
+
+    gaussian, _ = Latent(prior, shift, design, 0 * t).posterior(t, 0 * t)
+    assert len(gaussian.arrow.leaves) == 29
+    A = design.rows(slice(None))
+    precision = prior.rows(slice(None)) + A.mT @ (t[..., None] * A)
+    assert_is_the_inverse(gaussian, precision, shift)
+    covariances = A @ np.linalg.inv(precision) @ A.mT
+    assert_allclose(design.variances(gaussian), np.einsum("bii->bi", covariances), atol=1e-12)
+    for index in (np.array([[0, 7, 3], [11, 2, 5]]), np.flatnonzero(pattern.columns[:, 0] == 4)[None, :1]):
+        assert_allclose(design.blocks(gaussian, index), covariances[:, index[:, :, None], index[:, None]], atol=1e-12)
 
 
 def test_a_node_with_no_gaussian_spoils_only_itself():
@@ -85,7 +94,7 @@ class Regression:
         design, A = design_and_matrix(kind, rng)
         y, offset = rng.normal(size=(2, 2, SITES))
         t = rng.uniform(0.5, 2, (2, SITES))
-        latent = Latent(np.eye(PARAMETERS)[None], np.zeros((2, PARAMETERS)), design, offset)
+        latent = Latent(Dense(np.eye(PARAMETERS)[None]), np.zeros((2, PARAMETERS)), design, offset)
         latent.posterior(t, 0 * y)  # The next posterior must not be taken for this one.
         gaussian, self.means = latent.posterior(t, t * y)
         self.sites = Sites(design, gaussian, design.variances(gaussian), t, t * (y - self.means))

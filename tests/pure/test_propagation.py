@@ -60,7 +60,7 @@ class Logistic:
         self.A = np.column_stack([np.ones(12), rng.normal(size=12)])
         self.signs = np.where(rng.logistic(size=12) < self.A @ [0.5, 1], 1, -1)
         precision = np.eye(2) / self.scales[:, None, None] ** 2
-        self.latent = Latent(precision, np.zeros((2, 2)), Dense(self.A[None]), np.zeros((2, 12)))
+        self.latent = Latent(Dense(precision), np.zeros((2, 2)), Dense(self.A[None]), np.zeros((2, 12)))
         active = np.ones(12, bool) if active is None else active
         start = np.full((2, 12), 0.2)
         self.t, self.nu, self.settled = propagate(

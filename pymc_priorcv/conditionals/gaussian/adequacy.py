@@ -8,7 +8,7 @@ from ... import policy
 from ...model.candidate import Candidate
 from ...model.density.joint import chunks
 from ...numerics.latent.ascent import RAY, Peak
-from ...numerics.latent.designs import Gaussian, Latent
+from ...numerics.latent.designs import Latent, Normal
 from ...numerics.latent.propagation import tilt
 from .batch import Batch
 
@@ -31,7 +31,7 @@ _AGREEMENT, _LEAST_SIZE = 1e-6, 100
 
 
 def is_the_models_density(
-    conditional: "LatentGaussian", batch: Batch, latent: Latent, gaussian: Gaussian, x: np.ndarray
+    conditional: "LatentGaussian", batch: Batch, latent: Latent, gaussian: Normal, x: np.ndarray
 ) -> np.ndarray:
     """(points,): whether the model's own log-density at a draw x is the one that its structure implies.
 
@@ -41,7 +41,7 @@ def is_the_models_density(
     prior_at_mean, true = values[:, 0, 0], values[:, 1, 1]
     # A quadratic changes by the step times its slope at the midpoint.
     step, midpoint = x - gaussian.mean, (x + gaussian.mean) / 2
-    pull = (latent.precision @ midpoint[..., None])[..., 0]
+    pull = latent.precision.times(midpoint[..., None])[..., 0]
     predictors = latent.design.times(x[..., None])[..., 0] + latent.offset
     log_likelihood = conditional.likelihood.values(batch, predictors).sum(axis=1)
     implied = prior_at_mean + (step * (latent.shift - pull)).sum(axis=1) + log_likelihood

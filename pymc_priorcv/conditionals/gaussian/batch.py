@@ -182,4 +182,5 @@ def _colour(reached: sparse.csr_array) -> tuple[Pattern, np.ndarray] | None:
         colours[column] = free[0]
         column_at[free[0], own_rows] = column
     # An empty slot reads as zero, so it may point at any column.
-    return Pattern(column_at[: colours.max() + 1].T.clip(0), size), colours
+    columns = column_at[: colours.max() + 1].T
+    return Pattern(columns.clip(0), size, empty=columns < 0), colours

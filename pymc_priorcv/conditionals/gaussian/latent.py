@@ -13,7 +13,7 @@ import numpy as np
 from ... import policy
 from ...errors import NotLatentError
 from ...model.candidate import Candidate
-from ...numerics.latent.designs import Gaussian, Latent
+from ...numerics.latent.designs import Latent, Normal, Packing, Sparse
 from ...numerics.latent.propagation import Tilted, floored, matched, propagate, tilt
 from ...numerics.latent.removal import Corrections, Sites
 from ...problem import Problem
@@ -57,6 +57,7 @@ class LatentGaussian(Structured):
         self.prior_slope = Linear(structure.prior_slope, example)
         if self.likelihood.size * len(self.predictor.probes) > policy.MAX_DESIGN:
             raise NotLatentError(f"its design matrix has over {policy.MAX_DESIGN:,} entries")
+        self.packing = Packing.of(self.predictor.pattern, self.prior_slope.pattern)
         if problem.tests:
             for held_out_density, hyper in problem.tests(candidates[0]):
                 predictions.holdout_likelihood(self, held_out_density, hyper)
@@ -85,7 +86,10 @@ class LatentGaussian(Structured):
         design = sites * (slots**2 if self.predictor.pattern else slots)
         quadrature = 0 if self.exact else sites * (30 + self.partners)
         longest_run = max((len(run.involved) for run in self.runs if run.part.nested), default=0)
-        return design + quadrature + self.units.values(size) + 2 * size**2 + 4 * longest_run**2
+        # Groups, folds and a holdout may need the covariance of two leaves, and so the whole matrix.
+        is_packed = self.problem.observations.group_of is None and not self.runs and not self.problem.tests
+        matrix = self.packing.arrow.length if self.packing and is_packed else size**2
+        return design + quadrature + self.units.values(size) + 2 * matrix + 4 * longest_run**2
 
     @property
     def costs(self) -> Costs:
@@ -95,7 +99,8 @@ class LatentGaussian(Structured):
         """
         n, d, slots = self.likelihood.size, len(self.inner), len(self.predictor.probes)
         per_site = 1e-8 * slots**2 if self.predictor.pattern else 1.5e-10 * d**2 + 5e-9 * d
-        algebra = 2e-5 + n * per_site + 5e-11 * d**3 + 2e-8 * d**2
+        dense = len(self.packing.arrow.hubs) if self.packing else d
+        algebra = 2e-5 + n * per_site + 5e-11 * d * dense**2 + 2e-8 * d * dense
         leapfrog = 3e-6 + n * (3e-8 + 1e-9 * slots) + 1e-8 * d
         if self.exact:
             return Costs((algebra + 1e-7 * n) * (1 + len(self.runs)), leapfrog)
@@ -120,7 +125,10 @@ class LatentGaussian(Structured):
     def latent(self, batch: Batch) -> Latent:
         """The prior of x and the design, at each point."""
         slopes, shift = self.prior_slope(batch)
-        return Latent(-slopes.rows(slice(None)), shift, *self.predictor(batch))
+        design, offset = self.predictor(batch)
+        if isinstance(design, Sparse):
+            design = replace(design, packing=self.packing)
+        return Latent(replace(slopes, values=-slopes.values), shift, design, offset)
 
     def factors(self, batch: Batch, latent: Latent, near: Factors | None = None, roughly: bool = False) -> Factors:
         """t and ν, with NaN where they do not settle. They start ``near``, then as they last were, then afresh."""
@@ -185,7 +193,7 @@ class LatentGaussian(Structured):
         heights[:, approximated] = tilted.log_integral - np.log(2 * np.pi * v) / 2
         return heights
 
-    def log_volume(self, batch: Batch, gaussian: Gaussian) -> np.ndarray:
+    def log_volume(self, batch: Batch, gaussian: Normal) -> np.ndarray:
         """(points,): log p(x̂ | θ) + ½ d log 2π - ½ log |precision|, at the posterior mean x̂."""
         log_prior = batch.run(self.structure.prior, gaussian.mean[:, None])[:, 0, 0]
         volume = log_prior + (len(self.inner) * np.log(2 * np.pi) - gaussian.log_det) / 2
@@ -224,7 +232,7 @@ class LatentGaussian(Structured):
         log_volume = self.log_volume(batch, gaussian)
         log_evidence = log_volume[:, None] + heights.sum(axis=2)
         self._remember(log_evidence[:, 0], t, nu)
-        x = gaussian.mean[:, None] + normals @ gaussian.root.mT
+        x = gaussian.mean[:, None] + gaussian.deviations(normals)
 
         corrections = tilted = skewness = log_ratios = None
         if not self.exact:

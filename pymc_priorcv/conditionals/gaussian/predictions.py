@@ -59,7 +59,7 @@ def of_holdout(
         tilted = tilt(likelihood.terms(own), np.arange(len(e)), e, v, zero, zero, likelihood.rules[1])
         orders = [tilted.log_integral - np.log(2 * np.pi * v) / 2]
         if corrections:
-            covariances = design.times(gaussian.covariance @ sites.design.rows(corrections.partners.index).mT)
+            covariances = design.times(gaussian.times_covariance(sites.design.rows(corrections.partners.index)).mT)
             rho = covariances / corrections.sd / np.sqrt(v)[..., None]
             corrected = orders[0].copy()
             for k, polynomial in enumerate(hermite_polynomials(tilted, v), start=1):

@@ -10,7 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from .arrows import Arrow, ArrowGaussian
 from .gaussian import Gaussian
+
+Normal = Gaussian | ArrowGaussian
 
 #: A tall matrix is multiplied in strips of this many rows, which stay in the cache.
 _STRIP = 2048
@@ -47,7 +50,7 @@ class Dense:
         """(nodes, *index, d): some rows of A."""
         return self.values[:, index]
 
-    def variances(self, gaussian: Gaussian) -> np.ndarray:
+    def variances(self, gaussian: Normal) -> np.ndarray:
         """(nodes, n): the diagonal of A Σ Aᵀ."""
         parts = []
         for rows in self._strips():
@@ -55,7 +58,7 @@ class Dense:
             parts.append(np.einsum("bnd,bnd->bn", white, white))
         return np.concatenate(parts, axis=1)
 
-    def blocks(self, gaussian: Gaussian, index: np.ndarray) -> np.ndarray:
+    def blocks(self, gaussian: Normal, index: np.ndarray) -> np.ndarray:
         """(nodes, blocks, m, m): the parts of A Σ Aᵀ for the rows in each of the (blocks, m) index."""
         white = self.values[:, index.ravel()] @ gaussian.root
         white = white.reshape(len(gaussian.root), *index.shape, -1)
@@ -64,10 +67,14 @@ class Dense:
 
 @dataclass(frozen=True)
 class Pattern:
-    """The (n, k) columns in which each row of A may have entries, out of ``size``. A column may be repeated."""
+    """The (n, k) columns in which each row of A may have entries, out of ``size``.
+
+    A column may be repeated. A slot that is ``empty`` holds zero, whichever column it names.
+    """
 
     columns: np.ndarray
     size: int
+    empty: np.ndarray | bool = False
 
     @cached_property
     def sum_by_column(self) -> sparse.csr_array:
@@ -78,6 +85,51 @@ class Pattern:
     def sum_by_pair(self) -> sparse.csr_array:
         """(d², n k²): adds each product of two entries of a row into their pair of columns."""
         return scatter(self.columns[:, :, None] * self.size + self.columns[:, None], self.size**2)
+
+    @property
+    def filled(self) -> sparse.csr_array:
+        """(n, d): 1 where A may have an entry."""
+        rows, slots = np.nonzero(~np.broadcast_to(self.empty, self.columns.shape))
+        return sparse.csr_array((np.ones(len(rows)), (rows, self.columns[rows, slots])), (len(self.columns), self.size))
+
+
+class Packing:
+    """Where a sparse design and a sparse prior fall in the arrow that they form. No row may repeat a column."""
+
+    def __init__(self, arrow: Arrow, design: Pattern, prior: Pattern) -> None:
+        self.arrow = arrow
+        #: The pairs of slots in a row of the design, each once.
+        self._first, self._second = np.triu_indices(design.columns.shape[1])
+        # What is zero may fall anywhere, and two leaves meet only in an empty slot.
+        self._places = arrow.places(design.columns[:, self._first], design.columns[:, self._second]).T.clip(0)
+        self._sum_products = scatter(self._places, arrow.length).tocsc()
+        rows = np.arange(prior.size)[:, None]
+        self._in_lower = (arrow.rank[rows] >= arrow.rank[prior.columns]) & ~np.asarray(prior.empty)
+        self._prior_places = arrow.places(rows, prior.columns)[self._in_lower]
+
+    @classmethod
+    def of(cls, design: Pattern | None, prior: Pattern | None) -> "Packing | None":
+        if design is None or prior is None:
+            return None
+        arrow = Arrow.of((design.filled.T @ design.filled + prior.filled + prior.filled.T).tocsr())
+        return arrow and cls(arrow, design, prior)
+
+    def _products(self, values: np.ndarray) -> np.ndarray:
+        """(nodes, pairs, n): the products of two entries of each row, from the design's (nodes, n, k) values."""
+        by_slot = np.ascontiguousarray(values.mT)
+        return by_slot[:, self._first] * by_slot[:, self._second]
+
+    def precision(self, prior: np.ndarray, values: np.ndarray, t: np.ndarray) -> np.ndarray:
+        """(nodes, length): the prior's precision plus Aᵀ diag(t) A, packed. Both are given by their values."""
+        products = (self._products(values) * t[:, None]).reshape(len(t), -1)
+        packed = np.array([self._sum_products @ own for own in products])
+        packed[:, self._prior_places] += prior[:, self._in_lower]
+        return packed
+
+    def variances(self, values: np.ndarray, gaussian: ArrowGaussian) -> np.ndarray:
+        """(nodes, n): the diagonal of A Σ Aᵀ. Each pair of different slots counts twice."""
+        terms = gaussian.packed.take(self._places, axis=1) * self._products(values)
+        return np.where(self._first == self._second, 1.0, 2.0) @ terms
 
 
 def scatter(places: np.ndarray, size: int) -> sparse.csr_array:
@@ -95,8 +147,11 @@ class Sparse(Dense):
     """``values`` is (nodes, n, k), at the pattern's columns. Each method gives what it does for the dense matrix."""
 
     pattern: Pattern
+    packing: Packing | None = None
 
     def times(self, x: np.ndarray) -> np.ndarray:
+        if x.shape[2] == 1:
+            return np.einsum("...k,...k->...", self.values, x[..., 0].take(self.pattern.columns, axis=1))[..., None]
         return (self.values[:, :, None] @ x[:, self.pattern.columns])[:, :, 0]
 
     def transposed_times(self, r: np.ndarray) -> np.ndarray:
@@ -109,16 +164,18 @@ class Sparse(Dense):
     def rows(self, index: np.ndarray | slice) -> np.ndarray:
         return _dense_rows(self.values[:, index], self.pattern.columns[index], self.pattern.size)
 
-    def variances(self, gaussian: Gaussian) -> np.ndarray:
-        covariances = submatrices(gaussian.covariance, self.pattern.columns)
+    def variances(self, gaussian: Normal) -> np.ndarray:
+        if self.packing and isinstance(gaussian, ArrowGaussian):
+            return self.packing.variances(self.values, gaussian)
+        covariances = gaussian.submatrices(self.pattern.columns)
         values = np.broadcast_to(self.values, covariances.shape[:3])
         return (np.einsum("bnjk,bnk->bnj", covariances, values) * self.values).sum(2)
 
-    def blocks(self, gaussian: Gaussian, index: np.ndarray) -> np.ndarray:
+    def blocks(self, gaussian: Normal, index: np.ndarray) -> np.ndarray:
         # A block's rows share most of their columns, so only those few rows of Σ are gathered.
         used, slots = _distinct_by_row(self.pattern.columns[index].reshape(len(index), -1))
         rows = _dense_rows(self.values[:, index], slots.reshape(*index.shape, -1), used.shape[1])
-        return rows @ submatrices(gaussian.covariance, used) @ rows.mT
+        return rows @ gaussian.submatrices(used) @ rows.mT
 
 
 def weighted_products(values: np.ndarray, t: np.ndarray) -> np.ndarray:
@@ -126,18 +183,13 @@ def weighted_products(values: np.ndarray, t: np.ndarray) -> np.ndarray:
     return (values * t[..., None])[..., None] * values[:, :, None]
 
 
-def submatrices(matrix: np.ndarray, index: np.ndarray) -> np.ndarray:
-    """(nodes, sets, m, m): the rows and columns of a (nodes, d, d) matrix in each of the (sets, m) index."""
-    return matrix[:, index[:, :, None], index[:, None]]
-
-
 def _distinct_by_row(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """``np.unique`` with its inverse, for each row at once. The distinct values are padded with zeros."""
+    """``np.unique`` with its inverse, for each row at once. The distinct values are padded with the least."""
     order = np.argsort(columns, axis=1)
     is_new = np.diff(np.take_along_axis(columns, order, 1), axis=1, prepend=-1) > 0
     inverse = np.empty_like(order)
     np.put_along_axis(inverse, order, np.cumsum(is_new, axis=1) - 1, 1)
-    distinct = np.zeros((len(columns), inverse.max() + 1), dtype=int)
+    distinct = columns.min(axis=1, keepdims=True).repeat(inverse.max() + 1, axis=1)
     np.put_along_axis(distinct, inverse, columns, 1)
     return distinct, inverse
 
@@ -154,7 +206,7 @@ def _dense_rows(values: np.ndarray, columns: np.ndarray, size: int) -> np.ndarra
 class _Posterior(NamedTuple):
     t: np.ndarray
     nu: np.ndarray
-    gaussian: Gaussian
+    gaussian: Normal
     means: np.ndarray
 
 
@@ -162,7 +214,7 @@ class _Posterior(NamedTuple):
 class Latent:
     """The prior exp(shift · x - xᵀ precision x / 2), and the predictor η = design x + offset."""
 
-    precision: np.ndarray
+    precision: Dense
     shift: np.ndarray
     design: Dense
     offset: np.ndarray
@@ -170,10 +222,9 @@ class Latent:
     _last: _Posterior | None = field(default=None, init=False, repr=False)
 
     def take(self, nodes: np.ndarray) -> "Latent":
-        precision = self.precision if len(self.precision) == 1 else self.precision[nodes]
-        return Latent(precision, self.shift[nodes], self.design.take(nodes), self.offset[nodes])
+        return Latent(self.precision.take(nodes), self.shift[nodes], self.design.take(nodes), self.offset[nodes])
 
-    def posterior(self, t: np.ndarray, nu: np.ndarray) -> tuple[Gaussian, np.ndarray]:
+    def posterior(self, t: np.ndarray, nu: np.ndarray) -> tuple[Normal, np.ndarray]:
         """The posterior of x and the (nodes, n) means of η, under a factor exp(ν η - t η² / 2) for each site.
 
         The factors add Aᵀ diag(t) A to the precision, and Aᵀ (ν - t c) to the shift.
@@ -182,7 +233,12 @@ class Latent:
         if last is not None and np.array_equal(t, last.t) and np.array_equal(nu, last.nu):
             return last.gaussian, last.means
         shift = self.shift + self.design.transposed_times(nu - t * self.offset)
-        gaussian = Gaussian.of(self.precision + self.design.gram(t), shift)
+        gaussian: Normal
+        if isinstance(self.design, Sparse) and (packing := self.design.packing):
+            precision = packing.precision(self.precision.values, self.design.values, t)
+            gaussian = ArrowGaussian(packing.arrow, precision, shift)
+        else:
+            gaussian = Gaussian.of(self.precision.rows(slice(None)) + self.design.gram(t), shift)
         means = self.design.times(gaussian.mean[..., None])[..., 0] + self.offset
         self._last = _Posterior(t.copy(), nu.copy(), gaussian, means)
         return gaussian, means

@@ -14,8 +14,7 @@ from functools import cached_property, reduce
 import numpy as np
 from scipy import sparse
 
-from .designs import Dense, Pattern, scatter, submatrices, summed, weighted_products
-from .gaussian import Gaussian
+from .designs import Dense, Normal, Pattern, scatter, summed, weighted_products
 
 #: k! for the orders k = 1 to 4 of the Hermite polynomials.
 FACTORIALS = np.array([1.0, 2, 6, 24])
@@ -37,7 +36,7 @@ class Sites:
     """A posterior with its (nodes, n) factors exp(height + g u - t u² / 2), and η's variances v."""
 
     design: Dense
-    gaussian: Gaussian
+    gaussian: Normal
     v: np.ndarray
     t: np.ndarray
     g: np.ndarray
@@ -53,8 +52,7 @@ class Partners:
 
     @classmethod
     def of(cls, sites: Sites, index: np.ndarray) -> "Partners":
-        root = sites.gaussian.root
-        covariance_with_x = root @ (sites.design.rows(index) @ root).mT
+        covariance_with_x = sites.gaussian.times_covariance(sites.design.rows(index)).mT
         return cls(index, sites.design.times(covariance_with_x))
 
 
@@ -76,7 +74,7 @@ class Blocks:
     def __init__(self, sites: Sites, index: np.ndarray) -> None:
         self.sites, self.index = sites, index
         t, g = sites.t[:, index, None], sites.g[:, index, None]
-        block_size, parameters = index.shape[1], sites.gaussian.root.shape[1]
+        block_size, parameters = index.shape[1], sites.gaussian.mean.shape[1]
         self._by_parameter = block_size > max(1, parameters)
         if self._by_parameter:
             W = sites.design.rows(index) @ sites.gaussian.root[:, None]
@@ -151,8 +149,8 @@ class Nesting:
         pairs, pair_of_entry = np.unique(group_of[:, None] * pattern.size + pattern.columns, return_inverse=True)
         group, column = np.divmod(pairs, pattern.size)
         slot = np.arange(len(pairs)) - np.searchsorted(group, group)
-        #: (groups, slots): the parameters that each group reaches, padded with zeros.
-        self.used = np.zeros((group[-1] + 1, slot.max() + 1), dtype=int)
+        #: (groups, slots): the parameters that each group reaches, padded with its first.
+        self.used = column[slot == 0, None].repeat(slot.max() + 1, axis=1)
         self.used[group, slot] = column
         # (n, k): where each entry of the design falls in its group's row of `used`, and in the flattened whole.
         self._slots = slot[pair_of_entry].reshape(pattern.columns.shape)
@@ -181,7 +179,7 @@ class NestedBlocks(Blocks):
         shape = (len(sites.t), *nesting.used.shape, -1)
         g = summed(nesting.sum_by_slot, values * sites.g[..., None]).reshape(shape)
         T = summed(nesting.sum_by_pair, weighted_products(values, sites.t)).reshape(shape)
-        C = submatrices(sites.gaussian.covariance, nesting.used)
+        C = sites.gaussian.submatrices(nesting.used)
         self._remove(M=T @ C, g=g, Cg=C @ g)
 
 
