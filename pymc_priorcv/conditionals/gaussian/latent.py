@@ -33,6 +33,8 @@ _EPSILON = np.finfo(float).eps
 _FEWEST_PARTNERS = 8
 #: With a root of the covariance, removing a unit loses about this multiple of its inflation in rounding errors.
 _ROOT_ROUNDING = 100
+#: Starting a run of folds from the last costs about as much as a run of so many observations.
+_SHORT_RUN = 24
 
 
 class LatentGaussian(Structured):
@@ -71,9 +73,21 @@ class LatentGaussian(Structured):
         self.partners = min(approximated, max(_FEWEST_PARTNERS, policy.CORRECTED_PAIRS // self.likelihood.size))
         self.corrects = self.partners == approximated
         self.order_doubt = policy.CORRECTION_DOUBT if self.corrects else 1.0
+        #: Whether each run of folds starts from the last. A large, sparse model is solved sooner anew.
+        self.updates_folds = (
+            bool(problem.scheme) and problem.splits.nested and self.exact and not self.predictor.pattern
+        )
         #: Stretches of folds that share one solve.
-        self.runs = problem.splits.runs(policy.RUN if self.exact else 0) if problem.scheme else []
+        self.runs = problem.splits.runs(self._longest_run if self.exact else 0) if problem.scheme else []
         self._last_factors: Factors | None = None
+
+    @property
+    def _longest_run(self) -> int:
+        """A run costs the square of its length, so it is kept short where the next costs little to start."""
+        if not self.updates_folds:
+            return policy.RUN
+        horizon = int(np.bincount(self.problem.splits.fold_of).max())
+        return min(policy.RUN, max(_SHORT_RUN, 2 * len(self.inner), 2 * horizon))
 
     @property
     def active(self) -> np.ndarray:
@@ -103,7 +117,9 @@ class LatentGaussian(Structured):
         algebra = 2e-5 + n * per_site + 5e-11 * d * dense**2 + 2e-8 * d * dense
         leapfrog = 3e-6 + n * (3e-8 + 1e-9 * slots) + 1e-8 * d
         if self.exact:
-            return Costs((algebra + 1e-7 * n) * (1 + len(self.runs)), leapfrog)
+            whole = algebra + 1e-7 * n
+            restart = algebra - n * per_site if self.updates_folds else whole
+            return Costs(whole + len(self.runs) * restart, leapfrog)
         coarse, fine = (len(nodes) for nodes, _ in self.likelihood.rules)
         solve = 5 * algebra + 2e-7 * coarse * len(self.likelihood.approximated) + 1e-7 * n * (fine + self.partners)
         return Costs(solve * (1 + 0.6 * len(self.runs)), leapfrog, settles=self.likelihood.concave)
@@ -193,10 +209,13 @@ class LatentGaussian(Structured):
         heights[:, approximated] = tilted.log_integral - np.log(2 * np.pi * v) / 2
         return heights
 
+    def log_prior(self, batch: Batch, x: np.ndarray) -> np.ndarray:
+        """(points,): log p(x | θ), at (points, d) values."""
+        return batch.run(self.structure.prior, x[:, None])[:, 0, 0]
+
     def log_volume(self, batch: Batch, gaussian: Normal) -> np.ndarray:
         """(points,): log p(x̂ | θ) + ½ d log 2π - ½ log |precision|, at the posterior mean x̂."""
-        log_prior = batch.run(self.structure.prior, gaussian.mean[:, None])[:, 0, 0]
-        volume = log_prior + (len(self.inner) * np.log(2 * np.pi) - gaussian.log_det) / 2
+        volume = self.log_prior(batch, gaussian.mean) + (len(self.inner) * np.log(2 * np.pi) - gaussian.log_det) / 2
         return np.where(gaussian.condition < policy.WORST_CONDITION, volume, np.nan)
 
     def evidence(self, batch: Batch, sites: Sites, e: np.ndarray) -> np.ndarray:

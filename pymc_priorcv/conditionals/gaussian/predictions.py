@@ -1,16 +1,19 @@
 """Predict what a latent Gaussian fit has not seen: held-out data, and each fold's tests."""
 
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from ... import policy
 from ...model.candidate import Candidate
 from ...model.density.joint import Density, Hyper
 from ...model.graph.program import building
 from ...numerics.folds.conditionals import Elliptical
 from ...numerics.folds.splits import Run
-from ...numerics.latent.designs import Latent
+from ...numerics.latent.designs import Dense, Latent, Normal
+from ...numerics.latent.gaussian import Gaussian
 from ...numerics.latent.propagation import floored, tilt
 from ...numerics.latent.removal import Corrections, Sites
 from .batch import Batch, Linear
@@ -79,55 +82,114 @@ def of_folds(
 ) -> tuple[np.ndarray, np.ndarray]:
     """(points, orders, width) ``Splits.log_ratios``, and (points,) factors by which they magnify rounding.
 
-    ``factors`` and the (points, orders) ``log_evidence`` belong to all the data. Each fold is solved anew, since
-    taking many factors out loses digits. Nested folds go from the largest down, each starting from the last.
+    ``factors`` and the (points, orders) ``log_evidence`` belong to all the data. No fold is reached by taking factors
+    out, which loses digits.
     """
-    splits, near = conditional.problem.splits, factors
+    splits = conditional.problem.splits
     evidence = np.empty((*log_evidence.shape, splits.count))
     predicted = np.empty((*log_evidence.shape, len(splits.tested)))
     magnified = np.zeros(len(batch))
-    for run in reversed(conditional.runs):
-        own = conditional.trained_on(splits.trained[run.folds.start])
-        if conditional.exact:
-            evidence[:, 0, run.folds], predicted[:, 0, run.tests], size = _exactly(own, batch, latent, factors, run)
+    if conditional.exact:
+        fits = _updated_fits if conditional.updates_folds else _fresh_fits
+        for run, fit in zip(conditional.runs, fits(conditional, batch, latent, factors)):
+            evidence[:, 0, run.folds], predicted[:, 0, run.tests], size = _exactly(fit, latent.design, run)
             magnified += size
-            continue
-        near = own.factors(batch, latent, near if splits.nested else factors)
-        sites, e = own.sites(latent, *near)
-        # A site that is not active has no factor, so its height is its predictive density.
-        heights, corrections, _ = own.refine(batch, sites, e)
-        pairs, tested = corrections.pairs.sum(axis=2), run.involved[run.part.tested]
-        corrected = own.log_volume(batch, sites.gaussian) + (heights + pairs / 2)[:, own.active].sum(axis=1)
-        evidence[:, :, run.folds.start] = np.column_stack([own.evidence(batch, sites, e), corrected])
-        predicted[:, :, run.tests] = np.stack([heights, heights + pairs], axis=1)[..., tested]
+    else:
+        near = factors
+        # Nested folds go from the largest down, each starting from the last.
+        for run in reversed(conditional.runs):
+            own = conditional.trained_on(splits.trained[run.folds.start])
+            near = own.factors(batch, latent, near if splits.nested else factors)
+            evidence[:, :, run.folds.start], predicted[:, :, run.tests] = _approximately(own, batch, latent, near, run)
     dropped = (log_evidence[..., None] - evidence).reshape(-1, splits.count)
     log_ratios = splits.log_ratios(dropped, predicted.reshape(len(dropped), -1))
     return log_ratios.reshape(*log_evidence.shape, -1), magnified
 
 
-def _exactly(
+def _approximately(
     conditional: "LatentGaussian", batch: Batch, latent: Latent, factors: "Factors", run: Run
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """From one solve of a run's first fold: its folds' log evidence, its tests' log densities, and the size of sums.
+) -> tuple[np.ndarray, np.ndarray]:
+    """One fold's (points, orders) log evidence and (points, orders, tests) log densities, from its own factors."""
+    sites, e = conditional.sites(latent, *factors)
+    # A site that is not active has no factor, so its height is its predictive density.
+    heights, corrections, _ = conditional.refine(batch, sites, e)
+    pairs, tested = corrections.pairs.sum(axis=2), run.involved[run.part.tested]
+    corrected = conditional.log_volume(batch, sites.gaussian) + (heights + pairs / 2)[:, conditional.active].sum(axis=1)
+    evidence = np.column_stack([conditional.evidence(batch, sites, e), corrected])
+    return evidence, np.stack([heights, heights + pairs], axis=1)[..., tested]
+
+
+class _Fit(NamedTuple):
+    """The posterior of x under a run's first fold, and its (points,) log evidence, with the size of that sum.
+
+    The rest are (points, involved): the factors exp(height + g u - t u² / 2) of what the run adds or tests.
+    """
+
+    gaussian: Normal
+    log_evidence: np.ndarray
+    size: np.ndarray | float
+    heights: np.ndarray
+    g: np.ndarray
+    t: np.ndarray
+
+
+def _fresh_fits(conditional: "LatentGaussian", batch: Batch, latent: Latent, factors: "Factors") -> Iterator[_Fit]:
+    """Each run's fit, solved anew."""
+    t, nu = factors
+    for run in conditional.runs:
+        active, index = conditional.trained_on(conditional.problem.splits.trained[run.folds.start]).active, run.involved
+        gaussian, e = latent.posterior(t * active, nu * active)
+        heights = conditional.likelihood.values(batch, e)
+        log_evidence = conditional.log_volume(batch, gaussian) + heights[:, active].sum(axis=1)
+        yield _Fit(gaussian, log_evidence, 0, heights[:, index], (nu - t * e)[:, index], t[:, index])
+
+
+def _updated_fits(conditional: "LatentGaussian", batch: Batch, latent: Latent, factors: "Factors") -> Iterator[_Fit]:
+    """Each run's fit, for nested folds: that of the run before it, with the observations added since.
+
+    Write x = x̂ + δ, about the mean under all the data. A fold's log density is c + sᵀδ - δᵀP δ / 2, to which a site
+    adds its height, g a and t a aᵀ. The fold's mean is then x̂ + P⁻¹s, and its log evidence
+
+        c + (sᵀP⁻¹s + d log 2π - log |P|) / 2.
+    """
+    t, nu = factors
+    centre, e = latent.posterior(t, nu)
+    heights, g = conditional.likelihood.values(batch, e), nu - t * e
+    P, s = latent.precision.rows(slice(None)), latent.shift - latent.precision.times(centre.mean[..., None])[..., 0]
+    c = conditional.log_prior(batch, centre.mean) + len(conditional.inner) * np.log(2 * np.pi) / 2
+    before = np.zeros(conditional.likelihood.size, dtype=bool)
+    for run in conditional.runs:
+        active, index = conditional.trained_on(conditional.problem.splits.trained[run.folds.start]).active, run.involved
+        added, before = np.flatnonzero(active & ~before), active
+        rows = Dense(latent.design.rows(added))
+        P, s, c = P + rows.gram(t[:, added]), s + rows.transposed_times(g[:, added]), c + heights[:, added].sum(axis=1)
+        step = Gaussian.of(P, s)
+        gain = (s * step.mean).sum(axis=1) / 2
+        log_evidence = np.where(step.condition < policy.WORST_CONDITION, c + gain - step.log_det / 2, np.nan)
+
+        u = (latent.design.rows(index) @ step.mean[..., None])[..., 0]
+        own_g, own_t = g[:, index], t[:, index]
+        moved = heights[:, index] + u * (own_g - own_t * u / 2), own_g - own_t * u
+        yield _Fit(replace(step, mean=centre.mean + step.mean), log_evidence, step.condition * gain, *moved, own_t)
+
+
+def _exactly(fit: _Fit, design: Dense, run: Run) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """From the fit to a run's first fold: its folds' log evidence, its tests' log densities, and the size of sums.
 
     A factor exp(g u - t u² / 2) is, up to a constant, the density of a reading z = g / √t of √t u, with unit
     noise. The readings that the run adds or tests are jointly N(0, I + √T C √T), where C is the covariance of
     their u under the first fold. Later folds are conditionals of that normal.
     """
-    active, index = conditional.active, run.involved
-    gaussian, e = latent.posterior(factors[0] * active, factors[1] * active)
-    heights = conditional.likelihood.values(batch, e)
-    first = conditional.log_volume(batch, gaussian) + heights[:, active].sum(axis=1)
-    heights, t = heights[:, index], factors[0][:, index]
-    g = factors[1][:, index] - t * e[:, index]
-    size = gaussian.condition * len(index) + np.abs(heights).sum(axis=1)
+    gaussian, first, size, heights, g, t = fit
+    index = run.involved
+    size = size + gaussian.condition * len(index) + np.abs(heights).sum(axis=1)
     if not run.part.nested:
-        v = latent.design.blocks(gaussian, index[:, None])[..., 0, 0]
+        v = design.blocks(gaussian, index[:, None])[..., 0, 0]
         return first[:, None], (heights + _log_mean_factor(t, g, v))[:, run.part.tested], size
 
     root = np.sqrt(t)
     readings = np.where(t > 0, g / root, np.where(g == 0, 0, np.nan))
-    signal = latent.design.blocks(gaussian, index[None])[:, 0] * root[:, None] * root[..., None]
+    signal = design.blocks(gaussian, index[None])[:, 0] * root[:, None] * root[..., None]
     covariance = np.eye(len(index)) + signal
     dropped, predicted = Elliptical(readings, covariance).on_splits(run.part)
     constants = heights + (readings**2 + np.log(2 * np.pi)) / 2

@@ -44,7 +44,7 @@ class Dense:
         return reduce(np.add, parts)
 
     def _strips(self) -> list[slice]:
-        return [slice(first, first + _STRIP) for first in range(0, self.values.shape[1], _STRIP)]
+        return [slice(first, first + _STRIP) for first in range(0, max(1, self.values.shape[1]), _STRIP)]
 
     def rows(self, index: np.ndarray | slice) -> np.ndarray:
         """(nodes, *index, d): some rows of A."""
@@ -112,7 +112,7 @@ class Packing:
         if design is None or prior is None:
             return None
         arrow = Arrow.of((design.filled.T @ design.filled + prior.filled + prior.filled.T).tocsr())
-        return arrow and cls(arrow, design, prior)
+        return cls(arrow, design, prior) if arrow else None
 
     def _products(self, values: np.ndarray) -> np.ndarray:
         """(nodes, pairs, n): the products of two entries of each row, from the design's (nodes, n, k) values."""
