@@ -55,8 +55,7 @@ def _summarise(weights: np.ndarray, values: np.ndarray, errors: Errors) -> np.nd
     mcse = errors(influence.reshape(mean.size, -1), np.tile(is_whole, len(weights))).reshape(mean.shape).copy()
 
     has_atoms = is_whole | (values == 0).any(1)
-    quantiles = [_quantiles(weights, quantity, atoms) for quantity, atoms in zip(values, has_atoms)]
-    lower, median, upper, p_positive = np.stack(quantiles, axis=2)
+    lower, median, upper, p_positive = _quantiles(weights, values, has_atoms)
 
     # The tail is examined only where one point holds much of the variance.
     reach = np.maximum(upper - median, median - lower)
@@ -100,54 +99,58 @@ def _tail_index(weights: np.ndarray, offsets: np.ndarray, reach: float) -> float
     return float(weights[beyond] @ log_excess / max(weights[beyond].sum(), _TAIL))
 
 
-def _quantiles(weights: np.ndarray, values: np.ndarray, has_atoms: bool) -> np.ndarray:
-    """(4, rows): the interval's lower end, the median, its upper end, and the mass above zero.
+def _quantiles(weights: np.ndarray, values: np.ndarray, has_atoms: np.ndarray) -> np.ndarray:
+    """(4, rows, quantities): the interval's lower end, the median, its upper end, and the mass above zero.
 
     A distribution with atoms is read as it is. Any other is interpolated on the probit scale, where a normal's
     distribution function is straight, since a few nodes of a quadrature may stand for all of it.
     """
-    levels, cdf = _distribution(weights, values)
-    # (rows, 3): the first level at which the distribution function reaches each probability.
-    reached = np.array([row[:-1].searchsorted(_PROBABILITIES) for row in cdf])
-    interpolate = not has_atoms and len(levels) > 1
-    quantiles = _interpolated_quantiles(levels, cdf, reached) if interpolate else levels[reached]
-    return np.vstack([quantiles.T, _mass_above_zero(levels, cdf, interpolate)])
+    order = np.argsort(values, axis=1)
+    levels = np.array([quantity[own] for quantity, own in zip(values, order)])
+    cdf = weights.take(order, axis=1)
+    np.cumsum(cdf, axis=2, out=cdf)
+    last_of_ties = np.column_stack([levels[:, 1:] != levels[:, :-1], np.ones(len(levels), dtype=bool)])
+
+    # The quantities whose values all differ are read together.
+    result, is_plain = np.empty((4, *cdf.shape[:2])), last_of_ties.all(axis=1) & ~has_atoms
+    if is_plain.any():
+        result[:] = _read(levels, cdf, interpolate=True)
+    for quantity in np.flatnonzero(~is_plain):
+        own, distinct = slice(quantity, quantity + 1), last_of_ties[quantity]
+        result[..., own] = _read(levels[own, distinct], cdf[:, own, distinct], interpolate=not has_atoms[quantity])
+    return result
 
 
-def _distribution(weights: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct values in order, and the (rows, levels) mass at or below each."""
-    order = np.argsort(values)
-    levels, cdf = values[order], np.cumsum(weights.take(order, 1), axis=1)
-    last_of_ties = np.append(levels[1:] != levels[:-1], True)
-    if last_of_ties.all():
-        return levels, cdf
-    return levels[last_of_ties], cdf[:, last_of_ties]
+def _read(levels: np.ndarray, cdf: np.ndarray, interpolate: bool) -> np.ndarray:
+    """The same, from (quantities, levels) distinct values in order, and the (rows, quantities, levels) mass to each."""
+    shape, count = cdf.shape[:2], levels.shape[1]
+    # From here on there is a line for each pair of a row and a quantity.
+    cdf, quantity = cdf.reshape(-1, count), np.tile(np.arange(shape[1]), shape[0])[:, None]
+    # (lines, 3): the first level at which the distribution function reaches each probability.
+    reached = np.array([line[:-1].searchsorted(_PROBABILITIES) for line in cdf])
+    first_positive = np.array([own.searchsorted(0, "right") for own in levels])[quantity]
+    above_zero = 1 - np.take_along_axis(cdf, first_positive - 1, axis=1) / cdf[:, -1:]
+    above_zero[first_positive == 0] = 1
+    if not interpolate or count == 1:
+        return np.column_stack([levels[quantity, reached], above_zero]).T.reshape(4, *shape)
+
+    # A quantile is linear in the probit, between the two levels that enclose its probability.
+    wanted = ndtri(_PROBABILITIES)
+    above = np.where(_probit(cdf, reached) < wanted, reached + 1, reached).clip(1, count - 1)
+    low, high = _probit(cdf, above - 1), _probit(cdf, above)
+    share = ((wanted - low) / (high - low).clip(_TINY)).clip(0, 1)
+    quantiles = levels[quantity, above - 1] + share * (levels[quantity, above] - levels[quantity, above - 1])
+
+    # So is the probit of the mass below zero, where there are levels on both sides.
+    lines = np.flatnonzero((first_positive > 0) & (first_positive < count))
+    neighbours = first_positive.clip(1, count - 1) + np.array([-1, 0])
+    (negative, positive), (low, high) = levels[quantity, neighbours][lines].T, _probit(cdf, neighbours)[lines].T
+    above_zero[lines, 0] = ndtr((high * negative - low * positive) / (positive - negative))
+    return np.column_stack([quantiles, above_zero]).T.reshape(4, *shape)
 
 
 def _probit(cdf: np.ndarray, at: np.ndarray) -> np.ndarray:
-    """Φ⁻¹ of the mass below each of some levels, with half of the level's own. ``at`` is (rows, m) or (m,)."""
-    rows = np.arange(len(cdf))[:, None]
-    below = cdf[rows, at - 1] * (at > 0)
-    return ndtri(((cdf[rows, at] + below) / 2).clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY))
-
-
-def _interpolated_quantiles(levels: np.ndarray, cdf: np.ndarray, reached: np.ndarray) -> np.ndarray:
-    """(rows, 3): linear in the probit, between the two levels that enclose each probability."""
-    wanted = ndtri(_PROBABILITIES)
-    above = np.where(_probit(cdf, reached) < wanted, reached + 1, reached).clip(1, len(levels) - 1)
-    below = above - 1
-    low, high = _probit(cdf, below), _probit(cdf, above)
-    share = ((wanted - low) / (high - low).clip(_TINY)).clip(0, 1)
-    return levels[below] + share * (levels[above] - levels[below])
-
-
-def _mass_above_zero(levels: np.ndarray, cdf: np.ndarray, interpolate: bool) -> np.ndarray:
-    first_positive = int(levels.searchsorted(0, "right"))
-    if first_positive == 0:
-        return np.ones(len(cdf))
-    if not interpolate or first_positive == len(levels):
-        return 1 - cdf[:, first_positive - 1] / cdf[:, -1]
-    neighbours = np.array([first_positive - 1, first_positive])
-    negative, positive = levels[neighbours]
-    shares = np.array([positive, -negative]) / (positive - negative)
-    return ndtr(-_probit(cdf, neighbours) @ shares)
+    """Φ⁻¹ of the mass below each of some (lines, m) levels, with half of the level's own."""
+    lines = np.arange(len(cdf))[:, None]
+    below = cdf[lines, at - 1] * (at > 0)
+    return ndtri(((cdf[lines, at] + below) / 2).clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY))

@@ -3,6 +3,7 @@
 import hashlib
 import uuid
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import cloudpickle
@@ -63,12 +64,18 @@ def _hash(content: bytes) -> str:
     return hashlib.blake2b(content, digest_size=16).hexdigest()
 
 
+@cache
+def _name(dtype: np.dtype) -> str:
+    """NumPy is slow to write it."""
+    return str(dtype)
+
+
 def _describe(item: Any, strict: bool = False) -> str:
     """A text that stands for the item's content. Checkpoints store digests of it, so its wording must not change."""
     if item is None or isinstance(item, str | int | float | np.generic | slice):
         return repr(item)
     if isinstance(item, np.ndarray):
-        return f"{item.dtype}{item.shape}{_hash(item.tobytes())}"
+        return f"{_name(item.dtype)}{item.shape}{_hash(item.tobytes())}"
     if isinstance(item, list | tuple):
         return "(" + ",".join(_describe(part, strict) for part in item) + ")"
     if isinstance(item, Mapping):

@@ -55,7 +55,7 @@ class Layout:
     def labels(self) -> list[str]:
         return [label for item in self.entries for label in item.labels()]
 
-    @property
+    @cached_property
     def size(self) -> int:
         return sum(item.size for item in self.entries)
 
