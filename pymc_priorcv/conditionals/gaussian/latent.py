@@ -13,7 +13,7 @@ import numpy as np
 from ... import policy
 from ...errors import NotLatentError
 from ...model.candidate import Candidate
-from ...numerics.latent.designs import Gaussian, Latent
+from ...numerics.latent.designs import Latent, Normal, Packing, Sparse
 from ...numerics.latent.propagation import Tilted, floored, matched, propagate, tilt
 from ...numerics.latent.removal import Corrections, Sites
 from ...problem import Problem
@@ -33,6 +33,8 @@ _EPSILON = np.finfo(float).eps
 _FEWEST_PARTNERS = 8
 #: With a root of the covariance, removing a unit loses about this multiple of its inflation in rounding errors.
 _ROOT_ROUNDING = 100
+#: Starting a run of folds from the last costs about as much as a run of so many observations.
+_SHORT_RUN = 24
 
 
 class LatentGaussian(Structured):
@@ -57,21 +59,35 @@ class LatentGaussian(Structured):
         self.prior_slope = Linear(structure.prior_slope, example)
         if self.likelihood.size * len(self.predictor.probes) > policy.MAX_DESIGN:
             raise NotLatentError(f"its design matrix has over {policy.MAX_DESIGN:,} entries")
+        self.packing = Packing.of(self.predictor.pattern, self.prior_slope.pattern)
         if problem.tests:
             for held_out_density, hyper in problem.tests(candidates[0]):
                 predictions.holdout_likelihood(self, held_out_density, hyper)
 
         approximated = len(self.likelihood.approximated)
         self.exact = not approximated
+        self.solves_families_together = self.likelihood.concave
         self.units = Units(problem.observations, self.predictor.pattern, self.exact, self.likelihood.size)
         #: Each site's correction sums over this many other sites. If they are only a sample, the correction
         #: is too noisy to apply, though it still shows the size of the error.
         self.partners = min(approximated, max(_FEWEST_PARTNERS, policy.CORRECTED_PAIRS // self.likelihood.size))
         self.corrects = self.partners == approximated
         self.order_doubt = policy.CORRECTION_DOUBT if self.corrects else 1.0
+        #: Whether each run of folds starts from the last. A large, sparse model is solved sooner anew.
+        self.updates_folds = (
+            bool(problem.scheme) and problem.splits.nested and self.exact and not self.predictor.pattern
+        )
         #: Stretches of folds that share one solve.
-        self.runs = problem.splits.runs(policy.RUN if self.exact else 0) if problem.scheme else []
+        self.runs = problem.splits.runs(self._longest_run if self.exact else 0) if problem.scheme else []
         self._last_factors: Factors | None = None
+
+    @property
+    def _longest_run(self) -> int:
+        """A run costs the square of its length, so it is kept short where the next costs little to start."""
+        if not self.updates_folds:
+            return policy.RUN
+        horizon = int(np.bincount(self.problem.splits.fold_of).max())
+        return min(policy.RUN, max(_SHORT_RUN, 2 * len(self.inner), 2 * horizon))
 
     @property
     def active(self) -> np.ndarray:
@@ -84,7 +100,10 @@ class LatentGaussian(Structured):
         design = sites * (slots**2 if self.predictor.pattern else slots)
         quadrature = 0 if self.exact else sites * (30 + self.partners)
         longest_run = max((len(run.involved) for run in self.runs if run.part.nested), default=0)
-        return design + quadrature + self.units.values(size) + 2 * size**2 + 4 * longest_run**2
+        # Groups, folds and a holdout may need the covariance of two leaves, and so the whole matrix.
+        is_packed = self.problem.observations.group_of is None and not self.runs and not self.problem.tests
+        matrix = self.packing.arrow.length if self.packing and is_packed else size**2
+        return design + quadrature + self.units.values(size) + 2 * matrix + 4 * longest_run**2
 
     @property
     def costs(self) -> Costs:
@@ -94,10 +113,13 @@ class LatentGaussian(Structured):
         """
         n, d, slots = self.likelihood.size, len(self.inner), len(self.predictor.probes)
         per_site = 1e-8 * slots**2 if self.predictor.pattern else 1.5e-10 * d**2 + 5e-9 * d
-        algebra = 2e-5 + n * per_site + 5e-11 * d**3 + 2e-8 * d**2
+        dense = len(self.packing.arrow.hubs) if self.packing else d
+        algebra = 2e-5 + n * per_site + 5e-11 * d * dense**2 + 2e-8 * d * dense
         leapfrog = 3e-6 + n * (3e-8 + 1e-9 * slots) + 1e-8 * d
         if self.exact:
-            return Costs((algebra + 1e-7 * n) * (1 + len(self.runs)), leapfrog)
+            whole = algebra + 1e-7 * n
+            restart = algebra - n * per_site if self.updates_folds else whole
+            return Costs(whole + len(self.runs) * restart, leapfrog)
         coarse, fine = (len(nodes) for nodes, _ in self.likelihood.rules)
         solve = 5 * algebra + 2e-7 * coarse * len(self.likelihood.approximated) + 1e-7 * n * (fine + self.partners)
         return Costs(solve * (1 + 0.6 * len(self.runs)), leapfrog, settles=self.likelihood.concave)
@@ -119,7 +141,10 @@ class LatentGaussian(Structured):
     def latent(self, batch: Batch) -> Latent:
         """The prior of x and the design, at each point."""
         slopes, shift = self.prior_slope(batch)
-        return Latent(-slopes.rows(slice(None)), shift, *self.predictor(batch))
+        design, offset = self.predictor(batch)
+        if isinstance(design, Sparse):
+            design = replace(design, packing=self.packing)
+        return Latent(replace(slopes, values=-slopes.values), shift, design, offset)
 
     def factors(self, batch: Batch, latent: Latent, near: Factors | None = None, roughly: bool = False) -> Factors:
         """t and ν, with NaN where they do not settle. They start ``near``, then as they last were, then afresh."""
@@ -184,10 +209,13 @@ class LatentGaussian(Structured):
         heights[:, approximated] = tilted.log_integral - np.log(2 * np.pi * v) / 2
         return heights
 
-    def log_volume(self, batch: Batch, gaussian: Gaussian) -> np.ndarray:
+    def log_prior(self, batch: Batch, x: np.ndarray) -> np.ndarray:
+        """(points,): log p(x | θ), at (points, d) values."""
+        return batch.run(self.structure.prior, x[:, None])[:, 0, 0]
+
+    def log_volume(self, batch: Batch, gaussian: Normal) -> np.ndarray:
         """(points,): log p(x̂ | θ) + ½ d log 2π - ½ log |precision|, at the posterior mean x̂."""
-        log_prior = batch.run(self.structure.prior, gaussian.mean[:, None])[:, 0, 0]
-        volume = log_prior + (len(self.inner) * np.log(2 * np.pi) - gaussian.log_det) / 2
+        volume = self.log_prior(batch, gaussian.mean) + (len(self.inner) * np.log(2 * np.pi) - gaussian.log_det) / 2
         return np.where(gaussian.condition < policy.WORST_CONDITION, volume, np.nan)
 
     def evidence(self, batch: Batch, sites: Sites, e: np.ndarray) -> np.ndarray:
@@ -223,7 +251,7 @@ class LatentGaussian(Structured):
         log_volume = self.log_volume(batch, gaussian)
         log_evidence = log_volume[:, None] + heights.sum(axis=2)
         self._remember(log_evidence[:, 0], t, nu)
-        x = gaussian.mean[:, None] + normals @ gaussian.root.mT
+        x = gaussian.mean[:, None] + gaussian.deviations(normals)
 
         corrections = tilted = skewness = log_ratios = None
         if not self.exact:
