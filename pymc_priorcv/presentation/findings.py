@@ -158,6 +158,8 @@ class _Reading:
             if np.isnan(neighbour.shifts).any():
                 why = view.problems[neighbour.row] or "some estimates are withheld"
                 return Kind.UNKNOWN, f"could not be judged: {why}"
+        if self.scales.evidence_still_rises:
+            return Kind.UNKNOWN, "could not be judged: the evidence still rises at the widest scale that was reached"
 
         if not blind and self.prediction_judged:
             return Kind.HARMLESS, "harmless"

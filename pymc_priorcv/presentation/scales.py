@@ -77,6 +77,15 @@ class Scales:
         reach = (self.gains + policy.DECISIVE * self.gain_errors - self.gains[self.best]) / policy.DECISIVE
         return float(np.nanmax(reach))
 
+    @property
+    def evidence_still_rises(self) -> bool:
+        """Whether it does so between the two widest scales for which it is known. A prior may then be far too tight."""
+        known = np.flatnonzero(np.isfinite(self.log_bayes_factors))
+        if len(known) < 2 or known[-1] <= self.current:
+            return False
+        inner, end = self.log_bayes_factors[known[-2:]]
+        return bool(end - inner > policy.RISING + self.evidence_errors[known[-1]])
+
     def moves_to(self, row: int) -> Moves:
         return Moves.of(self.view, np.array([self.current, row]), self.current)
 

@@ -12,6 +12,7 @@ import xarray as xr
 
 from .. import compat, policy
 from ..criteria import FREE_ENERGY, Criterion
+from ..errors import listing
 from ..grid import Grid
 from ..model.candidate import Candidate
 from ..model.density.observations import scored_names
@@ -74,7 +75,7 @@ class Audit:
     def __init__(self, sweep: Sweep, unscored: dict[Scale, list[str]]) -> None:
         self.sweep, self.unscored, self.base = sweep, unscored, sweep.space.candidates[0]
         self.outcomes: dict[Scale, Outcome] = {}
-        self._is_limited = sweep.problem.settings.max_fits is not None
+        self._clock = sweep.store.runner.clock
         self._ordered = ""
 
     def run(self) -> None:
@@ -106,13 +107,28 @@ class Audit:
         left = []
         while ranges:
             outcomes = self._round(ranges, replace(self._problem(ranges), settings=settings))
-            left += [own for own in ranges if outcomes[own].finding.in_doubt]
-            ranges = [own for own in ranges if own not in left and self._extend(own, outcomes[own])]
+            left += [own for own, outcome in outcomes.items() if outcome.finding.in_doubt]
+            ranges = [own for own, outcome in outcomes.items() if own not in left and self._extend(own, outcome)]
         return left
 
     def _round(self, ranges: Sequence[Range], problem: Problem) -> dict[Range, Outcome]:
-        scores = self.sweep.evaluator.evaluate(problem)
-        return {range_: self._outcome(range_, problem, scores) for range_ in ranges}
+        """Score some priors. Once the time is up, those that have an outcome keep it, and none is returned."""
+        if self._clock.is_up and self.outcomes:
+            self._clock.miss("round")
+            return {}
+        start, scores = self._clock.elapsed, self.sweep.evaluator.evaluate(problem)
+        self._clock.record("round", self._clock.elapsed - start)
+        outcomes = {range_: self._outcome(range_, problem, scores) for range_ in ranges}
+        self.sweep.store.runner.show(self._so_far())
+        return outcomes
+
+    def _so_far(self) -> list[str]:
+        """A line for each kind of finding, with its keys."""
+        keys: dict[str, list[str]] = {}
+        for scale, outcome in self.outcomes.items():
+            heading = "in doubt" if outcome.finding.in_doubt else outcome.finding.kind.value
+            keys.setdefault(heading, []).append(scale.key)
+        return [f"So far {heading}: {listing(own)}" for heading, own in keys.items()]
 
     def _extend(self, range_: Range, outcome: Outcome) -> bool:
         """Once a prior is known to need changing, a better scale is not worth new fits beside the user's."""
@@ -172,7 +188,8 @@ class Audit:
         """One prior's dataset and its notes, with any work that the finding did not need."""
         outcome, settings = self.outcomes[scale], self.sweep.problem.settings
         view = View(outcome.data)
-        if view.reliable.all() or view.integrated or self._is_limited:
+        is_limited = settings.max_fits is not None or self._clock.max_time < np.inf or self._clock.interrupted
+        if view.reliable.all() or view.integrated or is_limited:
             data = outcome.data.drop_vars(dataset.FOR_FINDINGS).assign_attrs(ordered=self._ordered)
             return data, notes.unreliable(outcome.problem, outcome.scores, outcome.rows)
         problem = replace(

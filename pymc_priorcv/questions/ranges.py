@@ -89,11 +89,11 @@ class Range:
         """Add two steps where an end still gains, or the wide end still raises the evidence. Tells if any is added."""
         if not self._symbolic or self._extensions == policy.EXTENSIONS:
             return False
-        gains, evidence, further = scales.gains, scales.log_bayes_factors, set()
+        gains, further = scales.gains, set()
+        wants_wider = scales.evidence_still_rises and np.isfinite(scales.log_bayes_factors[-1])
         for end, inner, direction in ((0, 1, -1), (-1, -2, 1)):
             rises = gains[end] - gains[inner] > policy.RISING + scales.gain_errors[end]
-            has_more_evidence = evidence[end] - evidence[inner] > policy.RISING + scales.evidence_errors[end]
-            if (rises and gains[end] > policy.PROMISING) or (direction > 0 and has_more_evidence):
+            if (rises and gains[end] > policy.PROMISING) or (direction > 0 and wants_wider):
                 further |= {self.steps[end] + direction, self.steps[end] + 2 * direction}
         self.steps = sorted({*self.steps, *further})
         self._extensions += bool(further)
