@@ -52,7 +52,7 @@ LARGE_MOVE, WIDER = 0.5, 1.3
 CONFLICT = 3.0
 #: A number is clearly on one side of a limit when it is this many errors from it. Nearer than that, it is computed
 #: again while its error is above this share of the limit, in at most so many rounds.
-DECISIVE, PRECISE_SHARE, REFINEMENTS = 2, 0.25, 2
+DECISIVE, PRECISE_SHARE, REFINEMENTS = 2, 0.25, 1
 #: A check judges the reach of the current posterior on this many of its draws.
 RESAMPLED = 1000
 #: A check halves a scale at most this often, while the current posterior keeps this share of effective draws.
@@ -71,6 +71,8 @@ RHAT_LIMIT, DIVERGENT_LIMIT, FEWEST_EFFECTIVE = 1.05, 0.005, 100
 RHAT_NOTE = 1.01
 #: Tuning steps: nutpie's default, fewer where the posterior's shape is known, and PyMC's default for hard fits.
 TUNE, TUNE_WHITENED, TUNE_LONG = 400, 200, 1000
+#: The usual limit on the depth of a trajectory's tree, and the least that a short fit gets.
+DEPTH, LEAST_DEPTH = 10, 6
 #: The least target_accept at each level of care.
 ACCEPT = (0.0, 0.95, 0.99)
 #: A fit that mixes slowly is run once more, this many times as long, and thinned.
@@ -108,7 +110,7 @@ K_LIMIT = 0.7
 #: leverage 1, whose weights have no finite mean, gives 0.85 ± 0.1.
 HILL_LIMIT = 0.6
 #: Beyond this, a unit may have leverage 1, and the draws may show nothing of how its absence moves the posterior.
-HILL_UNREACHED = 0.75
+HILL_UNREACHED = 0.8
 #: Tails with a Pareto k above this have no finite variance, and are smoothed.
 SMOOTH_FROM = 0.5
 #: The most mass, relative to that seen, that may lie in another mode, and beyond the fits' range.
@@ -122,9 +124,11 @@ WAIC_VARIANCE = 0.4
 
 #: They are sought only while that takes at most this many values of terms: a few seconds.
 PROBED_TERMS = 300_000_000
-#: The draws are thinned until integration takes this many, but to no fewer than the second number for each fit.
+#: They are integrated at as many draws as take this many values, but at no fewer than the second number.
 #: At most so many units that share parameters are served.
-OWN_VALUES, OWN_DRAWS, MAX_TURNS = 30_000_000, 1000, 6
+OWN_VALUES, OWN_DRAWS, MAX_TURNS = 15_000_000, 500, 6
+#: A Gaussian part is integrated at as many draws as take so many seconds, but at no fewer than the second number.
+GAUSSIAN_SECONDS, FEWEST_GAUSSIAN_DRAWS = 1.0, 200
 #: So many times, further hard units may join those that are integrated.
 OWN_ROUNDS = 3
 
@@ -138,6 +142,8 @@ ANCHOR_MARGIN = 1.3
 FITS_ACROSS_MODES = 4
 #: Rounds of leave-out fits, which halve the gaps of a bridge, and the unusable fits after which a unit is given up.
 REPAIR_ROUNDS, MAX_BAD_REPAIRS = 16, 2
+#: A check compares priors on the same leave-out fits, which needs no bridge, and so it has fewer rounds.
+CHECK_REPAIR_ROUNDS = 2
 #: From this many fits at once on, the progress display says how many are planned.
 LONG_RUN = 4
 #: Further fits at the candidates that could win.

@@ -54,6 +54,8 @@ class Settings:
     auditing: bool = False
     #: Whether its fits are short ones, because the user's own is there and they only have to settle findings.
     brief: bool = False
+    #: The limit on the depth of their trees, so that no posterior costs far more than the user's did.
+    depth: int = policy.DEPTH
     #: Whether draws may have their hard units' own parameters integrated out, as the automatic method allows.
     integrates_own: bool = False
     #: About how many anchors sampling would need, for the choice of method.

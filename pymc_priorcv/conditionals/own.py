@@ -19,11 +19,10 @@ from .. import policy
 from ..model import probing
 from ..model.candidate import Candidate
 from ..model.density.joint import FLOOR, chunks
-from ..model.graph.digests import digest
 from ..model.graph.rewrites import depends
 from ..numerics import own
 from ..numerics.latent.designs import scatter
-from ..sampling.fit import Fit
+from .hard_units import UnitConditional
 
 #: Which terms a parameter reaches is tried at so many draws, since a term may be flat at one.
 _TRIALS = 3
@@ -65,10 +64,9 @@ class Reach:
         return np.column_stack([_likelihood_terms(self.candidate, points), _prior_terms(self.candidate, points)])
 
     @cached_property
-    def influential(self) -> list[int]:
-        """The units whose log-likelihood varies so much that they are nearly hard, the most influential first."""
-        variances = probing.unit_terms(self.candidate, self.draws[:: max(1, len(self.draws) // _READ)]).var(axis=0)
-        return [unit for unit in np.argsort(-variances).tolist() if variances[unit] > _INFLUENTIAL]
+    def variances(self) -> np.ndarray:
+        """(units,): the posterior variance of each one's log-likelihood, which shows how nearly hard it is."""
+        return probing.unit_terms(self.candidate, self.draws[:: max(1, len(self.draws) // _READ)]).var(axis=0)
 
     def blocks(self, units: Sequence[int]) -> list[list[int]]:
         """The own parameters of some units, in blocks that share no term.
@@ -94,17 +92,17 @@ class Reach:
         return list(blocks.values())
 
 
-class OwnParameters:
-    """The conditional for some hard units, the hardest first. ``units`` are those that it serves.
+class OwnParameters(UnitConditional):
+    """The conditional for some hard units, the hardest first.
 
     A *cell* is the terms that one unit has in one block. Each *turn* leaves out one cell of every block. A turn costs
-    the same however many blocks take part, so units that are nearly hard fill the places that are left.
+    the same however many blocks take part, so other units fill the places that are left.
     """
 
     def __init__(self, reach: Reach, hard: Sequence[int]) -> None:
+        super().__init__()
         self.reach, self.density = reach, reach.density
-        offered = list(dict.fromkeys([*hard, *reach.influential]))
-        self.blocks, unit_of = reach.blocks(offered), reach.density.observations.unit_of
+        self.blocks = reach.blocks([*hard, *np.flatnonzero(reach.variances > _INFLUENTIAL)])
         #: (terms,): the number of each one's block, or -1.
         self._block_of = np.full(reach.pattern.shape[1], -1)
         for number, block in enumerate(self.blocks):
@@ -113,15 +111,25 @@ class OwnParameters:
         self.units: list[int] = []
         #: For each turn, the unit that each block leaves out.
         self._turns: list[dict[int, int]] = []
-        for rank, unit in enumerate(offered if self.blocks and self._are_independent() else []):
-            blocks = sorted(set(self._block_of[np.flatnonzero(unit_of == unit)].tolist()) - {-1})
-            turns = [sum(block in turn for turn in self._turns) for block in blocks]
-            if blocks and max(turns) < (policy.MAX_TURNS if rank < len(hard) else len(self._turns)):
+        if self.blocks and self._are_independent():
+            self._take_turns(hard)
+            self.most_points, self.reaching = self._affordable(), self._hyperparameters()
+
+    def _take_turns(self, hard: Sequence[int]) -> None:
+        blocks_of: dict[int, set[int]] = {}
+        for unit, block in zip(self.density.observations.unit_of.tolist(), self._block_of.tolist()):
+            if block >= 0:
+                blocks_of.setdefault(unit, set()).add(block)
+        others = sorted(blocks_of.keys() - set(hard), key=lambda unit: -self.reach.variances[unit])
+        taken = np.zeros(len(self.blocks), int)
+        for rank, unit in enumerate([*hard, *others]):
+            blocks = list(blocks_of.get(unit, ()))
+            if blocks and taken[blocks].max() < (policy.MAX_TURNS if rank < len(hard) else len(self._turns)):
                 self.units.append(unit)
-                self._turns += [{} for _ in range(max(turns) + 1 - len(self._turns))]
-                for block, turn in zip(blocks, turns):
-                    self._turns[turn][block] = unit
-        self._solved: dict[tuple[str, Fit], np.ndarray] = {}
+                self._turns += [{} for _ in range(taken[blocks].max() + 1 - len(self._turns))]
+                for block in blocks:
+                    self._turns[taken[block]][block] = unit
+                taken[blocks] += 1
 
     def _are_independent(self) -> bool:
         """Whether moving some blocks to other draws' values leaves the terms of all the others as they were."""
@@ -141,33 +149,19 @@ class OwnParameters:
         size = max(map(len, self.blocks))
         return np.array([block + [-1] * (size - len(block)) for block in self.blocks])
 
-    @property
-    def most_points(self) -> int:
-        """The number of points that can be afforded."""
+    def _affordable(self) -> int:
         width = len(self._block_of) + _TERMS_PER_PARAMETER * self._places.size
         values = own.evaluations(self._places.shape[1]) * (1 + len(self._turns)) * width
         return max(policy.OWN_DRAWS, policy.OWN_VALUES // values)
 
-    @cached_property
-    def _reaching(self) -> list[int]:
-        """The places of the hyperparameters that enter some block's terms."""
+    def _hyperparameters(self) -> list[int]:
         density, places = self.density, self._places.ravel()
         spans = density.layout.slices
         values = [x for x, at in zip(density.values, spans) if ((places >= at.start) & (places < at.stop)).any()]
         terms = [term for term in density.priors.values() if depends([term], values)]
         return [place for place, x in enumerate(density.hypers) if depends(terms, [x])]
 
-    def family(self, candidate: Candidate) -> str:
-        """Names the candidates under which the blocks have the same prior."""
-        return digest([candidate.hyper[place] for place in self._reaching])
-
-    def held_out(self, candidate: Candidate, fit: Fit) -> np.ndarray:
-        """(points, ``units``): log p(unit | r, the other units) under a candidate's prior, at a fit's points."""
-        if (key := (self.family(candidate), fit)) not in self._solved:
-            self._solved[key] = self._held_out(candidate, fit.points)
-        return self._solved[key]
-
-    def _held_out(self, candidate: Candidate, points: np.ndarray) -> np.ndarray:
+    def held_out(self, candidate: Candidate, points: np.ndarray) -> np.ndarray:
         rng, column = np.random.default_rng(0), {unit: place for place, unit in enumerate(self.units)}
         result = np.empty((len(points), len(self.units)))
         observations = self.density.observations
@@ -188,7 +182,7 @@ class OwnParameters:
         def log_density(adders: tuple[sparse.csr_array, sparse.csr_array], u: np.ndarray) -> np.ndarray:
             moved = points.copy()
             moved[:, places[~padding]] = u[:, ~padding]
-            result = -np.einsum("pbj,pbj,bj->pb", u, u, padding) / 2
+            result = -np.square(u * padding) @ np.full(shape[2], 0.5)
             for adder, terms in zip(adders, (_likelihood_terms, _prior_terms)):
                 if adder.nnz:  # Without its group, an effect has only its prior.
                     result += (adder @ terms(candidate, moved).T).T

@@ -23,8 +23,8 @@ _SHARED_SECONDS = 0.05
 _PER_NEIGHBOUR = 0.0005
 #: Seconds to set sampling up, to compile the sampler, and to start a fit; and the leapfrog steps of an iteration.
 _SETUP, _COMPILING, _PER_FIT, _LEAPFROGS = 1, 1, 0.1, 20
-#: Seconds to compile the sampler with empty caches, as after a user's first fit, and to integrate own parameters.
-_FIRST_COMPILING, _OWN = 10, 2
+#: Seconds to compile the sampler with empty caches, as after a user's first fit.
+_FIRST_COMPILING = 10
 
 
 def most_nodes(conditional: Conditional, families: int) -> tuple[int, int]:
@@ -65,8 +65,6 @@ def integration(conditional: Conditional, families: int) -> float:
 def sampling(problem: Problem, conditional: Conditional) -> float:
     """Compiling, the anchors of each block, and a fit for each unit or fold that has a parameter nearly to itself."""
     settings = problem.settings
-    if settings.max_fits == 0:
-        return _SETUP + _OWN
     fits = len({c.block for c in problem.candidates}) * (settings.anchors + _refits(problem, len(conditional.inner)))
     leapfrogs = (settings.total_draws + settings.chains * policy.TUNE) * _LEAPFROGS
     compiling = _FIRST_COMPILING if settings.brief else _COMPILING

@@ -144,8 +144,9 @@ class Engine(Method):
     def _perform(self, work: asked.Work, problem: Problem, question: Question, groups: Sequence[Any]) -> None:
         match work:
             case asked.RunFits(states, purpose):
+                once = problem.optional if problem.settings.brief else ()
                 try:
-                    self.store.fit(states, purpose, partial(self._frame, problem))
+                    self.store.fit(states, purpose, partial(self._frame, problem), once)
                 finally:
                     self._scoring_since = self.clock.elapsed
                     for group in groups:

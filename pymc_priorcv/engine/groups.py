@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import policy
 from ..conditionals.base import Conditional
-from ..conditionals.own import OwnParameters
+from ..conditionals.hard_units import UnitConditional
 from ..model.candidate import Candidate
 from ..model.density.joint import Density
 from ..numerics.latent.ascent import Peak
@@ -244,7 +244,7 @@ class FitGroup(Group):
         self._uncovered: dict[Candidate, float] | None = None
         self._assessed, self._repair_rounds = False, 0
         self._offered: list[Sequence[int]] = []
-        self._own: dict[Density, OwnParameters] = {}
+        self._own: dict[Density, UnitConditional] = {}
 
     def _read_history(self) -> History:
         history, conditional = self.store.history(self.members[0], self._since), self.conditional
@@ -280,7 +280,9 @@ class FitGroup(Group):
         """The scores stand unless more units are served."""
         self._offered = [*self._offered, units]
         examples = {candidate.density: candidate for candidate in self.members}
-        found = {density: self.block.own(candidate, self.history, units) for density, candidate in examples.items()}
+        found = {
+            density: self.block.conditional(self.problem, c, self.history, units) for density, c in examples.items()
+        }
         found = {density: own for density, own in found.items() if own.units}
         if found != self._own:
             self._own, self._points = found, None
@@ -296,11 +298,9 @@ class FitGroup(Group):
 
     def points(self) -> Draws | None:
         if self._points is None and (pooled := self._pooled()):
-            example, own = self.members[0] if self.conditional else pooled.candidate, self._own
-            if own:
-                pooled = pooled.thinned(min(conditional.most_points for conditional in own.values()))
+            example = self.members[0] if self.conditional else pooled.candidate
             self._points = Draws(
-                self.problem, self.name, example, pooled, self.history, self.block.modes, self.conditional, own
+                self.problem, self.name, example, pooled, self.history, self.block.modes, self.conditional, self._own
             )
         return self._points
 

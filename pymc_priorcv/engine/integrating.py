@@ -43,7 +43,7 @@ class Integrating(Engine):
         except NotLatentError as obstacle:
             return str(obstacle)
         needs_draws = any(map(_needs_draws, conditionals))
-        if problem.settings.max_fits == 0 and not problem.settings.brief:
+        if problem.settings.max_fits == 0:
             return "integration needs the draws of a fit" if needs_draws and not self.store.fits else ""
         if not problem.settings.automatic:
             return ""

@@ -180,6 +180,29 @@ class BoundedLogMeans:
         return result
 
 
+class PartlySubsampled:
+    """Log means of which some ``columns`` come from a subsample: the points at ``places``, with weights of their own.
+
+    Those columns are constant in ``whole``, so they add nothing to its influence.
+    """
+
+    def __init__(self, whole: "Means", subsample: LogMeans, columns: Sequence[int], places: np.ndarray) -> None:
+        self.weights, self._whole, self._subsample, self._places = whole.weights, whole, subsample, places
+        self.values, self.effective_sizes = whole.values.copy(), whole.effective_sizes.copy()
+        self.largest_weights = whole.largest_weights.copy()
+        self.values[:, columns] = subsample.values
+        self.effective_sizes[:, columns] = subsample.effective_sizes
+        self.largest_weights[:, columns] = subsample.largest_weights
+
+    def influence(self) -> np.ndarray:
+        result = self._whole.influence()
+        result[:, self._places] += self._subsample.influence()
+        return result
+
+
+Means = LogMeans | BoundedLogMeans | PartlySubsampled
+
+
 class Moments:
     """The (candidates, columns) ``mean`` and ``variance`` of quantities that may also vary within each point.
 

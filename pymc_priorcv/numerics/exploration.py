@@ -11,6 +11,7 @@ Riedmiller and Braun (1993), A direct adaptive method for faster backpropagation
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.stats import chi2, norm
@@ -177,7 +178,7 @@ def dips(level: Field, ends: np.ndarray, home: np.ndarray, discrete: np.ndarray)
     return between.min(0) < at_ends.min(0) - _LEAST_DIP
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Bump:
     """A normal distribution at a mode: ``center + root @ z`` in the ``free`` parameters, the others held."""
 
@@ -185,10 +186,14 @@ class Bump:
     free: np.ndarray
     root: np.ndarray
 
+    @cached_property
+    def _whitening(self) -> np.ndarray:
+        return np.linalg.inv(self.root).T
+
     def holds(self, points: np.ndarray) -> np.ndarray:
         """Whether each of (points, parameters) lies in the ellipsoid that has 95% of its mass."""
         offsets = points - self.center
-        white = offsets[:, self.free] @ np.linalg.inv(self.root).T
+        white = offsets[:, self.free] @ self._whitening
         near = np.square(white).sum(1) <= chi2.ppf(_BUMP_MASS, max(len(self.root), 1))
         moved_held = offsets[:, ~self.free].any(1)
         return near & ~moved_held

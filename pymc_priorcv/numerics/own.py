@@ -15,10 +15,11 @@ Arrays are (draws, blocks, ...), and u has m entries.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
 from itertools import combinations
 
 import numpy as np
+
+from .pooling import normalise
 
 #: From (draws, blocks, m) values of u to the (draws, blocks) log f.
 LogDensity = Callable[[np.ndarray], np.ndarray]
@@ -50,7 +51,7 @@ class Proposal:
     root: np.ndarray
 
     def at(self, t: np.ndarray) -> np.ndarray:
-        return self.centre + np.einsum("...jk,...k->...j", self.root, t)
+        return self.centre + _times(self.root, t)
 
     def probabilities(self, u: np.ndarray) -> np.ndarray:
         t = np.linalg.solve(self.root, (u - self.centre)[..., None])[..., 0]
@@ -68,13 +69,13 @@ def log_integral(log_f: LogDensity, proposal: Proposal, through: np.ndarray) -> 
     size = through.shape[-1]
     count, generator = _LATTICES[size]
     step = generator ** np.arange(size) % count / count
-    log_ratios = []
+    log_ratios = np.empty((count, *through.shape[:-1]))
     for number in range(count):
         p = ((through + number * step) % 1).clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
         t = (2 * p - 1) / np.sqrt(2 * p * (1 - p))
-        log_q = -1.5 * np.log(2 + t**2).sum(axis=-1)
-        log_ratios.append(log_f(proposal.at(t)) - log_q)
-    return reduce(np.logaddexp, log_ratios) - np.log(count) + np.linalg.slogdet(proposal.root)[1]
+        log_q = -1.5 * np.log(2 + t**2) @ np.ones(size)
+        log_ratios[number] = log_f(proposal.at(t)) - log_q
+    return normalise(log_ratios, axis=0)[1] - np.log(count) + np.linalg.slogdet(proposal.root)[1]
 
 
 def fitted(log_f: LogDensity, proposal: Proposal) -> Proposal:
@@ -93,8 +94,8 @@ def fitted(log_f: LogDensity, proposal: Proposal) -> Proposal:
 
         factors, axes = np.linalg.eigh(precision)
         factors = np.abs(factors).clip(1 / _LARGEST_FACTOR)
-        along_axes = np.einsum("...jk,...j->...k", axes, slope) / factors
-        step = np.einsum("...jk,...k->...j", axes, along_axes)
+        along_axes = _times(axes.mT, slope) / factors
+        step = _times(axes, along_axes)
         rescaling = (axes / np.sqrt(factors.clip(max=_LARGEST_FACTOR))[..., None, :]) @ axes.mT
         base = np.where(overshot[..., None], (proposal.centre + last_centre) / 2, proposal.centre)
         last_centre = np.where(overshot[..., None], last_centre, proposal.centre)
@@ -118,3 +119,8 @@ def _differences(log_f: LogDensity, proposal: Proposal) -> tuple[np.ndarray, np.
         diagonal = log_f(proposal.at(axes[j] + axes[k])) - height
         precision[..., j, k] = precision[..., k, j] = ahead[..., j] + ahead[..., k] - diagonal
     return height, (ahead - behind) / 2, precision
+
+
+def _times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """Many products of tiny matrices and vectors, which are fastest column by column."""
+    return sum(matrices[..., k] * vectors[..., k, None] for k in range(matrices.shape[-1]))  # type: ignore[return-value]

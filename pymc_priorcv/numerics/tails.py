@@ -89,7 +89,7 @@ def danger(weights: np.ndarray) -> float:
     return k
 
 
-def hill(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def hill(weights: np.ndarray, sampled: int | None = None) -> tuple[np.ndarray, np.ndarray]:
     """Hill's estimate of Pareto k for each row of normalised weights, and the mass that such a tail hides.
 
     With w₁ ≥ w₂ ≥ …, k = mean log(wⱼ / wₘ) over the m largest. Its variance is a quarter of that of
@@ -98,8 +98,10 @@ def hill(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
     The largest weight is expected near wₘ mᵏ, and a Pareto tail exceeds that by the mass wₘ mᵏ k / (1 - k).
     The hidden mass is half of this: a typical sample lacks that much.
+
+    ``sampled`` is the number of points in use, if the rest have no weight by design.
     """
-    points = weights.shape[1]
+    points = weights.shape[1] if sampled is None else sampled
     count = min(int(np.clip(_HILL_TAIL * np.sqrt(points), *_HILL_TAIL_LIMITS)), points)
     largest = np.sort(np.partition(weights, -count)[:, -count:])
     log_largest = np.log(largest.clip(_TINY))

@@ -103,8 +103,11 @@ def worth_mending(question: Question, groups: Sequence[Progress], scores: Sequen
 
 
 def _may_be_decided(question: Question, score: Score, current: Score) -> bool:
-    """Nothing that is left out can help a candidate whose own posterior is not covered."""
-    return not score.doubts.get(Basis.POSTERIOR) and is_in_doubt(score, current, question.basis)
+    """Nothing that is left out can help a candidate whose own posterior is not covered, or that the data reject."""
+    log_bayes_factor = score.diagnostics.get("log_evidence", np.nan) - current.diagnostics.get("log_evidence", np.nan)
+    if score.doubts.get(Basis.POSTERIOR) or log_bayes_factor < -policy.CONFLICT:
+        return False
+    return is_in_doubt(score, current, question.basis)
 
 
 def integrate_own(question: Question, groups: Sequence[Progress], budget: Budget) -> Work | None:
@@ -127,7 +130,9 @@ def repair(question: Question, groups: Sequence[Progress], budget: Budget) -> Wo
     """Fits to part of the data, where the weights do not reach it. The group with the least loss goes first."""
     scored = [(group, group.scores) for _, group in _fittable(groups, budget) if group.scores and group.plain]
     for group, scores in sorted(scored, key=lambda pair: min(score.loss for score in pair[1])):
-        if group.repair_rounds >= policy.REPAIR_ROUNDS:
+        if group.repair_rounds >= (
+            policy.CHECK_REPAIR_ROUNDS if question.current and not question.splits else policy.REPAIR_ROUNDS
+        ):
             continue
         states, scores = [], worth_mending(question, groups, scores)
         if question.splits:

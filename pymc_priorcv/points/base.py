@@ -11,6 +11,7 @@ import numpy as np
 from ..criteria import Basis
 from ..model import probing
 from ..model.candidate import Candidate
+from ..numerics.averages import Means
 from ..numerics.summaries import Errors
 from ..problem import Problem
 from ..status import Status
@@ -54,7 +55,7 @@ class PointTerms(ABC):
     highest: np.ndarray
     #: Lower and upper bounds on ``held_out`` and ``log_mean``, if they are worth using.
     bounds: tuple[np.ndarray, np.ndarray] | None = None
-    #: The units whose own parameters are integrated out, where nothing else is.
+    #: The units that are left out by integrals at some of the draws. The stream ``held_out`` is constant for them.
     integrated: Sequence[int] = ()
 
     @abstractmethod
@@ -84,6 +85,10 @@ class PointTerms(ABC):
             chosen = list(columns[first : first + step])
             gathered = np.concatenate([values[:, chosen].T for _, values in stream()], axis=1)
             yield from zip(chosen, sign * gathered)
+
+    def with_integrals(self, plain: Means) -> Means:
+        """The leave-out means of all the units, from those of the ``held_out`` stream."""
+        return plain
 
     def serves(self, candidate: Candidate) -> bool:
         """Whether a candidate with the same likelihood has these terms too."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..criteria import Basis
 from ..model.candidate import Candidate
-from ..numerics.averages import BoundedLogMeans, LogMeans, Moments, Stream, Weights
+from ..numerics.averages import BoundedLogMeans, LogMeans, Means, Moments, Stream, Weights
 from .base import Points
 
 
@@ -24,12 +24,12 @@ class Posteriors:
         self.weights = Weights.normalised(points.log_weights(candidates))
 
     @cached_property
-    def leave_out(self) -> LogMeans | BoundedLogMeans:
+    def leave_out(self) -> Means:
         """log E[1 / p(yᵢ | the other units, θ)], which is -log p(yᵢ | the other units)."""
-        return self._over_units(self.terms.held_out, power=-1)
+        return self.terms.with_integrals(self._over_units(self.terms.held_out, power=-1))
 
     @cached_property
-    def predictive(self) -> LogMeans | BoundedLogMeans:
+    def predictive(self) -> Means:
         """log E[exp lᵢ]: each unit's log predictive density, with the unit in the fit."""
         return self._over_units(self.terms.log_mean, power=1)
 
@@ -48,7 +48,7 @@ class Posteriors:
         """The log predictive density of each held-out point."""
         return LogMeans(self.weights, self.terms.holdout)
 
-    def tilted(self, basis: Basis) -> LogMeans | BoundedLogMeans:
+    def tilted(self, basis: Basis) -> Means:
         """The means whose tilted posteriors are those of a basis."""
         if basis is Basis.LEAVE_OUT:
             return self.leave_out
@@ -77,7 +77,7 @@ class Posteriors:
         variance = self.points.draw_means(self.weights.values, np.square(offsets, out=offsets)) - np.square(shift)
         return origin + shift, np.sqrt(variance.clip(0))
 
-    def _over_units(self, stream: Stream, power: float) -> LogMeans | BoundedLogMeans:
+    def _over_units(self, stream: Stream, power: float) -> Means:
         if self.terms.bounds is None:
             return LogMeans(self.weights, stream, power)
         return BoundedLogMeans(self.weights, stream, power, *self.terms.bounds)

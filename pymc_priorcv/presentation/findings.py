@@ -76,7 +76,8 @@ def finding(view: View, steps: list[int], unscored: Sequence[str] = ()) -> Findi
     complete = not np.isnan(shifts).any()
     # A gain of zero says nothing of the data that the prior does reach.
     gain_is_telling = reading.prediction_judged and (not unscored or reading.may_gain)
-    unjudged_could_gain = view.kind.predictive and not scales.judged.all() and kind not in (Kind.CONFLICT, Kind.CHANGE)
+    unjudged = ~scales.judged & ~(scales.log_bayes_factors < -policy.CONFLICT)
+    unjudged_could_gain = view.kind.predictive and unjudged.any() and kind not in (Kind.CONFLICT, Kind.CHANGE)
     return Finding(
         kind=kind,
         shift=least_shift if complete else np.nan,

@@ -83,9 +83,9 @@ class Audit:
         sample, settings = self._sample(), self.sweep.problem.settings
         pending = [Range(self.sweep.space, scale, sample) for scale in self.unscored]
         if settings.brief and settings.method in ("auto", "reweight"):
-            no_fits = replace(settings, max_fits=0)
-            pending = self._left_by(replace(no_fits.by_sampling(), integrates_own=False), pending)
-            if settings.automatic and pending and not any(map(self._expected_fits, pending)):
+            no_fits = replace(settings.by_sampling(), max_fits=0)
+            pending = self._left_by(replace(no_fits, integrates_own=False), pending)
+            if settings.integrates_own and not any(map(self._expected_fits, pending)):
                 pending = self._left_by(no_fits, pending)
 
         refinements = dict.fromkeys(pending, policy.REFINEMENTS)
@@ -131,12 +131,12 @@ class Audit:
         return [f"So far {heading}: {listing(own)}" for heading, own in keys.items()]
 
     def _extend(self, range_: Range, outcome: Outcome) -> bool:
-        """Once a prior is known to need changing, a better scale is not worth new fits beside the user's."""
+        """Where a scale may cost a new fit beside the user's, they come singly, and only until the prior must change."""
         found, view = outcome.finding, View(outcome.data)
+        if view.integrated or not self.sweep.problem.settings.brief:
+            return range_.extend(Scales(view, range_.steps), stride=2)
         is_settled = found.kind in (Kind.CONFLICT, Kind.CHANGE) and not found.rivals
-        if is_settled and self.sweep.problem.settings.brief and not view.integrated:
-            return False
-        return range_.extend(Scales(view, range_.steps))
+        return not is_settled and range_.extend(Scales(view, range_.steps), stride=1)
 
     def _sample(self) -> np.ndarray | None:
         """(draws, parameters) from the current posterior, if it can be had."""

@@ -85,16 +85,19 @@ class Range:
         reached = np.logical_and.accumulate(tails.effective_size(weights) > policy.WITHIN_REACH * len(sample))
         self.steps = sorted({*self.steps, *halvings[reached & different][-2:].tolist()})
 
-    def extend(self, scales: Scales) -> bool:
-        """Add two steps where an end still gains, or the wide end still raises the evidence. Tells if any is added."""
+    def extend(self, scales: Scales, stride: int) -> bool:
+        """Add so many steps where an end still gains, and two where the wide end still raises the evidence.
+
+        Tells whether any was added.
+        """
         if not self._symbolic or self._extensions == policy.EXTENSIONS:
             return False
         gains, further = scales.gains, set()
-        wants_wider = scales.evidence_still_rises and np.isfinite(scales.log_bayes_factors[-1])
         for end, inner, direction in ((0, 1, -1), (-1, -2, 1)):
-            rises = gains[end] - gains[inner] > policy.RISING + scales.gain_errors[end]
-            if (rises and gains[end] > policy.PROMISING) or (direction > 0 and wants_wider):
-                further |= {self.steps[end] + direction, self.steps[end] + 2 * direction}
+            if gains[end] > policy.PROMISING and gains[end] - gains[inner] > policy.RISING + scales.gain_errors[end]:
+                further |= {self.steps[end] + direction * (1 + step) for step in range(stride)}
+        if scales.evidence_still_rises and np.isfinite(scales.log_bayes_factors[-1]):
+            further |= {self.steps[-1] + 1, self.steps[-1] + 2}
         self.steps = sorted({*self.steps, *further})
         self._extensions += bool(further)
         return bool(further)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from .. import policy
@@ -145,10 +146,15 @@ class Sweep:
 
 
 def _beside_a_fit(settings: Settings, given: Arrays) -> Settings:
-    """A check's own fits are short, and take steps as careful as those that the user's sampler settled on."""
+    """A check's own fits are short, and take steps as careful as those that the user's sampler settled on.
+
+    Their trajectories may be about twice as long as its were.
+    """
     accepted = float(given["accepted"].mean()) if "accepted" in given else 0.0
     target_accept = max(settings.target_accept, min(accepted, policy.ACCEPT[-1]))
-    return replace(settings, brief=True, target_accept=target_accept)
+    steps = float(given["user_steps"].mean()) if "user_steps" in given else np.inf
+    depth = int(np.clip(np.ceil(np.log2(1 + steps)) + 1, policy.LEAST_DEPTH, policy.DEPTH))
+    return replace(settings, brief=True, target_accept=target_accept, depth=depth)
 
 
 def _marks(problem: Problem, tests: Holdout | None, given: Arrays | None) -> list[Any]:

@@ -89,7 +89,6 @@ class Fit:
         self.box = exploration.box(self.points, self.density.discrete)
         self.rhat, self.ess = tails.convergence(self._monitored()) if self.finite else (np.inf, 0.0)
         self._priors: dict[str, np.ndarray] = {}
-        self._thinned: dict[int, Fit] = {}
         self._dropped: dict[Fold, np.ndarray] = {}
         self._ratios: dict[Splits, list[tuple[slice, np.ndarray]]] = {}
 
@@ -97,11 +96,7 @@ class Fit:
         """About so many evenly spaced draws, with no antithetic points, for when each point is dear."""
         length = min(self.length, int(np.ceil(count / self.chains)))
         kept = np.linspace(0, self.length - 1, length).astype(int)
-        if length not in self._thinned:
-            arrays = {name: self.arrays[name][:, kept] for name in ("points", "diverging")}
-            self._thinned[length] = fewer = Fit(self.state, arrays, self.cached, antithetic=False)
-            fewer.box, fewer.probes = self.box, self.probes  # The chains have been where they have been.
-        return self._thinned[length]
+        return Fit(self.state, {name: self.arrays[name][:, kept] for name in ("points", "diverging")}, 0, False)
 
     def _evaluate(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The (points, units) log-likelihood, and the state's (points,) log posterior."""
@@ -207,7 +202,7 @@ class Fit:
         return 0 if self._cache is None else self._cache.size
 
     def forget(self) -> None:
-        self._cache, self._priors, self._ratios, self._thinned = None, {}, {}, {}
+        self._cache, self._priors, self._ratios = None, {}, {}
 
     def log_prior(self, candidates: Sequence[Candidate]) -> np.ndarray:
         """(candidates, points). The first few candidates asked for are remembered."""

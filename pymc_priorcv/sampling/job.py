@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .. import policy
 from ..model.density.joint import Hyper
 
 #: ``points`` as (chain, draw, parameter) in unconstrained space, and statistics as (chain, draw).
@@ -28,6 +29,8 @@ class Job:
         Whether the density is compiled by numba. Otherwise NumPy runs it.
     correlated
         Whether tuning should look for correlations that the root may have missed.
+    depth
+        A trajectory has at most two to this power of steps.
     """
 
     hyper: Hyper
@@ -43,6 +46,7 @@ class Job:
     native: bool
     thin: int = 1
     correlated: bool = False
+    depth: int = policy.DEPTH
 
     def thinned(self, values: np.ndarray) -> np.ndarray:
         """The draws that are kept of (chain, draw, ...) values: the last of each ``thin``."""

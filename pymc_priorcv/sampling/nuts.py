@@ -96,6 +96,7 @@ def _run(model: "CompiledModel", job: Job, cores: int | None, **options: bool) -
             cores=cores,
             seed=job.seed,
             target_accept=job.target_accept,
+            maxdepth=job.depth,
             progress_bar=False,
             blocking=False,  # A blocking call would swallow Ctrl-C and return a partial trace.
             **adaptation,

@@ -27,6 +27,7 @@ class Request:
     failed: Fit | None = None
     thin: int = 1
     brief: bool = False
+    once: bool = False
 
 
 def frame_for(request: Request, start: np.ndarray, framer: Framer) -> Frame:
@@ -60,6 +61,7 @@ def job_for(request: Request, frame: Frame, settings: Settings, seed: int, infor
         target_accept=max(settings.target_accept, policy.ACCEPT[request.care]),
         native=False,
         thin=request.thin,
+        depth=settings.depth if request.brief and not request.failed else policy.DEPTH,
         correlated=informed and not frame.accurate and frame.root.ndim == 2 and not request.care,
     )
 

@@ -1,7 +1,7 @@
 """Every fit of a sweep. This is the only state that scoring depends on, and it only grows."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -87,12 +87,17 @@ class FitStore:
         self._splits = splits
         self._restore()
 
-    def fit(self, states: Sequence[State], purpose: Purpose, framer: Framer) -> None:
+    def fit(self, states: Sequence[State], purpose: Purpose, framer: Framer, once: Container[str] = ()) -> None:
         """Sample these posteriors. Where a checkpoint holds others in their place, those are taken in instead.
+
+        A bad fit is not repeated if its candidate's key is in ``once``.
+
 
         If the time runs out, the finished fits are kept, and OutOfTime is raised.
         """
-        self._run([Request(state, self.history(state.candidate).care) for state in states], purpose, framer)
+        self._run(
+            [Request(s, self.history(s.candidate).care, once=s.candidate.key in once) for s in states], purpose, framer
+        )
 
     def fit_apart(self, candidate: Candidate) -> Fit:
         """An anchor, or else a fit that joins no pool and has the same seed whenever it is asked for."""
@@ -149,7 +154,7 @@ class FitStore:
         for number, arrays in results.items():
             request = requests[number]
             fit = self._record(request.state, purpose, arrays, request.care).fit
-            if fit is None or request.thin > 1:
+            if fit is None or request.thin > 1 or request.once:
                 continue
             if fit.mixes_slowly and (request.care or not fit.state.fold.whole):
                 slow.append(fit)

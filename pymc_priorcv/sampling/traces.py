@@ -23,8 +23,8 @@ from ..numerics.invariance import is_invariant
 from .job import Arrays
 
 ADVICE = "Pass a fit of this very model, or leave idata out."
-#: What PyMC and nutpie call a transition's mean probability of acceptance.
-_ACCEPTANCE = {"acceptance_rate", "mean_tree_accept"}
+#: From PyMC's and nutpie's names for a transition's mean probability of acceptance and its length, to ours.
+_ADAPTATION = {"acceptance_rate": "accepted", "mean_tree_accept": "accepted", "n_steps": "user_steps"}
 #: A shorter chain gives too few batches to judge its Monte Carlo error.
 _FEWEST_DRAWS = 50
 #: In nats. A recorded log density is this model's if the difference has a smaller sd, which leaves room for rounding.
@@ -96,9 +96,7 @@ def from_idata(candidate: Candidate, idata: Any) -> Arrays:
     _check_same_density(candidate, points, lp, recorded_lp=stats.get("lp", stats.get("logp")))
     diverging = np.array(stats.get("diverging", np.zeros(shape, dtype=bool)))
     arrays = {"points": points.reshape(*shape, -1), "diverging": diverging, "lp": lp.reshape(shape)}
-    for name in _ACCEPTANCE & stats.keys():
-        arrays["accepted"] = stats[name]
-    return arrays
+    return arrays | {ours: stats[theirs] for theirs, ours in _ADAPTATION.items() if theirs in stats}
 
 
 def _log_posterior(candidate: Candidate, points: np.ndarray) -> np.ndarray:

@@ -15,10 +15,10 @@ from .assessment import Score
 def gain_error(score: Score, current: Score, basis: Basis) -> float:
     """The standard error of a candidate's gain over the current prior, or infinity where nothing bounds it.
 
-    To the usual error it adds what the draws may have missed of δ at the hard units. That is taken to be as much
-    again as they show. At h units that they hardly reach, they may show nothing. The squared influences of all units
-    on log r sum to about its posterior variance s², so those of h units sum to at most s √h. That bound counts as
-    two errors.
+    To the usual error it adds what the draws may have missed of δ at the hard units. That is taken to grow
+    with Pareto k, from nothing to as much again as they show. At h units that they hardly reach, they may show nothing.
+    The squared influences of all units on log r sum to about its posterior variance s², so those of h units sum to at
+    most s √h. That bound counts as two errors.
     """
     if not (score.status or current.status):
         return score.error.against(current.error)
@@ -26,10 +26,12 @@ def gain_error(score: Score, current: Score, basis: Basis) -> float:
         return np.inf
     assert score.pointwise is not None and current.pointwise is not None
     hard = sorted({*score.needs.heavy, *current.needs.heavy})
-    seen = score.pointwise[hard] - current.pointwise[hard]
-    unreached = {unit for own in (score, current) for unit, k in own.needs.heavy.items() if k > policy.HILL_UNREACHED}
-    bound = score.needs.distance * np.sqrt(len(unreached))
-    terms = [score.error.against(current.error), seen.sum(), np.linalg.norm(seen), bound / policy.DECISIVE]
+    ks = np.array([max(score.needs.heavy.get(unit, 0), current.needs.heavy.get(unit, 0)) for unit in hard])
+    severity = np.interp(ks, [policy.SMOOTH_FROM, policy.HILL_UNREACHED], [0, 1])
+    missed = severity * (score.pointwise[hard] - current.pointwise[hard])
+    unreached = np.count_nonzero(severity == 1)
+    bound = score.needs.distance * np.sqrt(unreached) if unreached else 0
+    terms = [score.error.against(current.error), missed.sum(), np.linalg.norm(missed), bound / policy.DECISIVE]
     return float(np.nan_to_num(np.linalg.norm(terms), nan=np.inf, posinf=np.inf))
 
 

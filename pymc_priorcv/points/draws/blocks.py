@@ -5,7 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from ... import policy
+from ...conditionals.gaussian.at_draws import GaussianPart
+from ...conditionals.hard_units import UnitConditional
 from ...conditionals.own import OwnParameters, Reach
+from ...errors import NotLatentError
 from ...model.candidate import Candidate
 from ...model.density.joint import Density
 from ...model.graph.program import building
@@ -30,7 +33,7 @@ class Block:
         #: The candidates under which modes were sought, and how many unusable fits were climbed from.
         self._searched: set[str] = set()
         self._followed = 0
-        self._own: dict[Density, OwnParameters] = {}
+        self._conditionals: dict[Density, UnitConditional] = {}
 
     def pooled(self, history: History) -> Pooled | None:
         """The usable fits. Failing those, a bad one, whose scores are shown but never trusted."""
@@ -47,21 +50,31 @@ class Block:
         if pooled and not pooled.calibrated:
             self._pooled = pooled.with_controls(candidates[:: max(1, len(candidates) // _CONSIDERED)], draws)
 
-    def own(self, candidate: Candidate, history: History, hard: Sequence[int]) -> OwnParameters:
-        """The conditional of a candidate's density for some hard units. The last one stands if it serves as many."""
-        last = self._own.get(candidate.density)
-        if last and set(hard) <= set(last.units):
-            return last
-        new = OwnParameters(last.reach if last else Reach(candidate, history.fits[0].draws), hard)
-        if last is None or set(hard) & set(new.units) - set(last.units):
-            self._own[candidate.density] = new
-        return self._own[candidate.density]
+    def conditional(
+        self, problem: Problem, candidate: Candidate, history: History, hard: Sequence[int]
+    ) -> UnitConditional:
+        """For some hard units and a candidate's density: the Gaussian part, or else the units' own parameters.
+
+        The last one stands, with its integrals, unless a new one would serve more of them.
+        """
+        density = candidate.density
+        if density not in self._conditionals:
+            try:
+                self._conditionals[density] = GaussianPart(problem, [candidate])
+            except NotLatentError:
+                self._conditionals[density] = OwnParameters(Reach(candidate, history.fits[0].draws), hard)
+        last = self._conditionals[density]
+        if isinstance(last, OwnParameters) and (unserved := set(hard) - set(last.units)):
+            new = OwnParameters(last.reach, hard)
+            if unserved & set(new.units):
+                self._conditionals[density] = new
+        return self._conditionals[density]
 
     def release(self) -> None:
         """Free the memory of all that can be computed again."""
         for fit in self._pooled.fits if self._pooled else []:
             fit.forget()
-        self._pooled, self._own = None, {}
+        self._pooled, self._conditionals = None, {}
 
     def seek_modes(self, problem: Problem, history: History, candidates: Sequence[Candidate], count: int) -> bool:
         """Search under so many candidates spread over the list, and under one of each density. Tells if any is found.
@@ -79,7 +92,9 @@ class Block:
         with building():
             models = {c: problem.space.model(c) for c in new}
         rng = np.random.default_rng(problem.settings.stream(Stream.MODES, len(self._searched), len(history.tried)))
-        found = find_modes(pooled, models, np.reshape(ends[-_CHAIN_ENDS:], (-1, pooled.density.layout.size)), rng)
+        found = find_modes(
+            pooled, models, np.reshape(ends[-_CHAIN_ENDS:], (-1, pooled.density.layout.size)), self.modes, rng
+        )
         self.modes = [*self.modes, *found]
         self._searched |= {c.key for c in new}
         self._followed = len(history.unusable)

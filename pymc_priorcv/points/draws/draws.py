@@ -10,7 +10,7 @@ import numpy as np
 
 from ... import policy
 from ...conditionals.base import Conditional
-from ...conditionals.own import OwnParameters
+from ...conditionals.hard_units import UnitConditional
 from ...criteria import Basis
 from ...errors import counted, listing
 from ...model.candidate import Candidate
@@ -27,7 +27,7 @@ from .folds import FoldReview, review_folds
 from .leave_out import LeaveOutReview, Smoothing, review_leave_out
 from .modes import Mode
 from .pooled import Coverage, Pooled
-from .terms import OwnTerms, PlainTerms
+from .terms import IntegratedTerms, PlainTerms
 from .unseen import Unseen, unseen_mass, unseen_points
 
 #: In nats. Mass that the draws lack changes a loss that leaves nothing out by at most this many times its size.
@@ -86,15 +86,13 @@ class Draws(Points):
         history: History,
         modes: Sequence[Mode] = (),
         conditional: Conditional | None = None,
-        own: Mapping[Density, OwnParameters] | None = None,
+        own: Mapping[Density, UnitConditional] | None = None,
     ) -> None:
         self.problem, self.name, self.example = problem, name, example
         self.pooled, self.history, self.modes, self.conditional = pooled, history, modes, conditional
         self.count, self.strata = len(pooled.points), pooled.firsts
         self.own = own or {}
         self.yardstick = yardstick(problem, pooled, thinned=conditional is not None)
-        if own:
-            self.yardstick = min(self.yardstick, max(fit.count for fit in pooled.fits))
         if conditional is None:
             self.terms = PlainTerms(problem, pooled)
         else:
@@ -116,7 +114,7 @@ class Draws(Points):
             families.setdefault((candidate.density, own.family(candidate)) if own else None, []).append(candidate)
         for family, members in families.items():
             if family:
-                yield self.with_terms(OwnTerms(self.problem, self.pooled, self.own[family[0]], members)), members
+                yield self.with_terms(IntegratedTerms(self.problem, self.pooled, self.own[family[0]], members)), members
             else:
                 yield self, members
 

@@ -67,7 +67,7 @@ def review_leave_out(pooled: Pooled, posteriors: Posteriors, covered: np.ndarray
     for unit, log_ratio in posteriors.terms.log_ratios(Basis.LEAVE_OUT, units, len(pooled.points)):
         rows = np.flatnonzero(suspects[:, unit])
         tilted = weights.tilted(rows, log_ratio)
-        (k, hidden), shares = tails.hill(tilted), pooled.shares(tilted)
+        (k, hidden), shares = tails.hill(tilted, np.count_nonzero(log_ratio > -np.inf)), pooled.shares(tilted)
         # A fit of this very posterior bounds its weights, whatever k says.
         bounded = np.array([State(candidates[row], Fold.without(unit)) in fitted for row in rows.tolist()])
         heavy = ~bounded & ((k > policy.HILL_LIMIT) | (tails.effective_size(tilted) < fewest))
@@ -128,7 +128,11 @@ class Smoothing:
         totals = np.nan_to_num(posteriors.leave_out.values.sum(axis=1), nan=np.inf)
         leader = np.where(sizes >= policy.COVERAGE * posteriors.points.yardstick, totals, np.inf).argmin()
         self.log_weights = posteriors.weights.logs[leader].copy()
-        self.units = sorted(set(np.flatnonzero(_suspects(posteriors)[leader]).tolist()) - pooled.refitted)
+        self.units = sorted(
+            set(np.flatnonzero(_suspects(posteriors)[leader]).tolist())
+            - pooled.refitted
+            - set(posteriors.terms.integrated)
+        )
 
     def losses(self, posteriors: Posteriors) -> np.ndarray:
         """(candidates, units)."""

@@ -1,6 +1,6 @@
 """Look for modes that no chain has visited, by climbing from each candidate's own prior."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -39,9 +39,16 @@ class Mode:
 
 
 def find_modes(
-    pooled: Pooled, models: Mapping[Candidate, Any], further_starts: np.ndarray, rng: np.random.Generator
+    pooled: Pooled,
+    models: Mapping[Candidate, Any],
+    further_starts: np.ndarray,
+    known: Sequence[Mode],
+    rng: np.random.Generator,
 ) -> list[Mode]:
-    """Search under each candidate, given with its plain model. ``further_starts`` is (starts, parameters)."""
+    """The modes besides the ``known`` ones, under each candidate, which is given with its plain model.
+
+    ``further_starts`` is (starts, parameters).
+    """
     draws = {
         candidate: pooled.points[rng.choice(len(weights), _RESAMPLED, p=weights)]
         for candidate, weights in zip(models, pooled.weights(list(models)))
@@ -61,7 +68,20 @@ def find_modes(
             exploration.climb_by_trial(partial(probing.log_posterior, c), own, scale, pooled.density.discrete)
             for c, own in zip(candidates, starts)
         ]
-    return [mode for c, own in zip(candidates, ends) for mode in _modes_among(c, own, draws[c], scale, rng)]
+    found: list[Mode] = []
+    for candidate, own in zip(candidates, ends):
+        found += _modes_among(candidate, _new(candidate, own, [*known, *found]), draws[candidate], scale, rng)
+    return found
+
+
+def _new(candidate: Candidate, ends: np.ndarray, known: Sequence[Mode]) -> np.ndarray:
+    """The ends of climbs, but for those that lie within a known mode and hardly higher than its centre."""
+    if not known:
+        return ends
+    heights = probing.log_posterior(candidate, ends)
+    centres = probing.log_posterior(candidate, np.array([mode.bump.center for mode in known]))
+    within = [mode.bump.holds(ends) & (heights < centre + _SPIKE_NATS) for mode, centre in zip(known, centres)]
+    return ends[~np.any(within, axis=0)]
 
 
 def _starts(candidate: Candidate, model: Any, draws: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -13,6 +13,7 @@ from ...model.candidate import Candidate
 from ...model.folds import Fold
 from ...numerics import controls, tails
 from ...numerics.averages import Weights
+from ...numerics.exploration import Bump
 from ...numerics.pooling import Design, Pool, normalise, resistance
 from ...sampling.fit import Fit, State
 from ...sampling.frames import Frame, root_of
@@ -47,14 +48,9 @@ class Pooled:
         masses, guess = np.concatenate([fit.mass for fit in fits]), np.array([fit.rough_log_z for fit in fits])
         self.pool = Pool(self._log_densities(), masses, _design(fits), guess)
         self.calibrated = False
+        self._in_bumps: dict[Bump, np.ndarray] = {}
         #: The units that have fits without them.
         self.refitted = {fit.state.fold.unit for fit in fits if fit.state.fold.unit is not None}
-
-    def thinned(self, count: int) -> "Pooled":
-        """The same fits with about so many points for each, or this pool itself if none has more."""
-        if all(len(fit.points) <= count for fit in self.fits):
-            return self
-        return Pooled([fit.thinned(count) if len(fit.points) > count else fit for fit in self.fits])
 
     def _log_densities(self) -> np.ndarray:
         """(fits, points): each fit's log posterior, less the log-likelihood of all the data."""
@@ -84,6 +80,12 @@ class Pooled:
     def within(self, points: np.ndarray) -> np.ndarray:
         """(fits, points): whether each fit's range holds each point."""
         return np.array([fit.holds(points) for fit in self.fits])
+
+    def in_bump(self, bump: Bump) -> np.ndarray:
+        """(points,): whether each lies in a bump's ellipsoid."""
+        if bump not in self._in_bumps:
+            self._in_bumps[bump] = bump.holds(self.points)
+        return self._in_bumps[bump]
 
     # --- How well the fits are linked. Their constants Zₖ are known only as well as they overlap.
 

@@ -1,12 +1,14 @@
 """The terms at draws of all the parameters: each unit's log-likelihood."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
-from ...conditionals.own import OwnParameters
+from ...conditionals.hard_units import UnitConditional
+from ...criteria import Basis
 from ...model.candidate import Candidate
 from ...model.density.joint import chunks
+from ...numerics.averages import LogMeans, Means, PartlySubsampled, Weights
 from ...problem import Problem
 from ...sampling.fit import Fit
 from ..base import Chunks, PointTerms
@@ -14,8 +16,11 @@ from .pooled import Pooled
 
 #: Held-out terms are passed on in chunks of about this many values. Each chunk costs a log for every sum.
 _HOLDOUT_CHUNK = 2_000_000
-#: The largest share of a posterior on one fit's points that counts as none.
-_NO_WEIGHT = 1e-3
+#: This share of a subsample is spread evenly, since a point may weigh far more once a unit is left out.
+_EVENLY = 0.2
+#: It has at least so many points of each fit. Where a family has less than this share of its weight on a fit, their
+#: plain log-likelihood serves.
+_FEWEST_POINTS, _NO_WEIGHT = 20, 0.01
 
 
 class PlainTerms(PointTerms):
@@ -55,31 +60,45 @@ class PlainTerms(PointTerms):
             yield slice(first, first + len(own)), np.concatenate(columns, axis=1)
 
 
-class OwnTerms(PlainTerms):
-    """The same, but that some units are left out with their own parameters integrated, under one family's prior.
+class IntegratedTerms(PlainTerms):
+    """The same, but that some units are left out with a conditional, under one family's prior.
 
-    A unit with a fit of its own needs none of that. Nor do the points of a fit on which the family has no weight.
+    Integrals are dear, so they are taken at a subsample. A point's chance of being in it follows its largest weight
+    under any of the family, and its weight is divided by that chance. A unit with a fit of its own needs no integral.
     """
 
-    def __init__(self, problem: Problem, pooled: Pooled, own: OwnParameters, family: Sequence[Candidate]) -> None:
+    def __init__(
+        self, problem: Problem, pooled: Pooled, conditional: UnitConditional, family: Sequence[Candidate]
+    ) -> None:
         super().__init__(problem, pooled)
-        columns = [place for place, unit in enumerate(own.units) if unit not in pooled.refitted]
-        self.integrated = [own.units[place] for place in columns]
-        shares = np.nan_to_num(pooled.shares(pooled.weights(family))).max(axis=0)
-        weighty = [fit for fit, share in zip(pooled.fits, shares) if share > _NO_WEIGHT]
-        self._values = {fit: own.held_out(family[0], fit)[:, columns] for fit in weighty}
-        low, high = np.array(self.bounds)
-        for values in self._values.values():
-            low[self.integrated] = np.minimum(low[self.integrated], values.min(axis=0))
-            high[self.integrated] = np.maximum(high[self.integrated], values.max(axis=0))
-        self.bounds = low, high
+        columns = [place for place, unit in enumerate(conditional.units) if unit not in pooled.refitted]
+        self.integrated = [conditional.units[place] for place in columns]
+        largest = np.nan_to_num(pooled.weights(family)).max(axis=0)
+        chances = conditional.most_points * ((1 - _EVENLY) * largest / largest.sum() + _EVENLY / len(largest))
+        places, log_factors, values = [], [], []
+        for fit, first, share in zip(pooled.fits, pooled.firsts, pooled.shares(largest[None])[0]):
+            own = chances[first : first + len(fit.points)].clip(_FEWEST_POINTS / len(fit.points)).clip(max=1)
+            subsample = conditional.at_fit(family[0], fit, own, integrate=share > _NO_WEIGHT)
+            places.append(first + subsample.places)
+            log_factors.append(-np.log(subsample.chances[subsample.places]))
+            values.append(subsample.held_out[:, columns])
+        self._places, self._log_factors, self._values = map(np.concatenate, (places, log_factors, values))
 
     def held_out(self) -> Chunks:
-        return self._by_fit(self._held_out_at)
-
-    def _held_out_at(self, fit: Fit) -> Chunks:
-        for part, plain in fit.unit_terms():
+        for part, plain in super().held_out():
             values = plain.copy()
-            if fit in self._values:
-                values[:, self.integrated] = self._values[fit][part]
+            values[:, self.integrated] = self.highest[self.integrated]
             yield part, values
+
+    def with_integrals(self, plain: Means) -> Means:
+        weights = Weights.normalised(plain.weights.logs[:, self._places] + self._log_factors)
+        subsample = LogMeans(weights, lambda: [(slice(0, len(self._places)), self._values)], power=-1)
+        return PartlySubsampled(plain, subsample, self.integrated, self._places)
+
+    def log_ratios(self, basis: Basis, columns: Sequence[int], points: int) -> Iterator[tuple[int, np.ndarray]]:
+        place_of = {unit: place for place, unit in enumerate(self.integrated)} if basis is Basis.LEAVE_OUT else {}
+        yield from super().log_ratios(basis, [column for column in columns if column not in place_of], points)
+        for unit in (column for column in columns if column in place_of):
+            log_ratio = np.full(points, -np.inf)
+            log_ratio[self._places] = self._log_factors - self._values[:, place_of[unit]]
+            yield unit, log_ratio

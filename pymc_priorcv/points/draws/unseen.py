@@ -62,7 +62,7 @@ def weighted_probes(
     for mode in modes:
         log_seen, _ = posteriors.log_evidence
         log_weights = probing.log_priors(candidates, mode.probes.points) + mode.probes.log_base - log_seen[:, None]
-        in_pool = logsumexp(np.where(mode.bump.holds(pooled.points), weights.logs, -np.inf), axis=1)
+        in_pool = logsumexp(np.where(pooled.in_bump(mode.bump), weights.logs, -np.inf), axis=1)
         unseen_share = 1 - _NOISE_MARGIN * np.exp(in_pool - logsumexp(log_weights, axis=1))
         yield mode.probes, log_weights + np.log(np.nan_to_num(unseen_share).clip(1e-300))[:, None], None
 
