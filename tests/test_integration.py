@@ -350,3 +350,31 @@ def test_hsgp_and_bambi_are_seen_through(no_sampling):
     assert_close(
         integrate(model, {"eta.sigma": [0.2, 1]}), over_scale(lambda t: t**2 * gram + np.eye(30), [0.2, 1])[0], 0.01
     )
+
+
+@pytest.mark.parametrize("functions", [False, True], ids=["marginals", "draws"])
+def test_neighbouring_families_on_shared_lattices(functions, no_sampling):
+    scales, sigmas = np.geomspace(0.02, 5, 12), np.geomspace(0.3, 8, 120)
+    with pm.Model() as model:
+        pm.Normal("y", X @ pm.Normal("beta", 0, 1, shape=3), pm.HalfNormal("sigma", 1), observed=3 * Y)
+    grid = {"beta.sigma": scales, "sigma.sigma": [1.0, 5.0]}
+    quantities = {"slope": lambda draws: draws["beta"].isel(beta_dim_0=0)} if functions else None
+    result = integrate(model, grid, quantities=quantities)
+    found = result.estimates[result.estimates["quantity"] == ("slope" if functions else "beta[0]")]
+
+    losses, means, sds = [], [], []
+    for scale in scales:
+        Q = np.linalg.inv(scale**2 * X @ X.T + sigmas[:, None, None] ** 2 * np.eye(len(Y)))
+        pull, precision = Q @ (3 * Y), np.einsum("bii->bi", Q)
+        evidence = (np.linalg.slogdet(Q)[1] - pull @ (3 * Y)) / 2
+        held_out = N(pull / precision, 0, precision**-0.5)
+        mean, variance = scale**2 * pull @ X[:, 0], scale**2 - scale**4 * Q @ X[:, 0] @ X[:, 0]
+        for width in grid["sigma.sigma"]:
+            logs = evidence + N(sigmas, 0, width) + np.log(sigmas)
+            logs -= logsumexp(logs)
+            losses.append(logsumexp(logs[:, None] - held_out, axis=0).sum())
+            means.append(np.exp(logs) @ mean)
+            sds.append(np.sqrt(np.exp(logs) @ (variance + (mean - means[-1]) ** 2)))
+    assert_close(result, losses, within=2e-3)
+    np.testing.assert_allclose(found["mean"][: len(means)], means, rtol=1e-3)
+    np.testing.assert_allclose(found["sd"][: len(sds)], sds, rtol=0.04 if functions else 1e-3)

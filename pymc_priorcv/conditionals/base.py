@@ -112,6 +112,11 @@ class Conditional(ABC):
     order_doubt = 1.0
     #: Whether families with one likelihood may share their nodes. A conditional that has a :meth:`doubt` may not.
     solves_families_together = False
+    #: Whether x is normal given θ, and is only ever read one entry at a time. In place of draws, a solution then has
+    #: each entry's mean plus and minus its standard deviation.
+    gives_marginals = False
+    #: With marginals, (quantities,): the place of each that is an entry of x, and -1 for the others.
+    estimated_entries: np.ndarray = np.zeros(0, int)
 
     def __init__(self, problem: Problem, candidates: Sequence[Candidate]) -> None:
         self.problem, self.density = problem, candidates[0].density

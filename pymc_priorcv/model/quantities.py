@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from .. import policy
+from ..aliases import Variable
 from ..errors import listing, unknown
 from . import probing
 from .candidate import Candidate
@@ -145,6 +146,24 @@ class Quantities:
             relevant = [candidate.hyper[i] for i in self._reader(candidate).hyperparameters]
             places.setdefault((candidate.density, digest(relevant)), []).append(place)
         return list(places.values())
+
+    def entries(self, candidate: Candidate, x: Sequence[Variable]) -> np.ndarray | None:
+        """(quantities,): the place in a point of each that is an entry of these variables, and -1 for the others.
+
+        None if any other depends on the variables.
+        """
+        reader, density = self._reader(candidate), candidate.density
+        graphs = dict(zip(reader.names, reader.program.outputs))
+        has_functions = any(map(callable, reader.wanted.values()))
+        if depends([graph for graph in graphs.values() if has_functions or graph not in x], x):
+            return None
+        places: dict[str, int] = {}
+        for owner, name in reader.wanted.items():
+            if isinstance(name, str) and graphs[name] in x:
+                first = density.layout.slices[density.values.index(graphs[name])].start
+                labels = [label for label, own in reader.owners.items() if own == owner]
+                places |= {label: first + number for number, label in enumerate(labels)}
+        return np.array([places.get(label, -1) for label in self.owners], dtype=int)
 
     def at(self, candidate: Candidate, points: np.ndarray) -> np.ndarray:
         """(points, quantities), at unconstrained points.

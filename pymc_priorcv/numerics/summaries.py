@@ -14,8 +14,8 @@ STATISTICS = ("mean", "sd", "lower", "upper", "p_positive", "mcse", "median")
 Errors = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 #: The mass beyond each end of the interval, and the probabilities of its lower end, the median and its upper end.
-_TAIL = (1 - policy.INTERVAL) / 2
-_PROBABILITIES = np.array([_TAIL, 0.5, 1 - _TAIL])
+TAIL = (1 - policy.INTERVAL) / 2
+PROBABILITIES = np.array([TAIL, 0.5, 1 - TAIL])
 #: A value from this size on counts as not finite, since sums of its square could overflow.
 _HUGE = 1e100
 #: Values that are not finite may hold this much of the mass.
@@ -69,16 +69,23 @@ def _summarise(weights: np.ndarray, values: np.ndarray, errors: Errors) -> np.nd
     on_log_sd = (variance_terms / (sd**2 + _TINY)[..., None] - weights[:, None]) / 2
     sd_error = errors(on_log_sd.reshape(mean.size, -1), np.zeros(mean.size, bool)).reshape(mean.shape)
 
+    # An indicator's sd follows from its mean, and a constant's is zero.
+    sd_error[(is_whole & (np.ptp(values, axis=1) <= 1)) | (sd <= _ROUNDING * np.abs(mean))] = 0
+    result = np.stack([mean, sd, lower, upper, p_positive, mcse, median], axis=2)
+    result[undefined] = np.nan
+    return trusted_only(result, tail_index, sd_error)
+
+
+def trusted_only(summary: np.ndarray, tail_index: np.ndarray, sd_error: np.ndarray) -> np.ndarray:
+    """Set to NaN those of the (..., statistics) that do not exist or are imprecise. ``sd_error`` is relative."""
+    mean, sd, mcse = (summary[..., STATISTICS.index(name)] for name in ("mean", "sd", "mcse"))
     # A tail of index k has moments only below order 1 / k.
     has_sd, has_mean = tail_index <= policy.NO_SD, tail_index <= policy.NO_MEAN
     imprecise = has_mean & (mcse > policy.ESTIMATE_ERROR * sd + _ROUNDING * np.abs(mean))
-    # An indicator's sd follows from its mean, and a constant's is zero.
-    needs_no_check = (is_whole & (np.ptp(values, axis=1) <= 1)) | (sd <= _ROUNDING * np.abs(mean))
-    sd[~has_sd | ((sd_error > policy.SD_ERROR) & ~needs_no_check)] = np.nan
+    sd[~has_sd | (sd_error > policy.SD_ERROR)] = np.nan
     mean[~has_mean] = mcse[~has_mean] = np.nan
-    result = np.stack([mean, sd, lower, upper, p_positive, mcse, median], axis=2)
-    result[undefined | imprecise] = np.nan
-    return result
+    summary[imprecise] = np.nan
+    return summary
 
 
 def _replace_non_finite(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -96,7 +103,7 @@ def _tail_index(weights: np.ndarray, offsets: np.ndarray, reach: float) -> float
     """Hill's estimate: the mean of log(|offset| / reach) over the mass beyond the interval's further end."""
     beyond = np.abs(offsets) > reach
     log_excess = np.log(np.abs(offsets[beyond]) / reach)
-    return float(weights[beyond] @ log_excess / max(weights[beyond].sum(), _TAIL))
+    return float(weights[beyond] @ log_excess / max(weights[beyond].sum(), TAIL))
 
 
 def _quantiles(weights: np.ndarray, values: np.ndarray, has_atoms: np.ndarray) -> np.ndarray:
@@ -127,7 +134,7 @@ def _read(levels: np.ndarray, cdf: np.ndarray, interpolate: bool) -> np.ndarray:
     # From here on there is a line for each pair of a row and a quantity.
     cdf, quantity = cdf.reshape(-1, count), np.tile(np.arange(shape[1]), shape[0])[:, None]
     # (lines, 3): the first level at which the distribution function reaches each probability.
-    reached = np.array([line[:-1].searchsorted(_PROBABILITIES) for line in cdf])
+    reached = np.array([line[:-1].searchsorted(PROBABILITIES) for line in cdf])
     first_positive = np.array([own.searchsorted(0, "right") for own in levels])[quantity]
     above_zero = 1 - np.take_along_axis(cdf, first_positive - 1, axis=1) / cdf[:, -1:]
     above_zero[first_positive == 0] = 1
@@ -135,7 +142,7 @@ def _read(levels: np.ndarray, cdf: np.ndarray, interpolate: bool) -> np.ndarray:
         return np.column_stack([levels[quantity, reached], above_zero]).T.reshape(4, *shape)
 
     # A quantile is linear in the probit, between the two levels that enclose its probability.
-    wanted = ndtri(_PROBABILITIES)
+    wanted = ndtri(PROBABILITIES)
     above = np.where(_probit(cdf, reached) < wanted, reached + 1, reached).clip(1, count - 1)
     low, high = _probit(cdf, above - 1), _probit(cdf, above)
     share = ((wanted - low) / (high - low).clip(_TINY)).clip(0, 1)

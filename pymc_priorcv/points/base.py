@@ -117,6 +117,8 @@ class Sample:
         The weights if approximate terms are off by their error.
     beyond
         Points outside the range of the draws, and their (candidates, points) weights.
+    known
+        Some quantities that need no draws: their numbers, and their (candidates, numbers, statistics) summaries.
     """
 
     draws: np.ndarray
@@ -127,6 +129,7 @@ class Sample:
     skewness: np.ndarray | None = None
     other_weights: np.ndarray | None = None
     beyond: tuple[np.ndarray, np.ndarray] | None = None
+    known: tuple[np.ndarray, np.ndarray] | None = None
 
 
 class Points(ABC):

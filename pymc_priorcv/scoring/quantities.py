@@ -30,9 +30,13 @@ def _summaries(posteriors: Posteriors) -> np.ndarray:
     assert quantities is not None
     sample = posteriors.points.sample(posteriors)
     result = np.empty((len(candidates), len(quantities.owners), len(STATISTICS)))
-    for rows in quantities.alike(candidates):
+    drawn = np.arange(len(quantities.owners))
+    if sample.known is not None:
+        known, summary = sample.known
+        result[:, known], drawn = summary, np.delete(drawn, known)
+    for rows in quantities.alike(candidates) if len(drawn) else []:
         values = quantities.at(candidates[rows[0]], sample.draws)
-        result[rows] = summarise(sample.weights[rows], values, sample.errors)
+        result[np.ix_(rows, drawn)] = summarise(sample.weights[rows], values[:, drawn], sample.errors)
         if sample.other_weights is not None:
             shift = (sample.other_weights[rows] - sample.weights[rows]) @ np.nan_to_num(values)
             result[rows] = _allowing_for(shift, result[rows])

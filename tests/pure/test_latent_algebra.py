@@ -26,9 +26,10 @@ def assert_is_the_inverse(gaussian, precision, shift):
     assert_allclose(gaussian.condition, np.einsum("bii,bii->bi", covariance, precision).max(1))
 
 
-def test_a_gaussian_equals_the_inverse_of_its_precision():
+@pytest.mark.parametrize("nodes", [3, 60])
+def test_a_gaussian_equals_the_inverse_of_its_precision(nodes):
     rng = np.random.default_rng(0)
-    precision, shift = random_precisions(rng, 3, 6), rng.normal(size=(3, 6))
+    precision, shift = random_precisions(rng, nodes, 6), rng.normal(size=(nodes, 6))
     assert_is_the_inverse(Gaussian.of(precision, shift), precision, shift)
 
 
@@ -56,10 +57,11 @@ def test_crossed_effects_are_solved_as_an_arrow():
         assert_allclose(design.blocks(gaussian, index), covariances[:, index[:, :, None], index[:, None]], atol=1e-12)
 
 
-def test_a_node_with_no_gaussian_spoils_only_itself():
-    precision = np.array([[[1, 2], [2, 1]], [[2, 0], [0, 4]], [[1, np.nan], [np.nan, 1]]])
-    mean = Gaussian.of(precision, np.ones((3, 2))).mean
-    assert_allclose(mean, [[np.nan, np.nan], [0.5, 0.25], [np.nan, np.nan]])
+@pytest.mark.parametrize("copies", [1, 10])
+def test_a_node_with_no_gaussian_spoils_only_itself(copies):
+    precision = np.array([[[1, 2], [2, 1]], [[2, 0], [0, 4]], [[1, np.nan], [np.nan, 1]]] * copies)
+    mean = Gaussian.of(precision, np.ones((3 * copies, 2))).mean
+    assert_allclose(mean, [[np.nan, np.nan], [0.5, 0.25], [np.nan, np.nan]] * copies)
 
 
 def design_and_matrix(kind, rng, sites=SITES):

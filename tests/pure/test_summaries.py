@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
+from pymc_priorcv.numerics.mixtures import summarise_mixtures
 from pymc_priorcv.numerics.summaries import STATISTICS, summarise
 
 PROBABILITIES = (np.arange(4000) + 0.5) / 4000
@@ -71,3 +72,29 @@ def test_a_heavy_tail_has_only_its_lower_moments(k, missing):
 def test_values_that_are_not_finite_matter_only_with_mass(bad):
     assert_allclose(summary([bad, 1.5, 2.5], [1e-9, 1, 1])["mean"], 2)
     assert np.isnan(list(summary([bad, 1.5, 2.5], [1e-3, 1, 1]).values())).all()
+
+
+def mixture(weights, means, sds):
+    weights, means, sds = np.broadcast_arrays(weights, means, sds)
+    found = summarise_mixtures(weights[None] / weights.sum(), means[:, None], sds[:, None], lambda x: x[:, :0])
+    return found[0, 0]
+
+
+def student_as_mixture(freedom):
+    precisions = np.exp(np.linspace(-40, 4, 200))
+    return mixture(precisions * stats.gamma.pdf(precisions, freedom / 2, scale=2 / freedom), 1.0, precisions**-0.5)
+
+
+def test_a_mixture_of_normals_is_summarised_without_draws():
+    assert_allclose(student_as_mixture(5), exact_summary(stats.t(5, loc=1)), rtol=1e-5)
+    # The ends of the interval lie in different components, with a gap between them where the density is zero.
+    _, _, lower, upper, p_positive, _, median = mixture([0.9, 0.1], [-50.0, 80.0], [0.1, 2.0])
+    ends = stats.norm.ppf([0.025 / 0.9, 0.5 / 0.9, 0.75], [-50, -50, 80], [0.1, 0.1, 2])
+    assert_allclose([lower, median, upper, p_positive], [*ends, 0.1], rtol=1e-4)
+
+
+@pytest.mark.parametrize(("freedom", "missing"), [(3, []), (1.7, ["sd"]), (1, ["mean", "sd", "mcse"])])
+def test_a_mixture_with_heavy_tails_has_quantiles_but_no_moments(freedom, missing):
+    found = dict(zip(STATISTICS, student_as_mixture(freedom)))
+    assert [name for name, value in found.items() if np.isnan(value)] == missing
+    assert_allclose(found["upper"], stats.t.ppf(0.975, freedom, loc=1), rtol=1e-3)

@@ -13,6 +13,7 @@ import numpy as np
 from ... import policy
 from ...errors import NotLatentError
 from ...model.candidate import Candidate
+from ...model.graph.rewrites import depends
 from ...numerics.latent.designs import Latent, Normal, Packing, Sparse
 from ...numerics.latent.propagation import Tilted, floored, matched, propagate, tilt
 from ...numerics.latent.removal import Corrections, Sites
@@ -67,6 +68,9 @@ class LatentGaussian(Structured):
         approximated = len(self.likelihood.approximated)
         self.exact = not approximated
         self.solves_families_together = self.likelihood.concave
+        entries = problem.quantities.entries(candidates[0], structure.x) if problem.quantities else np.zeros(0, int)
+        if self.exact and entries is not None and self._marginals_suffice:
+            self.gives_marginals, self.estimated_entries = True, entries
         self.units = Units(problem.observations, self.predictor.pattern, self.exact, self.likelihood.size)
         #: Each site's correction sums over this many other sites. If they are only a sample, the correction
         #: is too noisy to apply, though it still shows the size of the error.
@@ -80,6 +84,17 @@ class LatentGaussian(Structured):
         #: Stretches of folds that share one solve.
         self.runs = problem.splits.runs(self._longest_run if self.exact else 0) if problem.scheme else []
         self._last_factors: Factors | None = None
+
+    @property
+    def _marginals_suffice(self) -> bool:
+        """Whether the path of every parameter and Deterministic is that of an entry of x, or does not depend on x.
+
+        One candidate alone is asked for draws. Over several outer parameters, draws cost less than mixtures would.
+        """
+        if len(self.outer) > 1 or len(self.problem.candidates) == 1:
+            return False
+        x = self.structure.x
+        return not depends([graph for graph in self.density.backward + self.density.derived if graph not in x], x)
 
     @property
     def _longest_run(self) -> int:
@@ -276,6 +291,8 @@ class LatentGaussian(Structured):
             folds, magnified_by_folds = predictions.of_folds(self, batch, latent, (t, nu), log_evidence)
             magnified = magnified + magnified_by_folds
         log_evidence[~adequacy.is_the_models_density(self, batch, latent, gaussian, x[:, 0])] = np.nan
+        if self.gives_marginals:
+            x = gaussian.mean[:, None] + np.array([[1], [-1]]) * np.sqrt(gaussian.variances)[:, None]
 
         def of_order(order: int, inner: np.ndarray) -> Solution:
             by_unit = (values[:, order] for values in (units.held_out, units.log_mean, units.mean, units.variance))

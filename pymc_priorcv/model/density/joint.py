@@ -168,8 +168,8 @@ class Density:
         self._backward = self.program(self.backward)
         self._forward = Program([*self.naturals, *self.hypers], self.forward)
 
-        self.derived_layout, derived = self._trackable(terms)
-        self._tracked = self.program(self.backward + derived)
+        self.derived_layout, self.derived = self._trackable(terms)
+        self._tracked = self.program(self.backward + self.derived)
 
         free, transforms = terms.model.free_RVs, terms.model.rvs_to_transforms
         sizes = [item.size for item in self.layout.entries]

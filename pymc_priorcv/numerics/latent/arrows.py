@@ -105,10 +105,14 @@ class ArrowGaussian:
         crossed *= -self._sd[..., None]
         return np.concatenate([of_hubs.reshape(nodes, h * h), crossed.reshape(nodes, r * h), variances], axis=1)
 
+    @property
+    def variances(self) -> np.ndarray:
+        every = np.arange(len(self.arrow.rank))
+        return self.packed[:, self.arrow.places(every, every)]
+
     @cached_property
     def condition(self) -> np.ndarray:
-        variances = self.packed[:, self.arrow.places(*[np.append(self.arrow.hubs, self.arrow.leaves)] * 2)]
-        return (variances * self._diagonal).max(axis=1)
+        return (self.variances * self._diagonal[:, self.arrow.rank]).max(axis=1)
 
     def submatrices(self, index: np.ndarray) -> np.ndarray:
         places = self.arrow.places(index[:, :, None], index[:, None])

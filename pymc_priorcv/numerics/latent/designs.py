@@ -40,6 +40,8 @@ class Dense:
 
     def gram(self, t: np.ndarray) -> np.ndarray:
         """Aᵀ diag(t) A, from (nodes, n) to (nodes, d, d)."""
+        if len(self.values) == 1 and t.size and (t == t[:, :1]).all():  # As in a regression with one noise.
+            return t[:, :1, None] * (self.values.mT @ self.values)
         parts = ((self.values[:, rows] * t[:, rows, None]).mT @ self.values[:, rows] for rows in self._strips())
         return reduce(np.add, parts)
 

@@ -6,6 +6,10 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import lapack
 
+#: Up to this size, many matrices are factorised sooner together, a row at a time, than by a call of LAPACK for each.
+#: They are many from so many for each row on.
+_SMALL, _MANY_FOR_EACH_ROW = 12, 8
+
 
 @dataclass(frozen=True)
 class Gaussian:
@@ -45,6 +49,11 @@ class Gaussian:
         """(nodes, sets, m, m): the rows and columns of the covariance in each of the (sets, m) index."""
         return self.covariance[:, index[:, :, None], index[:, None]]
 
+    @property
+    def variances(self) -> np.ndarray:
+        """(nodes, d)."""
+        return np.einsum("bij,bij->bi", self.root, self.root)
+
     @cached_property
     def covariance(self) -> np.ndarray:
         """(nodes, d, d)."""
@@ -52,7 +61,10 @@ class Gaussian:
 
 
 def _inverse_roots(matrices: np.ndarray) -> np.ndarray:
-    """Overwrite each of the (nodes, d, d) matrices L Lᵀ with L⁻ᵀ, or with NaN if it is not positive definite."""
+    """L⁻ᵀ for each of the (nodes, d, d) matrices L Lᵀ, or NaN if it is not positive definite. It may overwrite them."""
+    count, size, _ = matrices.shape
+    if size <= _SMALL and count >= _MANY_FOR_EACH_ROW * size:
+        return _inverse_roots_together(matrices)
     for matrix, finite in zip(matrices, np.isfinite(matrices).all((1, 2))):
         if not finite:
             matrix[:] = np.nan
@@ -64,6 +76,21 @@ def _inverse_roots(matrices: np.ndarray) -> np.ndarray:
         else:
             matrix[:] = lapack.dtrtri(factor, lower=True, overwrite_c=True)[0].T
     return matrices
+
+
+def _inverse_roots_together(matrices: np.ndarray) -> np.ndarray:
+    """The same, by Cholesky's outer products on [M | I]. Eliminating below the diagonal leaves [Lᵀ | L⁻¹]."""
+    count, size, _ = matrices.shape
+    rows = np.zeros((size, 2 * size, count))
+    rows[:, :size], rows[:, size:] = matrices.transpose(1, 2, 0), np.eye(size)[..., None]
+    with np.errstate(all="ignore"):
+        for j in range(size):
+            live = slice(j, size + j + 1)
+            rows[j, live] /= np.sqrt(rows[j, j])
+            rows[j + 1 :, live] -= rows[j, j + 1 : size, None] * rows[j, live]
+    roots = np.ascontiguousarray(rows[:, size:].transpose(2, 1, 0))
+    roots[~np.isfinite(roots).all(axis=(1, 2))] = np.nan
+    return roots
 
 
 def _times_covariance(root: np.ndarray, vector: np.ndarray) -> np.ndarray:

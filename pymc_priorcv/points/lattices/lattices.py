@@ -71,7 +71,7 @@ class Lattices(Points):
     ) -> Self:
         """Solve the nodes of some lattices, with trial nodes on their rays and at further ``places``."""
         nodes, examples = Nodes.of(lattices, [*trials.rays(conditional, extremes, lattices), *places]), _first(extremes)
-        solution, inner = solve_with_draws(conditional, examples, nodes.outer, _pairs_per_node(lattices))
+        solution, inner = solve_with_draws(conditional, examples, nodes.outer, _pairs_per_node(conditional, lattices))
         return cls(_solved(conditional, examples, nodes, solution), nodes, inner, extremes)
 
     def refined(self, lattices: Sequence[Lattice]) -> Self:
@@ -79,7 +79,7 @@ class Lattices(Points):
         conditional, examples = self.conditional, _first(self.extremes)
         nodes = self.nodes.refined(lattices, trials.rays(conditional, self.extremes, lattices[len(self.lattices) :]))
         added = nodes.outer[len(self.nodes) :]
-        solution, more = solve_with_draws(conditional, examples, added, _pairs_per_node(lattices))
+        solution, more = solve_with_draws(conditional, examples, added, _pairs_per_node(conditional, lattices))
         solution = Solution.joined([self.terms.raw, solution])
         if len(examples) > 1:
             numbers = np.arange(len(examples))
@@ -231,5 +231,7 @@ def _solved(conditional: Conditional, examples: Sequence[Candidate], nodes: Node
     return Solved(conditional, examples[0], outer, solution, families=len(examples))
 
 
-def _pairs_per_node(lattices: Sequence[Lattice]) -> int:
+def _pairs_per_node(conditional: Conditional, lattices: Sequence[Lattice]) -> int:
+    if conditional.gives_marginals:
+        return 1
     return max(1, policy.INNER_DRAWS // (2 * max(1, sum(lattice.count for lattice in lattices))))

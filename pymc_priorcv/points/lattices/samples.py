@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ... import policy
+from ...numerics.mixtures import summarise_mixtures
 from ...numerics.pooling import normalise
 from ..base import Sample
 from ..posteriors import Posteriors
@@ -22,7 +23,8 @@ _WEIGHTLESS = 1e-9
 def sample(points: "Lattices", posteriors: Posteriors) -> Sample:
     [inner], outer = points.inner, points.nodes.outer
     sound = np.where(points.terms.failed, 0, posteriors.weights.values)
-    inner = enough_draws(points.conditional, points.example, outer, inner, sound)
+    if not points.conditional.gives_marginals:
+        inner = enough_draws(points.conditional, points.example, outer, inner, sound)
     weights, reweighted = inner.reweighted(inner.weights(sound))
     masses = inner.by_node(weights)
 
@@ -43,7 +45,16 @@ def sample(points: "Lattices", posteriors: Posteriors) -> Sample:
         coarse=precision.of_signs(points, masses).max(axis=1, initial=0) > policy.COARSE,
         skewness=_skewness(points, posteriors, masses, reweighted),
         other_weights=_under_other_order(points.terms, weights, inner.node[kept]),
+        known=_from_marginals(points, masses) if points.conditional.gives_marginals else None,
     )
+
+
+def _from_marginals(points: "Lattices", masses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The numbers of the quantities that are entries of x, and their summaries under (rows, nodes) masses."""
+    entries = points.conditional.estimated_entries
+    numbers = np.flatnonzero(entries >= 0)
+    above, below = points.draws[::2, entries[numbers]], points.draws[1::2, entries[numbers]]
+    return numbers, summarise_mixtures(masses, (above + below) / 2, (above - below) / 2, points.nodes.errors)
 
 
 def _misses_a_ridge(points: "Lattices", posteriors: Posteriors) -> np.ndarray:
