@@ -48,7 +48,9 @@ _MOST_GAIN = 10
 
 def normalise(log_weights: np.ndarray, axis: int = -1) -> tuple[np.ndarray, np.ndarray]:
     """Weights that sum to one along an axis, and the log of their former sum."""
-    peak = np.nan_to_num(log_weights.max(axis, keepdims=True), neginf=0.0)
+    peak = log_weights.max(axis, keepdims=True)
+    if not np.isfinite(peak).all():
+        peak = np.nan_to_num(peak, neginf=0.0)
     weights = log_weights - peak
     np.exp(weights, out=weights)
     total = weights.sum(axis, keepdims=True)

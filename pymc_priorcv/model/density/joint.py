@@ -19,7 +19,7 @@ from ..editing.roles import imputed
 from ..graph.digests import identity, signature
 from ..graph.kernels import is_factorisation
 from ..graph.layout import Layout, entry, join
-from ..graph.loops import is_slow
+from ..graph.loops import has_simple_gradient, is_slow
 from ..graph.program import Program, building
 from ..graph.rewrites import cut_at_zero, depends, simplify, stable_slopes, substitute
 from ..graph.rounding import LAST_PLACES, rounded_otherwise
@@ -343,7 +343,8 @@ class Density:
         """Whether each point needs a loop, a call of Python code or a large matrix factorised, in value or score."""
         terms = [*self.priors.values(), *self.fitted]
         scores: list[Variable] = []
-        if not self.discrete.any():
+        is_simple = all(map(has_simple_gradient, _downstream(terms, self.values)[0]))
+        if not (is_simple or self.discrete.any()):
             with building(), contextlib.suppress(*NO_DERIVATIVE):
                 scores = plain_gradient(total(terms), self.values)
         nodes, varying = _downstream([*terms, *scores], self.values)

@@ -61,6 +61,11 @@ def _log1mexp(x: np.ndarray) -> np.ndarray:
     return np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
 
 
+def _second(like: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """x in the shape of both. Gradients are full of these, and most change nothing."""
+    return x if np.shape(like) == np.shape(x) else np.broadcast_to(x, np.broadcast(like, x).shape)
+
+
 #: Scalar operations that name no NumPy function, or one that takes only two terms. Only PyTensor 2 is slow
 #: without the first three.
 _SCALAR: dict[type, Kernel] = {
@@ -68,7 +73,7 @@ _SCALAR: dict[type, Kernel] = {
     Mul: lambda *terms: functools.reduce(np.multiply, terms),
     Cast: lambda x: x,
     Clip: np.clip,
-    Second: lambda like, x: np.broadcast_to(x, np.broadcast(like, x).shape),
+    Second: _second,
     Softplus: _softplus,
     Log1mexp: _log1mexp,
     TriGamma: lambda x: special.polygamma(1, x),

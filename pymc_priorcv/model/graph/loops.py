@@ -17,6 +17,7 @@ from pytensor.graph.traversal import toposort
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scalar.basic import Composite
 from pytensor.scalar.loop import ScalarLoop
+from pytensor.scalar.math import GammaLn, Sigmoid, Softplus
 from pytensor.scan.op import Scan, ScanInfo
 from pytensor.tensor import TensorType, constant
 from pytensor.tensor.blockwise import Blockwise
@@ -30,6 +31,12 @@ if TYPE_CHECKING:
 
 Linker = Callable[[Sequence[Variable], Sequence[Variable]], "Program"]
 Arrays = list[np.ndarray]
+
+#: The modules of PyTensor's arithmetic and indexing.
+_SIMPLE_MODULES = {
+    "pytensor.scalar.basic",
+    *(f"pytensor.tensor.{name}" for name in ("basic", "elemwise", "math", "shape", "subtensor")),
+}
 
 
 def loop_kernel(node: Apply, link: Linker) -> Kernel | None:
@@ -56,6 +63,12 @@ def is_slow(node: Apply) -> bool:
         return any(map(is_slow, toposort(op.inner_outputs, blockers=op.inner_inputs)))
     built_in = type(op).__module__.startswith("pytensor.") or isinstance(op, CheckAndRaise)
     return not built_in or isinstance(op, FromFunctionOp | HasInnerGraph)
+
+
+def has_simple_gradient(node: Apply) -> bool:
+    """Whether the node is arithmetic, indexing or a usual link, whose gradient is known to be no slower than itself."""
+    op = getattr(node.op, "scalar_op", node.op)
+    return type(op).__module__ in _SIMPLE_MODULES or isinstance(op, CheckAndRaise | GammaLn | Sigmoid | Softplus)
 
 
 def _body(op: Op) -> tuple[list[Variable], list[Variable]]:

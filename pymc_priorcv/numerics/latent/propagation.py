@@ -34,6 +34,8 @@ Rule = tuple[np.ndarray, np.ndarray]
 _ROUNDS, _SETTLED, _UNSETTLED = 40, 2e-3, 0.05
 #: The evidence is stationary in the factors, so for it alone they may stop sooner.
 _SETTLED_FOR_EVIDENCE = 0.03
+#: It serves only to find peaks, so a node is given up after so many rounds at short steps that brought no progress.
+_PATIENCE, _SHORT_STEP = 4, 0.25
 #: Simultaneous updates can oscillate. They have stalled if a round moves more than this share of the one before.
 _STALLED = 0.9
 #: The step is then cut by the first factor, and otherwise grows by the second, between the third and a full step.
@@ -184,9 +186,9 @@ def propagate(
     t, nu = t.copy(), nu.copy()
     tolerance = _SETTLED_FOR_EVIDENCE if roughly else _SETTLED
     nodes = np.arange(len(t))
-    step = np.ones(len(t))
-    # How far a full step would have moved each node's marginals in its last round.
-    change = np.full(len(t), np.inf)
+    step, stuck = np.ones(len(t)), np.zeros(len(t), int)
+    # How far a full step would have moved each node's marginals in its last round, and when it last made progress.
+    change, least = np.full((2, len(t)), np.inf)
     last_e, last_v = np.full((2, len(t), len(approximated)), np.nan)
     for round_number in range(_ROUNDS):
         remaining = latent if len(nodes) == len(t) else latent.take(nodes)
@@ -197,11 +199,16 @@ def propagate(
         if round_number > 0:
             moved = _largest_move(e, v, last_e[nodes], last_v[nodes]) / step[nodes]
             stalled = moved > _STALLED * change[nodes]
+            progressed = moved < _STALLED * least[nodes]
+            stuck[nodes] = np.where(progressed, 0, stuck[nodes] + (step[nodes] < _SHORT_STEP))
+            least[nodes[progressed]] = moved[progressed]
             step[nodes] = (step[nodes] * np.where(stalled, _STEP_CUT, _STEP_GROWTH)).clip(_SHORTEST_STEP, 1)
             change[nodes] = moved
         last_e[nodes], last_v[nodes] = e, v
 
         unsettled = (change[nodes] > tolerance) & np.isfinite(gaussian.log_det)
+        if roughly:
+            unsettled &= stuck[nodes] < _PATIENCE
         nodes, e, v = nodes[unsettled], e[unsettled], v[unsettled]
         if not len(nodes):
             break
