@@ -24,7 +24,7 @@ from ..structured import Structured, structure_of
 from . import adequacy, predictions
 from .batch import Batch, Linear
 from .likelihood import Likelihood
-from .units import Units, hermite_polynomials
+from .units import Units
 
 #: The (points, sites) t and ν.
 Factors = tuple[np.ndarray, np.ndarray]
@@ -251,7 +251,7 @@ class LatentGaussian(Structured):
         """By the finer quadrature rule: the heights, the first-order corrections, and the tilted densities."""
         likelihood = self.likelihood
         tilted = tilt(likelihood.terms(batch), np.arange(len(batch)), e, sites.v, sites.t, sites.g, likelihood.rules[1])
-        departures = np.array([tilted.mean(polynomial) for polynomial in hermite_polynomials(tilted, sites.v)])
+        departures = tilted.hermite_means(sites.v)
         approximated = likelihood.approximated[self.active[likelihood.approximated]]
         corrections = Corrections(sites, departures, *_partners(approximated, departures, self.partners))
         return tilted.log_integral - np.log(2 * np.pi * sites.v) / 2, corrections, tilted
@@ -272,7 +272,7 @@ class LatentGaussian(Structured):
         if not self.exact:
             fine, corrections, tilted = self.refine(batch, sites, e)
             heights = np.stack([heights[:, 0], fine], axis=1)
-            correction = corrections.pairs.sum(axis=(1, 2)) / 2
+            correction = corrections.by_site.sum(axis=1) / 2
             log_evidence = np.column_stack([log_evidence, log_volume + fine.sum(axis=1) + correction])
             skewness, log_ratios = np.abs(corrections.skewness).max(axis=1), np.zeros(x.shape[:2])
             if self._reweights_draws and (skewness > policy.SKEWED).any():

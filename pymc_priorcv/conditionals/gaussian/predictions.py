@@ -19,7 +19,6 @@ from ...numerics.latent.removal import Corrections, Sites
 from .batch import Batch, Linear
 from .likelihood import Likelihood
 from .structure import Graphs, sites_of
-from .units import hermite_polynomials
 
 if TYPE_CHECKING:
     from .latent import Factors, LatentGaussian
@@ -65,8 +64,8 @@ def of_holdout(
             covariances = design.times(gaussian.times_covariance(sites.design.rows(corrections.partners.index)).mT)
             rho = covariances / corrections.sd / np.sqrt(v)[..., None]
             corrected = orders[0].copy()
-            for k, polynomial in enumerate(hermite_polynomials(tilted, v), start=1):
-                corrected += tilted.mean(polynomial) * (rho**k * corrections.sources[k - 1]).sum(axis=2)
+            for k, departure in enumerate(tilted.hermite_means(v), start=1):
+                corrected += departure * (rho**k * corrections.sources[k - 1]).sum(axis=2)
             orders.append(corrected)
         results.append(np.stack(orders, axis=1))
     return np.concatenate(results, axis=2)
@@ -113,7 +112,7 @@ def _approximately(
     sites, e = conditional.sites(latent, *factors)
     # A site that is not active has no factor, so its height is its predictive density.
     heights, corrections, _ = conditional.refine(batch, sites, e)
-    pairs, tested = corrections.pairs.sum(axis=2), run.involved[run.part.tested]
+    pairs, tested = corrections.by_site, run.involved[run.part.tested]
     corrected = conditional.log_volume(batch, sites.gaussian) + (heights + pairs / 2)[:, conditional.active].sum(axis=1)
     evidence = np.column_stack([conditional.evidence(batch, sites, e), corrected])
     return evidence, np.stack([heights, heights + pairs], axis=1)[..., tested]

@@ -7,7 +7,7 @@ import numpy as np
 from ...model.density.observations import Observations
 from ...numerics.latent.designs import Pattern
 from ...numerics.latent.propagation import Tilted
-from ...numerics.latent.removal import Blocks, Corrections, NestedBlocks, Nesting, Sites, hermite_moments
+from ...numerics.latent.removal import Blocks, Corrections, NestedBlocks, Nesting, Sites
 
 #: A corrected marginal is a tilted density times a polynomial, which is held above this so that it stays a density.
 _LEAST_FACTOR = 0.05
@@ -78,11 +78,6 @@ class Units:
         return UnitTerms(held_out, moments[0], moments[1], moments[2], inflation)
 
 
-def hermite_polynomials(tilted: Tilted, v: np.ndarray) -> list[np.ndarray]:
-    """He₁ to He₄ at the tilted densities' quadrature points, in units of the (points, sites) variances v."""
-    return hermite_moments(tilted.offsets / np.sqrt(v)[:, None], -1.0)
-
-
 def _excess(sites: Sites, heights: np.ndarray, corrections: Corrections, tilted: Tilted) -> np.ndarray:
     """(3, points, orders, sites): what each true term's E[l], V[l] and log E[exp l] add to its factor's.
 
@@ -90,14 +85,22 @@ def _excess(sites: Sites, heights: np.ndarray, corrections: Corrections, tilted:
     """
     of_factors = Blocks(sites, np.arange(heights.shape[1])[:, None]).moments()
     of_factors[[0, 2]] += heights
-    polynomials = hermite_polynomials(tilted, sites.v)
-    departure = sum(felt[:, None] * polynomial for felt, polynomial in zip(corrections.felt, polynomials))
+    # 1 + Σₖ feltₖ Heₖ(z), by Horner's rule.
+    first, second, third, fourth = corrections.felt[:, :, None]
+    z = tilted.offsets / np.sqrt(sites.v)[:, None]
+    factor = fourth * z
+    for coefficient in (third, second - 6 * fourth, first - 3 * third):
+        factor += coefficient
+        factor *= z
+    factor += 1 - second + 3 * fourth
+    corrected = tilted.weights * np.maximum(factor, _LEAST_FACTOR, out=factor)
+
     terms = np.where(tilted.weights > 0, tilted.terms, heights[:, None])
     highest, excess = terms.max(axis=1), []
-    for weights in (tilted.weights, tilted.weights * np.maximum(1 + departure, _LEAST_FACTOR)):
-        marginal = replace(tilted, weights=weights / weights.sum(axis=1, keepdims=True))
+    likelihoods = np.exp(terms - highest[:, None])
+    for weights in (tilted.weights, corrected / corrected.sum(axis=1, keepdims=True)):
+        marginal = replace(tilted, weights=weights)
         mean = marginal.mean(terms)
         variance = marginal.mean(np.square(terms - mean[:, None]))
-        log_mean = np.log(marginal.mean(np.exp(terms - highest[:, None]))) + highest
-        excess.append(np.array([mean, variance, log_mean]) - of_factors)
+        excess.append(np.array([mean, variance, np.log(marginal.mean(likelihoods)) + highest]) - of_factors)
     return np.stack(excess, axis=2)

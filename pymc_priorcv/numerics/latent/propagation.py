@@ -42,7 +42,7 @@ _STALLED = 0.9
 _STEP_CUT, _STEP_GROWTH, _SHORTEST_STEP = 0.6, 1.15, 0.15
 
 #: How often a rule is moved and resized to fit a tilted density.
-_REFITS = 16
+_REFITS = 15
 #: A rule fits while the density's mean and standard deviation in z are within these limits.
 _FURTHEST_MEAN, _LEAST_SD, _MOST_SD = 1, 0.5, 1.6
 #: A mean past this share of the last point shows mass beyond the rule, which then grows by the second number.
@@ -89,6 +89,16 @@ class Tilted:
         """(nodes, sites): the expectation of (nodes, points, sites) values."""
         return np.einsum("bqn,bqn->bn", self.weights, values)
 
+    def hermite_means(self, v: np.ndarray) -> np.ndarray:
+        """(4, nodes, sites): E[Heₖ(z)] for k = 1 to 4, where z = u / √v."""
+        z = self.offsets / np.sqrt(v)[:, None]
+        weighted, moments = self.weights.copy(), []
+        for _ in range(4):
+            weighted *= z
+            moments.append(weighted.sum(axis=1))
+        first, second, third, fourth = moments
+        return np.array([first, second - 1, third - 3 * first, fourth - 6 * second + 3])
+
 
 def floored(variance: np.ndarray, mean: np.ndarray) -> np.ndarray:
     """The variance, raised to one that rounding cannot tell from zero where no parameter reaches the predictor."""
@@ -110,32 +120,39 @@ def tilt(
     z, log_rule_weights = rule
     cavity_precision = _cavity_precision(v, t)
     centre, width = np.zeros(e.shape), np.sqrt(v)
-    offsets, weights, log_terms = np.empty((3, len(e), len(z), e.shape[1]))
-    log_integral = np.empty(e.shape)
+
+    def integrated(rows: np.ndarray | slice) -> Tilted:
+        u = width[rows, None] * z[:, None]
+        u += centre[rows, None]
+        log_term = np.fmax(terms(nodes[rows], e[rows, None] + u), _IMPOSSIBLE)
+        # The cavity's log is -u (g + precision u / 2). The arrays are large, so the sum is made in place.
+        logs = -cavity_precision[rows, None] / 2 * u
+        logs -= g[rows, None]
+        logs *= u
+        logs += log_term
+        logs += log_rule_weights[:, None]
+        weights, log_sum = normalise(logs, axis=1)
+        return Tilted(u, weights, log_term, log_sum + np.log(width[rows]))
+
+    tilted = latest = integrated(slice(None))
     rows = np.arange(len(e))
     for _ in range(_REFITS):
-        u = centre[rows, None] + width[rows, None] * z[:, None]
-        log_term = np.fmax(terms(nodes[rows], e[rows, None] + u), _IMPOSSIBLE)
-        # The cavity's log is -u (g + precision u / 2).
-        new_weights, log_sum = normalise(
-            log_term - u * (g[rows, None] + cavity_precision[rows, None] / 2 * u) + log_rule_weights[:, None], axis=1
-        )
-        offsets[rows], weights[rows], log_terms[rows] = u, new_weights, log_term
-        log_integral[rows] = log_sum + np.log(width[rows])
-
-        misplaced, move, resize = _refit(new_weights, z)
+        misplaced, move, resize = _refit(latest.weights, z)
         centre[rows] += np.where(misplaced, move * width[rows], 0)
         width[rows] *= np.where(misplaced, resize, 1)
         rows = rows[misplaced.any(1)]
         if not len(rows):
             break
-    return Tilted(offsets, weights, log_terms, log_integral)
+        latest = integrated(rows)
+        tilted.offsets[rows], tilted.weights[rows] = latest.offsets, latest.weights
+        tilted.terms[rows], tilted.log_integral[rows] = latest.terms, latest.log_integral
+    return tilted
 
 
 def _refit(weights: np.ndarray, z: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """(nodes, sites): whether the rule misses the density, and the move in z and the change of width that would fit."""
-    mean = np.einsum("bqn,q->bn", weights, z)
-    sd = np.sqrt((np.einsum("bqn,q->bn", weights, z**2) - mean**2).clip(0))
+    mean = z @ weights
+    sd = np.sqrt((z**2 @ weights - mean**2).clip(0))
     misplaced = (np.abs(mean) > _FURTHEST_MEAN) | (sd < _LEAST_SD) | (sd > _MOST_SD)
     at_edge = np.abs(mean) > _RULE_EDGE * z[-1]
     return misplaced, mean, np.where(at_edge, _RULE_GROWTH, sd.clip(_RULE_SHRINKAGE))

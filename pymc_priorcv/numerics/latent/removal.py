@@ -9,7 +9,7 @@ variable models.
 """
 
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -204,19 +204,29 @@ class Corrections:
         #: (4, nodes, 1, partners): hⱼₖ / k!, times the partner's weight.
         self.sources = h[:, :, None, index] * weights / FACTORIALS[:, None, None, None]
 
-        rho = self.partners.covariance / self.sd / np.sqrt(sites.v)[..., None]
+        self._rho = rho = self.partners.covariance / self.sd
+        rho /= np.sqrt(sites.v)[..., None]
         rho[:, index, np.arange(len(index))] = 0  # No site is its own partner.
-        square = rho * rho
-        powers = (rho, square, square * rho, square * square)
-        by_order = [power * source for power, source in zip(powers, self.sources)]
+        self._h, felt, power = h, [], rho.copy()
+        for source in self.sources:
+            felt.append((power @ source.mT)[..., 0])
+            power *= rho
 
         #: (4, nodes, n): Σⱼ hⱼₖ ρᵏ / k!. The true marginal of η is its tilted one times 1 + Σₖ feltₖ Heₖ.
-        self.felt = np.array([term.sum(2) for term in by_order])
+        self.felt = np.array(felt)
         #: (nodes, n): E[He₃], the skewness, of each tilted density and of that marginal.
         self.third = h[2]
         self.skewness = h[2] + FACTORIALS[2] * self.felt[2]
-        #: (nodes, n, partners): each pair's part of the log evidence. The whole sum counts each pair twice.
-        self.pairs = reduce(np.add, (term * own[..., None] for term, own in zip(by_order, h)))
+        #: (nodes, n): what the pairs of each site add to the log evidence. The whole sum counts each pair twice.
+        self.by_site = (h * self.felt).sum(axis=0)
+
+    @cached_property
+    def _pairs(self) -> np.ndarray:
+        """(nodes, n, partners): each pair's part of ``by_site``, by Horner's rule."""
+        result = np.zeros(self._rho.shape)
+        for own, source in zip(self._h[::-1], self.sources[::-1]):
+            result = (result + own[..., None] * source) * self._rho
+        return result
 
     def held_out(self, blocks: Blocks) -> np.ndarray:
         """(nodes, blocks): the correction to ``blocks.held_out``.
@@ -224,10 +234,18 @@ class Corrections:
         That is the log evidence with the block less that without it. The first has the pairs that involve the block.
         In the second the other sites' marginals have moved, so that each adds a term of its own.
         """
+        if blocks.index.shape[1] == 1:
+            return self._singly(blocks.sites)[:, blocks.index[:, 0]]
         in_block = (blocks.index[:, :, None] == self.partners.index).any(1)
         # A pair within the block is met from both of its ends.
-        with_block = self.pairs[:, blocks.index].sum(2) * np.where(in_block, 0.5, 1.0)
+        with_block = self._pairs[:, blocks.index].sum(2) * np.where(in_block, 0.5, 1.0)
         shift, widening = blocks.effect(self.partners)
         moments = hermite_moments(shift / self.sd, widening / self.sd**2)
         without_block = sum(moment * source for moment, source in zip(moments, self.sources))
         return (with_block - np.where(in_block, 0, without_block)).sum(2)
+
+    def _singly(self, sites: Sites) -> np.ndarray:
+        """(nodes, n): the same for each site alone. A partner's E[Heₖ] is then ρᵏ times that of the site's cavity."""
+        inflation = 1 / (1 - sites.t * sites.v)
+        of_cavity = hermite_moments(-sites.g * np.sqrt(sites.v) * inflation, sites.t * sites.v * inflation)
+        return self.by_site - (of_cavity * self.felt).sum(axis=0)
