@@ -4,10 +4,11 @@ import argparse
 import logging
 import warnings
 
-from . import accuracy, deadlines, evaluator, generated, memory, planted, speed, studies
+from . import accuracy, deadlines, evaluator, generated, memory, planted, scaling, speed, studies
 
 PARTS = {
     "speed": lambda: speed.run(speed.SMALL, warm_calls=3),
+    "scaling": scaling.run,
     "accuracy": accuracy.run,
     "generated": lambda: generated.run(1400, 300),
     "curved": lambda: generated.run(2000, 300, "auto", "curved"),

@@ -60,13 +60,15 @@ def measure(contender, name, sizes, candidates, warm_calls):
     warnings.simplefilter("ignore")
     case = getattr(cases, name)(*sizes)
     grid, seconds = case.grid(candidates) if candidates > 1 else [1.0], []
+    cpu_seconds = []
     if contender.startswith("check"):
         contenders.fitted(case)
     for seed in range(1 + warm_calls):
         nuts._COMPILED.clear()
-        start = time.perf_counter()
+        start, cpu_start = time.perf_counter(), time.process_time()
         found = getattr(contenders, contender)(case, grid, seed)
         seconds.append(time.perf_counter() - start)
+        cpu_seconds.append(time.process_time() - cpu_start)
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
     regret = error = np.nan
     if case.exact and candidates > 1 and contender not in ("ten_folds", "hundred_origins"):
@@ -76,12 +78,14 @@ def measure(contender, name, sizes, candidates, warm_calls):
         regret = max(0, case.exact(chosen) - exact.min())
         if np.ndim(found):
             error = np.nanstd((found[::step] - exact)[exact < exact.min() + 0.5])
-    return [seconds[0], np.median(seconds[1:]) if warm_calls else np.nan, memory, regret, error]
+    warm, warm_cpu = (np.median(own[1:]) if warm_calls else np.nan for own in (seconds, cpu_seconds))
+    return [seconds[0], warm, memory, regret, error, warm_cpu]
 
 
 def run(sets, warm_calls):
-    print("| Work | Method | Candidates | Cold s | Warm s | Against the first | Peak GB | Regret | Curve error |")
-    print("|---" * 9 + "|")
+    times = "Cold s | Warm s | Against the first"
+    print(f"| Work | Method | Candidates | {times} | Peak GB | Regret | Curve error | Warm CPU s |")
+    print("|---" * 10 + "|")
     for rows in sets:
         yardstick = None
         for row in rows:

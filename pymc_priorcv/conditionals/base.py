@@ -96,6 +96,8 @@ class Costs:
     leapfrog: float = 1e-5
     #: Whether solves settle quickly from any start, as they do where every term is concave in x.
     settles: bool = True
+    #: The overhead of a call, whatever its number of points, as a multiple of that of a model with few variables.
+    overhead: float = 1.0
 
 
 class Conditional(ABC):

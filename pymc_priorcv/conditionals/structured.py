@@ -17,7 +17,7 @@ from .base import Conditional, Solution
 from .gaussian.batch import Batch
 from .gaussian.structure import Structure
 
-#: Points are solved in chunks of about this many values, which stay in the processor's cache.
+#: Points are solved in chunks of about this many values, which stay in the processor's cache, or more if calls are dear.
 _CHUNK = 1_500_000
 #: Candidates' priors are read together while their points hold about this many values of the parameters.
 _PRIOR_VALUES = 100_000
@@ -103,7 +103,7 @@ class Structured(Conditional):
         return np.where(np.isfinite(values), values, -np.inf)
 
     def _chunks(self, count: int) -> list[slice]:
-        step = max(1, _CHUNK // (self._values_per_point + self.problem.width))
+        step = max(1, int(_CHUNK * self.costs.overhead) // (self._values_per_point + self.problem.width))
         return [slice(first, first + step) for first in range(0, count, step)]
 
     @property

@@ -38,8 +38,8 @@ def most_nodes(conditional: Conditional, families: int) -> tuple[int, int]:
 
 def most_neighbours(conditional: Conditional) -> int:
     """The most families that share their lattices."""
-    nodes = first_nodes(len(conditional.outer)) if len(conditional.outer) else 1
-    return max(1, int(_SHARED_SECONDS / (nodes * conditional.costs.solve)))
+    costs, nodes = conditional.costs, first_nodes(len(conditional.outer)) if len(conditional.outer) else 1
+    return max(1, int(_SHARED_SECONDS * costs.overhead / (nodes * costs.solve)))
 
 
 def most_draws(conditional: Conditional) -> int:

@@ -24,15 +24,32 @@ from .engine import Engine
 from .groups import FitGroup, Group, LatticeGroup
 
 
+class Options:
+    """The conditionals for each density of the last problem, cheapest first. Making them reads the whole design."""
+
+    def __init__(self) -> None:
+        self._last: tuple[Problem, list[list[Conditional]]] | None = None
+
+    def __call__(self, problem: Problem) -> list[list[Conditional]]:
+        """Raises NotLatentError where a density has none."""
+        if self._last is None or self._last[0] is not problem:
+            densities = dict.fromkeys(c.density for c in problem.candidates)
+            options = [_cheapest_first(problem, [c for c in problem.candidates if c.density is d]) for d in densities]
+            self._last = problem, options
+        return self._last[1]
+
+
 class Integrating(Engine):
-    """Where several conditionals apply to a model, this takes the cheapest."""
+    """Where several conditionals apply to a model, this takes the one of some ``rank`` by cost.
+
+    The second serves for what the cheapest could not judge.
+    """
 
     names = ("integrate",)
-    _rank = 0
 
-    def __init__(self, store: FitStore) -> None:
+    def __init__(self, store: FitStore, options: Options, rank: int) -> None:
         super().__init__(store)
-        self._last: tuple[Problem, list[Conditional]] | None = None
+        self._options, self._rank = options, rank
         #: The scores with estimates, by key. When a check of priors widens its grid, they stand.
         self._known: dict[str, Score] = {}
         self._warnings: list[str] = []
@@ -58,13 +75,10 @@ class Integrating(Engine):
 
     def _conditionals(self, problem: Problem) -> list[Conditional]:
         """One conditional for each density. Raises NotLatentError where there is none."""
-        if self._last is None or self._last[0] is not problem:
-            densities = dict.fromkeys(c.density for c in problem.candidates)
-            options = [_cheapest_first(problem, [c for c in problem.candidates if c.density is d]) for d in densities]
-            if max(map(len, options)) <= self._rank:
-                raise NotLatentError("there is no other way to integrate it")
-            self._last = problem, [own[min(self._rank, len(own) - 1)] for own in options]
-        return self._last[1]
+        options = self._options(problem)
+        if max(map(len, options)) <= self._rank:
+            raise NotLatentError("there is no other way to integrate it")
+        return [own[min(self._rank, len(own) - 1)] for own in options]
 
     def groups(self, problem: Problem, candidates: Sequence[Candidate]) -> Iterator[list[Group]]:
         """A group for each family, or for a few neighbours. They come one at a time, to keep few solves in memory."""
@@ -92,12 +106,6 @@ class Integrating(Engine):
         columns = {criterion: _withheld_where(imprecise, column) for criterion, column in result.columns.items()}
         details, warnings = result.details.assign_attrs(method="integrate"), dict.fromkeys(self._warnings)
         return replace(result, columns=columns, details=details, warnings=[*result.warnings, *warnings])
-
-
-class IntegratingAgain(Integrating):
-    """With the next conditional, for what the cheapest could not judge."""
-
-    _rank = 1
 
 
 def _cheapest_first(problem: Problem, candidates: Sequence[Candidate]) -> list[Conditional]:

@@ -62,7 +62,7 @@ class Candidate:
     def with_values(self, values: Mapping[str, np.ndarray]) -> "Candidate":
         """The same structure with other values for some hyperparameters."""
         pairs = zip(self.variant.terms.hypers, self.hyper)
-        own = tuple(np.broadcast_to(values.get(key, old), old.shape).astype(old.dtype) for key, old in pairs)
+        own = tuple(np.full_like(old, values[key]) if key in values else old for key, old in pairs)
         return Candidate.of(self.row, self.variant, own)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from .. import policy
 from ..clock import OutOfTime
 from ..criteria import DIC, Basis, Criterion, Need, Scale
-from ..engine.integrating import Integrating, IntegratingAgain
+from ..engine.integrating import Integrating, Options
 from ..engine.reweighting import Reweighting
 from ..errors import counted, listing
 from ..expansion.method import Expanding, refusal
@@ -18,8 +18,6 @@ from ..scoring.columns import gathered
 from ..scoring.scores import Method, Scores
 from ..settings import Settings
 
-#: In order of preference, within each need.
-METHODS: tuple[type[Method], ...] = (Expanding, Integrating, IntegratingAgain, Reweighting)
 _SAMPLING_FAILED = "Sampling was tried after integration, and could judge fewer candidates."
 #: What a method's work is called, where the time ran out before it could begin.
 _NOUNS = {Need.EXPANSION: "expansion", Need.POSTERIOR: "integration"}
@@ -29,7 +27,10 @@ class Evaluator:
     """The methods of one sweep, over one store of fits."""
 
     def __init__(self, store: FitStore) -> None:
-        self.methods = [kind(store) for kind in METHODS]
+        options = Options()
+        integrating = [Integrating(store, options, rank) for rank in (0, 1)]
+        #: In order of preference, within each need.
+        self.methods: list[Method] = [Expanding(store), *integrating, Reweighting(store)]
         self.clock = store.runner.clock
 
     def _wanted(self, settings: Settings, need: Need) -> list[Method]:

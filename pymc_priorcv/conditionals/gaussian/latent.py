@@ -34,6 +34,8 @@ _EPSILON = np.finfo(float).eps
 _FEWEST_PARTNERS = 8
 #: With a root of the covariance, removing a unit loses about this multiple of its inflation in rounding errors.
 _ROOT_ROUNDING = 100
+#: Past so many variables, a call's overhead grows with their number. It counts only up to a limit, for memory.
+_FEW_VARIABLES, _MOST_OVERHEAD = 10, 8
 #: Starting a run of folds from the last costs about as much as a run of so many observations.
 _SHORT_RUN = 24
 
@@ -131,13 +133,14 @@ class LatentGaussian(Structured):
         dense = len(self.packing.arrow.hubs) if self.packing else d
         algebra = 2e-5 + n * per_site + 5e-11 * d * dense**2 + 2e-8 * d * dense
         leapfrog = 3e-6 + n * (3e-8 + 1e-9 * slots) + 1e-8 * d
+        overhead = float(np.clip(len(self.density.values) / _FEW_VARIABLES, 1, _MOST_OVERHEAD))
         if self.exact:
             whole = algebra + 1e-7 * n
             restart = algebra - n * per_site if self.updates_folds else whole
-            return Costs(whole + len(self.runs) * restart, leapfrog)
+            return Costs(whole + len(self.runs) * restart, leapfrog, overhead=overhead)
         coarse, fine = (len(nodes) for nodes, _ in self.likelihood.rules)
         solve = 5 * algebra + 2e-7 * coarse * len(self.likelihood.approximated) + 1e-7 * n * (fine + self.partners)
-        return Costs(solve * (1 + 0.6 * len(self.runs)), leapfrog, settles=self.likelihood.concave)
+        return Costs(solve * (1 + 0.6 * len(self.runs)), leapfrog, self.likelihood.concave, overhead)
 
     def doubt(self, candidate: Candidate, outer: np.ndarray, weights: np.ndarray) -> Status:
         if self.likelihood.concave:

@@ -280,6 +280,7 @@ def _link(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Linked:
         """The outputs. ``held`` receives the bytes that are in use after each step."""
         check_time()
         values = [*args, *constants[len(args) :]]
+        in_use = 0 if held is None else sum(getattr(x, "nbytes", 0) for x in values)
         with lock, np.errstate(all="ignore"):
             for function, sources, targets, finished in plan:
                 result = function(*[values[i] for i in sources])
@@ -289,7 +290,9 @@ def _link(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Linked:
                     for i, value in zip(targets, result):
                         values[i] = value
                 if held is not None:
-                    held.append(sum(x.nbytes for x in values if isinstance(x, np.ndarray)))
+                    in_use += sum(getattr(values[i], "nbytes", 0) for i in targets)
+                    held.append(in_use)
+                    in_use -= sum(getattr(values[i], "nbytes", 0) for i in set(finished))
                 for i in finished:
                     values[i] = None
         return [np.asarray(values[i]) for i in wanted]

@@ -17,6 +17,8 @@ Normal = Gaussian | ArrowGaussian
 
 #: A tall matrix is multiplied in strips of this many rows, which stay in the cache.
 _STRIP = 2048
+#: Likewise, nodes are multiplied together while the product has about this many values.
+_CACHED = 60_000
 
 
 @dataclass(frozen=True)
@@ -54,11 +56,14 @@ class Dense:
 
     def variances(self, gaussian: Normal) -> np.ndarray:
         """(nodes, n): the diagonal of A Σ Aᵀ."""
-        parts = []
-        for rows in self._strips():
-            white = self.values[:, rows] @ gaussian.root
-            parts.append(np.einsum("bnd,bnd->bn", white, white))
-        return np.concatenate(parts, axis=1)
+        root, (_, n, d) = gaussian.root, self.values.shape
+        values, result = np.broadcast_to(self.values, (len(root), n, d)), np.empty((len(root), n))
+        step = max(1, _CACHED // max(1, n * d))
+        for nodes in (slice(first, first + step) for first in range(0, len(root), step)):
+            for rows in self._strips():
+                white = values[nodes, rows] @ root[nodes]
+                result[nodes, rows] = np.einsum("bnd,bnd->bn", white, white)
+        return result
 
     def blocks(self, gaussian: Normal, index: np.ndarray) -> np.ndarray:
         """(nodes, blocks, m, m): the parts of A Σ Aᵀ for the rows in each of the (blocks, m) index."""

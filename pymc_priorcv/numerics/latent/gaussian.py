@@ -31,7 +31,9 @@ class Gaussian:
         The precision is scaled to a unit diagonal by D. With D precision D = L Lᵀ, the root is D L⁻ᵀ.
         """
         scale = np.diagonal(precision, axis1=1, axis2=2) ** -0.5
-        root = _inverse_roots(precision * scale[:, None] * scale[:, :, None])
+        scaled = precision * scale[:, None]
+        scaled *= scale[:, :, None]
+        root = _inverse_roots(scaled)
         condition = np.einsum("bij,bij->bi", root, root).max(1)
         root *= scale[:, :, None]
         log_det = -2 * np.log(np.diagonal(root, axis1=1, axis2=2)).sum(1)

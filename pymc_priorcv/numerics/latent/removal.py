@@ -248,4 +248,4 @@ class Corrections:
         """(nodes, n): the same for each site alone. A partner's E[Heₖ] is then ρᵏ times that of the site's cavity."""
         inflation = 1 / (1 - sites.t * sites.v)
         of_cavity = hermite_moments(-sites.g * np.sqrt(sites.v) * inflation, sites.t * sites.v * inflation)
-        return self.by_site - (of_cavity * self.felt).sum(axis=0)
+        return self.by_site - (self.felt * of_cavity).sum(axis=0)
