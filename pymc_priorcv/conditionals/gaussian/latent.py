@@ -13,6 +13,7 @@ import numpy as np
 from ... import policy
 from ...errors import NotLatentError
 from ...model.candidate import Candidate
+from ...model.graph.rewrites import depends
 from ...numerics.latent.designs import Latent, Normal, Packing, Sparse
 from ...numerics.latent.propagation import Tilted, floored, matched, propagate, tilt
 from ...numerics.latent.removal import Corrections, Sites
@@ -23,7 +24,7 @@ from ..structured import Structured, structure_of
 from . import adequacy, predictions
 from .batch import Batch, Linear
 from .likelihood import Likelihood
-from .units import Units, hermite_polynomials
+from .units import Units
 
 #: The (points, sites) t and ν.
 Factors = tuple[np.ndarray, np.ndarray]
@@ -33,6 +34,8 @@ _EPSILON = np.finfo(float).eps
 _FEWEST_PARTNERS = 8
 #: With a root of the covariance, removing a unit loses about this multiple of its inflation in rounding errors.
 _ROOT_ROUNDING = 100
+#: Past so many variables, a call's overhead grows with their number. It counts only up to a limit, for memory.
+_FEW_VARIABLES, _MOST_OVERHEAD = 10, 8
 #: Starting a run of folds from the last costs about as much as a run of so many observations.
 _SHORT_RUN = 24
 
@@ -67,6 +70,9 @@ class LatentGaussian(Structured):
         approximated = len(self.likelihood.approximated)
         self.exact = not approximated
         self.solves_families_together = self.likelihood.concave
+        entries = problem.quantities.entries(candidates[0], structure.x) if problem.quantities else np.zeros(0, int)
+        if self.exact and entries is not None and self._marginals_suffice:
+            self.gives_marginals, self.estimated_entries = True, entries
         self.units = Units(problem.observations, self.predictor.pattern, self.exact, self.likelihood.size)
         #: Each site's correction sums over this many other sites. If they are only a sample, the correction
         #: is too noisy to apply, though it still shows the size of the error.
@@ -80,6 +86,17 @@ class LatentGaussian(Structured):
         #: Stretches of folds that share one solve.
         self.runs = problem.splits.runs(self._longest_run if self.exact else 0) if problem.scheme else []
         self._last_factors: Factors | None = None
+
+    @property
+    def _marginals_suffice(self) -> bool:
+        """Whether the path of every parameter and Deterministic is that of an entry of x, or does not depend on x.
+
+        One candidate alone is asked for draws. Over several outer parameters, draws cost less than mixtures would.
+        """
+        if len(self.outer) > 1 or len(self.problem.candidates) == 1:
+            return False
+        x = self.structure.x
+        return not depends([graph for graph in self.density.backward + self.density.derived if graph not in x], x)
 
     @property
     def _longest_run(self) -> int:
@@ -116,13 +133,14 @@ class LatentGaussian(Structured):
         dense = len(self.packing.arrow.hubs) if self.packing else d
         algebra = 2e-5 + n * per_site + 5e-11 * d * dense**2 + 2e-8 * d * dense
         leapfrog = 3e-6 + n * (3e-8 + 1e-9 * slots) + 1e-8 * d
+        overhead = float(np.clip(len(self.density.values) / _FEW_VARIABLES, 1, _MOST_OVERHEAD))
         if self.exact:
             whole = algebra + 1e-7 * n
             restart = algebra - n * per_site if self.updates_folds else whole
-            return Costs(whole + len(self.runs) * restart, leapfrog)
+            return Costs(whole + len(self.runs) * restart, leapfrog, overhead=overhead)
         coarse, fine = (len(nodes) for nodes, _ in self.likelihood.rules)
         solve = 5 * algebra + 2e-7 * coarse * len(self.likelihood.approximated) + 1e-7 * n * (fine + self.partners)
-        return Costs(solve * (1 + 0.6 * len(self.runs)), leapfrog, settles=self.likelihood.concave)
+        return Costs(solve * (1 + 0.6 * len(self.runs)), leapfrog, self.likelihood.concave, overhead)
 
     def doubt(self, candidate: Candidate, outer: np.ndarray, weights: np.ndarray) -> Status:
         if self.likelihood.concave:
@@ -236,7 +254,7 @@ class LatentGaussian(Structured):
         """By the finer quadrature rule: the heights, the first-order corrections, and the tilted densities."""
         likelihood = self.likelihood
         tilted = tilt(likelihood.terms(batch), np.arange(len(batch)), e, sites.v, sites.t, sites.g, likelihood.rules[1])
-        departures = np.array([tilted.mean(polynomial) for polynomial in hermite_polynomials(tilted, sites.v)])
+        departures = tilted.hermite_means(sites.v)
         approximated = likelihood.approximated[self.active[likelihood.approximated]]
         corrections = Corrections(sites, departures, *_partners(approximated, departures, self.partners))
         return tilted.log_integral - np.log(2 * np.pi * sites.v) / 2, corrections, tilted
@@ -257,7 +275,7 @@ class LatentGaussian(Structured):
         if not self.exact:
             fine, corrections, tilted = self.refine(batch, sites, e)
             heights = np.stack([heights[:, 0], fine], axis=1)
-            correction = corrections.pairs.sum(axis=(1, 2)) / 2
+            correction = corrections.by_site.sum(axis=1) / 2
             log_evidence = np.column_stack([log_evidence, log_volume + fine.sum(axis=1) + correction])
             skewness, log_ratios = np.abs(corrections.skewness).max(axis=1), np.zeros(x.shape[:2])
             if self._reweights_draws and (skewness > policy.SKEWED).any():
@@ -276,6 +294,8 @@ class LatentGaussian(Structured):
             folds, magnified_by_folds = predictions.of_folds(self, batch, latent, (t, nu), log_evidence)
             magnified = magnified + magnified_by_folds
         log_evidence[~adequacy.is_the_models_density(self, batch, latent, gaussian, x[:, 0])] = np.nan
+        if self.gives_marginals:
+            x = gaussian.mean[:, None] + np.array([[1], [-1]]) * np.sqrt(gaussian.variances)[:, None]
 
         def of_order(order: int, inner: np.ndarray) -> Solution:
             by_unit = (values[:, order] for values in (units.held_out, units.log_mean, units.mean, units.variance))

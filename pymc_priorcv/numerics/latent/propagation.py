@@ -34,13 +34,15 @@ Rule = tuple[np.ndarray, np.ndarray]
 _ROUNDS, _SETTLED, _UNSETTLED = 40, 2e-3, 0.05
 #: The evidence is stationary in the factors, so for it alone they may stop sooner.
 _SETTLED_FOR_EVIDENCE = 0.03
+#: It serves only to find peaks, so a node is given up after so many rounds at short steps that brought no progress.
+_PATIENCE, _SHORT_STEP = 4, 0.25
 #: Simultaneous updates can oscillate. They have stalled if a round moves more than this share of the one before.
 _STALLED = 0.9
 #: The step is then cut by the first factor, and otherwise grows by the second, between the third and a full step.
 _STEP_CUT, _STEP_GROWTH, _SHORTEST_STEP = 0.6, 1.15, 0.15
 
 #: How often a rule is moved and resized to fit a tilted density.
-_REFITS = 16
+_REFITS = 15
 #: A rule fits while the density's mean and standard deviation in z are within these limits.
 _FURTHEST_MEAN, _LEAST_SD, _MOST_SD = 1, 0.5, 1.6
 #: A mean past this share of the last point shows mass beyond the rule, which then grows by the second number.
@@ -87,6 +89,16 @@ class Tilted:
         """(nodes, sites): the expectation of (nodes, points, sites) values."""
         return np.einsum("bqn,bqn->bn", self.weights, values)
 
+    def hermite_means(self, v: np.ndarray) -> np.ndarray:
+        """(4, nodes, sites): E[Heₖ(z)] for k = 1 to 4, where z = u / √v."""
+        z = self.offsets / np.sqrt(v)[:, None]
+        weighted, moments = self.weights.copy(), []
+        for _ in range(4):
+            weighted *= z
+            moments.append(weighted.sum(axis=1))
+        first, second, third, fourth = moments
+        return np.array([first, second - 1, third - 3 * first, fourth - 6 * second + 3])
+
 
 def floored(variance: np.ndarray, mean: np.ndarray) -> np.ndarray:
     """The variance, raised to one that rounding cannot tell from zero where no parameter reaches the predictor."""
@@ -108,32 +120,39 @@ def tilt(
     z, log_rule_weights = rule
     cavity_precision = _cavity_precision(v, t)
     centre, width = np.zeros(e.shape), np.sqrt(v)
-    offsets, weights, log_terms = np.empty((3, len(e), len(z), e.shape[1]))
-    log_integral = np.empty(e.shape)
+
+    def integrated(rows: np.ndarray | slice) -> Tilted:
+        u = width[rows, None] * z[:, None]
+        u += centre[rows, None]
+        log_term = np.fmax(terms(nodes[rows], e[rows, None] + u), _IMPOSSIBLE)
+        # The cavity's log is -u (g + precision u / 2). The arrays are large, so the sum is made in place.
+        logs = -cavity_precision[rows, None] / 2 * u
+        logs -= g[rows, None]
+        logs *= u
+        logs += log_term
+        logs += log_rule_weights[:, None]
+        weights, log_sum = normalise(logs, axis=1)
+        return Tilted(u, weights, log_term, log_sum + np.log(width[rows]))
+
+    tilted = latest = integrated(slice(None))
     rows = np.arange(len(e))
     for _ in range(_REFITS):
-        u = centre[rows, None] + width[rows, None] * z[:, None]
-        log_term = np.fmax(terms(nodes[rows], e[rows, None] + u), _IMPOSSIBLE)
-        # The cavity's log is -u (g + precision u / 2).
-        new_weights, log_sum = normalise(
-            log_term - u * (g[rows, None] + cavity_precision[rows, None] / 2 * u) + log_rule_weights[:, None], axis=1
-        )
-        offsets[rows], weights[rows], log_terms[rows] = u, new_weights, log_term
-        log_integral[rows] = log_sum + np.log(width[rows])
-
-        misplaced, move, resize = _refit(new_weights, z)
+        misplaced, move, resize = _refit(latest.weights, z)
         centre[rows] += np.where(misplaced, move * width[rows], 0)
         width[rows] *= np.where(misplaced, resize, 1)
         rows = rows[misplaced.any(1)]
         if not len(rows):
             break
-    return Tilted(offsets, weights, log_terms, log_integral)
+        latest = integrated(rows)
+        tilted.offsets[rows], tilted.weights[rows] = latest.offsets, latest.weights
+        tilted.terms[rows], tilted.log_integral[rows] = latest.terms, latest.log_integral
+    return tilted
 
 
 def _refit(weights: np.ndarray, z: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """(nodes, sites): whether the rule misses the density, and the move in z and the change of width that would fit."""
-    mean = np.einsum("bqn,q->bn", weights, z)
-    sd = np.sqrt((np.einsum("bqn,q->bn", weights, z**2) - mean**2).clip(0))
+    mean = z @ weights
+    sd = np.sqrt((z**2 @ weights - mean**2).clip(0))
     misplaced = (np.abs(mean) > _FURTHEST_MEAN) | (sd < _LEAST_SD) | (sd > _MOST_SD)
     at_edge = np.abs(mean) > _RULE_EDGE * z[-1]
     return misplaced, mean, np.where(at_edge, _RULE_GROWTH, sd.clip(_RULE_SHRINKAGE))
@@ -184,9 +203,9 @@ def propagate(
     t, nu = t.copy(), nu.copy()
     tolerance = _SETTLED_FOR_EVIDENCE if roughly else _SETTLED
     nodes = np.arange(len(t))
-    step = np.ones(len(t))
-    # How far a full step would have moved each node's marginals in its last round.
-    change = np.full(len(t), np.inf)
+    step, stuck = np.ones(len(t)), np.zeros(len(t), int)
+    # How far a full step would have moved each node's marginals in its last round, and when it last made progress.
+    change, least = np.full((2, len(t)), np.inf)
     last_e, last_v = np.full((2, len(t), len(approximated)), np.nan)
     for round_number in range(_ROUNDS):
         remaining = latent if len(nodes) == len(t) else latent.take(nodes)
@@ -197,11 +216,16 @@ def propagate(
         if round_number > 0:
             moved = _largest_move(e, v, last_e[nodes], last_v[nodes]) / step[nodes]
             stalled = moved > _STALLED * change[nodes]
+            progressed = moved < _STALLED * least[nodes]
+            stuck[nodes] = np.where(progressed, 0, stuck[nodes] + (step[nodes] < _SHORT_STEP))
+            least[nodes[progressed]] = moved[progressed]
             step[nodes] = (step[nodes] * np.where(stalled, _STEP_CUT, _STEP_GROWTH)).clip(_SHORTEST_STEP, 1)
             change[nodes] = moved
         last_e[nodes], last_v[nodes] = e, v
 
         unsettled = (change[nodes] > tolerance) & np.isfinite(gaussian.log_det)
+        if roughly:
+            unsettled &= stuck[nodes] < _PATIENCE
         nodes, e, v = nodes[unsettled], e[unsettled], v[unsettled]
         if not len(nodes):
             break
