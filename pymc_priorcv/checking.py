@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .checks.audit import Audit, chosen_priors, criterion_for, only_unscored
+from .checks.ranges import first_rows
 from .clock import Clock
 from .errors import PriorSelectionWarning, counted, listing, unknown
 from .model.editing.scales import Scale
@@ -20,8 +22,6 @@ from .presentation import html, units, verdict
 from .presentation.findings import Finding, Kind
 from .presentation.plots.findings import plot_findings
 from .presentation.view import View
-from .questions.audit import Audit, chosen_priors, criterion_for, only_unscored
-from .questions.ranges import first_rows
 from .questions.sweep import PathLike, Sweep
 from .result import PriorSelection
 from .settings import make_settings

@@ -7,9 +7,9 @@ from scipy import stats
 from support import FULL, gaussian, quietly, regression_data, sweep
 
 import pymc_priorcv as pcv
+from pymc_priorcv.checks.audit import chosen_priors
 from pymc_priorcv.model.editing.source import Source
 from pymc_priorcv.points.lattices import precision
-from pymc_priorcv.questions.audit import chosen_priors
 
 X, Y = regression_data(60)
 GROUP = np.arange(60) % 6

@@ -15,7 +15,7 @@ from support import QUICK, linear, noted, quietly, regression, regression_data, 
 
 import pymc_priorcv as pcv
 from pymc_priorcv import clock, compat
-from pymc_priorcv.engine import descent
+from pymc_priorcv.engine import costs, descent
 from pymc_priorcv.engine.groups import LatticeGroup
 from pymc_priorcv.model.graph import program
 from pymc_priorcv.sampling import nuts, step_methods
@@ -51,6 +51,12 @@ class FakeTime:
 @pytest.fixture
 def time(monkeypatch):
     return FakeTime(monkeypatch)
+
+
+@pytest.fixture
+def families_apart(monkeypatch):
+    """As on a large model, where no two families share their lattices."""
+    monkeypatch.setattr(costs, "most_neighbours", lambda conditional: 1)
 
 
 def unknown_noise():
@@ -138,7 +144,7 @@ def test_a_slice_sampler_gives_up_on_an_improper_posterior(monkeypatch):
     assert noted(result, "max slicer iters")
 
 
-def test_the_families_that_were_finished_stand(time):
+def test_the_families_that_were_finished_stand(time, families_apart):
     whole = sweep(unknown_noise(), GRID, method="integrate")
     time.charge(LatticeGroup, "finish", 10)
     part = sweep(unknown_noise(), GRID, method="integrate", max_time=19)
@@ -158,7 +164,7 @@ def test_lattices_that_were_not_refined_to_the_end_are_not_trusted(time):
     assert result.estimates["mean"].isna().all()
 
 
-def test_a_study_keeps_whole_data_sets_only(time, tmp_path):
+def test_a_study_keeps_whole_data_sets_only(time, families_apart, tmp_path):
     options = {"datasets": 4, "test_size": 30, "method": "integrate"}
     whole = quietly(pcv.simulation_study, regression(X, Y), {"beta.sigma": [0.3, 1]}, simulate, **options)
     time.charge(LatticeGroup, "finish", 10)

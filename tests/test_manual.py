@@ -37,6 +37,7 @@ LAYERS = [
     ["planning"],
     ["expansion", "engine"],
     ["questions", "presentation"],
+    ["checks"],
     [""],
 ]
 

@@ -17,7 +17,7 @@ from .base import Conditional, Solution
 from .gaussian.batch import Batch
 from .gaussian.structure import Structure
 
-#: Points are solved in chunks of about this many values, which stay in the processor's cache, or more if calls are dear.
+#: Points are solved in chunks of about this many values, which stay in the cache, or more if calls are dear.
 _CHUNK = 1_500_000
 #: Candidates' priors are read together while their points hold about this many values of the parameters.
 _PRIOR_VALUES = 100_000

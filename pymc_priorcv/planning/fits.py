@@ -129,29 +129,32 @@ def integrate_own(question: Question, groups: Sequence[Progress], budget: Budget
 def repair(question: Question, groups: Sequence[Progress], budget: Budget) -> Work | None:
     """Fits to part of the data, where the weights do not reach it. The group with the least loss goes first."""
     scored = [(group, group.scores) for _, group in _fittable(groups, budget) if group.scores and group.plain]
+    rounds = policy.CHECK_REPAIR_ROUNDS if question.current and not question.splits else policy.REPAIR_ROUNDS
     for group, scores in sorted(scored, key=lambda pair: min(score.loss for score in pair[1])):
-        if group.repair_rounds >= (
-            policy.CHECK_REPAIR_ROUNDS if question.current and not question.splits else policy.REPAIR_ROUNDS
-        ):
+        if group.repair_rounds >= rounds:
             continue
         states, scores = [], worth_mending(question, groups, scores)
         if question.splits:
             states = fold_fits(group.history, scores, question.splits, budget.refits, group.repair_rounds)
         if not states and question.basis is Basis.LEAVE_OUT:
-            states = leave_out_fits(group.history, scores, budget.refits, worst_first=group.repair_rounds % 2 == 1)
+            worst_first = group.repair_rounds % 2 == 1
+            states = leave_out_fits(group.history, scores, budget.refits, worst_first, question.current)
         if states:
             return RunFits(states, Purpose.REPAIR)
     return None
 
 
-def leave_out_fits(history: History, scores: Sequence[Score], most: int, worst_first: bool) -> list[State]:
+def leave_out_fits(
+    history: History, scores: Sequence[Score], most: int, worst_first: bool, current: str | None = None
+) -> list[State]:
     """At most so many fits without the units whose leave-out weights are heavy-tailed, or that bridge to those.
 
     Each unit is fitted under the best candidate that needs it or, with ``worst_first``, under the one whose
-    tail is worst: that fit often serves all the rest.
+    tail is worst: that fit often serves all the rest. Where only differences from the ``current`` prior matter,
+    that comes before the best. The link between two fits cancels in those differences, and so needs no bridge.
     """
     needy: dict[int, list[Score]] = {}
-    for score in sorted(scores, key=lambda score: score.loss):
+    for score in sorted(scores, key=lambda score: (score.candidate.key != current, score.loss)):
         if len(score.needs.heavy) <= _HOPELESS * most and not score.needs.walled:
             for unit in heaviest_first(score.needs.heavy):
                 needy.setdefault(unit, []).append(score)
@@ -163,7 +166,8 @@ def leave_out_fits(history: History, scores: Sequence[Score], most: int, worst_f
         if worst_first:
             in_need.sort(key=lambda score: -score.needs.heavy[unit])
         for score in in_need:
-            remedy = score.needs.bridges.get(unit, [State(score.candidate, Fold.without(unit))])
+            bridge = None if current else score.needs.bridges.get(unit)
+            remedy = bridge or [State(score.candidate, Fold.without(unit))]
             if untried := [state for state in remedy if state not in history.tried]:
                 states += untried
                 break

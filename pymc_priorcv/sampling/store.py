@@ -90,10 +90,8 @@ class FitStore:
     def fit(self, states: Sequence[State], purpose: Purpose, framer: Framer, once: Container[str] = ()) -> None:
         """Sample these posteriors. Where a checkpoint holds others in their place, those are taken in instead.
 
-        A bad fit is not repeated if its candidate's key is in ``once``.
-
-
-        If the time runs out, the finished fits are kept, and OutOfTime is raised.
+        A bad fit is not repeated if its candidate's key is in ``once``. If the time runs out, the finished fits are
+        kept, and OutOfTime is raised.
         """
         self._run(
             [Request(s, self.history(s.candidate).care, once=s.candidate.key in once) for s in states], purpose, framer

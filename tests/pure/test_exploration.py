@@ -20,7 +20,15 @@ def slope(x):
 
 
 def test_a_box_has_no_margin_for_whole_numbers():
-    assert_allclose(box(np.array([[0.0, 0], [10, 10]]), np.array([False, True])), [[-1, 0], [11, 10]])
+    points = np.tile(np.linspace(0, 10, 101)[:, None], 2)
+    low, high = box(points, np.array([False, True]))
+    assert (low[1], high[1]) == (0, 10) and low[0] <= -1 and high[0] >= 11
+
+
+def test_a_box_holds_nearly_all_of_a_normal_posterior_with_many_parameters():
+    draws, fresh = np.random.default_rng(0).normal(size=(2, 1000, 500))
+    low, high = box(draws, np.zeros(500, bool))
+    assert ((fresh > low) & (fresh < high)).all(axis=1).mean() > 0.97
 
 
 @pytest.mark.parametrize("distance", [8, 300])

@@ -10,6 +10,7 @@ from ... import policy
 from ...model import probing
 from ...model.density.joint import FLOOR, chunks
 from ...numerics.averages import log_product
+from ...numerics.pooling import normalise
 from ...sampling.probes import Probes
 from ..posteriors import Posteriors
 from .modes import Mode
@@ -22,6 +23,7 @@ _WALL_MASS = 0.01
 #: Relative masses are clipped to this log, so that their sums are finite.
 _LARGEST_LOG_MASS = 50
 #: A mode's mass counts as unseen only where it exceeds this multiple of the pool's there, since both are noisy.
+#: It is first lowered by the error of its own log, which is near one where a single probe carries it.
 _NOISE_MARGIN = 2
 
 
@@ -63,7 +65,9 @@ def weighted_probes(
         log_seen, _ = posteriors.log_evidence
         log_weights = probing.log_priors(candidates, mode.probes.points) + mode.probes.log_base - log_seen[:, None]
         in_pool = logsumexp(np.where(pooled.in_bump(mode.bump), weights.logs, -np.inf), axis=1)
-        unseen_share = 1 - _NOISE_MARGIN * np.exp(in_pool - logsumexp(log_weights, axis=1))
+        shares, in_mode = normalise(log_weights)
+        log_error = np.linalg.norm(shares, axis=1)
+        unseen_share = 1 - _NOISE_MARGIN * np.exp(in_pool + policy.DECISIVE * log_error - in_mode)
         yield mode.probes, log_weights + np.log(np.nan_to_num(unseen_share).clip(1e-300))[:, None], None
 
 

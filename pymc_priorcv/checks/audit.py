@@ -28,11 +28,11 @@ from ..presentation.findings import Finding, Kind, finding
 from ..presentation.scales import Scales
 from ..presentation.view import View
 from ..problem import Problem
+from ..questions import dataset, notes
+from ..questions.sweep import Sweep
 from ..scoring.scores import Scores
 from ..settings import Settings
-from . import dataset, notes
 from .ranges import ALWAYS, Range
-from .sweep import Sweep
 
 
 def chosen_priors(keys: Keys, var_names: Sequence[str] | None) -> Coverage:
@@ -131,7 +131,7 @@ class Audit:
         return [f"So far {heading}: {listing(own)}" for heading, own in keys.items()]
 
     def _extend(self, range_: Range, outcome: Outcome) -> bool:
-        """Where a scale may cost a new fit beside the user's, they come singly, and only until the prior must change."""
+        """Where a scale may cost a new fit beside the user's, they come singly, until the prior must change."""
         found, view = outcome.finding, View(outcome.data)
         if view.integrated or not self.sweep.problem.settings.brief:
             return range_.extend(Scales(view, range_.steps), stride=2)
