@@ -131,6 +131,8 @@ OWN_VALUES, OWN_DRAWS, MAX_TURNS = 15_000_000, 500, 6
 GAUSSIAN_SECONDS, FEWEST_GAUSSIAN_DRAWS = 1.0, 200
 #: So many times, further hard units may join those that are integrated.
 OWN_ROUNDS = 3
+#: Of the hard units that are left, a check follows at most so many along lines, each with about so many values.
+FOLLOWED_UNITS, LINE_VALUES = 40, 2_000_000
 
 # --- The budget of fits, for each pass over a list of candidates.
 

@@ -4,10 +4,12 @@ import warnings
 
 import numpy as np
 import pymc as pm
+import xarray as xr
 from scipy import stats
 from scipy.special import digamma, gammaln, logsumexp
 
 import pymc_priorcv as pcv
+from pymc_priorcv import compat
 
 #: Chains this short run on NumPy, which saves compiling a model that needs only a few fits.
 QUICK = {"draws": 400, "tune": 150, "chains": 2, "random_seed": 1, "progressbar": False}
@@ -26,6 +28,15 @@ def quietly(function, *args, **options):
 
 def sweep(*args, **options):
     return quietly(pcv.select_prior, *args, **options)
+
+
+def as_fit(**draws):
+    """Independent draws of each variable, as four chains."""
+    variables = {}
+    for name, values in draws.items():
+        dims = ["chain", "draw", *(f"{name}_dim_{axis}" for axis in range(values.ndim - 1))]
+        variables[name] = (dims, values.reshape(4, -1, *values.shape[1:]))
+    return compat.container({"posterior": xr.Dataset(variables)})
 
 
 def noted(result, text):

@@ -103,11 +103,13 @@ class Audit:
                     wanted |= {own.candidate(step).key for step in outcome.finding.imprecise}
 
     def _left_by(self, settings: Settings, ranges: Sequence[Range]) -> list[Range]:
-        """The priors that rounds with no new fit leave in doubt. The others' ranges are extended as far as needed."""
+        """The priors that rounds with no new fit leave for a dearer method. The others' ranges are extended."""
         left = []
         while ranges:
             outcomes = self._round(ranges, replace(self._problem(ranges), settings=settings))
-            left += [own for own, outcome in outcomes.items() if outcome.finding.in_doubt]
+            for own, outcome in outcomes.items():
+                if outcome.finding.worth_fits if settings.integrates_own else outcome.finding.in_doubt:
+                    left.append(own)
             ranges = [own for own, outcome in outcomes.items() if own not in left and self._extend(own, outcome)]
         return left
 

@@ -76,11 +76,11 @@ class Range:
         """Add the two narrowest scales that differ from the current one, and that its draws still reach."""
         halvings = -np.arange(1, policy.MOST_HALVINGS + 1)
         with np.errstate(all="ignore"):
-            logs = probing.log_priors([self.candidate(step) for step in (0, 1, *halvings)], sample)
-            current, doubled, halved = logs[0], logs[1], logs[2:]
-            weights, _ = normalise(halved - current)
-            different = (halved - current).var(axis=1) > policy.NO_DIFFERENT
-            self.strong = bool((doubled - current).var() > policy.STRONG)
+            log_ratios = probing.log_prior_ratios([self.candidate(step) for step in (0, 1, *halvings)], sample)
+            doubled, halved = log_ratios[1], log_ratios[2:]
+            weights, _ = normalise(halved)
+            different = halved.var(axis=1) > policy.NO_DIFFERENT
+            self.strong = bool(doubled.var() > policy.STRONG)
         # The reach ends at the first halving that leaves too few effective draws.
         reached = np.logical_and.accumulate(tails.effective_size(weights) > policy.WITHIN_REACH * len(sample))
         self.steps = sorted({*self.steps, *halvings[reached & different][-2:].tolist()})
@@ -92,10 +92,10 @@ class Range:
         """
         if not self._symbolic or self._extensions == policy.EXTENSIONS:
             return False
-        gains, further = scales.gains, set()
-        for end, inner, direction in ((0, 1, -1), (-1, -2, 1)):
-            if gains[end] > policy.PROMISING and gains[end] - gains[inner] > policy.RISING + scales.gain_errors[end]:
-                further |= {self.steps[end] + direction * (1 + step) for step in range(stride)}
+        further = set()
+        for end, direction in ((self.steps[0], -1), (self.steps[-1], 1)):
+            if scales.gain_still_rises(direction):
+                further |= {end + direction * (1 + step) for step in range(stride)}
         if scales.evidence_still_rises and np.isfinite(scales.log_bayes_factors[-1]):
             further |= {self.steps[-1] + 1, self.steps[-1] + 2}
         self.steps = sorted({*self.steps, *further})

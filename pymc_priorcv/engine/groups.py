@@ -299,8 +299,9 @@ class FitGroup(Group):
     def points(self) -> Draws | None:
         if self._points is None and (pooled := self._pooled()):
             example = self.members[0] if self.conditional else pooled.candidate
+            modes, lines = self.block.modes, self.block.lines(self.problem, self.history)
             self._points = Draws(
-                self.problem, self.name, example, pooled, self.history, self.block.modes, self.conditional, self._own
+                self.problem, self.name, example, pooled, self.history, modes, self.conditional, self._own, lines
             )
         return self._points
 

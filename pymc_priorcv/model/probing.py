@@ -89,6 +89,15 @@ def log_priors(candidates: Sequence[Candidate], points: np.ndarray) -> np.ndarra
     return result
 
 
+def log_prior_ratios(candidates: Sequence[Candidate], points: np.ndarray) -> np.ndarray:
+    """(candidates, points): each one's log prior less the first's."""
+    density = candidates[0].density
+    if all(c.density is density for c in candidates):
+        return density.log_prior_ratios(points, [c.hyper for c in candidates])
+    logs = log_priors(candidates, points)
+    return logs - logs[0]
+
+
 def log_likelihood(candidate: Candidate, points: np.ndarray) -> np.ndarray:
     """(points,): the total, and minus infinity where it is undefined."""
     density = candidate.density

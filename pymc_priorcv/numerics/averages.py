@@ -187,9 +187,11 @@ class PartlySubsampled:
     """
 
     def __init__(self, whole: "Means", subsample: LogMeans, columns: Sequence[int], places: np.ndarray) -> None:
-        self.weights, self._whole, self._subsample, self._places = whole.weights, whole, subsample, places
-        self.values, self.effective_sizes = whole.values.copy(), whole.effective_sizes.copy()
-        self.largest_weights = whole.largest_weights.copy()
+        self._whole, self._subsample, self._places = whole, subsample, places
+        self.weights: Weights = whole.weights
+        self.values: np.ndarray = whole.values.copy()
+        self.effective_sizes: np.ndarray = whole.effective_sizes.copy()
+        self.largest_weights: np.ndarray = whole.largest_weights.copy()
         self.values[:, columns] = subsample.values
         self.effective_sizes[:, columns] = subsample.effective_sizes
         self.largest_weights[:, columns] = subsample.largest_weights

@@ -45,8 +45,10 @@ class Finding:
     advice: str
     #: The other findings that are within the numerical error.
     rivals: Sequence[Kind] = ()
-    #: Whether more work could change it, and the steps whose errors are too large for that to be told.
+    #: Whether more work could change it. That is worth new fits if a part is missing, or if it may decide whether the
+    #: prior is harmless. Then come the steps whose errors are too large for that to be told.
     in_doubt: bool = False
+    worth_fits: bool = False
     imprecise: Sequence[int] = ()
 
     @property
@@ -65,9 +67,15 @@ def finding(view: View, steps: list[int], unscored: Sequence[str] = ()) -> Findi
     kind, advice = reading.judge()
     leanings = [replace(reading, errors=sign * policy.DECISIVE) for sign in (1, -1)]
     rivals = [other for other in dict.fromkeys(leaning.judge()[0] for leaning in leanings) if other is not kind]
+    unjudged = ~scales.judged & ~(scales.log_bayes_factors < -policy.CONFLICT)
+    unjudged_could_gain = view.kind.predictive and unjudged.any() and kind not in (Kind.CONFLICT, Kind.CHANGE)
+    if unjudged_could_gain and reading.prediction_judged and Kind.CHANGE not in rivals:
+        rivals.append(Kind.CHANGE)
     if rivals:
         advice += f". Within its numerical error, it could also be {' or '.join(repr(k.value) for k in rivals)}"
-    is_coarse = any(replace(leaning, least_error=policy.PRECISE_SHARE).judge()[0] is not kind for leaning in leanings)
+    # These are still open if only the errors that more work would cut are counted.
+    open_kinds = {kind, *(replace(leaning, least_error=policy.PRECISE_SHARE).judge()[0] for leaning in leanings)}
+    comfort_is_open = len(open_kinds) > 1 and not open_kinds.isdisjoint({Kind.HARMLESS, Kind.UNKNOWN})
 
     shifts = np.array([neighbour.shifts for neighbour in scales.neighbours])
     side, most = np.unravel_index(np.nan_to_num(shifts).argmax(), shifts.shape)
@@ -76,8 +84,7 @@ def finding(view: View, steps: list[int], unscored: Sequence[str] = ()) -> Findi
     complete = not np.isnan(shifts).any()
     # A gain of zero says nothing of the data that the prior does reach.
     gain_is_telling = reading.prediction_judged and (not unscored or reading.may_gain)
-    unjudged = ~scales.judged & ~(scales.log_bayes_factors < -policy.CONFLICT)
-    unjudged_could_gain = view.kind.predictive and unjudged.any() and kind not in (Kind.CONFLICT, Kind.CHANGE)
+    lacks_a_part = bool(unjudged_could_gain) or not complete
     return Finding(
         kind=kind,
         shift=least_shift if complete else np.nan,
@@ -89,8 +96,9 @@ def finding(view: View, steps: list[int], unscored: Sequence[str] = ()) -> Findi
         gain_mcse=scales.error_of_best if gain_is_telling else np.nan,
         advice=advice,
         rivals=rivals,
-        in_doubt=is_coarse or not complete or unjudged_could_gain,
-        imprecise=scales.imprecise() if is_coarse else (),
+        in_doubt=len(open_kinds) > 1 or lacks_a_part,
+        worth_fits=comfort_is_open or lacks_a_part,
+        imprecise=scales.imprecise() if comfort_is_open else (),
     )
 
 

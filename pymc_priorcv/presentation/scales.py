@@ -49,6 +49,8 @@ class Scales:
     gains, gain_errors, dse
         The nats by which it predicts better, which are NaN if not judged; their numerical error; and that over
         data sets.
+    rough_gains
+        The same gains wherever their error is finite, however large.
     best
         The row with the largest gain.
     """
@@ -66,25 +68,32 @@ class Scales:
         decided = np.abs(gains - policy.CLEARLY_WORSE) > policy.DECISIVE * self.gain_errors
         self.judged = (decided | (self.gain_errors < policy.CLEARLY_WORSE / 2)) & view.kind.predictive
         self.gains, self.dse = np.where(self.judged, gains, np.nan), np.full(len(steps), np.nan)
-        if self.judged.any():
-            pointwise = rows["pointwise"].to_numpy()[self.judged]
-            self.dse[self.judged] = view.total_error(pointwise - rows["pointwise"].to_numpy()[self.current])
+        bounded = np.isfinite(self.gain_errors) & view.kind.predictive
+        self.rough_gains = np.where(bounded, gains, np.nan)
+        if bounded.any():
+            pointwise = rows["pointwise"].to_numpy()
+            self.dse[bounded] = view.total_error(pointwise[bounded] - pointwise[self.current])
         self.best = int(np.nan_to_num(self.gains, nan=-np.inf).argmax())
 
     @property
     def error_of_best(self) -> float:
         """The error of the largest gain: that of its own scale, or of one that could overtake it if that is more."""
-        reach = (self.gains + policy.DECISIVE * self.gain_errors - self.gains[self.best]) / policy.DECISIVE
+        reach = self.gain_errors + (self.rough_gains - self.gains[self.best]) / policy.DECISIVE
         return float(np.nanmax(reach))
 
     @property
     def evidence_still_rises(self) -> bool:
-        """Whether it does so between the two widest scales for which it is known. A prior may then be far too tight."""
+        """Whether it may go on to a conflict, beyond the widest scale at which it is known."""
         known = np.flatnonzero(np.isfinite(self.log_bayes_factors))
         if len(known) < 2 or known[-1] <= self.current:
             return False
-        inner, end = self.log_bayes_factors[known[-2:]]
-        return bool(end - inner > policy.RISING + self.evidence_errors[known[-1]])
+        steps, error = np.array(self.steps)[known], self.evidence_errors[known[-1]]
+        return _may_rise_to(policy.CONFLICT, steps, self.log_bayes_factors[known], error)
+
+    def gain_still_rises(self, direction: int) -> bool:
+        """Whether it is promising at the narrowest (-1) or the widest (1) scale, and may go on to matter."""
+        steps, gains, errors = (np.asarray(x)[::direction] for x in (self.steps, self.gains, self.gain_errors))
+        return bool(gains[-1] > policy.PROMISING) and _may_rise_to(policy.CLEARLY_WORSE, steps, gains, errors[-1])
 
     def moves_to(self, row: int) -> Moves:
         return Moves.of(self.view, np.array([self.current, row]), self.current)
@@ -126,3 +135,19 @@ class Scales:
     def why_unjudged(self) -> str:
         rows = [self.current, *(neighbour.row for neighbour in self.neighbours if not self.judged[neighbour.row])]
         return next((why for why in self.view.problems[rows] if why), "its numerical error is too large; raise draws")
+
+
+def _may_rise_to(limit: float, steps: np.ndarray, values: np.ndarray, error: float) -> bool:
+    """Whether values that rise in their last step may pass a limit further on. ``error`` is that of the last value.
+
+    Along a log scale, such a rise speeds up and then dies away. Once each step adds a share ρ < 1 of the one before,
+    the rest adds at most the geometric sum d ρ / (1 - ρ), where d is the last step's rise.
+    """
+    *earlier, rise = np.diff(values) / np.abs(np.diff(steps))
+    if not rise > policy.RISING + error:
+        return False
+    rise += error
+    if not (earlier and earlier[-1] > rise):
+        return True
+    ratio = rise / earlier[-1]
+    return bool(values[-1] + error + rise * ratio / (1 - ratio) > limit)

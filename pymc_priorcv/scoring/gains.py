@@ -15,10 +15,12 @@ from .assessment import Score
 def gain_error(score: Score, current: Score, basis: Basis) -> float:
     """The standard error of a candidate's gain over the current prior, or infinity where nothing bounds it.
 
-    To the usual error it adds what the draws may have missed of δ at the hard units. That is taken to grow
-    with Pareto k, from nothing to as much again as they show. At h units that they hardly reach, they may show nothing.
-    The squared influences of all units on log r sum to about its posterior variance s², so those of h units sum to at
-    most s √h. That bound counts as two errors.
+    To the usual error it adds what the draws may have missed of δ at the hard units, in three ways.
+
+    1. Where a unit can be followed beyond the draws along a line, the δ found there less the draws' own.
+    2. A share of the draws' own δ, which grows with Pareto k from nothing to all of it.
+    3. At h units that the draws hardly reach, they may show nothing. The squared influences of all units on log r
+       sum to about its posterior variance s², so those of h units sum to about s √h at most. That counts as two errors.
     """
     if not (score.status or current.status):
         return score.error.against(current.error)
@@ -28,10 +30,12 @@ def gain_error(score: Score, current: Score, basis: Basis) -> float:
     hard = sorted({*score.needs.heavy, *current.needs.heavy})
     ks = np.array([max(score.needs.heavy.get(unit, 0), current.needs.heavy.get(unit, 0)) for unit in hard])
     severity = np.interp(ks, [policy.SMOOTH_FROM, policy.HILL_UNREACHED], [0, 1])
-    missed = severity * (score.pointwise[hard] - current.pointwise[hard])
+    seen = score.pointwise - current.pointwise
+    beyond = np.array([change - seen[unit] for unit, change in score.needs.followed(hard).items()])
+    missed = severity * seen[hard]
     unreached = np.count_nonzero(severity == 1)
     bound = score.needs.distance * np.sqrt(unreached) if unreached else 0
-    terms = [score.error.against(current.error), missed.sum(), np.linalg.norm(missed), bound / policy.DECISIVE]
+    terms = [score.error.against(current.error), beyond.sum(), *beyond, missed.sum(), *missed, bound / policy.DECISIVE]
     return float(np.nan_to_num(np.linalg.norm(terms), nan=np.inf, posinf=np.inf))
 
 

@@ -146,3 +146,25 @@ def test_the_winner_is_trusted_and_in_the_grid():
     assert winner(nats, np.array([1, 0, 1, 1], bool), np.arange(4) < 3) == 2
     assert winner(nats, ~yes, np.arange(4) < 3) == 1
     assert winner(nats, yes, yes, head_start=3.5) == 0
+
+
+CHECK = Question(current="0")
+
+
+def in_a_check(number, loss, at_hard_unit=0.0, **needs):
+    return replace(score(number, loss, distance=0.1, **needs), pointwise=np.array([loss - at_hard_unit, at_hard_unit]))
+
+
+def test_a_check_mends_a_hard_unit_only_while_a_gain_is_in_doubt():
+    current = in_a_check(0, 10, heavy={1: 0.9})
+    close, far_behind = in_a_check(1, 10.1, 0.05, heavy={1: 0.9}), in_a_check(2, 40, 3, heavy={1: 0.9})
+    assert next_work(CHECK, [scored(current, close, far_behind)], AMPLE) == work.Finish([0])
+    in_doubt = scored(current, in_a_check(1, 8.5, -1, heavy={1: 0.9}))
+    assert next_work(CHECK, [in_doubt], AMPLE) == work.RunFits([without(0, 1)], Purpose.REPAIR)
+    assert next_work(replace(CHECK, integrates_own=True), [in_doubt], AMPLE) == work.IntegrateOwn(0, [1])
+
+
+def test_a_check_makes_one_further_fit_where_it_is_wanted():
+    question, scores = replace(CHECK, wanted=frozenset("1")), (in_a_check(0, 10), in_a_check(1, 10))
+    assert next_work(question, [scored(*scores)], AMPLE) == work.RunFits(anchors(1), Purpose.EXTRA)
+    assert next_work(question, [scored(*scores, fitted=[0, 1])], AMPLE) == work.Finish([0])

@@ -249,6 +249,15 @@ class Density:
                     result[rows, part] += program.map(values, hypers[rows[0]])[0]
         return np.nan_to_num(result, copy=False, nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
 
+    def log_prior_ratios(self, points: np.ndarray, hypers: Sequence[Hyper]) -> np.ndarray:
+        """(candidates, points): each one's log prior less the first's, from the terms in which they differ."""
+        result, values = np.zeros((len(hypers), len(points))), self.layout.split(points)
+        for places, program in self._swept_by_hyperparameters.items():
+            if len(rows_by_value := _rows_alike(hypers, places)) > 1:
+                for rows in rows_by_value:
+                    result[rows] += program.map(values, hypers[rows[0]])[0]
+        return np.nan_to_num(result - result[0], nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
+
     @cached_property
     def _swept_by_hyperparameters(self) -> dict[tuple[int, ...], Program]:
         """By the places of some hyperparameters, the sum of the terms that hold just those.
@@ -290,14 +299,15 @@ class Density:
         return sum(x.size for x in self._prior_by_entry(*self.layout.split(self.start), *self.example))
 
     @cached_property
-    def _twice_rounded(self) -> Program:
+    def _rounding_errors(self) -> Program:
+        """Two of them, since one may be zero by chance where few digits are left."""
         with building():
             whole = total([*self.priors.values(), *self.fitted])
-            return self.program([whole - rounded_otherwise([whole], self.values)[0]])
+            return self.program([whole - rounded_otherwise([whole], self.values, seed)[0] for seed in range(2)])
 
     def rounding(self, points: np.ndarray, hyper: Hyper) -> np.ndarray:
         """(points, 1): about how many nats of the log posterior are rounding error."""
-        return np.abs(self._flat(self._twice_rounded, points, hyper)) / (LAST_PLACES / 4)
+        return np.abs(self._flat(self._rounding_errors, points, hyper)).max(axis=1, keepdims=True) / (LAST_PLACES / 4)
 
     def natural(self, points: np.ndarray, hyper: Hyper) -> list[np.ndarray]:
         """The free variables on their own scale."""

@@ -16,9 +16,9 @@ from ...aliases import Variable
 LAST_PLACES = 32
 
 
-def rounded_otherwise(outputs: Sequence[Variable], inputs: Sequence[Variable]) -> list[Variable]:
+def rounded_otherwise(outputs: Sequence[Variable], inputs: Sequence[Variable], seed: int) -> list[Variable]:
     """The graphs, with each term of a sum that depends on the inputs shrunk by a random few units in its last place."""
-    rng, changed = np.random.default_rng(0), {x: x for x in inputs}
+    rng, changed = np.random.default_rng(seed), {x: x for x in inputs}
     for node in toposort(outputs, blockers=inputs):
         if changed.keys().isdisjoint(node.inputs):
             continue

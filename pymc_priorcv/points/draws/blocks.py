@@ -15,6 +15,7 @@ from ...model.graph.program import building
 from ...problem import Problem
 from ...sampling.history import History
 from ...settings import Stream
+from .lines import Lines
 from .modes import Mode, find_modes
 from .pooled import Pooled
 
@@ -34,6 +35,7 @@ class Block:
         self._searched: set[str] = set()
         self._followed = 0
         self._conditionals: dict[Density, UnitConditional] = {}
+        self._lines: Lines | None = None
 
     def pooled(self, history: History) -> Pooled | None:
         """The usable fits. Failing those, a bad one, whose scores are shown but never trusted."""
@@ -70,11 +72,18 @@ class Block:
                 self._conditionals[density] = new
         return self._conditionals[density]
 
+    def lines(self, problem: Problem, history: History) -> Lines | None:
+        """In a check: through the first fit of the current prior, if that is of this block."""
+        fits = history.anchors_at(problem.current) if problem.current and problem.settings.auditing else []
+        if fits and self._lines is None:
+            self._lines = Lines(fits[0])
+        return self._lines
+
     def release(self) -> None:
         """Free the memory of all that can be computed again."""
         for fit in self._pooled.fits if self._pooled else []:
             fit.forget()
-        self._pooled, self._conditionals = None, {}
+        self._pooled, self._conditionals, self._lines = None, {}, None
 
     def seek_modes(self, problem: Problem, history: History, candidates: Sequence[Candidate], count: int) -> bool:
         """Search under so many candidates spread over the list, and under one of each density. Tells if any is found.

@@ -1,9 +1,9 @@
 """Pooled draws as points, with nothing integrated out or with a conditional."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -25,6 +25,7 @@ from ..solved import Solved, without_draws
 from .evidence import Levels
 from .folds import FoldReview, review_folds
 from .leave_out import LeaveOutReview, Smoothing, review_leave_out
+from .lines import Lines
 from .modes import Mode
 from .pooled import Coverage, Pooled
 from .terms import IntegratedTerms, PlainTerms
@@ -57,6 +58,8 @@ class FitNeeds:
         and the folds where further fits would most cut its error.
     distance
         In a check: how far its posterior is from the current one. For close priors it is the sd of their log ratio.
+    followed
+        In a check: for those of some units that rest on plain importance sampling, see :meth:`Lines.changes`.
     """
 
     covered: bool = False
@@ -67,6 +70,7 @@ class FitNeeds:
     unreached: Sequence[int] = ()
     noisiest: Sequence[int] = ()
     distance: float = np.inf
+    followed: Callable[[Sequence[int]], Mapping[int, float]] = lambda units: {}
 
 
 class Draws(Points):
@@ -74,7 +78,7 @@ class Draws(Points):
 
     With a ``conditional`` for the family of ``example``, the weights stay those of the full draws, and the
     terms are solved at their outer parameters. Fits to part of the data then add nothing. Without one, the hard
-    units' ``own`` parameters may be integrated out.
+    units' ``own`` parameters may be integrated out, and a check follows the rest along ``lines``.
     """
 
     def __init__(
@@ -87,11 +91,12 @@ class Draws(Points):
         modes: Sequence[Mode] = (),
         conditional: Conditional | None = None,
         own: Mapping[Density, UnitConditional] | None = None,
+        lines: Lines | None = None,
     ) -> None:
         self.problem, self.name, self.example = problem, name, example
         self.pooled, self.history, self.modes, self.conditional = pooled, history, modes, conditional
         self.count, self.strata = len(pooled.points), pooled.firsts
-        self.own = own or {}
+        self.own, self.lines = own or {}, lines
         self.yardstick = yardstick(problem, pooled, thinned=conditional is not None)
         if conditional is None:
             self.terms = PlainTerms(problem, pooled)
@@ -183,6 +188,7 @@ class Draws(Points):
 
         doubts: dict[Basis, list[Status]] = {Basis.POSTERIOR: [], Basis.LEAVE_OUT: [], Basis.FOLDS: []}
         needs, distances = [], self._distances(posteriors)
+        served = {*pooled.refitted, *posteriors.terms.integrated} if plain else range(self.problem.observations.count)
         for row, candidate in enumerate(posteriors.candidates):
             # A conditional has integrated over the places where the plain leave-out posteriors lack mass.
             lacking = np.flatnonzero(unseen.without[row] > policy.UNSEEN).tolist() if plain else []
@@ -209,6 +215,7 @@ class Draws(Points):
                     unreached=unreached,
                     noisiest=folds.noisiest[row],
                     distance=distances[row],
+                    followed=partial(_followed, self.lines, candidate, served),
                 )
             )
         return Review(doubts, bias, self._diagnostics(posteriors, coverage, leave_out), needs)
@@ -286,6 +293,13 @@ class Draws(Points):
             return weights.log_total, np.linalg.norm(self.errors(np.nan_to_num(weights.values - reference)), axis=1)
         values, errors = posteriors.log_evidence
         return values, np.sqrt(2) * np.linalg.norm(errors, axis=1)
+
+
+def _followed(
+    lines: Lines | None, candidate: Candidate, served: Container[int], units: Sequence[int]
+) -> Mapping[int, float]:
+    plain = [unit for unit in units if unit not in served]
+    return lines.changes(candidate, plain) if lines else dict.fromkeys(plain, np.inf)
 
 
 def yardstick(problem: Problem, pooled: Pooled, thinned: bool) -> float:

@@ -67,7 +67,7 @@ def review_leave_out(pooled: Pooled, posteriors: Posteriors, covered: np.ndarray
     for unit, log_ratio in posteriors.terms.log_ratios(Basis.LEAVE_OUT, units, len(pooled.points)):
         rows = np.flatnonzero(suspects[:, unit])
         tilted = weights.tilted(rows, log_ratio)
-        (k, hidden), shares = tails.hill(tilted, np.count_nonzero(log_ratio > -np.inf)), pooled.shares(tilted)
+        (k, hidden), shares = tails.hill(tilted, int((log_ratio > -np.inf).sum())), pooled.shares(tilted)
         # A fit of this very posterior bounds its weights, whatever k says.
         bounded = np.array([State(candidates[row], Fold.without(unit)) in fitted for row in rows.tolist()])
         heavy = ~bounded & ((k > policy.HILL_LIMIT) | (tails.effective_size(tilted) < fewest))

@@ -1,0 +1,137 @@
+"""check_priors from the user's draws. They are drawn exactly here, so that no test waits for a sampler."""
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from scipy import stats
+from scipy.special import logsumexp, softmax
+from support import FULL, as_fit, gaussian, quietly, regression, regression_data
+
+import pymc_priorcv as pcv
+from pymc_priorcv.model import probing
+from pymc_priorcv.model.editing.source import Source
+from pymc_priorcv.model.space import Space
+
+
+def check(model, idata, **options):
+    return quietly(pcv.check_priors, model, idata, **FULL | {"method": "auto"} | options)
+
+
+class EffectPerCount:
+    """Poisson counts whose log rates are Student-t about a level. Each count is a hard unit."""
+
+    LEVELS, LOG_RATES = np.linspace(0, 5, 201), np.linspace(-8, 9, 1701)
+
+    def __init__(self, seed):
+        self.rng = np.random.default_rng(seed)
+        self.y = self.rng.poisson(np.exp(2.5 + self.rng.normal(size=12)))
+        with pm.Model() as self.model:
+            log_rate = pm.StudentT("log_rate", nu=7, mu=pm.Normal("level", 2, 0.5), sigma=1, shape=12)
+            pm.Poisson("y", pm.math.exp(log_rate), observed=self.y)
+        self.likelihood = stats.poisson.pmf(self.y[:, None], np.exp(self.LOG_RATES))
+
+    def _masses(self, level_sd, spread):
+        effects = 0.01 * stats.t.pdf(self.LOG_RATES, 7, self.LEVELS[:, None], spread)
+        terms = np.log(effects @ self.likelihood.T)
+        return effects, terms, stats.norm.logpdf(self.LEVELS, 2, level_sd) + terms.sum(1)
+
+    def elpd(self, level_sd=0.5, spread=1):
+        _, terms, masses = self._masses(level_sd, spread)
+        return (logsumexp(masses) - logsumexp(masses[:, None] - terms, axis=0)).sum()
+
+    def fit(self):
+        effects, _, masses = self._masses(0.5, 1)
+        levels = self.rng.choice(len(masses), 4000, p=softmax(masses))
+        cdfs = (np.cumsum(effects[levels] * own, axis=1) for own in self.likelihood)
+        places = np.transpose([(cdf < cdf[:, -1:] * self.rng.random((4000, 1))).sum(1) for cdf in cdfs])
+        jitter = self.rng.uniform(-0.5, 0.5, (4000, 13))
+        level, log_rate = self.LEVELS[levels] + 0.025 * jitter[:, 0], self.LOG_RATES[places] + 0.01 * jitter[:, 1:]
+        return as_fit(level=level, log_rate=log_rate)
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_units_with_parameters_of_their_own_need_no_fit(seed, no_sampling):
+    case = EffectPerCount(seed)
+    grid = {"level.sigma": [0.25, 0.5, 0.7]}
+    options = FULL | {"idata": case.fit(), "max_fits": 0}
+    swept = quietly(pcv.select_prior, case.model, grid, method="auto", **options).table
+    exact = np.array([case.elpd(scale) for scale in grid["level.sigma"]])
+    assert swept["reliable"].all()
+    np.testing.assert_allclose(-12 * swept["loo"], exact, atol=0.15)
+    # Plain importance sampling is far off, and says so.
+    plain = quietly(pcv.select_prior, case.model, grid, method="reweight", **options).table
+    assert not plain["reliable"].any() and (-12 * plain["loo"] - exact).min() > 1
+
+
+def normal_mean(y, centre, scale):
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("m", centre, scale), 1, observed=y)
+    precision = len(y) + scale**-2
+    mean = (y.sum() + centre / scale**2) / precision
+    return model, as_fit(m=np.random.default_rng(0).normal(mean, precision**-0.5, 4000))
+
+
+def wide_ridge(columns, scale):
+    """Many coefficients for thirty observations, so that importance sampling fails at some or all of them."""
+    X, y = regression_data(30, columns)
+    covariance = np.linalg.inv(X.T @ X + np.eye(columns) / scale**2)
+    draws = np.random.default_rng(0).multivariate_normal(covariance @ X.T @ y, covariance, 4000)
+    return regression(X, y, scale), as_fit(beta=draws), lambda s: -gaussian(y, s**2 * X @ X.T + np.eye(30))[0]
+
+
+@pytest.mark.parametrize(("columns", "scale"), [(12, 10), (14, 30), (16, 3)])
+def test_a_gain_is_known_within_its_error_where_no_level_is(columns, scale, no_sampling):
+    model, fit, elpd = wide_ridge(columns, scale)
+    found = check(model, fit, method="reweight", max_fits=0)
+    row, along = found.table.loc["beta.sigma"], found["beta.sigma"].table
+    assert not along["reliable"].any()
+    gains = [elpd(other) - elpd(scale) for other in along["beta.sigma"]]
+    assert row["gain"] > 0 and abs(row["gain"] - max(gains)) < 2 * row["gain_mcse"] < 4
+
+
+@pytest.mark.parametrize("columns", [20, 28])
+def test_a_gain_that_lies_beyond_the_draws_is_no_comfort(columns, no_sampling):
+    """The draws show a fifth of it."""
+    model, fit, elpd = wide_ridge(columns, 10)
+    assert elpd(1.25) - elpd(10) > 3
+    assert check(model, fit, method="reweight", max_fits=0).table["advice"].item() != "harmless"
+    found = check(model, fit)
+    exact = max(map(elpd, found["beta.sigma"].table["beta.sigma"])) - elpd(10)
+    assert found.table["gain"].item() == pytest.approx(exact, abs=0.2 + 2 * found.table["gain_mcse"].item())
+
+
+def test_harmless_priors_compile_nothing(no_sampling):
+    model, fit = normal_mean(np.random.default_rng(0).normal(size=50), 0, 10)
+    found = check(model, fit)
+    assert found.table["finding"].item() == "harmless" and "with 0 fits" in str(found)
+    assert found.table["gain_mcse"].item() < 0.2
+
+
+def test_a_finding_within_its_error_of_a_limit_says_so(no_sampling):
+    """Halving the scale moves this mean by just half an sd."""
+    n, scale = 50, 1
+    now, halved = n + scale**-2, n + 4 * scale**-2
+    mean = 0.5 / np.sqrt(now) / (n / now - n / halved)
+    noise = np.random.default_rng(0).normal(size=n)
+    row = check(*normal_mean(noise - noise.mean() + mean, 0, scale), method="reweight").table.iloc[0]
+    assert row["shift"] == pytest.approx(0.5, abs=2 * row["mcse"]) and "it could also be" in row["advice"]
+
+
+@pytest.mark.slow
+def test_a_sweep_along_one_prior_is_completed_when_it_is_opened():
+    model, fit, elpd = wide_ridge(14, 30)
+    along = check(model, fit)["beta.sigma"].table
+    assert along["reliable"].all()
+    np.testing.assert_allclose(-30 * along["loo"], [elpd(scale) for scale in along["beta.sigma"]], atol=0.5)
+
+
+def test_rounding_is_told_from_a_high_density():
+    def logp(t, size):
+        return pt.gammaln(size + t) - pt.gammaln(size) - t * pt.log(size)
+
+    with pm.Model() as model:
+        pm.CustomDist("y", pm.LogNormal("size", 0, 10), logp=logp, observed=np.arange(1.0, 40))
+    [candidate] = Space(Source(model), [{"size.sigma": 10}]).candidates
+    assert probing.has_digits(candidate, np.log([[2], [1e6]])).all()
+    assert not probing.has_digits(candidate, np.linspace(37, 50, 30)[:, None]).any()
