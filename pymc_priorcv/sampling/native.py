@@ -19,9 +19,11 @@ from numba.core.typing import Signature
 from .. import compat
 from ..aliases import Variable
 from ..model.graph.digests import digest, signature
+from ..model.graph.layout import join
 from ..model.graph.program import building
 from ..upstream.nutpie import DENSITY_TYPE, EXPAND_TYPE, compiled_model
 from ..upstream.pytensor import from_source, jitted
+from .job import Job, unit_root
 
 if TYPE_CHECKING:
     from nutpie.sample import CompiledModel
@@ -32,19 +34,29 @@ _ABOUT_SPEED = r"Numba will use object mode|Cannot cache|Loop fusion failed|.*BL
 #: Writes the log density and its gradient through nutpie's pointers, and returns 0. A positive code rejects the point:
 #: 1 for an error, 3 for a gradient that is not finite, and 4 for such a density. An error raised in object mode
 #: slips past numba's ``except`` and leaves the results empty, which the test of their length catches.
+#: The products with the root are loops, since numba takes seconds to compile its own.
 _DENSITY = """
-def call(size, point, slope, value, settings):
+def call(size, moves, slope, value, data):
+    numbers = carray(data, {numbers}, float64)
+    point = empty({size})
+    for i in range({size}):
+        point[i] = numbers[{center} + i]
+        slope[i] = 0
+    for j in range({size}):
+        for i in {partners}:
+            point[i] += numbers[{columns} + {stride} * j + i] * moves[j]
     try:
-        level, gradient = graph(carray(point, {size}), carray(settings, {settings}, float64))
+        level, gradient = graph(point, carray(data, {center}, float64))
     except Exception:
         return 1
     if len(gradient) != {size}:
         return 1
-    value[0] = level[0]
-    for i in range({size}):
-        slope[i] = gradient[i]
-        if not isfinite(gradient[i]):
+    for j in range({size}):
+        if not isfinite(gradient[j]):
             return 3
+        for i in {partners}:
+            slope[i] += numbers[{rows} + {stride} * j + i] * gradient[j]
+    value[0] = level[0]
     return 0 if isfinite(level[0]) else 4
 """
 #: nutpie's step from a point to the draw that it stores, which here is the point itself.
@@ -81,18 +93,35 @@ class Native:
             graph, key = jitted(pytensor.function(inputs, outputs, compat.numba_mode()))
             if key:
                 key = digest(key, signature(inputs, outputs))
-            source = _DENSITY.format(size=self.size, settings=settings.type.shape[0])
+            source = _source(self.size, settings.type.shape[0])
             self._density = _callback(source, DENSITY_TYPE, key, graph=graph)
             self._copy = _callback(_COPY, EXPAND_TYPE, "")
 
-    def model(self, settings: np.ndarray, start: Callable[[int], np.ndarray]) -> "CompiledModel":
-        """What nutpie samples: one variable, ``v``, with these settings."""
-        return compiled_model(self._density, self._copy, self.size, settings, start)
+    def model(self, settings: np.ndarray, job: Job, start: Callable[[int], np.ndarray]) -> "CompiledModel":
+        """What nutpie samples: one variable, ``v``, for which the point is ``job.center + job.root @ v``."""
+        numbers = join([settings, job.center, job.root.T, job.root], 0)
+        return compiled_model(self._density, self._copy, self.size, numbers, start)
+
+
+def _source(size: int, settings: int) -> str:
+    """``_DENSITY`` for numbers that are the settings, the centre, the root's columns and its rows, end to end."""
+    root = unit_root(size)
+    is_dense = root.ndim == 2
+    return _DENSITY.format(
+        size=size,
+        center=settings,
+        columns=settings + size,
+        rows=settings + size + root.size,
+        numbers=settings + size + 2 * root.size,
+        stride=size if is_dense else 0,
+        partners=f"range({size})" if is_dense else "range(j, j + 1)",
+    )
 
 
 def _callback(source: str, c_type: Signature, key: str | None, **names: object) -> CFunc:
     """A C function. ``key`` identifies the code in ``names``, and is None where PyTensor cannot cache it."""
-    names |= {"carray": numba.carray, "float64": np.float64, "isfinite": np.isfinite, "__name__": __name__}
+    names |= {"carray": numba.carray, "empty": np.empty, "float64": np.float64, "isfinite": np.isfinite}
+    names["__name__"] = __name__
     cached = key is not None and pytensor.config.numba__cache
     # A cached function imports the module that made it, so one from a module that has since moved must not match.
     cache_key = digest(source, key, __name__) if cached else None

@@ -4,7 +4,7 @@ The chains move in whitened coordinates v, the *moves*, with the point x = cente
 
     log p(v) = log prior(x) + Σᵢ weightᵢ log likelihoodᵢ(x),    whose gradient is rootᵀ ∇ₓ log p.
 
-The hyperparameters, the centre, the root and the weights are inputs of the density, its *settings*.
+The hyperparameters, the centre, the root and the weights are inputs of the density.
 So one compilation serves every candidate and every fold.
 """
 
@@ -30,13 +30,13 @@ from ..model.graph.layout import join
 from ..model.graph.program import Program, building
 from ..model.graph.rewrites import placeholder, substitute
 from ..upstream import nutpie as internals
-from .job import Arrays, Job, unit_root
+from .job import Arrays, Job
 from .native import Native, compiling
 
 if TYPE_CHECKING:
     from nutpie.sample import CompiledModel
 
-#: The log posterior and its gradient, as a function of the moves v.
+#: The log posterior and its gradient, as a function of a point or of the moves v.
 LogDensity = Callable[[np.ndarray], tuple[float, np.ndarray]]
 _Compiled = TypeVar("_Compiled")
 
@@ -62,7 +62,7 @@ def sample_fast(density: Density, job: Job) -> Arrays:
     if job.native:
         settings = _settings(job)
         native = _cached(density, "numba", lambda: _compile(density, settings))
-        model = native.model(settings, _start(density.layout.size))
+        model = native.model(settings, job, _start(density.layout.size))
         cores = job.cores
     else:
         model = _python_model(_interpreted(density, job), density.layout.size)
@@ -156,13 +156,20 @@ def _interpreted(density: Density, job: Job) -> LogDensity:
         return density.program(outputs, inputs)
 
     program = _cached(density, "numpy", make)
+
+    def log_density(point: np.ndarray) -> tuple[float, np.ndarray]:
+        value, *slopes = program(*density.layout.split(point), *job.hyper, *masks)
+        return float(value), np.concatenate([part.ravel() for part in slopes], dtype=float)
+
+    return _in_moves(log_density, job)
+
+
+def _in_moves(of_point: LogDensity, job: Job) -> LogDensity:
     times = np.dot if job.root.ndim == 2 else np.multiply
 
     def log_density(moves: np.ndarray) -> tuple[float, np.ndarray]:
-        point = job.center + times(job.root, moves)
-        value, *slopes = program(*density.layout.split(point), *job.hyper, *masks)
-        slope = np.concatenate([part.ravel() for part in slopes], dtype=float)
-        return float(value), times(slope, job.root)
+        value, slope = of_point(job.center + times(job.root, moves))
+        return value, times(slope, job.root)
 
     return log_density
 
@@ -172,21 +179,21 @@ def _through_pytensor(density: Density, job: Job) -> LogDensity:
     settings = _settings(job)
 
     def make() -> tuple[Callable, contextlib.AbstractContextManager]:
-        moves, vector, value, slope = _graph_of_moves(density, settings)
+        point, vector, value, slope = _flat_graph(density, settings)
         with compiling():
-            function = pytensor.function([moves, vector], [value, slope], compat.numba_mode())
+            function = pytensor.function([point, vector], [value, slope], compat.numba_mode())
             with contextlib.suppress(Exception):  # numba compiles in the first call, whose point may be rejected.
                 function(np.zeros(density.layout.size), settings)
         return function, threading.Lock()
 
     function, lock = _cached(density, "function", make)
 
-    def log_density(moves: np.ndarray) -> tuple[float, np.ndarray]:
+    def log_density(point: np.ndarray) -> tuple[float, np.ndarray]:
         with lock:  # A function holds its arguments, and fits in other threads share it.
-            value, slope = function(moves, settings)
-        return float(value[0]), np.ascontiguousarray(slope)
+            value, slope = function(point, settings)
+        return float(value[0]), slope
 
-    return log_density
+    return _in_moves(log_density, job)
 
 
 def _python_model(log_density: LogDensity, size: int) -> "CompiledModel":
@@ -215,30 +222,20 @@ def _python_model(log_density: LogDensity, size: int) -> "CompiledModel":
 
 
 def _settings(job: Job) -> np.ndarray:
-    """All that changes between fits of one compiled density, as one vector."""
-    return join([*job.hyper, job.center, job.root, job.weights], 0)
+    """The hyperparameters and the weights, as one vector."""
+    return join([*job.hyper, job.weights], 0)
 
 
 def _compile(density: Density, example: np.ndarray) -> Native:
-    return Native(*_graph_of_moves(density, example))
+    return Native(*_flat_graph(density, example))
 
 
-def _graph_of_moves(density: Density, example: np.ndarray) -> tuple[Variable, Variable, Variable, Variable]:
-    """Inputs for the moves v and for settings like ``example``; then the log posterior, (1,), and its gradient in v."""
-    size = density.layout.size
-    moves, settings = placeholder(np.zeros(size)), placeholder(example)
+def _flat_graph(density: Density, example: np.ndarray) -> tuple[Variable, Variable, Variable, Variable]:
+    """Inputs for a point and for settings like ``example``; then the log posterior, (1,), and its gradient."""
+    point, settings = placeholder(np.zeros(density.layout.size)), placeholder(example)
     masks, outputs = _graph(density)
-    center_slot, root_slot = placeholder(np.zeros(size)), placeholder(unit_root(size))
-    inputs = _unpack(settings, [*density.hypers, center_slot, root_slot, *masks])
-    center, root = inputs.pop(center_slot), inputs.pop(root_slot)
-    is_dense = root.ndim == 2
-
-    offset = root @ moves if is_dense else root * moves
-    inputs |= _unpack(center + offset, density.values)
-    value, *slopes = substitute(outputs, inputs)
-    slope = pt.concatenate([part.ravel() for part in slopes]).astype("float64")
-    slope_in_moves = slope @ root if is_dense else slope * root
-    return moves, settings, value[None], slope_in_moves
+    value, *slopes = substitute(outputs, _unpack(settings, [*density.hypers, *masks]) | _unpack(point, density.values))
+    return point, settings, value[None], pt.concatenate([part.ravel() for part in slopes]).astype("float64")
 
 
 def _unpack(vector: Variable, inputs: list[Variable]) -> dict[Variable, Variable]:
