@@ -115,6 +115,8 @@ HILL_UNREACHED = 0.8
 SMOOTH_FROM = 0.5
 #: The most mass, relative to that seen, that may lie in another mode, and beyond the fits' range.
 IN_MODES, UNSEEN = 0.02, 0.05
+#: In a check, up to this much beyond the range only adds to the errors. A short fit's range is narrow.
+COUNTED = 0.2
 #: A smaller effect of that mass on the loss goes into the error, and a larger one withholds the score.
 UNSEEN_EFFECT = 0.5
 #: Above this pointwise variance WAIC strays from cross-validation (Vehtari, Gelman and Gabry, 2017).

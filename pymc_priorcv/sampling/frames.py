@@ -14,11 +14,15 @@ _LEAST_EIGENVALUE = 1e-10
 
 @dataclass(frozen=True)
 class Frame:
-    """A point is ``center + root @ v``. Tuning is shorter where these are ``accurate``."""
+    """A point is ``center + root @ v``. Tuning is shorter where these are ``accurate``.
+
+    ``draws`` is (draws, parameters), from about that posterior and in a random order.
+    """
 
     center: np.ndarray
     root: np.ndarray
     accurate: bool = False
+    draws: np.ndarray | None = None
 
 
 def root_of(rows: np.ndarray, correlated: bool = True) -> np.ndarray:

@@ -31,6 +31,8 @@ class Job:
         Whether tuning should look for correlations that the root may have missed.
     depth
         A trajectory has at most two to this power of steps.
+    starts
+        (chains, parameters) points at which an ensemble of short chains may start.
     """
 
     hyper: Hyper
@@ -47,6 +49,7 @@ class Job:
     thin: int = 1
     correlated: bool = False
     depth: int = policy.DEPTH
+    starts: np.ndarray | None = None
 
     def thinned(self, values: np.ndarray) -> np.ndarray:
         """The draws that are kept of (chain, draw, ...) values: the last of each ``thin``."""

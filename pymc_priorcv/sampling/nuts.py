@@ -147,15 +147,19 @@ def _graph(density: Density) -> tuple[list[Variable], list[Variable]]:
     return masks, [log_density, *gradient(log_density, density.values)]
 
 
-def _interpreted(density: Density, job: Job) -> LogDensity:
-    """The density in NumPy: nothing to compile, but slow steps."""
-    masks = density.observations.layout.split(job.weights)
+def numpy_program(density: Density) -> Program:
+    """The log posterior and its gradient, from a point, the hyperparameters and the observations' weights."""
 
     def make() -> Program:
         inputs, outputs = _graph(density)
         return density.program(outputs, inputs)
 
-    program = _cached(density, "numpy", make)
+    return _cached(density, "numpy", make)
+
+
+def _interpreted(density: Density, job: Job) -> LogDensity:
+    """The density in NumPy: nothing to compile, but slow steps."""
+    program, masks = numpy_program(density), density.observations.layout.split(job.weights)
 
     def log_density(point: np.ndarray) -> tuple[float, np.ndarray]:
         value, *slopes = program(*density.layout.split(point), *job.hyper, *masks)

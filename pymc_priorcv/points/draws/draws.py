@@ -192,17 +192,23 @@ class Draws(Points):
         for row, candidate in enumerate(posteriors.candidates):
             # A conditional has integrated over the places where the plain leave-out posteriors lack mass.
             lacking = np.flatnonzero(unseen.without[row] > policy.UNSEEN).tolist() if plain else []
+            effect = 0 if lacking else bias[basis][row, 0]
+            has_unseen = unseen.beyond[row] > policy.UNSEEN or effect > policy.UNSEEN_EFFECT
+            # A check counts a little of it in the errors of a gain and of an estimate, and judges by those.
+            is_counted = self.problem.sparing and basis is Basis.LEAVE_OUT and unseen.beyond[row] < policy.COUNTED
             own: Status = None
             if not (coverage.covered[row] and self.history.fits):
                 own = unserved(self.history, candidate)
             elif unseen.in_modes[row] > policy.IN_MODES:
                 own = Reason.OTHER_MODE()
-            elif unseen.beyond[row] > policy.UNSEEN or (bias[basis][row, 0] > policy.UNSEEN_EFFECT and not lacking):
+            elif has_unseen and not is_counted:
                 own = Reason.UNSEEN_MASS()
             heavy = leave_out.heavy[row] | dict.fromkeys([] if own else lacking, np.inf)
             walls = [unit for unit in lacking if unseen.walls[row, unit]]
             doubts[Basis.POSTERIOR].append(own)
-            doubts[Basis.LEAVE_OUT].append(self._leave_out_doubt(heavy, walls))
+            doubts[Basis.LEAVE_OUT].append(
+                self._leave_out_doubt(heavy, walls) or (Reason.UNSEEN_MASS() if has_unseen else None)
+            )
             doubts[Basis.FOLDS].append(self._fold_doubt(folds.unreached[row], folds.hidden[row]))
             unreached = [] if own else folds.unreached[row]
             needs.append(

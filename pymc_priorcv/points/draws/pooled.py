@@ -163,7 +163,8 @@ class Pooled:
                 [weights] = whole.values
         centre = weights @ self.points / weights.sum()
         rows = (self.points - centre) * np.sqrt(weights)[:, None]
-        return Frame(centre, root_of(rows, accurate or not fold.whole), accurate)
+        chosen = np.random.default_rng(0).choice(len(weights), policy.RESAMPLED, p=weights / weights.sum())
+        return Frame(centre, root_of(rows, accurate or not fold.whole), accurate, self.points[chosen])
 
 
 def _design(fits: Sequence[Fit]) -> Design:
