@@ -148,6 +148,8 @@ FITS_ACROSS_MODES = 4
 REPAIR_ROUNDS, MAX_BAD_REPAIRS = 16, 2
 #: A check compares priors on the same leave-out fits, which needs no bridge, and so it has fewer rounds.
 CHECK_REPAIR_ROUNDS = 2
+#: Beside the user's fit it makes at most so many of them at a time, which together cost about as much as two such fits.
+CHECK_REFITS = 16
 #: From this many fits at once on, the progress display says how many are planned.
 LONG_RUN = 4
 #: Further fits at the candidates that could win.

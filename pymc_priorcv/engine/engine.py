@@ -138,7 +138,10 @@ class Engine(Method):
 
     def _budget(self, problem: Problem, since: int) -> Budget:
         fits = 0 if problem.settings.max_fits == 0 else self.store.remaining
-        refits = problem.settings.max_refits - self.store.spent(Purpose.REPAIR, since)
+        refits = problem.settings.max_refits
+        if problem.sparing and problem.settings.brief and not problem.scheme:
+            refits = min(refits, policy.CHECK_REFITS)
+        refits -= self.store.spent(Purpose.REPAIR, since)
         return Budget(fits, min(fits, refits), policy.MAX_EXTRA - self.store.spent(Purpose.EXTRA, since))
 
     def _perform(self, work: asked.Work, problem: Problem, question: Question, groups: Sequence[Any]) -> None:

@@ -190,12 +190,13 @@ class Draws(Points):
         needs, distances = [], self._distances(posteriors)
         served = {*pooled.refitted, *posteriors.terms.integrated} if plain else range(self.problem.observations.count)
         for row, candidate in enumerate(posteriors.candidates):
+            # A check counts a little unseen mass in the errors of a gain and of an estimate, and judges by those.
+            beyond = unseen.beyond[row]
+            is_counted = self.problem.sparing and basis is not Basis.FOLDS and beyond < policy.COUNTED
+            allowed = policy.UNSEEN + (2 * beyond if is_counted else 0)
             # A conditional has integrated over the places where the plain leave-out posteriors lack mass.
-            lacking = np.flatnonzero(unseen.without[row] > policy.UNSEEN).tolist() if plain else []
-            effect = 0 if lacking else bias[basis][row, 0]
-            has_unseen = unseen.beyond[row] > policy.UNSEEN or effect > policy.UNSEEN_EFFECT
-            # A check counts a little of it in the errors of a gain and of an estimate, and judges by those.
-            is_counted = self.problem.sparing and basis is Basis.LEAVE_OUT and unseen.beyond[row] < policy.COUNTED
+            lacking = np.flatnonzero(unseen.without[row] > allowed).tolist() if plain else []
+            has_unseen = beyond > policy.UNSEEN or (bias[basis][row, 0] > policy.UNSEEN_EFFECT and not lacking)
             own: Status = None
             if not (coverage.covered[row] and self.history.fits):
                 own = unserved(self.history, candidate)
