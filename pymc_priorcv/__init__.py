@@ -5,11 +5,13 @@
 ``describe_priors`` and ``hyperparameters`` list what a model has to vary.
 """
 
-from .checking import PriorCheck, check_priors
+from .checking import check_priors
 from .errors import PriorSelectionWarning
 from .grid import times
+from .loading import load
 from .optimization import optimize_prior
-from .result import PriorSelection, load
+from .prior_check import PriorCheck
+from .result import PriorSelection
 from .selection import describe_priors, hyperparameters, select_prior
 from .study import PriorStudy, simulation_study
 from .targets.forecasts import future

@@ -1,190 +1,26 @@
 """Check every prior of a model, with no grid."""
 
+import numbers
+import secrets
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
-from functools import cached_property, partial
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
-from .checks.audit import Audit, chosen_priors, criterion_for, only_unscored
+from .checks.audit import Audit, chosen_priors, criterion_for
 from .checks.ranges import first_rows
+from .checks.scenarios import Scenarios, asked_for
+from .checks.unfinished import Unfinished
 from .clock import Clock
-from .errors import PriorSelectionWarning, counted, listing, unknown
-from .model.editing.scales import Scale
+from .errors import PriorSelectionWarning
 from .model.editing.source import Source
 from .model.graph.program import building
 from .model.space import Space
-from .presentation import html, units, verdict
-from .presentation.findings import Finding, Kind
-from .presentation.plots.findings import plot_findings
-from .presentation.view import View
+from .prior_check import PriorCheck
 from .questions.sweep import PathLike, Sweep
-from .result import PriorSelection
 from .settings import make_settings
 from .targets.forecasts import split_for
-
-#: The summary spells out this many findings, and names this many untested priors.
-_SPELT_OUT, _UNTESTED_NAMED = 8, 4
-#: The findings that call for attention, the gravest first.
-_HEADINGS = {Kind.CONFLICT: "Conflict", Kind.CHANGE: "Change", Kind.SENSITIVE: "Depends", Kind.UNKNOWN: "Unknown"}
-
-
-class PriorCheck:
-    """The result of :func:`check_priors`. Print it for a summary, and index it by a key for that prior's sweep.
-
-    Attributes
-    ----------
-    untested : dict
-        The priors that could not be varied or that reach no data, with the reason.
-    notes : list of str
-        Every warning, and why any value is NaN.
-
-    Examples
-    --------
-    The examples of the members continue from this one.
-
-    >>> import pymc as pm
-    >>> import pymc_priorcv as pcv
-    >>> with pm.Model() as model:
-    ...     mu = pm.Normal("mu", 0, 10)
-    ...     y = pm.Normal("y", mu, 1, observed=[0.3, -0.4, 1.1, 0.6, 0.2, 0.9, -0.1, 0.5, 1.4, 2.0])
-    >>> check = pcv.check_priors(model, progressbar=False)
-    >>> print(check)
-    Checked:  1 prior by loo on 10 observations, with integration and no sampling
-    Harmless: mu.sigma
-    """
-
-    def __init__(
-        self,
-        findings: Mapping[str, Finding],
-        selections: Mapping[str, Callable[[], PriorSelection]],
-        untested: Mapping[str, str],
-        notes: Sequence[str],
-        overall: View,
-        indirect: Mapping[str, Sequence[str]] | None = None,
-    ) -> None:
-        by_falling_shift = sorted(findings, key=lambda key: -findings[key].least_shift)
-        self._findings = {key: findings[key] for key in by_falling_shift}
-        self._selections = dict(selections)
-        self._opened: dict[str, PriorSelection] = {}
-        #: The rows of all of the priors together.
-        self._overall = overall
-        #: The priors that are checked at those that set their scale.
-        self._indirect = dict(indirect or {})
-        self.untested = dict(untested)
-        self.notes = list(notes)
-
-    @cached_property
-    def table(self) -> pd.DataFrame:
-        """The finding on each prior.
-
-        Returns
-        -------
-        pandas.DataFrame
-            One row per key, by falling ``shift``. That is the largest move of any ``quantity`` when the prior's scale
-            is halved or doubled, in posterior sds, and ``mcse`` is its numerical error. ``gain`` is how many nats
-            better the best scale predicts, with its standard error ``dse``. Then come the ``finding`` and ``advice``,
-            and ``gain_mcse``, the numerical error of ``gain``.
-
-        Examples
-        --------
-        >>> check.table.loc["mu.sigma", "finding"]
-        'harmless'
-        """
-        rows = [
-            (f.shift, f.mcse, f.quantity, f.gain, f.dse, f.kind.value, f.advice, f.gain_mcse)
-            for f in self._findings.values()
-        ]
-        columns = ["shift", "mcse", "quantity", "gain", "dse", "finding", "advice", "gain_mcse"]
-        return pd.DataFrame(rows, pd.Index(list(self._findings), name="key"), columns)
-
-    def __getitem__(self, key: str) -> PriorSelection:
-        """Give the sweep along one prior's scale.
-
-        A finding needs only differences between scales. Where that left the scores themselves unreliable, they are
-        completed now, which may take fits, unless the check had ``max_fits`` or ``max_time``.
-
-        Parameters
-        ----------
-        key : str
-            A key from the index of ``table``.
-
-        Returns
-        -------
-        PriorSelection
-
-        Examples
-        --------
-        >>> check["mu.sigma"].plot_paths().get_title()
-        'mu'
-        """
-        if key not in self._selections:
-            raise KeyError(*unknown("key of this check", key, self._selections).args)
-        if key not in self._opened:
-            self._opened[key] = self._selections[key]()
-        return self._opened[key]
-
-    def plot(self, *, ax: Any = None) -> np.ndarray:
-        """Plot how far each prior moves the estimates, and what its best scale would gain in prediction.
-
-        Parameters
-        ----------
-        ax : array of two matplotlib Axes, optional
-            Where to draw. By default, a new figure.
-
-        Returns
-        -------
-        array of two matplotlib Axes
-
-        Examples
-        --------
-        >>> shifts, gains = check.plot()
-        """
-        return plot_findings(self._findings, ax)
-
-    def _lines(self) -> list[verdict.Line]:
-        """The summary: the findings that call for attention, the gravest first, and then the rest by name."""
-        lines = [("Checked", f"{counted(len(self._findings), 'prior')} {verdict.basis(self._overall)}")]
-        lines += units.lines(self._overall)
-
-        alarms = []
-        for kind, heading in _HEADINGS.items():
-            alarms += [(heading, f"{key}: {found.advice}") for key, found in self._of_kind(kind).items()]
-        lines += alarms[:_SPELT_OUT]
-        if len(alarms) > _SPELT_OUT:
-            lines.append(("More", f"{len(alarms) - _SPELT_OUT} in .table"))
-
-        harmless = self._of_kind(Kind.HARMLESS)
-        lines += [("Close", f"{key}: {found.advice}") for key, found in harmless.items() if found.rivals]
-        if clear := {key: found for key, found in harmless.items() if not found.rivals}:
-            text = listing(clear)
-            if unjudged := [key for key, found in clear.items() if np.isnan(found.gain)]:
-                text += f" (prediction could not be judged{'' if len(unjudged) == len(clear) else ' for some'})"
-            lines.append(("Harmless", text))
-        if self._indirect:
-            routes = [f"{name} (through {listing(setters)})" for name, setters in self._indirect.items()]
-            lines.append(("Indirect", listing(routes, _UNTESTED_NAMED)))
-        if self.untested:
-            reasons = [f"{name} ({why})" for name, why in self.untested.items()]
-            lines.append(("Untested", listing(reasons, _UNTESTED_NAMED)))
-        return lines + verdict.time_line(self._overall)
-
-    def _of_kind(self, kind: Kind) -> dict[str, Finding]:
-        return {key: found for key, found in self._findings.items() if found.kind is kind}
-
-    def __repr__(self) -> str:
-        return verdict.as_text(self._lines())
-
-    def _repr_html_(self) -> str:
-        table = [["key", "shift", "mcse", "quantity", "gain", "dse", "finding"]]
-        for key, found in self._findings.items():
-            shift, mcse, gain, dse = (f"{number:.2f}" for number in (found.shift, found.mcse, found.gain, found.dse))
-            table.append([key, shift, mcse, found.quantity, gain, dse, found.kind.value])
-        return html.page(self._lines(), "Every prior", table, self.notes)
 
 
 def check_priors(
@@ -192,6 +28,8 @@ def check_priors(
     idata: Any = None,
     quantities: Any = None,
     *,
+    null: Any = None,
+    scenarios: Mapping[str, Mapping[str, Any]] | None = None,
     method: str = "auto",
     var_names: Sequence[str] | None = None,
     groups: Any = None,
@@ -205,7 +43,8 @@ def check_priors(
 ) -> PriorCheck:
     """Find which priors matter: for the conclusions, and for prediction.
 
-    Each prior's scale is varied about its centre, one prior at a time.
+    Each prior's scale is varied about its centre, one prior at a time. Far scales, moved bounds and heavier tails are
+    tried where the posterior points to them, and then all the priors are made weak together.
 
     Parameters
     ----------
@@ -215,6 +54,10 @@ def check_priors(
         An MCMC fit of the model. The check starts from its draws, which settle most priors with no new fit.
     quantities
         The conclusions: names of variables, or ``{label: function}``. By default, the top-level parameters.
+    null
+        The value that means no effect: a number, or ``{label: number}``. By default 0.
+    scenarios
+        ``{name: {key: value}}``: whole priors to show beside the current one. Keys and values are those of a grid.
     method, var_names, groups, cv, max_time, executor, checkpoint, random_seed, progressbar
         As in :func:`select_prior`.
     **options
@@ -224,7 +67,7 @@ def check_priors(
     Returns
     -------
     PriorCheck
-        A finding on each prior. Print it for a summary.
+        A finding on each prior, and what each conclusion rests on. Print it for a summary.
 
     Examples
     --------
@@ -236,53 +79,37 @@ def check_priors(
     ...     mu = pm.Normal("mu", -1, 0.2)
     ...     y = pm.Normal("y", mu, 1, observed=[0.3, -0.4, 1.1, 0.6, 0.2, 0.9, -0.1, 0.5, 1.4, 2.0])
     >>> print(pcv.check_priors(model, progressbar=False))
+    Estimate: mu is -0.529 (-0.86 to -0.197). It rests on mu.sigma, which is in conflict with the data. ...
     Checked:  1 prior by loo on 10 observations, with integration and no sampling
     Conflict: mu.sigma: in conflict with the data: check its centre, or widen it. ...
     """
     clock = Clock(max_time)
-    settings = make_settings(None, (), method, random_seed, has_folds=cv is not None, has_quantities=True, **options)
-    settings = replace(settings, auditing=True)
+    # A report states its seed, so one is drawn here if the user gave none.
+    seed = secrets.randbits(31) if random_seed is None else random_seed
+    settings = make_settings(None, (), method, seed, has_folds=cv is not None, has_quantities=True, **options)
+    settings = replace(settings, auditing=True, seeded=random_seed is not None)
     source = Source(model)
     if source.keys is None:
         assert source.function is not None
         source = Source(source.function())
-    keys = source.keys
-    assert keys is not None
+    assert source.keys is not None
     with building():
-        coverage = chosen_priors(keys, var_names)
-        scales, untested = coverage.scales, coverage.untested
-        if not scales:
-            reasons = listing(f"{name} ({why})" for name, why in untested.items())
-            raise ValueError(f"No prior has a scale that can be varied: {reasons}. Give select_prior a grid.")
-        space = Space(source, first_rows(keys, scales), var_names, groups, split=split_for(cv))
-    sweep = Sweep(
-        space,
-        replace(settings, criterion=criterion_for(space, settings)),
-        None,
-        idata,
-        executor,
-        checkpoint,
-        cv,
-        quantities,
-        clock,
-    )
+        coverage = chosen_priors(source.keys, var_names)
+        space = Space(source, first_rows(source.keys, coverage.scales), var_names, groups, split=split_for(cv))
+        asked, notes = asked_for(space, scenarios)
+    settings = replace(settings, criterion=criterion_for(space, settings))
+    sweep = Sweep(space, settings, None, idata, executor, checkpoint, cv, quantities, clock, null)
     if not (sweep.problem.quantities and sweep.problem.quantities.owners):
         raise ValueError("The model's parameters are too many to follow. Name some quantities.")
     sweep.problem.quantities.needed = sweep.problem.quantities.needed or "median"
-    audit = Audit(sweep, {scale: only_unscored(keys, scale, var_names) for scale in scales})
+
+    audit = Audit(sweep, coverage)
     with sweep.store.runner.showing(progressbar):
         audit.run()
-    by_design = {note for scale in scales for note in keys.held_fixed(scale.key, [])}
-    overall, notes, doubts = audit.finish()
-    notes = [note for note in notes if note not in by_design]
+        rest = Unfinished(audit, Scenarios(audit, asked), progressbar)
+        rest.scenarios.score_first()
+    is_known = isinstance(seed, numbers.Integral) and sweep.problem.settings.seed == settings.seed
+    record, doubts = rest.record(f"random_seed={seed}" if is_known else "from a generator or a checkpoint", notes)
     for doubt in doubts:
         warnings.warn(doubt, PriorSelectionWarning, stacklevel=2)
-
-    findings = {scale.key: audit.outcomes[scale].finding for scale in scales}
-    selections = {scale.key: partial(_selection, audit, scale, doubts + notes, progressbar) for scale in scales}
-    return PriorCheck(findings, selections, untested, doubts + notes, View(overall), coverage.indirect)
-
-
-def _selection(audit: Audit, scale: Scale, notes: list[str], progressbar: bool) -> PriorSelection:
-    data, own_notes = audit.sweep_along(scale, progressbar)
-    return PriorSelection(data, list(dict.fromkeys(notes + own_notes)), audit.sweep, audit.outcomes[scale].rows)
+    return PriorCheck(record, {}, rest)

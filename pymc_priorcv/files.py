@@ -7,6 +7,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 
+def writable(path: str | os.PathLike) -> Path:
+    """The path, after checking that a file can stand there."""
+    path = Path(path).expanduser()
+    if path.is_dir() or not path.parent.is_dir():
+        raise ValueError(f"Cannot save to {path}: name a file in a folder that exists.")
+    return path
+
+
 @contextlib.contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch path beside ``path``, and move it into place once it is on disk."""

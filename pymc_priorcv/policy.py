@@ -50,6 +50,17 @@ LARGE_MOVE, WIDER = 0.5, 1.3
 #: A prior conflicts with the data when a wider one raises the log evidence this much. One normal parameter must
 #: lie 3.1 standard deviations out for that.
 CONFLICT = 3.0
+#: A far scale or a moved bound is tried where the likelihood promises to gain so many nats there.
+PULL = 1.0
+#: A bound is in question when this share of the draws is within half an sd of it. A normal that is cut off 1.7 sds
+#: out has as many there, and is moved by a tenth of an sd.
+NEAR_A_BOUND = 0.05
+#: Heavier tails have so many degrees of freedom. They are tried where the draws favour them by so many nats.
+HEAVY_TAILS, TAIL_EVIDENCE = 4, 2.0
+#: A weak prior has this many times the scale. A tipping point is sought within this factor of it.
+WEAK, TIPPING_FACTOR = 16, 100
+#: The most scenarios that a user may name.
+MAX_SCENARIOS = 50
 #: A number is clearly on one side of a limit when it is this many errors from it. Nearer than that, it is computed
 #: again while its error is above this share of the limit, in at most so many rounds.
 DECISIVE, PRECISE_SHARE, REFINEMENTS = 2, 0.25, 1

@@ -44,6 +44,8 @@ class Problem:
         Whether only the differences from the current prior matter, and only as far as they decide a finding.
     wanted
         The keys of candidates whose draws are too few, and that should get a further fit.
+    predicts
+        Whether the scores matter at all, and not only the estimates.
     """
 
     space: Space
@@ -57,6 +59,7 @@ class Problem:
     optional: frozenset[str] = frozenset()
     sparing: bool = False
     wanted: frozenset[str] = frozenset()
+    predicts: bool = True
 
     @cached_property
     def candidates(self) -> list[Candidate]:

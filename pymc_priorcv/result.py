@@ -131,8 +131,8 @@ class PriorSelection:
         -------
         pandas.DataFrame
             One row per candidate and quantity: ``mean``, ``sd``, a 95% interval from ``lower`` to ``upper``,
-            ``p_positive`` and the mean's ``mcse``. What cannot be trusted is NaN. A current prior that the grid lacks
-            follows as the candidate ``len(table)``.
+            ``p_positive``, the mean's ``mcse``, and ``p_above``, the mass above ``null``. What cannot be trusted is
+            NaN. A current prior that the grid lacks follows as the candidate ``len(table)``.
 
         Examples
         --------
@@ -554,34 +554,6 @@ def conclude(
     for doubt in doubts:
         warnings.warn(doubt, PriorSelectionWarning, stacklevel=3)
     return PriorSelection(data, doubts + notes, sweep, rows)
-
-
-def load(path: str | os.PathLike) -> PriorSelection:
-    """Read a result written by :meth:`PriorSelection.save`, on either PyMC stack.
-
-    Parameters
-    ----------
-    path : str or path
-        A file from this release or an earlier one.
-
-    Returns
-    -------
-    PriorSelection
-        With its tables, verdict and plots, but no model or posterior.
-
-    Examples
-    --------
-    >>> import pymc as pm
-    >>> import pymc_priorcv as pcv
-    >>> with pm.Model() as model:
-    ...     mu = pm.Normal("mu", 0, 10)
-    ...     y = pm.Normal("y", mu, 1, observed=[0.3, -0.4, 1.1, 0.6, 0.2, 0.9, -0.1, 0.5, 1.4, 2.0])
-    >>> result = pcv.select_prior(model, {"mu.sigma": [0.1, 0.3, 1, 3]}, progressbar=False)
-    >>> result.save("result.nc")
-    >>> pcv.load("result.nc").table.equals(result.table)
-    True
-    """
-    return PriorSelection(*storage.read(path))
 
 
 def _listed(names: Sequence[str] | str) -> list[str]:

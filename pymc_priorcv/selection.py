@@ -81,6 +81,7 @@ def select_prior(
     groups: Any = None,
     cv: Any = None,
     quantities: Any = None,
+    null: Any = None,
     holdout: Mapping[str, Any] | None = None,
     log_normalizer: Callable[[dict[str, Any]], float] | None = None,
     idata: Any = None,
@@ -130,6 +131,9 @@ def select_prior(
     quantities
         What ``estimates`` holds: names of variables, or ``{label: function}``. A function takes the
         posterior as an ``xarray.Dataset``, and keeps ``chain`` and ``draw``. By default, the top-level parameters.
+    null
+        The value that means no effect: a number, or ``{label: number}``. By default 0. ``estimates`` has the mass
+        above it, and the verdict says where an interval's cover of it changes.
     holdout
         ``{pm.Data name: test values}``. Adds the ``generalization`` column.
     log_normalizer
@@ -194,7 +198,7 @@ def select_prior(
         random_seed,
         has_holdout=holdout is not None,
         has_folds=cv is not None,
-        has_quantities=quantities is not None,
+        has_quantities=quantities is not None or null is not None,
         log_normalizer=log_normalizer,
         max_refits=max_refits,
         max_fits=max_fits,
@@ -209,7 +213,7 @@ def select_prior(
         parsed = source.parse(grid)
         check_grid(source, parsed.rows, settings, var_names, groups)
         space = Space(source, parsed.rows, var_names, groups, split=split_for(cv))
-    sweep = Sweep(space, settings, holdout, idata, executor, checkpoint, cv, quantities, clock)
+    sweep = Sweep(space, settings, holdout, idata, executor, checkpoint, cv, quantities, clock, null)
     with sweep.store.runner.showing(progressbar and settings.needs_posterior):
         scores = sweep.evaluator.evaluate(sweep.problem)
     data, notes, doubts = sweep.finish(sweep.problem, scores, parsed)

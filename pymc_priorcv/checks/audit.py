@@ -4,16 +4,19 @@ The user's draws come first, and settle most priors with no new fit. Each later 
 left by the cheapest method, until none is in doubt.
 """
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 import xarray as xr
 
-from .. import compat, policy
+from .. import policy
+from ..clock import OutOfTime
 from ..criteria import FREE_ENERGY, Criterion
 from ..errors import listing
-from ..grid import Grid
+from ..grid import KEPT, Grid
 from ..model.candidate import Candidate
 from ..model.density.observations import scored_names
 from ..model.density.offsets import offsets
@@ -22,17 +25,20 @@ from ..model.density.terms import build_terms
 from ..model.editing.clone import copy_model
 from ..model.editing.keys import Keys
 from ..model.editing.roles import terms_reached
-from ..model.editing.scales import Coverage, Scale, find_scales
+from ..model.editing.scales import Coverage, find_scales
+from ..model.graph.program import building
 from ..model.space import Space
-from ..presentation.findings import Finding, Kind, finding
-from ..presentation.scales import Scales
+from ..presentation.findings import Finding, Kind, finding, gravest, unbinding
+from ..presentation.scales import Scales, Variation
 from ..presentation.view import View
 from ..problem import Problem
 from ..questions import dataset, notes
 from ..questions.sweep import Sweep
 from ..scoring.scores import Scores
 from ..settings import Settings
-from .ranges import ALWAYS, Range
+from .pulls import pulls
+from .ranges import Range
+from .suspicions import Alternative, Suspicions
 
 
 def chosen_priors(keys: Keys, var_names: Sequence[str] | None) -> Coverage:
@@ -43,9 +49,9 @@ def chosen_priors(keys: Keys, var_names: Sequence[str] | None) -> Coverage:
     return replace(coverage, untested=coverage.untested | potentials)
 
 
-def only_unscored(keys: Keys, scale: Scale, var_names: Sequence[str] | None) -> list[str]:
+def _only_unscored(keys: Keys, key: str, var_names: Sequence[str] | None) -> list[str]:
     """The terms that a prior reaches, if none of them is scored."""
-    reached = terms_reached(keys.model, keys.target(scale.key).variable)
+    reached = terms_reached(keys.model, keys.target(key).variable)
     return reached if set(reached).isdisjoint(scored_names(keys, var_names)) else []
 
 
@@ -57,31 +63,112 @@ def criterion_for(space: Space, settings: Settings) -> Criterion:
     return settings.criterion if space.observations.count > 1 else FREE_ENERGY
 
 
+#: The priors that are tried for one variable: other scales, or one other prior.
+Line = Range | Alternative
+_Line = TypeVar("_Line", bound=Line)
+
+
 @dataclass(frozen=True)
 class Outcome:
-    """A finding, with the round that it rests on, and the ``rows``, ``grid`` and ``data`` of its prior's sweep."""
+    """A finding, with the round that it rests on, and the ``variation``, ``rows``, ``grid`` and ``data`` of its sweep."""
 
     finding: Finding
     problem: Problem
     scores: Scores
+    variation: Variation
     rows: Sequence[Candidate]
     grid: Grid
     data: xr.Dataset
 
 
 class Audit:
-    """``unscored`` has an entry for each scale to vary: the terms that its prior reaches, if none of them is scored."""
+    """After :meth:`run`, each of the ``ranges`` and ``alternatives`` has an outcome, unless the time ran out.
 
-    def __init__(self, sweep: Sweep, unscored: dict[Scale, list[str]]) -> None:
-        self.sweep, self.unscored, self.base = sweep, unscored, sweep.space.candidates[0]
-        self.outcomes: dict[Scale, Outcome] = {}
+    ``sample`` is (draws, parameters) from the current posterior, if it can be had. ``untested`` gains the Uniforms
+    that could not be checked after all.
+    """
+
+    def __init__(self, sweep: Sweep, coverage: Coverage) -> None:
+        assert sweep.space.source.keys is not None
+        self.sweep, self.coverage, self.base = sweep, coverage, sweep.space.candidates[0]
+        self.keys, self.untested = sweep.space.source.keys, dict(coverage.untested)
+        self.ranges: list[Range] = []
+        self.alternatives: list[Alternative] = []
+        self.outcomes: dict[Line, Outcome] = {}
+        self.sample: np.ndarray | None = None
         self._clock = sweep.store.runner.clock
         self._ordered = ""
+        #: The Uniforms whose bounds cut nothing off.
+        self._clear: list[str] = []
 
     def run(self) -> None:
-        """Give each scale its outcome."""
-        sample, settings = self._sample(), self.sweep.problem.settings
-        pending = [Range(self.sweep.space, scale, sample) for scale in self.unscored]
+        self.sample = self._sample()
+        self.ranges = [Range(self.sweep.space, scale, self.sample) for scale in self.coverage.scales]
+        if self.sample is not None:
+            with contextlib.suppress(OutOfTime), self._clock.limit(grace=True):
+                self._suspect(self.sample)
+        self._vary_scales()
+        for alternative in self.alternatives:
+            if not self._round([alternative], self._problem([alternative])):
+                self.untested[alternative.name] = f"{alternative.remedy}, perhaps: there was no time to try"
+        self._conclude_on_uniforms()
+
+    def _variable(self, line: Line) -> str:
+        return self.keys.target(line.scale.key).variable.name if isinstance(line, Range) else line.name
+
+    def _suspect(self, sample: np.ndarray) -> None:
+        """Read the draws for far scales, bounds and tails to try."""
+        with building():
+            signs = Suspicions(self.sweep.space, self.coverage, sample)
+            strong = [own for own in self.ranges if own.strong]
+            found = pulls(
+                self.base, sample, list(dict.fromkeys([*map(self._variable, strong), *signs.crowded_at_zero]))
+            )
+            for own in strong:
+                if pull := found.get(self._variable(own)):
+                    own.follow(pull)
+            self.alternatives = [*signs.of_bounds(found), *signs.of_tails()]
+        tried = {alternative.name for alternative in self.alternatives}
+        for name in (name for name in self.coverage.bounded if name not in tried):
+            if signs.fills_its_range(name):
+                self.untested[name] = "it fills its range, which cannot grow; write it as a Beta to vary it"
+            else:
+                self._clear.append(name)
+
+    def _conclude_on_uniforms(self) -> None:
+        """Those that are clear need no round of their own. Their sweep is the current prior alone."""
+        if self.outcomes:
+            problem, scores = next((outcome.problem, outcome.scores) for outcome in self.outcomes.values())
+        else:
+            problem = replace(self._problem([]), contenders=[self.base])
+            scores = self.sweep.evaluator.evaluate(problem)
+        self._last = problem, scores
+        for name in self._clear:
+            line = Alternative(name, [replace(self.base, row={name: KEPT})])
+            data = self._assembled(line, problem, scores)
+            found = unbinding(View(data))
+            self.outcomes[line] = Outcome(
+                found, problem, scores, Variation([0], [], "", ""), line.rows, line.grid(), data
+            )
+        with_outcome = set(map(self._variable, self.outcomes))
+        for name in (name for name in self.coverage.bounded if name not in with_outcome):
+            self.untested.setdefault(name, "the posterior could not be computed")
+
+    def lines_by_key(self) -> dict[str, list[Line]]:
+        """For each row of the table, its lines with an outcome. An alternative joins its variable's scale, if any."""
+        lines: dict[str, list[Line]] = {own.scale.key: [own] for own in self.ranges}
+        key_of = {self._variable(own): own.scale.key for own in self.ranges}
+        for line, outcome in self.outcomes.items():
+            is_news = outcome.finding.kind is not Kind.HARMLESS
+            if isinstance(line, Alternative) and (is_news or line.name in self.coverage.bounded):
+                lines.setdefault(key_of.get(line.name, line.name), []).append(line)
+        return lines
+
+    def findings(self) -> dict[str, Finding]:
+        return {key: gravest(*(self.outcomes[x].finding for x in own)) for key, own in self.lines_by_key().items()}
+
+    def _vary_scales(self) -> None:
+        pending, settings = self.ranges, self.sweep.problem.settings
         if settings.brief and settings.method in ("auto", "reweight"):
             no_fits = replace(settings.by_sampling(), max_fits=0)
             pending = self._left_by(replace(no_fits, integrates_own=False), pending)
@@ -113,87 +200,102 @@ class Audit:
             ranges = [own for own, outcome in outcomes.items() if own not in left and self._extend(own, outcome)]
         return left
 
-    def _round(self, ranges: Sequence[Range], problem: Problem) -> dict[Range, Outcome]:
+    def _round(self, lines: Sequence[_Line], problem: Problem) -> dict[_Line, Outcome]:
         """Score some priors. Once the time is up, those that have an outcome keep it, and none is returned."""
         if self._clock.is_up and self.outcomes:
             self._clock.miss("round")
             return {}
         start, scores = self._clock.elapsed, self.sweep.evaluator.evaluate(problem)
         self._clock.record("round", self._clock.elapsed - start)
-        outcomes = {range_: self._outcome(range_, problem, scores) for range_ in ranges}
+        outcomes = {line: self._outcome(line, problem, scores) for line in lines}
         self.sweep.store.runner.show(self._so_far())
         return outcomes
 
     def _so_far(self) -> list[str]:
         """A line for each kind of finding, with its keys."""
         keys: dict[str, list[str]] = {}
-        for scale, outcome in self.outcomes.items():
-            heading = "in doubt" if outcome.finding.in_doubt else outcome.finding.kind.value
-            keys.setdefault(heading, []).append(scale.key)
+        for key, found in self.findings().items():
+            keys.setdefault("in doubt" if found.in_doubt else found.kind.value, []).append(key)
         return [f"So far {heading}: {listing(own)}" for heading, own in keys.items()]
 
     def _extend(self, range_: Range, outcome: Outcome) -> bool:
         """Where a scale may cost a new fit beside the user's, they come singly, until the prior must change."""
         found, view = outcome.finding, View(outcome.data)
+        scales = Scales(view, range_.variation())
+        if found.kind is Kind.HARMLESS and range_.look_further(scales):
+            return True
         if view.integrated or not self.sweep.problem.settings.brief:
-            return range_.extend(Scales(view, range_.steps), stride=2)
+            return range_.extend(scales, stride=2)
         is_settled = found.kind in (Kind.CONFLICT, Kind.CHANGE) and not found.rivals
-        return not is_settled and range_.extend(Scales(view, range_.steps), stride=1)
+        return not is_settled and range_.extend(scales, stride=1)
 
     def _sample(self) -> np.ndarray | None:
-        """(draws, parameters) from the current posterior, if it can be had."""
         if fits := self.sweep.store.history(self.base).anchors_at(self.base):
             return fits[0].draws[:: max(1, fits[0].count // policy.RESAMPLED)]
         alone = replace(self._problem([]), contenders=[self.base], quantities=None)
         return self.sweep.evaluator.evaluate(alone).sample
 
-    def _problem(self, ranges: Sequence[Range]) -> Problem:
-        problem, rows = self.sweep.problem, [candidate for range_ in ranges for candidate in range_.rows]
-        anchors = sum(map(self._expected_fits, ranges)) + (not self.sweep.store.history(self.base).fits)
+    def _problem(self, lines: Sequence[Line]) -> Problem:
+        problem, rows = self.sweep.problem, [candidate for line in lines for candidate in line.rows]
+        anchors = sum(map(self._expected_fits, lines)) + (not self.sweep.store.history(self.base).fits)
         settings = replace(problem.settings, anchors=anchors)
-        needed = {range_.candidate(step).key for range_ in ranges for step in ALWAYS}
-        optional = frozenset(candidate.key for candidate in rows) - needed
+        optional = frozenset(c.key for c in rows) - {c.key for line in lines for c in line.needed}
         return replace(problem, contenders=rows, current=self.base, settings=settings, optional=optional, sparing=True)
 
-    def _expected_fits(self, range_: Range) -> int:
+    def _expected_fits(self, line: Line) -> int:
         """For the choice of method: a fit for each scale that has not been covered, or two for a strong prior."""
-        if not (outcome := self.outcomes.get(range_.scale)):
-            return 2 * range_.strong
-        covered = np.isfinite(outcome.data["log_evidence"][: len(outcome.rows)])
-        return len(range_.steps) - int(covered.sum())
+        if not (outcome := self.outcomes.get(line)):
+            return 2 * line.strong + len(line.far) if isinstance(line, Range) else 1
+        covered = np.isfinite(outcome.data["estimate"][: len(outcome.rows)]).any(["quantity", "statistic"])
+        return len(line.rows) - int(covered.sum())
 
-    def _outcome(self, range_: Range, problem: Problem, scores: Scores) -> Outcome:
-        """What a round says of one prior. It replaces an earlier outcome, unless that told more."""
-        scale, rows, grid = range_.scale, range_.rows, range_.grid()
-        data = _comparable(scale, dataset.assemble(problem, rows, scores, grid, self.sweep.store.runner.asked))
-        outcome = Outcome(finding(View(data), range_.steps, self.unscored[scale]), problem, scores, rows, grid, data)
-        earlier = self.outcomes.get(scale)
-        if earlier is None or outcome.finding.gaps <= earlier.finding.gaps:
-            self.outcomes[scale] = outcome
+    def _assembled(self, line: Line, problem: Problem, scores: Scores) -> xr.Dataset:
+        return dataset.assemble(problem, line.rows, scores, line.grid(), self.sweep.store.runner.asked)
+
+    def _outcome(self, line: Line, problem: Problem, scores: Scores) -> Outcome:
+        """What a round says of one prior. It replaces an earlier outcome, unless that told more of the same."""
+        variation, excess = line.variation(), line.scale.excess if isinstance(line, Range) else 0.0
+        data = _comparable(self._assembled(line, problem, scores), excess * np.log(2) * np.append(variation.steps, 0))
+        found = finding(View(data), variation, _only_unscored(self.keys, self._variable(line), problem.space.var_names))
+        outcome = Outcome(found, problem, scores, variation, line.rows, line.grid(), data)
+        earlier = self.outcomes.get(line)
+        if earlier is None or earlier.variation.changes != variation.changes or found.gaps <= earlier.finding.gaps:
+            self.outcomes[line] = outcome
         return outcome
 
     def finish(self) -> tuple[xr.Dataset, list[str], list[str]]:
         """End the check. Gives the dataset of one round, the notes, and the doubts that deserve a warning."""
-        rounds = {id(outcome.scores): outcome for outcome in self.outcomes.values()}
+        rounds = {id(own): (problem, own) for problem, own in [self._last, *map(_its_round, self.outcomes.values())]}
+        every = [scores for _, scores in rounds.values()]
         # The summary says that integration was used if any round used it.
-        last = max(rounds.values(), key=lambda outcome: View(outcome.data).integrated)
+        problem, last = max(rounds.values(), key=lambda pair: pair[1].details.attrs.get("method") == "integrate")
         scores = replace(
-            last.scores,
-            notes=[note for outcome in rounds.values() for note in outcome.scores.notes],
-            warnings=[doubt for outcome in rounds.values() for doubt in outcome.scores.warnings],
+            last,
+            notes=[note for own in every for note in own.notes],
+            warnings=[doubt for own in every for doubt in own.warnings],
         )
-        data, remarks, doubts = self.sweep.finish(last.problem, scores, Grid([{}] * len(last.problem.contenders), []))
+        data, remarks, doubts = self.sweep.finish(problem, scores, Grid([{}] * len(problem.contenders), []))
         self._ordered = data.attrs["ordered"]
         return data, list(dict.fromkeys(remarks)), list(dict.fromkeys(doubts))
 
-    def sweep_along(self, scale: Scale, progressbar: bool) -> tuple[xr.Dataset, list[str]]:
-        """One prior's dataset and its notes, with any work that the finding did not need."""
-        outcome, settings = self.outcomes[scale], self.sweep.problem.settings
+    @property
+    def is_limited(self) -> bool:
+        """Whether the user set a limit, after which no fit is made on request."""
+        has_cap = self.sweep.problem.settings.max_fits is not None
+        return has_cap or self._clock.max_time < np.inf or self._clock.interrupted
+
+    def sweep_so_far(self, line: Line) -> tuple[xr.Dataset, list[str]]:
+        """One prior's dataset and its notes."""
+        outcome = self.outcomes[line]
+        data = outcome.data.drop_vars(dataset.FOR_FINDINGS, errors="ignore").assign_attrs(ordered=self._ordered)
+        return data, notes.unreliable(outcome.problem, outcome.scores, outcome.rows)
+
+    def sweep_along(self, line: Line, progressbar: bool) -> tuple[xr.Dataset, list[str]]:
+        """The same, with any work that the finding did not need."""
+        outcome, settings = self.outcomes[line], self.sweep.problem.settings
         view = View(outcome.data)
-        is_limited = settings.max_fits is not None or self._clock.max_time < np.inf or self._clock.interrupted
-        if view.reliable.all() or view.integrated or is_limited:
-            data = outcome.data.drop_vars(dataset.FOR_FINDINGS).assign_attrs(ordered=self._ordered)
-            return data, notes.unreliable(outcome.problem, outcome.scores, outcome.rows)
+        if view.reliable.all() or view.integrated or self.is_limited:
+            return self.sweep_so_far(line)
         problem = replace(
             outcome.problem, contenders=outcome.rows, settings=settings, sparing=False, wanted=frozenset()
         )
@@ -203,11 +305,17 @@ class Audit:
         return data, doubts + remarks
 
 
-def _comparable(scale: Scale, data: xr.Dataset) -> xr.Dataset:
-    """A prior's dataset with all that its finding reads, and NaN or infinity for what cannot be compared."""
+def _its_round(outcome: Outcome) -> tuple[Problem, Scores]:
+    return outcome.problem, outcome.scores
+
+
+def _comparable(data: xr.Dataset, excess: np.ndarray) -> xr.Dataset:
+    """A prior's dataset with all that its finding reads, and NaN or infinity for what cannot be compared.
+
+    ``excess`` is the log of the integral of each row's prior.
+    """
     unknown = xr.full_like(data["dse"], np.nan)
-    is_normalised = compat.MATRICES_ARE_NORMALISED or not scale.key.endswith(".eta")
-    evidence = data.get("log_evidence", unknown) if is_normalised else unknown
+    evidence = data.get("log_evidence", unknown) - excess
     gain_mcse = data["gain_mcse"]
     if data.attrs["method"] == "integrate":  # It withholds a score whose own error is in doubt.
         gain_mcse = gain_mcse.where(data["reliable"] & data["reliable"][-1], np.inf)

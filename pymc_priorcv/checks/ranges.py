@@ -14,10 +14,15 @@ from ..model.editing.scales import Scale
 from ..model.space import Space
 from ..numerics import tails
 from ..numerics.pooling import normalise
-from ..presentation.scales import Scales
+from ..presentation.scales import Change, Scales, Variation
+from .pulls import Pull
 
 #: A scale is multiplied by two to these powers: always, and where each needs its own graph.
 ALWAYS, _PREBUILT = (-1, 0, 1), (-2, -1, 1, 2)
+#: A doubling shows this share of what a weak Normal prior does to a mean, and the second step nearly all of it.
+_TAKEN_OFF, _NEARLY_FLAT = 0.75, 3
+#: No scale is multiplied by more than two to this power.
+_FURTHEST = 40
 
 
 def first_rows(keys: Keys, scales: Sequence[Scale]) -> list[Row]:
@@ -35,21 +40,37 @@ def _present(keys: Keys, key: str) -> float | np.ndarray:
 class Range:
     """``steps`` has the powers of two by which one prior's scale is multiplied, in order.
 
-    A ``strong`` prior is one whose neighbours are expected to need fits of their own.
+    A ``strong`` prior is one whose neighbours are expected to need fits of their own. Only such a prior can shut a
+    parameter out, and it is ``blind`` until the data's pull on that has been read. The ``far`` steps are those beyond
+    a doubling whose estimates count for the finding.
     """
 
     def __init__(self, space: Space, scale: Scale, sample: np.ndarray | None) -> None:
         self.space, self.scale, self.base = space, scale, space.candidates[0]
         self._symbolic = scale.key in self.base.variant.terms.hypers
         self.steps, self.strong, self._extensions = list(ALWAYS), False, 0
+        self.far: list[int] = []
         if not self._symbolic:
             self.steps = sorted({*ALWAYS, *_PREBUILT})
         elif sample is not None:
             self._narrow(sample)
+        self.blind = self.strong
+
+    def value(self, step: float) -> float | np.ndarray:
+        return self.base.row[self.scale.key] * 2.0 ** (step * self.scale.power)
+
+    def position(self, step: float) -> float:
+        """The key's value, or its multiple of the present one where that is an array."""
+        return 2.0 ** (step * self.scale.power) if np.ndim(self.value(0)) else float(self.value(step))
+
+    def _label(self, step: float) -> str:
+        return number_label(self.position(step)) + ("×" if np.ndim(self.value(0)) else "")
+
+    def name(self, step: float) -> str:
+        return f"{self.scale.key} = {self._label(step)}"
 
     def candidate(self, step: int) -> Candidate:
-        key, factor = self.scale.key, 2.0 ** (step * self.scale.power)
-        value = self.base.row[key] * factor
+        key, factor, value = self.scale.key, 2.0 ** (step * self.scale.power), self.value(step)
         if self._symbolic:
             place = list(self.base.variant.terms.hypers).index(key)
             made = self.base.with_values({key: self.base.hyper[place] * factor})
@@ -61,16 +82,39 @@ class Range:
     def rows(self) -> list[Candidate]:
         return [self.candidate(step) for step in self.steps]
 
+    @property
+    def needed(self) -> list[Candidate]:
+        """Those that are worth a second method."""
+        return [self.candidate(step) for step in (*ALWAYS, *self.far)]
+
     def grid(self) -> Grid:
-        """Along the key's own values, or along multiples where those are arrays."""
-        key, present = self.scale.key, self.base.row[self.scale.key]
-        if np.ndim(present):
-            unit, suffix = 1.0, "×"
-        else:
-            unit, suffix = float(present), ""
-        positions = unit * 2.0 ** (self.scale.power * np.array(self.steps))
-        labels = [number_label(x) + suffix for x in positions]
-        return Grid([c.row for c in self.rows], [Axis(key, positions, labels, unit)])
+        positions, labels = np.array(list(map(self.position, self.steps))), list(map(self._label, self.steps))
+        return Grid([c.row for c in self.rows], [Axis(self.scale.key, positions, labels, self.position(0))])
+
+    def variation(self) -> Variation:
+        changes = [Change(-1, "Halving its scale"), Change(1, "Doubling its scale")]
+        changes += [Change(step, f"Multiplying its scale by {2**step:,}", least_support=-np.inf) for step in self.far]
+        low, high = (number_label(2.0**step, 2) for step in (self.steps[0], self.steps[-1]))
+        tried = f"scales from {low} to {high} times its own were tried, and the data pull towards no other"
+        return Variation(self.steps, changes, "check its centre, or widen it", tried, is_scale=True, blind=self.blind)
+
+    def follow(self, pull: Pull) -> None:
+        """Add the scale that the data pull towards, if that is far."""
+        self.blind = False
+        if (step := int(np.ceil(np.log2(pull.factor).clip(max=_FURTHEST)))) > 1:
+            self._add_far(step)
+
+    def _add_far(self, step: int) -> None:
+        self.far, self.steps = [*self.far, step], sorted({*self.steps, step})
+
+    def look_further(self, scales: Scales) -> bool:
+        """A doubling takes off three quarters of a prior's pull. Add a wider scale if the rest could matter."""
+        doubled = scales.neighbours[1]
+        is_allowed = not scales.log_bayes_factors[doubled.row] < doubled.least_support
+        could_matter = np.nanmax(doubled.shifts, initial=0) > _TAKEN_OFF * policy.LARGE_MOVE
+        if added := self._symbolic and not self.far and is_allowed and could_matter:
+            self._add_far(_NEARLY_FLAT)
+        return bool(added)
 
     def _narrow(self, sample: np.ndarray) -> None:
         """Add the two narrowest scales that differ from the current one, and that its draws still reach."""

@@ -99,7 +99,7 @@ class Integrating(Engine):
                     best = min(best, _least_loss(problem, group.results()))
 
     def score(self, problem: Problem) -> Scores:
-        known = self._known if problem.quantities else {}
+        known = self._known if problem.quantities and problem.predicts else {}
         known |= self.scores(problem, [c for c in problem.candidates if c.key not in known])
         result = gathered(problem, [known[c.key] for c in problem.candidates])
         imprecise = _imprecise(problem, result.columns[problem.settings.target])

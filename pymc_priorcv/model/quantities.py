@@ -73,10 +73,10 @@ class Quantities:
 
     ``asked`` is names of variables, ``{label: function or name}``, or None for the top-level parameters.
     ``candidates`` is how many candidates there will be. With ``informed``, the top-level parameters are only those
-    that reach data.
+    that reach data. ``null`` is a number, or ``{label: number}``.
     """
 
-    def __init__(self, space: Space, asked: Any, candidates: int, informed: bool = False) -> None:
+    def __init__(self, space: Space, asked: Any, candidates: int, informed: bool = False, null: Any = None) -> None:
         #: If the first method gives no value for this statistic, a second method is tried.
         self.needed = None if asked is None else "upper"
         self.notes: list[str] = []
@@ -99,6 +99,8 @@ class Quantities:
                 f"{policy.MAX_QUANTITIES:,} quantities, and {policy.MAX_ESTIMATES:,} for the product. Ask for fewer, "
                 "with a function that selects or averages."
             )
+        #: (quantities,): the value of each that means no effect.
+        self.null = _null_values(null, self.owners)
 
     def _top_level(self, space: Space, candidates: int, informed: bool) -> list[str]:
         """The free variables that have no hyperprior and are no offsets. The largest are left out if need be."""
@@ -186,6 +188,21 @@ def _room_unasked(candidates: int) -> int:
     if candidates > policy.UNASKED_CANDIDATES:
         return 0
     return min(policy.MAX_QUANTITIES, max(policy.UNASKED_ESTIMATES // candidates, _FEWEST_UNASKED))
+
+
+def _null_values(null: Any, owners: Mapping[str, str]) -> np.ndarray:
+    """A scalar's own label prevails over that of its variable. Those that are not named get zero."""
+    if null is None:
+        return np.zeros(len(owners))
+    is_labelled = hasattr(null, "keys")
+    given = dict(null) if is_labelled else dict.fromkeys(owners, null)
+    for label, value in given.items():
+        if label not in owners and label not in owners.values():
+            raise unknown("quantity in null", label, dict.fromkeys([*owners.values(), *owners]))
+        number = np.asarray(value)
+        if number.ndim or number.dtype.kind not in "iuf" or not np.isfinite(number):
+            raise ValueError(f"null must be a finite number, or a dict from labels to such numbers; got {value!r}.")
+    return np.array([given.get(label, given.get(owner, 0)) for label, owner in owners.items()], dtype=float)
 
 
 def _by_label(asked: Any) -> dict[str, str | Function]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -50,7 +51,7 @@ class Space:
         data: Mapping[str, np.ndarray] | None = None,
         split: Split = Split.SOLE,
     ) -> None:
-        self.source, self.var_names = source, var_names
+        self.source, self.var_names, self._groups = source, var_names, groups
         self.data = {name: as_double(values) for name, values in (data or {}).items()}
         self.split: Split = Split.NONE if data else split
         self.warnings: list[str] = []
@@ -101,6 +102,25 @@ class Space:
             if key not in self._symbolic and not unchanged:
                 structure.append((key, _token(value)))
         return tuple(structure)
+
+    def with_rows(self, rows: Sequence[Row]) -> "Space":
+        """Other priors of the same model. Their candidates can be scored beside this space's."""
+        return Space(self.source, rows, self.var_names, self._groups, self.data, self.split)
+
+    def beside(self, values: Row, families: Row | None = None) -> Candidate | None:
+        """The first candidate with some values changed and some variables' priors replaced, or None if that is invalid.
+
+        It shares that candidate's graphs if it can.
+        """
+        first, keys, families = self.candidates[0], self.source.keys, families or {}
+        assert keys is not None
+        values = {key: x for key, x in values.items() if keys.target(key).variable.name not in families}
+        if not families and all(key in first.variant.terms.hypers for key in values):
+            return replace(first.with_values(values), row=values)
+        try:
+            return self.with_rows([values | families]).candidates[0]
+        except ValueError:
+            return None
 
     def derived(self, key: Hashable, make: Callable[[], T]) -> T:
         """Something built from the graphs alone, once for all the passes of a search or data sets of a study."""

@@ -18,7 +18,11 @@ _WEIGHTLESS = 1e-10
 
 
 def summarise_mixtures(
-    weights: np.ndarray, means: np.ndarray, sds: np.ndarray, errors: Callable[[np.ndarray], np.ndarray]
+    weights: np.ndarray,
+    means: np.ndarray,
+    sds: np.ndarray,
+    errors: Callable[[np.ndarray], np.ndarray],
+    null: np.ndarray | float = 0,
 ) -> np.ndarray:
     """As :func:`summarise`, for Σ w N(m, s²) with (rows, nodes) weights w, and (nodes, quantities) m and s.
 
@@ -35,6 +39,7 @@ def summarise_mixtures(
     mcse = np.linalg.norm(errors(w * offsets), axis=1)
     sd_error = np.linalg.norm(errors((variance_terms / np.square(sd[:, None]) - w) / 2), axis=1)
     p_positive = (w * ndtr(m / s)).sum(axis=1).clip(max=1)
+    p_above = (w * ndtr((m - np.resize(null, len(w))[:, None]) / s)).sum(axis=1).clip(max=1)
 
     z, width = offsets / sd[:, None], s / sd[:, None]
     weighty = (weights > _WEIGHTLESS).any(axis=0) | np.isnan(weights).any()
@@ -48,7 +53,7 @@ def summarise_mixtures(
         tail_index[heavy] = _tail_index(w[heavy], (z - median[:, None])[heavy], width[heavy], reach[heavy])
 
     ends = mean + sd * lower, mean + sd * upper
-    summary = np.stack([mean, sd, *ends, p_positive, mcse, mean + sd * median], axis=-1)
+    summary = np.stack([mean, sd, *ends, p_positive, mcse, mean + sd * median, p_above], axis=-1)
     summary[~np.isfinite(sd)] = np.nan
     return trusted_only(summary, tail_index, sd_error).reshape(*shape, summary.shape[-1])
 

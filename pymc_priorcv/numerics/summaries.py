@@ -8,7 +8,7 @@ from scipy.special import ndtr, ndtri
 from .. import policy
 from . import tails
 
-STATISTICS = ("mean", "sd", "lower", "upper", "p_positive", "mcse", "median")
+STATISTICS = ("mean", "sd", "lower", "upper", "p_positive", "mcse", "median", "p_above")
 
 #: (rows,) errors of means, from the (rows, points) influences and whether each row has whole values.
 Errors = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -30,19 +30,22 @@ _TINY = 1e-300
 _CACHED = 60_000
 
 
-def summarise(weights: np.ndarray, values: np.ndarray, errors: Errors) -> np.ndarray:
+def summarise(weights: np.ndarray, values: np.ndarray, errors: Errors, null: np.ndarray | float = 0) -> np.ndarray:
     """(rows, quantities, statistics), from normalised (rows, points) weights and (points, quantities) values.
+
+    ``p_above`` is the mass above each quantity's ``null``.
 
     A moment is NaN where the tail is too heavy for it to exist, and the sd also where its own error is large.
     All statistics are NaN where the mean's error is large beside the sd, or where values that are not finite
     hold any real mass.
     """
     step = max(1, _CACHED // weights.size)
-    parts = (values[:, first : first + step].T.copy() for first in range(0, values.shape[1], step))
-    return np.concatenate([_summarise(weights, part, errors) for part in parts], axis=1)
+    null = np.broadcast_to(null, values.shape[1])
+    parts = [slice(first, first + step) for first in range(0, values.shape[1], step)]
+    return np.concatenate([_summarise(weights, values[:, part].T.copy(), errors, null[part]) for part in parts], axis=1)
 
 
-def _summarise(weights: np.ndarray, values: np.ndarray, errors: Errors) -> np.ndarray:
+def _summarise(weights: np.ndarray, values: np.ndarray, errors: Errors, null: np.ndarray) -> np.ndarray:
     """``values`` is (quantities, points), and is overwritten. Each statistic is (rows, quantities)."""
     undefined = _replace_non_finite(weights, values)
     is_whole = (values == values.round()).all(1)
@@ -56,6 +59,10 @@ def _summarise(weights: np.ndarray, values: np.ndarray, errors: Errors) -> np.nd
 
     has_atoms = is_whole | (values == 0).any(1)
     lower, median, upper, p_positive = _quantiles(weights, values, has_atoms)
+    p_above = p_positive
+    if null.any():
+        excess = values - null[:, None]
+        *_, p_above = _quantiles(weights, excess, has_atoms | (excess == 0).any(1))
 
     # The tail is examined only where one point holds much of the variance.
     reach = np.maximum(upper - median, median - lower)
@@ -71,7 +78,7 @@ def _summarise(weights: np.ndarray, values: np.ndarray, errors: Errors) -> np.nd
 
     # An indicator's sd follows from its mean, and a constant's is zero.
     sd_error[(is_whole & (np.ptp(values, axis=1) <= 1)) | (sd <= _ROUNDING * np.abs(mean))] = 0
-    result = np.stack([mean, sd, lower, upper, p_positive, mcse, median], axis=2)
+    result = np.stack([mean, sd, lower, upper, p_positive, mcse, median, p_above], axis=2)
     result[undefined] = np.nan
     return trusted_only(result, tail_index, sd_error)
 

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from scipy.special import ndtri
 
 from ..grid import number_label
 from ..policy import AS_GOOD, CLEARLY_WORSE, INTERVAL, SLIGHT_MOVE
 from .view import View
 
-COLUMNS = ["mean", "sd", "lower", "upper", "p_positive", "mcse"]
+COLUMNS = ["mean", "sd", "lower", "upper", "p_positive", "mcse", "p_above"]
 
 #: A spread below this share of a value is rounding.
 _ROUNDING = 1e-9
@@ -51,6 +52,8 @@ class Moves:
 
     #: (quantities,)
     labels: np.ndarray
+    #: (quantities,): the value that means no effect.
+    null: np.ndarray
     #: (rows, quantities): the mean or median, and the ends of the interval.
     centre: np.ndarray
     lower: np.ndarray
@@ -63,9 +66,11 @@ class Moves:
     noise: np.ndarray
 
     @classmethod
-    def of(cls, view: View, rows: np.ndarray, reference: int) -> "Moves":
+    def of(cls, data: xr.Dataset, rows: np.ndarray, reference: int) -> "Moves":
+        """From any dataset with an ``estimate`` for each of some priors."""
+
         def statistic(name: str) -> np.ndarray:
-            return view.data["estimate"].sel(statistic=name).to_numpy()
+            return data["estimate"].sel(statistic=name).to_numpy()
 
         mean, median, sd = statistic("mean"), statistic("median"), statistic("sd")
         lower, upper = statistic("lower"), statistic("upper")
@@ -76,7 +81,8 @@ class Moves:
         lacks_mean = (np.isnan(mean) & ~np.isnan(median))[[*rows, reference]].any(axis=0)
         lacks_interval = np.isnan(width[rows]).any(axis=0)
         return cls(
-            labels=view.data["quantity"].to_numpy(),
+            labels=data["quantity"].to_numpy(),
+            null=data["null"].to_numpy(),
             centre=np.where(lacks_mean, median, mean)[rows],
             lower=lower[rows],
             upper=upper[rows],
@@ -98,16 +104,23 @@ class Moves:
             return np.exp(np.nan_to_num(log_ratio, posinf=0))
 
     @property
+    def clearance(self) -> np.ndarray:
+        """(rows, quantities): by how many sds the interval clears the null value. It is negative if it covers it."""
+        return np.maximum(self.lower - self.null, self.null - self.upper) / self.spread
+
+    def null_label(self, quantity: int) -> str:
+        return number_label(self.null[quantity]) if self.null[quantity] else "zero"
+
+    @property
     def changes_sign(self) -> np.ndarray:
-        """(quantities,): whether the centre is positive under some priors and negative under others."""
-        both_signs = (self.centre > 0).any(axis=0) & (self.centre < 0).any(axis=0)
+        """(quantities,): whether the centre is above the null value under some priors and below it under others."""
+        both_signs = (self.centre > self.null).any(axis=0) & (self.centre < self.null).any(axis=0)
         return both_signs & (self.size > SLIGHT_MOVE + _ERRORS_OF_CENTRE * self.noise)
 
     @property
     def changes_cover(self) -> np.ndarray:
-        """(quantities,): whether the interval covers zero under some priors and not under others."""
-        covers = (self.lower <= 0) & (self.upper >= 0)
-        excludes = (self.lower > 0) | (self.upper < 0)
+        """(quantities,): whether the interval covers the null value under some priors and not under others."""
+        covers, excludes = self.clearance <= 0, self.clearance > 0
         move_of_ends = np.fmax(value_range(self.lower), value_range(self.upper)) / self.spread
         return covers.any(axis=0) & excludes.any(axis=0) & (move_of_ends > SLIGHT_MOVE + _ERRORS_OF_END * self.noise)
 
@@ -149,7 +162,7 @@ def line(view: View) -> list[tuple[str, str]]:
     for limit, among in circles:
         rows = np.flatnonzero(view.reliable & (view.gap <= limit))
         if len(set(view.priors[rows])) > 1:
-            return [("Estimate", f"{among}, {_in_words(Moves.of(view, rows, view.best))}")]
+            return [("Estimate", f"{among}, {_in_words(Moves.of(view.data, rows, view.best))}")]
     return []
 
 
@@ -163,20 +176,21 @@ def _in_words(moves: Moves) -> str:
 
     parts = [largest_move]
     if moves.changes_sign.any():
-        label, others = _foremost(moves, moves.changes_sign)
-        parts.append(f"the sign of {label} changes{others}")
+        first, others = _foremost(moves, moves.changes_sign)
+        side = f"side of {moves.null_label(first)}" if moves.null[first] else "sign"
+        parts.append(f"the {side} of {moves.labels[first]} changes{others}")
     if moves.changes_cover.any():
-        label, others = _foremost(moves, moves.changes_cover)
-        parts.append(f"whether the {INTERVAL:.0%} interval of {label} covers zero changes{others}")
+        first, others = _foremost(moves, moves.changes_cover)
+        interval = f"the {INTERVAL:.0%} interval of {moves.labels[first]}"
+        parts.append(f"whether {interval} covers {moves.null_label(first)} changes{others}")
     if not (moves.changes_sign | moves.changes_cover).any():
-        parts.append("no sign or cover of zero changes")
+        parts.append(f"no sign or cover of {'the null value' if moves.null.any() else 'zero'} changes")
     if np.isnan(moves.centre + moves.upper).any():
         parts.append("some estimates are withheld")
     return "; ".join(parts)
 
 
-def _foremost(moves: Moves, changed: np.ndarray) -> tuple[str, str]:
-    """The label of the changed quantity that moves most, and a phrase that counts the other changed ones."""
-    label = moves.labels[np.where(changed, moves.size, -1).argmax()]
+def _foremost(moves: Moves, changed: np.ndarray) -> tuple[int, str]:
+    """The number of the changed quantity that moves most, and a phrase that counts the other changed ones."""
     others = int(changed.sum()) - 1
-    return label, f" (and of {others} more)" if others else ""
+    return int(np.where(changed, moves.size, -1).argmax()), f" (and of {others} more)" if others else ""

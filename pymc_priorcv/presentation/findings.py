@@ -1,6 +1,6 @@
 """What the sweep along one prior's scale says about that prior."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 
@@ -10,7 +10,7 @@ from .. import policy
 from ..errors import listing
 from ..grid import number_label
 from ..status import Reason
-from .scales import Neighbour, Scales
+from .scales import Neighbour, Scales, Variation
 from .verdict import nats
 from .view import View
 
@@ -43,6 +43,8 @@ class Finding:
     dse: float
     gain_mcse: float
     advice: str
+    #: The largest log Bayes factor of a wider prior.
+    support: float = 0.0
     #: The other findings that are within the numerical error.
     rivals: Sequence[Kind] = ()
     #: Whether more work could change it. That is worth new fits if a part is missing, or if it may decide whether the
@@ -57,12 +59,42 @@ class Finding:
         return (self.kind is Kind.UNKNOWN) + int(np.isnan([self.shift, self.gain]).sum())
 
 
-def finding(view: View, steps: list[int], unscored: Sequence[str] = ()) -> Finding:
-    """The finding on a prior, from rows that have its scale times two to the ``steps``.
+def gravest(first: Finding, *others: Finding) -> Finding:
+    """The figures of the first of some findings on one prior, with the kind and the advice of the gravest."""
+    worst = min(first, *others, key=lambda found: (list(Kind).index(found.kind), -found.support)) if others else first
+    if worst.kind is Kind.HARMLESS:
+        return first
+    return replace(first, kind=worst.kind, advice=worst.advice, support=worst.support, rivals=worst.rivals)
+
+
+def ordered(findings: Mapping[str, Finding]) -> dict[str, Finding]:
+    """The conflicts by falling evidence, and then the rest by falling shift.
+
+    A noise swells to cover for a coefficient that is shut out, so its own prior then conflicts too, but by less.
+    """
+    conflicts = [key for key, found in findings.items() if found.kind is Kind.CONFLICT]
+    conflicts.sort(key=lambda key: -findings[key].support)
+    others = sorted((key for key in findings if key not in conflicts), key=lambda key: -findings[key].least_shift)
+    result = {key: findings[key] for key in conflicts + others}
+    for key in conflicts[1:]:
+        advice = f"{result[key].advice}. It may only cover for {conflicts[0]}: mend that first, and check again"
+        result[key] = replace(result[key], advice=advice)
+    return result
+
+
+def unbinding(view: View) -> Finding:
+    """The finding on a Uniform whose bounds cut nothing off. Within them, a wider one is the same prior."""
+    advice = "harmless: the draws keep clear of every bound that the likelihood would let them pass"
+    gain = 0.0 if view.kind.predictive else np.nan
+    return Finding(Kind.HARMLESS, 0.0, 0.0, 0.0, "", gain, gain, gain, advice)
+
+
+def finding(view: View, variation: Variation, unscored: Sequence[str] = ()) -> Finding:
+    """The finding on a prior, from the rows of a variation.
 
     ``unscored`` has the terms that the prior reaches, if it reaches no scored one.
     """
-    scales = Scales(view, steps)
+    scales = Scales(view, variation)
     reading = _Reading(scales, unscored)
     kind, advice = reading.judge()
     leanings = [replace(reading, errors=sign * policy.DECISIVE) for sign in (1, -1)]
@@ -77,14 +109,14 @@ def finding(view: View, steps: list[int], unscored: Sequence[str] = ()) -> Findi
     open_kinds = {kind, *(replace(leaning, least_error=policy.PRECISE_SHARE).judge()[0] for leaning in leanings)}
     comfort_is_open = len(open_kinds) > 1 and not open_kinds.isdisjoint({Kind.HARMLESS, Kind.UNKNOWN})
 
-    shifts = np.array([neighbour.shifts for neighbour in scales.neighbours])
+    shifts = np.array([neighbour.shifts for neighbour in scales.nearest])
     side, most = np.unravel_index(np.nan_to_num(shifts).argmax(), shifts.shape)
-    neighbour = scales.neighbours[side]
+    neighbour = scales.nearest[side]
     least_shift = float(np.nanmax(shifts, initial=0))
     complete = not np.isnan(shifts).any()
     # A gain of zero says nothing of the data that the prior does reach.
     gain_is_telling = reading.prediction_judged and (not unscored or reading.may_gain)
-    lacks_a_part = bool(unjudged_could_gain) or not complete
+    lacks_a_part = bool(unjudged_could_gain or not complete or reading.withheld)
     return Finding(
         kind=kind,
         shift=least_shift if complete else np.nan,
@@ -95,6 +127,7 @@ def finding(view: View, steps: list[int], unscored: Sequence[str] = ()) -> Findi
         dse=float(scales.dse[scales.best]) if gain_is_telling else np.nan,
         gain_mcse=scales.error_of_best if gain_is_telling else np.nan,
         advice=advice,
+        support=float(reading.for_wider.max()),
         rivals=rivals,
         in_doubt=len(open_kinds) > 1 or lacks_a_part,
         worth_fits=comfort_is_open or lacks_a_part,
@@ -138,15 +171,25 @@ class _Reading:
     @property
     def prediction_judged(self) -> bool:
         """No gain is no comfort while a neighbour that the data allow is unjudged."""
-        judged = self.scales.judged
-        return bool(judged[self.scales.current]) and (self.may_gain or all(judged[n.row] for n in self._plausible))
+        judged, rows = self.scales.judged, [n.row for n in self._plausible if abs(n.step) == 1]
+        return bool(judged[self.scales.current]) and (self.may_gain or bool(judged[rows].all()))
+
+    @property
+    def withheld(self) -> list[Neighbour]:
+        """The neighbours that the data allow, and that lack some estimates."""
+        return [neighbour for neighbour in self._plausible if np.isnan(neighbour.shifts).any()]
+
+    @property
+    def for_wider(self) -> np.ndarray:
+        """The log Bayes factors of the wider priors, and zero for the others."""
+        return np.where(np.array(self.scales.steps) > 0, np.nan_to_num(self._log_bayes_factors), 0)
 
     @property
     def _plausible(self) -> list[Neighbour]:
         """The neighbours that neither predict clearly worse than the current scale, nor have far less evidence."""
         worse = -self._gains > np.fmax(policy.CLEARLY_WORSE, 2 * self.scales.dse)
-        rejected = worse | (self._log_bayes_factors < -policy.CONFLICT)
-        return [neighbour for neighbour in self.scales.neighbours if not rejected[neighbour.row]]
+        supports = self._log_bayes_factors
+        return [n for n in self.scales.neighbours if not (worse[n.row] or supports[n.row] < n.least_support)]
 
     def judge(self) -> tuple[Kind, str]:
         """The first finding that applies, with its advice."""
@@ -160,25 +203,28 @@ class _Reading:
         for neighbour in self._plausible:
             if effect := self._effect(neighbour):
                 advice = f"the conclusion depends on it, and {blind or 'the data cannot decide'}."
-                return Kind.SENSITIVE, f"{advice} {neighbour.verb} its scale {effect}"
+                return Kind.SENSITIVE, f"{advice} {neighbour.phrase} {effect}"
         if self.may_gain:
             return Kind.CHANGE, f"perhaps {self._worth_changing()}"
-        for neighbour in self._plausible:
-            if np.isnan(neighbour.shifts).any():
-                why = view.problems[neighbour.row] or "some estimates are withheld"
-                return Kind.UNKNOWN, f"could not be judged: {why}"
+        for neighbour in self.withheld:
+            why = view.problems[neighbour.row] or "some estimates are withheld"
+            return Kind.UNKNOWN, f"could not be judged: {neighbour.phrase.lower()} may matter, but {why}"
         if self.scales.evidence_still_rises:
             return Kind.UNKNOWN, "could not be judged: the evidence still rises at the widest scale that was reached"
+        if self.scales.variation.blind:
+            why = "it outweighs the data, and with no gradient of the likelihood a far scale cannot be looked for"
+            return Kind.UNKNOWN, f"could not be judged: {why}. Try wider scales with select_prior"
 
         if not blind and self.prediction_judged:
-            return Kind.HARMLESS, "harmless"
+            return Kind.HARMLESS, f"harmless: {self.scales.variation.tried}"
         why = blind or (self.scales.why_unjudged() if view.kind.predictive else Reason.ONE_TERM())
-        return Kind.HARMLESS, f"harmless to the estimates. Prediction could not be judged: {why}"
+        return Kind.HARMLESS, (
+            f"harmless to the estimates: {self.scales.variation.tried}. Prediction could not be judged: {why}"
+        )
 
     def _conflict(self) -> str:
         """The advice if a wider prior has far more evidence, and otherwise an empty string."""
-        scales = self.scales
-        for_wider = np.where(np.array(scales.steps) > 0, np.nan_to_num(self._log_bayes_factors), 0)
+        scales, for_wider = self.scales, self.for_wider
         if for_wider.max() <= policy.CONFLICT:
             return ""
         # The example is the scale that predicts best if that is a wider one, or else the one with most evidence.
@@ -189,7 +235,7 @@ class _Reading:
         if move := self._largest_move(example):
             effects.append(move)
         effect = " and ".join(effects) or "suits the data better"
-        return f"in conflict with the data: check its centre, or widen it. {scales.view.name(example)} {effect}"
+        return f"in conflict with the data: {scales.variation.remedy}. {scales.view.name(example)} {effect}"
 
     def _predicts_better(self) -> str:
         scales = self.scales
@@ -219,7 +265,8 @@ class _Reading:
 
         crosses = neighbour.crossing + self._allowance(neighbour.crossing_errors, policy.LARGE_MOVE) > 0
         if (crossing := crosses & (shifts > policy.LARGE_MOVE / 2)).any():
-            return f"changes whether the interval of {moves.labels[crossing.argmax()]} covers zero"
+            first = int(crossing.argmax())
+            return f"changes whether the interval of {moves.labels[first]} covers {moves.null_label(first)}"
 
         limit = np.log(policy.WIDER)
         log_widening = np.log(moves.widening) + self._allowance(neighbour.width_errors, limit)

@@ -1,7 +1,5 @@
 """A paragraph on what was done, and a sensitivity table, in Markdown."""
 
-import re
-
 import numpy as np
 
 from ..criteria import Scale
@@ -9,6 +7,7 @@ from ..errors import counted
 from ..grid import number_label
 from ..policy import AS_GOOD, INTERVAL
 from . import estimates, units, verdict
+from .document import escaped
 from .view import View
 
 #: The table has room for this many priors, and this many quantities.
@@ -25,7 +24,7 @@ _CRITERIA_IN_WORDS = {
     "free_energy": "their marginal likelihood",
     "generalization": "their predictions of held-out data",
 }
-_METHODS_IN_WORDS = {
+METHODS_IN_WORDS = {
     "integrate": "The posteriors were computed by numerical integration, with expectation propagation for any terms "
     "that are not Gaussian.",
     "reweight": "The posteriors were computed by importance sampling from the pooled draws of MCMC fits.",
@@ -38,21 +37,23 @@ def as_markdown(view: View) -> str:
     return f"{paragraph}\n\n{_table(view)}"
 
 
+def criterion_in_words(view: View) -> str:
+    words = _CRITERIA_IN_WORDS.get(view.criterion, view.kind.title)
+    by_group = view.kind.scale is Scale.UNITS and view.data.attrs["unit_noun"] == "group"
+    return words.replace("one-out", "one-group-out") if by_group else words
+
+
 def _method(view: View) -> list[str]:
     """Sentences on what was compared, and how."""
-    keys = ", ".join(_escaped(name) for name in view.axes)
+    keys = ", ".join(escaped(name) for name in view.axes)
     work = f"We searched over {keys}" if view.tuned else f"We compared {counted(len(view.rows), 'setting')} of {keys}"
-    criterion = _CRITERIA_IN_WORDS.get(view.criterion, view.kind.title)
-    if view.kind.scale is Scale.UNITS and view.data.attrs["unit_noun"] == "group":
-        criterion = criterion.replace("one-out", "one-group-out")
-
     sentences = [
-        f"{work} by {criterion}, on {verdict.tested(view)}, with pymc\\_priorcv.",
+        f"{work} by {criterion_in_words(view)}, on {verdict.tested(view)}, with pymc\\_priorcv.",
         *(_sentence(remark.fact) for remark in units.remarks(view)),
         "The other priors were held fixed.",
     ]
     if not view.kind.asymptotic:
-        sentences.append(_METHODS_IN_WORDS[view.data.attrs["method"]])
+        sentences.append(METHODS_IN_WORDS[view.data.attrs["method"]])
     if failed := len(view.unreliable_rows):
         sentences.append(f"{failed} of the {len(view.rows)} settings scored failed its checks, and are not reported.")
     return sentences
@@ -63,7 +64,7 @@ def _outcome(view: View) -> list[str]:
     if view.decided and not view.by_elimination:
         others = counted(int(view.as_good[view.rows].sum()) - 1, "other setting")
         sentences = [
-            f"The best score was at {_escaped(view.name(view.best))}, with {others} within {AS_GOOD} nats of it.",
+            f"The best score was at {escaped(view.name(view.best))}, with {others} within {AS_GOOD} nats of it.",
             "That score is optimistic, since the same data chose it.",
         ]
         for _, text in estimates.line(view):
@@ -80,7 +81,7 @@ def _table(view: View) -> str:
     rows = _rows_shown(view, current)
     names, differences = [], []
     for row in rows:
-        name = _escaped(view.name(row))
+        name = escaped(view.name(row))
         if row == current and row < view.count:
             name += " (current)"
         difference = f"{0.0 - view.gap[row]:.2f}"
@@ -115,12 +116,12 @@ def _rows_shown(view: View, current: int | None) -> np.ndarray:
 
 def _columns_of_estimates(view: View, rows: np.ndarray) -> dict[str, list[str]]:
     """By heading, a column for each of the quantities that move most."""
-    moves = estimates.Moves.of(view, rows, view.best)
+    moves = estimates.Moves.of(view.data, rows, view.best)
     moving_most = np.argsort(-np.nan_to_num(moves.size), kind="stable")[:_QUANTITIES]
     summaries = view.data["estimate"].sel(statistic=["mean", "lower", "upper"]).to_numpy()
     columns = {}
     for quantity in np.sort(moving_most):
-        heading = f"{_escaped(moves.labels[quantity])}: mean ({INTERVAL:.0%} interval)"
+        heading = f"{escaped(moves.labels[quantity])}: mean ({INTERVAL:.0%} interval)"
         columns[heading] = [
             f"{_number(mean)} ({_number(lower)} to {_number(upper)})"
             for mean, lower, upper in summaries[rows, quantity]
@@ -128,14 +129,14 @@ def _columns_of_estimates(view: View, rows: np.ndarray) -> dict[str, list[str]]:
     return columns
 
 
+def capitalised(text: str) -> str:
+    """As a sentence."""
+    return f"{text[0].upper()}{text[1:]}."
+
+
 def _sentence(text: str) -> str:
-    return _escaped(text[0].upper() + text[1:]) + "."
+    return escaped(capitalised(text))
 
 
 def _number(value: float) -> str:
     return "withheld" if np.isnan(value) else number_label(value)
-
-
-def _escaped(text: str) -> str:
-    """The text on one line, with a backslash before each character that Markdown would interpret."""
-    return re.sub(r"([\\`*_\[\]<>|$#&~])", r"\\\1", " ".join(text.split()))

@@ -1,5 +1,6 @@
 """The scales that were tried for one prior, each compared with the current one, and the errors of those comparisons."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,19 +14,45 @@ _NOISE_OF_END, _NOISE_OF_WIDTH = 2, 3
 
 
 @dataclass(frozen=True)
+class Change:
+    """A step whose estimates count for a finding, unless its log Bayes factor is below ``least_support``."""
+
+    step: int
+    phrase: str
+    least_support: float = -policy.CONFLICT
+
+
+@dataclass(frozen=True)
+class Variation:
+    """How one prior was varied. Each row has its scale times two to a step, or else step 1 is another prior.
+
+    ``remedy`` is for a conflict, and ``tried`` for no finding. It is ``blind`` if far scales could not be looked for.
+    """
+
+    steps: list[int]
+    changes: Sequence[Change]
+    remedy: str
+    tried: str
+    is_scale: bool = False
+    blind: bool = False
+
+
+@dataclass(frozen=True)
 class Neighbour:
-    """The current scale halved or doubled. Each array has an entry for each quantity.
+    """A change, compared with the current prior. Each array has an entry for each quantity.
 
     Attributes
     ----------
     shift_errors, width_errors
         The errors of the move in sds, and of the log of the factor by which the interval's width changes.
     crossing, crossing_errors
-        Above zero where the interval covers zero under just one of the two scales: by how many sds an end would have
+        Above zero where the interval covers the null value under just one of the two scales: by how many sds an end would have
         to move for that to change.
     """
 
-    verb: str
+    step: int
+    phrase: str
+    least_support: float
     row: int
     moves: Moves
     shift_errors: np.ndarray
@@ -40,7 +67,7 @@ class Neighbour:
 
 
 class Scales:
-    """From rows that have a prior's scale times two to the ``steps``. Each array has an entry for each of them.
+    """From the rows of a variation. Each array has an entry for each of its steps.
 
     Attributes
     ----------
@@ -55,13 +82,16 @@ class Scales:
         The row with the largest gain.
     """
 
-    def __init__(self, view: View, steps: list[int]) -> None:
-        self.view, self.steps, self.current = view, steps, steps.index(0)
+    def __init__(self, view: View, variation: Variation) -> None:
+        steps = variation.steps
+        self.view, self.variation, self.steps, self.current = view, variation, steps, steps.index(0)
         rows = view.data.isel(candidate=slice(len(steps)))
         evidence = rows["log_evidence"].to_numpy()
         self.log_bayes_factors = evidence - evidence[self.current]
         self.evidence_errors = rows["log_evidence_mcse"].to_numpy()
-        self.neighbours = [self._neighbour("Halving", steps.index(-1)), self._neighbour("Doubling", steps.index(1))]
+        self.neighbours = list(map(self._neighbour, variation.changes))
+        #: Those that ``shift`` is measured on.
+        self.nearest = [neighbour for neighbour in self.neighbours if abs(neighbour.step) == 1]
 
         self.gain_errors = rows["gain_mcse"].to_numpy()
         gains = view.gap[self.current] - view.gap[: len(steps)]
@@ -85,7 +115,7 @@ class Scales:
     def evidence_still_rises(self) -> bool:
         """Whether it may go on to a conflict, beyond the widest scale at which it is known."""
         known = np.flatnonzero(np.isfinite(self.log_bayes_factors))
-        if len(known) < 2 or known[-1] <= self.current:
+        if not self.variation.is_scale or len(known) < 2 or known[-1] <= self.current:
             return False
         steps, error = np.array(self.steps)[known], self.evidence_errors[known[-1]]
         return _may_rise_to(policy.CONFLICT, steps, self.log_bayes_factors[known], error)
@@ -96,22 +126,23 @@ class Scales:
         return bool(gains[-1] > policy.PROMISING) and _may_rise_to(policy.CLEARLY_WORSE, steps, gains, errors[-1])
 
     def moves_to(self, row: int) -> Moves:
-        return Moves.of(self.view, np.array([self.current, row]), self.current)
+        return Moves.of(self.view.data, np.array([self.current, row]), self.current)
 
-    def _neighbour(self, verb: str, row: int) -> Neighbour:
+    def _neighbour(self, change: Change) -> Neighbour:
         """Where the two scales share their draws, the errors are those of the differences themselves."""
+        row = self.steps.index(change.step)
         data, moves = self.view.data, self.moves_to(row)
-        means, p_positive = (
-            data["estimate"].sel(statistic=name)[[self.current, row]] for name in ("mean", "p_positive")
-        )
+        means, p_above = (data["estimate"].sel(statistic=name)[[self.current, row]] for name in ("mean", "p_above"))
         of_mean, of_width = data["move_mcse"][row].to_numpy().T
         paired = np.isfinite(of_mean) & means.notnull().all("candidate").to_numpy()
 
-        outside = np.maximum(moves.lower, -moves.upper) / moves.spread
+        outside = moves.clearance
         differs = (outside[0] > 0) != (outside[1] > 0)
-        has_one_sign = p_positive.isin([0, 1]).all("candidate").to_numpy()
+        has_one_sign = p_above.isin([0, 1]).all("candidate").to_numpy()
         return Neighbour(
-            verb,
+            change.step,
+            change.phrase,
+            change.least_support,
             row,
             moves,
             shift_errors=np.where(paired, of_mean / moves.spread, moves.noise),

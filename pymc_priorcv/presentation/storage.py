@@ -1,62 +1,121 @@
-"""A result as one netCDF file."""
+"""A result or a check as one netCDF file."""
 
+import contextlib
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import xarray as xr
 
 from ..criteria import CRITERIA
-from ..files import atomic
+from ..files import atomic, writable
+from .record import Record
 from .view import View
 
-FORMAT = "pymc_priorcv result"
+FORMAT, CHECK_FORMAT = "pymc_priorcv result", "pymc_priorcv check"
 #: Each version adds variables and attributes, which readers take as optional.
-FORMAT_VERSION = 2
+VERSIONS = {FORMAT: 3, CHECK_FORMAT: 1}
+
+#: A sweep's dataset and notes.
+Saved = tuple[xr.Dataset, Sequence[str]]
 
 
 def write(path: str | os.PathLike, data: xr.Dataset, notes: Sequence[str]) -> None:
     """Save a result's dataset and notes. An interrupted call leaves any earlier file as it was."""
-    path = Path(path).expanduser()
-    if path.is_dir() or not path.parent.is_dir():
-        raise ValueError(f"Cannot save to {path}: name a file in a folder that exists.")
-    stored = data.assign_attrs(format=FORMAT, format_version=FORMAT_VERSION, notes=json.dumps(list(notes)))
-    # The checksums turn a damaged file into an error, where it would give wrong numbers.
-    numeric = [name for name, variable in data.items() if variable.dtype.kind in "fi" and variable.size]
-    checksums = {name: {"fletcher32": True} for name in numeric}
+    _write_groups(writable(path), {"/": _stamped(data, notes)})
+
+
+def write_check(path: Path, record: Record, sweeps: Sequence[Saved]) -> None:
+    """The record is the root. Each of its sweeps is a group, laid out as a saved result."""
+    root = record.as_dataset().assign_attrs(format=CHECK_FORMAT, format_version=VERSIONS[CHECK_FORMAT])
+    groups = {f"sweep_{number}": _stamped(*sweep) for number, sweep in enumerate(sweeps)}
+    _write_groups(path, {"/": root, "overall": _stamped(record.overall, [])} | groups)
+
+
+def write_text(path: Path, text: str) -> None:
     with atomic(path) as scratch:
-        stored.drop_encoding().to_netcdf(scratch, engine="h5netcdf", encoding=checksums)
+        scratch.write_text(text, encoding="utf-8")
 
 
-def read(path: str | os.PathLike) -> tuple[xr.Dataset, list[str]]:
-    """The dataset and the notes of a file of any format so far, in the present layout."""
-    path = Path(path).expanduser()
+def _stamped(data: xr.Dataset, notes: Sequence[str]) -> xr.Dataset:
+    return data.assign_attrs(format=FORMAT, format_version=VERSIONS[FORMAT], notes=json.dumps(list(notes)))
+
+
+def _write_groups(path: Path, groups: Mapping[str, xr.Dataset]) -> None:
+    with atomic(path) as scratch:
+        for group, data in groups.items():
+            # The checksums turn a damaged file into an error, where it would give wrong numbers.
+            numeric = [name for name, variable in data.items() if variable.dtype.kind in "fi" and variable.size]
+            checksums = {name: {"fletcher32": True} for name in numeric}
+            mode: Literal["w", "a"] = "w" if group == "/" else "a"
+            data.drop_encoding().to_netcdf(scratch, mode, group=group, engine="h5netcdf", encoding=checksums)
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    """Any failure to read what every file has means that this one is damaged."""
     if not path.is_file():
         raise FileNotFoundError(f"There is no file {path}.")
-    damaged = f"{path} is truncated, damaged, or not a netCDF file. Save the result again."
     try:
-        data = xr.load_dataset(path, engine="h5netcdf", decode_times=False, decode_timedelta=False)
-    except (OSError, ValueError, KeyError, RuntimeError) as error:
-        raise ValueError(damaged) from error
-    if data.attrs.pop("format", None) != FORMAT:
-        raise ValueError(f"{path} is a netCDF file, but not one written by PriorSelection.save.")
+        yield
+    except (OSError, ValueError, KeyError, RuntimeError, TypeError) as error:
+        raise ValueError(f"{path} is truncated, damaged, or not a netCDF file. Save the result again.") from error
+
+
+def _group(path: Path, group: str) -> xr.Dataset:
+    with _reading(path):
+        return xr.load_dataset(path, group=group, engine="h5netcdf", decode_times=False, decode_timedelta=False)
+
+
+def _unstamp(path: Path, data: xr.Dataset, expected: str) -> None:
+    if data.attrs.pop("format", None) != expected:
+        raise ValueError(f"{path} is a netCDF file, but not one written by PriorSelection.save or PriorCheck.save.")
     version = data.attrs.pop("format_version", None)
-    if version not in range(1, FORMAT_VERSION + 1):
+    if version not in range(1, VERSIONS[expected] + 1):
         raise ValueError(
-            f"{path} has format version {version}, and this release reads up to version {FORMAT_VERSION}. "
+            f"{path} has format version {version}, and this release reads up to version {VERSIONS[expected]}. "
             "Upgrade pymc_priorcv."
         )
+
+
+def holds_a_check(path: str | os.PathLike) -> bool:
+    return _group(Path(path).expanduser(), "/").attrs.get("format") == CHECK_FORMAT
+
+
+def read_check(path: str | os.PathLike) -> tuple[Record, list[Saved]]:
+    path = Path(path).expanduser()
+    root = _group(path, "/")
+    _unstamp(path, root, CHECK_FORMAT)
+    overall, _ = read(path, "overall")
+    with _reading(path):
+        record = Record.of_dataset(root, overall)
+    return record, [read(path, f"sweep_{number}") for number in range(len(record.findings))]
+
+
+def read(path: str | os.PathLike, group: str = "/") -> tuple[xr.Dataset, list[str]]:
+    """The dataset and the notes of a result of any version so far, in the present layout."""
+    path = Path(path).expanduser()
+    data = _group(path, group)
+    _unstamp(path, data, FORMAT)
     _check_criteria(path, data)
-    try:
+    with _reading(path):
         View(data)  # Raises if a variable or an attribute that every result has is missing.
         notes = json.loads(data.attrs.pop("notes"))
+        if "estimate" in data and "null" not in data:
+            data = _with_null_of_zero(data)
         if "generalization" in data["criterion"] and "tested" not in data.attrs:
             return _over_test_points(data, notes)
         return data, notes
-    except (KeyError, ValueError) as error:
-        raise ValueError(damaged) from error
+
+
+def _with_null_of_zero(data: xr.Dataset) -> xr.Dataset:
+    """Version 2 has no ``null``, and so no ``p_above``."""
+    statistics = list(data["statistic"].values)
+    data = data.sel(statistic=[*statistics, "p_positive"]).assign_coords(statistic=[*statistics, "p_above"])
+    return data.assign(null=("quantity", np.zeros(data.sizes["quantity"])))
 
 
 def _check_criteria(path: Path, data: xr.Dataset) -> None:

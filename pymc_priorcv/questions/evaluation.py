@@ -97,7 +97,7 @@ def _unjudged(problem: Problem, scores: Scores, need: Need) -> int:
     """The number of contenders for which another method is worth trying."""
     settings, details = problem.settings, scores.details
     criterion = settings.target if need is Need.POSTERIOR else settings.columns_with(need)[0]
-    doubted = ~scores.columns[criterion].trusted
+    doubted = ~scores.columns[criterion].trusted & problem.predicts
     if problem.sparing and details.attrs.get("method") != "integrate" and "gain_mcse" in details:
         doubted &= np.isinf(details["gain_mcse"].to_numpy())
     if settings.auditing and "approximation" in details:

@@ -79,6 +79,7 @@ class Sweep:
         cv: Any = None,
         quantities: Any = None,
         clock: Clock | None = None,
+        null: Any = None,
     ) -> None:
         if checkpoint is not None and not settings.seeded:  # The folds may rest on the seed.
             settings = replace(settings, seed=stored_seed(checkpoint, settings.seed))
@@ -90,7 +91,7 @@ class Sweep:
         with building():
             tests = None if holdout is None else Holdout(space, holdout)
             count = len(problem.contenders)
-            wanted = Quantities(space, quantities, count, settings.auditing) if settings.needs_posterior else None
+            wanted = Quantities(space, quantities, count, settings.auditing, null) if settings.needs_posterior else None
             given, unused = (_checked(space, idata), []) if idata is not None else _own_fit(space)
         marks = _marks(problem, tests, None if idata is None else given)
         stored, settings = open_checkpoint(checkpoint, space, settings, marks)
@@ -129,10 +130,10 @@ class Sweep:
             remarks += [] if problem.sparing else notes.unreliable(problem, scores)
         else:
             doubts += notes.unreliable(problem, scores)
-        self._release()
+        self.release()
         return data, remarks, doubts
 
-    def _release(self) -> None:
+    def release(self) -> None:
         """A result keeps the draws, but neither what was derived from them nor the executor."""
         self.store.runner = Runner()
         self.evaluator = Evaluator(self.store)

@@ -99,5 +99,6 @@ def _estimates(problem: Problem, rows: Sequence[np.ndarray | None]) -> xr.Datase
     variables = {
         "estimate": (("candidate", "quantity", "statistic"), [blank if row is None else row for row in rows]),
         "owner": ("quantity", np.array(list(owners.values()), dtype=object)),
+        "null": ("quantity", problem.quantities.null),
     }
     return xr.Dataset(variables, {"quantity": np.array(list(owners), dtype=object), "statistic": list(STATISTICS)})

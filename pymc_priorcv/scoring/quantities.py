@@ -14,9 +14,10 @@ from ..points.posteriors import Posteriors
 _SKEW_DOUBT = 0.1
 #: An sd below this share of the mean is rounding.
 _ROUNDING = 1e-9
-_MEAN, _SD, _POSITIVE, _MCSE = (STATISTICS.index(name) for name in ("mean", "sd", "p_positive", "mcse"))
+_MEAN, _SD, _MCSE = (STATISTICS.index(name) for name in ("mean", "sd", "mcse"))
+_MASSES = [STATISTICS.index(name) for name in ("p_positive", "p_above")]
 #: The statistics that skewness moves most.
-_SHAPE = np.isin(STATISTICS, ("lower", "upper", "p_positive"))
+_SHAPE = np.isin(STATISTICS, ("lower", "upper", "p_positive", "p_above"))
 
 
 def summaries(posteriors: Posteriors) -> np.ndarray:
@@ -36,7 +37,9 @@ def _summaries(posteriors: Posteriors) -> np.ndarray:
         result[:, known], drawn = summary, np.delete(drawn, known)
     for rows in quantities.alike(candidates) if len(drawn) else []:
         values = quantities.at(candidates[rows[0]], sample.draws)
-        result[np.ix_(rows, drawn)] = summarise(sample.weights[rows], values[:, drawn], sample.errors)
+        result[np.ix_(rows, drawn)] = summarise(
+            sample.weights[rows], values[:, drawn], sample.errors, quantities.null[drawn]
+        )
         if sample.other_weights is not None:
             shift = (sample.other_weights[rows] - sample.weights[rows]) @ np.nan_to_num(values)
             result[rows] = _allowing_for(shift, result[rows])
@@ -46,7 +49,8 @@ def _summaries(posteriors: Posteriors) -> np.ndarray:
     if sample.unsettled is not None:
         result[sample.unsettled] = np.nan
     if sample.coarse is not None:
-        result[..., _POSITIVE] = np.where(sample.coarse, np.nan, result[..., _POSITIVE])
+        for statistic, coarse in zip(_MASSES, np.split(sample.coarse, 2, axis=1)):
+            result[..., statistic] = np.where(coarse, np.nan, result[..., statistic])
     if sample.skewness is not None:
         bias = _SKEW_DOUBT * sample.skewness * np.nan_to_num(result[..., _SD])
         result[..., _MCSE] = np.hypot(result[..., _MCSE], bias)

@@ -90,6 +90,7 @@ class Snapshot:
         #: Copies a graph over the user's variables into one over the snapshot's.
         self.adopt = _Copier({}, arrays)
         self.model = _copy_with(self.adopt, model, {}, ())
+        self.adopt.copies |= {own: own for own in self.model.named_vars.values()}
 
 
 def _copy_with(

@@ -4,12 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 
+from ... import compat
 from ...aliases import Model, Variable
 from ...errors import listing
 from ..graph.rewrites import depends
+from .alternatives import bounds
 from .keys import Keys, random_parents, reaches_data
-from .parameters import Parameter, family_name, parameters
+from .parameters import Parameter, family_name, parameters, take_apart
 from .roles import imputed, terms_reached
 
 #: For each family: a parameter, and the power of the scale to which it is proportional. A family on the positive
@@ -46,28 +49,36 @@ _NO_DATA = "it reaches no data, so whatever is computed from it rests on its pri
 
 @dataclass(frozen=True)
 class Scale:
-    """At ``factor`` times the prior's scale, ``key`` has ``factor ** power`` times its value."""
+    """At ``factor`` times the prior's scale, ``key`` has ``factor ** power`` times its value.
+
+    PyMC's density is then too high by ``factor ** excess``. That is NaN where it lacks some other constant.
+    """
 
     key: str
     power: int
+    excess: float = 0.0
 
 
 @dataclass(frozen=True)
 class Coverage:
-    """How a check covers each prior. A free variable is in exactly one of these, unless it is an imputed value."""
+    """How a check covers each prior. A free variable is in just one of the first four, unless it is an imputed value."""
 
     scales: list[Scale]
+    #: The Uniforms, which have only their bounds to check.
+    bounded: list[str]
     #: By name, the variables whose priors set this one's scale, and are checked in its place.
     indirect: dict[str, list[str]]
     #: By name, why a prior is not checked.
     untested: dict[str, str]
+    #: All that reach some data.
+    reaching: list[str]
 
 
 def find_scales(keys: Keys, offsets: Mapping[str, Sequence[str]]) -> Coverage:
     """The scales to vary, and what becomes of every other prior. ``offsets`` has the carriers of each one's scale."""
     model, missing = keys.model, imputed(keys.model)
     scales: list[Scale] = []
-    varied, untested, setters = set(), {}, {}
+    varied, bounded, untested, setters = set(), [], {}, {}
     for rv in model.free_RVs:
         if rv.name in missing:
             continue
@@ -78,6 +89,8 @@ def find_scales(keys: Keys, offsets: Mapping[str, Sequence[str]]) -> Coverage:
         elif own := [scale for path, x in parameters(rv).items() if (scale := _scale(keys, rv, path, x))]:
             scales += own
             varied.add(rv.name)
+        elif family_name(rv) == "Uniform" and bounds(keys, rv):
+            bounded.append(rv.name)
         elif hyperpriors := _scale_hyperpriors(model, rv):
             setters[rv.name] = hyperpriors
         else:
@@ -85,7 +98,7 @@ def find_scales(keys: Keys, offsets: Mapping[str, Sequence[str]]) -> Coverage:
             untested[rv.name] = _REASONS.get(family, f"no scale is known for {family}")
 
     # A hyperprior may itself be checked only through another.
-    covered = set(varied)
+    covered = {*varied, *bounded}
     while more := {name for name, parents in setters.items() if covered.intersection(parents)} - covered:
         covered |= more
     indirect = {}
@@ -94,7 +107,8 @@ def find_scales(keys: Keys, offsets: Mapping[str, Sequence[str]]) -> Coverage:
             indirect[name] = [parent for parent in parents if parent in covered]
         else:
             untested[name] = f"its scale is set by {listing(parents)}, which is untested"
-    return Coverage(scales, indirect, untested)
+    reaching = [rv.name for rv in model.free_RVs if rv.name not in missing and untested.get(rv.name) != _NO_DATA]
+    return Coverage(scales, bounded, indirect, untested, reaching)
 
 
 def _scale_hyperpriors(model: Model, rv: Variable) -> list[str]:
@@ -117,7 +131,20 @@ def _scale(keys: Keys, rv: Variable, path: str, parameter: Parameter) -> Scale |
     elif not np.isfinite(keys.current(key)).all():
         # An InverseGamma may have no variance.
         return Scale(f"{key.removesuffix(name)}beta", 1) if parameter.family == "InverseGamma" else None
-    return Scale(key, power)
+    return Scale(key, power, _excess(keys, rv, parameter))
+
+
+def _excess(keys: Keys, rv: Variable, parameter: Parameter) -> float:
+    """An ICAR's density lacks the factor sigma^-rank, where the rank is its regions less its islands.
+
+    So the evidence rises with any hyperprior's scale that sets that sigma. PyMC 5's LKJ lacks a function of eta.
+    """
+    if family_name(rv) == "ICAR" and (parts := take_apart(rv)):
+        neighbours = keys.value(parts.stored[0])
+        return len(neighbours) - connected_components(neighbours)[0]
+    fields = [x for x in keys.model.free_RVs if family_name(x) == "ICAR"]
+    sets_a_field = any(rv in random_parents(keys.model, parameters(x)["sigma"]) for x in fields)
+    return np.nan if sets_a_field or (parameter.name == "eta" and not compat.MATRICES_ARE_NORMALISED) else 0.0
 
 
 def has_hyperprior(model: Model, rv: Variable) -> bool:

@@ -194,11 +194,16 @@ class Lattices(Points):
 
     @cached_property
     def signs(self) -> list[np.ndarray]:
-        """Two (points, quantities) masks of what is positive: at each point's first draw, and at its opposite."""
-        assert self.problem.quantities is not None
+        """Two (points, 2 × quantities) masks of what is positive, and then of what is above its null value.
+
+        One is at each point's first draw, and the other at its opposite.
+        """
+        quantities = self.problem.quantities
+        assert quantities is not None
         first = np.searchsorted(self._point_of_draw, np.arange(self.count))
         opposite = first + np.bincount(self._point_of_draw) // 2
-        return [self.problem.quantities.at(self.example, self.draws[rows]) > 0 for rows in (first, opposite)]
+        values = [quantities.at(self.example, self.draws[rows]) for rows in (first, opposite)]
+        return [np.hstack([own > 0, own > quantities.null]) for own in values]
 
     def draw_weights(self, weights: np.ndarray) -> np.ndarray:
         result = weights[:, self._point_of_draw] * self._shares

@@ -41,14 +41,14 @@ def of_moments(points: "Lattices", weights: np.ndarray) -> np.ndarray:
 
 
 def of_signs(points: "Lattices", weights: np.ndarray) -> np.ndarray:
-    """(rows, lattices, quantities): the error in a quantity's mass above zero, p, under (rows, points) weights.
+    """(rows, lattices, signs): the error in the mass p of each of :attr:`Lattices.signs`, under (rows, points) weights.
 
     Where the outer parameters alone decide the sign, a node falls wholly on one side. The error is then about
     4 p (1 - p) times the heaviest node's weight. The nodes of a single line are regular, and can be interpolated.
     """
     quantities, count = points.problem.quantities, len(points.lattices)
     if quantities is None or not quantities.owners or points.dimensions * count <= 1:
-        return np.zeros((len(weights), count, 1))
+        return np.zeros((len(weights), count, 2))
     first, opposite = points.signs
     decided, p = weights @ (first != opposite) < _DECIDED, weights @ first
     by_node = points.by_node(weights)

@@ -54,7 +54,9 @@ def _from_marginals(points: "Lattices", masses: np.ndarray) -> tuple[np.ndarray,
     entries = points.conditional.estimated_entries
     numbers = np.flatnonzero(entries >= 0)
     above, below = points.draws[::2, entries[numbers]], points.draws[1::2, entries[numbers]]
-    return numbers, summarise_mixtures(masses, (above + below) / 2, (above - below) / 2, points.nodes.errors)
+    assert points.problem.quantities is not None
+    null = points.problem.quantities.null[numbers]
+    return numbers, summarise_mixtures(masses, (above + below) / 2, (above - below) / 2, points.nodes.errors, null)
 
 
 def _misses_a_ridge(points: "Lattices", posteriors: Posteriors) -> np.ndarray:

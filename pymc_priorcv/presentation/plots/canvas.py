@@ -52,12 +52,16 @@ def scale_x(ax: Any, name: str, positions: np.ndarray, labels: np.ndarray) -> np
         ax.set_xticks(range(len(labels)), [plain(text) for text in labels], rotation=25, ha="right", size="small")
         return np.arange(len(labels), dtype=float)
     if is_geometric(np.unique(positions)):
-        ax.set_xscale("log")
-        decades = np.log10(positions.max() / positions.min())
-        ax.xaxis.set_major_locator(LogLocator(subs=(1,) if decades > _FEW_DECADES else (1, 2, 5)))
-        ax.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{x:g}"))
-        ax.xaxis.set_minor_formatter(NullFormatter())
+        log_axis(ax, positions)
     return positions
+
+
+def log_axis(ax: Any, positions: np.ndarray) -> None:
+    ax.set_xscale("log")
+    decades = np.log10(positions.max() / positions.min())
+    ax.xaxis.set_major_locator(LogLocator(subs=(1,) if decades > _FEW_DECADES else (1, 2, 5)))
+    ax.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{x:g}"))
+    ax.xaxis.set_minor_formatter(NullFormatter())
 
 
 def along(ax: Any, view: View, rows: np.ndarray, axis: int) -> np.ndarray:

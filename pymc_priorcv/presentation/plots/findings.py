@@ -19,6 +19,8 @@ _ROOM_FOR_NAME = 1.35
 
 def plot_findings(findings: Mapping[str, Finding], ax: Any) -> np.ndarray:
     """A row for each prior: a bar for its shift on the left, and a dot for its gain on the right."""
+    if not findings:
+        raise ValueError("No prior of this model has a scale or a bound, so there is no finding to plot.")
     keys = list(findings)[:_SHOWN]
     shown = [findings[key] for key in keys]
     y = -np.arange(len(shown))
@@ -52,7 +54,7 @@ def plot_findings(findings: Mapping[str, Finding], ax: Any) -> np.ndarray:
 
 def _bar_label(finding: Finding) -> str:
     if not finding.quantity:
-        return "not known"
+        return "not known" if np.isnan(finding.shift) else ""
     return f"at least, {finding.quantity}" if np.isnan(finding.shift) else finding.quantity
 
 

@@ -1,0 +1,38 @@
+"""Open whatever was saved."""
+
+import os
+
+from .presentation import storage
+from .prior_check import PriorCheck
+from .result import PriorSelection
+
+
+def load(path: str | os.PathLike) -> PriorSelection | PriorCheck:
+    """Read a result written by :meth:`PriorSelection.save` or :meth:`PriorCheck.save`, on either PyMC stack.
+
+    Parameters
+    ----------
+    path : str or path
+        A file from this release or an earlier one.
+
+    Returns
+    -------
+    PriorSelection or PriorCheck
+        With its tables, verdict and plots, but no model or posterior.
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> import pymc_priorcv as pcv
+    >>> with pm.Model() as model:
+    ...     mu = pm.Normal("mu", 0, 10)
+    ...     y = pm.Normal("y", mu, 1, observed=[0.3, -0.4, 1.1, 0.6, 0.2, 0.9, -0.1, 0.5, 1.4, 2.0])
+    >>> result = pcv.select_prior(model, {"mu.sigma": [0.1, 0.3, 1, 3]}, progressbar=False)
+    >>> result.save("result.nc")
+    >>> pcv.load("result.nc").table.equals(result.table)
+    True
+    """
+    if storage.holds_a_check(path):
+        record, sweeps = storage.read_check(path)
+        return PriorCheck(record, {key: PriorSelection(*sweep) for key, sweep in zip(record.findings, sweeps)})
+    return PriorSelection(*storage.read(path))

@@ -1,0 +1,160 @@
+"""The sensitivity appendix of a paper."""
+
+from functools import partial
+
+import numpy as np
+import xarray as xr
+
+from .. import policy
+from ..errors import counted
+from ..grid import number_label
+from . import conclusions, report, summary, units, verdict
+from .conclusions import CURRENT, WEAK, Role, Tipping
+from .document import Block, Figure, Heading, Items, Table
+from .findings import Kind
+from .plots.findings import plot_findings
+from .plots.scenarios import plot_scenarios, plot_tipping
+from .record import Record
+
+TITLE = "Sensitivity to the priors"
+#: So many quantities get a row, so many a table of their own, and so many a plot of their tipping point.
+_LISTED, _TABULATED, _PLOTTED = 40, 6, 3
+_INTERVAL = f"{policy.INTERVAL:.0%} interval"
+
+
+def blocks(record: Record) -> list[Block]:
+    data, order = record.scenarios, conclusions.by_stake(record.scenarios)
+    sections = {
+        "Conclusions": _conclusions(record, order),
+        "Priors": [Items(record.priors)],
+        "What was varied": _findings(record),
+        "Estimates under each scenario": _scenarios(data, order[:_TABULATED]),
+        "Tipping points": _tipping(data, order[:_LISTED]),
+        "What could not be judged": _gaps(record),
+        "Method": _method(record),
+    }
+    return [Heading(TITLE, 1), *(block for title, own in sections.items() for block in (Heading(title), *own))]
+
+
+def _number(value: float, digits: int = 2) -> str:
+    return "not known" if np.isnan(value) else number_label(value, digits)
+
+
+def _conclusions(record: Record, order: np.ndarray) -> list[Block]:
+    data, frame, noun = record.scenarios, conclusions.table(record.scenarios), record.scenarios.attrs["unit_noun"]
+    conflicts = list(record.of_kind(Kind.CONFLICT))
+    kinds = [f"{kind.value}: {len(own)}" for kind in Kind if (own := record.of_kind(kind))]
+    rows = [["Quantity", f"Mean ({_INTERVAL})", "Prior share", f"Worth, in {noun}s"]]
+    for quantity in np.sort(order[:_LISTED]):
+        share, worth = frame[["prior_share", "worth"]].to_numpy()[quantity]
+        figures = ["not known"] * 2 if np.isnan(share) else [f"{round(100 * share)}%", _number(round(worth, 1))]
+        rows.append([frame.index[quantity], summary.estimate(data, 0, quantity), *figures])
+    rest = f" The other {len(order) - _LISTED} quantities move less." if len(order) > _LISTED else ""
+    return [
+        Items([f"{summary.conclusion(data, quantity, conflicts)}." for quantity in order[:_PLOTTED]]),
+        f"The check covered {counted(len(record.findings), 'prior')}{f' ({_joined(kinds)})' if kinds else ''}.",
+        Table(rows),
+        "The prior share is 1 less the ratio of the posterior variance to that with every prior weak. The worth is "
+        f"the number of {noun}s that would add as much precision. A negative share means that weak priors give the "
+        f"smaller variance.{rest}",
+    ]
+
+
+def _joined(texts: list[str]) -> str:
+    return "; ".join(texts)
+
+
+def _findings(record: Record) -> list[Block]:
+    result: list[Block] = ["No prior has a scale or a bound to vary."]
+    if record.findings:
+        rows = [["Prior", "Finding", "Shift (sd)", "Gain (nats)", "Details"]]
+        for key, found in record.findings.items():
+            gain = "not known" if np.isnan(found.gain) else f"{found.gain:.1f} ± {found.dse:.1f}"
+            rows.append([key, found.kind.value, _number(round(found.shift, 2)), gain, found.advice])
+        result = [
+            "The shift is the largest move of a quantity, in posterior standard deviations, when a prior's scale is "
+            "halved or doubled. The gain is how much better the best scale tried would predict, in nats of log "
+            "predictive density over all the data, with its standard error.",
+            Table(rows),
+            Figure(partial(plot_findings, record.findings, None), "Each prior's shift and gain."),
+        ]
+    routes = [f"{name} is checked through {', '.join(setters)}." for name, setters in record.indirect.items()]
+    return [*result, Items(routes)] if routes else result
+
+
+def _scenarios(data: xr.Dataset, quantities: np.ndarray) -> list[Block]:
+    names, labels = data["scenario"].to_numpy(), data["quantity"].to_numpy()
+    defined = conclusions.rows_with(data, Role.WEAK, Role.ASKED)
+    caption = f"Means and {_INTERVAL}s. The band is the current interval, and a dashed line the null value."
+    result: list[Block] = [
+        Items([f"{names[row]}: {data['prior'].values[row] or 'not computed'}." for row in defined]),
+        Figure(partial(plot_scenarios, data, list(labels[quantities]), None), caption),
+    ]
+    for quantity in quantities:
+        rows = [["Scenario", f"Mean ({_INTERVAL})", f"P(above {number_label(data['null'][quantity])})"]]
+        for row in conclusions.shown_rows(data):
+            above = data["estimate"].sel(statistic="p_above")[row, quantity].item()
+            rows.append([names[row], summary.estimate(data, row, quantity), "" if np.isnan(above) else f"{above:.3f}"])
+        result += [Heading(labels[quantity], 3), Table(rows)]
+    return result
+
+
+def _tipping(data: xr.Dataset, quantities: np.ndarray) -> list[Block]:
+    tipping, labels = Tipping.of(data), data["quantity"].to_numpy()
+    now = data["estimate"].sel(scenario=CURRENT, statistic=["lower", "upper"]).to_numpy()
+    rows = [["Quantity", "Null value", "Its interval now", "Tipping point"]]
+    for quantity in np.sort(quantities[data["can_tip"].to_numpy()[quantities]]):
+        (lower, upper), null, key = now[quantity], data["null"][quantity].item(), tipping.key[quantity]
+        state = "not known" if np.isnan(upper) else "covers it" if lower <= null <= upper else "excludes it"
+        place = f"none within a factor of {number_label(2 ** tipping.searched[quantity], 2)}"
+        if key:
+            factor = number_label(2 ** tipping.step[quantity], 2)
+            value = "" if conclusions.is_multiple(data, key) else f" = {number_label(tipping.value[quantity])}"
+            place = f"{key}{value}, at {factor} times the prior's scale"
+        elif not tipping.searched[quantity]:
+            place = "not known"
+        rows.append([labels[quantity], number_label(null), state, place])
+    if len(rows) == 1:
+        return ["No quantity can lie on both sides of its null value."]
+    figures = [
+        Figure(partial(plot_tipping, data, labels[q], None, None), f"{labels[q]} along {tipping.key[q]}.")
+        for q in [quantity for quantity in quantities if tipping.key[quantity]][:_PLOTTED]
+    ]
+    meaning = f"the nearest scale of any one prior at which the {_INTERVAL} starts or stops covering the null value"
+    return [f"A tipping point is {meaning}.", Table(rows), *figures]
+
+
+def _gaps(record: Record) -> list[Block]:
+    data = record.scenarios
+    texts = [text for _, text in verdict.stop_line(record.view)]
+    texts += [f"{key}: {found.advice}" for key, found in record.of_kind(Kind.UNKNOWN).items()]
+    texts += [f"{key}: its effect on prediction" for key, found in record.findings.items() if np.isnan(found.gain)]
+    texts += [f"{name} was not tested: {why}" for name, why in record.untested.items()]
+    for row in conclusions.shown_rows(data):
+        if problem := data["problem"].values[row]:
+            texts.append(f"The estimates under {data['scenario'].values[row]}: {problem}")
+    searched = Tipping.of(data).searched[np.isnan(Tipping.of(data).step)].min(initial=np.inf)
+    if round(2**searched, 6) < policy.TIPPING_FACTOR:
+        texts.append(f"Some tipping points beyond a factor of {number_label(2**searched, 2)}")
+    return [Items([f"{text}." for text in texts])] if texts else ["Nothing."]
+
+
+def _method(record: Record) -> list[Block]:
+    view = record.view
+    paragraph = [
+        "Each prior's scale was varied in turn. Far scales, moved bounds and Student-t tails were tried where the "
+        f'posterior pointed to them. In "{WEAK}", every scale is {policy.WEAK} times as wide, or its prior about flat.',
+        f"Priors were compared by {report.criterion_in_words(view)}, on {verdict.tested(view)}.",
+        *(report.capitalised(remark.fact) for remark in units.remarks(view)),
+        report.METHODS_IN_WORDS[view.data.attrs["method"]],
+    ]
+    rules = [
+        f"conflict: a wider prior raises the log marginal likelihood by over {policy.CONFLICT:g}.",
+        f"change: another scale predicts better by over {policy.CLEARLY_WORSE:g} nats.",
+        f"sensitive: a change that the data do not reject moves a quantity by over {policy.LARGE_MOVE} standard "
+        f"deviations, changes its interval's width by a factor of {policy.WIDER}, or changes its cover of the null.",
+        "harmless: none of these.",
+    ]
+    result: list[Block] = [" ".join(paragraph), Items(rules)]
+    result.append(f"Software: {record.provenance['versions']}. Seed: {record.provenance['seed']}.")
+    return [*result, Heading("Notes", 3), Items(record.notes)] if record.notes else result

@@ -1,0 +1,108 @@
+"""The printed verdict of a check: its conclusions first, and then the findings that call for attention."""
+
+import numpy as np
+import xarray as xr
+
+from .. import policy
+from ..errors import counted, listing
+from ..grid import number_label
+from . import conclusions, units, verdict
+from .conclusions import PENDING, WEAK, Role, Tipping
+from .estimates import Moves
+from .findings import Kind
+from .record import Record
+from .verdict import Line
+
+#: The summary spells out so many quantities, scenarios and findings, and names so many untested priors.
+_QUANTITIES, _SCENARIOS, _SPELT_OUT, _UNTESTED_NAMED = 2, 4, 8, 4
+#: The findings that call for attention, the gravest first.
+_HEADINGS = {Kind.CONFLICT: "Conflict", Kind.CHANGE: "Change", Kind.SENSITIVE: "Depends", Kind.UNKNOWN: "Unknown"}
+#: A smaller share of the precision is not worth a figure, and may be noise.
+_SLIGHT_SHARE = 0.05
+
+
+def lines(record: Record) -> list[Line]:
+    view = record.view
+    checked = ("Checked", f"{counted(len(record.findings), 'prior')} {verdict.basis(view)}")
+    result = [*_on_conclusions(record), checked, *verdict.stop_line(view), *units.lines(view), *_on_findings(record)]
+    if record.indirect:
+        routes = [f"{name} (through {listing(setters)})" for name, setters in record.indirect.items()]
+        result.append(("Indirect", listing(routes, _UNTESTED_NAMED)))
+    if record.untested:
+        reasons = [f"{name} ({why})" for name, why in record.untested.items()]
+        result.append(("Untested", listing(reasons, _UNTESTED_NAMED)))
+    return result + verdict.time_line(view)
+
+
+def _on_findings(record: Record) -> list[Line]:
+    alarms = []
+    for kind, heading in _HEADINGS.items():
+        alarms += [(heading, f"{key}: {found.advice}") for key, found in record.of_kind(kind).items()]
+    result = alarms[:_SPELT_OUT]
+    if len(alarms) > _SPELT_OUT:
+        result.append(("More", f"{len(alarms) - _SPELT_OUT} in .table"))
+
+    harmless = record.of_kind(Kind.HARMLESS)
+    result += [("Close", f"{key}: {found.advice}") for key, found in harmless.items() if found.rivals]
+    if clear := {key: found for key, found in harmless.items() if not found.rivals}:
+        remarks = ["at other scales, and with no sign of a wrong centre, tail or bound"]
+        if unjudged := [key for key, found in clear.items() if np.isnan(found.gain)]:
+            remarks.append(f"prediction could not be judged{'' if len(unjudged) == len(clear) else ' for some'}")
+        result.append(("Harmless", f"{listing(clear)} ({'; '.join(remarks)})"))
+    return result
+
+
+def _on_conclusions(record: Record) -> list[Line]:
+    data, conflicts = record.scenarios, list(record.of_kind(Kind.CONFLICT))
+    leading = conclusions.by_stake(data)[:_QUANTITIES]
+    result = [("Estimate", conclusion(data, quantity, conflicts)) for quantity in leading]
+    if others := data.sizes["quantity"] - len(leading):
+        result.append(("Estimate", f"{others} more, which the priors move less, in .conclusions"))
+
+    label = data["quantity"].values[leading[0]]
+    for row in conclusions.rows_with(data, Role.ASKED)[:_SCENARIOS]:
+        result.append(("Scenario", f"{data['scenario'].values[row]}: {label} {_is(data, row, leading[0])}"))
+    if (problem := data["problem"].sel(scenario=WEAK).item()) == PENDING:
+        result.append(("All weak", "not computed yet, since it needs a new fit. .conclusions makes that"))
+    elif problem:
+        result.append(("All weak", f"could not be judged: {problem}"))
+    return result
+
+
+def conclusion(data: xr.Dataset, quantity: int, conflicts: list[str]) -> str:
+    """One quantity's estimate, and what it rests on."""
+    sentences = [f"{data['quantity'].values[quantity]} {_is(data, 0, quantity)}"]
+    moves, share = Moves.of(data, np.arange(2), 0), conclusions.prior_share(data)[quantity]
+    if conflicts:
+        sentences.append(f"It rests on {conflicts[0]}, which is in conflict with the data")
+    elif share == 1:
+        sentences.append("The data alone do not fix it")
+    elif share >= _SLIGHT_SHARE:
+        worth = number_label(data.attrs["units"] * share / (1 - share), 2)
+        like = f", as {worth} {data.attrs['unit_noun']}s would" if data.attrs["units"] > 1 else ""
+        sentences.append(f"The priors give {np.floor(100 * share):.0f}% of its precision{like}")
+    elif np.isfinite(share):
+        sentences.append(f"The priors give under {_SLIGHT_SHARE:.0%} of its precision")
+    if share < 1 and moves.size[quantity] > policy.LARGE_MOVE:
+        sentences.append(f"With every prior weak it {_is(data, 1, quantity)}")
+
+    tipping = Tipping.of(data)
+    if tipping.key[quantity] and not conflicts:
+        verb = "cover" if moves.clearance[0, quantity] > 0 else "exclude"
+        place = f"{tipping.key[quantity]} = {number_label(tipping.value[quantity], 2)}"
+        times = "×" if conclusions.is_multiple(data, tipping.key[quantity]) else ""
+        sentences.append(f"The interval would {verb} {moves.null_label(quantity)} from about {place}{times}")
+    return ". ".join(sentences)
+
+
+def estimate(data: xr.Dataset, row: int, quantity: int) -> str:
+    """The mean with its interval. The median stands in for a mean that does not exist."""
+    mean, median, lower, upper = data["estimate"][row, quantity].sel(statistic=["mean", "median", "lower", "upper"])
+    centre = number_label(mean) if np.isfinite(mean) else f"median {number_label(median)}"
+    if np.isnan(median):
+        return "withheld"
+    return f"{centre} ({number_label(lower)} to {number_label(upper)})" if np.isfinite(upper) else centre
+
+
+def _is(data: xr.Dataset, row: int, quantity: int) -> str:
+    return f"is {estimate(data, row, quantity)}"
