@@ -39,6 +39,7 @@ from ..settings import Settings
 from .pulls import pulls
 from .ranges import Range
 from .suspicions import Alternative, Suspicions
+from .weak import all_weak, is_within_reach
 
 
 def chosen_priors(keys: Keys, var_names: Sequence[str] | None) -> Coverage:
@@ -70,7 +71,7 @@ _Line = TypeVar("_Line", bound=Line)
 
 @dataclass(frozen=True)
 class Outcome:
-    """A finding, with the round that it rests on, and the ``variation``, ``rows``, ``grid`` and ``data`` of its sweep."""
+    """A finding, with the round that it rests on, and its sweep's ``variation``, ``rows``, ``grid`` and ``data``."""
 
     finding: Finding
     problem: Problem
@@ -96,6 +97,8 @@ class Audit:
         self.alternatives: list[Alternative] = []
         self.outcomes: dict[Line, Outcome] = {}
         self.sample: np.ndarray | None = None
+        self.weak: Candidate | None = None
+        self._rounds: list[tuple[Problem, Scores]] = []
         self._clock = sweep.store.runner.clock
         self._ordered = ""
         #: The Uniforms whose bounds cut nothing off.
@@ -107,11 +110,17 @@ class Audit:
         if self.sample is not None:
             with contextlib.suppress(OutOfTime), self._clock.limit(grace=True):
                 self._suspect(self.sample)
+        with building():
+            self.weak = all_weak(self.sweep.space, self.ranges, self.alternatives)
         self._vary_scales()
         for alternative in self.alternatives:
             if not self._round([alternative], self._problem([alternative])):
                 self.untested[alternative.name] = f"{alternative.remedy}, perhaps: there was no time to try"
         self._conclude_on_uniforms()
+
+    @property
+    def first_round(self) -> tuple[Problem, Scores]:
+        return self._rounds[0]
 
     def _variable(self, line: Line) -> str:
         return self.keys.target(line.scale.key).variable.name if isinstance(line, Range) else line.name
@@ -137,12 +146,10 @@ class Audit:
 
     def _conclude_on_uniforms(self) -> None:
         """Those that are clear need no round of their own. Their sweep is the current prior alone."""
-        if self.outcomes:
-            problem, scores = next((outcome.problem, outcome.scores) for outcome in self.outcomes.values())
-        else:
+        if not self._rounds:
             problem = replace(self._problem([]), contenders=[self.base])
-            scores = self.sweep.evaluator.evaluate(problem)
-        self._last = problem, scores
+            self._rounds.append((problem, self.sweep.evaluator.evaluate(problem)))
+        problem, scores = self.first_round
         for name in self._clear:
             line = Alternative(name, [replace(self.base, row={name: KEPT})])
             data = self._assembled(line, problem, scores)
@@ -193,12 +200,21 @@ class Audit:
         """The priors that rounds with no new fit leave for a dearer method. The others' ranges are extended."""
         left = []
         while ranges:
-            outcomes = self._round(ranges, replace(self._problem(ranges), settings=settings))
+            problem = replace(self._problem(ranges), settings=settings)
+            outcomes = self._round(ranges, problem if self._rounds else self._with_all_weak(problem))
             for own, outcome in outcomes.items():
                 if outcome.finding.worth_fits if settings.integrates_own else outcome.finding.in_doubt:
                     left.append(own)
             ranges = [own for own, outcome in outcomes.items() if own not in left and self._extend(own, outcome)]
         return left
+
+    def _with_all_weak(self, problem: Problem) -> Problem:
+        """One more candidate costs a round of reweighting little, and a round of its own would cost much."""
+        if self.weak is None or self.sample is None or not is_within_reach(self.weak, self.base, self.sample):
+            return problem
+        return replace(
+            problem, contenders=[*problem.contenders, self.weak], optional=problem.optional | {self.weak.key}
+        )
 
     def _round(self, lines: Sequence[_Line], problem: Problem) -> dict[_Line, Outcome]:
         """Score some priors. Once the time is up, those that have an outcome keep it, and none is returned."""
@@ -207,6 +223,7 @@ class Audit:
             return {}
         start, scores = self._clock.elapsed, self.sweep.evaluator.evaluate(problem)
         self._clock.record("round", self._clock.elapsed - start)
+        self._rounds.append((problem, scores))
         outcomes = {line: self._outcome(line, problem, scores) for line in lines}
         self.sweep.store.runner.show(self._so_far())
         return outcomes
@@ -265,7 +282,9 @@ class Audit:
 
     def finish(self) -> tuple[xr.Dataset, list[str], list[str]]:
         """End the check. Gives the dataset of one round, the notes, and the doubts that deserve a warning."""
-        rounds = {id(own): (problem, own) for problem, own in [self._last, *map(_its_round, self.outcomes.values())]}
+        rounds = {
+            id(own): (problem, own) for problem, own in [self.first_round, *map(_its_round, self.outcomes.values())]
+        }
         every = [scores for _, scores in rounds.values()]
         # The summary says that integration was used if any round used it.
         problem, last = max(rounds.values(), key=lambda pair: pair[1].details.attrs.get("method") == "integrate")

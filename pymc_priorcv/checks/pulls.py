@@ -49,16 +49,17 @@ class Pull:
     mean, sd
         Of the posterior.
     slope, curvature
-        g and h. The curvature is negative for the scale of effects that the data find larger than their noise.
-    information
-        h if it is positive, and otherwise the curvature with the other parameters held still.
+        g and h. The curvature is negative far out, where a noise swells to cover for the entry, and for the scale of
+        effects that the data find larger than their noise.
+    held_still
+        The curvature where the other parameters do not follow.
     """
 
     mean: np.ndarray
     sd: np.ndarray
     slope: np.ndarray
     curvature: np.ndarray
-    information: np.ndarray
+    held_still: np.ndarray
 
     @property
     def _notable(self) -> float:
@@ -66,6 +67,13 @@ class Pull:
         return 2 * (policy.PULL + np.log(len(self.mean)))
 
     @property
+    def information(self) -> np.ndarray:
+        """|h|, or for a scale, whose slope at zero says nothing, the information of its effects."""
+        has_slope = self.slope**2 > self._notable * np.abs(self.curvature)
+        return np.where((self.curvature > 0) | has_slope, np.abs(self.curvature), self.held_still)
+
+    @property
+    @np.errstate(all="ignore")
     def factor(self) -> float:
         """By how much the data would widen the prior's scale for the entry that needs it most, or 1."""
         excess = self.slope**2 - self.curvature
@@ -124,7 +132,7 @@ def pulls(candidate: Candidate, sample: np.ndarray, names: Sequence[str]) -> dic
     slope[entries] = at_draws.mean(axis=0) - followers @ total.mean(axis=0)
     curvature[entries], held_still[entries] = curvatures(followers), curvatures(0 * followers)
     values = natural(draws)
-    columns = values.mean(axis=0), values.std(axis=0), slope, curvature, np.where(curvature > 0, curvature, held_still)
+    columns = values.mean(axis=0), values.std(axis=0), slope, curvature, held_still
     return {name: Pull(*(column[span] for column in columns)) for name, span in spans.items()}
 
 

@@ -12,19 +12,16 @@ import xarray as xr
 
 from .. import policy
 from ..criteria import WAIC, Need
-from ..grid import Row
-from ..model import probing
 from ..model.candidate import Candidate, describe
-from ..model.editing.alternatives import weakened
 from ..model.graph.program import building
 from ..model.space import Space
-from ..numerics import tails
-from ..numerics.pooling import normalise
 from ..numerics.summaries import STATISTICS
 from ..presentation import conclusions
 from ..presentation.conclusions import CURRENT, PENDING, WEAK, Role
 from ..presentation.findings import Kind
 from ..presentation.view import View
+from ..problem import Problem
+from ..scoring.scores import Scores
 from .audit import Audit
 from .ranges import Range
 
@@ -82,11 +79,11 @@ def asked_for(space: Space, scenarios: Any) -> tuple[dict[str, Candidate], list[
 
 
 class Scenarios:
-    """By name, the scenarios of a finished audit. Its own rounds have scored the variations that the findings needed."""
+    """By name, the scenarios of a finished audit. Its rounds have scored the variations that the findings needed."""
 
     def __init__(self, audit: Audit, asked: Mapping[str, Candidate]) -> None:
         self.audit, self.sweep = audit, audit.sweep
-        self.named = {CURRENT: Scenario(Role.CURRENT, audit.base), WEAK: Scenario(Role.WEAK, self._all_weak())}
+        self.named = {CURRENT: Scenario(Role.CURRENT, audit.base), WEAK: Scenario(Role.WEAK, audit.weak)}
         self.named |= {name: Scenario(Role.ASKED, candidate) for name, candidate in asked.items()}
         self._can_tip = self._reaches_null()
         # The integrated come first, since they are the more precise.
@@ -96,6 +93,7 @@ class Scenarios:
             else:
                 names = [CURRENT, *(self._add(describe(c.row), Scenario(Role.OTHER, c)) for c in outcome.rows[1:])]
             self._take(names, outcome.data["estimate"].to_numpy(), View(outcome.data).problems)
+        self._take_from(*audit.first_round, [CURRENT, WEAK])
 
     def _add(self, name: str, scenario: Scenario) -> str:
         while name in self.named and self.named[name].role is Role.ASKED:
@@ -118,19 +116,6 @@ class Scenarios:
                 new = replace(new, problem=str(problem or "some estimates are too imprecise to give"))
             if new.gaps < self.named[name].gaps:
                 self.named[name] = new
-
-    def _all_weak(self) -> Candidate | None:
-        """Every scale wide, and beyond any far one that was tried. Every bound that was in question is moved."""
-        audit, keys = self.audit, self.sweep.space.source.keys
-        assert keys is not None
-        others = {line.name: line.rows[-1].row[line.name] for line in audit.alternatives if line.moves_a_bound}
-        row: Row = {}
-        with building():
-            for own in audit.ranges:
-                widest = 2.0 ** max(own.far, default=0)
-                values = weakened(keys, own.scale.key, lambda factor: own.value(np.log2(widest * factor)))  # noqa: B023
-                row |= {key: value for key, value in values.items() if not np.array_equal(value, keys.current(key))}
-            return self.sweep.space.beside(row, others)
 
     def _reaches_null(self) -> np.ndarray:
         """(quantities,): whether each can lie on both sides of its null value."""
@@ -168,28 +153,23 @@ class Scenarios:
             predicts=False,
         )
         _, scores = self.sweep.evaluator.best(problem, Need.POSTERIOR)
-        places = problem.places(problem.contenders)
-        problems = [scores.columns[WAIC].status[place] for place in places]
-        self._take(candidates, scores.details["estimate"].to_numpy()[places], problems)
+        self._take_from(problem, scores, list(candidates))
+
+    def _take_from(self, problem: Problem, scores: Scores, names: Sequence[str]) -> None:
+        """Take those of some scenarios that a round has scored."""
+        place_of = {candidate.key: place for place, candidate in enumerate(problem.candidates)}
+        places = {name: place_of[c.key] for name in names if (c := self.named[name].candidate) and c.key in place_of}
+        problems = [scores.columns[WAIC].status[place] for place in places.values()]
+        self._take(places, scores.details["estimate"].to_numpy()[list(places.values())], problems)
 
     def score_first(self) -> None:
         """The user's scenarios. Beside the user's fit, a new one for "all weak" waits unless all looks harmless."""
         self._score([name for name, own in self.named.items() if own.role is Role.ASKED], fits=True)
         is_brief = self.sweep.problem.settings.brief
-        if is_brief and self._draws_reach(self.named[WEAK].candidate):
-            self._score([WEAK], fits=False)
         if not is_brief or all(found.kind is Kind.HARMLESS for found in self.audit.findings().values()):
             self._score([WEAK], fits=True)
         elif self.named[WEAK].gaps >= 1:
             self.named[WEAK] = replace(self.named[WEAK], problem=PENDING)
-
-    def _draws_reach(self, candidate: Candidate | None) -> bool:
-        base, sample = self.audit.base, self.audit.sample
-        if candidate is None or sample is None or candidate.block != base.block:
-            return False
-        with np.errstate(all="ignore"):
-            weights, _ = normalise(probing.log_prior_ratios([base, candidate], sample)[1])
-        return bool(tails.effective_size(weights) > policy.COVERAGE * len(sample))
 
     def complete(self, fits: bool) -> None:
         """Score "all weak", and search for each quantity's nearest tipping point."""

@@ -98,7 +98,7 @@ class Tipping:
 
     @classmethod
     def of(cls, data: xr.Dataset, keys: Sequence[str] | None = None) -> "Tipping":
-        """The interval's clearance of the null value is taken as linear in the log scale, between two that are scored."""
+        """The interval's clearance of the null value is taken as linear in the log scale between two scales."""
         count, can_tip = data.sizes["quantity"], data["can_tip"].to_numpy()
         found = cls(np.full(count, "", dtype=object), *np.full((4, count), np.nan), np.full(count, _FURTHEST))
         for key, rows, clearance in _lines(data, keys):

@@ -10,6 +10,7 @@ from .. import policy
 from ..errors import listing
 from ..grid import number_label
 from ..status import Reason
+from .estimates import Moves
 from .scales import Neighbour, Scales, Variation
 from .verdict import nats
 from .view import View
@@ -242,7 +243,8 @@ class _Reading:
         return f"predicts {nats(scales.gains[scales.best])} nats better (± {nats(scales.dse[scales.best])})"
 
     def _worth_changing(self) -> str:
-        return f"worth changing for prediction: {self.scales.view.name(self.scales.best)} {self._predicts_better()}"
+        effects = " and ".join(filter(None, [self._predicts_better(), self._largest_move(self.scales.best)]))
+        return f"worth changing for prediction: {self.scales.view.name(self.scales.best)} {effects}"
 
     def _largest_move(self, row: int) -> str:
         """What a scale does to the estimates, or an empty string if that is not known."""
@@ -251,6 +253,8 @@ class _Reading:
             most = int(np.nanargmax(moves.size))
             before, after = moves.centre[:, most]
             return f"moves {moves.labels[most]} from {number_label(before)} to {number_label(after)}"
+        if moves.widening.max() > policy.WIDER:
+            return _widening(moves, int(moves.widening.argmax()))
         if np.isfinite(moves.size).all():
             return f"moves no estimate by over {policy.SLIGHT_MOVE} sd"
         return ""
@@ -271,7 +275,11 @@ class _Reading:
         limit = np.log(policy.WIDER)
         log_widening = np.log(moves.widening) + self._allowance(neighbour.width_errors, limit)
         if log_widening.max() > limit:
-            most = log_widening.argmax()
-            label = moves.labels[most]
-            return f"changes the width of the interval of {label} by a factor of {moves.widening[most]:.1f}"
+            return _widening(moves, int(log_widening.argmax()))
         return ""
+
+
+def _widening(moves: Moves, quantity: int) -> str:
+    return (
+        f"changes the width of the interval of {moves.labels[quantity]} by a factor of {moves.widening[quantity]:.1f}"
+    )

@@ -46,8 +46,8 @@ class Neighbour:
     shift_errors, width_errors
         The errors of the move in sds, and of the log of the factor by which the interval's width changes.
     crossing, crossing_errors
-        Above zero where the interval covers the null value under just one of the two scales: by how many sds an end would have
-        to move for that to change.
+        Above zero where the interval covers the null value under just one of the two priors: by how many sds an end
+        would have to move for that to change.
     """
 
     step: int

@@ -61,7 +61,7 @@ class Scale:
 
 @dataclass(frozen=True)
 class Coverage:
-    """How a check covers each prior. A free variable is in just one of the first four, unless it is an imputed value."""
+    """How a check covers each prior. A free variable is in just one of the first four, unless it is imputed."""
 
     scales: list[Scale]
     #: The Uniforms, which have only their bounds to check.
