@@ -46,7 +46,7 @@ class PriorCheck:
     >>> print(check)
     Estimate: mu is 0.634 (0.0219 to 1.25). The priors give under 5% of its precision...
     Checked:  1 prior by loo on 10 observations, with integration and no sampling
-    Harmless: mu.sigma (at other scales, and with no sign of a wrong centre, tail or bound)
+    Harmless: mu.sigma (checked for scale, centre, tails and bounds)
     """
 
     def __init__(self, record: Record, sweeps: Mapping[str, PriorSelection], rest: Unfinished | None = None) -> None:

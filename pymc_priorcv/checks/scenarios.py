@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from .. import policy
-from ..criteria import WAIC, Need
+from ..criteria import FREE_ENERGY, WAIC, Need
 from ..model.candidate import Candidate, describe
 from ..model.graph.program import building
 from ..model.space import Space
@@ -85,6 +85,8 @@ class Scenarios:
         self.audit, self.sweep = audit, audit.sweep
         self.named = {CURRENT: Scenario(Role.CURRENT, audit.base), WEAK: Scenario(Role.WEAK, audit.weak)}
         self.named |= {name: Scenario(Role.ASKED, candidate) for name, candidate in asked.items()}
+        #: One that needs only the posterior.
+        self._criterion = WAIC if self.sweep.problem.observations.count > 1 else FREE_ENERGY
         self._can_tip = self._reaches_null()
         # The integrated come first, since they are the more precise.
         for line, outcome in sorted(audit.outcomes.items(), key=lambda pair: not View(pair[1].data).integrated):
@@ -139,7 +141,7 @@ class Scenarios:
         candidates = {name: candidate for name, candidate in lacking.items() if candidate}
         if not candidates or self.sweep.store.runner.clock.is_up:
             return
-        settings = replace(self.sweep.problem.settings, criterion=WAIC, include=(), anchors=len(candidates))
+        settings = replace(self.sweep.problem.settings, criterion=self._criterion, include=(), anchors=len(candidates))
         if not fits:
             settings = replace(settings.by_sampling() if settings.brief else settings, max_fits=0)
         problem = replace(
@@ -159,7 +161,7 @@ class Scenarios:
         """Take those of some scenarios that a round has scored."""
         place_of = {candidate.key: place for place, candidate in enumerate(problem.candidates)}
         places = {name: place_of[c.key] for name in names if (c := self.named[name].candidate) and c.key in place_of}
-        problems = [scores.columns[WAIC].status[place] for place in places.values()]
+        problems = [scores.columns[self._criterion].status[place] for place in places.values()]
         self._take(places, scores.details["estimate"].to_numpy()[list(places.values())], problems)
 
     def score_first(self) -> None:

@@ -85,7 +85,7 @@ def ordered(findings: Mapping[str, Finding]) -> dict[str, Finding]:
 
 def unbinding(view: View) -> Finding:
     """The finding on a Uniform whose bounds cut nothing off. Within them, a wider one is the same prior."""
-    advice = "harmless: the draws keep clear of every bound that the likelihood would let them pass"
+    advice = "harmless: its bounds cut off nothing that the data ask for. Its flat shape was not varied"
     gain = 0.0 if view.kind.predictive else np.nan
     return Finding(Kind.HARMLESS, 0.0, 0.0, 0.0, "", gain, gain, gain, advice)
 

@@ -45,7 +45,7 @@ def _on_findings(record: Record) -> list[Line]:
     harmless = record.of_kind(Kind.HARMLESS)
     result += [("Close", f"{key}: {found.advice}") for key, found in harmless.items() if found.rivals]
     if clear := {key: found for key, found in harmless.items() if not found.rivals}:
-        remarks = ["at other scales, and with no sign of a wrong centre, tail or bound"]
+        remarks = ["checked for scale, centre, tails and bounds"]
         if unjudged := [key for key, found in clear.items() if np.isnan(found.gain)]:
             remarks.append(f"prediction could not be judged{'' if len(unjudged) == len(clear) else ' for some'}")
         result.append(("Harmless", f"{listing(clear)} ({'; '.join(remarks)})"))
@@ -74,7 +74,7 @@ def conclusion(data: xr.Dataset, quantity: int, conflicts: list[str]) -> str:
     sentences = [f"{data['quantity'].values[quantity]} {_is(data, 0, quantity)}"]
     moves, share = Moves.of(data, np.arange(2), 0), conclusions.prior_share(data)[quantity]
     if conflicts:
-        sentences.append(f"It rests on {conflicts[0]}, which is in conflict with the data")
+        sentences.append(f"It is in doubt while the prior {conflicts[0]} is in conflict with the data")
     elif share == 1:
         sentences.append("The data alone do not fix it")
     elif share >= _SLIGHT_SHARE:

@@ -223,7 +223,10 @@ def propagate(
             change[nodes] = moved
         last_e[nodes], last_v[nodes] = e, v
 
-        unsettled = (change[nodes] > tolerance) & np.isfinite(gaussian.log_det)
+        # No factor is more precise than its marginal, unless that is lost in rounding. It would then seem settled.
+        is_lost = (t[np.ix_(nodes, approximated)] * v > 2).any(axis=1)
+        change[nodes[is_lost]] = np.inf
+        unsettled = (change[nodes] > tolerance) & np.isfinite(gaussian.log_det) & ~is_lost
         if roughly:
             unsettled &= stuck[nodes] < _PATIENCE
         nodes, e, v = nodes[unsettled], e[unsettled], v[unsettled]
