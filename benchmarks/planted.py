@@ -4,9 +4,9 @@ A fault counts if it moves some estimate by half an sd from a fit with a sound p
 and takes its data and priors as ``pm.Data``.
 """
 
-import contextlib
 import functools
 import itertools
+import logging
 import sys
 import time
 import warnings
@@ -120,8 +120,7 @@ def psense(idata, shape, data):
     log_prior = xr.Dataset({name: (("chain", "draw"), x) for name, x in logs.items()}, draws.coords)
     # The column that is read does not depend on the likelihood.
     groups = {"posterior": draws, "log_prior": log_prior, "log_likelihood": log_prior}
-    with contextlib.redirect_stdout(None):
-        return az.psense_summary(compat.container(groups), round_to=6)["prior"]
+    return az.psense_summary(compat.container(groups), round_to=6)["prior"]
 
 
 def timed(function):
@@ -169,6 +168,7 @@ def trials(faults, count, first):
 
 
 def run(count=100, first=0):
+    logging.disable(logging.WARNING)
     frame = pd.DataFrame(trials(FAULTS, count, first) + trials([None], count, first))
     how = {column: "median" if "seconds" in column else "sum" for column in frame if column != "fault"}
     print(frame.groupby("fault", sort=False).agg(how).round(2).to_string())

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import FULL, regression, regression_data, sweep
 
-from pymc_priorcv.sampling import nuts, step_methods
+from pymc_priorcv.sampling import ensemble, nuts, step_methods
 
 matplotlib.use("agg")
 
@@ -21,6 +21,7 @@ def no_sampling(monkeypatch):
         pytest.fail("the sampler was called")
 
     monkeypatch.setattr(nuts, "sample", refuse)
+    monkeypatch.setattr(ensemble, "sample", refuse)
     monkeypatch.setattr(step_methods, "sample_with_pymc", refuse)
 
 

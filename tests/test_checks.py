@@ -89,7 +89,7 @@ def test_it_finds_the_priors_that_a_person_chose():
     coverage = chosen_priors(Source(model).keys, None)
     keys = {"sigma.lam", "spread.beta", "chol.eta", "chol.sd_dist.sigma", "drift.sigma", "unit.sigma", "decay.sigma"}
     assert {scale.key for scale in coverage.scales} == keys | {"slope.sigma"}
-    assert set(coverage.untested) == {"flat", "box"}
+    assert set(coverage.untested) == {"flat"} and coverage.bounded == ["box"]
     assert coverage.indirect == {"centred": ["spread"], "z": ["chol"], "steps": ["drift"]}
 
 
@@ -147,8 +147,9 @@ def test_groups_folds_views_and_refusals():
         found["other"]
     with pm.Model() as flat:
         pm.Normal("y", pm.Flat("m"), observed=Y)
-    with pytest.raises(ValueError, match="No prior has a scale.*flat prior"):
-        check(flat)
+    found = check(flat)
+    assert found.table.empty and "m (a flat prior has no scale)" in str(found)
+    assert found.conclusions.loc["m", ["mean", "prior_share"]].tolist() == pytest.approx([Y.mean(), 0], abs=1e-3)
 
 
 @pytest.mark.slow
@@ -250,9 +251,10 @@ def test_every_prior_is_accounted_for_whatever_its_name():
         pm.Normal("y", effects[GROUP] + bounded * x + pm.Normal("y_unobserved"), noise, observed=Y)
     coverage = chosen_priors(Source(model).keys, None)
     varied = {scale.key.partition(".")[0] for scale in coverage.scales}
-    assert varied == {"noise", "in_noise_units", "top", "y_unobserved", "centred"} and not coverage.indirect
-    assert set(coverage.untested) == {"box", "z", "bounded", "forecast", "unused"}
-    assert "set by box" in coverage.untested["z"] and "reaches no data" in coverage.untested["unused"]
+    assert varied == {"noise", "in_noise_units", "top", "y_unobserved", "centred"}
+    assert coverage.indirect == {"z": ["box"]} and coverage.bounded == ["box"]
+    assert set(coverage.untested) == {"bounded", "forecast", "unused"}
+    assert "reaches no data" in coverage.untested["unused"]
     assert "y_unobserved ~" in pcv.describe_priors(model) and "x_unobserved ~" not in pcv.describe_priors(model)
 
 
@@ -265,4 +267,4 @@ def test_a_prior_that_reaches_no_scored_data_is_called_that():
     assert "unused (it reaches no data" in str(found) and set(found.table["finding"]) == {"harmless"}
     row = found.table.loc["aside.sigma"]
     assert np.isnan(row["gain"]) and "reaches no scored data, only 'other'" in row["advice"]
-    assert found.table.loc["y_unobserved.sigma", "advice"] == "harmless"
+    assert found.table.loc["y_unobserved.sigma", "advice"].startswith("harmless: scales from")

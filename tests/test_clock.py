@@ -148,9 +148,9 @@ def test_the_families_that_were_finished_stand(time, families_apart):
     whole = sweep(unknown_noise(), GRID, method="integrate")
     time.charge(LatticeGroup, "finish", 10)
     part = sweep(unknown_noise(), GRID, method="integrate", max_time=19)
-    assert list(part.table["reliable"]) == [True, True, False, False]
-    assert list(part.table["loo"][:2]) == list(whole.table["loo"][:2])
-    # The current prior is the third.
+    # The middle of the grid comes first. The current prior is the third that is missed.
+    assert list(part.table["reliable"]) == [False, True, True, False]
+    assert list(part.table["loo"][1:3]) == list(whole.table["loo"][1:3])
     assert noted(part, "3 candidates (about 30 s)") and "stopped before it was scored" in problems(part)[-1]
 
 

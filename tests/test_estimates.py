@@ -62,7 +62,8 @@ def test_parameters_functions_and_deterministics_that_follow_a_key(method):
         "twice": lambda draws: 2 * draws["standard"],
     }
     result = sweep(model, {"scale": SCALES}, quantities=quantities, method=method, **FULL)
-    assert list(result.estimates) == ["candidate", "quantity", "mean", "sd", "lower", "upper", "p_positive", "mcse"]
+    statistics = ["mean", "sd", "lower", "upper", "p_positive", "mcse", "p_above"]
+    assert list(result.estimates) == ["candidate", "quantity", *statistics]
     moments, contrast = [posterior(s) for s in SCALES], np.array([1, -1, 0])
     assert_matches(of(result, "beta[b]"), [summary(stats.norm(m[1], c[1, 1] ** 0.5)) for m, c in moments])
     for name, factor in (("standard", 1), ("twice", 2)):

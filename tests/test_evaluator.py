@@ -138,9 +138,10 @@ def test_the_compiled_gradient_is_finite_and_compiled_without_fast_math():
     with building():
         value = pt.sqrt(settings[0] * point[0]) + root(point[0] * Y).sum()
         native = Native(point, settings, value[None], gradient(value, [point])[0])
-    at, slope, level, share = np.array([0.8]), np.zeros(1), np.zeros(1), np.zeros(1)
+    at, slope, level = np.array([0.8]), np.zeros(1), np.zeros(1)
+    numbers = np.array([0.0, 0, 1, 1])  # The setting, then a centre and a root that leave the point as it is.
     pointers = [x.ctypes.data_as(ctypes.POINTER(ctypes.c_double)) for x in (at, slope, level)]
-    assert native._density.ctypes(1, *pointers, share.ctypes.data) == 0
+    assert native._density.ctypes(1, *pointers, numbers.ctypes.data) == 0
     np.testing.assert_allclose([level[0], slope[0]], exact_root(0.8 * Y).sum() * np.array([1, 1 / 1.6]))
     # With fast math, rounding depends on whether the code came from the cache.
     assert not native._density._pyfunc.__globals__["graph"].targetoptions["fastmath"]

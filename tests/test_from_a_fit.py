@@ -87,7 +87,8 @@ def test_a_gain_is_known_within_its_error_where_no_level_is(columns, scale, no_s
     row, along = found.table.loc["beta.sigma"], found["beta.sigma"].table
     assert not along["reliable"].any()
     gains = [elpd(other) - elpd(scale) for other in along["beta.sigma"]]
-    assert row["gain"] > 0 and abs(row["gain"] - max(gains)) < 2.5 * row["gain_mcse"] < 4
+    # The draws miss about a nat of each gain. The error must cover that, without being far larger.
+    assert row["gain"] > 0 and 0.5 < abs(row["gain"] - max(gains)) / row["gain_mcse"] < 2.5
 
 
 @pytest.mark.parametrize("columns", [20, 28])
@@ -95,7 +96,7 @@ def test_a_gain_that_lies_beyond_the_draws_is_no_comfort(columns, no_sampling):
     """The draws show a fifth of it."""
     model, fit, elpd = wide_ridge(columns, 10)
     assert elpd(1.25) - elpd(10) > 3
-    assert check(model, fit, method="reweight", max_fits=0).table["advice"].item() != "harmless"
+    assert check(model, fit, method="reweight", max_fits=0).table["advice"].item().count("it could also be")
     found = check(model, fit)
     exact = max(map(elpd, found["beta.sigma"].table["beta.sigma"])) - elpd(10)
     assert found.table["gain"].item() == pytest.approx(exact, abs=0.2 + 2 * found.table["gain_mcse"].item())

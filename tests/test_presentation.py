@@ -141,7 +141,7 @@ def test_a_saved_result_is_whole(ridge, tmp_path):
         assert (str(loaded), loaded.notes) == (str(result), result.notes)
     assert loaded.best == result.best
     assert [path.name for path in tmp_path.iterdir()] == ["result.nc"]
-    assert xr.load_dataset(tmp_path / "result.nc").attrs["format_version"] == 2
+    assert xr.load_dataset(tmp_path / "result.nc").attrs["format_version"] == 3
     with pytest.raises(ValueError, match="holds no model"):
         _ = loaded.best_idata
 
@@ -166,7 +166,7 @@ def test_bad_files(ridge, tmp_path, monkeypatch):
     ridge[0].save(path)
     whole, data = path.read_bytes(), xr.load_dataset(path)
 
-    def interrupted(self, scratch, **_):
+    def interrupted(self, scratch, *_, **__):
         scratch.write_bytes(b"half")
         raise KeyboardInterrupt
 
@@ -181,7 +181,7 @@ def test_bad_files(ridge, tmp_path, monkeypatch):
             pcv.load(path)
     for other, message in (
         (xr.Dataset({"a": 1}), "not one written by"),
-        (data.assign_attrs(format_version=3), "Upgrade"),
+        (data.assign_attrs(format_version=4), "Upgrade"),
     ):
         other.to_netcdf(path, engine="h5netcdf")
         with pytest.raises(ValueError, match=message):

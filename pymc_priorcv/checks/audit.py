@@ -263,7 +263,7 @@ class Audit:
         """For the choice of method: a fit for each scale that has not been covered, or two for a strong prior."""
         if not (outcome := self.outcomes.get(line)):
             return 2 * line.strong + len(line.far) if isinstance(line, Range) else 1
-        covered = np.isfinite(outcome.data["estimate"][: len(outcome.rows)]).any(["quantity", "statistic"])
+        covered = np.isfinite(outcome.data["estimate"].to_numpy()[: len(outcome.rows)]).any(axis=(1, 2))
         return len(line.rows) - int(covered.sum())
 
     def _assembled(self, line: Line, problem: Problem, scores: Scores) -> xr.Dataset:

@@ -27,7 +27,7 @@ from .ranges import Range
 
 #: The search for tipping points goes out to these powers of two in turn, and then looks between neighbours at these
 #: shares of the way, for at most so many pairs of them.
-_RINGS = ((1, 2), (3, 4), (5, 6, np.log2(policy.TIPPING_FACTOR)))
+_RINGS: Sequence[Sequence[float]] = ((1, 2), (3, 4), (5, 6, np.log2(policy.TIPPING_FACTOR)))
 _BETWEEN, _MOST_REFINED = (0.25, 0.5, 0.75), 12
 #: A quantity that stays on one side of its null value with the draws this many times as far out, as a scale does, can
 #: have no tipping point. That is tried with so many draws.

@@ -1,5 +1,6 @@
 """The sensitivity appendix of a paper."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -24,7 +25,7 @@ _INTERVAL = f"{policy.INTERVAL:.0%} interval"
 
 def blocks(record: Record) -> list[Block]:
     data, order = record.scenarios, conclusions.by_stake(record.scenarios)
-    sections = {
+    sections: dict[str, Sequence[Block]] = {
         "Conclusions": _conclusions(record, order),
         "Priors": [Items(record.priors)],
         "What was varied": _findings(record),

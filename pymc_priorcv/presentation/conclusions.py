@@ -100,7 +100,8 @@ class Tipping:
     def of(cls, data: xr.Dataset, keys: Sequence[str] | None = None) -> "Tipping":
         """The interval's clearance of the null value is taken as linear in the log scale between two scales."""
         count, can_tip = data.sizes["quantity"], data["can_tip"].to_numpy()
-        found = cls(np.full(count, "", dtype=object), *np.full((4, count), np.nan), np.full(count, _FURTHEST))
+        unknown = {name: np.full(count, np.nan) for name in ("value", "step", "near", "far")}
+        found = cls(key=np.full(count, "", dtype=object), searched=np.full(count, _FURTHEST), **unknown)
         for key, rows, clearance in _lines(data, keys):
             steps, values = np.append(0, data["step"][rows[1:]]), data["value"].to_numpy()[rows]
             judged = np.isfinite(clearance)

@@ -28,7 +28,8 @@ def summary(values, weights=None, errors=exactly):
 
 def exact_summary(distribution):
     lower, upper = distribution.interval(0.95)
-    return [distribution.mean(), distribution.std(), lower, upper, distribution.sf(0), 0, distribution.median()]
+    above = distribution.sf(0)
+    return [distribution.mean(), distribution.std(), lower, upper, above, 0, distribution.median(), above]
 
 
 def test_each_row_and_quantity_has_its_own_summary():
