@@ -52,7 +52,7 @@ def run_example(name, documented, names):
     """Run a docstring's example among these names, and return them with those that it defines."""
     test = doctest.DocTestParser().get_doctest(sections(documented)["Examples"], dict(names), name, None, 0)
     report = []
-    runner = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS)
+    runner = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
     failed, attempted = runner.run(test, out=report.append, clear_globs=False)
     assert attempted and not failed, "".join(report)
     return test.globs

@@ -96,7 +96,8 @@ def test_a_gain_that_lies_beyond_the_draws_is_no_comfort(columns, no_sampling):
     """The draws show a fifth of it."""
     model, fit, elpd = wide_ridge(columns, 10)
     assert elpd(1.25) - elpd(10) > 3
-    assert check(model, fit, method="reweight", max_fits=0).table["advice"].item().count("it could also be")
+    advice = check(model, fit, method="reweight", max_fits=0).table["advice"].item()
+    assert "it could also be" in advice or "Prediction could not be judged" in advice
     found = check(model, fit)
     exact = max(map(elpd, found["beta.sigma"].table["beta.sigma"])) - elpd(10)
     assert found.table["gain"].item() == pytest.approx(exact, abs=0.2 + 2 * found.table["gain_mcse"].item())

@@ -44,7 +44,7 @@ def _number(value: float, digits: int = 2) -> str:
 def _conclusions(record: Record, order: np.ndarray) -> list[Block]:
     data, frame, noun = record.scenarios, conclusions.table(record.scenarios), record.scenarios.attrs["unit_noun"]
     conflicts = list(record.of_kind(Kind.CONFLICT))
-    kinds = [f"{kind.value}: {len(own)}" for kind in Kind if (own := record.of_kind(kind))]
+    kinds = "; ".join(f"{kind.value}: {len(own)}" for kind in Kind if (own := record.of_kind(kind)))
     rows = [["Quantity", f"Mean ({_INTERVAL})", "Prior share", f"Worth, in {noun}s"]]
     for quantity in np.sort(order[:_LISTED]):
         share, worth = frame[["prior_share", "worth"]].to_numpy()[quantity]
@@ -53,16 +53,12 @@ def _conclusions(record: Record, order: np.ndarray) -> list[Block]:
     rest = f" The other {len(order) - _LISTED} quantities move less." if len(order) > _LISTED else ""
     return [
         Items([f"{summary.conclusion(data, quantity, conflicts)}." for quantity in order[:_PLOTTED]]),
-        f"The check covered {counted(len(record.findings), 'prior')}{f' ({_joined(kinds)})' if kinds else ''}.",
+        f"The check covered {counted(len(record.findings), 'prior')}{f' ({kinds})' if kinds else ''}.",
         Table(rows),
         "The prior share is 1 less the ratio of the posterior variance to that with every prior weak. The worth is "
         f"the number of {noun}s that would add as much precision. A negative share means that weak priors give the "
         f"smaller variance.{rest}",
     ]
-
-
-def _joined(texts: list[str]) -> str:
-    return "; ".join(texts)
 
 
 def _findings(record: Record) -> list[Block]:

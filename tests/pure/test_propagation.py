@@ -115,3 +115,14 @@ def test_corrections_remove_most_of_the_error_in_held_out_densities(block_size):
     weights = np.exp(log_posterior)
     offsets = eta - weights @ eta
     assert_allclose(corrections.skewness[0], weights @ offsets**3 / (weights @ offsets**2) ** 1.5, rtol=0.12, atol=1e-3)
+
+
+def test_a_factor_that_is_lost_in_rounding_does_not_count_as_settled():
+    """Two sites read one parameter, and the posterior's variance is at the floor that rounding sets."""
+    latent = Latent(Dense(np.ones((1, 1, 1))), np.zeros((1, 1)), Dense(np.ones((1, 2, 1))), np.full((1, 2), 100.0))
+    t = np.full((1, 2), 1e40)
+    with np.errstate(all="ignore"):
+        *_, settled = propagate(
+            latent, lambda _, eta: 3 * eta - np.exp(eta), np.arange(2), np.ones(2, bool), t, 100 * t, stretched(33)
+        )
+    assert not settled.any()
