@@ -55,6 +55,8 @@ PULL = 1.0
 #: A bound is in question when this share of the draws is within half an sd of it. A normal that is cut off 1.7 sds
 #: out has as many there, and is moved by a tenth of an sd.
 NEAR_A_BOUND = 0.05
+#: With this share, it is cut off 1.1 sds out, and is moved by a third of an sd.
+SIGN_IS_OPEN = 0.11
 #: Heavier tails have so many degrees of freedom. They are tried where the draws favour them by so many nats.
 HEAVY_TAILS, TAIL_EVIDENCE = 4, 2.0
 #: A weak prior has this many times the scale. A tipping point is sought within this factor of it.

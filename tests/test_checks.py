@@ -160,11 +160,11 @@ def test_a_range_that_grows_keeps_the_estimates_that_it_had(monkeypatch, no_samp
 
     # Only the first round's lattices settle.
     def unsettled(lattices, weights):
-        wider = max(c.row.get("sigma.sigma", 0) for c in lattices.problem.contenders) > 0.1
-        return np.full((len(weights), len(lattices.lattices)), 2.0 * wider)
+        keys = {key for candidate in lattices.problem.contenders for key in candidate.row}
+        return np.full((len(weights), len(lattices.lattices)), 2.0 * (keys == {"sigma.sigma"}))
 
     monkeypatch.setattr(precision, "of_moments", unsettled)
-    after = quietly(pcv.check_priors, model, method="auto")
+    after = quietly(pcv.check_priors, model, method="auto", max_fits=0)
     assert after["sigma.sigma"].estimates["mean"].isna().any()
     np.testing.assert_allclose(after.table["shift"], before.table["shift"], rtol=0.02, atol=0.01)
 

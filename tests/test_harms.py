@@ -76,6 +76,18 @@ def test_a_bound_that_binds(prior, key, side):
     assert row["finding"] == "conflict" and f"beyond its {side}" in row["advice"]
 
 
+def test_a_sign_that_the_data_leave_open_rests_on_the_bound_unless_it_means_nothing():
+    y = Y - Y.mean() + 1e-3
+
+    def finding(mean):
+        with pm.Model() as model:
+            pm.Normal("y", mean(pm.HalfNormal("b", 5)), observed=y)
+        return check(model).table.iloc[0]
+
+    assert "Moving its lower bound of 0 moves b by 1.3 sd" in finding(lambda b: b)["advice"]
+    assert finding(lambda b: b**2)["finding"] == "harmless"
+
+
 def test_wide_uniforms_and_flat_priors_are_harmless():
     with pm.Model() as model:
         pm.Normal("y", pm.Flat("a") + pm.Uniform("b", -50, 50) * X[:, 0], pm.Uniform("noise", 0, 50), observed=Y)

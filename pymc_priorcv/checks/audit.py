@@ -129,14 +129,12 @@ class Audit:
         """Read the draws for far scales, bounds and tails to try."""
         with building():
             signs = Suspicions(self.sweep.space, self.coverage, sample)
-            strong = [own for own in self.ranges if own.strong]
-            found = pulls(
-                self.base, sample, list(dict.fromkeys([*map(self._variable, strong), *signs.crowded_at_zero]))
-            )
-            for own in strong:
-                if pull := found.get(self._variable(own)):
-                    own.follow(pull)
-            self.alternatives = [*signs.of_bounds(found), *signs.of_tails()]
+            strong = {own: self._variable(own) for own in self.ranges if own.strong}
+            found = pulls(self.base, sample, list(dict.fromkeys([*strong.values(), *signs.crowded_at_zero])))
+            for own, name in strong.items():
+                if name in found:
+                    own.follow(found[name])
+            self.alternatives = [*signs.of_bounds(found, strong.values()), *signs.of_tails()]
         tried = {alternative.name for alternative in self.alternatives}
         for name in (name for name in self.coverage.bounded if name not in tried):
             if signs.fills_its_range(name):
@@ -247,10 +245,23 @@ class Audit:
         return not is_settled and range_.extend(scales, stride=1)
 
     def _sample(self) -> np.ndarray | None:
-        if fits := self.sweep.store.history(self.base).anchors_at(self.base):
-            return fits[0].draws[:: max(1, fits[0].count // policy.RESAMPLED)]
-        alone = replace(self._problem([]), contenders=[self.base], quantities=None)
-        return self.sweep.evaluator.evaluate(alone).sample
+        """Without a usable fit, and where sampling will be needed, first make the one that a user would bring."""
+        sweep = self.sweep
+        if not sweep.store.history(self.base).anchors_at(self.base):
+            alone = replace(self._problem([]), contenders=[self.base], quantities=None)
+            if not self._is_quicker_from_a_fit():
+                return sweep.evaluator.evaluate(alone).sample
+            sweep.evaluator.evaluate(replace(alone, settings=alone.settings.by_sampling(), predicts=False))
+            sweep.lean_on_fit()
+        fits = sweep.store.history(self.base).anchors_at(self.base)
+        return fits[0].draws[:: max(1, fits[0].count // policy.RESAMPLED)] if fits else None
+
+    def _is_quicker_from_a_fit(self) -> bool:
+        """Whether a first round by integration would cost more than the short fits that can follow a full one."""
+        problem = self._problem([Range(self.sweep.space, scale, None) for scale in self.coverage.scales])
+        settings = replace(problem.settings, brief=True, max_refits=policy.CHECK_REFITS)
+        may_choose = settings.automatic and settings.max_fits != 0 and bool(problem.contenders)
+        return may_choose and not self.sweep.evaluator.integrates(replace(problem, settings=settings))
 
     def _problem(self, lines: Sequence[Line]) -> Problem:
         problem, rows = self.sweep.problem, [candidate for line in lines for candidate in line.rows]

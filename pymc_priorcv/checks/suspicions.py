@@ -3,7 +3,7 @@
 Each sign names another prior for one variable. That is then scored, and only its score can raise an alarm.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -29,6 +29,8 @@ from .pulls import Pull
 _NEAR = 0.5
 #: Whether the likelihood is defined beyond a bound is tried at so many draws, and this share of the way to a new one.
 _TRIED, _MOST_OF_THE_WAY = 20, 0.9
+#: Log densities that differ by less than this are the same.
+_ROUNDING = 1e-7
 #: Fewer entries than this say nothing of tails. The tails of more are read from about so many values.
 _FEWEST_ENTRIES, _TAIL_VALUES = 4, 200_000
 #: Where a scale is learnt, a Student-t's is tried at these multiples of the Normal's.
@@ -79,7 +81,7 @@ class Suspicions:
 
     @property
     def crowded_at_zero(self) -> list[str]:
-        """The variables with mass at a bound of zero. That is often meant, and is questioned only if the data pull."""
+        """The variables with mass at a bound of zero."""
         return [bound.rv.name for bound in self._crowded if not bound.value.any()]
 
     def present(self, name: str) -> Candidate:
@@ -90,11 +92,17 @@ class Suspicions:
         shares = [self._share_near(bound) for bound in bounds(self.keys, self.keys.model[name])]
         return len(shares) == 2 and bool((np.minimum(*shares) > policy.NEAR_A_BOUND).any())
 
-    def of_bounds(self, pulls: Mapping[str, Pull]) -> Iterator[Alternative]:
+    def of_bounds(self, pulls: Mapping[str, Pull], strong: Container[str]) -> Iterator[Alternative]:
+        """A bound of zero is often meant, as in a ``strong`` prior that says what the data cannot.
+
+        It is questioned where the data pull through it, or where they outweigh the prior and leave the sign open.
+        """
         for bound in self._crowded:
-            name, binds = bound.rv.name, self._share_near(bound) > policy.NEAR_A_BOUND
+            name, share = bound.rv.name, self._share_near(bound)
+            binds = share > policy.NEAR_A_BOUND
             if name in pulls and not bound.value.any():
-                binds &= pulls[name].passes(bound.value.max(), bound.outwards).reshape(binds.shape)
+                passes = pulls[name].passes(bound.value.max(), bound.outwards).reshape(binds.shape)
+                binds &= passes if name in strong else passes | (share > policy.SIGN_IS_OPEN)
             if binds.any() and (candidate := self._released(bound, binds)):
                 where = f"{bound.side} bound" + (
                     f" of {number_label(bound.value.item())}" if bound.value.size == 1 else ""
@@ -104,18 +112,21 @@ class Suspicions:
                 yield Alternative(name, rows, change, remedy, moves_a_bound=True)
 
     def _released(self, bound: Bound, binds: np.ndarray) -> Candidate | None:
-        """The widest release under which the likelihood is defined. Without one, the bound is the likelihood's own."""
+        """The widest release under which the likelihood is defined. Without one, the bound is the likelihood's own.
+
+        Nor is there one if the posterior is its own mirror image, as where only a parameter's square is used.
+        """
         draws = {rv: values[:: max(1, len(values) // _TRIED)] for rv, values in self.draws.items()}
         inside = draws[bound.rv]
         for prior, end in bound.releases():
             beyond = 2 * bound.value - inside if end is None else bound.value + _MOST_OF_THE_WAY * (end - bound.value)
-            naturals = join(list((draws | {bound.rv: np.where(binds, beyond, inside)}).values()))
             if candidate := self.space.beside({}, {bound.rv.name: prior}):
-                density = candidate.density
-                with np.errstate(all="ignore"):
-                    level = probing.log_posterior(candidate, density.unconstrained(naturals, candidate.hyper))
-                if np.isfinite(level).mean() > _MOST_OF_THE_WAY:
-                    return candidate
+                before, mirrored, after = (
+                    _log_posterior(candidate, draws | {bound.rv: np.where(binds, values, inside)})
+                    for values in (inside, -inside, beyond)
+                )
+                if np.isfinite(after).mean() > _MOST_OF_THE_WAY:
+                    return None if np.allclose(before, mirrored, rtol=0, atol=_ROUNDING) else candidate
         return None
 
     def of_tails(self) -> Iterator[Alternative]:
@@ -148,6 +159,13 @@ class Suspicions:
         graphs = as_tensors(substitute([expression], {rv: _like(rv, x) for rv, x in inputs.items()}))
         data = [self.keys.start[rv] for rv in self.keys.model.observed_RVs]
         return join(Program(list(inputs.values()), graphs).map(list(draws.values()), data))
+
+
+def _log_posterior(candidate: Candidate, draws: Mapping[Variable, np.ndarray]) -> np.ndarray:
+    """(draws,): at values on their own scale."""
+    with np.errstate(all="ignore"):
+        points = candidate.density.unconstrained(join(list(draws.values())), candidate.hyper)
+        return probing.log_posterior(candidate, points)
 
 
 def _like(rv: Variable, tensor: Variable) -> Variable:

@@ -154,4 +154,5 @@ def _method(record: Record) -> list[Block]:
     ]
     result: list[Block] = [" ".join(paragraph), Items(rules)]
     result.append(f"Software: {record.provenance['versions']}. Seed: {record.provenance['seed']}.")
-    return [*result, Heading("Notes", 3), Items(record.notes)] if record.notes else result
+    notes = verdict.worth_reading(view, record.notes)
+    return [*result, Heading("Notes", 3), Items(notes)] if notes else result

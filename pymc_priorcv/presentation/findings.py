@@ -201,7 +201,7 @@ class _Reading:
             return Kind.CONFLICT, conflict
         if self._gains_by(2):
             return Kind.CHANGE, self._worth_changing()
-        for neighbour in self._plausible:
+        for neighbour in sorted(self._plausible, key=lambda own: -np.nanmax(own.shifts, initial=0)):
             if effect := self._effect(neighbour):
                 advice = f"the conclusion depends on it, and {blind or 'the data cannot decide'}."
                 return Kind.SENSITIVE, f"{advice} {neighbour.phrase} {effect}"

@@ -80,7 +80,7 @@ def conclusion(data: xr.Dataset, quantity: int, conflicts: list[str]) -> str:
     elif share >= _SLIGHT_SHARE:
         worth = number_label(data.attrs["units"] * share / (1 - share), 2)
         like = f", as {worth} {data.attrs['unit_noun']}s would" if data.attrs["units"] > 1 else ""
-        sentences.append(f"The priors give {np.floor(100 * share):.0f}% of its precision{like}")
+        sentences.append(f"The priors give {min(99, round(100 * share))}% of its precision{like}")
     elif np.isfinite(share):
         sentences.append(f"The priors give under {_SLIGHT_SHARE:.0%} of its precision")
     if share < 1 and moves.size[quantity] > policy.LARGE_MOVE:

@@ -1,5 +1,6 @@
 """Choose the methods for a problem, run them, and pick the winner. Sweeps, searches and studies all come here."""
 
+import contextlib
 from dataclasses import replace
 
 import numpy as np
@@ -37,6 +38,13 @@ class Evaluator:
         """In order of preference: the methods for a need that ``method=`` allows."""
         allowed = [m for m in self.methods if settings.automatic or not m.names or settings.method in m.names]
         return [method for method in allowed if method.need is need]
+
+    def integrates(self, problem: Problem) -> bool:
+        """Whether the first method to be tried for the posterior is integration."""
+        with contextlib.suppress(OutOfTime), self.clock.limit():
+            methods = self._wanted(problem.settings, Need.POSTERIOR)
+            return any(isinstance(method, Integrating) and not method.check(problem) for method in methods)
+        return False
 
     def best(self, problem: Problem, need: Need) -> tuple[Method | None, Scores]:
         """The first method that can judge every contender, or else the one that judges most, with its scores."""

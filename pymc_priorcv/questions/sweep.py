@@ -106,8 +106,14 @@ class Sweep:
             if doubt:
                 self.warnings.append(f"idata was not used: {doubt}.")
             elif settings.auditing:
-                self.store.settings = _beside_a_fit(settings, given)
-                self.problem = replace(self.problem, settings=self.store.settings)
+                self.lean_on_fit()
+
+    def lean_on_fit(self) -> None:
+        """If the current prior has a usable fit, further ones need only be short."""
+        current = self.space.current
+        if current and (fits := self.store.history(current).anchors_at(current)):
+            self.store.settings = _beside_a_fit(self.problem.settings, fits[0].arrays)
+            self.problem = replace(self.problem, settings=self.store.settings)
 
     def finish(
         self, problem: Problem, scores: Scores, grid: Grid, head_start: float = 0.0
@@ -153,7 +159,7 @@ def _beside_a_fit(settings: Settings, given: Arrays) -> Settings:
     """
     accepted = float(given["accepted"].mean()) if "accepted" in given else 0.0
     target_accept = max(settings.target_accept, min(accepted, policy.ACCEPT[-1]))
-    steps = float(given["user_steps"].mean()) if "user_steps" in given else np.inf
+    steps = float(np.mean(given.get("user_steps", given.get("n_steps", np.inf))))
     depth = int(np.clip(np.ceil(np.log2(1 + steps)) + 1, policy.LEAST_DEPTH, policy.DEPTH))
     return replace(settings, brief=True, target_accept=target_accept, depth=depth)
 
