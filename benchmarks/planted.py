@@ -102,8 +102,13 @@ def generate(seed, fault):
 
 
 def fit(structure, data, seed):
+    """As a user would, it samples again if a chain got stuck."""
     sampler = compiled(*structure)[1].with_data(**data)
-    return nutpie.sample(sampler, chains=4, cores=1, seed=seed, target_accept=0.9, progress_bar=False)
+    for attempt in range(seed, seed + 5):
+        idata = nutpie.sample(sampler, chains=4, cores=1, seed=attempt, target_accept=0.9, progress_bar=False)
+        if az.rhat(top_level(idata)).to_array().max() < 1.05:
+            break
+    return idata
 
 
 def top_level(idata):

@@ -29,6 +29,8 @@ _ADAPTATION = {"acceptance_rate": "accepted", "mean_tree_accept": "accepted", "n
 _FEWEST_DRAWS = 50
 #: In nats. A recorded log density is this model's if the difference has a smaller sd, which leaves room for rounding.
 _SAME_DENSITY = 1e-3
+#: A chain that is stuck far out has a density so large that this share of it, its rounding, is more than that.
+_DOUBLE_ROUNDING = 1e-12
 #: A model in float32 records it with a further error of up to this share, which is two units in the last place.
 _SINGLE_ROUNDING = 2.4e-7
 #: The share of a chain's moves that must reach a new point. A sampler almost never returns to one, as resampling does.
@@ -138,7 +140,7 @@ def _check_same_density(
     if density.discrete.any():
         raise ValueError("idata cannot be checked against a model with discrete parameters. Leave it out.")
     if recorded_lp is not None:
-        tolerance = _SAME_DENSITY
+        tolerance = _SAME_DENSITY + _DOUBLE_ROUNDING * np.abs(lp).max()
         if has_single_precision(candidate.variant.terms.model):
             tolerance += _SINGLE_ROUNDING * np.abs(lp).mean()
         # Some samplers record minus the log density.
