@@ -1,8 +1,8 @@
 """Which prior predicts best, and does it matter? Cross-validated prior selection for PyMC.
 
-``check_priors`` finds which of a model's priors matter. ``select_prior`` compares the priors of a grid, and
-``optimize_prior`` searches ranges. ``simulation_study`` shows how such a choice varies between data sets.
-``describe_priors`` and ``hyperparameters`` list what a model has to vary.
+``check_priors`` finds which of a model's priors matter, and ``cross_validate`` how well it predicts. ``select_prior``
+compares the priors of a grid, and ``optimize_prior`` searches ranges. ``simulation_study`` shows how such a choice
+varies between data sets. ``describe_priors`` and ``hyperparameters`` list what a model has to vary.
 """
 
 from .checking import check_priors
@@ -15,6 +15,8 @@ from .result import PriorSelection
 from .selection import describe_priors, hyperparameters, select_prior
 from .study import PriorStudy, simulation_study
 from .targets.forecasts import future
+from .validating import cross_validate
+from .validation import Validation
 
 __version__ = "0.1.0"
 
@@ -23,7 +25,9 @@ __all__ = [
     "PriorSelection",
     "PriorSelectionWarning",
     "PriorStudy",
+    "Validation",
     "check_priors",
+    "cross_validate",
     "describe_priors",
     "future",
     "hyperparameters",

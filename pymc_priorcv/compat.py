@@ -142,16 +142,24 @@ def comparison(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def elpd_data(
-    pointwise: xr.DataArray, error: float, penalty: float, warning: bool, folds: int, forecast: tuple[int, int] | None
+    pointwise: xr.DataArray,
+    error: float,
+    penalty: float,
+    warning: bool,
+    folds: int,
+    forecast: tuple[int, int] | None,
+    pareto_k: xr.DataArray | None = None,
 ) -> object:
     """What ``az.compare`` takes. With no ``folds`` it is a leave-one-out; a ``forecast`` has a start and a horizon."""
     total = float(pointwise.sum(skipna=False))
     shared = {"n_samples": 0, "n_data_points": pointwise.size, "warning": warning}
     if not ARVIZ_1:
         fields = {"elpd_loo": total, "se": error, "p_loo": penalty, **shared, "loo_i": pointwise}
-        fields |= {"pareto_k": 0 * pointwise, "scale": "log", "good_k": _GOOD_K}
+        fields |= {"pareto_k": 0 * pointwise if pareto_k is None else pareto_k, "scale": "log", "good_k": _GOOD_K}
         return az.ELPDData(list(fields.values()), index=list(fields))
     fields = {"elpd": total, "se": error, "p": penalty, **shared, "scale": "log", "good_k": None, "elpd_i": pointwise}
+    if pareto_k is not None:
+        fields |= {"pareto_k": pareto_k, "good_k": _GOOD_K}
     if not hasattr(utils, "ELPDDataLOO"):  # Before 1.3, one class has every kind.
         fields["good_k"] = _GOOD_K
         return utils.ELPDData(kind="loo_kfold" if folds else "loo", **fields, n_folds=folds or None)

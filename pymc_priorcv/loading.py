@@ -5,10 +5,11 @@ import os
 from .presentation import storage
 from .prior_check import PriorCheck
 from .result import PriorSelection
+from .validation import Validation
 
 
-def load(path: str | os.PathLike) -> PriorSelection | PriorCheck:
-    """Read a result written by :meth:`PriorSelection.save` or :meth:`PriorCheck.save`, on either PyMC stack.
+def load(path: str | os.PathLike) -> PriorSelection | PriorCheck | Validation:
+    """Read a result that any ``save`` method wrote, on either PyMC stack.
 
     Parameters
     ----------
@@ -17,7 +18,7 @@ def load(path: str | os.PathLike) -> PriorSelection | PriorCheck:
 
     Returns
     -------
-    PriorSelection or PriorCheck
+    PriorSelection, PriorCheck or Validation
         With its tables, verdict and plots, but no model or posterior.
 
     Examples
@@ -32,7 +33,10 @@ def load(path: str | os.PathLike) -> PriorSelection | PriorCheck:
     >>> pcv.load("result.nc").table.equals(result.table)
     True
     """
-    if storage.holds_a_check(path):
+    kind = storage.format_of(path)
+    if kind == storage.VALIDATION_FORMAT:
+        return Validation(*storage.read_validation(path))
+    if kind == storage.CHECK_FORMAT:
         record, sweeps = storage.read_check(path)
         return PriorCheck(record, {key: PriorSelection(*sweep) for key, sweep in zip(record.findings, sweeps)})
     return PriorSelection(*storage.read(path))

@@ -76,6 +76,17 @@ NO_DIFFERENT, STRONG = 0.01, 0.1
 #: A range is extended where its end gains this much in all and this much in its last step, in at most this many rounds.
 PROMISING, RISING, EXTENSIONS = 1.0, 0.05, 3
 
+# --- Validation.
+
+#: Draws times observations of one call for predictions: 400 MB. Units times quantities in a table of influence.
+MAX_PREDICTED, MAX_INFLUENCE = 50_000_000, 200_000
+#: Scores rest on this many predictions of each observation, or on fewer where those are too many, down to the second.
+SCORED_DRAWS, FEWEST_SCORED_DRAWS = 2000, 500
+#: The mass of the central interval whose coverage is scored.
+PREDICTION_INTERVAL = 0.9
+#: Where the user's draws leave a larger error in the total elpd, integration is tried too.
+LEVEL_WANTED = 0.25
+
 # --- Fits.
 
 #: A fit past any of these is not used: R-hat, the share of divergences, and the effective sample size.
@@ -142,6 +153,8 @@ PROBED_TERMS = 300_000_000
 #: They are integrated at as many draws as take this many values, but at no fewer than the second number.
 #: At most so many units that share parameters are served.
 OWN_VALUES, OWN_DRAWS, MAX_TURNS = 15_000_000, 500, 6
+#: A validation has one prior to spend them on, and needs the level of its score.
+OWN_VALUES_ALONE = 60_000_000
 #: A Gaussian part is integrated at as many draws as take so many seconds, but at no fewer than the second number.
 GAUSSIAN_SECONDS, FEWEST_GAUSSIAN_DRAWS = 1.0, 200
 #: So many times, further hard units may join those that are integrated.

@@ -24,6 +24,7 @@ from .presentation.plots.paths import plot_paths
 from .presentation.plots.pointwise import plot_pointwise
 from .presentation.view import View
 from .questions.sweep import Sweep
+from .validation import Validation, validate
 
 #: A row number of the table, a dict of values, a label from ``compare()``, "best" or "current".
 Which = int | str | Mapping[str, Any]
@@ -402,6 +403,27 @@ class PriorSelection:
         if problem := self._view.problems[row]:
             warnings.warn(f"These scores cannot be trusted: {problem}.", PriorSelectionWarning, stacklevel=2)
         return scores
+
+    def validation(self, candidate: Which = "best") -> Validation:
+        """Cross-validate one candidate, on the sweep's units or folds and from its fits.
+
+        Parameters
+        ----------
+        candidate : int, dict or str
+            A row number of the table, a dict of values, a label from :meth:`compare`, "best" or "current".
+
+        Returns
+        -------
+        Validation
+            As from :func:`cross_validate`.
+
+        Examples
+        --------
+        >>> result.validation().scores["elpd"].round(1).item()
+        -12.5
+        """
+        sweep = self._live()
+        return validate(sweep, sweep.validation_of(self._rows[self._find(candidate)]), progressbar=False)
 
     def plot(self, criteria: Sequence[str] | str = (), *, ax: Any = None) -> Any:
         """Plot each candidate's loss against the best.

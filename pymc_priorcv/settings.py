@@ -29,6 +29,7 @@ class Stream(IntEnum):
     DATA = 4
     LATTICES = 5
     PEAKS = 6
+    PREDICTIONS = 7
     SPLITTER = 20
 
 
@@ -52,7 +53,9 @@ class Settings:
     seeded: bool = True
     #: Whether this is a check of priors, which is mainly of the estimates and names no winner.
     auditing: bool = False
-    #: Whether its fits are short ones, because the user's own is there and they only have to settle findings.
+    #: Whether this is a validation of one prior, which has no columns but its own criterion.
+    validating: bool = False
+    #: Whether a full fit is at hand, from which further ones start. A check's are short: they only settle findings.
     brief: bool = False
     #: The limit on the depth of their trees, so that no posterior costs far more than the user's did.
     depth: int = policy.DEPTH
@@ -77,7 +80,11 @@ class Settings:
     @property
     def total_draws(self) -> int:
         """The size of one fit."""
-        return (self.short_draws if self.brief else self.draws) * self.chains
+        return self.chain_length * self.chains
+
+    @property
+    def chain_length(self) -> int:
+        return self.short_draws if self.brief and self.auditing else self.draws
 
     @property
     def short_draws(self) -> int:
@@ -92,7 +99,7 @@ class Settings:
     def columns(self) -> list[Criterion]:
         """Those asked for, and the default ones that the method can give. The loss on held-out data comes last."""
         usual = [c for c in CRITERIA.values() if c.default and (self.needs_posterior or c.asymptotic)]
-        chosen = [c for c in CRITERIA.values() if c in self.asked or c in usual]
+        chosen = [c for c in CRITERIA.values() if c in self.asked or (c in usual and not self.validating)]
         return sorted(chosen, key=lambda criterion: criterion is GENERALIZATION)
 
     def columns_with(self, need: Need) -> list[Criterion]:

@@ -37,7 +37,7 @@ LAYERS = [
     ["planning"],
     ["expansion", "engine"],
     ["questions", "presentation"],
-    ["checks"],
+    ["checks", "held_out"],
     [""],
 ]
 

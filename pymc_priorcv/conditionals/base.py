@@ -171,6 +171,12 @@ class Conditional(ABC):
     def costs(self) -> Costs:
         return Costs()
 
+    def draws_given(
+        self, trained: np.ndarray, candidate: Candidate, outer: np.ndarray, normals: np.ndarray
+    ) -> np.ndarray:
+        """As ``Solution.inner``, given the observations in a mask alone. NaN where they cannot be drawn."""
+        return np.full(normals.shape, np.nan)
+
     def doubt(self, candidate: Candidate, outer: np.ndarray, weights: np.ndarray) -> Status:
         """Why the solutions at (points, k) values of θ cannot be trusted, given (posteriors, points) weights."""
         return None

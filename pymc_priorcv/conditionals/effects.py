@@ -120,12 +120,22 @@ class Effects(Structured):
         return log_constant + _log_integral(rule.log_prior + self._by_effect(terms)).sum(axis=1)
 
     def _solve(self, candidate: Candidate, batch: Batch, normals: np.ndarray) -> Solution:
-        rule, terms, log_constant, (mean, sd) = self._quadrature(batch)
-        log_prior = rule.log_prior
-        weights, _ = normalise(log_prior + self._by_effect(terms), axis=1)
-        x = mean[:, None] + sd[:, None] * rule.quantiles(weights, ndtr(normals))
+        rule, terms, log_constant, prior = self._quadrature(batch)
+        log_prior, x = rule.log_prior, self._quantiles(rule, terms, prior, normals)
         coarse = self._integrals(log_prior[:, ::2] + np.log(2), terms[:, ::2], log_constant, x[:, :0])
         return replace(self._integrals(log_prior, terms, log_constant, x), other_order=coarse)
+
+    def _draws(self, batch: Batch, normals: np.ndarray) -> np.ndarray:
+        rule, terms, _, prior = self._quadrature(batch)
+        return self._quantiles(rule, terms, prior, normals)
+
+    def _quantiles(
+        self, rule: effects.Rule, terms: np.ndarray, prior: tuple[np.ndarray, np.ndarray], normals: np.ndarray
+    ) -> np.ndarray:
+        """The effects at the probabilities that these normal draws have."""
+        mean, sd = prior
+        weights, _ = normalise(rule.log_prior + self._by_effect(terms), axis=1)
+        return mean[:, None] + sd[:, None] * rule.quantiles(weights, ndtr(normals))
 
     def _integrals(self, log_prior: np.ndarray, terms: np.ndarray, log_constant: np.ndarray, x: np.ndarray) -> Solution:
         """Cells of different effects are independent, so a unit's logs, means and variances are sums over its cells."""

@@ -10,6 +10,7 @@ from ..model import probing
 from ..model.candidate import Candidate
 from ..model.graph.digests import digest
 from ..sampling.fit import Fit
+from .base import Conditional
 
 
 @dataclass(frozen=True)
@@ -33,11 +34,14 @@ class UnitConditional(ABC):
         The number of draws at which it can be afforded.
     reaching
         The places of the hyperparameters that enter the integrals.
+    kind
+        The conditional that does the work, if the same parameters are integrated for every unit.
     """
 
     units: Sequence[int]
     most_points: int
     reaching: Sequence[int]
+    kind: type[Conditional] | None = None
 
     def __init__(self) -> None:
         self._solved: dict[tuple[str, Fit], Subsample] = {}

@@ -99,7 +99,7 @@ class OwnParameters(UnitConditional):
     the same however many blocks take part, so other units fill the places that are left.
     """
 
-    def __init__(self, reach: Reach, hard: Sequence[int]) -> None:
+    def __init__(self, reach: Reach, hard: Sequence[int], values: int = policy.OWN_VALUES) -> None:
         super().__init__()
         self.reach, self.density = reach, reach.density
         self.blocks = reach.blocks([*hard, *np.flatnonzero(reach.variances > _INFLUENTIAL)])
@@ -113,7 +113,7 @@ class OwnParameters(UnitConditional):
         self._turns: list[dict[int, int]] = []
         if self.blocks and self._are_independent():
             self._take_turns(hard)
-            self.most_points, self.reaching = self._affordable(), self._hyperparameters()
+            self.most_points, self.reaching = self._affordable(values), self._hyperparameters()
 
     def _take_turns(self, hard: Sequence[int]) -> None:
         blocks_of: dict[int, set[int]] = {}
@@ -149,10 +149,10 @@ class OwnParameters(UnitConditional):
         size = max(map(len, self.blocks))
         return np.array([block + [-1] * (size - len(block)) for block in self.blocks])
 
-    def _affordable(self) -> int:
+    def _affordable(self, budget: int) -> int:
         width = len(self._block_of) + _TERMS_PER_PARAMETER * self._places.size
         values = own.evaluations(self._places.shape[1]) * (1 + len(self._turns)) * width
-        return max(policy.OWN_DRAWS, policy.OWN_VALUES // values)
+        return max(policy.OWN_DRAWS, budget // values)
 
     def _hyperparameters(self) -> list[int]:
         density, places = self.density, self._places.ravel()
@@ -162,20 +162,32 @@ class OwnParameters(UnitConditional):
         return [place for place, x in enumerate(density.hypers) if depends(terms, [x])]
 
     def held_out(self, candidate: Candidate, points: np.ndarray) -> np.ndarray:
+        return self.redrawn(candidate, points)[0]
+
+    def redrawn(self, candidate: Candidate, points: np.ndarray) -> tuple[np.ndarray, dict[int, dict[int, np.ndarray]]]:
+        """:meth:`held_out`, and for each unit, by place: (points,) draws of its own parameters without it."""
         rng, column = np.random.default_rng(0), {unit: place for place, unit in enumerate(self.units)}
         result = np.empty((len(points), len(self.units)))
+        drawn, choices = np.empty((len(self._turns), len(points), *self._places.shape)), np.random.default_rng(1)
         observations = self.density.observations
         outside = self._block_of[: observations.layout.size] < 0
         for part in chunks(len(points), len(self._block_of)):
             terms = _likelihood_terms(candidate, points[part])
             result[part] = observations.by_unit(np.where(outside, terms, 0))[:, self.units]
-            for turn, log_ratios in zip(self._turns, self._log_ratios(candidate, points[part], rng)):
+            with_all, *by_turn = self._integrals(candidate, points[part], rng)
+            for turn, without, values in zip(self._turns, by_turn, drawn):
+                values[part], log_ratios = without.draw(choices), with_all.log_value - without.log_value
                 for block, unit in turn.items():
                     result[part, column[unit]] += log_ratios[:, block]
-        return np.nan_to_num(result, nan=FLOOR).clip(FLOOR, -FLOOR)
 
-    def _log_ratios(self, candidate: Candidate, points: np.ndarray, rng: np.random.Generator) -> Iterator[np.ndarray]:
-        """For each turn, the (points, blocks) log of ∫ Π_B p du / ∫ Π_(B − cell) p du."""
+        by_unit: dict[int, dict[int, np.ndarray]] = {unit: {} for unit in self.units}
+        for turn, values in zip(self._turns, drawn):
+            for block, unit in turn.items():
+                by_unit[unit] |= dict(zip(self.blocks[block], values[:, block].T))
+        return np.nan_to_num(result, nan=FLOOR).clip(FLOOR, -FLOOR), by_unit
+
+    def _integrals(self, candidate: Candidate, points: np.ndarray, rng: np.random.Generator) -> Iterator[own.Integral]:
+        """For every point and block: ∫ Π_B p du, and then for each turn ∫ Π_(B − cell) p du."""
         places, draws, padding = self._places, self.reach.draws, self._places < 0
         shape = (len(points), *places.shape)
 
@@ -194,10 +206,10 @@ class OwnParameters(UnitConditional):
         whole = partial(log_density, self._adders({}))
         proposal = own.fitted(whole, own.Proposal(np.broadcast_to(mean, shape), root))
         drawn = np.where(padding, rng.standard_normal(shape), points[:, places])
-        with_all = own.log_integral(whole, proposal, proposal.probabilities(drawn))
+        yield own.Integral(whole, proposal, proposal.probabilities(drawn))
         for turn in self._turns:
             without = partial(log_density, self._adders(turn))
-            yield with_all - own.log_integral(without, own.fitted(without, proposal), rng.random(shape))
+            yield own.Integral(without, own.fitted(without, proposal), rng.random(shape))
 
     def _adders(self, turn: dict[int, int]) -> tuple[sparse.csr_array, sparse.csr_array]:
         """(blocks, terms), of the likelihood and of the prior. They sum each block's, but for the unit left out."""

@@ -93,6 +93,16 @@ class Structured(Conditional):
         parts = [self._solve(candidates[0], batch.take(part), normals[node[part]]) for part in self._chunks(len(batch))]
         return Solution.joined(parts)
 
+    def draws_given(
+        self, trained: np.ndarray, candidate: Candidate, outer: np.ndarray, normals: np.ndarray
+    ) -> np.ndarray:
+        own, batch = self.trained_on(trained), self.batch([candidate], outer)
+        return np.concatenate([own._draws(batch.take(part), normals[part]) for part in self._chunks(len(batch))])
+
+    def _draws(self, batch: Batch, normals: np.ndarray) -> np.ndarray:
+        """(points, draws, d) values of x, given the trained observations. This serves where x is empty."""
+        return normals
+
     def describe_outer(self) -> str:
         structure = self.structure
         names = listing((f"{name!r} ({why})" for name, why in structure.obstacles.items()), 3)

@@ -64,18 +64,31 @@ def evaluations(size: int) -> int:
     return 3 * stencil + _LATTICES[size][0]
 
 
-def log_integral(log_f: LogDensity, proposal: Proposal, through: np.ndarray) -> np.ndarray:
-    """log Ẑ, on the lattice that has a point at the probabilities ``through``."""
-    size = through.shape[-1]
-    count, generator = _LATTICES[size]
-    step = generator ** np.arange(size) % count / count
-    log_ratios = np.empty((count, *through.shape[:-1]))
-    for number in range(count):
-        p = ((through + number * step) % 1).clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
-        t = (2 * p - 1) / np.sqrt(2 * p * (1 - p))
-        log_q = -1.5 * np.log(2 + t**2) @ np.ones(size)
-        log_ratios[number] = log_f(proposal.at(t)) - log_q
-    return normalise(log_ratios, axis=0)[1] - np.log(count) + np.linalg.slogdet(proposal.root)[1]
+class Integral:
+    """``log_value`` is log Ẑ, on the lattice that has a point at the probabilities ``through``."""
+
+    def __init__(self, log_f: LogDensity, proposal: Proposal, through: np.ndarray) -> None:
+        self._proposal, self._through = proposal, through
+        count, _ = _LATTICES[through.shape[-1]]
+        log_ratios = np.empty((count, *through.shape[:-1]))
+        for number in range(count):
+            t = self._point(number)
+            log_q = -1.5 * np.log(2 + t**2) @ np.ones(t.shape[-1])
+            log_ratios[number] = log_f(proposal.at(t)) - log_q
+        self._shares, log_sum = normalise(log_ratios, axis=0)
+        self.log_value = log_sum - np.log(count) + np.linalg.slogdet(proposal.root)[1]
+
+    def _point(self, number: int | np.ndarray) -> np.ndarray:
+        size = self._through.shape[-1]
+        count, generator = _LATTICES[size]
+        step = generator ** np.arange(size) % count / count
+        p = ((self._through + number * step) % 1).clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
+        return (2 * p - 1) / np.sqrt(2 * p * (1 - p))
+
+    def draw(self, rng: np.random.Generator) -> np.ndarray:
+        """One of the lattice's points, with a chance in proportion to f / q. With the weight Ẑ, it is a draw of f."""
+        numbers = (self._shares.cumsum(axis=0) < rng.random(self._shares.shape[1:])).sum(axis=0)
+        return self._proposal.at(self._point(numbers[..., None]))
 
 
 def fitted(log_f: LogDensity, proposal: Proposal) -> Proposal:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from ..conditionals.base import Conditional
 from ..criteria import Basis
 from ..model import probing
 from ..model.candidate import Candidate
@@ -57,6 +58,8 @@ class PointTerms(ABC):
     bounds: tuple[np.ndarray, np.ndarray] | None = None
     #: The units that are left out by integrals at some of the draws. The stream ``held_out`` is constant for them.
     integrated: Sequence[int] = ()
+    #: What is integrated out at each point, for all the units or for the ``integrated`` ones, if that is a conditional.
+    conditional_kind: type[Conditional] | None = None
 
     @abstractmethod
     def held_out(self) -> Chunks: ...
@@ -85,6 +88,10 @@ class PointTerms(ABC):
             chosen = list(columns[first : first + step])
             gathered = np.concatenate([values[:, chosen].T for _, values in stream()], axis=1)
             yield from zip(chosen, sign * gathered)
+
+    def log_sampling_factors(self, unit: int) -> np.ndarray | float:
+        """(points,): the part of a unit's log ratio that only makes up for its being known at a subsample."""
+        return 0.0
 
     def with_integrals(self, plain: Means) -> Means:
         """The leave-out means of all the units, from those of the ``held_out`` stream."""

@@ -38,6 +38,7 @@ class Solved(PointTerms):
         families: int = 1,
     ) -> None:
         self.conditional, self.candidate, self.outer, self.strata = conditional, candidate, outer, strata
+        self.conditional_kind = type(conditional)
         self.raw, self.failed = solution, solution.failed
         self.families = families
         self.solution = solution

@@ -1,4 +1,4 @@
-"""A result or a check as one netCDF file."""
+"""A result, a check or a validation as one netCDF file."""
 
 import contextlib
 import json
@@ -12,12 +12,13 @@ import xarray as xr
 
 from ..criteria import CRITERIA
 from ..files import atomic, writable
+from .draws import with_own_names, with_plain_names
 from .record import Record
 from .view import View
 
-FORMAT, CHECK_FORMAT = "pymc_priorcv result", "pymc_priorcv check"
+FORMAT, CHECK_FORMAT, VALIDATION_FORMAT = "pymc_priorcv result", "pymc_priorcv check", "pymc_priorcv validation"
 #: Each version adds variables and attributes, which readers take as optional.
-VERSIONS = {FORMAT: 3, CHECK_FORMAT: 1}
+VERSIONS = {FORMAT: 3, CHECK_FORMAT: 1, VALIDATION_FORMAT: 1}
 
 #: A sweep's dataset and notes.
 Saved = tuple[xr.Dataset, Sequence[str]]
@@ -33,6 +34,28 @@ def write_check(path: Path, record: Record, sweeps: Sequence[Saved]) -> None:
     root = record.as_dataset().assign_attrs(format=CHECK_FORMAT, format_version=VERSIONS[CHECK_FORMAT])
     groups = {f"sweep_{number}": _stamped(*sweep) for number, sweep in enumerate(sweeps)}
     _write_groups(path, {"/": root, "overall": _stamped(record.overall, [])} | groups)
+
+
+def write_validation(path: Path, data: xr.Dataset, notes: Sequence[str], parts: Mapping[str, xr.Dataset]) -> None:
+    """The group ``units`` is laid out as a saved result. Each of the parts is a further group."""
+    attrs = {
+        "format": VALIDATION_FORMAT,
+        "format_version": VERSIONS[VALIDATION_FORMAT],
+        "parts": json.dumps(list(parts)),
+    }
+    groups = {name: with_plain_names(part) if name == "predictions" else part for name, part in parts.items()}
+    _write_groups(path, {"/": xr.Dataset(attrs=attrs), "units": _stamped(data, notes)} | groups)
+
+
+def read_validation(path: str | os.PathLike) -> tuple[xr.Dataset, list[str], dict[str, xr.Dataset]]:
+    path = Path(path).expanduser()
+    root = _group(path, "/")
+    _unstamp(path, root, VALIDATION_FORMAT)
+    with _reading(path):
+        parts = {name: _group(path, name) for name in json.loads(root.attrs["parts"])}
+        if "predictions" in parts:
+            parts["predictions"] = with_own_names(parts["predictions"])
+    return *read(path, "units"), parts
 
 
 def write_text(path: Path, text: str) -> None:
@@ -72,7 +95,7 @@ def _group(path: Path, group: str) -> xr.Dataset:
 
 def _unstamp(path: Path, data: xr.Dataset, expected: str) -> None:
     if data.attrs.pop("format", None) != expected:
-        raise ValueError(f"{path} is a netCDF file, but not one written by PriorSelection.save or PriorCheck.save.")
+        raise ValueError(f"{path} is a netCDF file, but not one written by a save method of pymc_priorcv.")
     version = data.attrs.pop("format_version", None)
     if version not in range(1, VERSIONS[expected] + 1):
         raise ValueError(
@@ -81,8 +104,8 @@ def _unstamp(path: Path, data: xr.Dataset, expected: str) -> None:
         )
 
 
-def holds_a_check(path: str | os.PathLike) -> bool:
-    return _group(Path(path).expanduser(), "/").attrs.get("format") == CHECK_FORMAT
+def format_of(path: str | os.PathLike) -> str | None:
+    return _group(Path(path).expanduser(), "/").attrs.get("format")
 
 
 def read_check(path: str | os.PathLike) -> tuple[Record, list[Saved]]:

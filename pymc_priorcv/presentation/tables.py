@@ -88,7 +88,7 @@ def comparison(view: View, max_rows: int | None) -> pd.DataFrame:
     return compat.comparison(frame)
 
 
-def elpd(view: View, row: int) -> Any:
+def elpd(view: View, row: int, pareto_k: np.ndarray | None = None) -> Any:
     """One candidate's pointwise scores, as ArviZ's ``ELPDData``."""
     data, attrs = view.data, view.data.attrs
     if "pointwise" not in data or not view.kind.predictive:
@@ -101,8 +101,9 @@ def elpd(view: View, row: int) -> Any:
     folds = 1 if view.kind.scale is Scale.TEST_POINTS else int(attrs.get("folds", 0))
     forecast = (int(attrs["start"]), int(attrs["horizon"])) if attrs.get("horizon") else None
     error = view.total_error(scores[None])[0]
+    ks = None if pareto_k is None else _like_observations(data, pareto_k)
     return compat.elpd_data(
-        _like_observations(data, scores), error, effective_parameters, not view.reliable[row], folds, forecast
+        _like_observations(data, scores), error, effective_parameters, not view.reliable[row], folds, forecast, ks
     )
 
 

@@ -7,15 +7,16 @@ import xarray as xr
 from pytensor.graph.traversal import ancestors
 from pytensor.scan.op import Scan
 from pytensor.tensor.extra_ops import CumOp
-from pytensor.tensor.random.type import RandomGeneratorType
 
 from .. import policy
 from ..criteria import Scale
 from ..model.candidate import Candidate
-from ..model.graph.program import Program, building
+from ..model.density.replicates import simulator
+from ..model.graph.program import building
 from ..model.graph.rewrites import depends
 from ..problem import Problem
 from ..targets.calendar import is_dated
+from ..upstream.optional import KALMAN_FILTER
 from ..upstream.pymc import SERIES
 
 #: A residual is an observation's rank among this many simulated ones, which is enough to show a correlation.
@@ -33,7 +34,7 @@ def sign_of_time(problem: Problem, data: xr.Dataset) -> str:
     candidate = problem.contenders[best]
     terms = candidate.variant.terms
     for variable in terms.model.basic_RVs:
-        if isinstance(variable.owner.op, SERIES):
+        if isinstance(variable.owner.op, SERIES) or KALMAN_FILTER.matches(variable.owner.op):
             return f"{variable.name!r} is a time series"
     for dimension, labels in terms.model.coords.items():
         if is_dated(labels):
@@ -84,14 +85,11 @@ def _residuals(candidate: Candidate, mean: np.ndarray) -> list[np.ndarray]:
     This is a rank between -1 and 1, and so suits any likelihood.
     """
     terms = candidate.variant.terms
-    leaves = [variable for variable in ancestors(terms.simulators) if variable.owner is None]
-    generators = [leaf for leaf in leaves if isinstance(leaf.type, RandomGeneratorType)]
-    simulate = Program([*terms.naturals, *terms.hypers.values(), *generators], terms.simulators)
-
+    simulate = simulator(terms, terms.simulators)
     parameters = terms.natural_layout.split(np.nan_to_num(mean[: terms.natural_layout.size]))
     hyperparameters = candidate.hyper[: len(terms.hypers)]
     rng = np.random.default_rng(0)
-    data_sets = [simulate(*parameters, *hyperparameters, *rng.spawn(len(generators))) for _ in range(_SIMULATED)]
+    data_sets = [simulate([*parameters, *hyperparameters], rng) for _ in range(_SIMULATED)]
 
     residuals = []
     for observed, simulated in zip(terms.data(hyperparameters), zip(*data_sets)):

@@ -10,6 +10,7 @@ import xarray as xr
 
 from .. import policy
 from ..clock import Clock
+from ..criteria import CV, LOO
 from ..grid import Grid, Row
 from ..model.candidate import Candidate
 from ..model.editing.source import Source
@@ -105,11 +106,11 @@ class Sweep:
             doubt = traces.doubt_about(space.current, given["points"]) or self.store.adopt(space.current, given)
             if doubt:
                 self.warnings.append(f"idata was not used: {doubt}.")
-            elif settings.auditing:
+            elif settings.auditing or settings.validating:
                 self.lean_on_fit()
 
     def lean_on_fit(self) -> None:
-        """If the current prior has a usable fit, further ones need only be short."""
+        """If the current prior has a usable fit, further ones start from it."""
         current = self.space.current
         if current and (fits := self.store.history(current).anchors_at(current)):
             self.store.settings = _beside_a_fit(self.problem.settings, fits[0].arrays)
@@ -120,7 +121,7 @@ class Sweep:
     ) -> tuple[xr.Dataset, list[str], list[str]]:
         """End the sweep, and give its dataset, its notes, and the doubts that deserve a warning.
 
-        Only a search's first row has a head start. A check says in its findings what it could not judge.
+        Only a search's first row has a head start. A check or a validation says for itself what it could not judge.
         """
         runner = self.store.runner
         data = dataset.assemble(problem, problem.contenders, scores, grid, runner.asked, head_start)
@@ -132,12 +133,27 @@ class Sweep:
             data.attrs["stopped"] = stops[0]
         doubts = [*stops, *self.warnings, *runner.warnings(), *scores.warnings]
         # Wide grids always hold priors too strong for the expansion, and profiles reach past the fits.
+        unreliable = [] if problem.sparing or problem.settings.validating else notes.unreliable(problem, scores)
         if problem.settings.criterion.asymptotic or problem.settings.auditing or head_start:
-            remarks += [] if problem.sparing else notes.unreliable(problem, scores)
+            remarks += unreliable
         else:
-            doubts += notes.unreliable(problem, scores)
+            doubts += unreliable
         self.release()
         return data, remarks, doubts
+
+    def validation_of(self, candidate: Candidate) -> Problem:
+        """The problem of validating one candidate, on the sweep's folds or units and with its fits."""
+        problem, settings = self.problem, self.problem.settings
+        method = settings.method if settings.needs_posterior else "auto"
+        settings = replace(settings, criterion=CV if problem.scheme else LOO, include=(), method=method)
+        settings = replace(settings, validating=True, auditing=False)
+        quantities = problem.quantities
+        if not (quantities and quantities.owners):
+            with building():
+                quantities = Quantities(self.space, None, 1)
+        result = Problem(self.space, settings, [candidate], scheme=problem.scheme, quantities=quantities)
+        check_request(result)
+        return result
 
     def release(self) -> None:
         """A result keeps the draws, but neither what was derived from them nor the executor."""
@@ -153,7 +169,7 @@ class Sweep:
 
 
 def _beside_a_fit(settings: Settings, given: Arrays) -> Settings:
-    """A check's own fits are short, and take steps as careful as those that the user's sampler settled on.
+    """Further fits take steps as careful as those that the user's sampler settled on.
 
     Their trajectories may be about twice as long as its were.
     """

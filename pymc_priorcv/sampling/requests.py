@@ -54,7 +54,7 @@ def job_for(request: Request, frame: Frame, settings: Settings, seed: int, infor
         center=frame.center,
         root=frame.root,
         seed=seed,
-        draws=settings.short_draws if request.brief or fold.unit is not None else settings.draws,
+        draws=settings.chain_length if fold.unit is None else settings.short_draws,
         tune=_tuning_steps(request, frame, settings),
         chains=settings.chains,
         cores=settings.cores,

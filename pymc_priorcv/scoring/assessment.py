@@ -37,6 +37,8 @@ class Score:
         See :class:`Review`.
     impossible
         Names the held-out points that have no finite log-likelihood.
+    posteriors
+        In a validation: the weighted points that the score came from.
     """
 
     candidate: Candidate
@@ -55,6 +57,7 @@ class Score:
     summary: np.ndarray | None = None
     move_errors: np.ndarray | None = None
     sample: np.ndarray | None = None
+    posteriors: Posteriors | None = None
 
     @classmethod
     def withheld(cls, candidate: Candidate, source: str, why: Status, needs: Any) -> "Score":
@@ -179,6 +182,8 @@ class Assessment:
                 score = replace(score, summary=estimates[row], move_errors=None if moves is None else moves[row])
             if len(problem.candidates) == 1 and not own_doubt:
                 score = replace(score, sample=resampled(self.points.draws, posteriors.draw_weights[row]))
+            if problem.settings.validating:
+                score = replace(score, posteriors=posteriors)
             scores.append(replace(score, status=score.status_under(target)))
         return scores
 

@@ -32,7 +32,7 @@ def gathered(problem: Problem, scores: Sequence[Score]) -> Scores:
     columns = {c: _column(problem, scores, c) for c in problem.settings.columns_with(Need.POSTERIOR)}
     impossible = next((score.impossible for score in scores if score.impossible), None)
     warnings = [f"generalization is not finite: {impossible}."] if impossible else []
-    return Scores(columns, details, warnings=warnings, sample=scores[0].sample)
+    return Scores(columns, details, warnings=warnings, sample=scores[0].sample, first=scores[0])
 
 
 def _column(problem: Problem, scores: Sequence[Score], criterion: Criterion) -> Column:

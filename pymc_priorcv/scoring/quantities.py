@@ -56,7 +56,7 @@ def _summaries(posteriors: Posteriors) -> np.ndarray:
         result[..., _MCSE] = np.hypot(result[..., _MCSE], bias)
         too_skewed = ~(sample.skewness < policy.TOO_SKEWED)
         result[too_skewed[..., None] & _SHAPE] = np.nan
-    result[:, _following_undrawn(posteriors, partial(quantities.at, candidates[0]))] = np.nan
+    result[:, following_undrawn(posteriors, partial(quantities.at, candidates[0]))] = np.nan
     return result
 
 
@@ -100,7 +100,7 @@ def parameter_paths(posteriors: Posteriors) -> tuple[list[str], np.ndarray, np.n
     example = posteriors.points.example
     density = example.density
     mean, sd = (values.copy() for values in posteriors.parameters)
-    unknown = _following_undrawn(posteriors, partial(density.tracked, hyper=example.hyper))
+    unknown = following_undrawn(posteriors, partial(density.tracked, hyper=example.hyper))
     mean[:, unknown] = sd[:, unknown] = np.nan
     return [*density.natural_layout.labels, *density.derived_layout.labels], mean, sd
 
@@ -111,7 +111,7 @@ def resampled(draws: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return draws[np.cumsum(weights)[:-1].searchsorted(quantiles)]
 
 
-def _following_undrawn(posteriors: Posteriors, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+def following_undrawn(posteriors: Posteriors, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
     """The columns of a function of (draws, parameters) that change with parameters that were never drawn."""
     points = posteriors.points
     if not len(points.undrawn):

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import xarray as xr
@@ -94,6 +94,8 @@ class Scores:
     peak: tuple[Candidate, np.ndarray, np.ndarray] | None = None
     #: Where one candidate alone was scored: (draws, parameters) from its posterior.
     sample: np.ndarray | None = None
+    #: The first candidate's own ``Score``, for a validation.
+    first: Any = None
 
     def __or__(self, other: "Scores") -> "Scores":
         return Scores(

@@ -42,6 +42,11 @@ def check_lags(future: Future, space: Space, ranks: np.ndarray) -> None:
     layout = space.observations.layout
     places = {item.name: place for item, place in zip(layout.entries, layout.slices)}
     for variant in dict.fromkeys(c.variant for c in space.candidates):
+        for name in variant.terms.filtered:
+            raise ValueError(
+                f"{name!r} is a state-space model, whose Kalman filter predicts each time from all the earlier ones. "
+                f"It has no density for horizon={future.horizon}. Use horizon=1."
+            )
         for name in variant.terms.observed:
             own_ranks = ranks[places.get(name, slice(0))]
             sources = observed_sources(variant.terms, name, lags=False)

@@ -25,8 +25,8 @@ def test_a_ratio_of_integrals_has_no_bias(count):
     drawn = rng.choice(grid, shape, p=density / density.sum())
     with np.errstate(all="ignore"):
         proposal = own.fitted(whole, own.Proposal(np.full(shape, drawn.mean()), np.full((*shape, 1), drawn.std())))
-        with_all = own.log_integral(whole, proposal, proposal.probabilities(drawn))
-        without = own.log_integral(prior, own.fitted(prior, proposal), rng.random(shape))
+        with_all = own.Integral(whole, proposal, proposal.probabilities(drawn)).log_value
+        without = own.Integral(prior, own.fitted(prior, proposal), rng.random(shape)).log_value
     assert np.exp(without - with_all).mean() * integrate.trapezoid(density, grid) == pytest.approx(1, abs=0.01)
 
 
@@ -40,7 +40,7 @@ def test_a_block_with_correlations_is_integrated(size):
         return 3 + normal.logpdf(u)[:, None]
 
     start = own.Proposal(np.zeros(shape), np.tile(np.eye(size), (2000, 1, 1, 1)))
-    estimates = own.log_integral(log_f, own.fitted(log_f, start), rng.random(shape))
+    estimates = own.Integral(log_f, own.fitted(log_f, start), rng.random(shape)).log_value
     assert np.exp(estimates - 3).mean() == pytest.approx(1, abs=0.02)
 
 

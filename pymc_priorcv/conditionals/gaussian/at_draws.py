@@ -22,6 +22,8 @@ class GaussianPart(UnitConditional):
     Making one raises NotLatentError where the model has no such part.
     """
 
+    kind = LatentGaussian
+
     def __init__(self, problem: Problem, candidates: Sequence[Candidate]) -> None:
         super().__init__()
         structure = structure_of(problem, candidates)

@@ -311,6 +311,11 @@ class LatentGaussian(Structured):
             other_order=None if self.exact else of_order(1 - used, x[:, :0]),
         )
 
+    def _draws(self, batch: Batch, normals: np.ndarray) -> np.ndarray:
+        latent = self.latent(batch)
+        gaussian, _ = latent.posterior(*self.factors(batch, latent))
+        return gaussian.mean[:, None] + gaussian.deviations(normals)
+
     @property
     def _reweights_draws(self) -> bool:
         """Whether estimates are wanted, and the true likelihood of every draw of x can be afforded."""

@@ -122,7 +122,7 @@ class Structure:
         scored, scored_names = [], []
         for name in terms.pointwise:
             term = next(raw)
-            pieces = _pieces(unchecked([term])[0]) if name in terms.series else [term]
+            pieces = _pieces(unchecked([term])[0]) if name in terms.series.keys() - terms.filtered else [term]
             scored += pieces
             scored_names += [name for _ in pieces]
         natural_values = [next(raw) for _ in self._values]

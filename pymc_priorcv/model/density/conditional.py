@@ -7,7 +7,7 @@ import numpy as np
 import pytensor.tensor as pt
 
 from ...aliases import Variable
-from ...numerics.folds.conditionals import Elliptical
+from ...numerics.folds.conditionals import Elliptical, Replicated
 from ...numerics.folds.splits import Splits
 from ...upstream.pymc import mahalanobis
 from ..graph.layout import join
@@ -64,6 +64,24 @@ class ConditionalDensity(Density):
     ) -> tuple[np.ndarray, np.ndarray]:
         dropped, predicted = self._gather(lambda joint: joint.on_splits(splits), points, hyper)
         return dropped, predicted.clip(FLOOR)
+
+    def replicated(
+        self, points: np.ndarray, hyper: Hyper, splits: Splits | None, rng: np.random.Generator
+    ) -> np.ndarray:
+        """(points, tests): a draw of each test less its value, given its fold's training set or the other units."""
+
+        def drawn(joint: Elliptical) -> list[np.ndarray]:
+            joint, group_of = Replicated(joint.residual, joint.scale, joint.freedom, rng), self.observations.group_of
+            if splits is not None:
+                return [joint.on_splits(splits)[1]]
+            if group_of is None:
+                return [joint.singly()]
+            result = np.empty(joint.residual.shape)
+            for unit in range(self.observations.count):
+                _, result[:, group_of == unit] = joint.without(np.flatnonzero(group_of == unit))
+            return [result]
+
+        return self._gather(drawn, points, hyper)[0]
 
     def weighted(self, weights: Sequence[Variable]) -> list[Variable]:
         """The marginal log-density of the entries whose weight is one. The other weights must be zero.

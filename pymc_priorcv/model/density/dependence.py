@@ -63,7 +63,7 @@ def observed_sources(terms: Terms, name: str, lags: bool = True) -> list[str]:
     if name in sources:
         return sources
     copied = lags and data.ndim == 1 and _has_lagged_copy(predictors(model, rv, data.shape), data)
-    if name in terms.series or copied or _terms_interact(terms, name, data):
+    if name in terms.series or copied or terms_interact(terms, name, data):
         sources.append(name)
     return sources
 
@@ -112,7 +112,7 @@ def _has_known_density(model: Model, rv: Variable) -> bool:
     return is_distribution and not derived and is_normalised(model, rv)
 
 
-def _terms_interact(terms: Terms, name: str, data: np.ndarray) -> bool:
+def terms_interact(terms: Terms, name: str, data: np.ndarray) -> bool:
     """Whether changing one observed value changes several terms. The first, middle and last values are tried."""
     moved = moved_terms(terms, name, data, {0, data.size // 2, data.size - 1})
     return any(np.count_nonzero(mask) > 1 for mask in moved)

@@ -145,7 +145,7 @@ class Density:
         # Checkpoints store the identity, which is that of each series as one term.
         self.identity = identity(inputs, self.raw)
         for place, name in enumerate(terms.pointwise, start=len(terms.priors)):
-            if name in terms.series:
+            if name in terms.series and name not in terms.filtered:
                 self.raw[place] = steps(self.raw[place], terms.series[name])
         #: Stricter than ``identity``. This is the key for anything compiled.
         self.signature = signature(inputs, [*self._elliptical, *self.raw])

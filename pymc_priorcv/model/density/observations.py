@@ -20,6 +20,7 @@ from pytensor.tensor.random.op import RandomVariable
 
 from ...aliases import Model, Variable
 from ...errors import listing, unknown
+from ...upstream.optional import KALMAN_FILTER
 from ..editing.keys import Keys
 from ..editing.roles import Imputation, imputations
 from ..graph.layout import Entry, Layout, entry
@@ -71,7 +72,9 @@ def check_shapes(keys: Keys) -> None:
 
 
 def _support_ndim(rv: Variable) -> int:
-    """The number of axes of one draw: 0 for a Normal, and 1 for an MvNormal."""
+    """The number of axes of one observation: 0 for a Normal, and 1 for an MvNormal or a state-space model."""
+    if KALMAN_FILTER.matches(rv.owner.op):
+        return 1
     return getattr(rv.owner.op, "ndim_supp", 0) or 0
 
 
@@ -246,13 +249,16 @@ def _describe_terms(terms: Terms, name: str, value: np.ndarray) -> tuple[Entry, 
     elif name in terms.observed and name not in terms.series:
         _check_broadcast(name, terms.observed[name][0].type.shape, value.shape, model.named_vars[name])
     imputation = next((x for x in imputations(model) if x.observed == name), None)
-    if imputation is None or value.ndim != 1:
+    if name in terms.filtered:
+        present = terms.filtered[name].any(axis=1)
+        rows = entry(model, name, present.astype(float))
+    elif imputation is not None and value.ndim == 1:
+        present, rows = _not_missing(terms, imputation)
+    else:
         observed = entry(model, name, value.astype(float))
         return observed, observed, np.ones(value.size, dtype=bool)
-    full_name = imputation.whole
-    present, rows = _not_missing(terms, imputation)
-    indices = [label.removeprefix(f"{full_name}[").removesuffix("]") for label in np.array(rows.labels())[present]]
-    return Entry(full_name, value.shape, coords=(indices,)), rows, present
+    indices = [label.removeprefix(f"{rows.name}[").removesuffix("]") for label in np.array(rows.labels())[present]]
+    return Entry(rows.name, value.shape, coords=(indices,)), rows, present
 
 
 def _check_broadcast(name: str, data: tuple[int, ...], terms: tuple[int, ...], rv: Variable) -> None:

@@ -9,13 +9,14 @@ import pytensor.tensor as pt
 
 from ...aliases import Model, Variable
 from ...errors import listing
+from ...upstream.optional import KALMAN_FILTER
 from ...upstream.pymc import SERIES
 from ..editing.start import natural_start
 from ..graph.layout import Layout, entry
 from ..graph.precision import as_double, has_single_precision, in_double, in_precision_of
 from ..graph.program import Program, observed_value
 from ..graph.rewrites import as_tensors, freeze, is_random, placeholder, substitute, with_dims
-from .splitting import Split, elliptical_parts, splittable
+from .splitting import Split, elliptical_parts, seen_by_filter, splittable
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,9 @@ class Terms:
         For each scored observed variable, a random draw of its data given ``naturals``.
     series
         The number of steps of each series whose term is to be scored step by step.
+    filtered
+        For each series that is a state-space model, whose terms need no splitting: a (times, series) mask of the
+        values that are not missing. A time that has none has no term.
     elliptical
         Where one MvNormal or MvStudentT is all that is scored: its residual, scale and any degrees of freedom.
     """
@@ -71,6 +75,7 @@ class Terms:
     deterministics: dict[str, Variable]
     simulators: list[Variable]
     series: dict[str, int]
+    filtered: dict[str, np.ndarray]
     elliptical: list[Variable]
 
     def bound(self, graphs: Sequence[Variable]) -> list[Variable]:
@@ -126,7 +131,9 @@ def build_terms(model: Model, shared: Mapping[str, Variable], scored: Sequence[s
 
     shapes = {name: stand_in.type.shape for name, (stand_in, _) in observed.items()}
     joint = splittable(model, scored, shapes, split)
-    series = {rv.name: shapes[rv.name][-rv.owner.op.ndim_supp] for rv in joint if isinstance(rv.owner.op, SERIES)}
+    filtered = {rv.name: seen_by_filter(model, rv) for rv in joint if KALMAN_FILTER.matches(rv.owner.op)}
+    in_steps = [rv for rv in joint if isinstance(rv.owner.op, SERIES) or rv.name in filtered]
+    series = {rv.name: shapes[rv.name][-rv.owner.op.ndim_supp] for rv in in_steps}
     elliptical_rvs = [] if series else joint
 
     # One substitution for all the graphs keeps the parts that they share.
@@ -135,6 +142,7 @@ def build_terms(model: Model, shared: Mapping[str, Variable], scored: Sequence[s
     detached = detach([graph for group in groups for graph in group], value_inputs)
     elliptical, logps, backward, deterministics, jacobians = _regrouped(detached, groups)
     named = {x.name: logp for x, logp in zip(model.basic_RVs + model.potentials, logps)}
+    named |= {name: named[name][np.flatnonzero(seen.any(axis=1))] for name, seen in filtered.items()}
     _check_not_random(named)
     return Terms(
         model=model,
@@ -156,6 +164,7 @@ def build_terms(model: Model, shared: Mapping[str, Variable], scored: Sequence[s
         },
         simulators=simulators,
         series=series,
+        filtered=filtered,
         elliptical=elliptical,
     )
 

@@ -8,7 +8,7 @@ Bürkner, Gabry and Vehtari (2021), Efficient leave-one-out cross-validation for
 non-factorized normal and Student-t models.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -54,6 +54,12 @@ class Elliptical:
         tail = (freedom + size) * np.log1p(distance / spread)
         return log_gamma_ratio - (size * np.log(np.pi * spread) + log_det + tail) / 2
 
+    def _marginal(
+        self, error: np.ndarray, variance: np.ndarray, given_distance: np.ndarray, given_size: np.ndarray | int
+    ) -> np.ndarray:
+        """The log density of single entries given others, from their distance from the mean and their variance."""
+        return self._log_density(error**2 / variance, np.log(variance), 1, given_distance, given_size)
+
     @cached_property
     def _inverse(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The (rows, n, n) inverse Q of the scale, the (rows, n) Q r, and the (rows, 1) total distance rᵀQ r."""
@@ -69,8 +75,7 @@ class Elliptical:
         """
         Q, Qr, total_distance = self._inverse
         precision = np.diagonal(Q, axis1=1, axis2=2)
-        distance = Qr**2 / precision
-        return self._log_density(distance, -np.log(precision), 1, total_distance - distance, Qr.shape[1] - 1)
+        return self._marginal(Qr / precision, 1 / precision, total_distance - Qr**2 / precision, Qr.shape[1] - 1)
 
     def without(self, entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The log density of some entries given all the others: (rows,) jointly, and (rows, entries) marginally.
@@ -83,7 +88,7 @@ class Elliptical:
         given_distance, given_size = total_distance - distance, Qr.shape[1] - len(entries)
         joint = self._log_density(distance, -errors.log_det[:, None], len(entries), given_distance, given_size)
         variance = np.square(errors.root).sum(2)
-        marginal = self._log_density(errors.mean**2 / variance, np.log(variance), 1, given_distance, given_size)
+        marginal = self._marginal(errors.mean, variance, given_distance, given_size)
         return joint[:, 0], marginal
 
     def on_splits(self, splits: Splits) -> tuple[np.ndarray, np.ndarray]:
@@ -128,10 +133,23 @@ class Elliptical:
         given_size = trained_size[splits.fold_of]
         error = _suffix_sums(rows * z[:, None])[:, row_of_test, given_size]
         variance = _suffix_sums(rows**2)[:, row_of_test, given_size]
-        predicted = self._log_density(
-            error**2 / variance, np.log(variance), 1, given_distance[:, splits.fold_of], given_size
-        )
-        return dropped, predicted
+        return dropped, self._marginal(error, variance, given_distance[:, splits.fold_of], given_size)
+
+
+@dataclass(frozen=True)
+class Replicated(Elliptical):
+    """In place of each single entry's log density, it gives a draw of that entry less its observed value."""
+
+    rng: np.random.Generator = field(default_factory=np.random.default_rng)
+
+    def _marginal(
+        self, error: np.ndarray, variance: np.ndarray, given_distance: np.ndarray, given_size: np.ndarray | int
+    ) -> np.ndarray:
+        if self.freedom is None:
+            return np.sqrt(variance) * self.rng.standard_normal(error.shape) - error
+        freedom = self.freedom + given_size
+        scale = np.sqrt(variance * (self.freedom + given_distance) / freedom)
+        return scale * self.rng.standard_t(freedom, error.shape) - error
 
 
 def _factorise_and_whiten(scales: np.ndarray, residuals: np.ndarray) -> None:

@@ -73,6 +73,7 @@ class IntegratedTerms(PlainTerms):
         super().__init__(problem, pooled)
         columns = [place for place, unit in enumerate(conditional.units) if unit not in pooled.refitted]
         self.integrated = [conditional.units[place] for place in columns]
+        self.conditional_kind = conditional.kind
         largest = np.nan_to_num(pooled.weights(family)).max(axis=0)
         chances = conditional.most_points * ((1 - _EVENLY) * largest / largest.sum() + _EVENLY / len(largest))
         places, log_factors, values = [], [], []
@@ -99,6 +100,12 @@ class IntegratedTerms(PlainTerms):
         place_of = {unit: place for place, unit in enumerate(self.integrated)} if basis is Basis.LEAVE_OUT else {}
         yield from super().log_ratios(basis, [column for column in columns if column not in place_of], points)
         for unit in (column for column in columns if column in place_of):
-            log_ratio = np.full(points, -np.inf)
-            log_ratio[self._places] = self._log_factors - self._values[:, place_of[unit]]
-            yield unit, log_ratio
+            yield unit, self._at_subsample(self._log_factors - self._values[:, place_of[unit]])
+
+    def log_sampling_factors(self, unit: int) -> np.ndarray | float:
+        return self._at_subsample(self._log_factors) if unit in self.integrated else 0.0
+
+    def _at_subsample(self, logs: np.ndarray) -> np.ndarray:
+        result = np.full(len(self.pooled.points), -np.inf)
+        result[self._places] = logs
+        return result

@@ -1,0 +1,1 @@
+"""Validate one prior: each unit's score, its held-out predictions, and its influence."""

@@ -1,0 +1,190 @@
+"""Score one prior by the cheapest way that is accurate, and keep what its predictions need."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import xarray as xr
+
+from .. import policy
+from ..criteria import Need
+from ..errors import counted, listing
+from ..grid import Grid
+from ..model.density.joint import chunks
+from ..numerics import scoring_rules
+from ..numerics.summaries import STATISTICS
+from ..problem import Problem
+from ..questions.evaluation import Evaluator
+from ..questions.sweep import Sweep
+from ..scoring.scores import Scores
+from ..settings import Stream
+from . import influence, units
+from .predictions import Predictor
+from .samples import Samples
+
+
+def _scored(evaluator: Evaluator, problem: Problem, has_fit: bool) -> Scores:
+    """A fit that is at hand comes first, with no new one. Any other way is tried only if that falls short."""
+    settings, target = problem.settings, problem.settings.target
+    if not (has_fit and settings.automatic):
+        return evaluator.best(problem, Need.POSTERIOR)[1]
+    no_fits = replace(problem, settings=replace(settings.by_sampling(), max_fits=0), quantities=None)
+    _, first = evaluator.best(no_fits, Need.POSTERIOR)
+    if evaluator.clock.is_up:
+        return first
+    if not first.columns[target].trusted[0]:
+        _, second = evaluator.best(problem, Need.POSTERIOR)
+        return second if second.first.posteriors else first
+    if first.first.error.size > policy.LEVEL_WANTED and evaluator.integrates(problem):
+        _, second = evaluator.best(replace(problem, settings=replace(settings, method="integrate")), Need.POSTERIOR)
+        if second.columns[target].trusted[0] and second.first.error.size < first.first.error.size:
+            return second
+    return first
+
+
+class Validator:
+    """``data`` is laid out as a sweep of one candidate, with more on each unit. The rest is computed on request."""
+
+    def __init__(self, sweep: Sweep, problem: Problem) -> None:
+        self.problem, [self.candidate], target = problem, problem.contenders, problem.settings.target
+        has_fit = bool(sweep.store.history(self.candidate).fits)
+        scores = _scored(sweep.evaluator, problem, has_fit)
+        score, column = scores.first, scores.columns[target]
+        self.posteriors = score.posteriors
+        if column.pointwise is None:
+            blank = replace(column, pointwise=np.full((1, units.count(problem)), np.nan))
+            scores = replace(scores, columns={target: blank})
+        self.reliable = units.reliable(problem, score, bool(column.trusted[0]))
+        with np.errstate(all="ignore"):
+            errors = np.where(self.reliable, units.errors(problem, self.posteriors), np.nan)
+        by_unit = {"unit_mcse": errors, "unit_reliable": self.reliable, "how": units.how(problem, self.posteriors)}
+        by_unit["unit_variable"] = self._variable_of_units()
+
+        scores = replace(scores, details=scores.details.drop_dims("quantity", errors="ignore"))
+        data, self.notes, self.doubts = sweep.finish(problem, scores, Grid([{}], []))
+        self.data = data.assign({name: ("unit", values) for name, values in by_unit.items()})
+        self.data.attrs["level_mcse"] = score.error.size
+        if not self.reliable.all():
+            doubted = self.data["unit"].to_numpy()[~self.reliable]
+            self.doubts.append(
+                f"{len(doubted):,} of {counted(len(self.reliable), 'score')} cannot be trusted ({listing(doubted)}): "
+                f"{column.status[0]}."
+            )
+
+    def _unit_of_observations(self) -> np.ndarray:
+        """(observations,): the row of each in the table, or -1 if it is not tested."""
+        if not self.problem.scheme:
+            return self.problem.observations.unit_of
+        result = np.full(self.problem.observations.layout.size, -1)
+        result[self.problem.splits.tested] = units.unit_of_tests(self.problem)
+        return result
+
+    def _variable_of_units(self) -> np.ndarray:
+        """(units,): the name of the variable to which each belongs, or an empty string if it spans several."""
+        layout, unit_of = self.problem.observations.layout, self._unit_of_observations()
+        result, seen = np.full(units.count(self.problem), "", dtype=object), np.zeros(units.count(self.problem), bool)
+        for item, span in zip(layout.entries, layout.slices):
+            own = np.setdiff1d(unit_of[span], [-1])
+            result[own], seen[own] = np.where(seen[own], "", item.name), True
+        return result
+
+    @cached_property
+    def _samples(self) -> Samples | None:
+        if self.posteriors is None or not self.reliable.any():
+            return None
+        # The first scores had no need of the quantities.
+        self.posteriors.problem = self.problem
+        return Samples(self.posteriors)
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        return Predictor(self.problem, self.candidate)
+
+    @property
+    def size(self) -> int:
+        """The number of observed values, or of their tests if that is larger."""
+        values = sum(int(np.prod(variable.shape)) for variable in self._predictor.variables)
+        return max(1, values, len(self._predictor.cells))
+
+    @np.errstate(all="ignore")
+    def pareto_k(self) -> xr.Dataset:
+        return xr.Dataset({"pareto_k": ("unit", units.pareto_k(self.problem, self.posteriors))})
+
+    @np.errstate(all="ignore")
+    def _predicted(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """(count, cells) draws, and (cells,) whether they can be trusted."""
+        rng = np.random.default_rng(self.problem.settings.stream(Stream.PREDICTIONS))
+        draws, trusted = self._predictor.predict(self._samples.parts() if self._samples else [], count, rng)
+        return draws, trusted & self.reliable[self._unit_of_observations()[self._predictor.cells["observation"]]]
+
+    def predictions(self, count: int) -> xr.Dataset:
+        """The attribute ``missing`` is the number of tests whose draws are NaN."""
+        if count * (size := self.size) > policy.MAX_PREDICTED:
+            raise ValueError(
+                f"{count:,} draws of {size:,} values exceed the limit of {policy.MAX_PREDICTED:,} for the product. "
+                f"Pass draws={policy.MAX_PREDICTED // size} or fewer."
+            )
+        draws, trusted = self._predicted(count)
+        draws[:, ~trusted] = np.nan
+        return self._predictor.as_dataset(draws).assign_attrs(missing=int(np.isnan(draws).any(axis=0).sum()))
+
+    def tests(self) -> xr.Dataset:
+        """Along ``cell``: all that the scores and plots need of the predictions. Past the size limit, that is NaN."""
+        cells, count = self._predictor.cells, min(policy.SCORED_DRAWS, policy.MAX_PREDICTED // self.size)
+        draws, trusted = np.full((2, len(cells)), np.nan), np.ones(len(cells), bool)
+        if count >= policy.FEWEST_SCORED_DRAWS:
+            draws, trusted = self._predicted(count)
+        observed, observations = cells["observed"].to_numpy(float), cells["observation"].to_numpy(int)
+        with np.errstate(all="ignore"):
+            parts = [
+                scoring_rules.describe(draws[:, part], observed[part], policy.PREDICTION_INTERVAL)
+                for part in chunks(max(len(cells), 1), len(draws))
+            ]
+        columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        variables, number = self._predictor.variables, cells["variable"].to_numpy(int)
+        columns |= {
+            "observed": observed,
+            "trusted": trusted,
+            "unit": self._unit_of_observations()[observations],
+            "place": cells["place"].to_numpy(int),
+            "variable": np.array([variable.name for variable in variables], dtype=object)[number],
+            "nominal": np.array([variable.is_nominal for variable in variables], dtype=bool)[number],
+            "zero_or_one": np.isin(observed, (0, 1)) & ((draws == 0) | (draws == 1)).all(axis=0),
+        }
+        return xr.Dataset({name: ("cell", values) for name, values in columns.items()}, attrs={"draws": count})
+
+    @property
+    def influence_rows(self) -> int:
+        assert self.problem.quantities is not None
+        return len(self._posterior_labels) * len(self.problem.quantities.owners)
+
+    @cached_property
+    def _posterior_labels(self) -> list[str]:
+        scheme = self.problem.scheme
+        if scheme is None:
+            return list(self.problem.observations.labels)
+        if scheme.times is None:
+            return [f"fold {number}" for number in range(scheme.splits.count)]
+        times = scheme.times[units.unit_of_tests(self.problem)]
+        return [f"from {times[scheme.splits.fold_of == fold].min()} on" for fold in range(scheme.splits.count)]
+
+    @np.errstate(all="ignore")
+    def influence(self) -> xr.Dataset:
+        """``whole`` is each quantity's summary under all the data, and ``without`` that with each unit left out."""
+        if self.influence_rows > policy.MAX_INFLUENCE:
+            raise ValueError(
+                f"The influence of every unit on every quantity has {self.influence_rows:,} rows, and the limit is "
+                f"{policy.MAX_INFLUENCE:,}. Name fewer quantities, or leave out groups."
+            )
+        assert self.problem.quantities is not None
+        labels = {"unit": self._posterior_labels, "quantity": list(self.problem.quantities.owners)}
+        without = np.full((*map(len, labels.values()), len(STATISTICS)), np.nan)
+        whole = without[0].copy()
+        if self._samples and self.influence_rows:
+            whole, without = influence.summaries(self._samples)
+            doubted = ~self.reliable
+            if self.problem.scheme:
+                doubted = self.problem.splits.fold_of[doubted[units.unit_of_tests(self.problem)]]
+            without[doubted] = np.nan
+        coords = {name: np.array(own, dtype=object) for name, own in (labels | {"statistic": STATISTICS}).items()}
+        return xr.Dataset({"whole": (list(coords)[1:], whole), "without": (list(coords), without)}, coords)

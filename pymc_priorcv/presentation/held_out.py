@@ -1,0 +1,133 @@
+"""A validation as data frames and as a printed summary."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from .. import policy
+from ..errors import counted, listing
+from ..grid import number_label
+from ..numerics.folds.clusters import total_error
+from . import units, verdict
+from .verdict import Line
+from .view import View
+
+SCORES = ("elpd", "rmse", "mae", "crps", "brier", "coverage")
+#: Errors about a predictive mean are withheld if its own Monte Carlo variance is above this share of their squares.
+_NOISY_MEAN = 0.05
+#: The summary has a line for so many variables.
+_VARIABLES = 4
+
+
+def table(view: View) -> pd.DataFrame:
+    data = view.data
+    columns = {"elpd": -data["pointwise"][0], "mcse": data["unit_mcse"], "reliable": data["unit_reliable"]}
+    frame = pd.DataFrame({name: values.to_numpy() for name, values in columns.items()})
+    frame["how"] = list(map(str, data["how"].values))
+    return frame.set_axis(pd.Index(list(map(str, data["unit"].values)), name="unit"))
+
+
+def losses(tests: xr.Dataset) -> pd.DataFrame:
+    """A row for each observed value, with its ``variable`` and ``unit``, and the means of its losses over its tests."""
+    cells = tests.to_dataframe()
+    error = cells["mean"] - cells["observed"]
+    is_covered = cells["observed"].between(cells["lower"], cells["upper"])
+    cells = cells.assign(squared=error**2, absolute=error.abs(), covered=is_covered.where(cells["crps"].notna()))
+    cells["noise"] = cells["sd"] ** 2 / tests.attrs["draws"]
+    columns = ["squared", "absolute", "crps", "covered", "noise", "trusted", "nominal", "zero_or_one"]
+    by_value = cells[columns].astype(float).groupby([cells["variable"], cells["unit"], cells["place"]], sort=False)
+    return by_value.mean().where(by_value.count().eq(by_value.size(), axis=0)).reset_index()
+
+
+def scores(view: View, tests: xr.Dataset) -> pd.DataFrame:
+    """The frame of ``Validation.scores``."""
+    data, by_value, rows = view.data, losses(tests), {}
+    clusters = data["cluster"].to_numpy() if "cluster" in data else np.arange(data.sizes["unit"])
+    horizon, variable_of = int(data.attrs["horizon"]), data["unit_variable"].to_numpy()
+    for name in json.loads(data.attrs["scope"])["scored"]:
+        own, is_own = by_value[by_value["variable"] == name], variable_of == name
+        row = dict.fromkeys([f"{score}{suffix}" for score in SCORES for suffix in ("", "_se")], np.nan)
+        if is_own.any() and is_own[own["unit"]].all():
+            elpd = -data["pointwise"].to_numpy()[:, is_own]
+            row |= {"elpd": elpd.sum(), "elpd_se": total_error(elpd, clusters[is_own], horizon)[0]}
+        for score, column in _means_to_score(own):
+            values = own[column].to_numpy()[None]
+            row[score] = values.mean()
+            row[f"{score}_se"] = total_error(values, clusters[own["unit"]], horizon)[0] / values.size
+        row["rmse"] **= 0.5
+        row["rmse_se"] /= 2 * row["rmse"] or np.nan
+        is_predicted = own["crps"].notna()
+        is_reliable = data["unit_reliable"].to_numpy()[np.append(np.flatnonzero(is_own), own["unit"])].all()
+        rows[name] = row | {"reliable": bool(is_reliable and (own["trusted"][is_predicted] == 1).all())}
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("variable")
+
+
+def _means_to_score(own: pd.DataFrame) -> Iterator[tuple[str, str]]:
+    """The scores that suit a variable's values, each with the loss whose mean it is."""
+    if own.empty or own["nominal"].any():
+        return
+    yield from [("crps", "crps"), ("coverage", "covered")]
+    if own["noise"].sum() <= _NOISY_MEAN * own["squared"].sum() and not _has_no_mean(own):
+        yield from [("rmse", "squared"), ("mae", "absolute")]
+    if (own["zero_or_one"] == 1).all():
+        yield "brier", "squared"
+
+
+def _has_no_mean(own: pd.DataFrame) -> bool:
+    """Whether the draws' sd is far beyond their usual distance from the data, as when the tails are a Cauchy's."""
+    return bool(own["noise"].median() > _NOISY_MEAN * own["crps"].median() ** 2)
+
+
+def influence(data: xr.Dataset) -> pd.DataFrame:
+    """The frame of ``Validation.influence``. A median and an interval stand in for a mean and an sd that are NaN."""
+    whole, without = (data[name].to_dataset("statistic") for name in ("whole", "without"))
+    spread = whole["sd"].fillna((whole["upper"] - whole["lower"]) / 4)
+    move = (without["mean"] - whole["mean"]).fillna(without["median"] - whole["median"])
+    columns = without[["mean", "sd", "lower", "upper"]].assign(shift=move / spread, mcse=without["mcse"])
+    return columns.to_dataframe(["unit", "quantity"]).reset_index().astype({"unit": str, "quantity": str})
+
+
+def lines(view: View, scored: pd.DataFrame | None, moves: pd.DataFrame | None, doubts: list[str]) -> list[Line]:
+    """The summary. It has scores and influence where they are given."""
+    frame, fits = table(view), int(view.data.attrs["fits"])
+    ways = ", ".join(f"{how} ({count:,})" for how, count in Counter(frame["how"]).most_common())
+    result = [
+        ("Held out", f"{verdict.tested(view)}, by {ways}, with {counted(fits, 'new fit') if fits else 'no new fit'}")
+    ]
+    result += [*verdict.stop_line(view), *units.lines(view)]
+    total = f"{frame['elpd'].sum(skipna=False):.1f} ± {view.total_error(frame['elpd'].to_numpy()[None])[0]:.1f}"
+    if frame["reliable"].all():
+        result.append(("elpd", f"{total} (numerical error {view.data.attrs['level_mcse']:.2f})"))
+    elif frame["elpd"].notna().all():
+        result.append(("elpd", f"{total}, which cannot be trusted and is probably too high"))
+    if scored is None:
+        result.append(("Scores", "not computed yet, for size. .scores does that"))
+    else:
+        result += [("Scores", _scores_in_words(name, row)) for name, row in scored.head(_VARIABLES).iterrows()]
+    if moves is not None and moves["shift"].notna().any():
+        most = moves.loc[moves["shift"].abs().idxmax()]
+        unknown = moves["unit"][moves["shift"].isna()].unique()
+        text = f"without {most['unit']}, {most['quantity']} moves by {most['shift']:+.2f} sd"
+        if len(unknown):
+            text += f". Some moves are not known, without {listing(unknown)}"
+        result.append(("Moves most", text))
+    result += [("Warning", doubt) for doubt in doubts if doubt != view.data.attrs.get("stopped")]
+    return result + verdict.time_line(view)
+
+
+def _scores_in_words(name: object, row: pd.Series) -> str:
+    if not row["reliable"]:
+        return f"{name}: they cannot be trusted"
+    names = {"brier": "Brier"} if np.isfinite(row["brier"]) else {"rmse": "RMSE", "mae": "MAE", "crps": "CRPS"}
+    parts = [
+        f"{label} {number_label(row[score])} ± {number_label(row[f'{score}_se'], 2)}"
+        for score, label in names.items()
+        if np.isfinite(row[score])
+    ]
+    if np.isfinite(row["coverage"]) and np.isnan(row["brier"]):
+        parts.append(f"{policy.PREDICTION_INTERVAL:.0%} intervals cover {row['coverage']:.0%}")
+    return f"{name}: {', '.join(parts) or 'none but elpd, since its values are categories or could not be drawn'}"
