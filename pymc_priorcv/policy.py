@@ -154,7 +154,7 @@ PROBED_TERMS = 300_000_000
 #: At most so many units that share parameters are served.
 OWN_VALUES, OWN_DRAWS, MAX_TURNS = 15_000_000, 500, 6
 #: A validation has one prior to spend them on, and needs the level of its score.
-OWN_VALUES_ALONE = 60_000_000
+THOROUGH_VALUES = 60_000_000
 #: A Gaussian part is integrated at as many draws as take so many seconds, but at no fewer than the second number.
 GAUSSIAN_SECONDS, FEWEST_GAUSSIAN_DRAWS = 1.0, 200
 #: So many times, further hard units may join those that are integrated.

@@ -63,6 +63,10 @@ class UnitConditional(ABC):
             self._solved[key] = Subsample(chances, places, self.held_out(candidate, fit.points[places]))
         return self._solved[key]
 
+    def predicted(self, candidate: Candidate, points: np.ndarray) -> np.ndarray:
+        """As :meth:`held_out`, for the unit that these points were drawn without."""
+        return self.held_out(candidate, points)
+
     @abstractmethod
     def held_out(self, candidate: Candidate, points: np.ndarray) -> np.ndarray:
         """(points, ``units``): log p(unit | r, the other units) under a candidate's prior, at draws of a posterior."""

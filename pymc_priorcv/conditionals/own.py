@@ -35,6 +35,8 @@ _VERIFIED = 64
 #: A unit is nearly hard from this posterior variance of its log-likelihood on, as a normal one of leverage 0.4 has.
 #: That is read from so many draws.
 _INFLUENTIAL, _READ = 0.3, 200
+#: From this variance on, plain weights are slightly optimistic, which adds up in the level of a score.
+_NOTICEABLE = 0.05
 #: Moving a block's parameter costs about as much as evaluating so many terms.
 _TERMS_PER_PARAMETER = 5
 
@@ -96,13 +98,16 @@ class OwnParameters(UnitConditional):
     """The conditional for some hard units, the hardest first.
 
     A *cell* is the terms that one unit has in one block. Each *turn* leaves out one cell of every block. A turn costs
-    the same however many blocks take part, so other units fill the places that are left.
+    the same however many blocks take part, so other units fill the places that are left. A ``thorough`` one
+    serves more units at more draws, as the level of a score needs.
     """
 
-    def __init__(self, reach: Reach, hard: Sequence[int], values: int = policy.OWN_VALUES) -> None:
+    def __init__(self, reach: Reach, hard: Sequence[int], thorough: bool = False) -> None:
         super().__init__()
         self.reach, self.density = reach, reach.density
-        self.blocks = reach.blocks([*hard, *np.flatnonzero(reach.variances > _INFLUENTIAL)])
+        self.blocks = reach.blocks(
+            [*hard, *np.flatnonzero(reach.variances > (_NOTICEABLE if thorough else _INFLUENTIAL))]
+        )
         #: (terms,): the number of each one's block, or -1.
         self._block_of = np.full(reach.pattern.shape[1], -1)
         for number, block in enumerate(self.blocks):
@@ -113,7 +118,7 @@ class OwnParameters(UnitConditional):
         self._turns: list[dict[int, int]] = []
         if self.blocks and self._are_independent():
             self._take_turns(hard)
-            self.most_points, self.reaching = self._affordable(values), self._hyperparameters()
+            self.most_points, self.reaching = self._affordable(thorough), self._hyperparameters()
 
     def _take_turns(self, hard: Sequence[int]) -> None:
         blocks_of: dict[int, set[int]] = {}
@@ -149,10 +154,10 @@ class OwnParameters(UnitConditional):
         size = max(map(len, self.blocks))
         return np.array([block + [-1] * (size - len(block)) for block in self.blocks])
 
-    def _affordable(self, budget: int) -> int:
+    def _affordable(self, thorough: bool) -> int:
         width = len(self._block_of) + _TERMS_PER_PARAMETER * self._places.size
         values = own.evaluations(self._places.shape[1]) * (1 + len(self._turns)) * width
-        return max(policy.OWN_DRAWS, budget // values)
+        return max(policy.OWN_DRAWS, (policy.THOROUGH_VALUES if thorough else policy.OWN_VALUES) // values)
 
     def _hyperparameters(self) -> list[int]:
         density, places = self.density, self._places.ravel()
@@ -164,7 +169,12 @@ class OwnParameters(UnitConditional):
     def held_out(self, candidate: Candidate, points: np.ndarray) -> np.ndarray:
         return self.redrawn(candidate, points)[0]
 
-    def redrawn(self, candidate: Candidate, points: np.ndarray) -> tuple[np.ndarray, dict[int, dict[int, np.ndarray]]]:
+    def predicted(self, candidate: Candidate, points: np.ndarray) -> np.ndarray:
+        return self.redrawn(candidate, points, of_a_refit=True)[0]
+
+    def redrawn(
+        self, candidate: Candidate, points: np.ndarray, of_a_refit: bool = False
+    ) -> tuple[np.ndarray, dict[int, dict[int, np.ndarray]]]:
         """:meth:`held_out`, and for each unit, by place: (points,) draws of its own parameters without it."""
         rng, column = np.random.default_rng(0), {unit: place for place, unit in enumerate(self.units)}
         result = np.empty((len(points), len(self.units)))
@@ -174,7 +184,7 @@ class OwnParameters(UnitConditional):
         for part in chunks(len(points), len(self._block_of)):
             terms = _likelihood_terms(candidate, points[part])
             result[part] = observations.by_unit(np.where(outside, terms, 0))[:, self.units]
-            with_all, *by_turn = self._integrals(candidate, points[part], rng)
+            with_all, *by_turn = self._integrals(candidate, points[part], rng, of_a_refit)
             for turn, without, values in zip(self._turns, by_turn, drawn):
                 values[part], log_ratios = without.draw(choices), with_all.log_value - without.log_value
                 for block, unit in turn.items():
@@ -186,8 +196,13 @@ class OwnParameters(UnitConditional):
                 by_unit[unit] |= dict(zip(self.blocks[block], values[:, block].T))
         return np.nan_to_num(result, nan=FLOOR).clip(FLOOR, -FLOOR), by_unit
 
-    def _integrals(self, candidate: Candidate, points: np.ndarray, rng: np.random.Generator) -> Iterator[own.Integral]:
-        """For every point and block: ∫ Π_B p du, and then for each turn ∫ Π_(B − cell) p du."""
+    def _integrals(
+        self, candidate: Candidate, points: np.ndarray, rng: np.random.Generator, of_a_refit: bool
+    ) -> Iterator[own.Integral]:
+        """For every point and block: ∫ Π_B p du, and then for each turn ∫ Π_(B − cell) p du.
+
+        The lattice passes through the point in the integral whose integrand the point was drawn from.
+        """
         places, draws, padding = self._places, self.reach.draws, self._places < 0
         shape = (len(points), *places.shape)
 
@@ -206,10 +221,11 @@ class OwnParameters(UnitConditional):
         whole = partial(log_density, self._adders({}))
         proposal = own.fitted(whole, own.Proposal(np.broadcast_to(mean, shape), root))
         drawn = np.where(padding, rng.standard_normal(shape), points[:, places])
-        yield own.Integral(whole, proposal, proposal.probabilities(drawn))
+        yield own.Integral(whole, proposal, rng.random(shape) if of_a_refit else proposal.probabilities(drawn))
         for turn in self._turns:
             without = partial(log_density, self._adders(turn))
-            yield own.Integral(without, own.fitted(without, proposal), rng.random(shape))
+            wider = own.fitted(without, proposal)
+            yield own.Integral(without, wider, wider.probabilities(drawn) if of_a_refit else rng.random(shape))
 
     def _adders(self, turn: dict[int, int]) -> tuple[sparse.csr_array, sparse.csr_array]:
         """(blocks, terms), of the likelihood and of the prior. They sum each block's, but for the unit left out."""

@@ -24,6 +24,7 @@ from ..model.density.joint import chunks
 from ..numerics import tails
 from ..numerics.folds.splits import Splits
 from ..numerics.pooling import normalise
+from ..points.draws.draws import Draws
 from ..points.posteriors import Posteriors
 from .units import tilted
 
@@ -80,10 +81,13 @@ class Samples:
         self.count = self.problem.splits.count if self.problem.scheme else self.problem.observations.count
         sample = posteriors.points.sample(posteriors)
         self.is_settled = sample.unsettled is None or not sample.unsettled.any()
-        kept = np.flatnonzero(sample.weights[0] > 0)
+        # A draw of a refit may have too little weight for a float, and yet carry a held-out posterior.
+        [logs] = posteriors.weights.logs if isinstance(posteriors.points, Draws) else np.log(sample.weights)
+        kept = np.flatnonzero(logs > -np.inf)
         if len(kept) > (most := max(policy.FEWEST_SCORED_DRAWS, _KEPT_VALUES // self.count)):
             kept = np.sort(np.random.default_rng(0).choice(kept, most, replace=False))
-        self.draws, self.weights = sample.draws[kept], sample.weights[0, kept] / sample.weights[0, kept].sum()
+        self.draws, (self.weights, log_total) = sample.draws[kept], normalise(logs[kept])
+        self._log_weights = logs[kept] - log_total
         #: (posteriors,): log E[1 / p(what is left out | draw)], as the scores have it.
         self._log_means = posteriors.tilted(self.basis).values[0, : self.count]
 
@@ -97,7 +101,8 @@ class Samples:
         elif len(left):
             terms = self.posteriors.terms
             was_plain = ~np.isin(left, terms.integrated) & bool(terms.integrated or not self._conditional)
-            yield Part(left, self.draws, self._plain_log_weights[left], trusted=was_plain)
+            log_weights = self._plain_log_weights[left]
+            yield Part(left, self.draws, log_weights, was_plain & _serve(log_weights, self._log_means[left], 0, np.inf))
 
     @cached_property
     def _shared(self) -> list[Part]:
@@ -122,7 +127,7 @@ class Samples:
                 result[:, part] = probing.log_ratios(self.candidate, self.draws[part], folds).T
             else:
                 result[:, part] = -probing.unit_terms(self.candidate, self.draws[part]).T
-        result += np.log(self.weights)
+        result += self._log_weights
         return np.nan_to_num(result, copy=False, nan=-np.inf, posinf=-np.inf)
 
     # --- A unit's own parameters.
@@ -130,7 +135,7 @@ class Samples:
     def _with_own_parameters(self, hard: list[int]) -> Iterator[Part]:
         rng = np.random.default_rng(0)
         draws = rng.permutation(self.draws[systematic(self.weights, self.problem.settings.total_draws, rng)])
-        conditional = OwnParameters(Reach(self.candidate, draws), hard, policy.OWN_VALUES_ALONE)
+        conditional = OwnParameters(Reach(self.candidate, draws), hard, thorough=True)
         if not conditional.units:
             return
         draws = self.draws[systematic(self.weights, min(conditional.most_points, len(draws)), rng)]

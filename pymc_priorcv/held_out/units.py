@@ -1,7 +1,8 @@
 """What is known of each unit's score: its error, whether it can be trusted, and how it was computed."""
 
 from collections.abc import Iterator
-from itertools import groupby
+from dataclasses import dataclass, replace
+from itertools import groupby, islice
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from ..numerics.pooling import normalise
 from ..points.draws.draws import Draws, FitNeeds
 from ..points.posteriors import Posteriors
 from ..problem import Problem
+from ..sampling.fit import State
 from ..scoring.assessment import Score
 from ..scoring.estimators import ESTIMATORS
 
@@ -22,6 +24,33 @@ WEIGHTED, REFITTED, INTEGRATED, MISSING = "importance sampling", "refit", "integ
 OWN, GAUSSIAN = "own parameters integrated", "Gaussian part integrated"
 #: The errors of so many units are computed together.
 _TOGETHER = 256
+
+
+@dataclass(frozen=True)
+class Units:
+    """(units,) scores with their errors, and the error of their ``total``."""
+
+    elpd: np.ndarray
+    mcse: np.ndarray
+    reliable: np.ndarray
+    total_error: float
+
+    @classmethod
+    @np.errstate(all="ignore")
+    def of(cls, problem: Problem, score: Score, is_trusted: bool) -> "Units":
+        if score.posteriors is None or score.pointwise is None:
+            unknown = np.full(count(problem), np.nan)
+            return cls(unknown, unknown, np.zeros(len(unknown), bool), np.nan)
+        elpd, reliable = -score.pointwise, _reliable(problem, score, is_trusted)
+        noise, apart = _noise(problem, score.posteriors), np.zeros(len(elpd))
+        for unit, value, error in from_refits(score.posteriors):
+            if not reliable[unit] or error < np.linalg.norm(noise[unit]):
+                elpd[unit], noise[unit], apart[unit] = value, 0, error
+                reliable[unit] |= unit in score.needs.heavy and not score.doubts.get(Basis.POSTERIOR)
+        mcse = np.linalg.norm(np.column_stack([noise, apart, _approximation(score.posteriors)]), axis=1)
+        bias = replace(score.error, terms=score.error.terms[len(score.noise) :]).size
+        total_error = float(np.linalg.norm([*noise.sum(axis=0), *apart, bias]))
+        return cls(elpd, np.where(reliable, mcse, np.nan), reliable, total_error)
 
 
 def count(problem: Problem) -> int:
@@ -34,10 +63,10 @@ def unit_of_tests(problem: Problem) -> np.ndarray:
     return np.unique(problem.splits.tested, return_inverse=True)[1]
 
 
-def reliable(problem: Problem, score: Score, is_trusted: bool) -> np.ndarray:
+def _reliable(problem: Problem, score: Score, is_trusted: bool) -> np.ndarray:
     """(units,). Where the only doubt is about some units' weights, it does not extend to the others."""
     result, needs = np.full(count(problem), is_trusted), score.needs
-    if is_trusted or not isinstance(needs, FitNeeds) or score.doubts.get(Basis.POSTERIOR) or score.pointwise is None:
+    if is_trusted or not isinstance(needs, FitNeeds) or score.doubts.get(Basis.POSTERIOR):
         return result
     doubted = list(needs.heavy)
     if problem.scheme:
@@ -45,7 +74,7 @@ def reliable(problem: Problem, score: Score, is_trusted: bool) -> np.ndarray:
         tests = np.isin(splits.fold_of, columns) | np.isin(splits.count + np.arange(len(splits.tested)), columns)
         doubted = unit_of_tests(problem)[tests].tolist()
     if doubted:
-        result = np.isfinite(score.pointwise)
+        result = np.isfinite(np.asarray(score.pointwise))
         result[doubted] = False
     return result
 
@@ -68,22 +97,32 @@ def how(problem: Problem, posteriors: Posteriors | None) -> np.ndarray:
     return result
 
 
-def errors(problem: Problem, posteriors: Posteriors | None) -> np.ndarray:
-    """(units,): the Monte Carlo error of each score, with that of any approximation."""
-    if posteriors is None:
-        return np.full(count(problem), np.nan)
-    parts, rows = [], []
-    for influence in _of_tests(posteriors) if problem.scheme else _of_units(posteriors):
-        rows.append(influence)
-        if len(rows) == _TOGETHER:
-            parts.append(posteriors.points.errors(np.array(rows)))
-            rows = []
-    if rows:
+def _noise(problem: Problem, posteriors: Posteriors) -> np.ndarray:
+    """(units, terms): see :meth:`Points.errors`. The sum of some rows is that of those units' total."""
+    influences, parts = _of_tests(posteriors) if problem.scheme else _of_units(posteriors), []
+    while rows := list(islice(influences, _TOGETHER)):
         parts.append(posteriors.points.errors(np.array(rows)))
-    noise = np.linalg.norm(np.concatenate(parts), axis=1)
-    if not problem.scheme:
-        noise[_streamed_order(posteriors)] = noise.copy()
-    return np.hypot(noise, _approximation(posteriors))
+    noise = np.concatenate(parts)
+    return noise if problem.scheme else noise[np.argsort(_streamed_order(posteriors))]
+
+
+def from_refits(posteriors: Posteriors) -> Iterator[tuple[int, float, float]]:
+    """Each unit with a fit without it and a conditional, with log E[p(unit | r, the other units)] and its error.
+
+    The mean is over that fit alone, so it needs no link to the fit of all the data, however far apart the two are.
+    """
+    points, [candidate] = posteriors.points, posteriors.candidates
+    if not isinstance(points, Draws) or (conditional := points.own.get(candidate.density)) is None:
+        return
+    for fit in points.pooled.fits:
+        unit = fit.state.fold.unit
+        if unit is not None and unit in conditional.units and fit.state == State(candidate, Fold.without(unit)):
+            logs = conditional.predicted(candidate, fit.draws)[:, list(conditional.units).index(unit)]
+            weights, log_total = normalise(logs)
+            [k], [hidden] = tails.hill(weights[None])
+            if k <= policy.HILL_LIMIT:
+                by_batch = np.bincount(fit.batches(), weights - 1 / fit.count)
+                yield unit, float(log_total - np.log(fit.count)), float(np.hypot(np.linalg.norm(by_batch), hidden))
 
 
 def _streamed_order(posteriors: Posteriors) -> list[int]:
@@ -115,10 +154,10 @@ def _of_tests(posteriors: Posteriors) -> Iterator[np.ndarray]:
         yield np.mean([weights - of_folds[splits.owners[column]] for column, weights in own], axis=0)
 
 
-def _approximation(posteriors: Posteriors) -> np.ndarray | float:
+def _approximation(posteriors: Posteriors) -> np.ndarray:
     """The share of the change at the other order that counts as error, or all of it where that is large."""
     if (other_order := posteriors.terms.other_order) is None:
-        return 0.0
+        return np.zeros(count(posteriors.problem))
     terms, share = other_order
     estimator = ESTIMATORS[posteriors.problem.settings.target]
     other = Posteriors(posteriors.points.with_terms(terms), posteriors.candidates)

@@ -1,7 +1,9 @@
 """Score one prior by the cheapest way that is accurate, and keep what its predictions need."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -16,30 +18,39 @@ from ..numerics.summaries import STATISTICS
 from ..problem import Problem
 from ..questions.evaluation import Evaluator
 from ..questions.sweep import Sweep
-from ..scoring.scores import Scores
+from ..scoring.scores import Column, Scores
 from ..settings import Stream
 from . import influence, units
 from .predictions import Predictor
 from .samples import Samples
+from .units import Units
 
 
-def _scored(evaluator: Evaluator, problem: Problem, has_fit: bool) -> Scores:
-    """A fit that is at hand comes first, with no new one. Any other way is tried only if that falls short."""
-    settings, target = problem.settings, problem.settings.target
-    if not (has_fit and settings.automatic):
-        return evaluator.best(problem, Need.POSTERIOR)[1]
-    no_fits = replace(problem, settings=replace(settings.by_sampling(), max_fits=0), quantities=None)
-    _, first = evaluator.best(no_fits, Need.POSTERIOR)
-    if evaluator.clock.is_up:
-        return first
-    if not first.columns[target].trusted[0]:
-        _, second = evaluator.best(problem, Need.POSTERIOR)
-        return second if second.first.posteriors else first
-    if first.first.error.size > policy.LEVEL_WANTED and evaluator.integrates(problem):
-        _, second = evaluator.best(replace(problem, settings=replace(settings, method="integrate")), Need.POSTERIOR)
-        if second.columns[target].trusted[0] and second.first.error.size < first.first.error.size:
-            return second
-    return first
+def _rounds(evaluator: Evaluator, problem: Problem, has_fit: bool) -> Iterator[tuple[Scores, Units]]:
+    """Ever dearer ways, until one is accurate. A fit that is at hand comes first, with no new one."""
+    settings = problem.settings
+
+    def scored(problem: Problem, **changes: Any) -> tuple[Scores, Units]:
+        _, scores = evaluator.best(replace(problem, settings=replace(settings, **changes)), Need.POSTERIOR)
+        return scores, Units.of(problem, scores.first, bool(scores.columns[settings.target].trusted[0]))
+
+    if has_fit and settings.automatic:
+        yield (first := scored(replace(problem, quantities=None), method="reweight", max_fits=0))
+        _, found = first
+        if found.reliable.all():
+            if found.total_error > policy.LEVEL_WANTED and evaluator.integrates(problem):
+                yield scored(problem, method="integrate")
+            return
+        if found.reliable.any() and not problem.scheme:
+            # One fit for each unit often serves, and saves the fits that would link it to the rest.
+            yield (second := scored(problem, max_refits=min(settings.max_refits, int((~found.reliable).sum()))))
+            if second[1].reliable.all():
+                return
+    yield scored(problem)
+
+
+def _shortfall(found: Units) -> tuple[int, int, float]:
+    return int((~found.reliable).sum()), int(np.isnan(found.elpd).sum()), found.total_error
 
 
 class Validator:
@@ -47,28 +58,27 @@ class Validator:
 
     def __init__(self, sweep: Sweep, problem: Problem) -> None:
         self.problem, [self.candidate], target = problem, problem.contenders, problem.settings.target
-        has_fit = bool(sweep.store.history(self.candidate).fits)
-        scores = _scored(sweep.evaluator, problem, has_fit)
-        score, column = scores.first, scores.columns[target]
-        self.posteriors = score.posteriors
-        if column.pointwise is None:
-            blank = replace(column, pointwise=np.full((1, units.count(problem)), np.nan))
-            scores = replace(scores, columns={target: blank})
-        self.reliable = units.reliable(problem, score, bool(column.trusted[0]))
-        with np.errstate(all="ignore"):
-            errors = np.where(self.reliable, units.errors(problem, self.posteriors), np.nan)
-        by_unit = {"unit_mcse": errors, "unit_reliable": self.reliable, "how": units.how(problem, self.posteriors)}
-        by_unit["unit_variable"] = self._variable_of_units()
-
-        scores = replace(scores, details=scores.details.drop_dims("quantity", errors="ignore"))
+        rounds = _rounds(sweep.evaluator, problem, has_fit=bool(sweep.store.history(self.candidate).fits))
+        scores, found = min(reversed(list(rounds)), key=lambda pair: _shortfall(pair[1]))
+        self.posteriors, self.reliable = scores.first.posteriors, found.reliable
+        status = None if found.reliable.all() else scores.columns[target].status[0]
+        column = Column(-found.elpd.sum(keepdims=True), [status], [scores.first.error], -found.elpd[None])
+        details = scores.details.drop_dims("quantity", errors="ignore")
+        scores = replace(scores, columns={target: column}, details=details)
         data, self.notes, self.doubts = sweep.finish(problem, scores, Grid([{}], []))
+
+        by_unit = {
+            "unit_mcse": found.mcse,
+            "unit_reliable": found.reliable,
+            "unit_variable": self._variable_of_units(),
+            "how": units.how(problem, self.posteriors),
+        }
         self.data = data.assign({name: ("unit", values) for name, values in by_unit.items()})
-        self.data.attrs["level_mcse"] = score.error.size
-        if not self.reliable.all():
-            doubted = self.data["unit"].to_numpy()[~self.reliable]
+        self.data.attrs["level_mcse"] = found.total_error
+        if len(doubted := self.data["unit"].to_numpy()[~found.reliable]):
             self.doubts.append(
-                f"{len(doubted):,} of {counted(len(self.reliable), 'score')} cannot be trusted ({listing(doubted)}): "
-                f"{column.status[0]}."
+                f"{len(doubted):,} of {counted(len(found.reliable), 'score')} cannot be trusted ({listing(doubted)}): "
+                f"{status}."
             )
 
     def _unit_of_observations(self) -> np.ndarray:

@@ -95,9 +95,8 @@ def lines(view: View, scored: pd.DataFrame | None, moves: pd.DataFrame | None, d
     """The summary. It has scores and influence where they are given."""
     frame, fits = table(view), int(view.data.attrs["fits"])
     ways = ", ".join(f"{how} ({count:,})" for how, count in Counter(frame["how"]).most_common())
-    result = [
-        ("Held out", f"{verdict.tested(view)}, by {ways}, with {counted(fits, 'new fit') if fits else 'no new fit'}")
-    ]
+    effort = counted(fits, "new fit") if fits else "no new fit"
+    result = [("Held out", f"{verdict.tested(view)}, by {ways}, with {effort}")]
     result += [*verdict.stop_line(view), *units.lines(view)]
     total = f"{frame['elpd'].sum(skipna=False):.1f} ± {view.total_error(frame['elpd'].to_numpy()[None])[0]:.1f}"
     if frame["reliable"].all():
@@ -111,10 +110,10 @@ def lines(view: View, scored: pd.DataFrame | None, moves: pd.DataFrame | None, d
     if moves is not None and moves["shift"].notna().any():
         most = moves.loc[moves["shift"].abs().idxmax()]
         unknown = moves["unit"][moves["shift"].isna()].unique()
-        text = f"without {most['unit']}, {most['quantity']} moves by {most['shift']:+.2f} sd"
+        text = f"{most['quantity']} moves most, by {most['shift']:+.2f} sd without {most['unit']!r}"
         if len(unknown):
             text += f". Some moves are not known, without {listing(unknown)}"
-        result.append(("Moves most", text))
+        result.append(("Moves", text))
     result += [("Warning", doubt) for doubt in doubts if doubt != view.data.attrs.get("stopped")]
     return result + verdict.time_line(view)
 

@@ -59,16 +59,15 @@ class Block:
 
         The last one stands, with its integrals, unless a new one would serve more of them.
         """
-        density = candidate.density
-        values = policy.OWN_VALUES_ALONE if problem.settings.validating else policy.OWN_VALUES
+        density, thorough = candidate.density, problem.settings.validating
         if density not in self._conditionals:
             try:
                 self._conditionals[density] = GaussianPart(problem, [candidate])
             except NotLatentError:
-                self._conditionals[density] = OwnParameters(Reach(candidate, history.fits[0].draws), hard, values)
+                self._conditionals[density] = OwnParameters(Reach(candidate, history.fits[0].draws), hard, thorough)
         last = self._conditionals[density]
         if isinstance(last, OwnParameters) and (unserved := set(hard) - set(last.units)):
-            new = OwnParameters(last.reach, hard, values)
+            new = OwnParameters(last.reach, hard, thorough)
             if unserved & set(new.units):
                 self._conditionals[density] = new
         return self._conditionals[density]
