@@ -1,12 +1,12 @@
 """Problems drawn at random, with their exact leave-out losses in nats, by closed form or quadrature."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pymc as pm
 from scipy import stats
-from scipy.special import expit, log_expit, log_ndtr, logsumexp, ndtr, softmax
+from scipy.special import comb, expit, gammaln, log_expit, log_ndtr, logsumexp, ndtr, softmax
 
 N = stats.norm.logpdf
 
@@ -16,6 +16,8 @@ class Problem:
     """``evidence`` gives each candidate's log evidence of some rows, up to a constant.
 
     ``estimates`` has a :func:`summary` for some variables, by name. Of a vector, it is the first entry's.
+    ``predictive`` gives, for a candidate's number, each observation's held-out mean and sd. ``constant`` is what
+    ``exact`` lacks of the loss.
     """
 
     model: pm.Model
@@ -24,6 +26,8 @@ class Problem:
     options: dict = field(default_factory=dict)
     evidence: Callable | None = None
     estimates: dict = field(default_factory=dict)
+    predictive: Callable | None = None
+    constant: float = 0.0
 
 
 def scales(rng, typical=1.0):
@@ -51,12 +55,40 @@ def summary(log_masses, values, sds=0):
     return np.array([mean, np.sqrt(variance), weights @ positive])
 
 
-def by_quadrature(model, grid, log_priors, terms, **values):
-    """A problem, from log prior masses, the (nodes, observations) log-likelihood, and variables' values by name."""
+def mixture(log_masses, means, variances):
+    """Each observation's mean and sd, from its (nodes, observations) held-out log masses and moments."""
+    weights = softmax(log_masses, axis=0)
+    means, variances = (np.where(weights > 1e-300, values, 0) for values in (means, variances))
+    mean = (weights * means).sum(0)
+    return mean, np.sqrt((weights * (variances + np.square(means - mean))).sum(0))
+
+
+def normal_predictive(designs, noises, y, groups, log_priors):
+    """``Problem.predictive`` of one candidate, where at each node y ~ N(0, design designᵀ + noise²)."""
+    units = np.arange(len(y)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    masses, means, variances = np.empty((3, len(noises), len(y)))
+    for node, (design, noise) in enumerate(zip(designs, noises)):
+        evidence, held = linear_given(design, y, 1, noise, groups)
+        vectors, sizes, _ = np.linalg.svd(design)
+        precision = vectors / (np.r_[sizes**2, np.zeros(len(y) - len(sizes))] + noise**2) @ vectors.T
+        covariance = np.linalg.inv(precision * (units[:, None] == units))
+        masses[node] = log_priors[node] + evidence - held[units]
+        means[node], variances[node] = y - covariance @ precision @ y, covariance.diagonal()
+    return mixture(masses, means, variances)
+
+
+def by_quadrature(model, grid, log_priors, terms, moments=None, **values):
+    """A problem, from log prior masses, the (nodes, observations) log-likelihood, and variables' values by name.
+
+    ``moments`` are each observation's mean and variance at each node.
+    """
     priors = np.asarray(log_priors)
     exact = over_nodes(priors + terms.sum(1), terms)
     estimates = {name: summary(priors + terms.sum(1), own) for name, own in values.items()}
-    return Problem(model, grid, exact, {}, lambda rows: logsumexp(priors + terms[:, rows].sum(1), axis=1), estimates)
+    predictive = moments and (lambda row: mixture((priors[row] + terms.sum(1))[:, None] - terms, *moments))
+    return Problem(
+        model, grid, exact, {}, lambda rows: logsumexp(priors + terms[:, rows].sum(1), axis=1), estimates, predictive
+    )
 
 
 def normal_evidence(covariances, y, log_priors):
@@ -112,8 +144,11 @@ def _linear(rng, X, groups=None, unit=1.0, outliers=0):
         spread = np.sqrt(signal + np.square(noise * np.exp(logs))[:, None])
         return logsumexp(N(y[rows] @ vectors, 0, spread).sum(2) + N(logs, 0, 0.5), axis=1)
 
+    def predictive(row):
+        return normal_predictive([X * grid[row]] * len(logs), noises[:, 0], y, groups, N(logs, 0, 0.5))
+
     options = {} if groups is None else {"groups": groups}
-    return Problem(model, {"b.sigma": grid}, np.array(exact), options, of_rows, {"b": np.hstack(first)})
+    return Problem(model, {"b.sigma": grid}, np.array(exact), options, of_rows, {"b": np.hstack(first)}, predictive)
 
 
 def _design(rng):
@@ -164,7 +199,12 @@ def hierarchy(rng):
     covariances = 4 + taus[:, None, None] ** 2 * (group[:, None] == group) + np.eye(len(y))
     of_rows = normal_evidence(covariances, y, np.array([N(taus, 0, s) + np.log(taus) for s in grid]))
     options, estimates = {} if groups is None else {"groups": groups}, {"tau": summary(masses, taus)}
-    return Problem(model, {"tau.sigma": grid}, over_nodes(masses, held), options, of_rows, estimates)
+
+    def predictive(row):
+        designs = [X * np.r_[2, [t] * count] for t in taus]
+        return normal_predictive(designs, np.ones(len(taus)), y, groups, N(taus, 0, grid[row]) + np.log(taus))
+
+    return Problem(model, {"tau.sigma": grid}, over_nodes(masses, held), options, of_rows, estimates, predictive)
 
 
 def _line(count=20001, finest=1e-8):
@@ -182,7 +222,8 @@ def heavy_tails(rng):
         pm.StudentT("y", nu=float(nu), mu=pm.StudentT("m", nu=float(prior_nu), sigma=1), sigma=1, observed=y)
     m, spacing = _line()
     priors = [stats.t.logpdf(m, prior_nu, 0, s) + spacing for s in grid]
-    return by_quadrature(model, {"m.sigma": grid}, priors, stats.t.logpdf(y, nu, m[:, None]), m=m)
+    moments = (m[:, None], nu / (nu - 2)) if nu > 4 else None
+    return by_quadrature(model, {"m.sigma": grid}, priors, stats.t.logpdf(y, nu, m[:, None]), moments, m=m)
 
 
 def conflict(rng):
@@ -210,7 +251,7 @@ def bounds(rng):
             location = pm.TruncatedNormal("m", 0, 1, upper=cap)
         pm.Normal("y", location, 1, observed=y)
     priors = [N(m) - (stiffness or 1e15) * np.maximum(m - c, 0) ** 2 for c in grid]
-    return by_quadrature(model, {"cap": grid}, priors, N(y, m[:, None]), m=m)
+    return by_quadrature(model, {"cap": grid}, priors, N(y, m[:, None]), (m[:, None], 1), m=m)
 
 
 def counts(rng):
@@ -227,7 +268,10 @@ def counts(rng):
     terms = (
         y * eta - np.exp(eta.clip(max=20)) - eta.clip(20) ** 2 + 400 if poisson else log_expit(np.where(y, eta, -eta))
     )
-    return by_quadrature(model, {"b.sigma": grid}, [N(b, 0, s) + spacing for s in grid], terms, b=b)
+    # A held-out count's moments may rest on rates that no sample reaches.
+    moments = None if poisson else (expit(eta), expit(eta) * expit(-eta))
+    problem = by_quadrature(model, {"b.sigma": grid}, [N(b, 0, s) + spacing for s in grid], terms, moments, b=b)
+    return replace(problem, constant=poisson * gammaln(y + 1).sum())
 
 
 def separation(rng):
@@ -242,7 +286,8 @@ def separation(rng):
     a, b = (v.reshape(-1, 1) for v in np.meshgrid(np.linspace(-11, 11, 147), 0.01 * np.sinh(steps)))
     terms = (log_ndtr if probit else log_expit)(np.where(y, 1, -1) * (a + b * x))
     priors = [(N(a, 0, 2) + N(b, 0, s) + np.log(np.hypot(b, 0.01)))[:, 0] for s in np.unique(grid)]
-    return by_quadrature(model, {"b.sigma": np.unique(grid)}, priors, terms, b=b)
+    chances = (ndtr if probit else expit)(a + b * x)
+    return by_quadrature(model, {"b.sigma": np.unique(grid)}, priors, terms, (chances, chances * (1 - chances)), b=b)
 
 
 def random_effects(rng):
@@ -271,7 +316,17 @@ def random_effects(rng):
         )
     masses = [(np.array(evidence) + (N(taus, 0, s) + np.log(taus * np.cosh(steps)))[:, None]).ravel() for s in grid]
     options, estimates = {"groups": group} if by_group else {}, {"tau": summary(masses, taus.repeat(len(means)))}
-    return Problem(model, {"tau.sigma": grid}, over_nodes(masses, np.concatenate(held)), options, None, estimates)
+    held, constant = np.concatenate(held), (-np.log(comb(trials, y)) if trials else gammaln(y + 1)).sum()
+
+    def predictive(row):
+        """Of binomial counts whose effect is held out with them."""
+        z = stats.norm.ppf(np.arange(0.5, 200) / 200)
+        p = expit(np.tile(means, len(taus))[:, None] + taus.repeat(len(means))[:, None] * z)
+        variances = trials * (p * (1 - p)).mean(1) + trials**2 * p.var(1)
+        return mixture((masses[row][:, None] - held)[:, group], trials * p.mean(1)[:, None], variances[:, None])
+
+    known = predictive if trials and (by_group or size == 1) else None
+    return Problem(model, {"tau.sigma": grid}, over_nodes(masses, held), options, None, estimates, known, constant)
 
 
 def rates(rng):
@@ -294,15 +349,15 @@ def discrete(rng):
         with pm.Model() as model:
             at = pm.DiscreteUniform("at", 0, pm.Data("upper", n // 2))
             pm.Poisson("y", pm.math.switch(t < at, 3.0, 1.0), observed=y)
-        terms = stats.poisson.logpmf(y, np.where(t < t[:, None], 3.0, 1.0))
-        return by_quadrature(model, {"upper": grid}, [np.where(t <= u, 0, -np.inf) for u in grid], terms, at=t)
+        means, priors = np.where(t < t[:, None], 3.0, 1.0), [np.where(t <= u, 0, -np.inf) for u in grid]
+        return by_quadrature(model, {"upper": grid}, priors, stats.poisson.logpmf(y, means), (means, means), at=t)
     y, grid = rng.normal(rng.choice([0, 0.4, 0.8]), 1, n), np.sort(rng.choice([0, 0.01, 0.1, 0.5, 0.9, 1], 3, False))
     with pm.Model() as model:
         pm.Normal("y", pm.Bernoulli("on", 0.5) * pm.Normal("m", 0, 1), 1, observed=y)
     m = np.linspace(-6, 6, 2001)
     with np.errstate(divide="ignore"):
         priors = [np.r_[np.log(1 - p), np.log(p) + N(m) - logsumexp(N(m))] for p in grid]
-    return by_quadrature(model, {"on.p": grid}, priors, N(y, np.r_[0, m][:, None]))
+    return by_quadrature(model, {"on.p": grid}, priors, N(y, np.r_[0, m][:, None]), (np.r_[0, m][:, None], 1))
 
 
 KINDS = [

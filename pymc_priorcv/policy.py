@@ -84,6 +84,8 @@ MAX_PREDICTED, MAX_INFLUENCE = 50_000_000, 200_000
 SCORED_DRAWS, FEWEST_SCORED_DRAWS = 2000, 500
 #: The mass of the central interval whose coverage is scored.
 PREDICTION_INTERVAL = 0.9
+#: So many leave-out fits at a time cost little beside a compilation, and are not shortened.
+FULL_REFITS = 4
 #: Where the user's draws leave a larger error in the total elpd, integration is tried too.
 LEVEL_WANTED = 0.25
 

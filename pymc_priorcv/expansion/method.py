@@ -122,6 +122,8 @@ def _comparable(problem: Problem) -> list[Candidate]:
 
 def _check_work(problem: Problem) -> None:
     """Refuse an expansion that nobody asked for, where it would hold up the criterion that was."""
+    if problem.contenders[0].variant.terms.filtered:
+        raise NotRegularError("it is a state-space model, whose filter has no third derivative that can be afforded")
     if any(criterion.asymptotic for criterion in problem.settings.asked):
         return
     on_request = "so it is tried only when asked for with include=['waicr']"

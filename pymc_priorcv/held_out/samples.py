@@ -81,12 +81,14 @@ class Samples:
         self.count = self.problem.splits.count if self.problem.scheme else self.problem.observations.count
         sample = posteriors.points.sample(posteriors)
         self.is_settled = sample.unsettled is None or not sample.unsettled.any()
-        # A draw of a refit may have too little weight for a float, and yet carry a held-out posterior.
-        [logs] = posteriors.weights.logs if isinstance(posteriors.points, Draws) else np.log(sample.weights)
+        draws, logs = sample.draws, np.log(sample.weights[0])
+        if isinstance(posteriors.points, Draws) or not self._conditional:
+            # A point may have too little weight for a float, and yet carry a held-out posterior.
+            draws, [logs] = posteriors.points.draws, posteriors.points.draw_log_weights(posteriors.weights.logs)
         kept = np.flatnonzero(logs > -np.inf)
         if len(kept) > (most := max(policy.FEWEST_SCORED_DRAWS, _KEPT_VALUES // self.count)):
             kept = np.sort(np.random.default_rng(0).choice(kept, most, replace=False))
-        self.draws, (self.weights, log_total) = sample.draws[kept], normalise(logs[kept])
+        self.draws, (self.weights, log_total) = draws[kept], normalise(logs[kept])
         self._log_weights = logs[kept] - log_total
         #: (posteriors,): log E[1 / p(what is left out | draw)], as the scores have it.
         self._log_means = posteriors.tilted(self.basis).values[0, : self.count]

@@ -175,8 +175,9 @@ class Validator:
             return list(self.problem.observations.labels)
         if scheme.times is None:
             return [f"fold {number}" for number in range(scheme.splits.count)]
-        times = scheme.times[units.unit_of_tests(self.problem)]
-        return [f"from {times[scheme.splits.fold_of == fold].min()} on" for fold in range(scheme.splits.count)]
+        unit_of = units.unit_of_tests(self.problem)
+        tested = (unit_of[scheme.splits.fold_of == fold] for fold in range(scheme.splits.count))
+        return [f"from {scheme.times[own[scheme.clusters[own].argmin()]]} on" for own in tested]
 
     @np.errstate(all="ignore")
     def influence(self) -> xr.Dataset:

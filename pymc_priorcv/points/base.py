@@ -218,6 +218,10 @@ class Points(ABC):
     def draw_weights(self, weights: np.ndarray) -> np.ndarray:
         """(rows, draws), from (rows, points) weights."""
 
+    def draw_log_weights(self, logs: np.ndarray) -> np.ndarray:
+        """The same in logs, and not normalised. This serves where the points are the draws."""
+        return logs
+
     def draw_means(self, weights: np.ndarray, values: np.ndarray) -> np.ndarray:
         """(rows, columns): the means of (draws, columns) values, under (rows, points) weights."""
         return self.draw_weights(weights) @ values

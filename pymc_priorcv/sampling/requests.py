@@ -28,6 +28,8 @@ class Request:
     thin: int = 1
     brief: bool = False
     once: bool = False
+    #: Whether a leave-out fit is as long and as careful as any other.
+    in_full: bool = False
 
 
 def frame_for(request: Request, start: np.ndarray, framer: Framer) -> Frame:
@@ -54,14 +56,14 @@ def job_for(request: Request, frame: Frame, settings: Settings, seed: int, infor
         center=frame.center,
         root=frame.root,
         seed=seed,
-        draws=settings.chain_length if fold.unit is None else settings.short_draws,
+        draws=settings.chain_length if fold.unit is None or request.in_full else settings.short_draws,
         tune=_tuning_steps(request, frame, settings),
         chains=settings.chains,
         cores=settings.cores,
         target_accept=max(settings.target_accept, policy.ACCEPT[request.care]),
         native=False,
         thin=request.thin,
-        depth=settings.depth if request.brief and not request.failed else policy.DEPTH,
+        depth=settings.depth if request.brief and not (request.failed or request.in_full) else policy.DEPTH,
         correlated=informed and not frame.accurate and frame.root.ndim == 2 and not request.care,
     )
 

@@ -141,7 +141,8 @@ class FitStore:
 
     def _run(self, requests: Sequence[Request], purpose: Purpose, framer: Framer) -> None:
         requests, first = requests[: self.remaining], self._last_job + 1
-        tasks = [self._task(replace(request, brief=self.settings.brief), framer) for request in requests]
+        in_full = self.settings.validating and len(requests) <= policy.FULL_REFITS
+        tasks = [self._task(replace(r, brief=self.settings.brief, in_full=in_full), framer) for r in requests]
         if (last_job := self._resumption.part_at(first, [task.name for task in tasks])) is not None:
             self._last_job = last_job
             self._restore()

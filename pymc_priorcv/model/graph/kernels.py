@@ -89,7 +89,7 @@ def kernel(node: Apply) -> Kernel:
     elif isinstance(op, Blockwise) and isinstance(op.core_op, Dot):
         fast = _batched_dot(node)
     elif isinstance(op, Blockwise) and isinstance(op.core_op, _SCATTERS):
-        fast = _batched_scatter(node)
+        fast = _batched_assignment(node) if op.core_op.set_instead_of_inc else _batched_scatter(node)
     elif isinstance(op, Blockwise) and isinstance(op.core_op, IncSubtensor):
         fast = _batched_assignment(node)
     elif isinstance(op, Blockwise) and isinstance(op.core_op, _SOLVE_TRIANGULAR):
@@ -162,8 +162,7 @@ def _batched_scatter(node: Apply) -> Kernel | None:
 
     With x as (draw, group) and y as (draw, observation), that is x + y Z, where Z[i, index[i]] = 1.
     """
-    core = node.op.core_op
-    accumulates = not core.set_instead_of_inc and not getattr(core, "ignore_duplicates", False)
+    accumulates = not getattr(node.op.core_op, "ignore_duplicates", False)
     on_vectors = [len(sig) for sig in node.op.inputs_sig] == [1, 1, 1] and node.outputs[0].ndim == 2
     if not accumulates or not on_vectors:
         return None
@@ -181,9 +180,9 @@ def _batched_scatter(node: Apply) -> Kernel | None:
 
 
 def _batched_assignment(node: Apply) -> Kernel | None:
-    """``x[slices] = y`` or ``+= y`` for every draw at once, as in an ordered transform."""
+    """``x[slices] = y`` or ``+= y`` for every draw at once, as in an ordered transform, or ``x[index] = y``."""
     batch_ndim = node.op.batch_ndim(node)
-    same_slices = all(all(x.type.broadcastable) for x in node.inputs[2:])
+    same_slices = all(all(x.type.broadcastable[:batch_ndim]) for x in node.inputs[2:])
     if node.outputs[0].dtype != "float64" or not same_slices:
         return None
     general, replaces = _perform(node), node.op.core_op.set_instead_of_inc

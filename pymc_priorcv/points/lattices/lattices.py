@@ -209,6 +209,9 @@ class Lattices(Points):
         result = weights[:, self._point_of_draw] * self._shares
         return result / result.sum(axis=1, keepdims=True)
 
+    def draw_log_weights(self, logs: np.ndarray) -> np.ndarray:
+        return logs[:, self._point_of_draw] + np.log(self._shares)
+
     def draw_means(self, weights: np.ndarray, values: np.ndarray) -> np.ndarray:
         sound = np.where(self.terms.failed, 0, weights)
         return sound @ (self._averaging @ values) / sound.sum(axis=1, keepdims=True)
