@@ -48,7 +48,7 @@ def with_effects(y, groups, distribution, log_likelihood, centre):
 
     def build(weighted):
         with pm.Model() as model:
-            effects = pm.Normal("mu", centre, 1) + pm.HalfNormal("tau", 1) * pm.Normal("z", shape=groups.max() + 1)
+            effects = pm.Normal("mu", centre, 1) + pm.HalfNormal("tau", 1) * pm.Normal("z", shape=len(set(groups)))
             observe(distribution(effects[groups]), y, weighted)
         return model
 

@@ -1,3 +1,5 @@
+from inspect import signature
+
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -130,6 +132,7 @@ def exported(model, key, value):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif("drop_first" not in signature(pm.gp.HSGP).parameters, reason="Bambi cannot build one on this PyMC")
 def test_an_hsgp_term_is_rebuilt_as_it_was_scored_or_refused():
     def model(options="", priors=None):
         return bmb.Model(f"y ~ z + hsgp(x, m=4, c=1.5{options})", DATA, priors=priors)

@@ -166,3 +166,14 @@ def test_a_leave_out_fit_that_mixes_slowly_is_run_longer(monkeypatch):
     design = np.c_[X[:, :2], np.arange(30) == 7]
     answered(regression(design, Y), {"beta.sigma": [3, 5]}, linear(design, Y, [3, 5])[0])
     assert max(lengths) > 1
+
+
+@pytest.mark.slow
+def test_a_spike_is_weighed_at_its_width_under_each_prior():
+    """Probes that were laid for the narrowest spike see a tenth of a wider one."""
+    y, steps, scales = Y - Y.mean() + 0.9, np.linspace(-24, 24, 24001), np.geomspace(1e-4, 1, 9)
+    nodes = 1e-9 * np.sinh(steps)
+    with pm.Model() as model:
+        pm.Normal("y", pm.Cauchy("m", 0, 1), 1, observed=y)
+    priors = [stats.cauchy.logpdf(nodes, 0, scale) + np.log(np.cosh(steps)) for scale in scales]
+    assert judged(model, {"m.beta": scales}, quadrature(priors, N(y, nodes[:, None]))[0]).table["reliable"].iloc[-1]

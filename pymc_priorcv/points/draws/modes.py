@@ -26,6 +26,9 @@ _RESAMPLED, _READ = 256, 64
 #: Under a normal, the peak is above the mean log density by that log density's variance. An end is a spike
 #: if it is higher by this multiple of the variance, plus these nats.
 _SPIKE_VARIANCES, _SPIKE_NATS = 1.5, 2
+#: Over the probes of a normal mode, the log density falls by about 0.4 in each dimension. With less than this, the
+#: probes are too close together to weigh it.
+_LEAST_FALL = 0.2
 #: The most modes that one candidate's climbs may add, and the probes that weigh each.
 _MODES, _PROBES = 3, 128
 
@@ -75,13 +78,15 @@ def find_modes(
 
 
 def _new(candidate: Candidate, ends: np.ndarray, known: Sequence[Mode]) -> np.ndarray:
-    """The ends of climbs, but for those that lie within a known mode and hardly higher than its centre."""
-    if not known:
-        return ends
-    heights = probing.log_posterior(candidate, ends)
-    centres = probing.log_posterior(candidate, np.array([mode.bump.center for mode in known]))
-    within = [mode.bump.holds(ends) & (heights < centre + _SPIKE_NATS) for mode, centre in zip(known, centres)]
-    return ends[~np.any(within, axis=0)]
+    """The ends of climbs, but for those that lie within a known mode, if it is no higher or wider under this prior."""
+    level = partial(probing.log_posterior, candidate)
+    for mode in known:
+        if (within := mode.bump.holds(ends)).any() and len(mode.probes.points):
+            [centre] = level(mode.bump.center[None])
+            if centre - level(mode.probes.points).mean() >= _LEAST_FALL * len(mode.bump.root):
+                within[within] = level(ends[within]) < centre + _SPIKE_NATS
+                ends = ends[~within]
+    return ends
 
 
 def _starts(candidate: Candidate, model: Any, draws: np.ndarray, rng: np.random.Generator) -> np.ndarray:
