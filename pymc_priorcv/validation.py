@@ -145,6 +145,7 @@ class Validation:
             One row per scored variable: the total ``elpd``; the ``rmse`` and ``mae`` of the predictive mean; the mean
             ``crps``; ``brier`` for binary data; and the ``coverage`` of the central 90% interval. Each has a standard
             error over data sets, as in ``rmse_se``, that allows for groups and time. Then comes ``reliable``.
+            Where a group spans several variables, its ``elpd`` cannot be split among them, and is only in ``table``.
 
         Examples
         --------
@@ -204,7 +205,7 @@ class Validation:
         if kind == "scores":
             return plots.plot_scores(self.table, ax)
         if kind == "influence":
-            return plots.plot_influence(self.influence, names, ax)
+            return plots.plot_influence(self.influence, held_out.by_interest(self._part("influence")), names, ax)
         draw = plots.plot_predictions if kind == "predictions" else plots.plot_calibration
         return draw(self._part("tests"), names, ax)
 
@@ -237,7 +238,7 @@ class Validation:
         if "tests" in self._parts or (live and not is_stopped and live.size <= _PRINTED_VALUES):
             scores = held_out.scores(self._view, self._part("tests"))
         if "influence" in self._parts or (live and not is_stopped and live.influence_rows <= _PRINTED_ROWS):
-            moves = self.influence
+            moves = self._part("influence")
         return held_out.lines(self._view, scores, moves, self.notes[: self._view.data.attrs["warnings"]])
 
     def __repr__(self) -> str:

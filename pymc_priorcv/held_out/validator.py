@@ -58,6 +58,8 @@ class Validator:
 
     def __init__(self, sweep: Sweep, problem: Problem) -> None:
         self.problem, [self.candidate], target = problem, problem.contenders, problem.settings.target
+        assert problem.quantities is not None
+        problem.quantities.needed = problem.quantities.needed or "median"
         rounds = _rounds(sweep.evaluator, problem, has_fit=bool(sweep.store.history(self.candidate).fits))
         scores, found = min(reversed(list(rounds)), key=lambda pair: _shortfall(pair[1]))
         self.posteriors, self.reliable = scores.first.posteriors, found.reliable
@@ -198,4 +200,9 @@ class Validator:
                 doubted = self.problem.splits.fold_of[doubted[units.unit_of_tests(self.problem)]]
             without[doubted] = np.nan
         coords = {name: np.array(own, dtype=object) for name, own in (labels | {"statistic": STATISTICS}).items()}
-        return xr.Dataset({"whole": (list(coords)[1:], whole), "without": (list(coords), without)}, coords)
+        variables = {
+            "whole": (["quantity", "statistic"], whole),
+            "without": (["unit", "quantity", "statistic"], without),
+            "owner": ("quantity", np.array(list(self.problem.quantities.owners.values()), dtype=object)),
+        }
+        return xr.Dataset(variables, coords)

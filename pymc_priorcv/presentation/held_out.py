@@ -91,7 +91,28 @@ def influence(data: xr.Dataset) -> pd.DataFrame:
     return columns.to_dataframe(["unit", "quantity"]).reset_index().astype({"unit": str, "quantity": str})
 
 
-def lines(view: View, scored: pd.DataFrame | None, moves: pd.DataFrame | None, doubts: list[str]) -> list[Line]:
+def by_interest(data: xr.Dataset) -> list[str]:
+    """The quantities, with the largest move first. A variable with an entry for most units comes last, since each
+    unit is bound to move its own."""
+    moves, owners = influence(data), data["owner"].to_series()
+    order = pd.DataFrame({"is_by_unit": 2 * owners.map(owners.value_counts()) > max(2, data.sizes["unit"])})
+    order["move"] = -moves["shift"].abs().groupby(moves["quantity"]).max()
+    return list(map(str, order.sort_values(["is_by_unit", "move"]).index))
+
+
+def _largest_move(data: xr.Dataset) -> str:
+    moves = influence(data)
+    own = moves[moves["quantity"] == by_interest(data)[0]]
+    if own["shift"].isna().all():
+        return "not known, since the posterior could not be computed precisely enough"
+    most = own.loc[own["shift"].abs().idxmax()]
+    text = f"{most['quantity']} moves most, by {most['shift']:+.2f} sd without {most['unit']!r}"
+    if len(unknown := moves["unit"][moves["shift"].isna()].unique()):
+        text += f". Some moves are not known, without {listing(unknown)}"
+    return text
+
+
+def lines(view: View, scored: pd.DataFrame | None, moves: xr.Dataset | None, doubts: list[str]) -> list[Line]:
     """The summary. It has scores and influence where they are given."""
     frame, fits = table(view), int(view.data.attrs["fits"])
     ways = ", ".join(f"{how} ({count:,})" for how, count in Counter(frame["how"]).most_common())
@@ -107,13 +128,8 @@ def lines(view: View, scored: pd.DataFrame | None, moves: pd.DataFrame | None, d
         result.append(("Scores", "not computed yet, for size. .scores does that"))
     else:
         result += [("Scores", _scores_in_words(name, row)) for name, row in scored.head(_VARIABLES).iterrows()]
-    if moves is not None and moves["shift"].notna().any():
-        most = moves.loc[moves["shift"].abs().idxmax()]
-        unknown = moves["unit"][moves["shift"].isna()].unique()
-        text = f"{most['quantity']} moves most, by {most['shift']:+.2f} sd without {most['unit']!r}"
-        if len(unknown):
-            text += f". Some moves are not known, without {listing(unknown)}"
-        result.append(("Moves", text))
+    if moves is not None and moves.sizes["quantity"]:
+        result.append(("Moves", _largest_move(moves)))
     result += [("Warning", doubt) for doubt in doubts if doubt != view.data.attrs.get("stopped")]
     return result + verdict.time_line(view)
 

@@ -21,7 +21,7 @@ from ..view import plain
 from .canvas import ink, legend, panels, returned
 
 #: So many variables or quantities get a panel. So many units are all named, and of more the few that stand out.
-_PANELS, _NAMED, _STANDING_OUT = 6, 25, 3
+_PANELS, _NAMED, _STANDING_OUT = 6, 25, 2
 #: The band of a reliability curve comes from so many data sets, simulated from the predictions.
 _SIMULATED = 200
 _BAND = 0.95
@@ -121,11 +121,10 @@ def plot_scores(table: pd.DataFrame, ax: Any) -> Any:
     return panel
 
 
-def plot_influence(moves: pd.DataFrame, names: Sequence[str] | None, ax: Any) -> Any:
-    largest = moves["shift"].abs().groupby(moves["quantity"]).max().sort_values(ascending=False)
-    if largest.empty:
+def plot_influence(moves: pd.DataFrame, quantities: list[str], names: Sequence[str] | None, ax: Any) -> Any:
+    if not quantities:
         raise ValueError("There are no quantities. Name some in quantities=.")
-    names = _chosen(names, list(largest.index), "quantity")
+    names = _chosen(names, quantities, "quantity")
     axes = panels(ax, len(names), sharey=True)
     for panel, name in zip(axes, names):
         own = moves[moves["quantity"] == name]
