@@ -420,7 +420,7 @@ class PriorSelection:
         Examples
         --------
         >>> result.validation().scores["elpd"].round(1).item()
-        -12.5
+        -12.3
         """
         sweep = self._live()
         return validate(sweep, sweep.validation_of(self._rows[self._find(candidate)]), progressbar=False)

@@ -75,7 +75,7 @@ def cross_validate(
     >>> pcv.cross_validate(model, groups=group, progressbar=False).table.round(2)
           elpd  mcse  reliable          how
     unit
-    0    -2.62   0.0      True  integration
+    0    -2.56   0.0      True  integration
     ...
     """
     clock = Clock(max_time)

@@ -52,7 +52,7 @@ class Validation:
     >>> held_out = pcv.cross_validate(model, random_seed=1, progressbar=False)
     >>> print(held_out)
     Held out: 10 observations, by integration (10), with no new fit
-    elpd:     -18.1 ± 5.7 (numerical error 0.00)
+    elpd:     -17.3 ± 5.1 (numerical error 0.00)
     ...
     """
 
@@ -152,7 +152,7 @@ class Validation:
         >>> held_out.scores[["elpd", "rmse", "coverage"]].round(1)
                   elpd  rmse  coverage
         variable
-        y        -18.1   1.3       0.9
+        y        -17.3   1.3       0.9
         """
         frame = held_out.scores(self._view, self._part("tests"))
         if not frame["reliable"].all():

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
+import xarray as xr
 from scipy import stats
 from scipy.special import expit, softmax
 from support import FULL, as_fit, quietly, regression, regression_data, sweep
@@ -238,7 +239,8 @@ def test_predictions_have_the_models_own_shapes_and_labels(tmp_path):
     loaded = pcv.load(tmp_path / "held_out.nc")
     for name in ("table", "scores", "influence"):
         pd.testing.assert_frame_equal(getattr(loaded, name), getattr(found, name), check_exact=True)
-    assert loaded.predictions().equals(draws) and loaded.predictions(7).sizes["draw"] == 7
+    xr.testing.assert_equal(loaded.predictions(), draws)
+    assert loaded.predictions(7).sizes["draw"] == 7
     assert str(loaded) == str(found) and "<i>" not in loaded._repr_html_()
     for kind in ("predictions", "calibration", "scores", "influence"):
         np.ravel(loaded.plot(kind))[0].figure.canvas.draw()

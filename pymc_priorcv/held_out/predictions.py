@@ -44,7 +44,8 @@ class Predictor:
     def __init__(self, problem: Problem, candidate: Candidate) -> None:
         self.problem, self.candidate, self.variables = problem, candidate, []
         terms, observations = candidate.variant.terms, problem.observations
-        data, frames = dict(zip(terms.observed, terms.data(candidate.hyper))), []
+        data = dict(zip(terms.observed, terms.data(candidate.hyper)))
+        frames: list[pd.DataFrame] = []
         layout, rows = observations.layout, observations.rows
         for term, span, whole, rows_span in zip(terms.pointwise, layout.slices, rows.entries, rows.slices):
             if term not in data:

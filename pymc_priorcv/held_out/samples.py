@@ -109,7 +109,7 @@ class Samples:
     @cached_property
     def _shared(self) -> list[Part]:
         """The parts whose draws serve many posteriors."""
-        least = policy.COVERAGE * min(tails.effective_size(self.weights), self.problem.settings.total_draws)
+        least = policy.COVERAGE * min(float(tails.effective_size(self.weights)), self.problem.settings.total_draws)
         is_served = _serve(self._plain_log_weights, self._log_means, least, policy.SMOOTH_FROM)
         served, hard = np.flatnonzero(is_served), np.flatnonzero(~is_served)
         log_weights = self._plain_log_weights[served] if len(hard) else self._plain_log_weights

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from .. import policy
@@ -64,7 +65,9 @@ def _axes(model: Any, name: str, shape: tuple[int, ...], leading: tuple[str, ...
 
 
 def _index(labels: Any) -> Any:
-    """The labels as a list. Tuples, as from a MultiIndex, become text."""
+    """The labels as a list, or as dates. Tuples, as from a MultiIndex, become text."""
+    if len(labels) and isinstance(index := pd.Index(list(labels), tupleize_cols=False), pd.DatetimeIndex):
+        return index
     return [str(x) for x in labels] if any(isinstance(x, tuple) for x in labels) else list(labels)
 
 

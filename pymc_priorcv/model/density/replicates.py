@@ -72,8 +72,9 @@ def _all_at_once(terms: Terms, graph: Variable, hyper: Sequence[np.ndarray], sha
         index, parameters = np.unravel_index(observations, batch_shape or (1,)), []
         for values, ndim in zip(program.map(naturals, hyper), op.ndims_params):
             core = values.shape[values.ndim - ndim :]
-            padded = np.expand_dims(values, list(range(1, 2 + len(index) + ndim - values.ndim)))
-            parameters.append(np.broadcast_to(padded, (len(values), *(batch_shape or (1,)), *core))[:, *index])
+            padded = np.expand_dims(values, tuple(range(1, 2 + len(index) + ndim - values.ndim)))
+            whole = np.broadcast_to(padded, (len(values), *(batch_shape or (1,)), *core))
+            parameters.append(whole[:, *index])  # type: ignore[arg-type]
         drawn = np.asarray(op.rng_fn(rng, *parameters, parameters[0].shape[:2]))
         return drawn.reshape(len(drawn), len(observations), entries)[:, column, positions % entries]
 
