@@ -1,4 +1,4 @@
-"""Which prior predicts best, and does it matter? Cross-validated prior selection for PyMC.
+"""Prior sensitivity, cross-validation and prior selection for PyMC models.
 
 ``check_priors`` finds which of a model's priors matter, and ``cross_validate`` how well it predicts. ``select_prior``
 compares the priors of a grid, and ``optimize_prior`` searches ranges. ``simulation_study`` shows how such a choice
@@ -18,7 +18,7 @@ from .targets.forecasts import future
 from .validating import cross_validate
 from .validation import Validation
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "PriorCheck",

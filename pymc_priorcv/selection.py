@@ -141,7 +141,7 @@ def select_prior(
         free energy of a model that is not known to be normalised. Add the log of the likelihood's
         integral over the data, if that is not zero.
     idata
-        An MCMC fit of ``model`` as it stands, used as the first anchor if its draws follow the posterior.
+        An MCMC fit of ``model`` as it stands, used in place of a first fit if its draws follow the posterior.
     max_refits
         The most fits to spend on folds, and on observations with a high Pareto k.
     max_fits

@@ -18,29 +18,29 @@ class Reason(Enum):
     OWN_FIT = "its own fit is unusable: {}"
     NEAREST_FIT = "the nearest fit is unusable: {}"
     OUT_OF_REACH = "no fit lies near enough to reweight; narrow the grid or use method='refit'"
-    NO_FITS_LEFT = "the fits that max_fits={} allows do not reach it"
+    NO_FITS_LEFT = "the fits that max_fits={} allows do not reach it; allow more"
     OTHER_MODE = (
         "its posterior has another mode, in which chains disagree or which none visits; order or constrain the "
         "parameters, or choose priors that leave one mode"
     )
     UNSEEN_MASS = "its posterior has mass where no chain has been; reparametrise, or raise draws"
     WALL = "{} limits the parameters' support, which importance sampling cannot undo; use criterion='waic' or holdout="
-    HEAVY_TAILS = "leaving out {} gives heavy-tailed weights; raise max_refits or draws"
-    LEAVE_OUT_FIT = "leaving out {} gives heavy-tailed weights; a leave-out fit is unusable: {}"
-    FOLD_TAILS = "the weights do not reach {}; raise max_refits or draws"
-    FOLD_FIT = "the weights do not reach {}, and a fit to a fold is unusable: {}"
+    HEAVY_TAILS = "leaving out {} gives a high Pareto k; raise max_refits or draws"
+    LEAVE_OUT_FIT = "leaving out {} gives a high Pareto k, and a fit without it is unusable: {}"
+    FOLD_TAILS = "importance sampling does not reach {}; raise max_refits or draws"
+    FOLD_FIT = "importance sampling does not reach {}, and a fit to a fold is unusable: {}"
 
     # Integration.
-    FAILED_NODES = "its Gaussian part could not be solved for where the posterior lies"
-    FEW_NODES = "too few nodes cover {}"
-    SEVERAL_MODES = "its posterior has several modes, which no Gaussian can stand in for"
-    PLATEAU = "its posterior has a plateau or a long tail, which no Gaussian can stand in for"
-    IMPRECISE = "the error of integration is too large"
+    FAILED_NODES = "numerical integration failed where its posterior lies; use method='reweight'"
+    FEW_NODES = "numerical integration is too coarse for {}; use method='reweight'"
+    SEVERAL_MODES = "its posterior has several modes, which integration cannot handle; use method='reweight'"
+    PLATEAU = "its posterior has a plateau or a long tail, which integration cannot handle; use method='reweight'"
+    IMPRECISE = "the error of integration is too large; use method='reweight'"
 
     # The expansion.
-    TOO_STRONG = "the prior is too strong for the expansion"
-    NOT_SMOOTH = "the prior is not smooth near the MLE"
-    OTHER_SUPPORT = "its support differs"
+    TOO_STRONG = "the prior is too strong for WAICR; use criterion='loo'"
+    NOT_SMOOTH = "the prior is not smooth near the maximum of the likelihood; use criterion='loo'"
+    OTHER_SUPPORT = "its support differs from that of the other candidates; use criterion='loo'"
 
     # The prior's integral.
     IMPROPER = "the prior of {!r} is improper"

@@ -51,7 +51,7 @@ class Validation:
     ...     y = pm.Normal("y", mu, 1, observed=[0.3, -0.4, 1.1, 0.6, 0.2, 0.9, -0.1, 0.5, 1.4, 4.0])
     >>> held_out = pcv.cross_validate(model, random_seed=1, progressbar=False)
     >>> print(held_out)
-    Held out: 10 observations, by integration (10), with no new fit
+    Held out: 10 observations, with no new fit (integration)
     elpd:     -17.3 ± 5.1 (numerical error 0.00)
     ...
     """
@@ -65,7 +65,7 @@ class Validation:
     def _part(self, name: str) -> xr.Dataset:
         if name not in self._parts:
             if self._live is None:
-                raise ValueError(f"This file has no {name}, for size. Call cross_validate again.")
+                raise ValueError(f"This file has no {name}: there were none, or too many to save.")
             self._parts[name] = getattr(self._live, name)()
         return self._parts[name]
 
@@ -122,7 +122,8 @@ class Validation:
         xarray.Dataset
             Each scored variable, with ``chain``, ``draw`` and the model's own dimensions. An observation that is not
             tested has NaN. So has one whose prediction cannot be trusted or drawn, with a warning. One that several
-            folds test takes its draws from each in turn.
+            folds test takes its draws from each in turn. The entries of a series or of a joint term, as in a marginal
+            Gaussian process, are each drawn alone, so do not add or subtract their draws.
 
         Examples
         --------
@@ -227,7 +228,7 @@ class Validation:
         if live := self._live:
             names = ["pareto_k", "tests", *(["influence"] if live.influence_rows <= policy.MAX_INFLUENCE else [])]
             parts = {name: self._part(name) for name in names}
-            if draws := min(_SAVED_DRAWS, _SAVED_VALUES // live.size):
+            if live.has_data and (draws := min(_SAVED_DRAWS, _SAVED_VALUES // live.size)):
                 parts["predictions"] = live.predictions(draws)
         storage.write_validation(file, self._view.data, self.notes, parts)
 

@@ -1,6 +1,8 @@
 """Models, and exact answers that share no code with the library."""
 
+import re
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pymc as pm
@@ -11,6 +13,8 @@ from scipy.special import digamma, gammaln, logsumexp
 import pymc_priorcv as pcv
 from pymc_priorcv import compat
 
+ROOT = Path(__file__).parents[1]
+BLOCK = re.compile(r"^```(?:\{code-cell\} )?python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 #: Chains this short run on NumPy, which saves compiling a model that needs only a few fits.
 QUICK = {"draws": 400, "tune": 150, "chains": 2, "random_seed": 1, "progressbar": False}
 #: The defaults, which compile. That is sooner done for many fits, or for a model that tests share.
@@ -37,6 +41,14 @@ def as_fit(**draws):
         dims = ["chain", "draw", *(f"{name}_dim_{axis}" for axis in range(values.ndim - 1))]
         variables[name] = (dims, values.reshape(4, -1, *values.shape[1:]))
     return compat.container({"posterior": xr.Dataset(variables)})
+
+
+def run_page(page):
+    """Run the code on a page of the manual, and give the names that it defines."""
+    names = {}
+    for block in BLOCK.findall(page.read_text("utf-8")):
+        exec(block, names)
+    return names
 
 
 def noted(result, text):

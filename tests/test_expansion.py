@@ -129,7 +129,7 @@ def test_a_kink_near_the_mle_is_marked():
     with pm.Model() as model:
         pm.Normal("y", X @ pm.Laplace("beta", 0, 1, shape=3), 1, observed=y)
     assert list(waicr(model, {"beta.b": [0.3, 30]}).diagnostics["problem"]) == [
-        "the prior is not smooth near the MLE",
+        "the prior is not smooth near the maximum of the likelihood; use criterion='loo'",
         "",
     ]
 

@@ -129,6 +129,13 @@ def test_where_the_data_fix_only_a_sum_its_parts_rest_on_the_priors():
     assert "The data alone do not fix it" in str(found)
 
 
+def test_a_long_tail_is_no_sign_that_the_data_say_nothing():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("a", 0, 0.5), 1, observed=[1.2])
+    found = check(model, quantities={"ratio": lambda draws: np.exp(1.5 * draws["a"])})
+    assert 0.98 < found.conclusions["prior_share"].item() < 1 and "do not fix it" not in str(found)
+
+
 def test_a_likelihood_in_a_potential_is_checked_once_it_is_named():
     with pm.Model() as model:
         pm.Potential("likelihood", -((Y - pm.Normal("m", 0, 0.1)) ** 2).sum() / 2)

@@ -1,7 +1,6 @@
 """The README, the docs and the notebooks run, and the layers hold."""
 
 import ast
-import functools
 import os
 import re
 import subprocess
@@ -11,13 +10,12 @@ from pathlib import Path
 import nbformat
 import pytest
 from nbclient import NotebookClient
+from support import BLOCK, ROOT, run_page
 
 import pymc_priorcv as pcv
 from pymc_priorcv import compat
 
-ROOT = Path(__file__).parents[1]
-BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
-PAGES = [page for page in sorted(ROOT.glob("docs/*.md")) if BLOCK.search(page.read_text("utf-8"))]
+PAGES = [page for page in sorted(ROOT.glob("docs/**/*.md")) if BLOCK.search(page.read_text("utf-8"))]
 #: A module imports only from its own entry and from earlier rows. The longest prefix of its name decides its entry.
 LAYERS = [
     ["aliases", "errors", "files", "criteria", "policy", "status"],
@@ -43,34 +41,39 @@ LAYERS = [
 
 
 @pytest.mark.slow
+def test_the_readme_prints_what_it_shows(capsys):
+    run_page(ROOT / "README.md")
+    shown = re.findall(r"^```text\n(.*?)^```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL | re.MULTILINE)
+    assert capsys.readouterr().out.split() == "".join(shown).split()
+
+
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::pymc_priorcv.PriorSelectionWarning")
-@pytest.mark.parametrize("page", [ROOT / "README.md", *PAGES], ids=lambda page: page.name)
-def test_examples_run(page, tmp_path, monkeypatch, capsys):
-    """Every page continues from the README's model."""
+@pytest.mark.parametrize("page", [page for page in PAGES if page.stem != "marketing-mix"], ids=lambda page: page.stem)
+def test_a_page_runs_as_it_stands(page, tmp_path, monkeypatch):
+    """test_neighbours.py runs the page on marketing."""
+    if page.stem == "bambi":
+        pytest.importorskip("bambi")
     monkeypatch.chdir(tmp_path)
-    for name in ("check_priors", "select_prior", "optimize_prior", "simulation_study"):
-        monkeypatch.setattr(pcv, name, functools.partial(getattr(pcv, name), random_seed=1, progressbar=False))
-    blocks = BLOCK.findall(page.read_text("utf-8"))
-    names = {}
-    for block in [BLOCK.search((ROOT / "README.md").read_text("utf-8"))[1], *blocks[page.name == "README.md" :]]:
-        if "import bambi" not in block or sys.version_info >= (3, 12):
-            exec(block, names)
-    assert names["result"].table["reliable"].any()
-    [shown] = re.findall(r"^```text\n(.*?)^```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL | re.MULTILINE)
-    printed = capsys.readouterr().out
-    assert printed.startswith(shown.replace("\n\n", "\n"))
-    assert page.name != "README.md" or "Notes" not in printed
+    results = [
+        x for x in run_page(page).values() if isinstance(x, pcv.PriorCheck | pcv.Validation | pcv.PriorSelection)
+    ]
+    assert results
+    for result in results:
+        is_check = isinstance(result, pcv.PriorCheck)
+        assert (result.table["finding"] != "unknown" if is_check else result.table["reliable"]).all()
 
 
 @pytest.mark.slow
 def test_the_worked_example(tmp_path):
     done = subprocess.run([sys.executable, "-m", "pymc_priorcv"], cwd=tmp_path, capture_output=True, text=True)
     assert re.search(r"Best: +beta.sigma = 0\.[1-4]", done.stdout), done.stderr
+    assert "Estimate: link to NASDAQ" in done.stdout and "Held out: 48 observations" in done.stdout
     assert (tmp_path / "prior_selection.png").read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", sorted(ROOT.glob("docs/gallery/*.ipynb")), ids=lambda path: path.stem)
 def test_notebooks_run_at_reduced_size(path, tmp_path, monkeypatch):
     if not compat.PYMC_6 and path.name[0] != "1":
         pytest.skip("the notebooks are made on PyMC 6")

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
-from support import FULL, assert_exact, linear, noted, quietly, regression, regression_data, sweep
+from support import FULL, ROOT, assert_exact, linear, noted, quietly, regression, regression_data, run_page, sweep
 
 import pymc_priorcv as pcv
 
@@ -69,22 +69,13 @@ def test_a_causalpy_experiment():
     assert again.priors["beta"].parameters == {"mu": 0, "sigma": result.best["beta.sigma"]}
 
 
+@pytest.mark.filterwarnings("ignore::pymc_priorcv.PriorSelectionWarning")
 def test_a_marketing_mix_model():
-    marketing = pytest.importorskip("pymc_marketing.mmm")
-    rng = np.random.default_rng(0)
-    frame = pd.DataFrame({"tv": rng.gamma(2, size=60), "radio": rng.gamma(2, size=60)})
-    frame = frame.assign(date=pd.date_range("2024-01-01", periods=60, freq="W-MON"))
-    sales = (3 + 3 * np.tanh(1.5 * frame[["tv", "radio"]] / 6).sum(axis=1) + 0.3 * rng.normal(size=60)).rename("y")
-
-    def make(config=None):
-        effects = {"adstock": marketing.GeometricAdstock(l_max=3), "saturation": marketing.LogisticSaturation()}
-        return marketing.MMM(date_column="date", channel_columns=["tv", "radio"], model_config=config, **effects)
-
-    mmm = make()
+    pytest.importorskip("pymc_marketing.mmm")
+    page = run_page(ROOT / "docs" / "how-to" / "marketing-mix.md")
+    make, mmm, found, frame, sales = (page[name] for name in ("make", "mmm", "check", "spend", "sales"))
     with pytest.raises(TypeError, match="Build or fit it first"):
-        pcv.check_priors(mmm)
-    mmm.fit(frame, sales, target_accept=0.95, **SAMPLING | {"draws": 1000})
-    found = quietly(pcv.check_priors, mmm, max_fits=0)
+        pcv.check_priors(make())
     names = {"adstock_alpha.nu", "saturation_lam.sigma", "saturation_beta.sigma", "y_sigma.sigma"}
     assert set(found.table.index) == names | {"intercept_contribution.sigma"}
     assert found.table["finding"]["y_sigma.sigma"] == "harmless" and found.table["finding"].iloc[0] == "sensitive"

@@ -65,7 +65,7 @@ def test_the_curve(ridge):
     result = ridge[0]
     ax = result.plot(["waic"])
     assert ax.get_xscale() == "log"
-    assert {"best", "current prior", "waic", "data error (± 1 dse)", "Monte Carlo error (± 2 mcse)"} <= set(labels(ax))
+    assert {"best", "current prior", "waic", "± 2 Monte Carlo errors"} <= set(labels(ax))
     np.testing.assert_allclose(ax.lines[0].get_ydata(), -result.table["elpd_diff"])
     own = plt.subplots(2)[1][1]
     assert quick({"beta.sigma": np.linspace(0.01, 2, 9)}).plot(ax=own) is own
@@ -90,7 +90,7 @@ def test_heat_maps_profiles_and_dots():
 def test_diagnostics_paths_and_pointwise(ridge):
     result, X, y, scales = ridge
     sizes, _, expansion = result.plot_diagnostics()
-    assert "anchor" in labels(sizes)
+    assert "fitted here" in labels(sizes)
     assert "waicr reliable" in labels(expansion)
     exact = np.array([np.linalg.solve(X.T @ X + np.eye(3) / s**2, X.T @ y) for s in scales])
     np.testing.assert_allclose(result.plot_paths("beta").lines[0].get_ydata(), exact[:, 0], atol=5 * 0.2 / np.sqrt(600))

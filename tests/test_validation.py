@@ -1,5 +1,7 @@
 """cross_validate, against closed forms. The user's fits are drawn exactly, so that few tests wait for a sampler."""
 
+from pathlib import Path
+
 import arviz as az
 import numpy as np
 import pandas as pd
@@ -41,9 +43,9 @@ class Linear:
         X = self.X[tested]
         return X @ mean, X @ covariance @ X.T + self.noise**2 * np.eye(len(X))
 
-    def assert_held_out(self, found, unit_of, nats):
+    def assert_held_out(self, found, unit_of, nats, draws=4000):
         """Each unit's score, its predictions, and the posterior without it."""
-        draws, influence = found.predictions(4000)["y"].stack(sample=["chain", "draw"]), found.influence
+        draws, influence = found.predictions(draws)["y"].stack(sample=["chain", "draw"]), found.influence
         _, whole = self.posterior(slice(None))
         assert found.table["reliable"].all()
         for unit, (label, row) in enumerate(found.table.iterrows()):
@@ -80,9 +82,9 @@ def test_an_outlier_of_high_leverage_needs_no_fit(given, no_sampling):
     case = with_outlier()
     found = validate(case.model, case.fit() if given else None)
     case.assert_held_out(found, np.arange(25), nats=1e-6)
-    assert set(found.table["how"]) == {"Gaussian part integrated" if given else "integration"}
+    assert set(found.table["how"]) == {"normal parameters integrated" if given else "integration"}
     most = found.influence.loc[found.influence["shift"].abs().idxmax()]
-    assert f"{most['quantity']} moves most, by {most['shift']:+.2f} sd without {most['unit']!r}" in str(found)
+    assert f"{most['quantity']} moves most without {most['unit']!r}, by {most['shift']:+.2f} sd" in str(found)
 
 
 @pytest.mark.parametrize("method", ["auto", pytest.param("reweight", marks=pytest.mark.slow)])
@@ -284,3 +286,64 @@ def test_a_call_with_no_time_says_that_nothing_was_computed(tmp_path):
     assert "Partial:" in str(found)
     found.save(tmp_path / "stopped.nc")
     assert pcv.load(tmp_path / "stopped.nc").influence["mean"].isna().all()
+
+
+@pytest.mark.filterwarnings("ignore:The `pymc.dims` module is experimental")
+def test_a_model_with_named_dimensions_has_its_noise():
+    import pymc.dims as pmd
+
+    y = np.random.default_rng(0).normal(size=(3, 4))
+    with pm.Model(coords={"g": range(3), "t": range(4)}) as model:
+        pmd.Normal(
+            "y", pmd.Normal("a", 0, 1, dims="g"), 1, observed=pmd.as_xtensor(y, dims=("g", "t")), dims=("g", "t")
+        )
+    np.testing.assert_allclose(validate(model).predictions(4000)["y"].std(["chain", "draw"]), 1.25**0.5, rtol=0.06)
+
+
+@pytest.mark.slow
+def test_a_step_with_a_bound_is_not_drawn_as_a_normal():
+    y = np.array([3, 2.5, 2.8, 3.4, 2.9, 3.1])
+
+    def logp(value, rate):
+        return pm.logp(pm.TruncatedNormal.dist(rate * pm.math.concatenate([[3.0], value[:-1]]), 2, lower=0), value)
+
+    with pm.Model() as model:
+        pm.CustomDist("y", pm.Normal("rate"), logp=logp, observed=y)
+    with pytest.warns(pcv.PriorSelectionWarning, match="6 predictions could not be drawn"):
+        validate(model).predictions()
+
+
+def test_own_parameters_are_integrated_beside_a_normal_one_that_does_not_help():
+    y, levels, logs = np.array([0, 2, 9, 40, 3, 150]), np.linspace(-4, 8, 121), np.linspace(-12, 12, 1201)
+    with pm.Model() as model:
+        pm.Poisson("y", pm.LogNormal("rate", pm.Normal("level", 2, 1), 1.5, shape=6), observed=y)
+    joint = 0.02 * stats.norm.pdf(logs, levels[:, None, None], 1.5) * stats.poisson.pmf(y[:, None], np.exp(logs))
+    held_out, rng = joint.sum(2), np.random.default_rng(0)
+    masses = softmax(np.log(held_out).sum(1) + stats.norm.logpdf(levels, 2))
+    chosen = rng.choice(121, 4000, p=masses)
+    places = (joint.cumsum(2)[chosen] < (held_out[chosen] * rng.random((4000, 6)))[..., None]).sum(2)
+    jitter = rng.uniform(-0.5, 0.5, (4000, 7))
+    fit = as_fit(level=levels[chosen] + 0.1 * jitter[:, 0], rate=np.exp(logs[places] + 0.02 * jitter[:, 1:]))
+    table = validate(model, fit, max_fits=0).table
+    assert table["reliable"].all()
+    np.testing.assert_allclose(table["elpd"], -np.log(masses @ (1 / held_out)), atol=0.06)
+
+
+def test_a_potential_has_scores_and_no_draws(tmp_path):
+    y = regression_data()[1]
+    with pm.Model() as model:
+        pm.Potential("y", pm.logp(pm.Normal.dist(pm.Normal("m")), y))
+    validate(model, var_names=["y"]).save(tmp_path / "potential.nc")
+    loaded = pcv.load(tmp_path / "potential.nc")
+    exact = validate(Linear(np.ones((30, 1)), y, 1).model).table["elpd"].sum()
+    assert loaded.scores.loc["y", "elpd"] == pytest.approx(exact)
+    with pytest.raises(ValueError, match="has no predictions"):
+        loaded.predictions()
+
+
+def test_a_validation_of_format_1_opens():
+    """It was saved from ``validate(in_groups().model, groups=GROUP)``."""
+    case = in_groups()
+    loaded = pcv.load(Path(__file__).parent / "data" / "validation1.nc")
+    case.assert_held_out(loaded, GROUP, nats=1e-6, draws=1000)
+    assert "6 groups" in str(loaded) and loaded.scores["crps"].item() > 0

@@ -97,7 +97,7 @@ def _failure_is_refusal() -> Iterator[None]:
     except Exception as error:
         first_line, _, _ = str(error).strip().partition("\n")
         detail = f"{type(error).__name__}: {first_line[:_QUOTED]}"
-        raise NotRegularError(f"its expansion could not be computed ({detail})") from error
+        raise NotRegularError(f"WAICR's derivatives could not be computed ({detail})") from error
 
 
 def _check_interior(likelihood: Likelihood, jacobian_slope: np.ndarray, covariance: np.ndarray) -> None:

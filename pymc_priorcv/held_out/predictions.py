@@ -34,7 +34,7 @@ class Observed:
     term: str
     shape: tuple[int, ...]
     dtype: np.dtype
-    is_nominal: bool
+    is_categorical: bool
 
 
 class Predictor:
@@ -59,9 +59,9 @@ class Predictor:
             frame["observation"] = np.arange(span.start, span.stop).repeat(entries)
             frame["observed"] = values.ravel()[frame["position"]].astype(float)
             frames.append(frame[terms.filtered[term].ravel()[place]] if term in terms.filtered else frame)
-            is_nominal = isinstance(terms.model[term].owner.op, pm.Categorical.rv_type) and values.max() > 1
+            is_categorical = isinstance(terms.model[term].owner.op, pm.Categorical.rv_type)
             shape = values.shape if is_whole else whole.shape
-            self.variables.append(Observed(whole.name, term, shape, values.dtype, bool(is_nominal)))
+            self.variables.append(Observed(whole.name, term, shape, values.dtype, is_categorical))
 
         tested = problem.splits.tested if problem.scheme else np.arange(layout.size)
         posterior = problem.splits.fold_of if problem.scheme else observations.unit_of

@@ -21,7 +21,7 @@ from ..scoring.assessment import Score
 from ..scoring.estimators import ESTIMATORS
 
 WEIGHTED, REFITTED, INTEGRATED, MISSING = "importance sampling", "refit", "integration", "not computed"
-OWN, GAUSSIAN = "own parameters integrated", "Gaussian part integrated"
+OWN, GAUSSIAN = "own parameters integrated", "normal parameters integrated"
 #: The errors of so many units are computed together.
 _TOGETHER = 256
 

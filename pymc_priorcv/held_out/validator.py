@@ -113,6 +113,10 @@ class Validator:
         return Predictor(self.problem, self.candidate)
 
     @property
+    def has_data(self) -> bool:
+        return bool(self._predictor.variables)
+
+    @property
     def size(self) -> int:
         """The number of observed values, or of their tests if that is larger."""
         values = sum(int(np.prod(variable.shape)) for variable in self._predictor.variables)
@@ -131,6 +135,8 @@ class Validator:
 
     def predictions(self, count: int) -> xr.Dataset:
         """The attribute ``missing`` is the number of tests whose draws are NaN."""
+        if not self.has_data:
+            raise ValueError("Only Potentials are scored, and they have no values to draw. Use table or elpd().")
         if count * (size := self.size) > policy.MAX_PREDICTED:
             raise ValueError(
                 f"{count:,} draws of {size:,} values exceed the limit of {policy.MAX_PREDICTED:,} for the product. "
@@ -154,14 +160,16 @@ class Validator:
             ]
         columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         variables, number = self._predictor.variables, cells["variable"].to_numpy(int)
+        zero_or_one = np.isin(observed, (0, 1)) & ((draws == 0) | (draws == 1)).all(axis=0)
+        is_nominal = [x.is_categorical and not zero_or_one[number == k].all() for k, x in enumerate(variables)]
         columns |= {
             "observed": observed,
             "trusted": trusted,
             "unit": self._unit_of_observations()[observations],
             "place": cells["place"].to_numpy(int),
             "variable": np.array([variable.name for variable in variables], dtype=object)[number],
-            "nominal": np.array([variable.is_nominal for variable in variables], dtype=bool)[number],
-            "zero_or_one": np.isin(observed, (0, 1)) & ((draws == 0) | (draws == 1)).all(axis=0),
+            "nominal": np.array(is_nominal, dtype=bool)[number],
+            "zero_or_one": zero_or_one,
         }
         return xr.Dataset({name: ("cell", values) for name, values in columns.items()}, attrs={"draws": count})
 
@@ -179,7 +187,8 @@ class Validator:
             return [f"fold {number}" for number in range(scheme.splits.count)]
         unit_of = units.unit_of_tests(self.problem)
         tested = (unit_of[scheme.splits.fold_of == fold] for fold in range(scheme.splits.count))
-        return [f"from {scheme.times[own[scheme.clusters[own].argmin()]]} on" for own in tested]
+        firsts = (str(scheme.times[own[scheme.clusters[own].argmin()]]) for own in tested)
+        return [f"from {time.removesuffix('.0').removesuffix('T00:00:00')} on" for time in firsts]
 
     @np.errstate(all="ignore")
     def influence(self) -> xr.Dataset:

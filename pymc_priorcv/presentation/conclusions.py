@@ -21,7 +21,7 @@ _FURTHEST = np.log2(policy.TIPPING_FACTOR)
 #: Steps that differ by less than this are the same.
 _ROUNDING = 1e-9
 #: The variance of a quantity that only the priors fix grows as the square of their scales. Half of that is taken as
-#: a sign of it.
+#: a sign of it, on both sides of the median.
 _ALL_PRIOR = 1 - 2 / policy.WEAK**2
 
 
@@ -63,7 +63,11 @@ def prior_share(data: xr.Dataset) -> np.ndarray:
     now, weak = np.where(np.isnan(sd).any(axis=0), Moves.of(data, np.arange(2), 0).width, sd)
     with np.errstate(all="ignore"):
         share = np.where(now == weak, 0, 1 - np.square(now / weak))
-    return np.where(share > _ALL_PRIOR, 1, share)
+        # A long tail alone, as of an odds ratio, can raise the variance as much.
+        median, lower, upper = data["estimate"].sel(statistic=["median", "lower", "upper"]).to_numpy()[:2].T
+        sides = np.array([median - lower, upper - median])
+        by_sides = 1 - np.square(sides[..., 0] / sides[..., 1]).max(axis=0)
+    return np.where((share > _ALL_PRIOR) & (by_sides > _ALL_PRIOR), 1, share)
 
 
 def along(data: xr.Dataset, key: str, direction: int) -> np.ndarray:

@@ -106,7 +106,7 @@ def _largest_move(data: xr.Dataset) -> str:
     if own["shift"].isna().all():
         return "not known, since the posterior could not be computed precisely enough"
     most = own.loc[own["shift"].abs().idxmax()]
-    text = f"{most['quantity']} moves most, by {most['shift']:+.2f} sd without {most['unit']!r}"
+    text = f"{most['quantity']} moves most without {most['unit']!r}, by {most['shift']:+.2f} sd"
     if len(unknown := moves["unit"][moves["shift"].isna()].unique()):
         text += f". Some moves are not known, without {listing(unknown)}"
     return text
@@ -115,9 +115,10 @@ def _largest_move(data: xr.Dataset) -> str:
 def lines(view: View, scored: pd.DataFrame | None, moves: xr.Dataset | None, doubts: list[str]) -> list[Line]:
     """The summary. It has scores and influence where they are given."""
     frame, fits = table(view), int(view.data.attrs["fits"])
-    ways = ", ".join(f"{how} ({count:,})" for how, count in Counter(frame["how"]).most_common())
+    counts = Counter(frame["how"]).most_common()
+    ways = ", ".join(f"{how} for {count:,}" for how, count in counts) if len(counts) > 1 else counts[0][0]
     effort = counted(fits, "new fit") if fits else "no new fit"
-    result = [("Held out", f"{verdict.tested(view)}, by {ways}, with {effort}")]
+    result = [("Held out", f"{verdict.tested(view)}, with {effort} ({ways})")]
     result += [*verdict.stop_line(view), *units.lines(view)]
     total = f"{frame['elpd'].sum(skipna=False):.1f} ± {view.total_error(frame['elpd'].to_numpy()[None])[0]:.1f}"
     if frame["reliable"].all():
@@ -125,7 +126,7 @@ def lines(view: View, scored: pd.DataFrame | None, moves: xr.Dataset | None, dou
     elif frame["elpd"].notna().all():
         result.append(("elpd", f"{total}, which cannot be trusted and is probably too high"))
     if scored is None:
-        result.append(("Scores", "not computed yet, for size. .scores does that"))
+        result.append(("Scores", "not computed yet. .scores does that"))
     else:
         result += [("Scores", _scores_in_words(name, row)) for name, row in scored.head(_VARIABLES).iterrows()]
     if moves is not None and moves.sizes["quantity"]:

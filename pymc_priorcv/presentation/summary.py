@@ -31,7 +31,7 @@ def lines(record: Record) -> list[Line]:
     if record.untested:
         reasons = [f"{name} ({why})" for name, why in record.untested.items()]
         result.append(("Untested", listing(reasons, _UNTESTED_NAMED)))
-    return result + verdict.time_line(view)
+    return result + verdict.time_line(view) + verdict.on_nats(result)
 
 
 def _on_findings(record: Record) -> list[Line]:
@@ -63,7 +63,7 @@ def _on_conclusions(record: Record) -> list[Line]:
     for row in conclusions.rows_with(data, Role.ASKED)[:_SCENARIOS]:
         result.append(("Scenario", f"{data['scenario'].values[row]}: {label} {_is(data, row, leading[0])}"))
     if (problem := data["problem"].sel(scenario=WEAK).item()) == PENDING:
-        result.append(("All weak", "not computed yet, since it needs a new fit. .conclusions makes that"))
+        result.append(("All weak", "not computed yet, since it may need a new fit. .conclusions does that"))
     elif problem:
         result.append(("All weak", f"could not be judged: {problem}"))
     return result
@@ -89,7 +89,9 @@ def conclusion(data: xr.Dataset, quantity: int, conflicts: list[str]) -> str:
     tipping = Tipping.of(data)
     if tipping.key[quantity] and not conflicts:
         verb = "cover" if moves.clearance[0, quantity] > 0 else "exclude"
-        place = f"{tipping.key[quantity]} = {number_label(tipping.value[quantity], 2)}"
+        # Between scales that are a doubling apart, the place is known only roughly.
+        digits = 1 if abs(tipping.far[quantity] - tipping.near[quantity]) > 0.5 else 2
+        place = f"{tipping.key[quantity]} = {number_label(tipping.value[quantity], digits)}"
         times = "×" if conclusions.is_multiple(data, tipping.key[quantity]) else ""
         sentences.append(f"The interval would {verb} {moves.null_label(quantity)} from about {place}{times}")
     return ". ".join(sentences)

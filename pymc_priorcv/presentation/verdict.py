@@ -42,9 +42,16 @@ def verdict(view: View, notes: Sequence[str]) -> list[Line]:
     lines += time_line(view)
     if has_winner:
         lines.append(("Mind", _caveats(view)))
+    lines += on_nats(lines)
     if worth_reading(view, notes):
         lines.append(("Notes", f"{len(notes)} in .notes"))
     return lines
+
+
+def on_nats(lines: list[Line]) -> list[Line]:
+    """A line that explains the unit, if these lines use it."""
+    meaning = "the unit of ArviZ's elpd, which is the log predictive density of all that is held out"
+    return [("Nats", meaning)] if any(" nats" in text for _, text in lines) else []
 
 
 def as_text(lines: list[Line]) -> str:

@@ -21,7 +21,7 @@ from ..settings import Settings
 
 _SAMPLING_FAILED = "Sampling was tried after integration, and could judge fewer candidates."
 #: What a method's work is called, where the time ran out before it could begin.
-_NOUNS = {Need.EXPANSION: "expansion", Need.POSTERIOR: "integration"}
+_NOUNS = {Need.EXPANSION: "WAICR computation", Need.POSTERIOR: "integration"}
 
 
 class Evaluator:

@@ -33,6 +33,8 @@ class GaussianPart(UnitConditional):
         seconds = LatentGaussian(self._problem, candidates[:1]).costs.solve
         if seconds * policy.FEWEST_GAUSSIAN_DRAWS > policy.NODE_SECONDS:
             raise NotLatentError("its Gaussian part is too large")
+        #: The places of the parameters that are not integrated out.
+        self.outer = structure.outer
         self.units = list(range(problem.observations.count))
         self.most_points = max(policy.FEWEST_GAUSSIAN_DRAWS, int(policy.GAUSSIAN_SECONDS / seconds))
         hypers = structure.density.hypers

@@ -56,7 +56,7 @@ class Derivatives:
         if size >= self.count:
             raise NotRegularError(f"it has {size} parameters and only {self.count} {density.observations.noun}s")
         if size > MAX_PARAMETERS:
-            raise NotRegularError(f"it has {size:,} parameters, and the expansion's limit is {MAX_PARAMETERS:,}")
+            raise NotRegularError(f"it has {size:,} parameters, and WAICR's limit is {MAX_PARAMETERS:,}")
         #: The inputs that hold a direction v, one for each active variable.
         self.directions = [x.type() for x in self.values]
         #: The number of observations, whatever the groups.

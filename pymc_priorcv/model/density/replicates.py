@@ -11,7 +11,7 @@ import pytensor.tensor as pt
 from pymc.distributions.custom import CustomDistRV
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
-from pytensor.tensor.random.type import RandomGeneratorType
+from pytensor.tensor.random.type import RandomType
 
 from ...aliases import Variable
 from ..graph.layout import join
@@ -26,15 +26,15 @@ Naturals = Sequence[np.ndarray]
 #: From those, some flat positions in a variable's data and a generator, to (points, positions) draws.
 Drawer = Callable[[Naturals, np.ndarray, np.random.Generator], np.ndarray]
 
-#: A log-density is quadratic if its third difference is below this share of its second.
-_QUADRATIC = 1e-6
+#: A log-density is a parabola if it is within this share of one, so many sds of the data away on both sides.
+_QUADRATIC, _FAR = 1e-6, 20
 #: A term that changes by less than this has only been rounded differently.
 _ROUNDING = 1e-10
 
 
 def simulator(terms: Terms, graphs: Sequence[Variable]) -> Callable[[Sequence, np.random.Generator], list[np.ndarray]]:
     """Random graphs as a function of one value of the ``naturals`` and the ``hypers``, and of a generator."""
-    generators = [x for x in ancestors(graphs) if x.owner is None and isinstance(x.type, RandomGeneratorType)]
+    generators = [x for x in ancestors(graphs) if x.owner is None and isinstance(x.type, RandomType)]
     program = Program([*terms.naturals, *terms.hypers.values(), *generators], graphs)
     return lambda values, rng: program(*values, *rng.spawn(len(generators)))
 
@@ -137,9 +137,10 @@ class _NormalSteps:
         for remainder in np.unique(positions % stride):
             columns = np.flatnonzero(positions % stride == remainder)
             own = positions[columns]
-            below, above, further = (self._terms(points, own, steps)[:, own] - here[:, own] for steps in (-1, 1, 2))
-            precision = -(above + below)
-            is_normal = np.abs(further - 3 * above - below) < _QUADRATIC * precision
-            moves = (above - below) / (2 * precision) + rng.standard_normal(precision.shape) / np.sqrt(precision)
+            change = {k: self._terms(points, own, k)[:, own] - here[:, own] for k in (-_FAR, -1, 1, _FAR)}
+            slope, precision = (change[1] - change[-1]) / 2, -(change[1] + change[-1])
+            misfit = sum(np.abs(change[k] - k * slope + k**2 * precision / 2) for k in (-_FAR, _FAR))
+            is_normal = misfit < _QUADRATIC * _FAR**2 * precision
+            moves = slope / precision + rng.standard_normal(precision.shape) / np.sqrt(precision)
             result[:, columns] = np.where(is_normal, self._data.flat[own] + self._step * moves, np.nan)
         return result

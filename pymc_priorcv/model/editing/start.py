@@ -7,7 +7,7 @@ import numpy as np
 import pytensor
 from pymc.initial_point import make_initial_point_expression
 from pytensor.graph.traversal import ancestors
-from pytensor.tensor.random.type import RandomGeneratorType
+from pytensor.tensor.random.type import RandomType
 
 from ...aliases import Model, Variable
 from ..graph.layout import join
@@ -62,5 +62,5 @@ def _initial_point(
         graphs = make_initial_point_expression(
             free_rvs=model.free_RVs, rvs_to_transforms={}, initval_strategies=strategies
         )
-    generators = [x for x in ancestors(graphs) if x.owner is None and isinstance(x.type, RandomGeneratorType)]
+    generators = [x for x in ancestors(graphs) if x.owner is None and isinstance(x.type, RandomType)]
     return as_tensors(graphs), generators

@@ -1,5 +1,6 @@
 """What is derived from one block's fits, and kept from one list of candidates to the next."""
 
+import contextlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -61,10 +62,7 @@ class Block:
         """
         density, thorough = candidate.density, problem.settings.validating
         if density not in self._conditionals:
-            try:
-                self._conditionals[density] = GaussianPart(problem, [candidate])
-            except NotLatentError:
-                self._conditionals[density] = OwnParameters(Reach(candidate, history.fits[0].draws), hard, thorough)
+            self._conditionals[density] = _first_conditional(problem, candidate, history.fits[0].draws, hard)
         last = self._conditionals[density]
         if isinstance(last, OwnParameters) and (unserved := set(hard) - set(last.units)):
             new = OwnParameters(last.reach, hard, thorough)
@@ -108,3 +106,19 @@ class Block:
         self._searched |= {c.key for c in new}
         self._followed = len(history.unusable)
         return bool(found)
+
+
+def _first_conditional(
+    problem: Problem, candidate: Candidate, draws: np.ndarray, hard: Sequence[int]
+) -> UnitConditional:
+    """The Gaussian part, unless most of the hard units have parameters of their own outside it."""
+    gaussian = None
+    with contextlib.suppress(NotLatentError):
+        gaussian = GaussianPart(problem, [candidate])
+    if gaussian and 2 * len(gaussian.outer) < problem.observations.count:
+        return gaussian
+    own = OwnParameters(Reach(candidate, draws), hard, thorough=problem.settings.validating)
+    serves_most = 2 * len(set(hard) & set(own.units)) > len(hard)
+    if gaussian and not (serves_most and np.isin(np.concatenate(own.blocks), gaussian.outer).any()):
+        return gaussian
+    return own

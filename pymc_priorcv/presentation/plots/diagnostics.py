@@ -45,7 +45,7 @@ def _sample_size(ax: Any, view: View, rows: np.ndarray, x: np.ndarray, style: st
     ax.plot(x, ess, color="C0", linestyle=style, marker=".", label="weights")
     fitted, unreliable = view.data["fits"].to_numpy()[rows] > 0, ~view.reliable[rows]
     if fitted.any():
-        ax.plot(x[fitted], ess[fitted], "D", color="C1", label="anchor")
+        ax.plot(x[fitted], ess[fitted], "D", color="C1", label="fitted here")
     if unreliable.any():
         ax.plot(x[unreliable], ess[unreliable], "x", color=ink(), label="unreliable")
     ax.set_ylabel("effective\nsample size")
@@ -67,7 +67,7 @@ def _integration(ax: Any, view: View, rows: np.ndarray, x: np.ndarray, style: st
     """The whole error of each difference from the best, and the size of the corrections to each candidate's level."""
     approximation = view.data["approximation"].to_numpy()[rows]
     ax.plot(x, view.mcse[rows], color="C0", linestyle=style, marker=".", label="against the best")
-    ax.plot(x, approximation, color="C1", linestyle=style, marker=".", label="corrections to its level")
+    ax.plot(x, approximation, color="C1", linestyle=style, marker=".", label="of the score itself")
     unreliable = x[~view.reliable[rows]]
     if len(unreliable):
         ax.plot(unreliable, np.zeros(len(unreliable)), "x", color=ink(), label="unreliable", clip_on=False)

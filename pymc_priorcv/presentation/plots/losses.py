@@ -12,7 +12,7 @@ from .canvas import along, ink, legend, line_style, mark_current, panels, return
 #: By the name of a further criterion, each row's gap by it.
 Overlays = dict[str, np.ndarray]
 
-_DATA_ERROR = "data error (± 1 dse)"
+_DATA_ERROR = "± 1 standard error over data sets"
 #: A dot plot shows this many of the leading candidates.
 _DOTS = 30
 #: A curve has room for this many markers.
@@ -51,7 +51,7 @@ def _loss_label(view: View) -> str:
 
 
 def _numerical_error_label(view: View) -> str:
-    return f"{'error of integration' if view.integrated else 'Monte Carlo error'} (± 2 mcse)"
+    return "± 2 errors of integration" if view.integrated else "± 2 Monte Carlo errors"
 
 
 def _overlay_color(number: int) -> str:
