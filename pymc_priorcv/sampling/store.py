@@ -11,6 +11,7 @@ from ..clock import OutOfTime
 from ..errors import listing
 from ..model.candidate import Candidate
 from ..model.density.domain import feasible_start
+from ..model.density.joint import Density
 from ..model.space import Space
 from ..numerics.folds.splits import Splits
 from ..settings import Settings, Stream
@@ -51,8 +52,8 @@ class FitStore:
         expected_fits = repeats * (_USUAL_FITS + _FITS_PER_BLOCK * blocks)
         self._expected_iterations = expected_fits * settings.chains * (settings.draws + (settings.tune or policy.TUNE))
         self._leapfrogs, self._leapfrogs_per_iteration = 0.0, _USUAL_LEAPFROGS
-        #: Once NUTS was needed and compiled, an ensemble would save nothing.
-        self._has_used_nuts = False
+        #: The densities for which NUTS was needed and compiled, so that an ensemble would save nothing.
+        self._used_nuts: set[Density] = set()
 
     def block(self, candidate: Candidate) -> str:
         """Names the candidates that share fits: those that differ by a ratio of priors, unless each is refitted."""
@@ -127,7 +128,8 @@ class FitStore:
             fit = Fit(state, arrays, room=policy.KEPT_VALUES - sum(other.cached for other in self.fits))
             attempt = replace(attempt, fit=fit, fault=fit.fault)
             if "n_steps" in arrays:
-                self._leapfrogs_per_iteration, self._has_used_nuts = float(arrays["n_steps"].mean()), True
+                self._leapfrogs_per_iteration = float(arrays["n_steps"].mean())
+                self._used_nuts.add(fit.density)
             if fit.fault:
                 fit.forget()
         self._attempts[self.block(state.candidate)] = (*self.history(state.candidate).attempts, attempt)
@@ -185,7 +187,10 @@ class FitStore:
         informed = bool(self.history(candidate).fits or request.failed)
         job = job_for(request, frame, self.settings, self.settings.stream(Stream.FITS, self._last_job), informed)
         name = file_name(self._last_job, request.state, request.care, request.thin)
-        if request.brief and frame.draws is not None and candidate.density.cheap_scores and not self._has_used_nuts:
+        suits_an_ensemble = (
+            request.brief and candidate.density.cheap_scores and candidate.density not in self._used_nuts
+        )
+        if suits_an_ensemble and frame.draws is not None:
             starts = np.resize(frame.draws, (ensemble.MEMBERS * job.chains, len(start)))
             return Task(name, ensemble.sample, candidate.density, replace(job, starts=starts))
         return Task(name, *sampler_for(self.space, candidate), job)
