@@ -34,7 +34,7 @@ os.environ.pop("MPLBACKEND", None)  # The pages need their own, which shows figu
 
 html_theme, html_title = "pymc_sphinx_theme", project
 html_static_path, html_css_files = ["_static"], ["site.css"]
-html_show_sourcelink = False
+html_show_sourcelink, html_sidebars = False, {"tutorial": [], "contributing": []}
 html_theme_options = {
     # The theme's defaults are PyMC's own analytics, search, links and donations.
     "google_analytics_id": "",

@@ -89,12 +89,18 @@ def conclusion(data: xr.Dataset, quantity: int, conflicts: list[str]) -> str:
     tipping = Tipping.of(data)
     if tipping.key[quantity] and not conflicts:
         verb = "cover" if moves.clearance[0, quantity] > 0 else "exclude"
-        # Between scales that are a doubling apart, the place is known only roughly.
-        digits = 1 if abs(tipping.far[quantity] - tipping.near[quantity]) > 0.5 else 2
-        place = f"{tipping.key[quantity]} = {number_label(tipping.value[quantity], digits)}"
-        times = "×" if conclusions.is_multiple(data, tipping.key[quantity]) else ""
-        sentences.append(f"The interval would {verb} {moves.null_label(quantity)} from about {place}{times}")
+        sentences.append(f"The interval would {verb} {moves.null_label(quantity)} {_place(data, tipping, quantity)}")
     return ". ".join(sentences)
+
+
+def _place(data: xr.Dataset, tipping: Tipping, quantity: int) -> str:
+    """Until the search has looked between two scales that are a doubling apart, it names the further one."""
+    key, steps = tipping.key[quantity], (tipping.near[quantity], tipping.far[quantity])
+    times = "×" if conclusions.is_multiple(data, key) else ""
+    if abs(steps[1] - steps[0]) < 1:
+        return f"from about {key} = {number_label(tipping.value[quantity], 2)}{times}"
+    far = data["value"][(data["key"] == key) & (data["step"] == steps[1])].item()
+    return f"at {key} = {number_label(far)}{times}"
 
 
 def estimate(data: xr.Dataset, row: int, quantity: int) -> str:
