@@ -14,7 +14,7 @@ import pandas as pd
 import pymc as pm
 from matplotlib.cbook import get_sample_data
 
-from . import check_priors, cross_validate, select_prior
+from . import check_priors, cross_validate, describe_priors, select_prior
 
 
 def stock_returns() -> pd.DataFrame:
@@ -36,10 +36,11 @@ def main() -> None:
         pm.Normal("MSFT", others.to_numpy() @ beta, pm.HalfNormal("sigma", 1), observed=returns["MSFT"].to_numpy())
     figure, (left, middle, right) = plt.subplots(1, 3, figsize=(16, 5), layout="constrained")
     print("Microsoft's monthly returns are regressed on those of seven other stocks and two indices.")
+    print(f"The priors are\n{describe_priors(model)}")
 
     print("\n1. Does its link to the NASDAQ index depend on the priors?\n")
     link = {"link to NASDAQ": lambda draws: draws["beta"].sel(stock="^IXIC")}
-    check = check_priors(model, quantities=link, scenarios={"sceptical": {"beta.sigma": 0.2}}, random_seed=1)
+    check = check_priors(model, quantities=link, scenarios={"beta.sigma = 0.2": {"beta.sigma": 0.2}}, random_seed=1)
     print(check)
     check.plot_scenarios(ax=left)
 

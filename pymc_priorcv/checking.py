@@ -53,11 +53,12 @@ def check_priors(
     idata
         An MCMC fit of the model. The check starts from its draws, which settle most priors with no new fit.
     quantities
-        The conclusions: names of variables, or ``{label: function}``. By default, the top-level parameters.
+        The conclusions: names of variables, or ``{label: name or function}``. By default, the top-level parameters.
     null
         The value that means no effect: a number, or ``{label: number}``. By default 0.
     scenarios
         ``{name: {key: value}}``: whole priors to show beside the current one. Keys and values are those of a grid.
+        They are shown, and have no part in the findings.
     method, var_names, groups, cv, max_time, executor, checkpoint, random_seed, progressbar
         As in :func:`select_prior`.
     **options
@@ -79,7 +80,7 @@ def check_priors(
     ...     mu = pm.Normal("mu", -1, 0.2)
     ...     y = pm.Normal("y", mu, 1, observed=[0.3, -0.4, 1.1, 0.6, 0.2, 0.9, -0.1, 0.5, 1.4, 2.0])
     >>> print(pcv.check_priors(model, progressbar=False))
-    Estimate: mu is -0.529 (-0.86 to -0.197). It is in doubt while the prior mu.sigma is in conflict ...
+    Estimate: mu is -0.529 (95% interval -0.86 to -0.197). It is in doubt while the prior mu.sigma is in conflict ...
     Checked:  1 prior by loo on 10 observations, with integration and no sampling
     Conflict: mu.sigma: in conflict with the data: check its centre, or widen it. ...
     """

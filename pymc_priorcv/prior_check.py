@@ -44,9 +44,9 @@ class PriorCheck:
     ...     y = pm.Normal("y", mu, 1, observed=[0.3, -0.4, 1.1, 0.6, 0.2, 0.9, -0.1, 0.5, 1.4, 2.0])
     >>> check = pcv.check_priors(model, progressbar=False)
     >>> print(check)
-    Estimate: mu is 0.634 (0.022 to 1.25). The priors give under 5% of its precision...
+    Estimate: mu is 0.634 (95% interval 0.022 to 1.25). The priors give under 5% of its precision...
     Checked:  1 prior by loo on 10 observations, with integration and no sampling
-    Harmless: mu.sigma (checked for scale, centre, tails and bounds)
+    Harmless: mu.sigma (if halved or doubled, with no sign of a wrong scale, centre, tail or bound)
     """
 
     def __init__(self, record: Record, sweeps: Mapping[str, PriorSelection], rest: Unfinished | None = None) -> None:

@@ -185,7 +185,7 @@ class Validation:
         Parameters
         ----------
         kind : {"predictions", "calibration", "scores", "influence"}
-            What to plot.
+            What to plot. Predictions are shown against the observations, and forecasts along time.
         names : str or list of str, optional
             The variables to show, or for ``influence`` the quantities, with a panel each. By default, up to six.
         ax : matplotlib Axes or array of them, optional
@@ -208,7 +208,7 @@ class Validation:
         if kind == "influence":
             return plots.plot_influence(self.influence, held_out.by_interest(self._part("influence")), names, ax)
         draw = plots.plot_predictions if kind == "predictions" else plots.plot_calibration
-        return draw(self._part("tests"), names, ax)
+        return draw(held_out.with_times(self._view, self._part("tests")), names, ax)
 
     def save(self, path: str | os.PathLike) -> None:
         """Write one netCDF file, which :func:`load` reads back. It has up to 1,000 draws of each prediction.

@@ -167,3 +167,13 @@ def test_other_terms_and_families_are_rebuilt(formulas, family, key):
     for name, value in (pcv.hyperparameters(model) | {key: 0.37}).items():
         if name == key or not name.startswith(key.removesuffix("sigma")):
             np.testing.assert_allclose(rebuilt[name], value)
+
+
+def test_a_column_of_dates_exposes_a_wrong_time_and_a_missing_one():
+    months = pd.date_range("2020-01-01", periods=40, freq="MS")
+    model = bmb.Model("y ~ z", DATA.assign(date=months, month=months.month, step=np.arange(40)))
+    wrong = quietly(pcv.cross_validate, model, cv=pcv.future(6, time="month"), method="auto")
+    assert "pass time='date'" in str(wrong)
+    right = quietly(pcv.cross_validate, model, cv=pcv.future(30, time="step"), method="auto")
+    assert "Warning" not in str(right) and right.plot().get_xlabel() == "time"
+    assert "the column 'date' holds dates" in str(quietly(pcv.cross_validate, model, method="auto"))

@@ -267,4 +267,4 @@ def test_a_prior_that_reaches_no_scored_data_is_called_that():
     assert "unused (it reaches no data" in str(found) and set(found.table["finding"]) == {"harmless"}
     row = found.table.loc["aside.sigma"]
     assert np.isnan(row["gain"]) and "reaches no scored data, only 'other'" in row["advice"]
-    assert found.table.loc["y_unobserved.sigma", "advice"].startswith("harmless: scales from")
+    assert found.table.loc["y_unobserved.sigma", "advice"].startswith("harmless: halving or doubling")

@@ -52,6 +52,12 @@ def test_share_worth_and_tipping_point(found):
     np.testing.assert_allclose(found.conclusions["tipping_value"], tipping, rtol=0.05)
 
 
+def test_the_summary_says_which_way_it_tips_and_which_scenario_flips_it(found):
+    assert found.conclusions["tipping_key"].all() and "if effect.sigma were above 0.35 (it is 0.2)" in str(found)
+    assert "so the interval excludes" in str(found) and "Under the scenario hopeful" in found.report()
+    assert "pass null=1" in str(check(quantities={"ratio": lambda draws: np.exp(draws["effect"])}))
+
+
 def test_no_tipping_point_is_made_up():
     row = check(null=-5).conclusions.loc["effect"]
     assert row["tipping_key"] == "" and np.isnan(row["tipping_value"]) and row["searched"] == 100

@@ -95,7 +95,7 @@ class Range:
         changes = [Change(-1, "Halving its scale"), Change(1, "Doubling its scale")]
         changes += [Change(step, f"Multiplying its scale by {2**step:,}", least_support=-np.inf) for step in self.far]
         low, high = (number_label(2.0**step, 2) for step in (self.steps[0], self.steps[-1]))
-        tried = f"scales from {low} to {high} times its own were tried, and the data pull towards no other"
+        tried = f"halving or doubling it changes little, and no scale from {low} to {high} times it fits clearly better"
         return Variation(self.steps, changes, "check its centre, or widen it", tried, is_scale=True, blind=self.blind)
 
     def follow(self, pull: Pull) -> None:

@@ -197,7 +197,7 @@ class Scenarios:
         return names
 
     def dataset(self) -> xr.Dataset:
-        """docs/api.md describes its variables. The variations come last, by key and in order."""
+        """docs/reference/files.md describes its variables. The variations come last, by key and in order."""
         quantities, observations = self.sweep.problem.quantities, self.sweep.problem.observations
         assert quantities is not None
         scales = sorted((own.key, own.step, name) for name, own in self.named.items() if own.role is Role.SCALE)
@@ -225,4 +225,5 @@ class Scenarios:
         }
         labels = {"scenario": names, "quantity": list(quantities.owners), "statistic": STATISTICS}
         coords = {name: np.array(own, dtype=object) for name, own in labels.items()}
-        return xr.Dataset(variables, coords, {"units": observations.count, "unit_noun": observations.noun})
+        attrs = {"units": observations.count, "unit_noun": observations.noun, "lacks_null": int(quantities.lacks_null)}
+        return xr.Dataset(variables, coords, attrs)

@@ -83,6 +83,8 @@ class Quantities:
         #: If the first method gives no value for this statistic, a second method is tried.
         self.needed = None if asked is None else "upper"
         self.notes: list[str] = []
+        #: Whether the user named the quantities, and no null value.
+        self.lacks_null = asked is not None and null is None
         self._readers: dict[Density, _Reader] = {}
         aliases = space.source.keys.aliases if space.source.keys else None
         self._keys = Keys(space.candidates[0].variant.terms.model, aliases)

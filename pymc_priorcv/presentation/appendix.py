@@ -41,6 +41,11 @@ def _number(value: float, digits: int = 2) -> str:
     return "not known" if np.isnan(value) else number_label(value, digits)
 
 
+def _probability(value: float) -> str:
+    text = "" if np.isnan(value) else f"{value:.3f}"
+    return {"0.000": "< 0.001", "1.000": "> 0.999"}.get(text, text)
+
+
 def _conclusions(record: Record, order: np.ndarray) -> list[Block]:
     data, frame, noun = record.scenarios, conclusions.table(record.scenarios), record.scenarios.attrs["unit_noun"]
     conflicts = list(record.of_kind(Kind.CONFLICT))
@@ -51,13 +56,16 @@ def _conclusions(record: Record, order: np.ndarray) -> list[Block]:
         figures = ["not known"] * 2 if np.isnan(share) else [f"{round(100 * share)}%", _number(round(worth, 1))]
         rows.append([frame.index[quantity], summary.estimate(data, 0, quantity), *figures])
     rest = f" The other {len(order) - _LISTED} quantities move less." if len(order) > _LISTED else ""
+    statements = [summary.conclusion(data, quantity, conflicts) for quantity in order[:_PLOTTED]]
+    for row in conclusions.rows_with(data, Role.ASKED):
+        statements.append(f"Under the scenario {summary.under_scenario(data, row, order[0])}")
     return [
-        Items([f"{summary.conclusion(data, quantity, conflicts)}." for quantity in order[:_PLOTTED]]),
+        Items([f"{statement}." for statement in statements]),
         f"The check covered {counted(len(record.findings), 'prior')}{f' ({kinds})' if kinds else ''}.",
         Table(rows),
-        "The prior share is 1 less the ratio of the posterior variance to that with every prior weak. The worth is "
-        f"the number of {noun}s that would add as much precision. A negative share means that weak priors give the "
-        f"smaller variance.{rest}",
+        "Intervals are equal-tailed credible intervals. The prior share is 1 − (the posterior variance) / (that with "
+        f"every prior weak), and the worth is the number of {noun}s that would add as much precision. Both depend on "
+        f"the quantity's scale, and differ between a ratio and its logarithm. A share can be negative.{rest}",
     ]
 
 
@@ -73,7 +81,10 @@ def _findings(record: Record) -> list[Block]:
             "halved or doubled. The gain is how much better the best scale tried would predict, in nats of log "
             "predictive density over all the data, with its standard error.",
             Table(rows),
-            Figure(partial(plot_findings, record.findings, None), "Each prior's shift and gain."),
+            Figure(
+                partial(plot_findings, record.findings, None),
+                "Each prior's shift and gain. Dotted lines are the limits of the findings.",
+            ),
         ]
     routes = [f"{name} is checked through {', '.join(setters)}." for name, setters in record.indirect.items()]
     return [*result, Items(routes)] if routes else result
@@ -91,7 +102,7 @@ def _scenarios(data: xr.Dataset, quantities: np.ndarray) -> list[Block]:
         rows = [["Scenario", f"Mean ({_INTERVAL})", f"P(above {number_label(data['null'][quantity])})"]]
         for row in conclusions.shown_rows(data):
             above = data["estimate"].sel(statistic="p_above")[row, quantity].item()
-            rows.append([names[row], summary.estimate(data, row, quantity), "" if np.isnan(above) else f"{above:.3f}"])
+            rows.append([names[row], summary.estimate(data, row, quantity), _probability(above)])
         result += [Heading(labels[quantity], 3), Table(rows)]
     return result
 
@@ -144,13 +155,15 @@ def _method(record: Record) -> list[Block]:
         f"Priors were compared by {report.criterion_in_words(view)}, on {verdict.tested(view)}.",
         *(report.capitalised(remark.fact) for remark in units.remarks(view)),
         report.METHODS_IN_WORDS[view.data.attrs["method"]],
+        f"The findings needed {counted(int(view.data.attrs['fits']), 'new fit')}.",
     ]
     rules = [
         f"conflict: a wider prior raises the log marginal likelihood by over {policy.CONFLICT:g}.",
         f"change: another scale predicts better by over {policy.CLEARLY_WORSE:g} nats.",
-        f"sensitive: a change that the data do not reject moves a quantity by over {policy.LARGE_MOVE} standard "
-        f"deviations, changes its interval's width by a factor of {policy.WIDER}, or changes its cover of the null.",
-        "harmless: none of these.",
+        "sensitive: halving or doubling its scale, or a change that the posterior pointed to, is not rejected by the "
+        f"data and moves a quantity by over {policy.LARGE_MOVE} standard deviations, changes its interval's width by a "
+        f"factor of {policy.WIDER}, or moves it half as far and changes whether its interval covers the null value.",
+        "harmless: none of these. A scale further off can still tip a conclusion, and the scenarios do not count here.",
     ]
     result: list[Block] = [" ".join(paragraph), Items(rules)]
     result.append(f"Software: {record.provenance['versions']}. Seed: {record.provenance['seed']}.")

@@ -31,6 +31,16 @@ def table(view: View) -> pd.DataFrame:
     return frame.set_axis(pd.Index(list(map(str, data["unit"].values)), name="unit"))
 
 
+def with_times(view: View, tests: xr.Dataset) -> xr.Dataset:
+    """The tests of forecasts get their ``time``, as numbers or dates."""
+    if "time" not in view.data:
+        return tests
+    times = view.data["time"].to_numpy()[tests["unit"]]
+    if times.dtype.kind != "f":
+        times = pd.to_datetime(times, utc=True, format="ISO8601").tz_localize(None).to_numpy()
+    return tests.assign(time=("cell", times))
+
+
 def losses(tests: xr.Dataset) -> pd.DataFrame:
     """A row for each observed value, with its ``variable`` and ``unit``, and the means of its losses over its tests."""
     cells = tests.to_dataframe()

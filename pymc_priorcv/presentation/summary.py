@@ -45,7 +45,7 @@ def _on_findings(record: Record) -> list[Line]:
     harmless = record.of_kind(Kind.HARMLESS)
     result += [("Close", f"{key}: {found.advice}") for key, found in harmless.items() if found.rivals]
     if clear := {key: found for key, found in harmless.items() if not found.rivals}:
-        remarks = ["checked for scale, centre, tails and bounds"]
+        remarks = ["if halved or doubled, with no sign of a wrong scale, centre, tail or bound"]
         if unjudged := [key for key, found in clear.items() if np.isnan(found.gain)]:
             remarks.append(f"prediction could not be judged{'' if len(unjudged) == len(clear) else ' for some'}")
         result.append(("Harmless", f"{listing(clear)} ({'; '.join(remarks)})"))
@@ -59,9 +59,11 @@ def _on_conclusions(record: Record) -> list[Line]:
     if others := data.sizes["quantity"] - len(leading):
         result.append(("Estimate", f"{others} more, which the priors move less, in .conclusions"))
 
-    label = data["quantity"].values[leading[0]]
     for row in conclusions.rows_with(data, Role.ASKED)[:_SCENARIOS]:
-        result.append(("Scenario", f"{data['scenario'].values[row]}: {label} {_is(data, row, leading[0])}"))
+        result.append(("Scenario", under_scenario(data, row, leading[0])))
+    if data.attrs.get("lacks_null") and not data["can_tip"].all():
+        one_sided = listing(data["quantity"].values[~data["can_tip"].values], 3)
+        result.append(("Null", f"{one_sided} cannot cross zero, and so cannot tip. For a ratio, pass null=1"))
     if (problem := data["problem"].sel(scenario=WEAK).item()) == PENDING:
         result.append(("All weak", "not computed yet, since it may need a new fit. .conclusions does that"))
     elif problem:
@@ -69,9 +71,20 @@ def _on_conclusions(record: Record) -> list[Line]:
     return result
 
 
+def under_scenario(data: xr.Dataset, row: int, quantity: int) -> str:
+    """One quantity's estimate under one of the user's scenarios, and whether that changes the conclusion."""
+    text = f"{data['scenario'].values[row]}: {data['quantity'].values[quantity]} {_is(data, row, quantity)}"
+    moves = Moves.of(data, np.array([0, row]), 0)
+    now, then = moves.clearance[:, quantity]
+    if now * then < 0:
+        text += f", so the interval {'excludes' if then > 0 else 'covers'} {moves.null_label(quantity)}, unlike now"
+    return text
+
+
 def conclusion(data: xr.Dataset, quantity: int, conflicts: list[str]) -> str:
     """One quantity's estimate, and what it rests on."""
-    sentences = [f"{data['quantity'].values[quantity]} {_is(data, 0, quantity)}"]
+    now = estimate(data, 0, quantity).replace("(", f"({policy.INTERVAL:.0%} interval ")
+    sentences = [f"{data['quantity'].values[quantity]} is {now}"]
     moves, share = Moves.of(data, np.arange(2), 0), conclusions.prior_share(data)[quantity]
     if conflicts:
         sentences.append(f"It is in doubt while the prior {conflicts[0]} is in conflict with the data")
@@ -97,10 +110,11 @@ def _place(data: xr.Dataset, tipping: Tipping, quantity: int) -> str:
     """Until the search has looked between two scales that are a doubling apart, it names the further one."""
     key, steps = tipping.key[quantity], (tipping.near[quantity], tipping.far[quantity])
     times = "×" if conclusions.is_multiple(data, key) else ""
+    far = data.isel(scenario=np.flatnonzero((data["key"] == key) & (data["step"] == steps[1]))[0])
+    place = number_label(far["value"])
     if abs(steps[1] - steps[0]) < 1:
-        return f"from about {key} = {number_label(tipping.value[quantity], 2)}{times}"
-    far = data["value"][(data["key"] == key) & (data["step"] == steps[1])].item()
-    return f"at {key} = {number_label(far)}{times}"
+        place = f"{'above' if far['value'] > far['present'] else 'below'} {number_label(tipping.value[quantity], 2)}"
+    return f"if {key} were {place}{times} (it is {number_label(far['present'])}{times})"
 
 
 def estimate(data: xr.Dataset, row: int, quantity: int) -> str:

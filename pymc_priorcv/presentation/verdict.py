@@ -249,7 +249,7 @@ def _other_criteria(view: View) -> list[Line]:
         verb = "agree" if len(agreeing) > 1 else "agrees"
         parts.append(f"{', '.join(agreeing)} {verb} to within {AS_GOOD} nats")
     for row, names in preferring.items():
-        verbs = "disagree, and prefer" if len(names) > 1 else "disagrees, and prefers"
+        verbs = "disagree with that, and prefer" if len(names) > 1 else "disagrees, and prefers"
         parts.append(f"{', '.join(names)} {verbs} {view.name(row, most=2)}")
     parts += undecided
     return [("Criteria", "; ".join(parts))] if parts else []

@@ -1,6 +1,6 @@
 """Lay scores out as one labelled dataset: all that tables, verdicts, plots and files need.
 
-docs/api.md describes its variables, since it is also the format of a saved result.
+docs/reference/files.md describes its variables, since it is also the format of a saved result.
 """
 
 import json

@@ -39,6 +39,9 @@ def sign_of_time(problem: Problem, data: xr.Dataset) -> str:
     for dimension, labels in terms.model.coords.items():
         if is_dated(labels):
             return f"the coordinate {dimension!r} holds dates"
+    for column, values in problem.space.source.columns().items():
+        if is_dated(values):
+            return f"the column {column!r} holds dates"
     with building():
         if _has_recursion(candidate):
             return "the model has a running sum or a recursion"

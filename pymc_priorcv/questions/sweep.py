@@ -102,6 +102,7 @@ class Sweep:
         self.store = FitStore(space, settings, Runner(executor, stored, clock=clock))
         self.evaluator = Evaluator(self.store)
         self.notes, self.warnings = space.notes + (wanted.notes if wanted else []), space.warnings + unused
+        self.warnings += scheme.warnings if scheme else []
         if given and space.current:
             doubt = traces.doubt_about(space.current, given["points"]) or self.store.adopt(space.current, given)
             if doubt:

@@ -54,7 +54,8 @@ def check_lags(future: Future, space: Space, ranks: np.ndarray) -> None:
                 raise ValueError(
                     f"The terms of {name!r} take observed values of {listing(map(repr, sources or [name]))} as "
                     f"predictors. With horizon={future.horizon}, those between the origin and a test would be used, "
-                    "so it would be no forecast. Use horizon=1, or only lags of at least the horizon."
+                    "so it would be no forecast. Use horizon=1, or only lags of at least the horizon. If the model has "
+                    "no lags, its rows are not in order of time: pass time= to pcv.future."
                 )
 
 

@@ -1,7 +1,7 @@
 """Turn ``cv=`` into folds of the observations."""
 
 import numbers
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import singledispatch
 from typing import Any
@@ -18,7 +18,7 @@ from .forecasts import Future
 from .lags import check_lags
 from .leaks import check_direction, check_latent_series, check_unscored
 from .splitters import is_splitter, seeded
-from .times import UnclearTimeError, timeline
+from .times import UnclearTimeError, contradicted, timeline
 
 _FORMS = "a number of folds, a splitter, pairs of (train, test) indices, or pcv.future(...)"
 
@@ -34,6 +34,7 @@ class Scheme:
     clusters: np.ndarray
     times: np.ndarray | None = None
     future: Future | None = None
+    warnings: Sequence[str] = ()
 
     @property
     def horizon(self) -> int:
@@ -194,6 +195,7 @@ def _forecasts(future: Future, space: Space) -> Scheme:
             f"The data have {len(labels)} time points, so start must lie between {ranks.min() + 1} and {ranks.max()}."
         )
     check_direction(space, ranks)
+    warnings = [] if future.time is None else contradicted(space, ranks)
     if future.time is None:
         check_latent_series(space)
     check_unscored(space, line, future.start)
@@ -202,4 +204,4 @@ def _forecasts(future: Future, space: Space) -> Scheme:
     pairs = ((ranks < origin, (ranks >= origin) & (ranks < origin + future.horizon)) for origin in origins)
     splits = _splits(pair for pair in pairs if pair[1].any())
     tested_ranks = ranks[splits.tested[splits.first_tests]]
-    return Scheme(splits, tested_ranks, labels[tested_ranks], future)
+    return Scheme(splits, tested_ranks, labels[tested_ranks], future, warnings)

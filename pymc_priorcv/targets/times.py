@@ -71,6 +71,25 @@ def timeline(space: Space, time: Any = None) -> Timeline:
     return Timeline(ranks, distinct, frozenset(dims))
 
 
+def contradicted(space: Space, ranks: np.ndarray) -> list[str]:
+    """A warning if the model has a date for each observation, and none of its dates follows these times."""
+    observations, against = space.observations, []
+    if len(observations.rows.entries) > 1:
+        return []
+    [variable] = observations.rows.entries
+    for name, times in _times_elsewhere(space, variable, np.arange(variable.size)):
+        if isinstance(times, pd.DatetimeIndex):
+            by_time = pd.Series(times[observations.present]).groupby(ranks)
+            if (by_time.max().to_numpy()[:-1] <= by_time.min().to_numpy()[1:]).all():
+                return []
+            against.append(name)
+    return [
+        f"By the dates in {name!r}, some forecasts are trained on rows that come after their tests. If those dates are "
+        f"the times, pass time={name!r} to pcv.future."
+        for name in against[:1]
+    ]
+
+
 def _orderable(labels: np.ndarray) -> pd.Index:
     """The user's times as dates or numbers. Other text would sort by its letters."""
     for read in (dates, numbers, calendar_times):
@@ -155,8 +174,8 @@ def _check_no_other_order(space: Space, variable: Entry, places: np.ndarray) -> 
     if against:
         raise UnclearTimeError(
             f"{against[0]!r} holds times, which repeat or go back along the rows of {variable.name!r}, as in a panel "
-            "or in unsorted data. Give pcv.future a time for each observation, or the rows' numbers if they are in "
-            "order."
+            f"or in unsorted data. Give pcv.future a time for each observation, such as time={against[0]!r}, or the "
+            "rows' numbers if they are in order."
         )
 
 

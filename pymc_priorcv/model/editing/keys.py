@@ -126,7 +126,8 @@ class Keys:
                 f"{computed.name!r} is computed from other variables and has no prior of its own, so "
                 f"{key!r} cannot be swept. Sweep what it is made from: {listing(map(repr, options))}."
             )
-        raise unknown("key", key, [*self.sweepable(), *(rv.name for rv in model.free_RVs)])
+        of_its_variable = [known for known in self.sweepable() if known.startswith(f"{key.rpartition('.')[0]}.")]
+        raise unknown("key", key, of_its_variable or [*self.sweepable(), *(rv.name for rv in model.free_RVs)])
 
     def take_as_multiple(self, key: str) -> None:
         """If the key's parameter is random, let its values be factors of that expression."""

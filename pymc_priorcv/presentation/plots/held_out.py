@@ -53,6 +53,7 @@ def _chosen(asked: Sequence[str] | None, options: list[str], noun: str) -> Seque
 
 
 def plot_predictions(tests: xr.Dataset, names: Sequence[str] | None, ax: Any) -> Any:
+    """Forecasts, whose ``tests`` have a time, are shown along it."""
     return _by_variable(_against_observed, tests, names, ax)
 
 
@@ -65,9 +66,14 @@ def _against_observed(ax: Any, cells: pd.DataFrame) -> None:
         return
     is_covered, opacity = cells["observed"].between(cells["lower"], cells["upper"]), min(0.6, 40 / len(cells) + 0.05)
     interval = f"{policy.PREDICTION_INTERVAL:.0%} interval"
+    along = "time" if "time" in cells else "observed"
     for own, colour, label in ((cells[is_covered], "C0", "covers it"), (cells[~is_covered], "C3", "misses it")):
-        ax.vlines(own["observed"], own["lower"], own["upper"], color=colour, alpha=opacity, linewidth=1)
-        ax.plot(own["observed"], own["mean"], ".", color=colour, label=f"mean, whose {interval} {label}")
+        ax.vlines(own[along].to_numpy(), own["lower"], own["upper"], color=colour, alpha=opacity, linewidth=1)
+        ax.plot(own[along].to_numpy(), own["mean"], ".", color=colour, label=f"mean, whose {interval} {label}")
+    if along == "time":
+        ax.plot(cells["time"].to_numpy(), cells["observed"], "x", color=ink(), markersize=4, label="observed")
+        ax.set(xlabel="time", ylabel="forecast")
+        return
     ax.axline([cells["observed"].mean()] * 2, slope=1, color=ink(), linestyle="--", linewidth=1)
     ax.set(xlabel="observed", ylabel="predicted, held out")
 
