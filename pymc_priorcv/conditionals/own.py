@@ -144,7 +144,8 @@ class OwnParameters(UnitConditional):
         is_moved = np.column_stack([rng.random((_VERIFIED, len(self.blocks))) < 0.5, np.zeros(_VERIFIED, bool)])
         moved = here.copy()
         for number, block in enumerate(self.blocks):
-            moved[np.ix_(is_moved[:, number], block)] = there[np.ix_(is_moved[:, number], block)]
+            entries = np.ix_(is_moved[:, number], np.asarray(block))
+            moved[entries] = there[entries]
         changed = _differ(self.reach.terms(moved), self.reach.terms(here))
         return not (changed & ~is_moved[:, self._block_of]).any()
 

@@ -37,7 +37,7 @@ def _summaries(posteriors: Posteriors) -> np.ndarray:
         result[:, known], drawn = summary, np.delete(drawn, known)
     for rows in quantities.alike(candidates) if len(drawn) else []:
         values = quantities.at(candidates[rows[0]], sample.draws)
-        result[np.ix_(rows, drawn)] = summarise(
+        result[np.ix_(np.asarray(rows), drawn)] = summarise(
             sample.weights[rows], values[:, drawn], sample.errors, quantities.null[drawn]
         )
         if sample.other_weights is not None:

@@ -250,7 +250,7 @@ def _describe_terms(terms: Terms, name: str, value: np.ndarray) -> tuple[Entry, 
         _check_broadcast(name, terms.observed[name][0].type.shape, value.shape, model.named_vars[name])
     imputation = next((x for x in imputations(model) if x.observed == name), None)
     if name in terms.filtered:
-        present = terms.filtered[name].any(axis=1)
+        present = np.asarray(terms.filtered[name].any(axis=1))
         rows = entry(model, name, present.astype(float))
     elif imputation is not None and value.ndim == 1:
         present, rows = _not_missing(terms, imputation)
