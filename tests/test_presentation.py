@@ -188,6 +188,21 @@ def test_bad_files(ridge, tmp_path, monkeypatch):
             pcv.load(path)
 
 
+def test_a_file_saved_again_after_a_failed_load_is_read_afresh(tmp_path):
+    path = tmp_path / "result.nc"
+    path.write_bytes(b"damaged")
+    # A notebook keeps the last error, and whatever its traceback holds.
+    with pytest.raises(ValueError) as kept:
+        pcv.load(path)
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("mu", 0, 1), 1, observed=[0.3, 1.2, 0.8])
+    for scales in ([1, 2], [1, 2, 3]):
+        result = pcv.select_prior(model, {"mu.sigma": scales}, criterion="waicr")
+        result.save(path)
+        assert len(pcv.load(path).table) == len(result.table)
+    assert "damaged" in str(kept.value)
+
+
 @pytest.mark.parametrize("scales", [[2, 4, 8], [0.02, 10, 100, 1000]])
 def test_no_advice_to_extend_a_flat_curve(scales):
     result = sweep(regression(X, 30 * X.sum(1) + Y if scales[0] < 1 else Y), {"beta.sigma": scales}, criterion="waicr")

@@ -89,8 +89,9 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 def _group(path: Path, group: str) -> xr.Dataset:
-    with _reading(path):
-        return xr.load_dataset(path, group=group, engine="h5netcdf", decode_times=False, decode_timedelta=False)
+    # Given a path, xarray may reuse an open handle, and so read a file that has since been replaced.
+    with _reading(path), path.open("rb") as file:
+        return xr.load_dataset(file, group=group, engine="h5netcdf", decode_times=False, decode_timedelta=False)
 
 
 def _unstamp(path: Path, data: xr.Dataset, expected: str) -> None:

@@ -89,7 +89,7 @@ def student_as_mixture(freedom):
 def test_a_mixture_of_normals_is_summarised_without_draws():
     assert_allclose(student_as_mixture(5), exact_summary(stats.t(5, loc=1)), rtol=1e-5)
     # The ends of the interval lie in different components, with a gap between them where the density is zero.
-    _, _, lower, upper, p_positive, _, median = mixture([0.9, 0.1], [-50.0, 80.0], [0.1, 2.0])
+    _, _, lower, upper, p_positive, _, median, _ = mixture([0.9, 0.1], [-50.0, 80.0], [0.1, 2.0])
     ends = stats.norm.ppf([0.025 / 0.9, 0.5 / 0.9, 0.75], [-50, -50, 80], [0.1, 0.1, 2])
     assert_allclose([lower, median, upper, p_positive], [*ends, 0.1], rtol=1e-4)
 
