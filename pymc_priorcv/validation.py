@@ -78,7 +78,7 @@ class Validation:
         pandas.DataFrame
             One row per observation or group, or with ``cv`` per tested observation, in the data's order. ``elpd`` is
             the log of its held-out predictive density, and ``mcse`` the numerical error of that. Then come whether it
-            is ``reliable``, and ``how`` it was computed.
+            is ``reliable``, ``how`` it was computed, and its number of ``observations``.
 
         Examples
         --------
@@ -208,7 +208,7 @@ class Validation:
         if kind == "influence":
             return plots.plot_influence(self.influence, held_out.by_interest(self._part("influence")), names, ax)
         draw = plots.plot_predictions if kind == "predictions" else plots.plot_calibration
-        return draw(held_out.with_times(self._view, self._part("tests")), names, ax)
+        return draw(held_out.for_plots(self._view, self._part("tests")), names, ax)
 
     def save(self, path: str | os.PathLike) -> None:
         """Write one netCDF file, which :func:`load` reads back. It has up to 1,000 draws of each prediction.
@@ -247,7 +247,7 @@ class Validation:
 
     def _repr_html_(self) -> str:
         rows = [["unit", "elpd", "mcse", "reliable", "how"]]
-        for unit, elpd, mcse, is_reliable, how in self.table.sort_values("elpd").head(10).itertuples():
+        for unit, elpd, mcse, is_reliable, how, _ in self.table.sort_values("elpd").head(10).itertuples():
             rows.append([unit, f"{elpd:.2f}", f"{mcse:.2f}", "yes" if is_reliable else "no", how])
         return html.page(self._lines(), "The units that are predicted worst", rows, self.notes)
 

@@ -248,6 +248,12 @@ def test_predictions_have_the_models_own_shapes_and_labels(tmp_path):
         np.ravel(loaded.plot(kind))[0].figure.canvas.draw()
 
 
+def test_the_plot_of_scores_allows_for_the_size_of_a_group():
+    found = validate(in_groups().model, groups=np.minimum(GROUP, 2))
+    assert found.table["observations"].tolist() == [8, 8, 32]
+    np.testing.assert_allclose(found.plot("scores").lines[0].get_ydata(), found.table["elpd"] / [8, 8, 32])
+
+
 def test_a_likelihood_that_cannot_be_drawn_still_has_its_elpd():
     y = regression_data()[1]
     with pm.Model() as model:

@@ -69,7 +69,9 @@ class Validator:
         scores = replace(scores, columns={target: column}, details=details)
         data, self.notes, self.doubts = sweep.finish(problem, scores, Grid([{}], []))
 
+        unit_of = self._unit_of_observations()
         by_unit = {
+            "unit_size": np.bincount(unit_of[unit_of >= 0], minlength=len(found.reliable)),
             "unit_mcse": found.mcse,
             "unit_reliable": found.reliable,
             "unit_variable": self._variable_of_units(),

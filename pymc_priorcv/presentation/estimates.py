@@ -193,4 +193,4 @@ def _in_words(moves: Moves) -> str:
 def _foremost(moves: Moves, changed: np.ndarray) -> tuple[int, str]:
     """The number of the changed quantity that moves most, and a phrase that counts the other changed ones."""
     others = int(changed.sum()) - 1
-    return int(np.where(changed, moves.size, -1).argmax()), f" (and of {others} more)" if others else ""
+    return int(np.where(changed, moves.size, -1).argmax()), f" (likewise for {others} more)" if others else ""

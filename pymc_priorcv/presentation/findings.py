@@ -203,7 +203,7 @@ class _Reading:
             return Kind.CHANGE, self._worth_changing()
         for neighbour in sorted(self._plausible, key=lambda own: -np.nanmax(own.shifts, initial=0)):
             if effect := self._effect(neighbour):
-                advice = f"the conclusion depends on it, and {blind or 'the data cannot decide'}."
+                advice = f"the conclusion depends on it, and {blind or self._left_open(neighbour)}."
                 return Kind.SENSITIVE, f"{advice} {neighbour.phrase} {effect}"
         if self.may_gain:
             return Kind.CHANGE, f"perhaps {self._worth_changing()}"
@@ -222,6 +222,12 @@ class _Reading:
         return Kind.HARMLESS, (
             f"harmless to the estimates: {self.scales.variation.tried}. Prediction could not be judged: {why}"
         )
+
+    def _left_open(self, neighbour: Neighbour) -> str:
+        """Why a neighbour is not ruled out."""
+        if self.scales.judged[neighbour.row] or not self.scales.view.kind.predictive:
+            return "the data cannot decide"
+        return "it is not known which predicts better (select_prior works harder on that)"
 
     def _conflict(self) -> str:
         """The advice if a wider prior has far more evidence, and otherwise an empty string."""

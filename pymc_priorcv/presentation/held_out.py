@@ -28,11 +28,18 @@ def table(view: View) -> pd.DataFrame:
     columns = {"elpd": -data["pointwise"][0], "mcse": data["unit_mcse"], "reliable": data["unit_reliable"]}
     frame = pd.DataFrame({name: values.to_numpy() for name, values in columns.items()})
     frame["how"] = list(map(str, data["how"].values))
+    frame["observations"] = data["unit_size"].to_numpy()
     return frame.set_axis(pd.Index(list(map(str, data["unit"].values)), name="unit"))
 
 
-def with_times(view: View, tests: xr.Dataset) -> xr.Dataset:
-    """The tests of forecasts get their ``time``, as numbers or dates."""
+def _clusters(data: xr.Dataset) -> np.ndarray:
+    """(units,) labels. The values of units with the same label may be correlated."""
+    return data["cluster"].to_numpy() if "cluster" in data else np.arange(data.sizes["unit"])
+
+
+def for_plots(view: View, tests: xr.Dataset) -> xr.Dataset:
+    """The tests get their ``cluster``, and those of forecasts their ``time``, as numbers or dates."""
+    tests = tests.assign(cluster=("cell", _clusters(view.data)[tests["unit"]]))
     if "time" not in view.data:
         return tests
     times = view.data["time"].to_numpy()[tests["unit"]]
@@ -56,7 +63,7 @@ def losses(tests: xr.Dataset) -> pd.DataFrame:
 def scores(view: View, tests: xr.Dataset) -> pd.DataFrame:
     """The frame of ``Validation.scores``."""
     data, by_value, rows = view.data, losses(tests), {}
-    clusters = data["cluster"].to_numpy() if "cluster" in data else np.arange(data.sizes["unit"])
+    clusters = _clusters(data)
     horizon, variable_of = int(data.attrs["horizon"]), data["unit_variable"].to_numpy()
     for name in json.loads(data.attrs["scope"])["scored"]:
         own, is_own = by_value[by_value["variable"] == name], variable_of == name

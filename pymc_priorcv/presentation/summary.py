@@ -25,8 +25,8 @@ def lines(record: Record) -> list[Line]:
     view = record.view
     checked = ("Checked", f"{counted(len(record.findings), 'prior')} {verdict.basis(view)}")
     result = [*_on_conclusions(record), checked, *verdict.stop_line(view), *units.lines(view), *_on_findings(record)]
-    if record.indirect:
-        routes = [f"{name} (through {listing(setters)})" for name, setters in record.indirect.items()]
+    if indirect := {name: setters for name, setters in record.indirect.items() if name not in record.findings}:
+        routes = [f"{name} (through {listing(setters)})" for name, setters in indirect.items()]
         result.append(("Indirect", listing(routes, _UNTESTED_NAMED)))
     if record.untested:
         reasons = [f"{name} ({why})" for name, why in record.untested.items()]
@@ -63,7 +63,7 @@ def _on_conclusions(record: Record) -> list[Line]:
         result.append(("Scenario", under_scenario(data, row, leading[0])))
     if data.attrs.get("lacks_null") and not data["can_tip"].all():
         one_sided = listing(data["quantity"].values[~data["can_tip"].values], 3)
-        result.append(("Null", f"{one_sided} cannot cross zero, and so cannot tip. For a ratio, pass null=1"))
+        result.append(("Null", f"{one_sided} cannot cross zero, and so cannot tip. If it is a ratio, pass null=1"))
     if (problem := data["problem"].sel(scenario=WEAK).item()) == PENDING:
         result.append(("All weak", "not computed yet, since it may need a new fit. .conclusions does that"))
     elif problem:

@@ -183,7 +183,8 @@ class Observations:
         if len(given) not in (self.rows.size, self.layout.size):
             sizes = listing(f"{item.name}: {item.size}" for item in self.layout.entries)
             raise ValueError(
-                f"{what} has {len(given)} labels for {self.layout.size} observations ({sizes}). Give one each."
+                f"{what} has {len(given)} labels for {self.layout.size} observations ({sizes}). Give one each, "
+                "such as a column of your data frame."
             )
         unlabelled = missing[self.present] if len(given) == self.rows.size else missing
         if unlabelled.any():

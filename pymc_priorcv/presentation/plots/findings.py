@@ -46,7 +46,9 @@ def plot_findings(findings: Mapping[str, Finding], ax: Any) -> np.ndarray:
     right.set_yticks(y)
     right.tick_params(labelleft=False)
     left.set_yticks(y, [plain(key) for key in keys], size="small")
-    left.set(xlim=(0, _ROOM_FOR_NAME * max(LARGE_MOVE, shift.max())), xlabel="shift when halved or doubled (sd)")
+    left.set(
+        xlim=(0, _ROOM_FOR_NAME * max(LARGE_MOVE, shift.max())), xlabel="shift when halved, doubled or replaced (sd)"
+    )
     right.set(ylim=left.get_ylim(), xlabel="gain at the best scale (nats ± 1 standard error)")
     legend(axes)
     return axes

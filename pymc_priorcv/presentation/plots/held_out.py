@@ -2,6 +2,7 @@
 
 References
 ----------
+Cameron, Gelbach and Miller (2008), Bootstrap-based improvements for inference with clustered errors.
 Czado, Gneiting and Held (2009), Predictive model assessment for count data.
 Dimitriadis, Gneiting and Jordan (2021), Stable reliability diagrams for probabilistic classifiers.
 """
@@ -20,10 +21,12 @@ from ...errors import unknown
 from ..view import plain
 from .canvas import ink, legend, panels, returned
 
-#: So many variables or quantities get a panel. So many units are all named, and of more the few that stand out.
-_PANELS, _NAMED, _STANDING_OUT = 6, 25, 2
-#: The band of a reliability curve comes from so many data sets, simulated from the predictions.
-_SIMULATED = 200
+#: So many variables or quantities get a panel.
+_PANELS = 6
+#: So many units are all named, in a panel that stands alone or among others. Of more, the few that stand out are.
+_NAMED, _NAMED_AMONG_OTHERS, _STANDING_OUT = 25, 12, 2
+#: A band comes from so many simulated data sets.
+_SIMULATED = 400
 _BAND = 0.95
 
 
@@ -67,9 +70,9 @@ def _against_observed(ax: Any, cells: pd.DataFrame) -> None:
     is_covered, opacity = cells["observed"].between(cells["lower"], cells["upper"]), min(0.6, 40 / len(cells) + 0.05)
     interval = f"{policy.PREDICTION_INTERVAL:.0%} interval"
     along = "time" if "time" in cells else "observed"
-    for own, colour, label in ((cells[is_covered], "C0", "covers it"), (cells[~is_covered], "C3", "misses it")):
+    for own, colour, label in ((cells[is_covered], "C0", "covers"), (cells[~is_covered], "C3", "misses")):
         ax.vlines(own[along].to_numpy(), own["lower"], own["upper"], color=colour, alpha=opacity, linewidth=1)
-        ax.plot(own[along].to_numpy(), own["mean"], ".", color=colour, label=f"mean, whose {interval} {label}")
+        ax.plot(own[along].to_numpy(), own["mean"], ".", color=colour, label=f"mean, with a {interval} that {label}")
     if along == "time":
         ax.plot(cells["time"].to_numpy(), cells["observed"], "x", color=ink(), markersize=4, label="observed")
         ax.set(xlabel="time", ylabel="forecast")
@@ -85,45 +88,62 @@ def plot_calibration(tests: xr.Dataset, names: Sequence[str] | None, ax: Any) ->
 def _calibration(ax: Any, cells: pd.DataFrame) -> None:
     """The share of the observations below each predicted quantile, less its level.
 
-    A discrete value's rank is spread evenly from P(X < y) to P(X ≤ y).
+    A discrete value's rank is spread evenly from P(X < y) to P(X ≤ y). The band is Kolmogorov's, or if that is wider
+    the range of the curve when each cluster's part in it takes a random sign.
     """
-    band = {"color": "C0", "alpha": 0.2, "linewidth": 0, "label": f"{_BAND:.0%} band, if calibrated and independent"}
+    band = {"color": "C0", "alpha": 0.2, "linewidth": 0, "label": f"{_BAND:.0%} band, if calibrated"}
     if cells["zero_or_one"].all():
         _reliability(ax, cells.sort_values("mean"), band)
         return
     levels, below, at_most = np.linspace(0, 1, 201), cells["below"].to_numpy(), cells["at_most"].to_numpy()
     widths = np.maximum(at_most - below, np.finfo(float).eps)
-    shares = np.array([np.clip((level - below) / widths, 0, 1).mean() for level in levels])
-    ax.plot(levels, shares - levels, color="C0", label="observed")
-    half_width = kstwo.ppf(_BAND, len(cells))
+    cluster, signs = _random_signs(cells)
+    excesses = (np.clip((level - below) / widths, 0, 1) - level for level in levels)
+    by_cluster = np.column_stack([np.bincount(cluster, excess) for excess in excesses]) / len(cells)
+    ax.plot(levels, by_cluster.sum(axis=0), color="C0", label="observed")
+    half_width = max(kstwo.ppf(_BAND, len(cells)), np.quantile(np.abs(signs @ by_cluster).max(axis=1), _BAND))
     ax.fill_between(levels, -np.minimum(levels, half_width), np.minimum(1 - levels, half_width), **band)
     ax.axhline(0, color=ink(), linestyle="--", linewidth=1)
-    ax.set(xlabel="level of the predicted quantile", ylabel="share observed below it, less the level")
+    ax.set(xlabel="level of the predicted quantile", ylabel="excess share of data below it")
+
+
+def _random_signs(cells: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """The wild cluster bootstrap: (cells,) the number of each one's cluster, and (simulated, clusters) signs."""
+    cluster, distinct = pd.factorize(cells["cluster"])
+    return cluster, np.random.default_rng(0).choice(np.array([-1, 1], np.int8), (_SIMULATED, len(distinct)))
 
 
 def _reliability(ax: Any, cells: pd.DataFrame, band: dict[str, Any]) -> None:
-    """The increasing curve that best gives the share of ones from their predicted chance."""
+    """The increasing curve that best gives the share of ones from their predicted chance.
+
+    The band holds the curves of outcomes drawn from those chances, and of residuals with a random sign per cluster.
+    """
     chances, tie, counts = np.unique(cells["mean"], return_inverse=True, return_counts=True)
 
     def curve(outcomes: np.ndarray) -> np.ndarray:
         return isotonic_regression(np.bincount(tie, outcomes) / counts, weights=counts).x
 
-    rng = np.random.default_rng(0)
-    simulated = [curve(rng.random(len(tie)) < chances[tie]) for _ in range(_SIMULATED)]
-    ax.plot(chances, curve(cells["observed"].to_numpy()), color="C0", label="observed")
-    ax.fill_between(chances, *np.quantile(simulated, [(1 - _BAND) / 2, (1 + _BAND) / 2], axis=0), **band)
+    rng, observed, predicted = np.random.default_rng(0), cells["observed"].to_numpy(), chances[tie]
+    cluster, signs = _random_signs(cells)
+    drawn = [curve(rng.random(len(tie)) < predicted) for _ in range(_SIMULATED)]
+    flipped = [curve(predicted + own[cluster] * (observed - predicted)) for own in signs]
+    lower, upper = np.quantile([drawn, flipped], [(1 - _BAND) / 2, (1 + _BAND) / 2], axis=1).clip(0, 1)
+    ax.plot(chances, curve(observed), color="C0", label="observed")
+    ax.fill_between(chances, lower.min(axis=0), upper.max(axis=0), **band)
     ax.plot([0, 1], [0, 1], color=ink(), linestyle="--", linewidth=1)
     ax.set(xlabel="held-out chance of a 1", ylabel="share of ones")
 
 
 def plot_scores(table: pd.DataFrame, ax: Any) -> Any:
+    """A group's elpd is divided by its size, which would otherwise be all that the plot shows."""
     [panel], places, is_reliable = panels(ax, 1), np.arange(len(table)), table["reliable"].to_numpy()
-    panel.plot(places[is_reliable], table["elpd"][is_reliable], "o", markersize=4)
+    elpd = (table["elpd"] / table["observations"]).to_numpy()
+    panel.plot(places[is_reliable], elpd[is_reliable], "o", markersize=4)
     if not is_reliable.all():
-        panel.plot(places[~is_reliable], table["elpd"][~is_reliable], "x", color="C3", label="cannot be trusted")
+        panel.plot(places[~is_reliable], elpd[~is_reliable], "x", color="C3", label="cannot be trusted")
         legend(np.array([panel]))
-    _name_units(panel, list(table.index), table["elpd"].to_numpy(), -table["elpd"].to_numpy())
-    panel.set_ylabel("elpd, held out (higher is better)")
+    _name_units(panel, list(table.index), elpd, -elpd, _NAMED)
+    panel.set_ylabel("elpd per observation (higher is better)")
     return panel
 
 
@@ -140,15 +160,15 @@ def plot_influence(moves: pd.DataFrame, quantities: list[str], names: Sequence[s
         if np.isnan(shifts).any():
             panel.plot(places[np.isnan(shifts)], np.zeros(np.isnan(shifts).sum()), "x", color="C3", label="not known")
         panel.axhline(0, color=ink(), linewidth=1)
-        _name_units(panel, list(own["unit"]), shifts, np.abs(shifts))
+        _name_units(panel, list(own["unit"]), shifts, np.abs(shifts), _NAMED if len(axes) == 1 else _NAMED_AMONG_OTHERS)
         panel.set(title=plain(name), ylabel="move when left out (sd)")
     if moves["shift"][moves["quantity"].isin(names)].isna().any():
         legend(axes)
     return returned(axes)
 
 
-def _name_units(ax: Any, labels: list[str], values: np.ndarray, sizes: np.ndarray) -> None:
-    if len(labels) <= _NAMED:
+def _name_units(ax: Any, labels: list[str], values: np.ndarray, sizes: np.ndarray, room: int) -> None:
+    if len(labels) <= room:
         ax.set_xticks(range(len(labels)), list(map(plain, labels)), rotation=60, ha="right", size="small")
         return
     ax.set_xlabel("what is left out, in the data's order")
