@@ -89,7 +89,7 @@ def test_a_model_of_indicators_alone():
     result = sweep(model, {"z.p": chances}, draws=2000)
     assert_exact(result, exact)
     assert result.idata(0).posterior["z"].max() == 0
-    moves = Moves.of(result._view, np.arange(3), 0)
+    moves = Moves.of(result._view.data, np.arange(3), 0)
     chance = result.estimates["mean"].to_numpy()
     assert moves.size == pytest.approx(chance.max() / np.sqrt(chance * (1 - chance)).max())
 
