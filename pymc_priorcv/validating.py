@@ -73,9 +73,9 @@ def cross_validate(
     ...     effect = pm.Normal("effect", pm.Normal("mu", 0, 5), 1, shape=4)
     ...     y = pm.Normal("y", effect[group], 0.5, observed=[0.3, -0.4, 1.1, 0.6, 2.2, 1.9, -0.1, 0.5])
     >>> pcv.cross_validate(model, groups=group, progressbar=False).table.round(2)
-          elpd  mcse  reliable          how
+          elpd  mcse  reliable          how  observations
     unit
-    0    -2.56   0.0      True  integration
+    0    -2.56   0.0      True  integration             2
     ...
     """
     clock = Clock(max_time)
