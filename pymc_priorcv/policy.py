@@ -86,8 +86,9 @@ SCORED_DRAWS, FEWEST_SCORED_DRAWS = 2000, 500
 PREDICTION_INTERVAL = 0.9
 #: So many leave-out fits at a time cost little beside a compilation, and are not shortened.
 FULL_REFITS = 4
-#: Where the user's draws leave a larger error in the total elpd, integration is tried too.
-LEVEL_WANTED = 0.25
+#: Where the user's draws leave a larger error in the total elpd, or in that of a unit whose own parameters had to be
+#: integrated, integration is tried too. Such a unit's weights have a heavy tail, in which its error can hide.
+LEVEL_WANTED, ROUGH_UNIT = 0.25, 0.02
 
 # --- Fits.
 

@@ -73,12 +73,16 @@ def systematic(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.
 
 
 class Samples:
-    """For one candidate's ``posteriors``. ``draws`` and ``weights`` are a sample of the whole posterior."""
+    """For the ``wanted`` among one candidate's ``posteriors``, or for all of them.
 
-    def __init__(self, posteriors: Posteriors) -> None:
+    ``draws`` and ``weights`` are a sample of the whole posterior.
+    """
+
+    def __init__(self, posteriors: Posteriors, wanted: np.ndarray | None = None) -> None:
         self.posteriors, self.problem, [self.candidate] = posteriors, posteriors.problem, posteriors.candidates
         self.basis = self.problem.settings.target.basis
         self.count = self.problem.splits.count if self.problem.scheme else self.problem.observations.count
+        self.wanted = np.ones(self.count, bool) if wanted is None else wanted
         sample = posteriors.points.sample(posteriors)
         self.is_settled = sample.unsettled is None or not sample.unsettled.any()
         draws, logs = sample.draws, np.log(sample.weights[0])
@@ -94,9 +98,9 @@ class Samples:
         self._log_means = posteriors.tilted(self.basis).values[0, : self.count]
 
     def parts(self) -> Iterator[Part]:
-        """Each posterior is in one. Those that nothing serves well come last, with their plain weights."""
+        """Each wanted posterior is in one. Those that nothing serves well come last, with their plain weights."""
         yield from self._shared
-        left = np.setdiff1d(np.arange(self.count), np.concatenate([part.numbers for part in self._shared]))
+        left = np.setdiff1d(np.flatnonzero(self.wanted), np.concatenate([part.numbers for part in self._shared]))
         if self._conditional and len(left) and (size := self._affordable_points(len(left))):
             for number, weights in tilted(self.posteriors, self.basis, left.tolist()):
                 yield self._drawn_anew(self._conditional, number, weights, size)
@@ -111,8 +115,8 @@ class Samples:
         """The parts whose draws serve many posteriors."""
         least = policy.COVERAGE * min(float(tails.effective_size(self.weights)), self.problem.settings.total_draws)
         is_served = _serve(self._plain_log_weights, self._log_means, least, policy.SMOOTH_FROM)
-        served, hard = np.flatnonzero(is_served), np.flatnonzero(~is_served)
-        log_weights = self._plain_log_weights[served] if len(hard) else self._plain_log_weights
+        served, hard = np.flatnonzero(self.wanted & is_served), np.flatnonzero(self.wanted & ~is_served)
+        log_weights = self._plain_log_weights[served] if len(served) < self.count else self._plain_log_weights
         parts = [Part(served, self.draws, log_weights, np.ones(len(served), bool))]
         may_integrate = self.problem.settings.integrates_own or self._conditional
         if len(hard) and may_integrate and self.basis is Basis.LEAVE_OUT:

@@ -1,6 +1,6 @@
 """What is known of each unit's score: its error, whether it can be trusted, and how it was computed."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby, islice
 
@@ -28,19 +28,32 @@ _TOGETHER = 256
 
 @dataclass(frozen=True)
 class Units:
-    """(units,) scores with their errors, and the error of their ``total``."""
+    """(units,) scores with their errors, and the error of their total.
+
+    Attributes
+    ----------
+    noise
+        (units, terms): the sum of some rows has the terms of the error of those units' total.
+    bias
+        The part of the total's error that allows for unseen mass and for approximations.
+    sources
+        The weighted points that the scores came from, each with the (units,) that it gave.
+    """
 
     elpd: np.ndarray
     mcse: np.ndarray
     reliable: np.ndarray
     total_error: float
+    noise: np.ndarray
+    bias: float = 0.0
+    sources: Sequence[tuple[Posteriors, np.ndarray]] = ()
 
     @classmethod
     @np.errstate(all="ignore")
     def of(cls, problem: Problem, score: Score, is_trusted: bool) -> "Units":
         if score.posteriors is None or score.pointwise is None:
             unknown = np.full(count(problem), np.nan)
-            return cls(unknown, unknown, np.zeros(len(unknown), bool), np.nan)
+            return cls(unknown, unknown, np.zeros(len(unknown), bool), np.nan, unknown[:, None])
         elpd, reliable = -score.pointwise, _reliable(problem, score, is_trusted)
         noise, apart = _noise(problem, score.posteriors), np.zeros(len(elpd))
         for unit, value, error in from_refits(score.posteriors):
@@ -50,7 +63,40 @@ class Units:
         mcse = np.linalg.norm(np.column_stack([noise, apart, _approximation(score.posteriors)]), axis=1)
         bias = replace(score.error, terms=score.error.terms[len(score.noise) :]).size
         total_error = float(np.linalg.norm([*noise.sum(axis=0), *apart, bias]))
-        return cls(elpd, np.where(reliable, mcse, np.nan), reliable, total_error)
+        sources = [(score.posteriors, np.ones(len(elpd), bool))]
+        return cls(elpd, np.where(reliable, mcse, np.nan), reliable, total_error, noise, bias, sources)
+
+    def mended_by(self, other: "Units | None") -> "Units":
+        """With the other's score for each unit that is rough here, and precise there.
+
+        Draws and integration fail at different units: draws at one that moves the posterior much, and a Gaussian
+        approximation at one with few data. The errors of those that are taken may share a bias, so they are summed.
+        """
+        if other is None or not self.sources:
+            return self
+        taken = ~(self.mcse <= policy.ROUGH_UNIT) & (other.mcse <= policy.ROUGH_UNIT)
+        if not taken.any():
+            return self
+        kept, noise = ~taken, self.noise[~taken]
+        beyond_noise = np.sqrt((self.mcse[kept] ** 2 - np.square(noise).sum(axis=1)).clip(0))
+        terms = [*noise.sum(axis=0), *np.nan_to_num(beyond_noise), self.bias, other.mcse[taken].sum()]
+        return Units(
+            elpd=np.where(taken, other.elpd, self.elpd),
+            mcse=np.where(taken, other.mcse, self.mcse),
+            reliable=self.reliable | taken,
+            total_error=float(np.linalg.norm(terms)),
+            noise=np.where(taken[:, None], 0, self.noise),
+            bias=self.bias,
+            sources=[(posteriors, kept & own) for posteriors, own in self.sources]
+            + [(posteriors, taken & own) for posteriors, own in other.sources],
+        )
+
+    def gathered(self, of_source: Callable[[Posteriors], np.ndarray], missing: object) -> np.ndarray:
+        """(units,): each one's value from its own source."""
+        result = np.full(len(self.elpd), missing, dtype=float if isinstance(missing, float) else object)
+        for posteriors, own in self.sources:
+            result[own] = of_source(posteriors)[own]
+        return result
 
 
 def count(problem: Problem) -> int:
@@ -79,11 +125,9 @@ def _reliable(problem: Problem, score: Score, is_trusted: bool) -> np.ndarray:
     return result
 
 
-def how(problem: Problem, posteriors: Posteriors | None) -> np.ndarray:
+def how(posteriors: Posteriors) -> np.ndarray:
     """(units,) words."""
-    if posteriors is None:
-        return np.full(count(problem), MISSING, dtype=object)
-    points, terms = posteriors.points, posteriors.terms
+    problem, points, terms = posteriors.problem, posteriors.points, posteriors.terms
     if not isinstance(points, Draws):
         return np.full(count(problem), INTEGRATED, dtype=object)
     result = np.full(count(problem), GAUSSIAN if points.conditional else WEIGHTED, dtype=object)
@@ -165,13 +209,14 @@ def _approximation(posteriors: Posteriors) -> np.ndarray:
     return change * np.clip(change / policy.LARGE_CORRECTION, share, 1)
 
 
-def pareto_k(problem: Problem, posteriors: Posteriors | None) -> np.ndarray:
+def pareto_k(posteriors: Posteriors) -> np.ndarray:
     """(units,): that of the importance weights by which each was left out, and NaN where none were used.
 
     With one fit of this very prior, the weights are those of its own draws, as in ``az.loo``.
     """
-    result, method = np.full(count(problem), np.nan), how(problem, posteriors)
-    if posteriors is None or problem.scheme or not isinstance(posteriors.points, Draws):
+    problem, method = posteriors.problem, how(posteriors)
+    result = np.full(count(problem), np.nan)
+    if problem.scheme or not isinstance(posteriors.points, Draws):
         return result
     [candidate], fits = posteriors.candidates, posteriors.points.history.anchors_at(posteriors.candidates[0])
     of_own_draws = (method == WEIGHTED) & bool(fits)

@@ -10,13 +10,14 @@ import xarray as xr
 
 from .. import policy
 from ..criteria import Need
+from ..engine.integrating import Integrating
 from ..errors import counted, listing
 from ..grid import Grid
 from ..model.density.joint import chunks
 from ..numerics import scoring_rules
 from ..numerics.summaries import STATISTICS
 from ..problem import Problem
-from ..questions.evaluation import Evaluator
+from ..questions.evaluation import Evaluator, unjudged
 from ..questions.sweep import Sweep
 from ..scoring.scores import Column, Scores
 from ..settings import Stream
@@ -30,23 +31,38 @@ def _rounds(evaluator: Evaluator, problem: Problem, has_fit: bool) -> Iterator[t
     """Ever dearer ways, until one is accurate. A fit that is at hand comes first, with no new one."""
     settings = problem.settings
 
-    def scored(problem: Problem, **changes: Any) -> tuple[Scores, Units]:
-        _, scores = evaluator.best(replace(problem, settings=replace(settings, **changes)), Need.POSTERIOR)
+    def scored(problem: Problem, kind: type = object, **changes: Any) -> tuple[Scores, Units]:
+        _, scores = evaluator.best(replace(problem, settings=replace(settings, **changes)), Need.POSTERIOR, kind)
         return scores, Units.of(problem, scores.first, bool(scores.columns[settings.target].trusted[0]))
 
-    if has_fit and settings.automatic:
-        yield (first := scored(replace(problem, quantities=None), method="reweight", max_fits=0))
-        _, found = first
-        if found.reliable.all():
-            if found.total_error > policy.LEVEL_WANTED and evaluator.integrates(problem):
-                yield scored(problem, method="integrate")
+    if not (has_fit and settings.automatic):
+        yield scored(problem)
+        return
+    scores, found = scored(replace(problem, quantities=None), method="reweight", max_fits=0)
+    # One fit for each unit often serves, and saves the fits that would link it to the rest.
+    has_hard_units = found.reliable.any() and not problem.scheme
+    refits = min(settings.max_refits, int((~found.reliable).sum())) if has_hard_units else settings.max_refits
+
+    spare, is_integrated = None, False
+    if _is_rough(found) and evaluator.integrates(problem):
+        integrated, whole = scored(problem, Integrating, max_refits=refits)
+        yield integrated, whole
+        is_integrated = not unjudged(problem, integrated, Need.POSTERIOR)
+        if not (problem.scheme or integrated.first.status):  # Even if the total is too imprecise, some units are not.
+            spare = Units.of(problem, integrated.first, is_trusted=True)
+    yield scores, (found := found.mended_by(spare))
+
+    for most in dict.fromkeys([refits, settings.max_refits]):
+        if is_integrated or found.reliable.all():
             return
-        if found.reliable.any() and not problem.scheme:
-            # One fit for each unit often serves, and saves the fits that would link it to the rest.
-            yield (second := scored(problem, max_refits=min(settings.max_refits, int((~found.reliable).sum()))))
-            if second[1].reliable.all():
-                return
-    yield scored(problem)
+        scores, found = scored(problem, max_refits=most)
+        yield scores, (found := found.mended_by(spare))
+
+
+def _is_rough(found: Units) -> bool:
+    is_hard = found.gathered(units.how, units.MISSING) == units.OWN
+    is_precise = found.total_error <= policy.LEVEL_WANTED and (found.mcse[is_hard] <= policy.ROUGH_UNIT).all()
+    return not (is_precise and found.reliable.all())
 
 
 def _shortfall(found: Units) -> tuple[int, int, float]:
@@ -62,7 +78,7 @@ class Validator:
         problem.quantities.needed = problem.quantities.needed or "median"
         rounds = _rounds(sweep.evaluator, problem, has_fit=bool(sweep.store.history(self.candidate).fits))
         scores, found = min(reversed(list(rounds)), key=lambda pair: _shortfall(pair[1]))
-        self.posteriors, self.reliable = scores.first.posteriors, found.reliable
+        self.found, self.reliable = found, found.reliable
         status = None if found.reliable.all() else scores.columns[target].status[0]
         column = Column(-found.elpd.sum(keepdims=True), [status], [scores.first.error], -found.elpd[None])
         details = scores.details.drop_dims("quantity", errors="ignore")
@@ -75,7 +91,7 @@ class Validator:
             "unit_mcse": found.mcse,
             "unit_reliable": found.reliable,
             "unit_variable": self._variable_of_units(),
-            "how": units.how(problem, self.posteriors),
+            "how": found.gathered(units.how, units.MISSING),
         }
         self.data = data.assign({name: ("unit", values) for name, values in by_unit.items()})
         self.data.attrs["level_mcse"] = found.total_error
@@ -103,12 +119,14 @@ class Validator:
         return result
 
     @cached_property
-    def _samples(self) -> Samples | None:
-        if self.posteriors is None or not self.reliable.any():
-            return None
-        # The first scores had no need of the quantities.
-        self.posteriors.problem = self.problem
-        return Samples(self.posteriors)
+    def _samples(self) -> list[Samples]:
+        """One for each source. Only units are ever shared out among several, and never folds."""
+        result = []
+        for posteriors, own in self.found.sources if self.reliable.any() else ():
+            # The first scores had no need of the quantities.
+            posteriors.problem = self.problem
+            result.append(Samples(posteriors, None if own.all() else own))
+        return result
 
     @cached_property
     def _predictor(self) -> Predictor:
@@ -126,13 +144,14 @@ class Validator:
 
     @np.errstate(all="ignore")
     def pareto_k(self) -> xr.Dataset:
-        return xr.Dataset({"pareto_k": ("unit", units.pareto_k(self.problem, self.posteriors))})
+        return xr.Dataset({"pareto_k": ("unit", self.found.gathered(units.pareto_k, np.nan))})
 
     @np.errstate(all="ignore")
     def _predicted(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """(count, cells) draws, and (cells,) whether they can be trusted."""
         rng = np.random.default_rng(self.problem.settings.stream(Stream.PREDICTIONS))
-        draws, trusted = self._predictor.predict(self._samples.parts() if self._samples else [], count, rng)
+        parts = (part for samples in self._samples for part in samples.parts())
+        draws, trusted = self._predictor.predict(parts, count, rng)
         return draws, trusted & self.reliable[self._unit_of_observations()[self._predictor.cells["observation"]]]
 
     def predictions(self, count: int) -> xr.Dataset:
@@ -205,7 +224,9 @@ class Validator:
         without = np.full((*map(len, labels.values()), len(STATISTICS)), np.nan)
         whole = without[0].copy()
         if self._samples and self.influence_rows:
-            whole, without = influence.summaries(self._samples)
+            whole, without = influence.summaries(self._samples[0])
+            for samples in self._samples[1:]:
+                without[samples.wanted] = influence.summaries(samples)[1][samples.wanted]
             doubted = ~self.reliable
             if self.problem.scheme:
                 doubted = self.problem.splits.fold_of[doubted[units.unit_of_tests(self.problem)]]

@@ -46,12 +46,12 @@ class Evaluator:
             return any(isinstance(method, Integrating) and not method.check(problem) for method in methods)
         return False
 
-    def best(self, problem: Problem, need: Need) -> tuple[Method | None, Scores]:
-        """The first method that can judge every contender, or else the one that judges most, with its scores."""
+    def best(self, problem: Problem, need: Need, kind: type = object) -> tuple[Method | None, Scores]:
+        """The first method of a ``kind`` that can judge every contender, or else the one that judges most."""
         settings, obstacle, stopped = problem.settings, "", False
         chosen: tuple[Method, Scores] | None = None
         fewest = len(problem.candidates)
-        for method in self._wanted(settings, need):
+        for method in (method for method in self._wanted(settings, need) if isinstance(method, kind)):
             try:
                 with self.clock.limit():
                     if reason := method.check(problem):
@@ -61,14 +61,14 @@ class Evaluator:
             except OutOfTime:
                 stopped = True
                 continue
-            unjudged = _unjudged(problem, scores, need)
-            if chosen and self.clock.is_up and unjudged >= fewest:
+            left = unjudged(problem, scores, need)
+            if chosen and self.clock.is_up and left >= fewest:
                 break
-            if unjudged <= fewest:
-                chosen, fewest = (method, scores), unjudged
+            if left <= fewest:
+                chosen, fewest = (method, scores), left
             elif chosen and isinstance(method, Reweighting):
                 chosen = chosen[0], replace(chosen[1], notes=[*chosen[1].notes, _SAMPLING_FAILED])
-            if not unjudged:
+            if not left:
                 break
         if stopped and fewest and not self.clock.missed.total():
             self.clock.miss(_NOUNS[need])
@@ -101,7 +101,7 @@ def unreached(problem: Problem, need: Need) -> Scores:
     return Scores.unreached(problem, problem.settings.columns_with(need))
 
 
-def _unjudged(problem: Problem, scores: Scores, need: Need) -> int:
+def unjudged(problem: Problem, scores: Scores, need: Need) -> int:
     """The number of contenders for which another method is worth trying."""
     settings, details = problem.settings, scores.details
     criterion = settings.target if need is Need.POSTERIOR else settings.columns_with(need)[0]
