@@ -209,3 +209,19 @@ def test_max_fits_marks_what_the_fits_do_not_reach(monkeypatch):
 def test_a_long_run_is_announced(capsys):
     sweep(regression(X, Y), {"beta.sigma": [1, 2, 3, 4]}, method="refit", progressbar=True, **FULL)
     assert "5 fits planned" in capsys.readouterr().err
+
+
+def test_a_hierarchy_with_a_deterministic_has_every_sd(no_sampling):
+    """Its inner parameters are drawn. Without the Deterministic, their marginals have a closed form."""
+    rng, school = np.random.default_rng(3), np.repeat(np.arange(8), 10)
+    hours = rng.normal(size=80)
+    score = 0.5 * hours + rng.normal(0, 0.7, 8)[school] + rng.normal(size=80)
+    with pm.Model() as model:
+        effect = pm.Deterministic("effect", pm.HalfNormal("tau", 1) * pm.Normal("z", shape=8))
+        mean = pm.Normal("intercept", 0, 2) + pm.Normal("slope", 0, 2) * hours + effect[school]
+        pm.Normal("score", mean, pm.HalfNormal("sigma", 2), observed=score)
+    options = {"grid": {"tau.sigma": np.geomspace(0.03, 2, 15)}, "groups": school, "method": "auto"}
+    drawn = quietly(pcv.select_prior, model, **options).estimates
+    exact = quietly(pcv.select_prior, model, quantities=["intercept", "slope"], **options).estimates
+    assert drawn["sd"].notna().all()
+    np.testing.assert_allclose(drawn.loc[drawn["quantity"].isin(exact["quantity"]), "sd"], exact["sd"], rtol=0.08)

@@ -1,5 +1,7 @@
 """check_priors from the user's draws. They are drawn exactly here, so that no test waits for a sampler."""
 
+from functools import partial
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -23,16 +25,18 @@ class EffectPerCount:
 
     LEVELS, LOG_RATES = np.linspace(0, 5, 201), np.linspace(-8, 9, 1701)
 
-    def __init__(self, seed):
-        self.rng = np.random.default_rng(seed)
-        self.y = self.rng.poisson(np.exp(2.5 + self.rng.normal(size=12)))
+    def __init__(self, seed, nu=7, first=0):
+        """With ``nu=np.inf`` they are normal. ``first`` is added to the first count."""
+        self.rng, self.nu = np.random.default_rng(seed), nu
+        self.y = self.rng.poisson(np.exp(2.5 + self.rng.normal(size=12))) + first * (np.arange(12) == 0)
+        family = pm.Normal if np.isinf(nu) else partial(pm.StudentT, nu=nu)
         with pm.Model() as self.model:
-            log_rate = pm.StudentT("log_rate", nu=7, mu=pm.Normal("level", 2, 0.5), sigma=1, shape=12)
+            log_rate = family("log_rate", mu=pm.Normal("level", 2, 0.5), sigma=1, shape=12)
             pm.Poisson("y", pm.math.exp(log_rate), observed=self.y)
         self.likelihood = stats.poisson.pmf(self.y[:, None], np.exp(self.LOG_RATES))
 
     def _masses(self, level_sd, spread):
-        effects = 0.01 * stats.t.pdf(self.LOG_RATES, 7, self.LEVELS[:, None], spread)
+        effects = 0.01 * stats.t.pdf(self.LOG_RATES, self.nu, self.LEVELS[:, None], spread)
         terms = np.log(effects @ self.likelihood.T)
         return effects, terms, stats.norm.logpdf(self.LEVELS, 2, level_sd) + terms.sum(1)
 

@@ -9,7 +9,7 @@ import pymc as pm
 import pytest
 import xarray as xr
 from scipy import stats
-from scipy.special import expit, softmax
+from scipy.special import expit, logsumexp, softmax
 from support import FULL, as_fit, quietly, regression, regression_data, sweep
 from test_from_a_fit import EffectPerCount
 
@@ -100,6 +100,22 @@ def test_an_effect_for_each_count_is_drawn_again(given):
     assert found.table["elpd"].sum() == pytest.approx(case.elpd(), abs=0.1) and found.table["reliable"].all()
     assert set(found.table["how"]) == {"own parameters integrated"}
     effects, terms, masses = case._masses(0.5, 1)
+    levels = softmax(masses[:, None] - terms, axis=0)
+    np.testing.assert_allclose(found.influence["mean"], case.LEVELS @ levels, atol=0.02)
+    below = levels.T @ effects @ stats.poisson.cdf(12, np.exp(case.LOG_RATES))
+    np.testing.assert_allclose((found.predictions(4000)["y"] <= 12).mean(["chain", "draw"]), below, atol=0.04)
+
+
+def test_a_rough_unit_is_integrated_even_if_the_total_is_too_imprecise_for_that(no_sampling, monkeypatch):
+    monkeypatch.setattr(policy, "INTEGRATION_ERROR", -1)
+    monkeypatch.setattr(policy, "ROUGH_UNIT", 0.005)
+    case = EffectPerCount(0, nu=np.inf, first=300)
+    found = validate(case.model, case.fit())
+    assert list(found.table["how"]) == ["integration"] + 11 * ["own parameters integrated"]
+    effects, terms, masses = case._masses(0.5, 1)
+    exact = logsumexp(masses) - logsumexp(masses[:, None] - terms, axis=0)
+    np.testing.assert_allclose(found.table["elpd"], exact, atol=0.03)
+    assert list(np.isnan(found.elpd().pareto_k.to_numpy())) == [True] + 11 * [False]
     levels = softmax(masses[:, None] - terms, axis=0)
     np.testing.assert_allclose(found.influence["mean"], case.LEVELS @ levels, atol=0.02)
     below = levels.T @ effects @ stats.poisson.cdf(12, np.exp(case.LOG_RATES))

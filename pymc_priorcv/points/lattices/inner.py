@@ -20,8 +20,9 @@ from ..solved import without_draws
 _LARGEST_LOG = 300
 #: From this many draws at a node, their ratios can be normalised among themselves.
 _MANY_DRAWS = 16
-#: So many effective pairs give an sd to 4%, were they random. With fewer, at most so many nodes get more draws.
-_EFFECTIVE_PAIRS, _MOST_HEAVY = 300, 256
+#: So many effective pairs give an sd to 6% up to a kurtosis of 15, were they random. With fewer, at most so many
+#: nodes get more draws.
+_EFFECTIVE_PAIRS, _MOST_HEAVY = 1000, 256
 #: A node is heavy if each of its pairs has this share of the weight that so many equal pairs would have.
 _HEAVY = 0.25
 
