@@ -28,7 +28,8 @@ LogDensity = Callable[[np.ndarray], np.ndarray]
 _LATTICES = {1: (9, 1), 2: (13, 5), 3: (31, 12), 4: (31, 12)}
 LARGEST_BLOCK = max(_LATTICES)
 #: Newton's method takes at most so many rounds, and ends once this share of each block's proposals has settled.
-_ROUNDS, _SETTLED_SHARE = 10, 0.8
+#: Each of the others gives a ratio that is mostly too small, and now and then huge.
+_ROUNDS, _SETTLED_SHARE = 10, 0.995
 #: A proposal has settled once it has taken a step below so many sds, and changed its precision by less than this
 #: factor. The next change would be far smaller, and heavy tails forgive that.
 _SETTLED_STEP, _SETTLED_FACTOR = 2, 8

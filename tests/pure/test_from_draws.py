@@ -44,6 +44,18 @@ def test_a_block_with_correlations_is_integrated(size):
     assert np.exp(estimates - 3).mean() == pytest.approx(1, abs=0.02)
 
 
+def test_the_few_draws_whose_block_lies_far_off_get_a_proposal_too():
+    counts = np.where(np.arange(200) < 10, 8.0, 400.0)[:, None]
+
+    def log_f(u):
+        """Its integral is 1."""
+        return stats.loggamma.logpdf(u[..., 0], counts)
+
+    start = own.Proposal(np.full((200, 1, 1), np.log(400)), np.full((200, 1, 1, 1), 0.05))
+    estimates = own.Integral(log_f, own.fitted(log_f, start), np.random.default_rng(0).random((200, 1, 1))).log_value
+    np.testing.assert_allclose(estimates, 0, atol=0.15)
+
+
 def test_the_error_of_a_move_is_its_spread_over_samples():
     rng, moves, errors = np.random.default_rng(0), [], []
     for x in rng.normal(size=(300, 2000)):
