@@ -4,9 +4,11 @@ import numpy as np
 import pymc as pm
 import pytest
 from scipy import stats
-from support import FULL, assert_exact, gaussian, linear, quadrature, regression, regression_data, sweep
+from scipy.special import softmax
+from support import FULL, as_fit, assert_exact, gaussian, linear, quadrature, regression, regression_data, sweep
 
 from benchmarks import generated
+from pymc_priorcv.points.draws import modes
 from pymc_priorcv.presentation.estimates import Moves
 from pymc_priorcv.sampling import nuts
 from pymc_priorcv.status import Reason
@@ -177,3 +179,24 @@ def test_a_spike_is_weighed_at_its_width_under_each_prior():
         pm.Normal("y", pm.Cauchy("m", 0, 1), 1, observed=y)
     priors = [stats.cauchy.logpdf(nodes, 0, scale) + np.log(np.cosh(steps)) for scale in scales]
     assert judged(model, {"m.beta": scales}, quadrature(priors, N(y, nodes[:, None]))[0]).table["reliable"].iloc[-1]
+
+
+def test_one_lucky_probe_does_not_make_a_slight_mode_heavy(monkeypatch):
+    """The mode near -2 has a few millionths of the mass. In many dimensions, one probe can overstate that so much."""
+    draw, y = modes._probes, np.array([3.4, 4.6])
+
+    def with_luck(candidate, bump, count, rng):
+        probes = draw(candidate, bump, count, rng)
+        probes.log_base[0] += np.log(30_000) * (count == modes._PROBES)
+        return probes
+
+    monkeypatch.setattr(modes, "_probes", with_luck)
+    with pm.Model() as model:
+        m = pm.Normal("m", 0, 3)
+        pm.Normal("y", m**2, 1.4, observed=y)
+        pm.Normal("z", m, 3, observed=np.full(12, 2.5))
+    nodes = np.linspace(0, 4, 4001)
+    weights = softmax(N(nodes, 0, 3) + 12 * N(2.5, nodes, 3) + N(y, nodes[:, None] ** 2, 1.4).sum(axis=1))
+    fit = as_fit(m=np.random.default_rng(0).choice(nodes, 4000, p=weights))
+    found = sweep(model, {"m.sigma": [3]}, idata=fit, **FULL).estimates
+    assert found["sd"].item() == pytest.approx(np.sqrt(np.cov(nodes, aweights=weights)), rel=0.05)

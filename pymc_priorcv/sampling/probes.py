@@ -35,5 +35,13 @@ class Probes:
         """Without those whose density is rounding. A probe with an impossible unit stays."""
         return self.take((self.worst <= FLOOR) | probing.has_digits(candidate, self.points))
 
+    def pooled_with(self, other: Self, share: float) -> Self:
+        """Two sets that estimate the same mass. This one had that ``share`` of all the proposals."""
+        return type(self)(
+            np.concatenate([self.points, other.points]),
+            np.append(self.log_base + np.log(share), other.log_base + np.log1p(-share)),
+            np.append(self.worst, other.worst),
+        )
+
     def take(self, kept: np.ndarray) -> Self:
         return type(self)(self.points[kept], self.log_base[kept], self.worst[kept])

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -31,14 +31,27 @@ _SPIKE_VARIANCES, _SPIKE_NATS = 1.5, 2
 _LEAST_FALL = 0.2
 #: The most modes that one candidate's climbs may add, and the probes that weigh each.
 _MODES, _PROBES = 3, 128
+#: The probes that weigh a mode again.
+_MANY_PROBES = 2048
 
 
 @dataclass(frozen=True)
 class Mode:
-    """A peak other than the one that a candidate's draws surround, with probes whose weights are absolute."""
+    """A peak other than the one that a ``candidate``'s draws surround, with probes whose weights are absolute."""
 
     bump: exploration.Bump
     probes: Probes
+    candidate: Candidate
+
+    @cached_property
+    def many_probes(self) -> Probes:
+        """The first among many more. One that was heavy by luck is diluted, and real mass stays."""
+        more = _probes(self.candidate, self.bump, _MANY_PROBES - _PROBES, np.random.default_rng(0))
+        return self.probes.pooled_with(more, _PROBES / _MANY_PROBES)
+
+
+def _probes(candidate: Candidate, bump: exploration.Bump, count: int, rng: np.random.Generator) -> Probes:
+    return Probes.at(candidate, *bump.draw(count, rng)).with_digits(candidate)
 
 
 def find_modes(
@@ -122,7 +135,7 @@ def _modes_among(
     while len(ends) and len(modes) < _MODES:
         highest, ends = ends[0], ends[1:]
         bump = exploration.bump_at(level, slope, highest, scale, ~density.discrete)
-        modes.append(Mode(bump, Probes.at(candidate, *bump.draw(_PROBES, rng)).with_digits(candidate)))
+        modes.append(Mode(bump, _probes(candidate, bump, _PROBES, rng), candidate))
         if len(ends):
             ends = ends[exploration.dips(level, ends, highest, density.discrete)]
     return modes

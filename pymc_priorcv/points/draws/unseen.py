@@ -25,6 +25,8 @@ _LARGEST_LOG_MASS = 50
 #: A mode's mass counts as unseen only where it exceeds this multiple of the pool's there, since both are noisy.
 #: It is first lowered by the error of its own log, which is near one where a single probe carries it.
 _NOISE_MARGIN = 2
+#: Seven sds out, this relative mass adds 5% to a variance.
+_NOTICEABLE_MASS = 0.001
 
 
 @dataclass(frozen=True)
@@ -62,13 +64,25 @@ def weighted_probes(
             log_weights = probing.log_priors(candidates, probes.points) + probes.log_base - log_seen[:, None]
             yield probes, log_weights, pooled.within(probes.points)
     for mode in modes:
-        log_seen, _ = posteriors.log_evidence
-        log_weights = probing.log_priors(candidates, mode.probes.points) + mode.probes.log_base - log_seen[:, None]
+        probes, log_weights = _of_mode(mode, posteriors)
         in_pool = logsumexp(np.where(pooled.in_bump(mode.bump), weights.logs, -np.inf), axis=1)
         shares, in_mode = normalise(log_weights)
         log_error = np.linalg.norm(shares, axis=1)
         unseen_share = 1 - _NOISE_MARGIN * np.exp(in_pool + policy.DECISIVE * log_error - in_mode)
-        yield mode.probes, log_weights + np.log(np.nan_to_num(unseen_share).clip(1e-300))[:, None], None
+        yield probes, log_weights + np.log(np.nan_to_num(unseen_share).clip(1e-300))[:, None], None
+
+
+def _of_mode(mode: Mode, posteriors: Posteriors) -> tuple[Probes, np.ndarray]:
+    """Its probes and their log weights. It is weighed again if one probe has most of a mass that would matter."""
+    log_seen, _ = posteriors.log_evidence
+
+    def weighed(probes: Probes) -> tuple[Probes, np.ndarray]:
+        return probes, probing.log_priors(posteriors.candidates, probes.points) + probes.log_base - log_seen[:, None]
+
+    probes, log_weights = weighed(mode.probes)
+    shares, log_mass = normalise(log_weights)
+    may_be_luck = (shares.max(axis=1, initial=0) > 0.5) & (log_mass > np.log(_NOTICEABLE_MASS))
+    return weighed(mode.many_probes) if may_be_luck.any() else (probes, log_weights)
 
 
 def unseen_mass(
