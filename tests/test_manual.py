@@ -44,7 +44,11 @@ LAYERS = [
 def test_the_readme_prints_what_it_shows(capsys):
     run_page(ROOT / "README.md")
     shown = re.findall(r"^```text\n(.*?)^```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL | re.MULTILINE)
-    assert capsys.readouterr().out.split() == "".join(shown).split()
+    number, printed, shown = re.compile(r"-?\d+(?:\.\d+)?"), capsys.readouterr().out, "".join(shown)
+    assert number.sub("#", printed).split() == number.sub("#", shown).split()
+    # The last digits are within the numerical error, and differ between versions of PyMC.
+    ours, theirs = ([float(x) for x in number.findall(text)] for text in (printed, shown))
+    assert ours == pytest.approx(theirs, rel=0.05, abs=0.02)
 
 
 @pytest.mark.slow
