@@ -1,29 +1,15 @@
 """Problems drawn at random whose posteriors are far from Gaussian, with exact answers by a sum over a fine mesh."""
 
-from dataclasses import replace
-
 import numpy as np
 import pymc as pm
 from scipy import stats
 from scipy.special import expit, log_expit, softmax
 
-from .problems import N, Problem, by_quadrature, over_nodes, summary
+from .problems import N, Problem, by_quadrature, mesh, over_nodes, sinh_axis, summary, with_further_data
 
 
 def _scales(rng, typical):
     return typical * rng.uniform(0.7, 1.4) * np.array([0.3, 1, rng.choice([2, 4])])
-
-
-def _axis(centre, finest, reach, count):
-    """Nodes that are dense near the centre, with the log of their spacing."""
-    steps = np.linspace(-1, 1, count) * np.arcsinh(reach / finest)
-    return centre + finest * np.sinh(steps), np.log(np.cosh(steps))
-
-
-def _mesh(first, second):
-    """Two (nodes, 1) columns, and the (nodes,) log volumes."""
-    a, b = np.meshgrid(first[0], second[0], indexing="ij")
-    return a.reshape(-1, 1), b.reshape(-1, 1), np.add.outer(first[1], second[1]).ravel()
 
 
 def _curve(rng, shape, x, truth, centre, typical, axis):
@@ -34,7 +20,7 @@ def _curve(rng, shape, x, truth, centre, typical, axis):
         sigma = noise if known else pm.LogNormal("sigma", np.log(noise), 0.3)
         pm.Normal("y", pm.Normal("height", 0, 2) * shape(pm.math, pm.Normal("t", centre, 1), x), sigma, observed=y)
     logs = np.zeros(1) if known else np.linspace(-1.5, 2.5, 61)
-    t, log_noise, volume = _mesh(_axis(centre, *axis(9 * grid[-1])), (logs, N(logs, 0, 0.3)))
+    t, log_noise, volume = mesh(sinh_axis(centre, *axis(9 * grid[-1])), (logs, N(logs, 0, 0.3)))
     with np.errstate(over="ignore"):
         f, variance = shape(np, t, x), np.square(noise * np.exp(log_noise))
     precision, pull = 1 / 4 + (f**2).sum(1, keepdims=True) / variance, f @ y[:, None] / variance
@@ -67,7 +53,9 @@ def positive_curves(rng):
     with pm.Model() as model:
         pm.Normal("y", pm.HalfNormal("top", 10) * x / (pm.LogNormal("half", 0, 1) + x), noise, observed=y)
     # The second axis is the log of the curve at x = 1, which the data fix.
-    log_half, level, volume = _mesh(_axis(0, 2, 8 * grid[-1], 400), _axis(np.log(max(y.mean(), 0.1)), 0.3, 14, 400))
+    log_half, level, volume = mesh(
+        sinh_axis(0, 2, 8 * grid[-1], 400), sinh_axis(np.log(max(y.mean(), 0.1)), 0.3, 14, 400)
+    )
     top = np.exp(level) * (np.exp(log_half) + 1)
     priors = [(N(log_half, 0, scale) + N(top, 0, 10) + np.log(top))[:, 0] + volume for scale in grid]
     terms = N(y, top * x / (np.exp(log_half) + x), noise).clip(-1e8)
@@ -89,8 +77,8 @@ def plateaus(rng):
             pm.Binomial("y", size, 0.1 + 0.9 * pm.math.sigmoid(eta), observed=y)
         else:
             pm.Poisson("y", size * (0.2 + pm.math.exp(eta)), observed=y)
-    slopes = _axis(0.5, 1, 15, 201) if sloped else (np.zeros(1), np.zeros(1))
-    a, b, volume = _mesh(_axis(-2, 1, 9 * grid[-1], 600), slopes)
+    slopes = sinh_axis(0.5, 1, 15, 201) if sloped else (np.zeros(1), np.zeros(1))
+    a, b, volume = mesh(sinh_axis(-2, 1, 9 * grid[-1], 600), slopes)
     eta = (a + b * x).clip(max=15)
     if binomial:
         terms = stats.binom.logpmf(y, size, 0.1 + 0.9 * expit(eta))
@@ -118,7 +106,7 @@ def mixtures(rng):
     y = rng.normal(size=n) + rng.choice([0, 2, 4]) * (rng.random(n) < share)
     with pm.Model() as model:
         pm.NormalMixture("y", [share, 1 - share], [pm.Normal("a", 0, 2), pm.Normal("b", 0, 2)], 1, observed=y)
-    a, b, volume = _mesh(_axis(1, 3, 8 * grid[-1], 400), _axis(1, 3, 16, 250))
+    a, b, volume = mesh(sinh_axis(1, 3, 8 * grid[-1], 400), sinh_axis(1, 3, 16, 250))
     terms = np.logaddexp(np.log(share) + N(y, a), np.log1p(-share) + N(y, b))
     priors = [(N(a, 0, scale) + N(b, 0, 2))[:, 0] + volume for scale in grid]
     return by_quadrature(model, {"a.sigma": grid}, priors, terms, a=a, b=b)
@@ -133,7 +121,7 @@ def sparse_groups(rng):
         own = pm.HalfNormal("tau", 2) * pm.Normal("z", shape=people)
         pm.Bernoulli("y", logit_p=pm.Normal("a", 0, 1.5) + own[person], observed=y.ravel())
     log_taus, z = np.linspace(-10, 4, 141), np.linspace(-7, 7, 561)
-    log_tau, a, volume = _mesh((log_taus, log_taus), _axis(0, 2, 8, 81))
+    log_tau, a, volume = mesh((log_taus, log_taus), sinh_axis(0, 2, 8, 81))
     eta = a + np.exp(log_tau) * z
 
     def by_total(count):
@@ -154,12 +142,8 @@ def sparse_groups(rng):
 KINDS = [nonlinear_means, positive_curves, plateaus, modes, mixtures, sparse_groups]
 
 
-def generate(seed):
-    """One in five gets three further parameters with data of their own, which change the route but not the answer."""
+def generate(kind, seed):
+    """One in five gets further data."""
     rng = np.random.default_rng(seed)
-    problem = KINDS[seed % len(KINDS)](rng)
-    if rng.random() > 0.2 or problem.options:
-        return problem
-    with problem.model:
-        pm.Normal("apart", pm.Normal("level", shape=2), pm.HalfNormal("spread"), observed=rng.normal(size=(20, 2)))
-    return replace(problem, options={"var_names": ["y"]})
+    problem = kind(rng)
+    return problem if rng.random() > 0.2 or problem.options else with_further_data(problem, rng)

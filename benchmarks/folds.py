@@ -27,10 +27,10 @@ def marginal_gp(rng):
 KINDS = [*(kind for kind in problems.KINDS if kind is not problems.random_effects), marginal_gp]
 
 
-def generate(seed):
+def generate(kind, seed):
     """A few random folds, a few contiguous blocks, or forecasts."""
     rng = np.random.default_rng(seed)
-    problem = KINDS[seed % len(KINDS)](rng)
+    problem = kind(rng)
     rows, form = np.arange(problem.model.observed_RVs[0].type.shape[0]), rng.integers(3)
     if form < 2:
         tests = np.array_split(rows if form else rng.permutation(rows), min(len(rows), rng.integers(2, 6)))
@@ -44,4 +44,4 @@ def generate(seed):
     for train, test in folds:
         trained = evidence(train)
         exact += sum((trained - evidence(np.r_[train, j])) / repeats[j] for j in test)
-    return replace(problem, exact=exact, options=problem.options | {"cv": cv})
+    return replace(problem, exact=exact, options=problem.options | {"cv": cv}, columns={})

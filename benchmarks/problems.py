@@ -17,7 +17,8 @@ class Problem:
 
     ``estimates`` has a :func:`summary` for some variables, by name. Of a vector, it is the first entry's.
     ``predictive`` gives, for a candidate's number, each observation's held-out mean and sd. ``constant`` is what
-    ``exact`` lacks of the loss.
+    ``exact`` lacks of the loss, and ``columns`` has the whole losses by other criteria. ``by_unit`` gives, for a
+    candidate's number, each observation's elpd and, by name, each variable's mean and sd without it.
     """
 
     model: pm.Model
@@ -28,6 +29,8 @@ class Problem:
     estimates: dict = field(default_factory=dict)
     predictive: Callable | None = None
     constant: float = 0.0
+    columns: dict = field(default_factory=dict)
+    by_unit: Callable | None = None
 
 
 def scales(rng, typical=1.0):
@@ -83,12 +86,50 @@ def by_quadrature(model, grid, log_priors, terms, moments=None, **values):
     ``moments`` are each observation's mean and variance at each node.
     """
     priors = np.asarray(log_priors)
-    exact = over_nodes(priors + terms.sum(1), terms)
-    estimates = {name: summary(priors + terms.sum(1), own) for name, own in values.items()}
-    predictive = moments and (lambda row: mixture((priors[row] + terms.sum(1))[:, None] - terms, *moments))
-    return Problem(
-        model, grid, exact, {}, lambda rows: logsumexp(priors + terms[:, rows].sum(1), axis=1), estimates, predictive
-    )
+    masses = priors + terms.sum(1)
+    estimates = {name: summary(masses, own) for name, own in values.items()}
+    predictive = moments and (lambda row: mixture(masses[row][:, None] - terms, *moments))
+
+    def evidence(rows):
+        return logsumexp(priors + terms[:, rows].sum(1), axis=1)
+
+    def by_unit(row):
+        without = masses[row] - terms.T
+        elpd = logsumexp(masses[row]) - logsumexp(without, axis=1)
+        return elpd, {name: summary(without, own)[:2] for name, own in values.items()}
+
+    columns = {"waic": np.array([waic(own, terms) for own in masses])}
+    return Problem(model, grid, over_nodes(masses, terms), {}, evidence, estimates, predictive, 0.0, columns, by_unit)
+
+
+def waic(log_masses, terms):
+    """Σ V[l] - log E[exp l], from (nodes,) log posterior masses and the (nodes, observations) log-likelihood l."""
+    weights = softmax(log_masses)
+    weights, terms = weights[weights > 1e-200], terms[weights > 1e-200]
+    return (weights @ np.square(terms - weights @ terms) - logsumexp(terms, b=weights[:, None], axis=0)).sum()
+
+
+def on_a_mesh(model, grid, log_priors, log_likelihood, **values):
+    """A problem with every column, from normalised log prior masses and the (nodes, 1) values of all the parameters.
+
+    ``log_likelihood`` takes those by name, and gives (nodes, observations) terms.
+    """
+    terms = log_likelihood(**values)
+    problem, masses = by_quadrature(model, grid, log_priors, terms, **values), np.asarray(log_priors) + terms.sum(1)
+    columns = problem.columns | {"free_energy": -logsumexp(masses, axis=1)}
+    if not model.discrete_value_vars:
+        weights = softmax(masses, axis=1)
+        at_means = log_likelihood(**{name: weights @ own for name, own in values.items()})
+        columns["dic"] = at_means.sum(1) - 2 * weights @ terms.sum(1)
+    return replace(problem, columns=columns)
+
+
+def with_further_data(problem, rng):
+    """Three further parameters with data of their own, which change the route, and no answer but the evidence."""
+    with problem.model:
+        pm.Normal("apart", pm.Normal("level", shape=2), pm.HalfNormal("spread"), observed=rng.normal(size=(20, 2)))
+    columns = {name: losses for name, losses in problem.columns.items() if name != "free_energy"}
+    return replace(problem, options={"var_names": ["y"]}, columns=columns)
 
 
 def normal_evidence(covariances, y, log_priors):
@@ -129,14 +170,10 @@ def _linear(rng, X, groups=None, unit=1.0, outliers=0):
         pm.Normal("y", X @ pm.Normal("b", 0, grid[len(grid) // 2], shape=X.shape[1]), sigma, observed=y)
     logs, exact = np.zeros(1) if known else np.linspace(-3, 7, 251), []
     noises, first = noise * np.exp(logs)[:, None], []
-    left, sizes, right = np.linalg.svd(X)
-    sizes, pulls = (np.r_[v, np.zeros(X.shape[1] - len(sizes))] for v in (sizes, sizes * (y @ left)[: len(sizes)]))
     for scale in grid:
         evidence, held = map(np.array, zip(*(linear_given(X, y, scale, noise * np.exp(x), groups) for x in logs)))
         exact.append(over_nodes([evidence + N(logs, 0, 0.5)], held)[0])
-        variances = 1 / (scale**-2 + (sizes / noises) ** 2)
-        means, sds = (variances * pulls / noises**2) @ right[:, 0], np.sqrt(variances @ right[:, 0] ** 2)
-        first.append(summary([evidence + N(logs, 0, 0.5)], means, sds))
+        first.append(summary([evidence + N(logs, 0, 0.5)], *_first_coefficient(X, y, scale, noises)))
 
     def of_rows(rows):
         vectors, sizes, _ = np.linalg.svd(X[rows])
@@ -147,8 +184,27 @@ def _linear(rng, X, groups=None, unit=1.0, outliers=0):
     def predictive(row):
         return normal_predictive([X * grid[row]] * len(logs), noises[:, 0], y, groups, N(logs, 0, 0.5))
 
+    def by_unit(row):
+        units = np.arange(len(y)) if groups is None else groups
+        evidence, held = map(np.array, zip(*(linear_given(X, y, grid[row], x, groups) for x in noises[:, 0])))
+        masses, moments = evidence + N(logs, 0, 0.5), []
+        for unit, without in enumerate(masses - held.T):
+            moments.append(
+                summary([without], *_first_coefficient(X[units != unit], y[units != unit], grid[row], noises))
+            )
+        return logsumexp(masses) - logsumexp(masses - held.T, axis=1), {"b": np.hstack(moments)[:2]}
+
     options = {} if groups is None else {"groups": groups}
-    return Problem(model, {"b.sigma": grid}, np.array(exact), options, of_rows, {"b": np.hstack(first)}, predictive)
+    estimates = {"b": np.hstack(first)}
+    return Problem(model, {"b.sigma": grid}, np.array(exact), options, of_rows, estimates, predictive, by_unit=by_unit)
+
+
+def _first_coefficient(X, y, scale, noises):
+    """Its posterior mean and sd at each of the (nodes, 1) noises."""
+    left, sizes, right = np.linalg.svd(X)
+    sizes, pulls = (np.r_[v, np.zeros(X.shape[1] - len(sizes))] for v in (sizes, sizes * (y @ left)[: len(sizes)]))
+    variances = 1 / (scale**-2 + (sizes / noises) ** 2)
+    return (variances * pulls / noises**2) @ right[:, 0], np.sqrt(variances @ right[:, 0] ** 2)
 
 
 def _design(rng):
@@ -265,13 +321,13 @@ def counts(rng):
         pm.Poisson("y", pm.math.exp(eta), observed=y) if poisson else pm.Bernoulli("y", logit_p=eta, observed=y)
     b, spacing = _line()
     eta = b[:, None] * x
-    terms = (
-        y * eta - np.exp(eta.clip(max=20)) - eta.clip(20) ** 2 + 400 if poisson else log_expit(np.where(y, eta, -eta))
-    )
+    if poisson:
+        terms = y * eta - np.exp(eta.clip(max=20)) - eta.clip(20) ** 2 + 400 - gammaln(y + 1)
+    else:
+        terms = log_expit(np.where(y, eta, -eta))
     # A held-out count's moments may rest on rates that no sample reaches.
     moments = None if poisson else (expit(eta), expit(eta) * expit(-eta))
-    problem = by_quadrature(model, {"b.sigma": grid}, [N(b, 0, s) + spacing for s in grid], terms, moments, b=b)
-    return replace(problem, constant=poisson * gammaln(y + 1).sum())
+    return by_quadrature(model, {"b.sigma": grid}, [N(b, 0, s) + spacing for s in grid], terms, moments, b=b)
 
 
 def separation(rng):
@@ -360,12 +416,82 @@ def discrete(rng):
     return by_quadrature(model, {"on.p": grid}, priors, N(y, np.r_[0, m][:, None]), (np.r_[0, m][:, None], 1))
 
 
+def sinh_axis(centre, finest, reach, count):
+    """Nodes that are dense near the centre, with the log of the length that each stands for."""
+    steps, step = np.linspace(-np.arcsinh(reach / finest), np.arcsinh(reach / finest), count, retstep=True)
+    return centre + finest * np.sinh(steps), np.log(finest * np.cosh(steps) * step)
+
+
+def mesh(first, second):
+    """Two (nodes, 1) columns, and the (nodes,) log areas."""
+    a, b = np.meshgrid(first[0], second[0], indexing="ij")
+    return a.reshape(-1, 1), b.reshape(-1, 1), np.add.outer(first[1], second[1]).ravel()
+
+
+def rare_events(rng):
+    """Two arms, one of which has at most three events. Without its only one, the prior alone bounds that arm's risk."""
+    size, poisson, few = rng.integers(15, 50), rng.random() < 0.4, rng.choice([0, 1, 1, 1, 2, 3])
+    arm, grid = np.repeat([0.0, 1.0], size), rng.choice([1, 3, 10]) * np.array([0.3, 1, 3])
+    y = 1 * np.r_[np.arange(size) < rng.integers(5, 12), np.arange(size) < few]
+    with pm.Model() as model:
+        eta = pm.Normal("a", 0, 3) + pm.Normal("b", 0, 1) * arm
+        pm.Poisson("y", pm.math.exp(eta), observed=y) if poisson else pm.Bernoulli("y", logit_p=eta, observed=y)
+
+    def log_likelihood(a, b):
+        eta = a + b * arm
+        return y * eta - np.exp(eta.clip(max=15)) if poisson else log_expit(np.where(y, eta, -eta))
+
+    a, b, area = mesh(sinh_axis(-1.5, 1, 6, 91), sinh_axis(-1, 1, 8 * grid[-1], 401))
+    priors = [(N(a, 0, 3) + N(b, 0, scale))[:, 0] + area for scale in grid]
+    problem = on_a_mesh(model, {"b.sigma": grid}, priors, log_likelihood, a=a, b=b)
+    return with_further_data(problem, rng) if rng.random() < 0.4 else problem
+
+
+def censoring(rng):
+    """Lifetimes with a ceiling, or with a time of leaving for each, in two arms of which one may have few deaths."""
+    size, grid = rng.integers(8, 30), rng.choice([0.5, 2]) * np.array([0.3, 1, 3])
+    arm = np.repeat([0.0, 1.0], size)
+    times = rng.exponential(np.exp(rng.choice([0, 1, 2.5]) * arm))
+    ends = np.full(2 * size, 1.5) if rng.random() < 0.5 else rng.uniform(0.3, 3, 2 * size)
+    y, died = np.minimum(times, ends), times < ends
+    with pm.Model() as model:
+        rate = pm.math.exp(pm.Normal("a", 0, 2) + pm.Normal("b", 0, 1) * arm)
+        upper = np.where(died, np.inf, y) if rng.random() < 0.5 else ends
+        pm.Censored("y", pm.Exponential.dist(rate), lower=None, upper=upper, observed=y)
+
+    def log_likelihood(a, b):
+        eta = (a + b * arm).clip(max=15)
+        return died * eta - np.exp(eta) * y
+
+    a, b, area = mesh(sinh_axis(0, 1, 8, 121), sinh_axis(-1, 1, 8 * grid[-1] + 2, 301))
+    priors = [(N(a, 0, 2) + N(b, 0, scale))[:, 0] + area for scale in grid]
+    problem = on_a_mesh(model, {"b.sigma": grid}, priors, log_likelihood, a=a, b=b)
+    return with_further_data(problem, rng) if rng.random() < 0.3 else problem
+
+
+def switch_points(rng):
+    """Counts whose unknown rate changes by a known factor at an unknown time."""
+    n, factor, grid = rng.integers(15, 40), rng.choice([0.4, 0.7]), rng.uniform(0.3, 1) * np.array([0.5, 1, 2])
+    t = np.arange(n)
+    y = rng.poisson(3 * np.where(t < rng.integers(3, n), 1, factor))
+    with pm.Model() as model:
+        rate = pm.Exponential("rate", grid[1])
+        pm.Poisson("y", pm.math.switch(t < pm.DiscreteUniform("at", 1, n - 1), rate, factor * rate), observed=y)
+
+    def log_likelihood(at, rate):
+        return stats.poisson.logpmf(y, np.where(t < at, 1, factor) * rate)
+
+    rates = np.arange(0.025, 20, 0.05)
+    at, rate, area = mesh((t[1:], np.full(n - 1, -np.log(n - 1))), (rates, np.full(len(rates), np.log(0.05))))
+    priors = [stats.expon.logpdf(rate[:, 0], scale=1 / lam) + area for lam in grid]
+    return on_a_mesh(model, {"rate.lam": grid}, priors, log_likelihood, at=at, rate=rate)
+
+
 KINDS = [
-    regression, rare_columns, odd_units, more_columns_than_rows, group_effects, hierarchy,
-    heavy_tails, conflict, bounds, counts, rates, discrete, separation, random_effects,
+    regression, rare_columns, odd_units, more_columns_than_rows, group_effects, hierarchy, heavy_tails, conflict,
+    bounds, counts, rates, discrete, separation, random_effects, rare_events, censoring, switch_points,
 ]  # fmt: skip
 
 
-def generate(seed):
-    """Consecutive seeds go through the kinds in turn."""
-    return KINDS[seed % len(KINDS)](np.random.default_rng(seed))
+def generate(kind, seed):
+    return kind(np.random.default_rng(seed))

@@ -35,6 +35,7 @@ class Reason(Enum):
     FEW_NODES = "numerical integration is too coarse for {}; use method='reweight'"
     SEVERAL_MODES = "its posterior has several modes, which integration cannot handle; use method='reweight'"
     PLATEAU = "its posterior has a plateau or a long tail, which integration cannot handle; use method='reweight'"
+    NOT_GAUSSIAN = "no Gaussian stands in for the posterior that predicts {}; use method='reweight'"
     IMPRECISE = "the error of integration is too large; use method='reweight'"
 
     # The expansion.

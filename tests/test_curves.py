@@ -7,7 +7,7 @@ from scipy import stats
 from scipy.special import expit, logsumexp, softmax
 from support import FULL, noted, quadrature, sweep
 
-from benchmarks import curved, generated
+from benchmarks import curved, generated, problems
 from benchmarks.problems import summary
 from pymc_priorcv import policy
 from pymc_priorcv.conditionals import choice, effects
@@ -127,18 +127,19 @@ def test_priors_whose_draws_overflow():
 
 
 GENERATED = {
-    "a narrow crest": 115,
-    "the mass above zero": 100,
-    "switched labels": 1144,
-    "a few heavy nodes": 1029,
-    "skewed effects": 2033,
+    "a narrow crest": (curved.positive_curves, 115),
+    "the mass above zero": (curved.mixtures, 100),
+    "switched labels": (curved.mixtures, 1144),
+    "a few heavy nodes": (curved.modes, 1029),
+    "skewed effects": (curved.sparse_groups, 2033),
+    "gaps between two lattices": (problems.rates, 1620),
 }
 
 
-@pytest.mark.parametrize("seed", GENERATED.values(), ids=GENERATED)
+@pytest.mark.parametrize("kind, seed", GENERATED.values(), ids=GENERATED)
 @pytest.mark.slow
-def test_generated_curves(seed, no_sampling):
-    trial = generated.trial(seed, source=curved)
+def test_generated_curves(kind, seed, no_sampling):
+    trial = generated.trial(kind, seed, source=curved if kind in curved.KINDS else problems)
     assert trial["excess"] <= generated.SLACK and trial["estimate_error"] < 0.5
     assert trial["reliable"] == trial["given"] == 1
 

@@ -7,7 +7,7 @@ from scipy import stats
 from scipy.special import softmax
 from support import FULL, as_fit, assert_exact, gaussian, linear, quadrature, regression, regression_data, sweep
 
-from benchmarks import generated
+from benchmarks import generated, problems
 from pymc_priorcv.points.draws import modes
 from pymc_priorcv.presentation.estimates import Moves
 from pymc_priorcv.sampling import nuts
@@ -33,10 +33,10 @@ def answered(*args, **options):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(602, 616))
-def test_generated_problems(seed):
-    trial = generated.trial(seed, "auto" if seed % 4 else "reweight")
-    assert trial["excess"] <= generated.SLACK
+@pytest.mark.parametrize("kind, seed", [(kind, 602 + number) for number, kind in enumerate(problems.KINDS)])
+def test_generated_problems(kind, seed):
+    trial = generated.trial(kind, seed, "auto" if seed % 4 else "reweight")
+    assert trial["excess"] <= generated.SLACK and trial["column_error"] <= 1
     assert trial["reliable"] > 0.5
 
 
@@ -119,7 +119,7 @@ def test_fits_in_different_modes_are_not_pooled():
 
 @pytest.mark.slow
 def test_bridges_link_a_leave_out_fit_that_is_far_from_the_rest():
-    trial = generated.trial(18, "reweight")
+    trial = generated.trial(problems.group_effects, 18, "reweight")
     assert trial["excess"] <= generated.SLACK
     assert trial["reliable"] == 1
 

@@ -19,6 +19,7 @@ from ..problem import Problem
 from ..sampling.fit import State
 from ..scoring.assessment import Score
 from ..scoring.estimators import ESTIMATORS
+from ..status import Reason
 
 WEIGHTED, REFITTED, INTEGRATED, MISSING = "importance sampling", "refit", "integration", "not computed"
 OWN, GAUSSIAN = "own parameters integrated", "normal parameters integrated"
@@ -112,13 +113,15 @@ def unit_of_tests(problem: Problem) -> np.ndarray:
 def _reliable(problem: Problem, score: Score, is_trusted: bool) -> np.ndarray:
     """(units,). Where the only doubt is about some units' weights, it does not extend to the others."""
     result, needs = np.full(count(problem), is_trusted), score.needs
-    if is_trusted or not isinstance(needs, FitNeeds) or score.doubts.get(Basis.POSTERIOR):
+    if is_trusted or score.doubts.get(Basis.POSTERIOR):
         return result
-    doubted = list(needs.heavy)
-    if problem.scheme:
+    doubted = list(score.misapproximated) if score.status and score.status.reason is Reason.NOT_GAUSSIAN else []
+    if isinstance(needs, FitNeeds) and problem.scheme:
         splits, columns = problem.splits, np.array(needs.unreached, dtype=int)
         tests = np.isin(splits.fold_of, columns) | np.isin(splits.count + np.arange(len(splits.tested)), columns)
-        doubted = unit_of_tests(problem)[tests].tolist()
+        doubted += unit_of_tests(problem)[tests].tolist()
+    elif isinstance(needs, FitNeeds):
+        doubted += [*needs.heavy, *score.misapproximated]
     if doubted:
         result = np.isfinite(np.asarray(score.pointwise))
         result[doubted] = False

@@ -48,8 +48,8 @@ def _rounds(evaluator: Evaluator, problem: Problem, has_fit: bool) -> Iterator[t
         integrated, whole = scored(problem, Integrating, max_refits=refits)
         yield integrated, whole
         is_integrated = not unjudged(problem, integrated, Need.POSTERIOR)
-        if not (problem.scheme or integrated.first.status):  # Even if the total is too imprecise, some units are not.
-            spare = Units.of(problem, integrated.first, is_trusted=True)
+        if not problem.scheme:  # Even if the total is too imprecise, some units are not.
+            spare = Units.of(problem, integrated.first, is_trusted=not integrated.first.status)
     yield scores, (found := found.mended_by(spare))
 
     for most in dict.fromkeys([refits, settings.max_refits]):

@@ -95,13 +95,17 @@ def assemble(
 
 
 def _criteria(problem: Problem, scores: Scores, index: np.ndarray) -> Variables:
-    """The table's columns."""
+    """The table's columns. Only the ranking one keeps a score that is not trusted, since its row is marked."""
     criteria = problem.settings.columns
     columns = [scores.columns[criterion] for criterion in criteria]
     factors = [nats_per_score(problem, criterion) for criterion in criteria]
+    totals = [
+        np.where(column.trusted | (criterion is problem.settings.criterion), column.nats, np.nan)
+        for criterion, column in zip(criteria, columns)
+    ]
     return {
         "criterion": [criterion.name for criterion in criteria],
-        "score": (("candidate", "criterion"), np.transpose([column.nats[index] for column in columns]) / factors),
+        "score": (("candidate", "criterion"), np.transpose(totals)[index] / factors),
         "trusted": (("candidate", "criterion"), np.transpose([column.trusted[index] for column in columns])),
         "nats_per_score": ("criterion", factors),
     }

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from .. import policy
 from ..clock import check_time
 from ..criteria import FREE_ENERGY, Basis, Criterion, Need
+from ..errors import counted, listing
 from ..model.candidate import Candidate
 from ..points.base import Points
 from ..points.posteriors import Posteriors
@@ -21,6 +23,8 @@ from .scores import Error, Path
 _VALUES_BY_UNIT, _VALUES_BY_DRAW = 11_000_000, 6_000_000
 #: The second limit yields to this many candidates, since each chunk costs passes over the data.
 _FEWEST_TOGETHER = 104
+#: The bases on which data are predicted by a posterior that has not seen them.
+_HELD_OUT = (Basis.LEAVE_OUT, Basis.FOLDS, Basis.HOLDOUT)
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,8 @@ class Score:
         The terms of the error that more points would reduce.
     needs
         See :class:`Review`.
+    misapproximated
+        The units at which an approximation has failed. They are the only cause of a doubt for that reason.
     impossible
         Names the held-out points that have no finite log-likelihood.
     posteriors
@@ -52,6 +58,7 @@ class Score:
     pointwise: np.ndarray | None = None
     # Only a completed score has the rest.
     totals: Mapping[Criterion, float] = field(default_factory=dict)
+    misapproximated: Sequence[int] = ()
     impossible: Status = None
     path: Path | None = None
     summary: np.ndarray | None = None
@@ -155,6 +162,11 @@ class Assessment:
         totals = {criterion: loss.parts.sum(axis=1) for criterion, loss in losses.items()}
         impossible = next((loss.impossible for loss in losses.values() if loss.impossible), None)
         unpaired, paired = self._approximation(target, self.loss)
+        # Criteria with one basis rest on the same posteriors, and the target speaks for its own.
+        predictive = {c.basis: c for c in [*losses, target] if c.basis in _HELD_OUT}
+        failed = {
+            basis: np.abs(self._change(c, losses[c])) > policy.LARGE_CORRECTION for basis, c in predictive.items()
+        }
         diagnostics = {
             "approximation": np.linalg.norm(paired, axis=1),
             "training_loss": -posteriors.predictive.values.sum(axis=1),
@@ -169,10 +181,13 @@ class Assessment:
         scores = []
         for row, score in enumerate(self.scores):
             own_doubt = late_doubt or score.doubts.get(Basis.POSTERIOR)
+            units = {basis: np.flatnonzero(own[row]).tolist() for basis, own in failed.items()}
+            doubts = {basis: score.doubts.get(basis) or self._not_gaussian(basis, own) for basis, own in units.items()}
             score = replace(
                 score,
+                misapproximated=units.get(target.basis, ()),
                 error=Error(score.error.source, np.append(score.error.terms, unpaired[row]), paired[row]),
-                doubts={**score.doubts, Basis.POSTERIOR: own_doubt},
+                doubts={**score.doubts, **doubts, Basis.POSTERIOR: own_doubt},
                 diagnostics={**score.diagnostics, **{name: values[row] for name, values in diagnostics.items()}},
                 totals={criterion: float(values[row]) for criterion, values in totals.items()},
                 impossible=impossible,
@@ -187,6 +202,26 @@ class Assessment:
             scores.append(replace(score, status=score.status_under(target)))
         return scores
 
+    @cached_property
+    def _at_other_order(self) -> Posteriors | None:
+        if (other_order := self.points.terms.other_order) is None:
+            return None
+        return Posteriors(self.points.with_terms(other_order[0]), self.posteriors.candidates)
+
+    def _change(self, criterion: Criterion, loss: Loss) -> np.ndarray:
+        """(candidates, parts): how far each part of a loss moves at the approximation's other order."""
+        if self._at_other_order is None:
+            return np.zeros(loss.parts.shape)
+        return ESTIMATORS[criterion](self._at_other_order).parts - loss.parts
+
+    def _not_gaussian(self, basis: Basis, units: Sequence[int]) -> Status:
+        """The doubt about units whose correction is so large that its series has failed, and bounds no error."""
+        if not units:
+            return None
+        if basis is Basis.LEAVE_OUT:
+            return Reason.NOT_GAUSSIAN(listing(self.points.problem.observations.labels[unit] for unit in units))
+        return Reason.NOT_GAUSSIAN(counted(len(units), "test"))
+
     def _approximation(self, criterion: Criterion, loss: Loss) -> tuple[np.ndarray, np.ndarray]:
         """The error of approximate terms, from each part's change δ at the other order.
 
@@ -197,9 +232,8 @@ class Assessment:
         count = len(loss.parts)
         if (other_order := self.points.terms.other_order) is None:
             return np.zeros(count), np.zeros((count, 2))
-        terms, share = other_order
-        other = ESTIMATORS[criterion](Posteriors(self.points.with_terms(terms), self.posteriors.candidates))
-        change = other.parts - loss.parts
+        _, share = other_order
+        change = self._change(criterion, loss)
         size = np.abs(change)
         large = (size * (size / policy.LARGE_CORRECTION).clip(max=1)).sum(axis=1)
         return large, share * np.column_stack([change.sum(axis=1), size.sum(axis=1)])

@@ -48,6 +48,8 @@ _FEW_DIMENSIONS = 2
 _COSET_MARGIN = 1.5
 #: In few dimensions a quarter of a lattice is far worse than the whole, so the gaps between quarters count this little.
 _QUARTER_WEIGHT = 0.05
+#: A lattice's outskirts begin so many standard deviations from its centre. Their error has so many terms.
+_OUTSKIRTS, _OUTSKIRT_TERMS = 4, 8
 
 
 @dataclass(frozen=True)
@@ -78,13 +80,21 @@ class Lattice:
         white = rule.scale * stdtrit(rule.freedom, cube)
         return self.peak.centre + white @ self.peak.root.T
 
-    def log_density(self, points: np.ndarray) -> np.ndarray:
-        """(points,): the log of the number of its points per unit volume."""
+    def _log_students(self, points: np.ndarray) -> np.ndarray:
+        """(k, points): the log of the Student-t's density along each axis, per standard deviation."""
         white = np.linalg.solve(self.peak.root, (points - self.peak.centre).T)
         _, freedom, scale = self._rule
         log_peak = -np.log(scale * np.sqrt(freedom)) - betaln(freedom / 2, 0.5)
-        log_student = (log_peak - (freedom + 1) / 2 * np.log1p(np.square(white / scale) / freedom)).sum(0)
-        return log_student - np.linalg.slogdet(self.peak.root)[1] + np.log(self.count)
+        return log_peak - (freedom + 1) / 2 * np.log1p(np.square(white / scale) / freedom)
+
+    def log_density(self, points: np.ndarray) -> np.ndarray:
+        """(points,): the log of the number of its points per unit volume."""
+        return self._log_students(points).sum(0) - np.linalg.slogdet(self.peak.root)[1] + np.log(self.count)
+
+    def has_gaps(self, points: np.ndarray) -> np.ndarray:
+        """(points,): whether each is far out, where the lattice's rows are over a standard deviation apart."""
+        rows = self.count ** (1 / len(self.shift))
+        return (self.peak.distance(points) > _OUTSKIRTS) & (rows * np.exp(self._log_students(points).min(0)) < 1)
 
 
 def _radical_inverse(numbers: np.ndarray) -> np.ndarray:
@@ -121,3 +131,16 @@ def contrasts(size: int) -> np.ndarray:
     first_quarters = np.array([1, 1, -1, -1, 0, 0, 0, 0])
     last_quarters = np.array([0, 0, 0, 0, 1, 1, -1, -1])
     return np.column_stack([halves, _QUARTER_WEIGHT * first_quarters, _QUARTER_WEIGHT * last_quarters])
+
+
+def outskirts(lattices: Sequence[Lattice], points: np.ndarray, owners: np.ndarray) -> np.ndarray:
+    """(points, terms): further terms of the error in a plane, which count the far points as independent draws.
+
+    Far out, a lattice's points lie in rows with wide gaps, and both of its halves may have the same gaps. Each term
+    sums those points' parts with random signs, so that the squared norm estimates the sum of their squares.
+    """
+    if points.shape[1] != _FEW_DIMENSIONS:
+        return np.zeros((len(points), 0))
+    has_gaps = np.array([lattice.has_gaps(points) for lattice in lattices])[owners, np.arange(len(points))]
+    signs = np.random.default_rng(0).choice([-1, 1], (len(points), _OUTSKIRT_TERMS))
+    return signs * has_gaps[:, None] / np.sqrt(_OUTSKIRT_TERMS)

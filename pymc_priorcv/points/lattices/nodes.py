@@ -71,9 +71,10 @@ class Nodes:
             return np.zeros((1, 0))
         counts = np.array([lattice.count for lattice in self.lattices])
         cosets = self.rank.clip(0) * COSETS // counts[self.lattice]
-        contrasts = cubature.contrasts(self.outer.shape[1])
+        contrasts = cubature.contrasts(self.outer.shape[1])[cosets]
+        contrasts = np.column_stack([contrasts, cubature.outskirts(self.lattices, self.outer, self.lattice)])
         result = np.zeros((len(self), len(self.lattices), contrasts.shape[1]))
-        result[np.arange(len(self)), self.lattice] = contrasts[cosets]
+        result[np.arange(len(self)), self.lattice] = contrasts
         return result.reshape(len(self), -1)
 
 
