@@ -1,4 +1,4 @@
-"""How often cross_validate marks a wrong elpd reliable, or gives a wrong prediction or influence, on generated problems.
+"""How often cross_validate gives a wrong elpd, prediction or influence as reliable, on generated problems.
 
 `python -m benchmarks.held_out FIRST COUNT [START]` prints a line for each seed, then the totals. With the start `fit`
 the model is sampled first, and with `alone` it is not.

@@ -89,7 +89,7 @@ def check_priors(
     seed = secrets.randbits(31) if random_seed is None else random_seed
     settings = make_settings(None, (), method, seed, has_folds=cv is not None, has_quantities=True, **options)
     settings = replace(settings, auditing=True, seeded=random_seed is not None)
-    source = Source(model)
+    source = Source(model, idata)
     if source.keys is None:
         assert source.function is not None
         source = Source(source.function())

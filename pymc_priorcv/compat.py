@@ -17,6 +17,7 @@ from pymc.pytensorf import rewrite_pregrad
 from pymc.step_methods import STEP_METHODS
 from pymc.step_methods.compound import BlockedStep
 from pytensor.compile.mode import Mode, get_mode
+from pytensor.graph.basic import Apply
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.utils import rewrite_graph
 
@@ -43,12 +44,14 @@ MATRICES_ARE_NORMALISED = _PYMC_RELEASE >= (6, 5)
 WISHART_STORES_ROOT = issubclass(pm.Wishart.rv_type, pm.SymbolicRandomVariable)
 #: The operation that factorises a matrix. PyTensor 3 moved it to another module.
 Cholesky = pt.linalg.Cholesky if PYMC_6 else pt.slinalg.Cholesky
+#: The lazy choice between branches. PyTensor 3 moved it too.
+IfElse = type(pytensor.ifelse(pt.bscalar(), pt.dscalar(), pt.dscalar()).owner.op)
 #: In PyTensor 2 this rewrite never stops on 0 / x with an x of fixed shape.
 _ENDLESS = () if PYMC_6 else ("local_zero_div",)
 #: The usual limit on Pareto k. Older ``ELPDData`` classes need one, even for scores that have no k.
 _GOOD_K = 0.7
 
-if ARVIZ_1 and hasattr(utils, "ELPDDataLOOSubsample"):
+if ARVIZ_1:
 
     class _KFoldByPosition(utils.ELPDDataLOOSubsample):
         """Scores by folds that ``az.compare`` pairs by flat position. See :func:`elpd_data`."""
@@ -79,6 +82,13 @@ def stabilize(graph: FunctionGraph) -> None:
         rewrite_pregrad(graph)
     else:
         rewrite_graph(graph, include=("canonicalize", "stabilize"), exclude=_ENDLESS)
+
+
+def infer_shape(node: Apply, input_shapes: Sequence[tuple | None]) -> list[tuple | None]:
+    """The shapes of a node's outputs, as graphs. Raises where its operation cannot say."""
+    arguments = (node, list(input_shapes))
+    takes_a_graph = "fgraph" in inspect.signature(node.op.infer_shape).parameters
+    return node.op.infer_shape(None, *arguments) if takes_a_graph else node.op.infer_shape(*arguments)
 
 
 def numba_mode() -> Mode:
@@ -160,9 +170,6 @@ def elpd_data(
     fields = {"elpd": total, "se": error, "p": penalty, **shared, "scale": "log", "good_k": None, "elpd_i": pointwise}
     if pareto_k is not None:
         fields |= {"pareto_k": pareto_k, "good_k": _GOOD_K}
-    if not hasattr(utils, "ELPDDataLOO"):  # Before 1.3, one class has every kind.
-        fields["good_k"] = _GOOD_K
-        return utils.ELPDData(kind="loo_kfold" if folds else "loo", **fields, n_folds=folds or None)
     if forecast:
         start, horizon = forecast
         return utils.ELPDDataLFO(

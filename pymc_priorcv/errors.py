@@ -7,6 +7,8 @@ from difflib import get_close_matches
 _SIMILAR = 0.5
 #: The error for an unknown name lists this many options, which fill about a line or two.
 _OPTIONS_SHOWN = 12
+#: An error's text is cut to this many characters, since PyTensor's go on to print a whole graph.
+_LONGEST_MESSAGE = 200
 
 
 class PriorSelectionWarning(UserWarning):
@@ -26,6 +28,11 @@ def listing(items: Iterable[object], most: int = 8) -> str:
     texts = [str(item) for item in items]
     rest = f" and {len(texts) - most} more" if len(texts) > most else ""
     return ", ".join(texts[:most]) + rest
+
+
+def one_line(error: BaseException) -> str:
+    """An error's type and the start of its text."""
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:_LONGEST_MESSAGE]}"
 
 
 def counted(number: int, noun: str) -> str:

@@ -1,9 +1,8 @@
 """Writes that either finish or leave the old file alone."""
 
-import contextlib
 import os
+import shutil
 import uuid
-from collections.abc import Iterator
 from pathlib import Path
 
 
@@ -15,13 +14,23 @@ def writable(path: str | os.PathLike) -> Path:
     return path
 
 
-@contextlib.contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yield a scratch path beside ``path``, and move it into place once it is on disk."""
+def write(path: Path, content: bytes) -> None:
+    """Write a scratch file, and move it into place once it is on disk.
+
+    A link is followed, and a file that is replaced keeps its permissions. A device is written to, never replaced.
+    """
+    if path.exists() and not path.is_file():
+        path.write_bytes(content)
+        return
+    path = path.resolve()
     scratch = path.with_name(f".{uuid.uuid4().hex}.part")
     try:
-        yield scratch
-        with scratch.open("rb+") as file:
+        with scratch.open("wb") as file:
+            if path.exists():
+                path.open("ab").close()  # Raises if the file may not be written.
+                shutil.copymode(path, scratch)
+            file.write(content)
+            file.flush()
             os.fsync(file.fileno())
         scratch.replace(path)
     finally:

@@ -95,7 +95,7 @@ def optimize_prior(
     if not settings.criterion.searchable:
         searchable = [name for name, known in CRITERIA.items() if known.searchable]
         raise unknown("criterion for optimize_prior", criterion, searchable)
-    source = Source(model)
+    source = Source(model, idata)
     with building():
         box = Box(bounds, source.align)
 

@@ -20,8 +20,6 @@ CLEARLY_WORSE = 2.0
 #: From this many optimised hyperparameters on, the apparent gain is mostly overfitting.
 MANY_HYPERPARAMETERS = 5
 
-#: Residuals look ordered in time when neighbours' correlation is above this, and this many standard errors above zero.
-SERIAL_CORRELATION, SERIAL_ERRORS = 0.2, 3.3
 #: Predictors are compared with the series itself at lags up to this: a year of weeks.
 LONGEST_LAG = 52
 #: With fewer test periods than this that do not overlap, a forecast's dse gets a note.

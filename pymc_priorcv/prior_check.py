@@ -11,7 +11,6 @@ import pandas as pd
 from .checks.unfinished import Unfinished
 from .errors import unknown
 from .files import writable
-from .model.editing.writing import Text
 from .presentation import appendix, conclusions, document, html, storage, summary, verdict
 from .presentation.plots.findings import plot_findings
 from .presentation.plots.scenarios import plot_scenarios, plot_tipping
@@ -220,7 +219,8 @@ class PriorCheck:
         Parameters
         ----------
         path : str or path, optional
-            A file to write it to. If its name ends in ``.html``, it is one page with its plots inside.
+            A file to write it to. If its name ends in ``.html``, it is one page with its plots inside. Other suffixes
+            than that, ``.md`` and ``.txt`` are refused.
 
         Returns
         -------
@@ -233,13 +233,8 @@ class PriorCheck:
         # Sensitivity to the priors
         ...
         """
-        file = None if path is None else writable(path)
-        blocks = appendix.blocks(self._complete)
-        markdown = document.as_markdown(blocks)
-        if file:
-            is_page = file.suffix.lower() in (".html", ".htm")
-            storage.write_text(file, document.as_html(appendix.TITLE, blocks) if is_page else markdown)
-        return Text(markdown)
+        file = document.report_file(path)
+        return document.publish(appendix.TITLE, appendix.blocks(self._complete), file)
 
     def save(self, path: str | os.PathLike) -> None:
         """Write one netCDF file, which :func:`load` reads back. It holds neither the model nor draws.
@@ -255,13 +250,22 @@ class PriorCheck:
         >>> pcv.load("check.nc").conclusions.equals(check.conclusions)
         True
         """
-        file, sweeps = writable(path), []
+        file = writable(path)
+        storage.write_check(file, self._complete, self._saved_sweeps())
+
+    def _saved_sweeps(self) -> list[storage.Saved]:
+        sweeps: list[storage.Saved] = []
         for key in self._complete.findings:
             if key in self._sweeps or not self._rest:
                 sweeps.append((self._sweeps[key]._view.data, self._sweeps[key].notes))
             else:
                 sweeps.append(self._rest.sweep_so_far(key, self.notes))
-        storage.write_check(file, self._complete, sweeps)
+        return sweeps
+
+    def __reduce__(self) -> tuple:
+        """A pickle holds what :meth:`save` keeps."""
+        sweeps = {key: PriorSelection(*sweep) for key, sweep in zip(self._complete.findings, self._saved_sweeps())}
+        return PriorCheck, (self._complete, sweeps)
 
     def __repr__(self) -> str:
         return verdict.as_text(summary.lines(self._record))

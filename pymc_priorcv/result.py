@@ -13,11 +13,11 @@ from .errors import PriorSelectionWarning
 from .grid import is_kept
 from .model import exports
 from .model.candidate import Candidate
-from .model.editing import writing
 from .model.editing.centring import as_reported
 from .model.graph.program import building
 from .presentation import estimates, html, report, storage, tables, verdict
 from .presentation.cautions import cautions
+from .presentation.console import Report
 from .presentation.plots.diagnostics import plot_diagnostics
 from .presentation.plots.losses import plot_losses
 from .presentation.plots.paths import plot_paths
@@ -311,7 +311,7 @@ class PriorSelection:
         >>> print(result.report())
         We compared 4 settings of mu.sigma by leave-one-out cross-validation, on 10 observations, ...
         """
-        return writing.Text(report.as_markdown(self._view))
+        return Report(report.as_markdown(self._view))
 
     def model(self, candidate: Which) -> Any:
         """Build the model with any candidate's prior.
@@ -530,6 +530,10 @@ class PriorSelection:
         {'mu.sigma': 1.0}
         """
         storage.write(path, self._view.data, self._notes)
+
+    def __reduce__(self) -> tuple:
+        """A pickle holds what :meth:`save` keeps."""
+        return PriorSelection, (self._view.data, self._notes)
 
     def __repr__(self) -> str:
         return verdict.as_text(verdict.verdict(self._view, self._notes))

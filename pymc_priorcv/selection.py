@@ -208,7 +208,7 @@ def select_prior(
         cores=cores,
         target_accept=target_accept,
     )
-    source = Source(model)
+    source = Source(model, idata)
     with building():
         parsed = source.parse(grid)
         check_grid(source, parsed.rows, settings, var_names, groups)

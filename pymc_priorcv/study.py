@@ -2,8 +2,9 @@
 
 import math
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -20,13 +21,14 @@ from .model.editing.source import Source
 from .model.graph.digests import digest
 from .model.graph.program import building
 from .model.space import Space
+from .presentation.console import printable
 from .presentation.plots.study import plot_study
 from .presentation.study_tables import choices, summary
 from .problem import Problem
 from .questions.evaluation import check_request
 from .questions.replicates import Plan, checked_data, collect, draw_replicate, run_replicate
 from .questions.sweep import PathLike, check_grid, open_checkpoint
-from .sampling.checkpoint import Checkpoint
+from .sampling.checkpoint import Checkpoint, checksum, is_same
 from .sampling.job import Arrays
 from .sampling.runner import Runner, Task, as_executor
 from .settings import Settings, Stream, make_settings, whole_number
@@ -35,6 +37,8 @@ from .settings import Settings, Stream, make_settings, whole_number
 _AT_ONCE = 64
 #: The relative and absolute difference up to which a value is that of a row of the grid, but for rounding.
 _RELATIVE_ROUNDING, _ABSOLUTE_ROUNDING = 1e-9, 1e-12
+#: In nats. Two computations of one score differ by less.
+_SAME_SCORE = 0.5
 
 
 class PriorStudy:
@@ -124,7 +128,7 @@ class PriorStudy:
 
     def __repr__(self) -> str:
         head = f"Choices of {self._data.attrs['axis']} over {counted(self._data.sizes['dataset'], 'data set')}"
-        return "\n".join([head, self.table.to_string(float_format="{:.4g}".format), *self.notes])
+        return printable("\n".join([head, self.table.to_string(float_format="{:.4g}".format), *self.notes]))
 
 
 def simulation_study(
@@ -223,6 +227,8 @@ def simulation_study(
         replicate = draw_replicate(simulate, keys, settings.stream(Stream.DATA, number), test_sets)
         return Task(f"dataset-{number}", run_replicate, plan, replicate)
 
+    if stored and not stored.is_checked:
+        _check_scores(stored, map(task_for, range(datasets)))
     with runner.showing(progressbar, datasets):
         results = _run_in_batches(task_for, datasets, runner, stored)
     doubts = clock.warnings() + space.warnings + runner.warnings()
@@ -231,7 +237,7 @@ def simulation_study(
     for doubt in doubts:
         warnings.warn(doubt, PriorSelectionWarning, stacklevel=2)
     data = collect(plan, parsed, results, reference_row)
-    return PriorStudy(data, doubts + space.notes + _notes(data, stored))
+    return PriorStudy(data, doubts + space.notes + _notes(data))
 
 
 def _open_checkpoint(
@@ -239,9 +245,8 @@ def _open_checkpoint(
 ) -> tuple[Checkpoint | None, Settings]:
     """A study's checkpoint. It knows the user's functions by what they return, of which ``example`` is one."""
     log_integrals = [float(space.log_integral(candidate, settings.log_normalizer)[0]) for candidate in space.candidates]
-    functions = {"simulate": digest(example), "log_normalizer": digest(log_integrals)}
-    in_order = [candidate.key for candidate in space.candidates]
-    return open_checkpoint(path, space, settings, "study", test_size, in_order, optional=functions)
+    functions = {"simulate": [checksum(example[name]) for name in sorted(example)], "log_normalizer": log_integrals}
+    return open_checkpoint(path, space, settings, ["study", test_size], functions)
 
 
 def _run_in_batches(
@@ -264,22 +269,37 @@ def _run_in_batches(
 
 
 def _check_stored(stored: Checkpoint, tasks: Sequence[Task]) -> None:
-    """Two simulators may agree on one data set, so each stored result names its own."""
+    """Two simulators may agree on one data set, so each stored result names its own. Format 1 did so by a digest."""
     for task in tasks:
-        arrays = stored.get(task.name) or {}
-        if "data" in arrays and arrays["data"].item() != task.job.identity:
+        replicate = task.job
+        if (data := (stored.get(task.name) or {}).get("data")) is None:
+            continue
+        present = digest(replicate.train, replicate.tests) if data.dtype.kind == "U" else replicate.checksums
+        if not is_same(data.tolist(), present):
             raise stored.mismatch("simulate")
 
 
-def _notes(data: xr.Dataset, stored: Checkpoint | None) -> list[str]:
+def _check_scores(stored: Checkpoint, tasks: Iterable[Task]) -> None:
+    """Score the first stored data set again, by the quickest method. Format 1 has no other sign of its model."""
+    for task in tasks:
+        if (before := stored.get(task.name)) is None:
+            continue
+        problem = task.subject.problem
+        plan = Plan(replace(problem, settings=replace(problem.settings, method="auto")), 1)
+        now = run_replicate(plan, task.job)
+        if before["nats"].shape != now["nats"].shape:
+            raise stored.mismatch("grid or setting")
+        differences = (before["nats"] - now["nats"])[before["trusted"] & now["trusted"]]
+        if (np.abs(differences) > _SAME_SCORE).any():
+            raise stored.mismatch("model, grid, simulate or log_normalizer")
+        return
+
+
+def _notes(data: xr.Dataset) -> list[str]:
     notes = []
     never = [str(name) for name in data["criterion"].to_numpy() if not data["trusted"].sel(criterion=name).any()]
     if never and data.sizes["dataset"]:
         notes.append(f"Never reliable here: {', '.join(never)}. select_prior on one data set gives the reason.")
-    if stored and "log_normalizer" in stored.unchecked:
-        notes.append(
-            "The checkpoint did not record its log_normalizer. Its free energies hold only if that is unchanged."
-        )
     return notes
 
 

@@ -80,7 +80,7 @@ def cross_validate(
     """
     clock = Clock(max_time)
     settings = make_settings(None, (), method, random_seed, has_folds=cv is not None, has_quantities=True, **options)
-    source = Source(model)
+    source = Source(model, idata)
     if source.keys is None:
         assert source.function is not None
         source = Source(source.function())

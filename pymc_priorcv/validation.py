@@ -122,8 +122,8 @@ class Validation:
         xarray.Dataset
             Each scored variable, with ``chain``, ``draw`` and the model's own dimensions. An observation that is not
             tested has NaN. So has one whose prediction cannot be trusted or drawn, with a warning. One that several
-            folds test takes its draws from each in turn. The entries of a series or of a joint term, as in a marginal
-            Gaussian process, are each drawn alone, so do not add or subtract their draws.
+            folds test takes its draws from each in turn. The values of one group or one fold are drawn jointly, so
+            their draws may be added up.
 
         Examples
         --------
@@ -145,7 +145,8 @@ class Validation:
         pandas.DataFrame
             One row per scored variable: the total ``elpd``; the ``rmse`` and ``mae`` of the predictive mean; the mean
             ``crps``; ``brier`` for binary data; and the ``coverage`` of the central 90% interval. Each has a standard
-            error over data sets, as in ``rmse_se``, that allows for groups and time. Then comes ``reliable``.
+            error over data sets, as in ``rmse_se``, that allows for groups and time. Then come ``reliable``,
+            and a ``note`` that says why any score is withheld, or how it allows for censoring.
             Where a group spans several variables, its ``elpd`` cannot be split among them, and is only in ``table``.
 
         Examples
@@ -224,13 +225,20 @@ class Validation:
         >>> pcv.load("held_out.nc").scores.equals(held_out.scores)
         True
         """
-        file, parts = writable(path), self._parts
+        storage.write_validation(writable(path), self._view.data, self.notes, self._saved_parts())
+
+    def _saved_parts(self) -> dict[str, xr.Dataset]:
+        parts = self._parts
         if live := self._live:
             names = ["pareto_k", "tests", *(["influence"] if live.influence_rows <= policy.MAX_INFLUENCE else [])]
             parts = {name: self._part(name) for name in names}
             if live.has_data and (draws := min(_SAVED_DRAWS, _SAVED_VALUES // live.size)):
                 parts["predictions"] = live.predictions(draws)
-        storage.write_validation(file, self._view.data, self.notes, parts)
+        return parts
+
+    def __reduce__(self) -> tuple:
+        """A pickle holds what :meth:`save` keeps."""
+        return Validation, (self._view.data, self.notes, self._saved_parts())
 
     def _lines(self) -> list[verdict.Line]:
         """What is large, or follows a call that was stopped, is not computed for a summary."""

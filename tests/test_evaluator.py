@@ -24,7 +24,7 @@ from pymc_priorcv.model.density.joint import gradient
 from pymc_priorcv.model.editing.source import Source
 from pymc_priorcv.model.graph import kernels, program
 from pymc_priorcv.model.graph.degrees import bottlenecks, degrees
-from pymc_priorcv.model.graph.digests import identity, signature
+from pymc_priorcv.model.graph.digests import signature
 from pymc_priorcv.model.graph.program import Program, building, fix_shapes, observed_value
 from pymc_priorcv.model.graph.rewrites import placeholder, simplify
 from pymc_priorcv.model.space import Space
@@ -185,7 +185,6 @@ def test_memory_does_not_grow_with_the_number_of_points(monkeypatch):
 
 def test_the_signature_tells_types_and_shapes_apart():
     inputs = [placeholder(x) for x in (np.zeros(2), np.zeros(2), np.zeros(3), np.zeros(2, int), np.zeros(2, "f"))]
-    assert len({identity([x], [x * x]) for x in inputs}) == 1
     signatures = [signature([x], [x * x]) for x in inputs]
     assert signatures[0] == signatures[1]
     assert len(set(signatures)) == 4

@@ -1,6 +1,5 @@
 """What comes in is checked and copied, and what goes out is what was scored."""
 
-import json
 
 import numpy as np
 import pymc as pm
@@ -133,14 +132,7 @@ def test_a_studys_checkpoint_notices_its_functions(tmp_path):
         study(constant=1.0)
     with pytest.raises(ValueError, match="another simulate"):
         study(later=1.0)
-    manifest = json.loads((tmp_path / "checkpoint.json").read_text())
-    del manifest["parts"]["log_normalizer"], manifest["parts"]["simulate"]
-    (tmp_path / "checkpoint.json").write_text(json.dumps(manifest))
-    resumed = study()
-    assert noted(resumed, "did not record its log_normalizer")
-    xr.testing.assert_equal(resumed.scores, first.scores)
-    with pytest.raises(ValueError, match="another log_normalizer"):
-        study(constant=1.0)
+    xr.testing.assert_equal(study().scores, first.scores)
 
 
 def test_paths_may_start_at_home(tmp_path, monkeypatch):

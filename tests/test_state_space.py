@@ -18,14 +18,15 @@ DAYS = pd.date_range("2022-01-01", periods=24)
 
 
 def local_level(y=Y, **options):
+    """The options are those of the state-space model."""
     parts = statespace.structural.LevelTrend(order=1, innovations_order=1)
-    system = (parts + statespace.structural.MeasurementError(name="obs")).build(verbose=False)
+    system = (parts + statespace.structural.MeasurementError(name="obs")).build(verbose=False, **options)
     with pm.Model(coords=system.coords) as model:
         pm.Data("P0", np.eye(1))
         pm.Data("sigma_level_trend", np.array([0.5]))
         pm.Data("sigma_obs", 0.3)
         pm.Normal("initial_level_trend", 0, 2, shape=1)
-        system.build_statespace_graph(pd.DataFrame({"y": y}, DAYS), **options)
+        system.build_statespace_graph(pd.DataFrame({"y": y}, DAYS))
     return model
 
 

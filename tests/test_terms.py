@@ -17,7 +17,6 @@ from pymc_priorcv.model.density.offsets import offsets
 from pymc_priorcv.model.editing.source import Source
 from pymc_priorcv.model.space import Space
 from pymc_priorcv.targets import lags
-from pymc_priorcv.targets.forecasts import future
 
 pytestmark = pytest.mark.usefixtures("no_sampling")
 X, Y = regression_data()
@@ -198,14 +197,6 @@ def test_an_ordinary_model_has_no_such_notes():
     assert not noted(result, "depend") and not noted(result, "integrate")
 
 
-def test_one_solve_gives_the_residuals_of_both_regressions_on_lags():
-    design, columns, before = np.random.default_rng(0).normal(size=(3, 20, 4))
-    found = lags._residual_sizes(np.hstack([columns, before]), design)
-    for j, column in enumerate(columns.T):
-        designs = [design, np.column_stack([design, before[:, j]])]
-        np.testing.assert_allclose(found[:, j] ** 2, [np.linalg.lstsq(x, column)[1].item() for x in designs])
-
-
 @pytest.mark.parametrize(("series", "order"), [(1, "time"), (3, "time"), (3, "series")])
 def test_a_moving_average_is_found_however_a_panel_is_sorted(series, order):
     y = pd.DataFrame(np.random.default_rng(0).normal(size=(60, series)))
@@ -216,7 +207,8 @@ def test_a_moving_average_is_found_however_a_panel_is_sorted(series, order):
 
     for lag in (2, 3):
         average = y.rolling(4, 1).mean().shift(lag).fillna(0)
-        assert lags._has_near_lag(flat(average)[:, None], flat(y), flat(times), future(30, 3)) == (lag < 3)
+        found = lags.made_from_near_lags(flat(average)[:, None], flat(y), flat(times), flat(times) - 2, 3)
+        assert (found is not None) == (lag < 3)
 
 
 def test_only_a_standard_variable_that_is_always_scaled_is_an_offset():

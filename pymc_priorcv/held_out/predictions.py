@@ -3,19 +3,24 @@
 A *cell* is one value in one test. A multivariate observation has several, and so has one that several folds test.
 """
 
+import contextlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-import pymc as pm
 import xarray as xr
+from pytensor.tensor import TensorType
 
+from ..aliases import Variable
 from ..model.candidate import Candidate
+from ..model.density import outcomes
 from ..model.density.conditional import ConditionalDensity
 from ..model.density.joint import chunks
+from ..model.density.outcomes import Censoring
 from ..model.density.replicates import Drawer, drawer
-from ..model.graph.program import building
+from ..model.graph.program import Program, building
+from ..model.graph.rewrites import is_random
 from ..model.quantities import labelled
 from ..problem import Problem
 from .samples import Part, systematic
@@ -24,17 +29,35 @@ from .samples import Part, systematic
 _REPLICATED_VALUES, _MOST_COPIES = 25_000_000, 10
 #: Draws are laid out as so many chains, if they divide evenly.
 _CHAINS = 4
+#: A log-likelihood this near zero is that of a certainty.
+_CERTAIN = 1e-9
 
 
 @dataclass(frozen=True)
 class Observed:
-    """A scored variable: the ``name`` and ``shape`` that the user gave it, and its name among the terms."""
+    """A scored variable: the ``name`` and ``shape`` that the user gave it, and its name among the terms.
+
+    ``graph`` draws its values before any ``censoring``, and ``family`` is the type of that distribution.
+    """
 
     name: str
     term: str
     shape: tuple[int, ...]
     dtype: np.dtype
-    is_categorical: bool
+    graph: Variable
+    censoring: Censoring | None
+
+    @property
+    def family(self) -> type:
+        return type((self.censoring.distribution if self.censoring else self.graph).owner.op)
+
+    @property
+    def is_categorical(self) -> bool:
+        return outcomes.is_categorical(self.graph)
+
+    @property
+    def is_angle(self) -> bool:
+        return outcomes.is_angle(self.graph)
 
 
 class Predictor:
@@ -59,9 +82,12 @@ class Predictor:
             frame["observation"] = np.arange(span.start, span.stop).repeat(entries)
             frame["observed"] = values.ravel()[frame["position"]].astype(float)
             frames.append(frame[terms.filtered[term].ravel()[place]] if term in terms.filtered else frame)
-            is_categorical = isinstance(terms.model[term].owner.op, pm.Categorical.rv_type)
+            with building():
+                graph = outcomes.simulation_graph(terms, term, candidate.hyper)
+                censoring = outcomes.censoring(terms, graph, values, candidate.hyper)
             shape = values.shape if is_whole else whole.shape
-            self.variables.append(Observed(whole.name, term, shape, values.dtype, is_categorical))
+            graph = censoring.latent if censoring else graph
+            self.variables.append(Observed(whole.name, term, shape, values.dtype, graph, censoring))
 
         tested = problem.splits.tested if problem.scheme else np.arange(layout.size)
         posterior = problem.splits.fold_of if problem.scheme else observations.unit_of
@@ -100,18 +126,57 @@ class Predictor:
         if isinstance(density, ConditionalDensity):
             distinct = self.problem.splits if self.problem.scheme else None
             return own["observed"].to_numpy() + density.replicated(points, hyper, distinct, rng)[:, own["test"]]
-        result, positions = np.full((len(points), len(cells)), np.nan), own["position"].to_numpy()
-        for variable, columns in own.groupby("variable").indices.items():
-            if variable not in self._drawers:
-                with building():
-                    self._drawers[variable] = drawer(self.candidate.variant.terms, self.variables[variable].term, hyper)
-            try:
-                for part in chunks(len(points), density.observations.layout.size // _MOST_COPIES):
-                    naturals = density.natural(points[part], hyper)
-                    result[part, columns] = self._drawers[variable](naturals, positions[columns], rng)
-            except (NotImplementedError, ValueError):  # It has no random method, or a draw overflows.
-                result[:, columns] = np.nan
-        return result
+        result = np.full((len(points), len(cells)), np.nan)
+        positions, posteriors = own["position"].to_numpy(), own["posterior"].to_numpy()
+        for number, columns in own.groupby("variable").indices.items():
+            # A distribution may have no way to draw, or fail to, in any way of its own. That costs only its draws.
+            with contextlib.suppress(Exception):
+                result[:, columns] = self._drawn(number, points, positions[columns], posteriors[columns], rng)
+        return np.where(np.isfinite(result), result, np.nan)
+
+    def _drawn(
+        self, number: int, points: np.ndarray, positions: np.ndarray, posteriors: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """(points, positions): draws of the variable of this number, censored at the bounds that are known ahead."""
+        variable, density, hyper = self.variables[number], self.candidate.density, self.candidate.hyper
+        if number not in self._drawers:
+            with building():
+                self._drawers[number] = drawer(self.candidate.variant.terms, variable.term, variable.graph, hyper)
+        parts = chunks(len(points), density.observations.layout.size // _MOST_COPIES)
+        draws = np.concatenate(
+            [self._drawers[number](density.natural(points[part], hyper), positions, posteriors, rng) for part in parts]
+        )
+        if censoring := variable.censoring:
+            return draws.clip(censoring.lower[positions], censoring.upper[positions])
+        return draws
+
+    @property
+    def joint(self) -> np.ndarray:
+        """(cells,): whether each is drawn jointly with all that is held out beside it.
+
+        A state-space model draws each time given the observed past, even where that is held out too.
+        """
+        is_filtered = np.array([x.term in self.candidate.variant.terms.filtered for x in self.variables], dtype=bool)
+        times = self.cells.groupby(["variable", "posterior"])["observation"].transform("nunique").to_numpy()
+        return ~(is_filtered[self.cells["variable"].to_numpy(int)] & (times > 1))
+
+    def certain(self, points: np.ndarray) -> np.ndarray:
+        """(cells,): whether each could have no other value, as a count with no exposure cannot.
+
+        Its likelihood is then one at all these (points, parameters), and at the model's starting point.
+        """
+        density = self.candidate.density
+        terms = density.log_likelihood_by_point(np.vstack([points, density.start]), self.candidate.hyper)
+        return (np.abs(terms) < _CERTAIN).all(axis=0)[self.cells["observation"].to_numpy(int)]
+
+    def parameters(self, variable: Observed, point: np.ndarray) -> list[np.ndarray]:
+        """The parameters of a censored variable's distribution at one point, each with an entry for every value."""
+        assert variable.censoring is not None
+        terms, node, hyper = self.candidate.variant.terms, variable.censoring.distribution.owner, self.candidate.hyper
+        graphs = [x for x in node.inputs if isinstance(x.type, TensorType) and not is_random([x])]
+        program = Program([*terms.naturals, *terms.hypers.values()], graphs)
+        values = program.map(self.candidate.density.natural(point[None], hyper), hyper[: len(terms.hypers)])
+        return [own.ravel() for own in values if own.size == len(variable.censoring.side)]
 
     def as_dataset(self, draws: np.ndarray) -> xr.Dataset:
         """From (count, cells) draws. A value that several folds test takes its draws from each of them in turn."""

@@ -11,10 +11,9 @@ import xarray as xr
 from .. import policy
 from ..criteria import Need
 from ..engine.integrating import Integrating
+from ..engine.reweighting import Reweighting
 from ..errors import counted, listing
 from ..grid import Grid
-from ..model.density.joint import chunks
-from ..numerics import scoring_rules
 from ..numerics.summaries import STATISTICS
 from ..problem import Problem
 from ..questions.evaluation import Evaluator, unjudged
@@ -24,29 +23,41 @@ from ..settings import Stream
 from . import influence, units
 from .predictions import Predictor
 from .samples import Samples
+from .tested import described
 from .units import Units
+
+#: What could have no other value is told from about so many draws of the posterior.
+_TRIAL_POINTS = 8
 
 
 def _rounds(evaluator: Evaluator, problem: Problem, has_fit: bool) -> Iterator[tuple[Scores, Units]]:
-    """Ever dearer ways, until one is accurate. A fit that is at hand comes first, with no new one."""
+    """The scores by ever dearer routes, until one is accurate.
+
+    1. The fit that is at hand, with no new one.
+    2. Integration, where that is cheap.
+    3. New fits: first one for each unit in need, and then also those that link them to the rest.
+    """
     settings = problem.settings
 
-    def scored(problem: Problem, kind: type = object, **changes: Any) -> tuple[Scores, Units]:
-        _, scores = evaluator.best(replace(problem, settings=replace(settings, **changes)), Need.POSTERIOR, kind)
-        return scores, Units.of(problem, scores.first, bool(scores.columns[settings.target].trusted[0]))
+    def changed(**changes: Any) -> Problem:
+        return replace(problem, settings=replace(settings, **changes))
+
+    def units_of(scores: Scores) -> Units:
+        return Units.of(problem, scores.first, bool(scores.columns[settings.target].trusted[0]))
 
     if not (has_fit and settings.automatic):
-        yield scored(problem)
+        _, scores = evaluator.best(problem, Need.POSTERIOR)
+        yield scores, units_of(scores)
         return
-    scores, found = scored(replace(problem, quantities=None), method="reweight", max_fits=0)
-    # One fit for each unit often serves, and saves the fits that would link it to the rest.
+
+    _, scores = evaluator.best(replace(changed(method="reweight", max_fits=0), quantities=None), Need.POSTERIOR)
+    found = units_of(scores)
     has_hard_units = found.reliable.any() and not problem.scheme
     refits = min(settings.max_refits, int((~found.reliable).sum())) if has_hard_units else settings.max_refits
 
     spare, is_integrated = None, False
-    if _is_rough(found) and evaluator.integrates(problem):
-        integrated, whole = scored(problem, Integrating, max_refits=refits)
-        yield integrated, whole
+    if _is_rough(found) and (integrated := evaluator.attempt(changed(max_refits=refits), Integrating)):
+        yield integrated, units_of(integrated)
         is_integrated = not unjudged(problem, integrated, Need.POSTERIOR)
         if not problem.scheme:  # Even if the total is too imprecise, some units are not.
             spare = Units.of(problem, integrated.first, is_trusted=not integrated.first.status)
@@ -55,8 +66,8 @@ def _rounds(evaluator: Evaluator, problem: Problem, has_fit: bool) -> Iterator[t
     for most in dict.fromkeys([refits, settings.max_refits]):
         if is_integrated or found.reliable.all():
             return
-        scores, found = scored(problem, max_refits=most)
-        yield scores, (found := found.mended_by(spare))
+        if refitted := evaluator.attempt(changed(max_refits=most), Reweighting):
+            yield refitted, (found := units_of(refitted).mended_by(spare))
 
 
 def _is_rough(found: Units) -> bool:
@@ -164,7 +175,7 @@ class Validator:
                 f"Pass draws={policy.MAX_PREDICTED // size} or fewer."
             )
         draws, trusted = self._predicted(count)
-        draws[:, ~trusted] = np.nan
+        draws[:, ~(trusted & self._predictor.joint)] = np.nan
         return self._predictor.as_dataset(draws).assign_attrs(missing=int(np.isnan(draws).any(axis=0).sum()))
 
     def tests(self) -> xr.Dataset:
@@ -173,26 +184,19 @@ class Validator:
         draws, trusted = np.full((2, len(cells)), np.nan), np.ones(len(cells), bool)
         if count >= policy.FEWEST_SCORED_DRAWS:
             draws, trusted = self._predicted(count)
-        observed, observations = cells["observed"].to_numpy(float), cells["observation"].to_numpy(int)
+        samples = self._samples[0].draws if self._samples else self.candidate.density.start[None]
         with np.errstate(all="ignore"):
-            parts = [
-                scoring_rules.describe(draws[:, part], observed[part], policy.PREDICTION_INTERVAL)
-                for part in chunks(max(len(cells), 1), len(draws))
-            ]
-        columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        variables, number = self._predictor.variables, cells["variable"].to_numpy(int)
-        zero_or_one = np.isin(observed, (0, 1)) & ((draws == 0) | (draws == 1)).all(axis=0)
-        is_nominal = [x.is_categorical and not zero_or_one[number == k].all() for k, x in enumerate(variables)]
-        columns |= {
-            "observed": observed,
-            "trusted": trusted,
-            "unit": self._unit_of_observations()[observations],
-            "place": cells["place"].to_numpy(int),
-            "variable": np.array([variable.name for variable in variables], dtype=object)[number],
-            "nominal": np.array(is_nominal, dtype=bool)[number],
-            "zero_or_one": zero_or_one,
-        }
-        return xr.Dataset({name: ("cell", values) for name, values in columns.items()}, attrs={"draws": count})
+            frame = described(self._predictor, draws, samples[:: max(1, len(samples) // _TRIAL_POINTS)])
+        if count < policy.FEWEST_SCORED_DRAWS:
+            frame["obstacle"] = f"it has over {policy.MAX_PREDICTED // policy.FEWEST_SCORED_DRAWS:,} values to predict"
+        names = np.array([variable.name for variable in self._predictor.variables], dtype=object)
+        frame = frame.assign(
+            trusted=trusted,
+            unit=self._unit_of_observations()[cells["observation"].to_numpy(int)],
+            place=cells["place"].to_numpy(int),
+            variable=names[cells["variable"].to_numpy(int)],
+        )
+        return xr.Dataset({name: ("cell", own.to_numpy()) for name, own in frame.items()}, attrs={"draws": count})
 
     @property
     def influence_rows(self) -> int:

@@ -14,7 +14,7 @@ from .density.joint import Density, Hyper, graphs_of
 from .density.normalizer import log_integral
 from .density.terms import Terms
 from .editing import distributions
-from .graph.digests import digest, identity, skeleton
+from .graph.digests import digest, signature, skeleton
 from .graph.rewrites import depends, placeholder
 
 
@@ -56,14 +56,22 @@ class Candidate:
         hyper = (*own, *variant.lifted)
         block = variant.likelihood
         if variant.reaching:
-            block = digest(variant.likelihood, [own[i] for i in variant.reaching])
-        return cls(row, variant, hyper, key=digest(variant.density.identity, hyper), block=block)
+            block = digest(variant.likelihood, [_rounded(own[i]) for i in variant.reaching])
+        return cls(
+            row, variant, hyper, key=digest(variant.density.signature, [_rounded(x) for x in hyper]), block=block
+        )
 
     def with_values(self, values: Mapping[str, np.ndarray]) -> "Candidate":
         """The same structure with other values for some hyperparameters."""
         pairs = zip(self.variant.terms.hypers, self.hyper)
         own = tuple(np.full_like(old, values[key]) if key in values else old for key, old in pairs)
         return Candidate.of(self.row, self.variant, own)
+
+
+def _rounded(value: np.ndarray) -> np.ndarray:
+    """To twelve digits, so that values which differ only in how they were computed are one candidate."""
+    mantissa, exponent = np.frexp(np.asarray(value, float))
+    return np.asarray(np.ldexp(mantissa.round(12), exponent))
 
 
 def describe(row: Row) -> str:
@@ -86,38 +94,33 @@ def share_densities(examples: dict[Variant, Hyper], groups: Any) -> None:
     ``examples`` has one valid value of each variant's own hyperparameters.
     """
     by_structure: dict[tuple, list[_Member]] = {}
-    likelihoods: dict[str, list[str]] = {}
     for variant in examples:
         terms = variant.terms
         shapes = [(item.name, item.shape) for item in terms.layout.entries]
-        _identify_likelihood(variant, shapes, likelihoods)
+        _identify_likelihood(variant, shapes)
         variant.log_integral = log_integral(terms)
         graphs = graphs_of(terms)
-        operations, floats = skeleton([*terms.values, *terms.naturals, *terms.hypers.values()], graphs, strict=True)
+        operations, floats = skeleton([*terms.values, *terms.naturals, *terms.hypers.values()], graphs)
         structure = (operations, *shapes, *terms.deterministics, *terms.series)
         by_structure.setdefault(structure, []).append(_Member(variant, graphs, floats))
 
-    identities: dict[str, list[str]] = {}
     for members in by_structure.values():
         first = members[0].variant
         lifted = _lift_constants(members)
         kind = ConditionalDensity if first.terms.elliptical else Density
         density = kind(first.terms, members[0].graphs, lifted, (*examples[first], *first.lifted), groups)
-        density.identity = _disambiguated(density.identity, density.signature, identities)
         for member in members:
             member.variant.density = density
 
 
-def _identify_likelihood(variant: Variant, shapes: list[tuple], taken: dict[str, list[str]]) -> None:
+def _identify_likelihood(variant: Variant, shapes: list[tuple]) -> None:
     """Set the variant's ``reaching`` and ``likelihood``. The transforms count as part of the likelihood."""
     terms = variant.terms
     hypers = list(terms.hypers.values())
     graphs = terms.bound([*terms.pointwise.values(), *terms.backward])
     variant.reaching = tuple(i for i, x in enumerate(hypers) if depends(graphs, [x]))
-    name = digest(shapes, identity([*terms.values, *hypers], graphs))
     used = [*terms.values, *(hypers[i] for i in variant.reaching)]
-    strict, _ = skeleton(used, graphs, strict=True)
-    variant.likelihood = _disambiguated(name, strict, taken)
+    variant.likelihood = digest(shapes, variant.reaching, signature(used, graphs))
 
 
 def _lift_constants(members: list[_Member]) -> dict[Variable, Variable]:
@@ -130,11 +133,3 @@ def _lift_constants(members: list[_Member]) -> dict[Variable, Variable]:
     for member in members:
         member.variant.lifted = tuple(np.array(member.floats[i].data, dtype=float) for i in differing)
     return {first.floats[i]: placeholder(value) for i, value in zip(differing, first.variant.lifted)}
-
-
-def _disambiguated(name: str, strict: str, taken: dict[str, list[str]]) -> str:
-    """``name``, which checkpoints store, or another if it already stands for a graph with another ``strict`` digest."""
-    meanings = taken.setdefault(name, [])
-    if strict not in meanings:
-        meanings.append(strict)
-    return name if strict == meanings[0] else digest(name, meanings.index(strict))

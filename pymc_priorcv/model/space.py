@@ -22,7 +22,7 @@ from .density.terms import Terms, build_terms
 from .editing.clone import Edit, copy_model
 from .editing.keys import Keys
 from .editing.source import Source
-from .graph.digests import identity
+from .graph.digests import digest
 from .graph.precision import as_double
 from .graph.rewrites import depends
 
@@ -88,8 +88,7 @@ class Space:
                 variants[structure] = Variant(self.terms(row, own))
             variant_of_row.append(variants[structure])
             hypers.append(tuple(own.values()))
-        # Read backwards, each variant ends up with the values of its first row. The order also decides how
-        # clashing digests are told apart, so checkpoints depend on it.
+        # Read backwards, each variant ends up with the values of its first row.
         examples = dict(zip(reversed(variant_of_row), reversed(hypers)))
         share_densities(examples, groups)
         return [Candidate.of(row, variant, own) for row, variant, own in zip(rows, variant_of_row, hypers)]
@@ -324,4 +323,4 @@ def _token(value: Any) -> Any:
 
 def _data_digest(variant: Variant) -> str:
     terms = variant.terms
-    return identity(list(terms.hypers.values()), [graph for _, graph in terms.observed.values()])
+    return digest([values.astype(float) for values in terms.data(terms.hyper_values())])

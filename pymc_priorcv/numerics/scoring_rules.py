@@ -8,9 +8,12 @@ Zamo and Naveau (2018), Estimation of the continuous ranked probability score wi
 
 import numpy as np
 
+#: A tail is read from at most so many draws, and from at most this share of those that differ from the median.
+_TAIL_DRAWS, _TAIL_SHARE = 50, 0.25
+
 
 def describe(draws: np.ndarray, observed: np.ndarray, mass: float) -> dict[str, np.ndarray]:
-    """For each column of (m, values) draws: the mean, sd, central interval, shares below the value, and CRPS.
+    """For each column of (m, values) draws: the mean, sd, central interval, shares below the value, CRPS and tail.
 
     The CRPS is E|X - y| - E|X - X'| / 2. With the draws in order, the second term is Σ (2i - m - 1) xᵢ / (m (m - 1)).
     """
@@ -25,5 +28,18 @@ def describe(draws: np.ndarray, observed: np.ndarray, mass: float) -> dict[str, 
         "below": (ordered < observed).mean(axis=0),
         "at_most": (ordered <= observed).mean(axis=0),
         "crps": np.abs(ordered - observed).mean(axis=0) - spread,
+        "tail": _tail_index(ordered),
     }
     return {name: np.where(np.isnan(ordered[-1]), np.nan, values) for name, values in result.items()}
+
+
+def _tail_index(ordered: np.ndarray) -> np.ndarray:
+    """(values,): Hill's estimate for the distances from the median. From an index of one on there is no mean.
+
+    Draws at the median itself, such as the zeros of a rare count, are no part of the tail.
+    """
+    distances = np.abs(ordered - ordered[len(ordered) // 2])
+    counts = (_TAIL_SHARE * np.count_nonzero(distances, axis=0)).astype(int).clip(max=_TAIL_DRAWS)
+    largest = -np.sort(-distances, axis=0)[: _TAIL_DRAWS + 1]
+    threshold = np.take_along_axis(largest, counts[None], axis=0)
+    return np.log(np.fmax(largest / threshold, 1)).sum(axis=0) / counts.clip(1)

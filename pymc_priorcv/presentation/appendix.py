@@ -63,7 +63,7 @@ def _conclusions(record: Record, order: np.ndarray) -> list[Block]:
         Items([f"{statement}." for statement in statements]),
         f"The check covered {counted(len(record.findings), 'prior')}{f' ({kinds})' if kinds else ''}.",
         Table(rows),
-        "Intervals are equal-tailed credible intervals. The prior share is 1 − (the posterior variance) / (that with "
+        "Intervals are equal-tailed credible intervals. The prior share is 1 - (the posterior variance) / (that with "
         f"every prior weak), and the worth is the number of {noun}s that would add as much precision. Both depend on "
         f"the quantity's scale, and differ between a ratio and its logarithm. A share can be negative.{rest}",
     ]

@@ -2,14 +2,19 @@
 
 import base64
 import io
+import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from html import escape
+from pathlib import Path
 from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
+
+from .. import files
+from .console import Report
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1a1a1a; background: #fff; max-width: 56em; margin: 2em auto;
@@ -64,6 +69,9 @@ def escaped(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|$#&~])", r"\\\1", " ".join(text.split()))
 
 
+_MARKDOWN_SUFFIXES, _HTML_SUFFIXES = (".md", ".markdown", ".txt"), (".html", ".htm")
+
+
 def as_markdown(blocks: Sequence[Block]) -> str:
     parts = []
     for block in blocks:
@@ -116,3 +124,23 @@ def _picture(draw: Callable[[], Any]) -> str:
         figure.savefig(buffer, format="png", dpi=_RESOLUTION)
         plt.close(figure)
     return base64.b64encode(buffer.getvalue()).decode()
+
+
+def report_file(path: str | os.PathLike | None) -> Path | None:
+    """The file for a report, if any, after checking that its suffix names a format that is written."""
+    if path is None:
+        return None
+    file = files.writable(path)
+    if file.suffix.lower() not in ("", *_MARKDOWN_SUFFIXES, *_HTML_SUFFIXES):
+        raise ValueError(
+            f"A report is written as Markdown or HTML, not as {file.suffix}. End its name in .md or .html."
+        )
+    return file
+
+
+def publish(title: str, blocks: Sequence[Block], file: Path | None) -> str:
+    """Give the report in Markdown, and write it to any file in the format of its suffix."""
+    markdown = as_markdown(blocks)
+    if file:
+        files.write(file, (as_html(title, blocks) if file.suffix.lower() in _HTML_SUFFIXES else markdown).encode())
+    return Report(markdown)

@@ -2,7 +2,6 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
@@ -17,6 +16,8 @@ from .verdict import Line
 from .view import View
 
 SCORES = ("elpd", "rmse", "mae", "crps", "brier", "coverage")
+#: Each score but the elpd is the mean of one of the :func:`losses`.
+_LOSS_OF = {"rmse": "squared", "mae": "absolute", "crps": "crps", "brier": "squared", "coverage": "covered"}
 #: Errors about a predictive mean are withheld if its own Monte Carlo variance is above this share of their squares.
 _NOISY_MEAN = 0.05
 #: The summary has a line for so many variables.
@@ -38,8 +39,13 @@ def _clusters(data: xr.Dataset) -> np.ndarray:
 
 
 def for_plots(view: View, tests: xr.Dataset) -> xr.Dataset:
-    """The tests get their ``cluster``, and those of forecasts their ``time``, as numbers or dates."""
-    tests = tests.assign(cluster=("cell", _clusters(view.data)[tests["unit"]]))
+    """The tests that could have had other values get their ``cluster``, and those of forecasts their ``time``.
+
+    Forecasts of h steps have correlated errors within h - 1 times of each other, so a cluster spans 2 h - 1 times.
+    """
+    tests = tests.isel(cell=~tests["certain"].to_numpy())
+    span = max(1, 2 * int(view.data.attrs["horizon"]) - 1)
+    tests = tests.assign(cluster=("cell", _clusters(view.data)[tests["unit"]] // span))
     if "time" not in view.data:
         return tests
     times = view.data["time"].to_numpy()[tests["unit"]]
@@ -53,9 +59,20 @@ def losses(tests: xr.Dataset) -> pd.DataFrame:
     cells = tests.to_dataframe()
     error = cells["mean"] - cells["observed"]
     is_covered = cells["observed"].between(cells["lower"], cells["upper"])
-    cells = cells.assign(squared=error**2, absolute=error.abs(), covered=is_covered.where(cells["crps"].notna()))
+    cells = cells.assign(squared=error**2, absolute=error.abs(), covered=is_covered.where(cells["mean"].notna()))
     cells["noise"] = cells["sd"] ** 2 / tests.attrs["draws"]
-    columns = ["squared", "absolute", "crps", "covered", "noise", "trusted", "nominal", "zero_or_one"]
+    columns = [
+        "squared",
+        "absolute",
+        "crps",
+        "covered",
+        "noise",
+        "tail",
+        "trusted",
+        "censored",
+        "certain",
+        "zero_or_one",
+    ]
     by_value = cells[columns].astype(float).groupby([cells["variable"], cells["unit"], cells["place"]], sort=False)
     return by_value.mean().where(by_value.count().eq(by_value.size(), axis=0)).reset_index()
 
@@ -63,7 +80,7 @@ def losses(tests: xr.Dataset) -> pd.DataFrame:
 def scores(view: View, tests: xr.Dataset) -> pd.DataFrame:
     """The frame of ``Validation.scores``."""
     data, by_value, rows = view.data, losses(tests), {}
-    clusters = _clusters(data)
+    clusters, obstacles = _clusters(data), dict(zip(tests["variable"].values, tests["obstacle"].values))
     horizon, variable_of = int(data.attrs["horizon"]), data["unit_variable"].to_numpy()
     for name in json.loads(data.attrs["scope"])["scored"]:
         own, is_own = by_value[by_value["variable"] == name], variable_of == name
@@ -71,32 +88,32 @@ def scores(view: View, tests: xr.Dataset) -> pd.DataFrame:
         if is_own.any() and is_own[own["unit"]].all():
             elpd = -data["pointwise"].to_numpy()[:, is_own]
             row |= {"elpd": elpd.sum(), "elpd_se": total_error(elpd, clusters[is_own], horizon)[0]}
-        for score, column in _means_to_score(own):
-            values = own[column].to_numpy()[None]
+        uncertain = own[own["certain"] == 0]
+        suited, remark = _suited_scores(uncertain, str(obstacles.get(name, "it is a Potential, which has no values")))
+        for score in suited:
+            values = uncertain[_LOSS_OF[score]].to_numpy()[None]
             row[score] = values.mean()
-            row[f"{score}_se"] = total_error(values, clusters[own["unit"]], horizon)[0] / values.size
+            row[f"{score}_se"] = total_error(values, clusters[uncertain["unit"]], horizon)[0] / values.size
         row["rmse"] **= 0.5
         row["rmse_se"] /= 2 * row["rmse"] or np.nan
-        is_predicted = own["crps"].notna()
+        remarks = [remark] if remark else []
+        if suited and (certain := len(own) - len(uncertain)):
+            remarks.append(f"leaving aside {counted(certain, 'value')} that could have been no other")
         is_reliable = data["unit_reliable"].to_numpy()[np.append(np.flatnonzero(is_own), own["unit"])].all()
-        rows[name] = row | {"reliable": bool(is_reliable and (own["trusted"][is_predicted] == 1).all())}
+        is_trusted = (own["trusted"][own["squared"].notna()] == 1).all()
+        rows[name] = row | {"reliable": bool(is_reliable and is_trusted), "note": "; ".join(remarks)}
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("variable")
 
 
-def _means_to_score(own: pd.DataFrame) -> Iterator[tuple[str, str]]:
-    """The scores that suit a variable's values, each with the loss whose mean it is."""
-    if own.empty or own["nominal"].any():
-        return
-    yield from [("crps", "crps"), ("coverage", "covered")]
-    if own["noise"].sum() <= _NOISY_MEAN * own["squared"].sum() and not _has_no_mean(own):
-        yield from [("rmse", "squared"), ("mae", "absolute")]
-    if (own["zero_or_one"] == 1).all():
-        yield "brier", "squared"
-
-
-def _has_no_mean(own: pd.DataFrame) -> bool:
-    """Whether the draws' sd is far beyond their usual distance from the data, as when the tails are a Cauchy's."""
-    return bool(own["noise"].median() > _NOISY_MEAN * own["crps"].median() ** 2)
+def _suited_scores(own: pd.DataFrame, obstacle: str) -> tuple[list[str], str]:
+    """The scores besides the elpd that suit a variable's values, and why any others are withheld."""
+    if obstacle or own.empty:
+        return [], f"none but elpd, since {obstacle or 'no value could have been any other'}"
+    if own["censored"].any():
+        return ["crps"], "weighted for censoring, under which RMSE, MAE and coverage are not known"
+    if own["tail"].median() > policy.NO_MEAN or own["noise"].sum() > _NOISY_MEAN * own["squared"].sum():
+        return ["crps", "coverage"], "no RMSE or MAE, since the predictions' tails are too heavy to settle their mean"
+    return ["crps", "coverage", "rmse", "mae", *(["brier"] if (own["zero_or_one"] == 1).all() else [])], ""
 
 
 def influence(data: xr.Dataset) -> pd.DataFrame:
@@ -163,4 +180,6 @@ def _scores_in_words(name: object, row: pd.Series) -> str:
     ]
     if np.isfinite(row["coverage"]) and np.isnan(row["brier"]):
         parts.append(f"{policy.PREDICTION_INTERVAL:.0%} intervals cover {row['coverage']:.0%}")
-    return f"{name}: {', '.join(parts) or 'none but elpd, since its values are categories or could not be drawn'}"
+    if not parts:
+        return f"{name}: {row['note']}"
+    return f"{name}: {', '.join(parts)}" + (f" ({row['note']})" if row["note"] else "")

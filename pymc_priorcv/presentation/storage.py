@@ -1,24 +1,25 @@
 """A result, a check or a validation as one netCDF file."""
 
 import contextlib
+import io
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Literal
 
+import h5netcdf
 import numpy as np
 import xarray as xr
 
+from .. import files
 from ..criteria import CRITERIA
-from ..files import atomic, writable
 from .draws import with_own_names, with_plain_names
 from .record import Record
 from .view import View
 
 FORMAT, CHECK_FORMAT, VALIDATION_FORMAT = "pymc_priorcv result", "pymc_priorcv check", "pymc_priorcv validation"
 #: Each version adds variables and attributes, which readers take as optional.
-VERSIONS = {FORMAT: 3, CHECK_FORMAT: 1, VALIDATION_FORMAT: 1}
+VERSIONS = {FORMAT: 3, CHECK_FORMAT: 1, VALIDATION_FORMAT: 2}
 
 #: A sweep's dataset and notes.
 Saved = tuple[xr.Dataset, Sequence[str]]
@@ -26,7 +27,7 @@ Saved = tuple[xr.Dataset, Sequence[str]]
 
 def write(path: str | os.PathLike, data: xr.Dataset, notes: Sequence[str]) -> None:
     """Save a result's dataset and notes. An interrupted call leaves any earlier file as it was."""
-    _write_groups(writable(path), {"/": _stamped(data, notes)})
+    _write_groups(files.writable(path), {"/": _stamped(data, notes)})
 
 
 def write_check(path: Path, record: Record, sweeps: Sequence[Saved]) -> None:
@@ -55,12 +56,20 @@ def read_validation(path: str | os.PathLike) -> tuple[xr.Dataset, list[str], dic
         parts = {name: _group(path, name) for name in json.loads(root.attrs["parts"])}
         if "predictions" in parts:
             parts["predictions"] = with_own_names(parts["predictions"])
+        if "tests" in parts and "obstacle" not in parts["tests"]:
+            parts["tests"] = _with_obstacles(parts["tests"])
     return *read(path, "units"), parts
 
 
-def write_text(path: Path, text: str) -> None:
-    with atomic(path) as scratch:
-        scratch.write_text(text, encoding="utf-8")
+def _with_obstacles(tests: xr.Dataset) -> xr.Dataset:
+    """Version 1 does not describe the kind of each value. It took a mean whose error rivals the CRPS for none."""
+    is_false = xr.zeros_like(tests["nominal"])
+    has_no_mean = tests["sd"] ** 2 / tests.attrs["draws"] > 0.05 * tests["crps"] ** 2
+    is_undrawn = tests["variable"].isin(tests["variable"][tests["mean"].isnull()])
+    obstacle = xr.where(is_undrawn, "some of its predictions could not be drawn", "")
+    obstacle = xr.where(tests["nominal"], "its values are categories", obstacle)
+    tail = xr.where(has_no_mean, np.inf, 0)
+    return tests.assign(obstacle=obstacle, tail=tail, censored=is_false.astype(int), certain=is_false, angle=is_false)
 
 
 def _stamped(data: xr.Dataset, notes: Sequence[str]) -> xr.Dataset:
@@ -68,13 +77,16 @@ def _stamped(data: xr.Dataset, notes: Sequence[str]) -> xr.Dataset:
 
 
 def _write_groups(path: Path, groups: Mapping[str, xr.Dataset]) -> None:
-    with atomic(path) as scratch:
+    """The file is made in memory, since HDF5 does not survive a write that fails."""
+    buffer = io.BytesIO()
+    with h5netcdf.File(buffer, "w") as file:
         for group, data in groups.items():
             # The checksums turn a damaged file into an error, where it would give wrong numbers.
             numeric = [name for name, variable in data.items() if variable.dtype.kind in "fi" and variable.size]
             checksums = {name: {"fletcher32": True} for name in numeric}
-            mode: Literal["w", "a"] = "w" if group == "/" else "a"
-            data.drop_encoding().to_netcdf(scratch, mode, group=group, engine="h5netcdf", encoding=checksums)
+            store = xr.backends.H5NetCDFStore(file if group == "/" else file.create_group(group), mode="a")
+            data.drop_encoding().dump_to_store(store, encoding=checksums)
+    files.write(path, buffer.getvalue())
 
 
 @contextlib.contextmanager

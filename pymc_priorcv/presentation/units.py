@@ -29,6 +29,12 @@ def remarks(view: View) -> list[Remark]:
         return []
     scope = json.loads(view.data.attrs["scope"])
     found = []
+    if restored := scope.get("restored"):
+        fact = f"the model holds other values of {_quoted(restored)} than its fit had, and the fit's were scored"
+        found.append(Remark("Data", fact, "To score the model's present data, pass the model without a fit"))
+    if view.data.attrs["horizon"]:
+        fact = "the forecasts take each predictor's future values as known"
+        found.append(Remark("Assumes", fact, "Lag or leave out any that would not be"))
     # With groups, the user has chosen the unit, and the first line names it.
     if scope["trials"] and view.data.attrs["unit_noun"] != "group":
         found.append(_on_trials(scope["trials"]))

@@ -11,6 +11,7 @@ from ..grid import number_label
 from ..policy import AS_GOOD, CLEARLY_WORSE, MANY_HYPERPARAMETERS
 from . import estimates, units
 from .cautions import cautions
+from .console import printable
 from .view import View, is_multiple
 
 #: A heading and its text.
@@ -55,7 +56,7 @@ def on_nats(lines: list[Line]) -> list[Line]:
 
 
 def as_text(lines: list[Line]) -> str:
-    return "\n".join(f"{heading + ':':<9} {text}" for heading, text in lines)
+    return printable("\n".join(f"{heading + ':':<9} {text}" for heading, text in lines))
 
 
 def nats(value: float) -> str:

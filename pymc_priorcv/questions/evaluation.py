@@ -1,7 +1,8 @@
 """Choose the methods for a problem, run them, and pick the winner. Sweeps, searches and studies all come here."""
 
 import contextlib
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from ..clock import OutOfTime
 from ..criteria import DIC, Basis, Criterion, Need, Scale
 from ..engine.integrating import Integrating, Options
 from ..engine.reweighting import Reweighting
-from ..errors import counted, listing
+from ..errors import counted, listing, one_line
 from ..expansion.method import Expanding, refusal
 from ..problem import Problem
 from ..sampling.store import FitStore
@@ -24,8 +25,19 @@ _SAMPLING_FAILED = "Sampling was tried after integration, and could judge fewer 
 _NOUNS = {Need.EXPANSION: "WAICR computation", Need.POSTERIOR: "integration"}
 
 
+@dataclass
+class _Outcome:
+    """What came of trying some methods: the best scores, if any, and why others gave none."""
+
+    method: Method | None = None
+    scores: Scores | None = None
+    obstacle: str = ""
+    errors: list[Exception] = field(default_factory=list)
+    stopped: bool = False
+
+
 class Evaluator:
-    """The methods of one sweep, over one store of fits."""
+    """The methods of one sweep, over one store of fits. ``notes`` tell of those that failed."""
 
     def __init__(self, store: FitStore) -> None:
         options = Options()
@@ -33,6 +45,7 @@ class Evaluator:
         #: In order of preference, within each need.
         self.methods: list[Method] = [Expanding(store), *integrating, Reweighting(store)]
         self.clock = store.runner.clock
+        self.notes: list[str] = []
 
     def _wanted(self, settings: Settings, need: Need) -> list[Method]:
         """In order of preference: the methods for a need that ``method=`` allows."""
@@ -41,48 +54,73 @@ class Evaluator:
 
     def integrates(self, problem: Problem) -> bool:
         """Whether the first method to be tried for the posterior is integration."""
-        with contextlib.suppress(OutOfTime), self.clock.limit():
+        with contextlib.suppress(OutOfTime, Exception), self.clock.limit():
             methods = self._wanted(problem.settings, Need.POSTERIOR)
             return any(isinstance(method, Integrating) and not method.check(problem) for method in methods)
         return False
 
-    def best(self, problem: Problem, need: Need, kind: type = object) -> tuple[Method | None, Scores]:
-        """The first method of a ``kind`` that can judge every contender, or else the one that judges most."""
-        settings, obstacle, stopped = problem.settings, "", False
-        chosen: tuple[Method, Scores] | None = None
-        fewest = len(problem.candidates)
-        for method in (method for method in self._wanted(settings, need) if isinstance(method, kind)):
-            try:
-                with self.clock.limit():
-                    if reason := method.check(problem):
-                        obstacle = obstacle or reason
-                        continue
-                    scores = method.score(problem)
-            except OutOfTime:
-                stopped = True
-                continue
-            left = unjudged(problem, scores, need)
-            if chosen and self.clock.is_up and left >= fewest:
-                break
-            if left <= fewest:
-                chosen, fewest = (method, scores), left
-            elif chosen and isinstance(method, Reweighting):
-                chosen = chosen[0], replace(chosen[1], notes=[*chosen[1].notes, _SAMPLING_FAILED])
-            if not left:
-                break
-        if stopped and fewest and not self.clock.missed.total():
-            self.clock.miss(_NOUNS[need])
-        if chosen:
-            return chosen
-        if stopped:
+    def best(self, problem: Problem, need: Need) -> tuple[Method | None, Scores]:
+        """The first method that can judge every contender, or else the one that judges most, with its scores.
+
+        Raises only where none gives any, and the question cannot do without them.
+        """
+        settings, outcome = problem.settings, self._tried(problem, need, self._wanted(problem.settings, need))
+        if outcome.scores is None and outcome.stopped:
             return None, unreached(problem, need)
+        is_needed = need is Need.POSTERIOR or settings.criterion.need is need
+        if outcome.scores is None and outcome.errors and is_needed:
+            raise outcome.errors[0]
+        if outcome.scores is not None:
+            self._note(outcome.errors)
+            return outcome.method, outcome.scores
         if need is Need.POSTERIOR:
             if settings.max_fits == 0 and settings.method != "integrate":
                 raise ValueError("max_fits=0 needs a usable idata, or integration. Pass a fit, or allow one.")
-            raise ValueError(f"method={settings.method!r} does not apply: {obstacle}. Use method='auto'.")
-        if settings.criterion.need is need:
-            raise refusal(settings.criterion, obstacle)
-        return None, Scores.withheld(problem, settings.columns_with(need), obstacle)
+            raise ValueError(f"method={settings.method!r} does not apply: {outcome.obstacle}. Use method='auto'.")
+        if is_needed:
+            raise refusal(settings.criterion, outcome.obstacle)
+        why = outcome.obstacle or f"computing it failed ({one_line(outcome.errors[0])})"
+        return None, Scores.withheld(problem, settings.columns_with(need), why)
+
+    def attempt(self, problem: Problem, kind: type[Method]) -> Scores | None:
+        """The best scores by the methods of one kind, or None where they do not apply, fail or have no time."""
+        methods = [method for method in self._wanted(problem.settings, kind.need) if isinstance(method, kind)]
+        outcome = self._tried(problem, kind.need, methods)
+        self._note(outcome.errors)
+        return outcome.scores
+
+    def _note(self, errors: Sequence[Exception]) -> None:
+        notes = (f"One method failed, and another's results are given: {one_line(error)}." for error in errors)
+        self.notes = list(dict.fromkeys([*self.notes, *notes]))
+
+    def _tried(self, problem: Problem, need: Need, methods: Sequence[Method]) -> _Outcome:
+        """Try the methods in turn, until one judges every contender. One that raises is passed over."""
+        outcome, fewest = _Outcome(), len(problem.candidates)
+        for method in methods:
+            try:
+                with self.clock.limit():
+                    if reason := method.check(problem):
+                        outcome.obstacle = outcome.obstacle or reason
+                        continue
+                    scores = method.score(problem)
+            except OutOfTime:
+                outcome.stopped = True
+                continue
+            except Exception as error:
+                outcome.errors.append(error)
+                continue
+            left = unjudged(problem, scores, need)
+            if outcome.scores and self.clock.is_up and left >= fewest:
+                break
+            if left <= fewest:
+                outcome.method, outcome.scores, fewest = method, scores, left
+            elif outcome.scores and isinstance(method, Reweighting):
+                outcome.scores = replace(outcome.scores, notes=[*outcome.scores.notes, _SAMPLING_FAILED])
+            if not left:
+                break
+        if outcome.stopped and fewest and not self.clock.missed.total():
+            self.clock.miss(_NOUNS[need])
+        return outcome
 
     def evaluate(self, problem: Problem) -> Scores:
         """Score the problem's candidates by all its criteria."""

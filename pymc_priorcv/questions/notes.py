@@ -72,18 +72,12 @@ def _on_likelihood(problem: Problem) -> list[str]:
 
 def _on_folds(problem: Problem) -> list[str]:
     scheme = problem.scheme
-    if not scheme:
+    if not (scheme and scheme.future):
         return []
-    notes = []
-    if scheme.future:
-        note = "Forecasts take each predictor's future values as known."
-        if scheme.future.horizon > 1:
-            note += " One that is made from the series' own recent values makes them look too good."
-        notes.append(note)
-        periods = len(np.unique(scheme.clusters)) // scheme.future.horizon
-        if periods < policy.FEW_PERIODS:
-            notes.append(f"dse is rough, and may be too small: the tests span under {periods + 1} horizons.")
-    return notes
+    periods = len(np.unique(scheme.clusters)) // scheme.future.horizon
+    if periods >= policy.FEW_PERIODS:
+        return []
+    return [f"dse is rough, and may be too small: the tests span under {periods + 1} horizons."]
 
 
 def _on_estimates(problem: Problem, scores: Scores) -> list[str]:

@@ -15,8 +15,8 @@ from ..grid import Grid
 from ..model.candidate import Candidate
 from ..model.editing import alignment
 from ..model.editing.keys import Keys
-from ..model.graph.digests import digest
 from ..problem import Problem
+from ..sampling.checkpoint import checksum
 from ..sampling.job import Arrays
 from ..sampling.runner import Runner
 from ..sampling.store import FitStore
@@ -65,8 +65,8 @@ class Replicate:
     tests: list[Arrays]
 
     @property
-    def identity(self) -> str:
-        return digest(self.train, self.tests)
+    def checksums(self) -> np.ndarray:
+        return np.array([checksum(data[name]) for data in (self.train, *self.tests) for name in sorted(data)])
 
 
 def draw_replicate(simulate: Callable[[np.random.Generator], Any], keys: Keys, seed: int, tests: int) -> Replicate:
@@ -105,7 +105,7 @@ def run_replicate(plan: Plan, replicate: Replicate) -> Arrays:
     nats = np.transpose([column.nats[index] for column in columns])
     trusted = np.transpose([column.trusted[index] for column in columns])
     nats[:, -1] = np.where(trusted[:, -1], nats[:, -1] / len(replicate.tests), np.nan)
-    return {"data": np.array(replicate.identity), "nats": nats, "trusted": trusted}
+    return {"data": replicate.checksums, "nats": nats, "trusted": trusted}
 
 
 def _criteria(plan: Plan) -> list[Criterion]:

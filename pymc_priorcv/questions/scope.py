@@ -16,7 +16,8 @@ def scope(problem: Problem) -> str:
 
     ``scored`` has the number of observations of each scored variable. ``trials`` has the most trials in a row, and
     ``weights`` the least and the greatest weight, of those to which that applies. ``unscored`` lists the other observed
-    variables, and ``potentials`` the unscored Potentials that hold data.
+    variables, and ``potentials`` the unscored Potentials that hold data. ``restored`` lists the data that were taken
+    from the user's fit, since the model held other values.
     """
     observations = problem.observations
     if problem.tests and problem.settings.criterion.scale is Scale.TEST_POINTS:
@@ -24,7 +25,7 @@ def scope(problem: Problem) -> str:
         observations = test_density.observations
     scored = {item.name: item.size for item in observations.layout.entries}
     contents = problem.space.derived("contents", lambda: _contents(problem.space.candidates))
-    return json.dumps({"scored": scored, **contents})
+    return json.dumps({"scored": scored, **contents, "restored": problem.space.source.restored})
 
 
 def _as_written(model: Model, name: str) -> str:

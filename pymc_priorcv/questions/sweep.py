@@ -18,7 +18,7 @@ from ..model.graph.digests import digest
 from ..model.graph.program import building
 from ..model.quantities import Quantities
 from ..model.space import Space
-from ..problem import Problem, distinct
+from ..problem import Problem
 from ..sampling import traces
 from ..sampling.checkpoint import Checkpoint, stored_seed
 from ..sampling.job import Arrays
@@ -46,21 +46,21 @@ def check_grid(source: Source, rows: Sequence[Row], settings: Settings, var_name
 
 
 def open_checkpoint(
-    path: PathLike | None, space: Space, settings: Settings, *more: Any, optional: dict[str, str] | None = None
+    path: PathLike | None, space: Space, settings: Settings, more: Sequence[Any], parts: dict[str, Any] | None = None
 ) -> tuple[Checkpoint | None, Settings]:
-    """The checkpoint at ``path``, and the settings with its seed. Older checkpoints may lack ``optional`` parts."""
+    """The checkpoint at ``path``, and the settings with its seed.
+
+    ``more`` has further settings that a later call must share, and ``parts`` is as in :class:`Checkpoint`.
+    """
     if path is None:
         return None, settings
-    candidates, observations = distinct(space.candidates), space.observations
+    candidates = [*space.candidates, *filter(None, [space.current])] if settings.needs_posterior else []
     names = [c.name for c in settings.columns]
     method = settings.by_sampling().method
     options = [names, settings.criterion.name, method, settings.draws, settings.tune, settings.chains]
-    parts = {
-        "model or data set": digest(sorted({c.density.identity for c in candidates})),
-        "grid": digest([c.key for c in candidates], space.current and space.current.key),
-        "setting": digest(options, settings.target_accept, settings.max_refits, observations.group_of, *more),
-    }
-    checkpoint = Checkpoint(path, parts, settings.seed, settings.seeded, settings.automatic, optional)
+    setting = digest(options, settings.target_accept, settings.max_refits, space.observations.group_of, more)
+    parts = {"setting": setting, **(parts or {})}
+    checkpoint = Checkpoint(path, candidates, parts, settings.seed, settings.seeded, settings.automatic)
     if checkpoint.names() and not checkpoint.automatic:
         settings = settings.by_sampling()  # Fits that were asked and paid for are used.
     return checkpoint, replace(settings, seed=checkpoint.seed)
@@ -94,8 +94,8 @@ class Sweep:
             count = len(problem.contenders)
             wanted = Quantities(space, quantities, count, settings.auditing, null) if settings.needs_posterior else None
             given, unused = (_checked(space, idata), []) if idata is not None else _own_fit(space)
-        marks = _marks(problem, tests, None if idata is None else given)
-        stored, settings = open_checkpoint(checkpoint, space, settings, marks)
+        folds = [scheme.splits.trained, scheme.splits.fold_of, scheme.splits.tested] if scheme else []
+        stored, settings = open_checkpoint(checkpoint, space, settings, folds)
         if given and settings.max_fits == 0:
             settings = settings.by_sampling()
         self.space, self.problem = space, replace(problem, settings=settings, tests=tests, quantities=wanted)
@@ -128,7 +128,7 @@ class Sweep:
         data = dataset.assemble(problem, problem.contenders, scores, grid, runner.asked, head_start)
         data = data.drop_vars(dataset.FOR_FINDINGS, errors="ignore")
         data.attrs["ordered"] = sign_of_time(problem, data)
-        remarks = [*self.notes, *scores.notes, *notes.model_notes(problem, scores)]
+        remarks = [*self.notes, *self.evaluator.notes, *scores.notes, *notes.model_notes(problem, scores)]
         stops = runner.clock.warnings()
         if stops:
             data.attrs["stopped"] = stops[0]
@@ -179,19 +179,6 @@ def _beside_a_fit(settings: Settings, given: Arrays) -> Settings:
     steps = float(np.mean(given.get("user_steps", given.get("n_steps", np.inf))))
     depth = int(np.clip(np.ceil(np.log2(1 + steps)) + 1, policy.LEAST_DEPTH, policy.DEPTH))
     return replace(settings, brief=True, target_accept=target_accept, depth=depth)
-
-
-def _marks(problem: Problem, tests: Holdout | None, given: Arrays | None) -> list[Any]:
-    """What a checkpoint must share with its call, besides the settings: the user's draws, the holdout and the folds."""
-    marks: list[Any] = [None, None]
-    if given:
-        marks[0] = given["points"]
-    if tests:
-        first_density, _ = tests(problem.contenders[0])[0]
-        marks[1] = first_density.identity
-    if problem.scheme:
-        marks += [problem.splits.trained, problem.splits.fold_of, problem.splits.tested]
-    return marks
 
 
 def _checked(space: Space, idata: Any) -> Arrays:

@@ -20,6 +20,7 @@ import numpy as np
 from .. import policy
 from ..model.density.joint import Density
 from ..model.graph.layout import join
+from ..model.probing import guarded
 from ..numerics import tails
 from . import nuts
 from .job import Arrays, Job
@@ -113,9 +114,12 @@ def sample(density: Density, job: Job) -> Arrays:
 def _log_density(density: Density, job: Job) -> LogDensity:
     program, masks = nuts.numpy_program(density), density.observations.layout.split(job.weights)
 
+    def value_and_slope(points: np.ndarray) -> np.ndarray:
+        return join(program.map(density.layout.split(points), job.hyper, masks))
+
     def log_density(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        level, *slopes = program.map(density.layout.split(points), job.hyper, masks)
-        return level, join(slopes)
+        values = guarded(value_and_slope, points, 1 + density.layout.size)
+        return values[:, 0], values[:, 1:]
 
     return log_density
 

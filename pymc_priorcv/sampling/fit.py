@@ -54,6 +54,22 @@ class State:
     def __hash__(self) -> int:
         return hash((self.candidate.key, self.fold))
 
+    def evaluate(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The (points, units) log-likelihood, and the (points,) log posterior."""
+        candidate, fold = self.candidate, self.fold
+        terms = probing.unit_terms(candidate, points)
+        with np.errstate(invalid="ignore"):
+            level = probing.log_priors([candidate], points)[0] + probing.summed(candidate, points, terms)
+            if not fold.whole:
+                level -= (1 - fold.weight) * probing.dropped(candidate, points, [fold], terms)[0]
+        return terms, np.where(np.isfinite(level), level, -np.inf)
+
+
+def is_same_density(level: np.ndarray, recorded: np.ndarray) -> bool:
+    """Whether a log posterior is the one that a sampler recorded at the same draws, up to a constant and rounding."""
+    with np.errstate(invalid="ignore"):
+        return bool(np.std(level - recorded) < _DENSITY_NOISE + _RELATIVE_NOISE * np.abs(level).max())
+
 
 class Fit:
     """The draws of one state. ``room`` is how many log-likelihood values it may keep.
@@ -98,20 +114,10 @@ class Fit:
         kept = np.linspace(0, self.length - 1, length).astype(int)
         return Fit(self.state, {name: self.arrays[name][:, kept] for name in ("points", "diverging")}, 0, False)
 
-    def _evaluate(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The (points, units) log-likelihood, and the state's (points,) log posterior."""
-        candidate, fold = self.state.candidate, self.state.fold
-        terms = probing.unit_terms(candidate, points)
-        with np.errstate(invalid="ignore"):
-            level = probing.log_priors([candidate], points)[0] + probing.summed(candidate, points, terms)
-            if not fold.whole:
-                level -= (1 - fold.weight) * probing.dropped(candidate, points, [fold], terms)[0]
-        return terms, np.where(np.isfinite(level), level, -np.inf)
-
     def _paired(self, draws: np.ndarray, centre: np.ndarray) -> tuple[np.ndarray, ...]:
         """The draws and then their reflections: the points, their log-likelihood, log posterior and masses."""
         points = np.concatenate([draws, 2 * centre - draws])
-        terms, level = self._evaluate(points)
+        terms, level = self.state.evaluate(points)
         of_draws, of_reflections = np.split(level, 2)
         self.has_edge |= bool(np.isinf(of_reflections).any())
         with np.errstate(invalid="ignore"):
@@ -134,7 +140,7 @@ class Fit:
                 points, terms, level, mass = self._paired(own, centre)
             else:
                 points, mass = own, np.ones(len(own))
-                terms, level = self._evaluate(own)
+                terms, level = self.state.evaluate(own)
             self.level[part] = level[: len(own)]
             origin = np.resize(np.arange(part.start, part.stop), len(points))
             if not (used := mass > 0).all():
@@ -176,10 +182,8 @@ class Fit:
         """Why the fit cannot be used."""
         if not self.finite:
             return Reason.NOT_FINITE()
-        if "lp" in self.arrays:
-            allowed = _DENSITY_NOISE + _RELATIVE_NOISE * np.abs(self.level).max()
-            if not np.std(self.level - self.arrays["lp"].ravel()) < allowed:
-                return Reason.WRONG_DENSITY()
+        if "lp" in self.arrays and not is_same_density(self.level, self.arrays["lp"].ravel()):
+            return Reason.WRONG_DENSITY()
         if self.divergent:
             return Reason.DIVERGED(self.divergences / self.count)
         if self.rhat > max(policy.RHAT_LIMIT, 1 + _SHORT_RUN / self.length):

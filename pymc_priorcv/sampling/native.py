@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 #: The compilers' remarks on a graph that the user did not write.
 _ABOUT_SPEED = r"Numba will use object mode|Cannot cache|Loop fusion failed|.*BLAS|.*np\.dot\(\) is faster"
 
+#: nutpie panics at a gradient of exactly zero, which a flat stretch of the density has. This is added to each entry.
+LEAST_SLOPE = 1e-100
 #: Writes the log density and its gradient through nutpie's pointers, and returns 0. A positive code rejects the point:
 #: 1 for an error, 3 for a gradient that is not finite, and 4 for such a density. An error raised in object mode
 #: slips past numba's ``except`` and leaves the results empty, which the test of their length catches.
@@ -41,7 +43,7 @@ def call(size, moves, slope, value, data):
     point = empty({size})
     for i in range({size}):
         point[i] = numbers[{center} + i]
-        slope[i] = 0
+        slope[i] = {least_slope}
     for j in range({size}):
         for i in {partners}:
             point[i] += numbers[{columns} + {stride} * j + i] * moves[j]
@@ -109,6 +111,7 @@ def _source(size: int, settings: int) -> str:
     is_dense = root.ndim == 2
     return _DENSITY.format(
         size=size,
+        least_slope=LEAST_SLOPE,
         center=settings,
         columns=settings + size,
         rows=settings + size + root.size,

@@ -31,7 +31,7 @@ from ..model.graph.program import Program, building
 from ..model.graph.rewrites import placeholder, substitute
 from ..upstream import nutpie as internals
 from .job import Arrays, Job
-from .native import Native, compiling
+from .native import LEAST_SLOPE, Native, compiling
 
 if TYPE_CHECKING:
     from nutpie.sample import CompiledModel
@@ -110,6 +110,10 @@ def _run(model: "CompiledModel", job: Job, cores: int | None, **options: bool) -
         except (KeyboardInterrupt, OutOfTime):
             running.cancel()
             raise
+        except BaseException as error:  # A panic in Rust is no Exception, and cannot be imported.
+            if type(error).__name__ != "PanicException":
+                raise
+            raise RuntimeError(f"nutpie stopped: {error}") from None
 
 
 def _kept_draws(density: Density, job: Job, columns: Arrays) -> Arrays:
@@ -173,7 +177,7 @@ def _in_moves(of_point: LogDensity, job: Job) -> LogDensity:
 
     def log_density(moves: np.ndarray) -> tuple[float, np.ndarray]:
         value, slope = of_point(job.center + times(job.root, moves))
-        return value, times(slope, job.root)
+        return value, times(slope, job.root) + LEAST_SLOPE
 
     return log_density
 

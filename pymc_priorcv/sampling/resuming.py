@@ -1,67 +1,91 @@
-"""Take over the fits of a checkpoint that was written under another plan, as another release's may be.
+"""Recognise the fits of a checkpoint, by the log-density that each recorded at its own draws.
 
-A run numbers its fits, and names each file by that number and the posterior. Under the same plan, a resumed run asks
-for the same names, and finds them. Where it asks for another, all the further files of that *series* are taken over,
-and its own fits begin the next series. So a later run parts at the same place, and then finds its names again.
+A run numbers its fits. Under the same plan, a resumed run asks for the same posteriors under the same numbers, and
+finds them. Where it asks for another, as a later release may, it takes in all the further fits that it recognises.
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from ..model.candidate import Candidate
 from ..model.folds import WHOLE, Fold
 from ..numerics.folds.splits import Splits
 from .checkpoint import Checkpoint
-from .fit import State
+from .fit import State, is_same_density
 from .job import Arrays
+from .requests import Request
 
-#: A series spans this many numbers, which is more fits than any run makes.
-_SERIES = 1_000_000
-_NAME = re.compile(r"(?P<number>\d+)-(?P<key>\w+)-(?P<dropped>\w+)-(?P<weight>[\d.]+(e-\d+)?)-(?P<care>\d+)(-\d+)?")
-
-
-def file_name(number: int, state: State, care: int, thin: int) -> str:
-    name = f"{number}-{state.candidate.key}-{state.fold.name}-{care}"
-    return f"{name}-{thin}" if thin > 1 else name
+#: A fit is recognised by about so many of its draws.
+_DRAWS = 50
+_NAME = re.compile(r"(?P<number>\d+)-\w+-(?P<fold>\w+-[\d.]+(e-\d+)?)-(?P<care>\d+)(-\d+)?")
 
 
-@dataclass(frozen=True)
-class Restored:
-    state: State
+def file_name(number: int, request: Request) -> str:
+    name = f"{number}-fit-{request.state.fold.name}-{request.care}"
+    return f"{name}-{request.thin}" if request.thin > 1 else name
+
+
+@dataclass(frozen=True, eq=False)
+class Stored:
+    """What a file's name says of its fit, and a few of its draws with their recorded log-density."""
+
+    name: str
+    number: int
+    fold: str
     care: int
-    arrays: Arrays
+    points: np.ndarray
+    lp: np.ndarray
+
+    def misfit(self, state: State) -> float:
+        """The mean distance in nats between the state's log-density and the record, or infinity if it is another's."""
+        if state.fold.name != self.fold or state.candidate.density.layout.size != self.points.shape[1]:
+            return np.inf
+        _, level = state.evaluate(self.points)
+        return float(np.abs(level - self.lp).mean()) if is_same_density(level, self.lp) else np.inf
 
 
 class Resumption:
-    """A file that is taken over waits until its candidate is known, as those of a search are only later."""
+    """A file that is taken in waits until its candidate is known, as those of a search are only later."""
 
     def __init__(self, checkpoint: Checkpoint | None) -> None:
         self._checkpoint = checkpoint
-        names = [match for name in (checkpoint.names() if checkpoint else []) if (match := _NAME.fullmatch(name))]
-        self._stored = sorted(names, key=lambda name: (int(name["number"]), name.string))
-        self._waiting: list[re.Match] = []
+        self._ahead = sorted(_stored_fits(checkpoint), key=lambda fit: (fit.number, fit.name)) if checkpoint else []
+        self._waiting: list[Stored] = []
 
-    def part_at(self, first: int, planned: Sequence[str]) -> int | None:
-        """If the files from number ``first`` on are not the ``planned`` ones: the number after which to go on."""
-        series_end = (first // _SERIES + 1) * _SERIES
-        further = [name for name in self._stored if first <= int(name["number"]) < series_end]
-        due = [name.string for name in further if int(name["number"]) < first + len(planned)]
-        if set(due) <= set(planned):
+    def replayed(self, first: int, requests: Sequence[Request]) -> dict[int, str] | None:
+        """By place among the requests, the files that hold them. None if the checkpoint has others at their numbers."""
+        due = [fit for fit in self._ahead if first <= fit.number < first + len(requests)]
+        if any(np.isinf(fit.misfit(requests[fit.number - first].state)) for fit in due):
             return None
-        self._waiting += further
-        return series_end
+        self._ahead = [fit for fit in self._ahead if fit not in due]
+        return {fit.number - first: fit.name for fit in due}
 
-    def restored(self, candidates: Mapping[str, Candidate], splits: Splits | None) -> Iterator[Restored]:
-        """The waiting fits of these candidates, which are given by key. A damaged file is passed over."""
-        ready = [name for name in self._waiting if name["key"] in candidates]
-        self._waiting = [name for name in self._waiting if name["key"] not in candidates]
-        folds = _folds_named({f"{name['dropped']}-{name['weight']}" for name in ready}, splits)
-        for name in ready:
+    def take_in(self) -> int:
+        """Let all the further files wait to be :meth:`restored`, and give the highest of their numbers."""
+        self._waiting, self._ahead = self._ahead, []
+        return self._waiting[-1].number
+
+    def restored(self, candidates: Iterable[Candidate], splits: Splits | None) -> Iterator[tuple[State, int, Arrays]]:
+        """Each waiting fit of one of these candidates: its posterior, its care and its arrays."""
+        folds = _folds_named({fit.fold for fit in self._waiting}, splits)
+        for fit in [fit for fit in self._waiting if fit.fold in folds]:
             assert self._checkpoint is not None
-            fold, arrays = folds.get(f"{name['dropped']}-{name['weight']}"), self._checkpoint.get(name.string)
-            if fold and arrays:
-                yield Restored(State(candidates[name["key"]], fold), int(name["care"]), arrays)
+            state = min((State(candidate, folds[fit.fold]) for candidate in candidates), key=fit.misfit, default=None)
+            if state and np.isfinite(fit.misfit(state)) and (arrays := self._checkpoint.get(fit.name)):
+                self._waiting.remove(fit)
+                yield state, fit.care, arrays
+
+
+def _stored_fits(checkpoint: Checkpoint) -> Iterator[Stored]:
+    """A damaged file is passed over."""
+    for name in checkpoint.names():
+        if (parts := _NAME.fullmatch(name)) and (arrays := checkpoint.get(name)):
+            points, lp = np.concatenate(arrays["points"]), arrays["lp"].ravel()
+            kept = np.linspace(0, len(lp) - 1, _DRAWS).astype(int)
+            yield Stored(name, int(parts["number"]), parts["fold"], int(parts["care"]), points[kept], lp[kept])
 
 
 def _folds_named(names: set[str], splits: Splits | None) -> dict[str, Fold]:

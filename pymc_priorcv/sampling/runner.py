@@ -13,7 +13,7 @@ import cloudpickle
 
 from .. import policy
 from ..clock import Clock, OutOfTime, check_time
-from ..errors import counted, listing
+from ..errors import counted, listing, one_line
 from .checkpoint import Checkpoint
 from .display import Display
 from .job import Arrays
@@ -23,8 +23,6 @@ _UNPACKED: OrderedDict[str, Any] = OrderedDict()
 _UNPACKING = threading.Lock()
 #: How many of them a worker keeps. Each holds a model's data in memory.
 _KEPT_SUBJECTS = 2
-#: An error's text is cut to this many characters, since PyTensor's go on to print a whole graph.
-_LONGEST_MESSAGE = 200
 #: A warning gives only this many causes of failure, the commonest, so that it stays short.
 _LISTED_CAUSES = 3
 #: In seconds. Neither the clock nor a closed Dask client wakes anybody, so they are looked at this often.
@@ -48,8 +46,7 @@ def _attempt(function: Callable[[Any, Any], Arrays], subject: Any, job: Any) -> 
     try:
         return function(subject, job)
     except Exception as error:
-        one_line = " ".join(str(error).split())
-        return f"{type(error).__name__}: {one_line[:_LONGEST_MESSAGE]}"
+        return one_line(error)
 
 
 def _in_worker(

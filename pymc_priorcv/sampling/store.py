@@ -137,18 +137,19 @@ class FitStore:
         return attempt
 
     def _restore(self) -> None:
-        for restored in self._resumption.restored(self._expected, self._splits):
-            self._record(restored.state, Purpose.RESTORED, restored.arrays, restored.care)
+        for state, care, arrays in self._resumption.restored(self._expected.values(), self._splits):
+            self._record(state, Purpose.RESTORED, arrays, care)
             self.runner.asked += 1
 
     def _run(self, requests: Sequence[Request], purpose: Purpose, framer: Framer) -> None:
         requests, first = requests[: self.remaining], self._last_job + 1
         in_full = self.settings.validating and len(requests) <= policy.FULL_REFITS
         tasks = [self._task(replace(r, brief=self.settings.brief, in_full=in_full), framer) for r in requests]
-        if (last_job := self._resumption.part_at(first, [task.name for task in tasks])) is not None:
-            self._last_job = last_job
+        if (stored := self._resumption.replayed(first, requests)) is None:
+            self._last_job = self._resumption.take_in()
             self._restore()
             return
+        tasks = [replace(task, name=stored.get(place, task.name)) for place, task in enumerate(tasks)]
         # Leave-out fits, repeats and long trajectories can make the work far larger than was expected.
         iterations = sum(task.job.chains * (task.job.draws * task.job.thin + task.job.tune) for task in tasks)
         self._leapfrogs += self._leapfrogs_per_iteration * iterations
@@ -186,7 +187,7 @@ class FitStore:
         self._last_job += 1
         informed = bool(self.history(candidate).fits or request.failed)
         job = job_for(request, frame, self.settings, self.settings.stream(Stream.FITS, self._last_job), informed)
-        name = file_name(self._last_job, request.state, request.care, request.thin)
+        name = file_name(self._last_job, request)
         suits_an_ensemble = (
             request.brief and candidate.density.cheap_scores and candidate.density not in self._used_nuts
         )

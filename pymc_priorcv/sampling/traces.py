@@ -18,6 +18,7 @@ from ..model.editing.holders import other_observations
 from ..model.graph.layout import join
 from ..model.graph.precision import has_single_precision
 from ..model.graph.program import Program, building
+from ..model.probing import guarded
 from ..model.quantities import labelled
 from ..numerics.invariance import is_invariant
 from .job import Arrays
@@ -95,16 +96,20 @@ def from_idata(candidate: Candidate, idata: Any) -> Arrays:
     if not np.isfinite(lp).all():
         raise ValueError(f"idata has draws that are impossible under this model. {ADVICE}")
     stats = _read_statistics(idata, shape)
-    _check_same_density(candidate, points, lp, recorded_lp=stats.get("lp", stats.get("logp")))
-    diverging = np.array(stats.get("diverging", np.zeros(shape, dtype=bool)))
+    _check_same_density(candidate, points.reshape(*shape, -1), lp.reshape(shape), stats)
+    diverging = stats.get("diverging", np.zeros((*shape, 1))).any(axis=2)
     arrays = {"points": points.reshape(*shape, -1), "diverging": diverging, "lp": lp.reshape(shape)}
-    return arrays | {ours: stats[theirs] for theirs, ours in _ADAPTATION.items() if theirs in stats}
+    return arrays | {ours: stats[theirs].mean(axis=2) for theirs, ours in _ADAPTATION.items() if theirs in stats}
 
 
 def _log_posterior(candidate: Candidate, points: np.ndarray) -> np.ndarray:
     """(points,), up to a constant."""
     density, hyper = candidate.density, candidate.hyper
-    return density.log_prior(points, [hyper])[0] + density.total_log_likelihood(points, hyper)
+
+    def at(part: np.ndarray) -> np.ndarray:
+        return (density.log_prior(part, [hyper])[0] + density.total_log_likelihood(part, hyper))[:, None]
+
+    return guarded(at, points, 1)[:, 0]
 
 
 def _read_posterior(candidate: Candidate, idata: Any) -> np.ndarray:
@@ -125,33 +130,50 @@ def _read_posterior(candidate: Candidate, idata: Any) -> np.ndarray:
 
 
 def _read_statistics(idata: Any, shape: tuple[int, ...]) -> dict[Any, np.ndarray]:
-    """The sampler's statistics that have one value for each (chain, draw)."""
-    stats = compat.group(idata, "sample_stats")
-    if stats is None:
-        return {}
-    return {name: values.to_numpy() for name, values in stats.items() if values.shape == shape}
+    """The sampler's statistics as (chain, draw, step method). Several step methods may each record one."""
+    stats = compat.group(idata, "sample_stats") or xr.Dataset()
+    by_draw = {name: x.transpose("chain", "draw", ...) for name, x in stats.items() if {"chain", "draw"} <= set(x.dims)}
+    return {name: x.to_numpy().reshape(*shape, -1) for name, x in by_draw.items() if x.shape[:2] == shape}
 
 
-def _check_same_density(
-    candidate: Candidate, points: np.ndarray, lp: np.ndarray, recorded_lp: np.ndarray | None
-) -> None:
-    """Raise unless the sampler recorded this log density, up to a constant. With no record, test the draws."""
-    density = candidate.density
-    if density.discrete.any():
-        raise ValueError("idata cannot be checked against a model with discrete parameters. Leave it out.")
-    if recorded_lp is not None:
-        tolerance = _SAME_DENSITY + _DOUBLE_ROUNDING * np.abs(lp).max()
-        if has_single_precision(candidate.variant.terms.model):
-            tolerance += _SINGLE_ROUNDING * np.abs(lp).mean()
-        # Some samplers record minus the log density.
-        agrees = any(np.std(lp - sign * recorded_lp.ravel()) < tolerance for sign in (1, -1))
-    else:
-        agrees = not density.differentiable or _scores_vanish(candidate, points)
-    if not agrees:
-        raise ValueError(
-            "idata was drawn under another prior, other data or another parametrisation, or from an "
-            f"approximation to the posterior. {ADVICE}"
-        )
+def _check_same_density(candidate: Candidate, points: np.ndarray, lp: np.ndarray, stats: dict[Any, np.ndarray]) -> None:
+    """Raise unless the sampler recorded this (chain, draw) log density. Where no record can tell, test the draws.
+
+    A step method records the density after its own turn, which others may follow with turns that are not known.
+    """
+    density, recorded = candidate.density, stats.get("lp", stats.get("logp"))
+    if recorded is not None and not np.ptp(recorded):  # Beside a step for discrete parameters, PyMC may leave it at 0.
+        recorded = None
+    if recorded is not None and _was_recorded(candidate, points, lp, recorded):
+        return
+    has_other_turns = "nstep_in" in stats or ("scaling" in stats and not density.discrete.any())
+    cannot_tell = recorded is None or recorded.shape[2] > 1 or has_other_turns
+    if cannot_tell and (not density.differentiable or _scores_vanish(candidate, np.concatenate(points))):
+        return
+    raise ValueError(
+        "idata was drawn under another prior, other data or another parametrisation, or from an "
+        f"approximation to the posterior. {ADVICE}"
+    )
+
+
+def _was_recorded(candidate: Candidate, points: np.ndarray, lp: np.ndarray, recorded: np.ndarray) -> bool:
+    """Whether some step method's record is ``lp`` up to a constant, or the density before the discrete moves.
+
+    Only draws that moved count, since Hamiltonian Monte Carlo records the density of a proposal that it rejects.
+    """
+    is_discrete = candidate.density.discrete
+    moved = (points[:, 1:] != points[:, :-1])[..., ~is_discrete].any(axis=2)
+    if not moved.any():  # The test of the draws says what is wrong with these.
+        return True
+    levels = [lp[:, 1:][moved]]
+    if is_discrete.any():
+        levels.append(_log_posterior(candidate, np.where(is_discrete, points[:, :-1], points[:, 1:])[moved]))
+    tolerance = _SAME_DENSITY + _DOUBLE_ROUNDING * np.abs(lp).max()
+    if has_single_precision(candidate.variant.terms.model):
+        tolerance += _SINGLE_ROUNDING * np.abs(lp).mean()
+    # Some samplers record minus the log density.
+    records = [sign * record for record in recorded[:, 1:][moved].T for sign in (1, -1)]
+    return any(np.std(level - record) < tolerance for level in levels for record in records)
 
 
 def _with_offsets(model: Model, posterior: xr.Dataset) -> xr.Dataset:
@@ -189,19 +211,22 @@ def doubt_about(candidate: Candidate, points: np.ndarray) -> str:
 
     A recorded log-density shows which model was evaluated, but not how the draws were made.
     """
-    density, flat = candidate.density, points.reshape(-1, points.shape[-1])
+    density = candidate.density
 
     def log_density(at: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
-            level = _log_posterior(candidate, at)
+            level = _log_posterior(candidate, np.where(density.discrete, at.round(), at))
         inside = np.isfinite(level) & (np.abs(at[:, density.periodic]) <= np.pi).all(1)
         return np.where(inside, level, -np.inf)
 
-    # A chain repeats a draw only by staying where it is.
+    # A chain repeats its continuous parameters only by staying where it is.
+    flat = np.concatenate(points)[:, ~density.discrete]
     visits = 1 + np.count_nonzero((flat[1:] != flat[:-1]).any(1))
-    if len(np.unique(flat, axis=0)) < _LEAST_DISTINCT * visits:
+    if flat.size and len(np.unique(flat, axis=0)) < _LEAST_DISTINCT * visits:
         return "its draws are resampled or copied, so their Monte Carlo error is unknown; pass a fit by pm.sample"
-    if not is_invariant(points, log_density):
+    # A whole number plus uniform noise has a density, which is that of the nearest whole number.
+    noise = np.random.default_rng(0).uniform(-0.5, 0.5, points.shape) * density.discrete
+    if not is_invariant(points + noise, log_density):
         return (
             "its draws do not follow the posterior, as with a variational or Laplace approximation, an edited trace "
             "or chains that have not converged; pass a converged fit by pm.sample"

@@ -15,9 +15,10 @@ class Future:
     horizon: int
     step: int
     time: Any
+    known_ahead: bool = False
 
 
-def future(start: int, horizon: int = 1, step: int = 1, time: Any = None) -> Future:
+def future(start: int, horizon: int = 1, step: int = 1, time: Any = None, *, known_ahead: bool = False) -> Future:
     """Folds for ``cv=`` that score forecasts: train on the past, and test on what follows.
 
     Parameters
@@ -32,6 +33,9 @@ def future(start: int, horizon: int = 1, step: int = 1, time: Any = None) -> Fut
         A number or a date for each observation, for panels and unsorted rows, or the name of a
         coordinate or a Bambi column that has them. By default, the dates or years that label the observed
         variable, or else the order of its rows. Labels that leave the order in doubt are refused.
+    known_ahead
+        A predictor that follows the series' own values within the horizon, as a lag or a running mean does, is refused.
+        Pass True if every predictor really is known that far ahead.
 
     Returns
     -------
@@ -54,7 +58,9 @@ def future(start: int, horizon: int = 1, step: int = 1, time: Any = None) -> Fut
     start = whole_number("start", start, 1)
     horizon = whole_number("horizon", horizon, 1)
     step = whole_number("step", step, 1)
-    return Future(start, horizon, step, time)
+    if not isinstance(known_ahead, bool):
+        raise TypeError(f"known_ahead must be True or False; got {known_ahead!r}.")
+    return Future(start, horizon, step, time, known_ahead)
 
 
 def split_for(cv: Any) -> Split:

@@ -1,9 +1,17 @@
-"""Refuse forecasts whose predictors are made from observed values that come after their origin."""
+"""Refuse forecasts whose predictors are made from observed values that come after their origin.
+
+A *near* lag is shorter than the horizon, and any other is *far*.
+
+References
+----------
+Granger (1969), Investigating causal relations by econometric models and cross-spectral methods.
+"""
 
 from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 from .. import policy
 from ..errors import listing
@@ -11,94 +19,173 @@ from ..model.density.dependence import observed_sources, predictors
 from ..model.density.terms import Terms
 from ..model.graph.program import observed_value
 from ..model.space import Space
-from .forecasts import Future
+from ..numerics.folds.splits import Splits
 
 #: Predictors are explained by the series' own lags on at most this many rows.
 _ROWS = 2000
-#: A column with fewer values than this, such as a seasonal dummy, may follow a lag's order by chance.
+#: A column that differs from the next observed value in fewer rows than this may equal it by chance.
 _FEWEST_VALUES = 10
 #: A regression on k lags is fitted only to at least 2k rows and this many more, so that no fit is exact by chance.
 _SPARE_ROWS = 8
-#: The near lags explain a column if they cut its residual to this share. It is above zero to allow for rounded data.
-_EXPLAINED = 2e-3
-#: A residual below this share of the column's own size is rounding error: the far lags explain the column.
+#: The test is given this many lags, and then one for so many rows.
+_GIVEN_LAGS, _ROWS_PER_LAG = 4, 10
+#: The chance that some column of a model is refused although none has to do with the series' past.
+_FALSE_ALARM = 1e-3
+#: The near lags must also explain this share of what is left of the column. In a long series, far less is significant.
+_LEAST_EXPLAINED = 0.05
+#: A residual below this share of the column's own size is rounding error.
 _ROUNDING = 1e-6
 #: A column holds earlier values if it does so in this share of all the rows, and in this share of those where it
 #: equals an observed value. Matches by chance come from the future as often as from the past.
 _SHARE_OF_ROWS, _SHARE_OF_MATCHES = 1 / 3, 0.8
-#: Keeps 0 / 0 at zero.
-_TINY = 1e-300
 #: Marks a row that has no earlier one, as pandas' ``get_indexer`` does.
 _NONE = -1
 
 
-def check_lags(future: Future, space: Space, ranks: np.ndarray) -> None:
-    """Refuse a horizon at which a test would be given observed values from after its origin.
+def check_lags(splits: Splits, space: Space, ranks: np.ndarray, known_ahead: bool = False) -> None:
+    """Refuse folds in which a test would be given observed values from after its origin.
 
-    ``ranks`` has each observation's place among the distinct times.
+    ``ranks`` has each observation's place among the distinct times. With ``known_ahead``, the user vouches for the
+    columns that were computed outside the model.
     """
-    if future.horizon <= 1:
+    origins = np.array([ranks[trained].max() + 1 for trained in splits.trained])[splits.fold_of]
+    horizon = int((ranks[splits.tested] - origins).max()) + 1
+    if horizon <= 1:
         return
+    earliest_origin = np.full(len(ranks), np.inf)
+    np.minimum.at(earliest_origin, splits.tested, origins)
     layout = space.observations.layout
     places = {item.name: place for item, place in zip(layout.entries, layout.slices)}
+    leak = f"With tests up to {horizon} steps ahead, values from after the origin would be used"
     for variant in dict.fromkeys(c.variant for c in space.candidates):
-        for name in variant.terms.filtered:
-            raise ValueError(
-                f"{name!r} is a state-space model, whose Kalman filter predicts each time from all the earlier ones. "
-                f"It has no density for horizon={future.horizon}. Use horizon=1."
-            )
-        for name in variant.terms.observed:
-            own_ranks = ranks[places.get(name, slice(0))]
-            sources = observed_sources(variant.terms, name, lags=False)
-            if sources or _has_lagged_predictor(variant.terms, name, own_ranks, future):
+        _check_graph(variant.terms, horizon, leak)
+        for name in () if known_ahead else variant.terms.observed:
+            own = places.get(name, slice(0))
+            column = _lagged_predictor(variant.terms, name, ranks[own], earliest_origin[own], horizon)
+            if column is not None:
                 raise ValueError(
-                    f"The terms of {name!r} take observed values of {listing(map(repr, sources or [name]))} as "
-                    f"predictors. With horizon={future.horizon}, those between the origin and a test would be used, "
-                    "so it would be no forecast. Use horizon=1, or only lags of at least the horizon. If the model has "
-                    "no lags, its rows are not in order of time: pass time= to pcv.future."
+                    f"A predictor of {name!r}, whose last values are {listing(f'{x:.4g}' for x in column[-3:])}, "
+                    f"follows the recent values of {name!r} itself. {leak}, so it would be no forecast. Use horizon=1, "
+                    "or only lags of at least the horizon. If its values really are known that far ahead, pass "
+                    "known_ahead=True to pcv.future."
                 )
 
 
-def _has_lagged_predictor(terms: Terms, name: str, ranks: np.ndarray, future: Future) -> bool:
-    """Whether an array that predicts the variable was computed from its recent values, outside the model."""
-    model = terms.model
-    rv = model.named_vars[name]
-    data = observed_value(model, rv)
-    if data.size != len(ranks):
-        return False
-    tables = predictors(model, rv, data.shape)
-    return bool(tables) and _has_near_lag(np.hstack(tables), data.ravel(), ranks, future)
+def _check_graph(terms: Terms, horizon: int, leak: str) -> None:
+    """Refuse a model that itself computes its terms from observed values."""
+    for name in terms.filtered:
+        raise ValueError(
+            f"{name!r} is a state-space model, whose Kalman filter predicts each time from all the earlier ones. "
+            f"It has no density for horizon={horizon}. Use horizon=1."
+        )
+    for name in terms.observed:
+        if sources := observed_sources(terms, name, lags=False):
+            raise ValueError(
+                f"The terms of {name!r} take observed values of {listing(map(repr, sources))} as predictors. {leak}, "
+                "so it would be no forecast. Use pcv.future with horizon=1."
+            )
 
 
-def _has_near_lag(table: np.ndarray, data: np.ndarray, ranks: np.ndarray, future: Future) -> bool:
-    """Whether a column of the (observations, columns) table is made from values within the horizon before it.
+def _lagged_predictor(
+    terms: Terms, name: str, ranks: np.ndarray, origins: np.ndarray, horizon: int
+) -> np.ndarray | None:
+    """A column that predicts the variable, and was computed from its near lags outside the model, if there is one."""
+    rv = terms.model.named_vars[name]
+    data = observed_value(terms.model, rv)
+    if data.size != len(ranks) or not (tables := predictors(terms.model, rv, data.shape)):
+        return None
+    return made_from_near_lags(np.hstack(tables), data.ravel(), ranks, origins, horizon)
 
-    A *near* lag is shorter than the horizon, and any other is *far*. A column may be a linear combination of lags,
-    a monotone function of one lag, or a choice among the earlier values.
+
+def made_from_near_lags(
+    table: np.ndarray, data: np.ndarray, ranks: np.ndarray, origins: np.ndarray, horizon: int
+) -> np.ndarray | None:
+    """The first column of an (observations, columns) table that follows the near lags of the data, or None.
+
+    ``origins`` has the earliest origin from which each observation is tested. A column of earlier values themselves is
+    traced to their times, and any other gets Granger's test.
     """
-    table, data = table.astype(float), data.astype(float)
-    transforms = _transforms(data)
-    for previous in _previous_rows(ranks):
-        history = _lagged_rows(previous)
-        rows, earlier = history[:, 0], history[:, 1:]
-        if not earlier.size:
-            continue
-        columns, before = np.nan_to_num(table[rows]), np.nan_to_num(table[earlier[:, 0]])
-        if _is_combination(columns, before, [series[earlier] for series in transforms], future.horizon):
-            return True
-        # A trend is monotone in the lags of any series that is itself monotone in time.
-        is_trend = _is_monotone(columns, ranks[rows])
-        for lagged in earlier.T[: future.horizon - 1]:
-            if (_is_monotone(columns, data[lagged]) & ~is_trend).any():
-                return True
-    return _is_picked(table, data, ranks, future)
+    table, data = np.unique(np.nan_to_num(table.astype(float)), axis=1), data.astype(float)
+    histories = [_History(data, previous, horizon) for previous in _previous_rows(ranks)]
+    for column in table.T:
+        copies = list(_copies_of_past(column[:, None], data, ranks))
+        if any((source_time >= origins[rows]).any() for rows, source_time in copies):
+            return column
+        is_traced = any(rows.mean() > _SHARE_OF_MATCHES and len(set(times)) > _FEWEST_VALUES for rows, times in copies)
+        if not is_traced and any(history.explains(column, _FALSE_ALARM / table.shape[1]) for history in histories):
+            return column
+    return None
 
 
-def _transforms(data: np.ndarray) -> list[np.ndarray]:
-    """The series, and those of its usual transforms that differ from it and have finite squares."""
-    with np.errstate(all="ignore"):
-        transforms = [data, np.log(data), np.log1p(data), np.exp(data), np.abs(data), data**2]
-        return _distinct([series for series in transforms if np.isfinite(series * series).all()])
+class _History:
+    """The lags of a series, or of a panel's. ``previous`` has each row's predecessor."""
+
+    def __init__(self, data: np.ndarray, previous: np.ndarray, horizon: int) -> None:
+        self._data, self._previous, self._horizon = data, previous, horizon
+        rows, recent = np.arange(len(data)), []
+        for _ in range(_GIVEN_LAGS):
+            rows = np.where(previous[rows] == _NONE, rows, previous[rows])
+            recent.append(data[rows])
+        # A column may follow the series' level or its change, or its distance from a centre, as a rolling sd does.
+        distances = [np.abs(data - centre) for centre in (np.median(data), recent[0], np.mean(recent, axis=0))]
+        aspects = [data, data - recent[0], *distances]
+        self._aspects = [stats.norm.ppf(stats.rankdata(values) / (len(data) + 1)) for values in aspects]
+
+    def explains(self, column: np.ndarray, level: float) -> bool:
+        """Whether the near lags help to predict the column, at this level.
+
+        They may only tell of a season that the column shares. So they must still help, at the root of that
+        level, where many lags are given.
+        """
+        many = int(np.clip(len(column) // _ROWS_PER_LAG, _GIVEN_LAGS, policy.LONGEST_LAG))
+        is_significant = self._granger(column, _GIVEN_LAGS) < level and self._granger(column, many) < level**0.5
+        return is_significant and not self._is_known_earlier(column)
+
+    def _granger(self, column: np.ndarray, lags: int) -> float:
+        """The p-value of the near lags, given so many lags of the column and as many far lags of the series."""
+        rows = _lagged_rows(self._previous, self._horizon - 1 + lags)
+        now, earlier = column[rows[:, 0]], rows[:, 1:]
+        near, far = earlier[:, : self._horizon - 1], earlier[:, self._horizon - 1 :]
+        given = np.column_stack([np.ones(len(now)), column[earlier[:, :lags]], self._data[far]])
+        if not near.size or _is_exact(now, given):
+            return 1.0
+        p_values = [_p_value(now, np.hstack([given, x[far[:, :_GIVEN_LAGS]]]), x[near]) for x in self._aspects]
+        return len(p_values) * min(p_values)
+
+    def _is_known_earlier(self, column: np.ndarray) -> bool:
+        """Whether the column repeats exactly, as a calendar does, or is a linear function of any far lags."""
+        rows = _lagged_rows(self._previous, policy.LONGEST_LAG + self._horizon)
+        now, earlier = column[rows[:, 0]], rows[:, 1:]
+        repeats = np.isclose(column[earlier], now[:, None], rtol=_ROUNDING).all(axis=0).any()
+        far = self._data[earlier[:, self._horizon - 1 :]]
+        return repeats or _is_exact(now, np.column_stack([np.ones(len(now)), column[earlier[:, 0]], far]))
+
+
+def _residuals(responses: np.ndarray, design: np.ndarray) -> np.ndarray:
+    scaled = design / np.linalg.norm(design, axis=0).clip(np.finfo(float).tiny)
+    return responses - scaled @ np.linalg.lstsq(scaled, responses)[0]
+
+
+def _is_exact(response: np.ndarray, design: np.ndarray) -> bool:
+    """Whether the design explains the response but for a few rows, as its own lags do a step or a spline."""
+    kept = np.argsort(np.abs(_residuals(response, design)))[:-_GIVEN_LAGS]
+    return not np.ptp(response) or bool(_residuals(response[kept], design[kept]).std() <= _ROUNDING * response.std())
+
+
+def _p_value(response: np.ndarray, given: np.ndarray, tested: np.ndarray) -> float:
+    """The least p-value of the F tests that add the first 1, 2, 3, ... ``tested`` columns, times their number.
+
+    With f residual degrees of freedom, the share that k columns of noise explain is Beta(k / 2, (f - k) / 2).
+    """
+    freedom = len(response) - given.shape[1]
+    residuals = _residuals(np.column_stack([response, tested[:, : max(0, freedom - _SPARE_ROWS)]]), given)
+    left, added = residuals[:, 0], residuals[:, 1:]
+    if not (added.size and left.any()):
+        return 1.0
+    explained = np.cumsum((left @ np.linalg.qr(added).Q) ** 2) / (left @ left)
+    k = np.arange(1, len(explained) + 1)
+    p_values = stats.beta.sf(explained, k / 2, (freedom - k) / 2)
+    return len(k) * float(p_values[explained - k / freedom > _LEAST_EXPLAINED].min(initial=1))
 
 
 def _previous_rows(ranks: np.ndarray) -> list[np.ndarray]:
@@ -122,68 +209,19 @@ def _distinct(arrays: list[np.ndarray]) -> list[np.ndarray]:
     return kept
 
 
-def _lagged_rows(previous: np.ndarray) -> np.ndarray:
-    """(rows, 1 + lags): evenly spaced rows that have every lag, each followed by its rows at lags 1, 2, ..."""
+def _lagged_rows(previous: np.ndarray, most: int) -> np.ndarray:
+    """(rows, 1 + lags): evenly spaced rows that have every lag, each followed by its rows at lags 1, 2, ... ``most``.
+
+    A short series gets fewer lags.
+    """
     lags = [np.arange(len(previous))]
-    for lag in range(1, policy.LONGEST_LAG + 1):
+    for lag in range(1, most + 1):
         earlier = np.where(lags[-1] == _NONE, _NONE, previous[lags[-1]])
         if np.count_nonzero(earlier != _NONE) < 2 * lag + _SPARE_ROWS:
             break
         lags.append(earlier)
     complete = np.transpose(lags)[lags[-1] != _NONE]
     return complete[:: 1 + len(complete) // _ROWS]
-
-
-def _is_combination(columns: np.ndarray, before: np.ndarray, designs: list[np.ndarray], horizon: int) -> bool:
-    """Whether, for some (rows, lags) design, all the lags explain a column and the far ones alone do not.
-
-    Each of the (rows, columns) ``columns`` is regressed on the lags, which explains a copy or a moving average.
-    It is also regressed on the lags and its own value one time ``before``, which explains a running sum or an
-    exponential smoother.
-    """
-    responses = np.hstack([columns, before])
-    responses -= responses.mean(0)
-    sizes = np.linalg.norm(responses[:, : columns.shape[1]], axis=0)
-    for design in designs:
-        centred = design - design.mean(0)
-        with_all = _residual_sizes(responses, centred)
-        with_far = _residual_sizes(responses, centred[:, horizon - 1 :])
-        if ((with_all < _EXPLAINED * with_far) & (with_far > _ROUNDING * sizes)).any():
-            return True
-    return False
-
-
-def _residual_sizes(responses: np.ndarray, design: np.ndarray) -> np.ndarray:
-    """(2, columns): the norm of each column's residuals given the design, and given its own value before as well.
-
-    ``responses`` has the columns, and then their values before. By the Frisch-Waugh-Lovell theorem, the second
-    regression is that of the column's residuals on those of its value before, so one solve serves both.
-    """
-    residuals = responses - design @ np.linalg.lstsq(design, responses)[0]
-    now, before = np.hsplit(residuals, 2)
-    slopes = (now * before).sum(0) / (before * before).sum(0).clip(min=_TINY)
-    return np.linalg.norm([now, now - slopes * before], axis=1)
-
-
-def _is_monotone(columns: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """(columns,): those that only rise, or only fall, with the values, as a root or a cap of them does."""
-    steps = np.diff(columns[np.argsort(values, kind="stable")], axis=0)
-    rises, falls = (steps > 0).sum(0), (steps < 0).sum(0)
-    return (np.minimum(rises, falls) == 0) & (rises + falls >= _FEWEST_VALUES)
-
-
-def _is_picked(table: np.ndarray, data: np.ndarray, ranks: np.ndarray, future: Future) -> bool:
-    """Whether a column holds earlier values themselves, and some are from a test's origin or later.
-
-    This finds a rolling maximum or median, and lags in a shuffled panel. Only a value that was observed once
-    can be traced to its time.
-    """
-    # The origins are start + k step. A row is first tested from the earliest one whose horizon reaches it.
-    out_of_reach = (ranks - future.horizon + 1 - future.start).clip(min=0)
-    earliest_origin = future.start + future.step * np.ceil(out_of_reach / future.step)
-    return any(
-        (source_time >= earliest_origin[rows]).any() for rows, source_time in _copies_of_past(table, data, ranks)
-    )
 
 
 def holds_later_values(table: np.ndarray, data: np.ndarray, ranks: np.ndarray) -> bool:

@@ -87,6 +87,7 @@ def _check_rows_are_times(splits: Splits, space: Space, by_splitter: bool) -> No
         )
     if by_splitter:
         check_unscored(space, line, int(line.ranks[splits.tested].min()))
+    check_lags(splits, space, line.ranks)
 
 
 def from_masks(masks: Iterable[Masks], space: Space) -> Scheme:
@@ -199,9 +200,9 @@ def _forecasts(future: Future, space: Space) -> Scheme:
     if future.time is None:
         check_latent_series(space)
     check_unscored(space, line, future.start)
-    check_lags(future, space, ranks)
     origins = range(future.start, ranks.max() + 1, future.step)
     pairs = ((ranks < origin, (ranks >= origin) & (ranks < origin + future.horizon)) for origin in origins)
     splits = _splits(pair for pair in pairs if pair[1].any())
+    check_lags(splits, space, ranks, future.known_ahead)
     tested_ranks = ranks[splits.tested[splits.first_tests]]
     return Scheme(splits, tested_ranks, labels[tested_ranks], future, warnings)

@@ -17,6 +17,7 @@ class OptionalClass:
 BAMBI_MODEL = OptionalClass("bambi.models", "Model")
 MARGINAL_SUM = OptionalClass("pymc_extras.model.marginal.distributions", "MarginalFiniteDiscreteRV")
 KALMAN_FILTER = OptionalClass("pymc_extras.statespace.filters.distributions", "KalmanFilterRV")
+STATIONARY_VAR = OptionalClass("pymc_extras.statespace.filters.distributions", "StationaryVARRV")
 DIMS_RV = OptionalClass("pytensor.xtensor.vectorization", "XRV")
 DIMS_TRANSPOSE = OptionalClass("pytensor.xtensor.shape", "Transpose")
 DIMS_CIRCULAR = OptionalClass("pymc.dims.distributions.transforms", "CircularTransform")

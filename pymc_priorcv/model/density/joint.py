@@ -16,7 +16,7 @@ from ...aliases import Node, Transform, Variable
 from ...numerics.folds.splits import Splits
 from ...upstream.optional import DIMS_CIRCULAR
 from ..editing.roles import imputed
-from ..graph.digests import identity, signature
+from ..graph.digests import signature
 from ..graph.kernels import is_factorisation
 from ..graph.layout import Layout, entry, join
 from ..graph.loops import has_simple_gradient, is_slow
@@ -142,12 +142,10 @@ class Density:
         self._elliptical = graphs[: len(terms.elliptical)]
         #: The other graphs before any rewrite: the prior's terms first, and then the scored ones.
         self.raw = graphs[len(terms.elliptical) :]
-        # Checkpoints store the identity, which is that of each series as one term.
-        self.identity = identity(inputs, self.raw)
         for place, name in enumerate(terms.pointwise, start=len(terms.priors)):
             if name in terms.series and name not in terms.filtered:
                 self.raw[place] = steps(self.raw[place], terms.series[name])
-        #: Stricter than ``identity``. This is the key for anything compiled.
+        #: Equal only for densities that compute the same function. This is the key for anything compiled.
         self.signature = signature(inputs, [*self._elliptical, *self.raw])
 
         simplified = iter(simplify(self.raw[: -len(self.values)]))

@@ -20,7 +20,6 @@ from pytensor.tensor.random.op import RandomVariable
 
 from ...aliases import Model, Variable
 from ...errors import listing, unknown
-from ...upstream.optional import KALMAN_FILTER
 from ..editing.keys import Keys
 from ..editing.roles import Imputation, imputations
 from ..graph.layout import Entry, Layout, entry
@@ -28,6 +27,7 @@ from ..graph.program import Program
 from ..graph.rewrites import as_tensors, is_random
 from .groups import GroupLabels, flat_labels
 from .normalizer import untruncated
+from .state_space import check_release, is_state_space
 from .terms import Terms
 
 _MINIBATCHES = (MinibatchIndexRV, MinibatchOp, MinibatchRandomVariable)
@@ -65,6 +65,9 @@ def check_shapes(keys: Keys) -> None:
     """Refuse observed data that are smaller than their own parameters."""
     for rv in keys.model.observed_RVs:
         data_shape = keys.start[rv].shape
+        if is_state_space(rv):
+            check_release(rv.name, data_shape)
+            continue
         term_shape = _without_support(rv, data_shape)
         with contextlib.suppress(ValueError):  # PyMC has its own error for shapes that cannot broadcast.
             term_shape = np.broadcast_shapes(term_shape, *_batch_shapes(keys, rv, len(term_shape)))
@@ -73,7 +76,7 @@ def check_shapes(keys: Keys) -> None:
 
 def _support_ndim(rv: Variable) -> int:
     """The number of axes of one observation: 0 for a Normal, and 1 for an MvNormal or a state-space model."""
-    if KALMAN_FILTER.matches(rv.owner.op):
+    if is_state_space(rv):
         return 1
     return getattr(rv.owner.op, "ndim_supp", 0) or 0
 

@@ -1,13 +1,12 @@
 """Draw new values of the observations, each from the very distribution whose density is scored.
 
-That is the model's own random draw, unless a term is given other observed values. A step of a series is then drawn
-given the observed past, and an entry of a joint term given the entries in training.
+That is the model's own random draw, unless a term is given other observed values. A stretch of a series is then
+simulated forward from the observed past.
 """
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
-import pytensor.tensor as pt
 from pymc.distributions.custom import CustomDistRV
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
@@ -19,12 +18,14 @@ from ..graph.program import Program
 from ..graph.rewrites import is_random, simplify, substitute
 from .dependence import terms_interact
 from .splitting import steps
+from .state_space import one_step_moments
 from .terms import Terms
 
 #: Each free variable at some points, on its own scale.
 Naturals = Sequence[np.ndarray]
-#: From those, some flat positions in a variable's data and a generator, to (points, positions) draws.
-Drawer = Callable[[Naturals, np.ndarray, np.random.Generator], np.ndarray]
+#: From those, some flat positions in a variable's data, a label for each, and a generator, to (points, positions)
+#: draws. Positions with one label are held out together.
+Drawer = Callable[[Naturals, np.ndarray, np.ndarray, np.random.Generator], np.ndarray]
 
 #: A log-density is a parabola if it is within this share of one, so many sds of the data away on both sides.
 _QUADRATIC, _FAR = 1e-6, 20
@@ -39,21 +40,18 @@ def simulator(terms: Terms, graphs: Sequence[Variable]) -> Callable[[Sequence, n
     return lambda values, rng: program(*values, *rng.spawn(len(generators)))
 
 
-def drawer(terms: Terms, name: str, hyper: Sequence[np.ndarray]) -> Drawer:
-    """For an observed variable that is no joint term. Graphs are built."""
-    hyper = hyper[: len(terms.hypers)]
-    data, graphs = dict(zip(terms.observed, terms.data(hyper))), dict(zip(terms.observed, terms.simulators))
-    others = {x: pt.constant(data[other].astype(x.dtype)) for other, x in graphs.items() if other != name}
-    [graph] = substitute([graphs[name]], others, retype=True)
-    op = graph.owner.op
+def drawer(terms: Terms, name: str, graph: Variable, hyper: Sequence[np.ndarray]) -> Drawer:
+    """For an observed variable that is no joint term, from the graph that simulates it. Graphs are built."""
+    hyper, op = hyper[: len(terms.hypers)], graph.owner.op
+    data = dict(zip(terms.observed, terms.data(hyper)))[name]
     if name in terms.filtered:
         return _of_filter(terms, graph, hyper)
-    if name in terms.series or terms_interact(terms, name, data[name]):
+    if name in terms.series or terms_interact(terms, name, data):
         return _NormalSteps(terms, name, hyper)
     is_plain = isinstance(op, RandomVariable) and not isinstance(op, CustomDistRV)
     if is_plain and not is_random(op.dist_params(graph.owner)):
-        return _all_at_once(terms, graph, hyper, data[name].shape)
-    return _point_by_point(terms, graph, hyper, data[name].shape)
+        return _all_at_once(terms, graph, hyper, data.shape)
+    return _point_by_point(terms, graph, hyper, data.shape)
 
 
 def _of_naturals(terms: Terms, graphs: Sequence[Variable]) -> Program:
@@ -67,7 +65,7 @@ def _all_at_once(terms: Terms, graph: Variable, hyper: Sequence[np.ndarray], sha
     batch_shape = shape[: len(shape) - op.ndim_supp]
     entries = int(np.prod(shape[len(batch_shape) :]))
 
-    def draw(naturals: Naturals, positions: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def draw(naturals: Naturals, positions: np.ndarray, _: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         observations, column = np.unique(positions // entries, return_inverse=True)
         index, parameters = np.unravel_index(observations, batch_shape or (1,)), []
         for values, ndim in zip(program.map(naturals, hyper), op.ndims_params):
@@ -84,7 +82,7 @@ def _all_at_once(terms: Terms, graph: Variable, hyper: Sequence[np.ndarray], sha
 def _point_by_point(terms: Terms, graph: Variable, hyper: Sequence[np.ndarray], shape: tuple[int, ...]) -> Drawer:
     simulate = simulator(terms, [graph])
 
-    def draw(naturals: Naturals, positions: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def draw(naturals: Naturals, positions: np.ndarray, _: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         data_sets = (simulate([*point, *hyper], rng)[0] for point in zip(*naturals))
         return np.array([np.broadcast_to(data, shape).ravel()[positions] for data in data_sets])
 
@@ -92,13 +90,14 @@ def _point_by_point(terms: Terms, graph: Variable, hyper: Sequence[np.ndarray], 
 
 
 def _of_filter(terms: Terms, graph: Variable, hyper: Sequence[np.ndarray]) -> Drawer:
-    """A Kalman filter gives each time's mean and covariance, given the past."""
-    means, covariances, *_ = graph.owner.inputs
-    program = _of_naturals(terms, [means, pt.diagonal(covariances, axis1=-2, axis2=-1)])
+    """Each time's series together, from their mean and covariance given the observed past."""
+    program = _of_naturals(terms, one_step_moments(graph))
 
-    def draw(naturals: Naturals, positions: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        mean, variance = (join([values])[:, positions] for values in program.map(naturals, hyper))
-        return rng.normal(mean, np.sqrt(variance))
+    def draw(naturals: Naturals, positions: np.ndarray, _: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        mean, covariance = program.map(naturals, hyper)
+        variances, axes = np.linalg.eigh(covariance)
+        shocks = np.sqrt(variances.clip(0)) * rng.standard_normal(mean.shape)
+        return join([mean + (axes @ shocks[..., None])[..., 0]])[:, positions]
 
     return draw
 
@@ -106,7 +105,8 @@ def _of_filter(terms: Terms, graph: Variable, hyper: Sequence[np.ndarray]) -> Dr
 class _NormalSteps:
     """Where a step is normal given the past, its term is a parabola in its value. The draws of other steps are NaN.
 
-    Values that are further apart than the series' memory are moved together.
+    A *run* is some steps that are held out together, and each within the series' memory of the last. Its steps are
+    drawn in turn, each given the draws before it. Runs that are further apart than the memory are drawn side by side.
     """
 
     def __init__(self, terms: Terms, name: str, hyper: Sequence[np.ndarray]) -> None:
@@ -119,28 +119,54 @@ class _NormalSteps:
         self._hyper, [self._data] = hyper, Program(list(terms.hypers.values()), [data])(*hyper)
         self._step = self._data.std() or 1.0
 
-    def _terms(self, points: Naturals, positions: np.ndarray | list[int], steps: int) -> np.ndarray:
-        """(points, terms), with some values moved by so many steps."""
-        data = self._data.copy()
-        data.flat[positions] += steps * self._step
-        return join(self._program.map(points, self._hyper, [data]))
+    def _terms(self, points: Naturals, data: np.ndarray, positions: np.ndarray | list[int], steps: int) -> np.ndarray:
+        """(points, terms), from each point's flat data with some values moved by so many steps."""
+        moved = data.copy()
+        moved[:, positions] += steps * self._step
+        return join(self._program.map(points, self._hyper, [moved.reshape(-1, *self._data.shape)], over=(0, 2)))
 
-    def __call__(self, naturals: Naturals, positions: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def __call__(
+        self, naturals: Naturals, positions: np.ndarray, labels: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
         points, size = self._forward.map(naturals, self._hyper), self._data.size
-        here, result = self._terms(points, [], 0), np.full((len(points[0]), len(positions)), np.nan)
-        if here.shape[1] != size or self._data.dtype.kind != "f":
+        observed = np.tile(self._data.ravel(), (len(points[0]), 1))
+        result = np.full((len(observed), len(positions)), np.nan)
+        if self._data.dtype.kind != "f" or (here := self._terms(points, observed, [], 0)).shape[1] != size:
             return result
-        stride = 1
+        memory = 0
         for place in (0, size // 2):
-            reached = np.flatnonzero((np.abs(self._terms(points, [place], 1) - here) > _ROUNDING).any(axis=0))
-            stride = max(stride, 1 + int(np.abs(reached - place).max(initial=0)))
-        for remainder in np.unique(positions % stride):
-            columns = np.flatnonzero(positions % stride == remainder)
-            own = positions[columns]
-            change = {k: self._terms(points, own, k)[:, own] - here[:, own] for k in (-_FAR, -1, 1, _FAR)}
-            slope, precision = (change[1] - change[-1]) / 2, -(change[1] + change[-1])
-            misfit = sum(np.abs(change[k] - k * slope + k**2 * precision / 2) for k in (-_FAR, _FAR))
-            is_normal = misfit < _QUADRATIC * _FAR**2 * precision
-            moves = slope / precision + rng.standard_normal(precision.shape) / np.sqrt(precision)
-            result[:, columns] = np.where(is_normal, self._data.flat[own] + self._step * moves, np.nan)
+            is_reached = (np.abs(self._terms(points, observed, [place], 1) - here) > _ROUNDING).any(axis=0)
+            memory = max(memory, int(np.abs(np.flatnonzero(is_reached) - place).max(initial=0)))
+        for runs in _side_by_side(positions, labels, memory):
+            data = observed.copy()
+            for turn in range(max(map(len, runs))):
+                columns = [run[turn] for run in runs if turn < len(run)]
+                result[:, columns] = drawn = self._drawn(points, data, positions[columns], rng)
+                data[:, positions[columns]] = np.where(np.isnan(drawn), data[:, positions[columns]], drawn)
+            for run in runs:  # What follows a step that cannot be drawn is not known either.
+                result[:, run] += 0 * np.cumsum(result[:, run], axis=1)
         return result
+
+    def _drawn(self, points: Naturals, data: np.ndarray, positions: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """(points, positions): steps that are out of each other's reach, each given the data before it."""
+        here = self._terms(points, data, [], 0)[:, positions]
+        change = {k: self._terms(points, data, positions, k)[:, positions] - here for k in (-_FAR, -1, 1, _FAR)}
+        slope, precision = (change[1] - change[-1]) / 2, -(change[1] + change[-1])
+        misfit = sum(np.abs(change[k] - k * slope + k**2 * precision / 2) for k in (-_FAR, _FAR))
+        is_normal = misfit < _QUADRATIC * _FAR**2 * precision
+        moves = slope / precision + rng.standard_normal(precision.shape) / np.sqrt(precision)
+        return np.where(is_normal, data[:, positions] + self._step * moves, np.nan)
+
+
+def _side_by_side(positions: np.ndarray, labels: np.ndarray, memory: int) -> list[list[np.ndarray]]:
+    """The runs, each as the numbers of its positions in order, in sets that are out of each other's reach."""
+    order = np.lexsort((positions, labels))
+    breaks = (np.diff(labels[order]) != 0) | (np.diff(positions[order]) > memory)
+    sets: list[list[np.ndarray]] = []
+    for run in sorted(np.split(order, 1 + np.flatnonzero(breaks)), key=lambda run: positions[run[0]]):
+        free = (own for own in sets if positions[run[0]] - positions[own[-1][-1]] > memory)
+        if (own := next(free, None)) is None:
+            sets.append([run])
+        else:
+            own.append(run)
+    return sets

@@ -3,19 +3,15 @@
 from collections.abc import Sequence
 from enum import Enum, auto
 
-import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.logprob.utils import CheckParameterValue
-from pytensor.graph.traversal import ancestors
-from pytensor.scan.op import Scan
 from pytensor.tensor.math import Sum
 
 from ... import policy
 from ...aliases import Model, Variable
-from ...upstream.optional import KALMAN_FILTER
 from ...upstream.pymc import SERIES
-from ..graph.program import observed_value
+from .state_space import is_state_space
 
 
 class Split(Enum):
@@ -34,7 +30,7 @@ def splittable(model: Model, scored: Sequence[str], shapes: dict[str, tuple[int,
     for name, shape in shapes.items():
         op = model.named_vars[name].owner.op
         series = isinstance(op, SERIES)
-        if KALMAN_FILTER.matches(op):
+        if is_state_space(model.named_vars[name]):
             chosen.append(model.named_vars[name])
         if not series and not isinstance(op, pm.MvNormal.rv_type | pm.MvStudentT.rv_type):
             continue
@@ -46,17 +42,6 @@ def splittable(model: Model, scored: Sequence[str], shapes: dict[str, tuple[int,
         if sole or (series and split is Split.SERIES):
             chosen.append(model.named_vars[name])
     return chosen
-
-
-def seen_by_filter(model: Model, rv: Variable) -> np.ndarray:
-    """(times, series): the values that a Kalman filter uses. It skips those that equal a marker, such as -9999."""
-    data = observed_value(model, rv)
-    scans = {x.owner.op for x in ancestors([rv], model.free_RVs) if x.owner and isinstance(x.owner.op, Scan)}
-    missing = np.isnan(data)
-    for node in (node for scan in scans for node in scan.fgraph.apply_nodes):
-        if node.op == pt.eq and node.inputs[0].dtype.startswith("float"):
-            missing |= data == pt.get_underlying_scalar_constant_value(node.inputs[1], raise_not_constant=False)
-    return ~missing
 
 
 def elliptical_parts(rv: Variable, value: Variable) -> list[Variable]:

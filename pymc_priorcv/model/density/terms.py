@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -9,14 +10,14 @@ import pytensor.tensor as pt
 
 from ...aliases import Model, Variable
 from ...errors import listing
-from ...upstream.optional import KALMAN_FILTER
 from ...upstream.pymc import SERIES
 from ..editing.start import natural_start
 from ..graph.layout import Layout, entry
 from ..graph.precision import as_double, has_single_precision, in_double, in_precision_of
 from ..graph.program import Program, observed_value
 from ..graph.rewrites import as_tensors, freeze, is_random, placeholder, substitute, with_dims
-from .splitting import Split, elliptical_parts, seen_by_filter, splittable
+from .splitting import Split, elliptical_parts, splittable
+from .state_space import is_state_space, seen_by_filter, terms_by_time
 
 
 @dataclass(frozen=True)
@@ -131,7 +132,7 @@ def build_terms(model: Model, shared: Mapping[str, Variable], scored: Sequence[s
 
     shapes = {name: stand_in.type.shape for name, (stand_in, _) in observed.items()}
     joint = splittable(model, scored, shapes, split)
-    filtered = {rv.name: seen_by_filter(model, rv) for rv in joint if KALMAN_FILTER.matches(rv.owner.op)}
+    filtered = {rv.name: seen_by_filter(model, rv) for rv in joint if is_state_space(rv)}
     in_steps = [rv for rv in joint if isinstance(rv.owner.op, SERIES) or rv.name in filtered]
     series = {rv.name: shapes[rv.name][-rv.owner.op.ndim_supp] for rv in in_steps}
     elliptical_rvs = [] if series else joint
@@ -190,6 +191,7 @@ def _pymc_graphs(
         if elliptical:
             elliptical = model.replace_rvs_by_values(elliptical)
         logps = model.logp(vars=model.basic_RVs + model.potentials, sum=False)
+        logps[: len(model.basic_RVs)] = map(partial(terms_by_time, model), model.basic_RVs, logps)
         jacobians = []
         for rv in model.free_RVs:
             if transform := model.rvs_to_transforms[rv]:

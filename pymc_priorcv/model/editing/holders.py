@@ -49,7 +49,7 @@ def held_priors(*holders: Any) -> Mapping[str, Any]:
 def restore_data(model: Model, fit: Any) -> list[str]:
     """Put the fit's data back in a private copy of its model, and give the names of those that had changed.
 
-    To predict, packages put new predictors and dummy observations in their model, and leave them there.
+    To predict, people and packages put new predictors and dummy observations in a model, and leave them there.
     """
     changed, coords = [], dict(model.coords)
     for data, array in _recorded_data(model, fit).items():
@@ -63,10 +63,10 @@ def restore_data(model: Model, fit: Any) -> list[str]:
                     model.dim_lengths[dim].set_value(array.sizes[dim])
                     coords[dim] = tuple(array.get_index(dim))
     set_dims(model, coords, model.dim_lengths)
-    if other_observations(model, fit):
+    if others := other_observations(model, fit):
         raise ValueError(
-            "The model holds other observations than its own fit had, as it may after a prediction, and they cannot "
-            "be put back. Build or fit it again, and pass it before predicting."
+            f"The trace was fitted to other values of {listing(map(repr, others))} than the model holds, and they "
+            "cannot be put back. Pass the model with the data that it was fitted to, as it was before any prediction."
         )
     return changed
 

@@ -33,16 +33,17 @@ class Source:
     """What the user passed as the model: a PyMC model, a Bambi model, an object that holds one, or a function.
 
     A model is copied on entry, and a function's result when it is built. ``fit`` and ``priors`` are those
-    that came with the object.
+    that came with the object. The copy gets the data of ``idata``, or else of that fit, and ``restored`` names those
+    that differed.
     """
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, idata: Any = None) -> None:
         self.bambi: bambi_models.Priors | None = None
         self.keys: Keys | None = None
         self.function: Callable[..., Any] | None = None
         self.fit: Any = None
         self.priors: dict[str, Any] = {}
-        self.notes: list[str] = []
+        self.restored: list[str] = []
         self._arrays: dict[str, np.ndarray] = {}
         self._frame: Any = None
         #: The labelled values that a function has been given by position, to be held against its next model.
@@ -60,8 +61,14 @@ class Source:
             self.keys = self._snapshot(held, {})
             self.fit = holders.held_fit(held, model)
             self.priors = dict(holders.held_priors(held, model))
-            if self.fit is not None and (changed := holders.restore_data(self.keys.model, self.fit)):
-                self.notes.append(f"The model held other values of {listing(map(repr, changed))}. Its fit's were used.")
+            if (fit := self.fit if idata is None else idata) is not None:
+                self.restored = holders.restore_data(self.keys.model, fit)
+
+    @property
+    def notes(self) -> list[str]:
+        if not self.restored:
+            return []
+        return [f"The model held other values of {listing(map(repr, self.restored))}. Its fit's were used."]
 
     def _snapshot(self, model: Model, aliases: dict[str, str]) -> Keys:
         snapshot = Snapshot(model.root, self._arrays)

@@ -15,14 +15,9 @@ from pytensor.graph.traversal import toposort
 from pytensor.tensor import TensorType
 
 
-def skeleton(
-    inputs: Sequence[Variable], outputs: Sequence[Variable], strict: bool = False
-) -> tuple[str, list[Constant]]:
-    """A digest of a graph that ignores the values of its float constants, and those constants.
-
-    With ``strict`` it also covers the inputs' types and what operations hold beside their properties.
-    """
-    names = {x: f"input {i} {x.type!r}" if strict else f"input {i}" for i, x in enumerate(inputs)}
+def skeleton(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> tuple[str, list[Constant]]:
+    """A digest of a graph that ignores the values of its float constants, and those constants."""
+    names = {x: f"input {i} {x.type!r}" for i, x in enumerate(inputs)}
     floats: list[Constant] = []
     lines = []
 
@@ -37,20 +32,14 @@ def skeleton(
         return names[x]
 
     for number, node in enumerate(toposort(outputs, blockers=inputs)):
-        lines.append((_describe(node.op, strict), [name(x) for x in node.inputs]))
+        lines.append((_describe(node.op), [name(x) for x in node.inputs]))
         names.update({x: f"node {number} {i}" for i, x in enumerate(node.outputs)})
     return digest(lines, [name(x) for x in outputs]), floats
 
 
-def identity(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> str:
-    """A digest of a graph's operations and constants. Checkpoints store it, so its value must never change."""
-    shape, floats = skeleton(inputs, outputs)
-    return digest(shape, [x.data.astype(float) for x in floats])
-
-
 def signature(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> str:
     """A digest that is equal only for graphs that compute the same function of the same types: a key for caches."""
-    shape, floats = skeleton(inputs, outputs, strict=True)
+    shape, floats = skeleton(inputs, outputs)
     types = [repr(x.type) for node in toposort(outputs, blockers=inputs) for x in node.outputs]
     return digest(shape, [repr(x.type) for x in inputs], types, [x.data for x in floats])
 
@@ -70,37 +59,33 @@ def _name(dtype: np.dtype) -> str:
     return str(dtype)
 
 
-def _describe(item: Any, strict: bool = False) -> str:
-    """A text that stands for the item's content. Checkpoints store digests of it, so its wording must not change."""
+def _describe(item: Any) -> str:
+    """A text that stands for the item's content. For arrays it must not change: checkpoints name folds by it."""
     if item is None or isinstance(item, str | int | float | np.generic | slice):
         return repr(item)
     if isinstance(item, np.ndarray):
         return f"{_name(item.dtype)}{item.shape}{_hash(item.tobytes())}"
     if isinstance(item, list | tuple):
-        return "(" + ",".join(_describe(part, strict) for part in item) + ")"
+        return "(" + ",".join(_describe(part) for part in item) + ")"
     if isinstance(item, Mapping):
-        return _describe(sorted(item.items()), strict)
+        return _describe(sorted(item.items()))
     kind = type(item)
     if isinstance(item, type):
         return f"{item.__module__}.{item.__qualname__}"
     if isinstance(item, FromFunctionOp):
         # Its own pickle is just the function's name, which a notebook may have bound to other code since.
-        return _pickled(vars(item) if strict else item)
+        return _pickled(vars(item))
     if not kind.__module__.startswith(("pytensor.", "pymc.")):
         return _pickled(item)
     if not isinstance(item, Op):
         return f"{kind.__name__} {item}"
-    return _describe_op(item, strict)
+    return _describe_op(item)
 
 
-def _describe_op(op: Op, strict: bool) -> str:
-    props = _describe([getattr(op, prop) for prop in getattr(op, "__props__", ())], strict)
-    if strict:
-        props += _hidden_state(op)
+def _describe_op(op: Op) -> str:
+    props = _describe([getattr(op, prop) for prop in getattr(op, "__props__", ())]) + _hidden_state(op)
     if isinstance(op, HasInnerGraph):
-        graph_digest = signature if strict else identity
-        inner = graph_digest(op.inner_inputs, op.inner_outputs)
-        return f"{type(op).__name__}{props}{inner}{getattr(op, 'info', '')}"
+        return f"{type(op).__name__}{props}{signature(op.inner_inputs, op.inner_outputs)}{getattr(op, 'info', '')}"
     return f"{type(op).__name__}{props}{op}"
 
 

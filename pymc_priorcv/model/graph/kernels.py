@@ -7,14 +7,15 @@ whole-array versions here, and every other operation runs its own ``perform``.
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import pytensor
 from pytensor.compile.mode import Mode
-from pytensor.graph.basic import Apply
+from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.op import HasInnerGraph
+from pytensor.link.vm import VMLinker
 from pytensor.scalar.basic import Add, Cast, Clip, Mul, Second, Switch
 from pytensor.scalar.math import Log1mexp, Softplus, TriGamma
 from pytensor.tensor import TensorType, dmatrix, dvector, lvector
@@ -25,6 +26,7 @@ from pytensor.tensor.math import Dot
 from pytensor.tensor.subtensor import AdvancedIncSubtensor, IncSubtensor
 from scipy import sparse, special
 
+from ... import compat
 from .rewrites import UNSOUND_REWRITES
 
 Kernel = Callable[..., Any]
@@ -86,6 +88,8 @@ def kernel(node: Apply) -> Kernel:
     fast = None
     if isinstance(op, Elemwise) and len(node.outputs) == 1:
         fast = _elemwise(node)
+    elif isinstance(getattr(op, "core_op", op), compat.IfElse):
+        fast = _chosen_branch(node)
     elif isinstance(op, Blockwise) and isinstance(op.core_op, Dot):
         fast = _batched_dot(node)
     elif isinstance(op, Blockwise) and isinstance(op.core_op, _SCATTERS):
@@ -133,6 +137,22 @@ def _elemwise(node: Apply) -> Kernel | None:
         if widen:
             args = tuple(np.asarray(x).astype(dtype) if i in widen else x for i, x in enumerate(args))
         return np.asarray(function(*args), dtype=dtype)
+
+    return apply
+
+
+def _chosen_branch(node: Apply) -> Kernel:
+    """``ifelse``, with both branches computed. Its inputs are the condition, and then each branch's values."""
+    count = len(node.outputs)
+
+    def choose(condition: np.ndarray, yes: np.ndarray, no: np.ndarray) -> np.ndarray:
+        if not isinstance(node.op, Blockwise):
+            return yes if condition else no
+        return np.where(condition.reshape(condition.shape + (1,) * (yes.ndim - condition.ndim)), yes, no)
+
+    def apply(condition: np.ndarray, *branches: np.ndarray) -> Any:
+        chosen = [choose(condition, yes, no) for yes, no in zip(branches[:count], branches[count:])]
+        return chosen[0] if count == 1 else chosen
 
     return apply
 
@@ -228,6 +248,13 @@ def _batched_substitution(node: Apply) -> Kernel:
     return apply
 
 
+def by_pytensor(inputs: Sequence[Variable], outputs: Variable | Sequence[Variable]) -> Kernel:
+    """PyTensor's own function of a graph, with its rewrites and its lazy branches, and nothing to compile."""
+    mode = Mode(VMLinker(use_cloop=False, c_thunks=False), "fast_run")
+    mode = mode.excluding("fusion", "cxx_only", "BlasOpt", *UNSOUND_REWRITES)
+    return pytensor.function(list(inputs), outputs, mode, on_unused_input="ignore", allow_input_downcast=True)
+
+
 def _perform(node: Apply) -> Kernel:
     """PyTensor's own Python code for the node."""
     single = len(node.outputs) == 1
@@ -235,8 +262,7 @@ def _perform(node: Apply) -> Kernel:
         inputs = [x.type() for x in node.inputs]
         outputs = node.clone_with_new_inputs(inputs).outputs
         # The graph inside may be a gradient, which is NaN at 0 * inf unless it is rewritten.
-        mode = Mode(linker="py", optimizer="fast_run").excluding("fusion", "cxx_only", "BlasOpt", *UNSOUND_REWRITES)
-        return pytensor.function(inputs, outputs[0] if single else outputs, mode, on_unused_input="ignore")
+        return by_pytensor(inputs, outputs[0] if single else outputs)
     node.op.prepare_node(node, None, None, "py")
     is_tensor = [type(x.type) is TensorType for x in node.inputs]
 

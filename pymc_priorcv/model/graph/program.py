@@ -7,6 +7,7 @@ longer compiling than they save. Only the sampler, with its many small calls, go
 import contextlib
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,9 +22,10 @@ from pytensor.tensor.shape import Shape, Shape_i
 
 from ...aliases import Model
 from ...clock import check_time
-from .kernels import Kernel, kernel
-from .loops import loop_kernel
+from .kernels import Kernel, by_pytensor, kernel
+from .loops import is_slow, loop_kernel
 from .rewrites import as_tensors
+from .shapes import moving_shapes
 
 #: Held while graphs are built: PyTensor's settings and PyMC's caches are shared between threads.
 LOCK = threading.RLock()
@@ -49,8 +51,7 @@ def building() -> Iterator[None]:
 
 def evaluate(outputs: Sequence[Variable]) -> list[np.ndarray]:
     """The values of a graph that has only constants and shared variables as inputs."""
-    with building():
-        return _link([], outputs)()
+    return Program([], outputs)()
 
 
 def observed_value(model: Model, rv: Variable) -> np.ndarray:
@@ -72,7 +73,7 @@ class Program:
     def __call__(self, *args: object) -> list[np.ndarray]:
         if () not in self._linked:
             with building():
-                self._linked[()] = _link(self.inputs, self.outputs)
+                self._linked[()] = _or_by_pytensor(self.inputs, self.outputs)
         return self._linked[()](*args)
 
     def map(self, *groups: Iterable[ArrayLike], over: Sequence[int] = (0,)) -> list[np.ndarray]:
@@ -100,6 +101,8 @@ class Program:
 
         trial = _take(args, batched, [0, _row_count(args, batched) // 2, -1])
         expected = row_by_row(*trial)
+        if _is_ragged([x for x, is_batched in zip(self.inputs, batched) if is_batched], self.outputs):
+            return _in_batches(row_by_row, batched, 1)
         # Not every operation can be vectorised. The loop is slower, and gives the same numbers.
         with contextlib.suppress(Exception):
             vectorized = _link(*self._batched_graph(_take(trial, batched, 0), batched))
@@ -108,7 +111,8 @@ class Program:
                 bytes_of_two: list[int] = []
                 vectorized(*_take(trial, batched, slice(2)), held=bytes_of_two)
                 row_bytes = np.subtract(bytes_of_three, bytes_of_two).max(initial=1)
-                return _in_batches(vectorized, batched, max(1, int(_BATCH_BYTES // row_bytes)))
+                step = max(1, int(_BATCH_BYTES // row_bytes))
+                return _in_batches(_or_by_halves(vectorized, row_by_row, batched), batched, step)
         return _in_batches(row_by_row, batched, 1)
 
     def _batched_graph(
@@ -153,6 +157,45 @@ def _in_batches(function: Linked, batched: tuple[bool, ...], step: int) -> Linke
     return run
 
 
+def _or_by_halves(vectorized: Linked, row_by_row: Linked, batched: tuple[bool, ...]) -> Linked:
+    """A batch that raises is halved, down to single points. Only what raises at one of those is an error."""
+
+    def run(*args: np.ndarray) -> list[np.ndarray]:
+        count = _row_count(args, batched)
+        with contextlib.suppress(Exception):
+            return vectorized(*args)
+        return row_by_row(*args) if count == 1 else _in_batches(run, batched, (count + 1) // 2)(*args)
+
+    return run
+
+
+def _or_by_pytensor(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Linked:
+    """The graph as a function. Wherever that raises, PyTensor's own function has the last word.
+
+    PyTensor computes only what the outputs need. It skips a branch that is not taken, and an array of which only the
+    shape is read, and so succeeds where either would raise.
+    """
+    own, theirs = cache(partial(_link, inputs, outputs)), cache(partial(by_pytensor, inputs, list(outputs)))
+    with contextlib.suppress(Exception):
+        own()
+
+    def run(*args: object) -> list[np.ndarray]:
+        try:
+            return own()(*args)
+        except Exception:
+            with contextlib.suppress(Exception), building():
+                return [np.array(x) for x in theirs()(*args)]
+            raise
+
+    return run
+
+
+def _is_ragged(batched: Sequence[Variable], outputs: Sequence[Variable]) -> bool:
+    """Whether the rows of a batch may differ in a shape. Loops and the user's own code are given the chance not to."""
+    moving = moving_shapes(batched, outputs)
+    return any(moving.isdisjoint(x.owner.inputs) and not is_slow(x.owner) for x in moving)
+
+
 def _kernel(node: Apply) -> Kernel:
     loop = loop_kernel(node, Program)
     if loop is None:
@@ -172,16 +215,17 @@ def _agree(got: np.ndarray, want: np.ndarray) -> bool:
 def fix_shapes(
     inputs: Sequence[Variable], outputs: Sequence[Variable], example: Sequence[np.ndarray]
 ) -> list[Variable]:
-    """Replace every shape, and every integer computed from constants, by its value.
+    """Replace every shape that depends on no value, and every integer computed from constants, by its value.
 
     ``example`` has one value for each input, and the result holds only for inputs of those shapes.
     Gradients use ``second(like, x)`` for the shape of ``like``, which then need not be computed.
     """
-    nodes = list(toposort(outputs, blockers=inputs))
-    shapes = [node.outputs[0] for node in nodes if isinstance(node.op, Shape | Shape_i)]
-    shape_of_like = {node: node.inputs[0].shape for node in nodes if node.op == second}
+    nodes, moving = list(toposort(outputs, blockers=inputs)), moving_shapes(inputs, outputs)
+    steady = [node for node in nodes if moving.isdisjoint(node.inputs[:1])]
+    shapes = [node.outputs[0] for node in steady if isinstance(node.op, Shape | Shape_i)]
+    shape_of_like = {node: node.inputs[0].shape for node in steady if node.op == second}
     shapes += shape_of_like.values()
-    values = _link(inputs, shapes)(*example)
+    values = Program(inputs, shapes)(*example)
     memo = {x: x.type.make_constant(np.asarray(value)) for x, value in zip(shapes, values)}
     for node in nodes:
         if node.outputs[0] in memo:

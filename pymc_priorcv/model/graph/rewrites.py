@@ -28,9 +28,9 @@ from ... import compat
 UNSOUND_REWRITES = () if compat.PYMC_6 else ("local_merge_alloc", "local_zero_div")
 
 
-def depends(outputs: Iterable[Variable], inputs: Iterable[Variable]) -> bool:
-    """Whether any of ``inputs`` feeds any of ``outputs``."""
-    return not set(inputs).isdisjoint(ancestors(list(outputs)))
+def depends(outputs: Iterable[Variable], inputs: Iterable[Variable], blockers: Sequence[Variable] = ()) -> bool:
+    """Whether any of ``inputs`` feeds any of ``outputs``, other than by way of the ``blockers``."""
+    return not set(inputs).isdisjoint(ancestors(list(outputs), blockers))
 
 
 def substitute(
@@ -94,7 +94,7 @@ def unchecked(outputs: Sequence[Variable]) -> list[Variable]:
 def simplify(outputs: Sequence[Variable]) -> list[Variable]:
     """Make log-densities safe to differentiate three times, and minus infinity outside their domain."""
     graph = _copy(outputs)
-    in2out(local_check_parameter_to_ninf_switch).rewrite(graph)
+    in2out(local_check_parameter_to_ninf_switch, _failed_check_is_nan).rewrite(graph)
     # Without this, a logit gives NaN at large values.
     compat.stabilize(graph)
     in2out(_log_of_complement, _complement_is_zero).rewrite(graph)
@@ -158,6 +158,15 @@ def _inline(_: FunctionGraph, node: Apply) -> list[Variable] | None:
         return None
     inputs, outputs = inner_graph(node.op)
     return substitute(outputs, dict(zip(inputs, node.inputs)), retype=True)
+
+
+@node_rewriter([CheckParameterValue])
+def _failed_check_is_nan(_: FunctionGraph, node: Apply) -> list[Variable] | None:
+    """Give NaN where a check on a parameter itself would raise, so that one point cannot stop a whole batch."""
+    value, *conditions = node.inputs
+    if node.op.can_be_replaced_by_ninf or not value.dtype.startswith("float"):
+        return None
+    return [pt.switch(pt.all(conditions), value, np.array(np.nan, value.dtype))]
 
 
 def _scalar_class(variable: Variable) -> type:

@@ -13,7 +13,7 @@ from functools import cached_property
 
 import numpy as np
 from scipy.linalg import lapack
-from scipy.special import betaln, gammaln
+from scipy.special import betaln, chdtri, gammaln
 
 from ..latent.gaussian import Gaussian
 from .splits import Splits
@@ -54,6 +54,10 @@ class Elliptical:
         tail = (freedom + size) * np.log1p(distance / spread)
         return log_gamma_ratio - (size * np.log(np.pi * spread) + log_det + tail) / 2
 
+    def _of_shocks(self, loadings: np.ndarray) -> np.ndarray:
+        """What each independent unit shock adds to an entry's variance, from (rows, entries, shocks) loadings."""
+        return np.square(loadings)
+
     def _marginal(
         self, error: np.ndarray, variance: np.ndarray, given_distance: np.ndarray, given_size: np.ndarray | int
     ) -> np.ndarray:
@@ -75,7 +79,8 @@ class Elliptical:
         """
         Q, Qr, total_distance = self._inverse
         precision = np.diagonal(Q, axis1=1, axis2=2)
-        return self._marginal(Qr / precision, 1 / precision, total_distance - Qr**2 / precision, Qr.shape[1] - 1)
+        variance = self._of_shocks(precision[:, None] ** -0.5)[:, 0]
+        return self._marginal(Qr / precision, variance, total_distance - Qr**2 / precision, Qr.shape[1] - 1)
 
     def without(self, entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The log density of some entries given all the others: (rows,) jointly, and (rows, entries) marginally.
@@ -87,7 +92,7 @@ class Elliptical:
         distance = (errors.mean * Qr[:, entries]).sum(1, keepdims=True)
         given_distance, given_size = total_distance - distance, Qr.shape[1] - len(entries)
         joint = self._log_density(distance, -errors.log_det[:, None], len(entries), given_distance, given_size)
-        variance = np.square(errors.root).sum(2)
+        variance = self._of_shocks(errors.root).sum(2)
         marginal = self._marginal(errors.mean, variance, given_distance, given_size)
         return joint[:, 0], marginal
 
@@ -132,24 +137,31 @@ class Elliptical:
         rows = L[:, positions]
         given_size = trained_size[splits.fold_of]
         error = _suffix_sums(rows * z[:, None])[:, row_of_test, given_size]
-        variance = _suffix_sums(rows**2)[:, row_of_test, given_size]
+        variance = _suffix_sums(self._of_shocks(rows))[:, row_of_test, given_size]
         return dropped, self._marginal(error, variance, given_distance[:, splits.fold_of], given_size)
 
 
 @dataclass(frozen=True)
 class Replicated(Elliptical):
-    """In place of each single entry's log density, it gives a draw of that entry less its observed value."""
+    """In place of each single entry's log density, it gives a draw of that entry less its observed value.
+
+    The entries that are held out together share their shocks, and so are drawn jointly.
+    """
 
     rng: np.random.Generator = field(default_factory=np.random.default_rng)
 
+    def _of_shocks(self, loadings: np.ndarray) -> np.ndarray:
+        """What a draw of each shock adds to an entry."""
+        return loadings * self.rng.standard_normal((len(loadings), 1, loadings.shape[2]))
+
     def _marginal(
-        self, error: np.ndarray, variance: np.ndarray, given_distance: np.ndarray, given_size: np.ndarray | int
+        self, error: np.ndarray, noise: np.ndarray, given_distance: np.ndarray, given_size: np.ndarray | int
     ) -> np.ndarray:
+        """A Student-t is the normal over the root of one χ² variable, which a row's entries share."""
         if self.freedom is None:
-            return np.sqrt(variance) * self.rng.standard_normal(error.shape) - error
-        freedom = self.freedom + given_size
-        scale = np.sqrt(variance * (self.freedom + given_distance) / freedom)
-        return scale * self.rng.standard_t(freedom, error.shape) - error
+            return noise - error
+        chi_squared = chdtri(self.freedom + given_size, self.rng.random((len(error), 1)))
+        return noise * np.sqrt((self.freedom + given_distance) / chi_squared) - error
 
 
 def _factorise_and_whiten(scales: np.ndarray, residuals: np.ndarray) -> None:

@@ -51,6 +51,8 @@ def review_leave_out(pooled: Pooled, posteriors: Posteriors, covered: np.ndarray
     """
     candidates, weights, count = posteriors.candidates, posteriors.weights, len(covered)
     fewest = policy.LEAVE_OUT_COVERAGE * posteriors.points.yardstick
+    # A difference between two priors loses most of a unit's error. Its level needs weights of finite variance.
+    most_k = policy.SMOOTH_FROM if posteriors.problem.settings.validating else policy.HILL_LIMIT
     fitted, refitted = {fit.state for fit in pooled.fits}, pooled.refitted
     suspects = _suspects(posteriors)
     suspects[:, list(refitted)] = True
@@ -70,7 +72,7 @@ def review_leave_out(pooled: Pooled, posteriors: Posteriors, covered: np.ndarray
         (k, hidden), shares = tails.hill(tilted, int((log_ratio > -np.inf).sum())), pooled.shares(tilted)
         # A fit of this very posterior bounds its weights, whatever k says.
         bounded = np.array([State(candidates[row], Fold.without(unit)) in fitted for row in rows.tolist()])
-        heavy = ~bounded & ((k > policy.HILL_LIMIT) | (tails.effective_size(tilted) < fewest))
+        heavy = ~bounded & ((k > most_k) | (tails.effective_size(tilted) < fewest))
         unlinked = ~(pooled.variance_between(shares, own_shares[rows]) <= policy.LINK_VARIANCE)
         review.worst[rows] = np.fmax(review.worst[rows], np.where(bounded, np.nan, k))
         review.hidden[rows] += np.where(bounded, 0, (hidden - own_hidden[rows]).clip(0))

@@ -4,6 +4,7 @@ References
 ----------
 Cameron, Gelbach and Miller (2008), Bootstrap-based improvements for inference with clustered errors.
 Czado, Gneiting and Held (2009), Predictive model assessment for count data.
+Haider, Hoehn, Davis and Greiner (2020), Effective ways to build and evaluate individual survival distributions.
 Dimitriadis, Gneiting and Jordan (2021), Stable reliability diagrams for probabilistic classifiers.
 """
 
@@ -36,7 +37,7 @@ def _by_variable(
     cells = tests.to_dataframe()
     cells = cells[cells["trusted"] & cells["mean"].notna() & ~cells["nominal"]]
     if cells.empty:
-        raise ValueError("No variable has numeric predictions that can be trusted. Try plot('scores').")
+        raise ValueError("No variable has predictions on a line that can be trusted. Try plot('scores').")
     names = _chosen(names, list(cells["variable"].unique()), "variable")
     axes = panels(ax, len(names))
     for panel, name in zip(axes, names):
@@ -57,7 +58,7 @@ def _chosen(asked: Sequence[str] | None, options: list[str], noun: str) -> Seque
 
 def plot_predictions(tests: xr.Dataset, names: Sequence[str] | None, ax: Any) -> Any:
     """Forecasts, whose ``tests`` have a time, are shown along it."""
-    return _by_variable(_against_observed, tests, names, ax)
+    return _by_variable(_against_observed, tests.assign(nominal=tests["nominal"] | tests["angle"]), names, ax)
 
 
 def _against_observed(ax: Any, cells: pd.DataFrame) -> None:
@@ -67,7 +68,13 @@ def _against_observed(ax: Any, cells: pd.DataFrame) -> None:
             ax.hist(chances, np.linspace(0, 1, 21), alpha=0.6, label=f"observed {value}")
         ax.set(xlabel="held-out chance of a 1", ylabel="observations")
         return
-    is_covered, opacity = cells["observed"].between(cells["lower"], cells["upper"]), min(0.6, 40 / len(cells) + 0.05)
+    opacity = min(0.6, 40 / len(cells) + 0.05)
+    for side, marker, word in ((1, ">", "least"), (-1, "<", "most")):
+        if not (own := cells[cells["censored"] == side]).empty:
+            label = f"mean, where the value is only known to be at {word} this"
+            ax.plot(own["time" if "time" in cells else "observed"], own["mean"], marker, color="C7", ms=4, label=label)
+    cells = cells[cells["censored"] == 0]
+    is_covered = cells["observed"].between(cells["lower"], cells["upper"])
     interval = f"{policy.PREDICTION_INTERVAL:.0%} interval"
     along = "time" if "time" in cells else "observed"
     for own, colour, label in ((cells[is_covered], "C0", "covers"), (cells[~is_covered], "C3", "misses")):
@@ -88,8 +95,9 @@ def plot_calibration(tests: xr.Dataset, names: Sequence[str] | None, ax: Any) ->
 def _calibration(ax: Any, cells: pd.DataFrame) -> None:
     """The share of the observations below each predicted quantile, less its level.
 
-    A discrete value's rank is spread evenly from P(X < y) to P(X ≤ y). The band is Kolmogorov's, or if that is wider
-    the range of the curve when each cluster's part in it takes a random sign.
+    A discrete value's rank is spread evenly from P(X < y) to P(X ≤ y), and a censored one's over the ranks that it may
+    have had. The band is the range of the curve when each cluster's part in it takes a random sign. It is at least
+    Kolmogorov's for the ranks that are known exactly.
     """
     band = {"color": "C0", "alpha": 0.2, "linewidth": 0, "label": f"{_BAND:.0%} band, if calibrated"}
     if cells["zero_or_one"].all():
@@ -101,7 +109,8 @@ def _calibration(ax: Any, cells: pd.DataFrame) -> None:
     excesses = (np.clip((level - below) / widths, 0, 1) - level for level in levels)
     by_cluster = np.column_stack([np.bincount(cluster, excess) for excess in excesses]) / len(cells)
     ax.plot(levels, by_cluster.sum(axis=0), color="C0", label="observed")
-    half_width = max(kstwo.ppf(_BAND, len(cells)), np.quantile(np.abs(signs @ by_cluster).max(axis=1), _BAND))
+    of_known_ranks = kstwo.ppf(_BAND, len(cells)) * np.sqrt(1 - widths.mean())
+    half_width = max(of_known_ranks, np.quantile(np.abs(signs @ by_cluster).max(axis=1), _BAND))
     ax.fill_between(levels, -np.minimum(levels, half_width), np.minimum(1 - levels, half_width), **band)
     ax.axhline(0, color=ink(), linestyle="--", linewidth=1)
     ax.set(xlabel="level of the predicted quantile", ylabel="excess share of data below it")
