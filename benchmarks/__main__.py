@@ -4,7 +4,20 @@ import argparse
 import logging
 import warnings
 
-from . import accuracy, deadlines, evaluator, generated, held_out, leaving_out, memory, planted, scaling, speed, studies
+from . import (
+    accuracy,
+    deadlines,
+    evaluator,
+    generated,
+    held_out,
+    lags,
+    leaving_out,
+    memory,
+    planted,
+    scaling,
+    speed,
+    studies,
+)
 
 PARTS = {
     "speed": lambda: speed.run(speed.SMALL, warm_calls=3),
@@ -15,6 +28,7 @@ PARTS = {
     "folds": lambda: [generated.run(first, 70, method, "folds") for first, method in ((0, "auto"), (100, "reweight"))],
     "held_out": lambda: [held_out.run(3000, 140, "alone"), held_out.run(3200, 42, "fit")],
     "leaving_out": leaving_out.run,
+    "lags": lags.run,
     "planted": planted.run,
     "checks": lambda: speed.run(speed.CHECKS, warm_calls=3),
     "deadlines": deadlines.run,

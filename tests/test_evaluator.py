@@ -8,6 +8,7 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 import pytest
+from packaging.version import Version
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.mode import Mode
 from pytensor.compile.ops import FromFunctionOp
@@ -19,7 +20,6 @@ from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
 from scipy import linalg, signal, special, stats
 
-from pymc_priorcv import compat
 from pymc_priorcv.model.density.joint import gradient
 from pymc_priorcv.model.editing.source import Source
 from pymc_priorcv.model.graph import kernels, program
@@ -339,8 +339,8 @@ def test_a_logistic_likelihood_takes_one_exponential():
     with building():
         [graph] = simplify([pm.logp(pm.Bernoulli.dist(logit_p=logit), y)])
     ops = [type(getattr(x.owner.op, "scalar_op", None)) for x in ancestors([graph]) if x.owner]
-    # PyTensor 2 keeps a sigmoid for the check that it is not negative.
-    assert (ops.count(Softplus), ops.count(Sigmoid)) == (1, 0 if compat.PYMC_6 else 1)
+    # Before 3.4, PyTensor keeps a sigmoid for the check that it is not negative.
+    assert (ops.count(Softplus), ops.count(Sigmoid)) == (1, int(Version(pytensor.__version__) < Version("3.4")))
     np.testing.assert_allclose(Program([logit], [graph])(500 * Y)[0], special.log_expit((2 * y - 1) * 500 * Y))
 
 

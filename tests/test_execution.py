@@ -205,11 +205,11 @@ def test_a_checkpoint_of_another_plan_gets_only_what_it_lacks(options, tmp_path,
     files = sorted(tmp_path.glob("*.npz"), key=lambda path: int(path.name.partition("-")[0]))
     files.pop(0).unlink()
     for number, path in enumerate(reversed(files), start=1):
-        path.rename(tmp_path / f"{number}-{path.name.partition('-')[2]}")
+        path.rename(tmp_path / f"{number}-old{path.name.partition('-')[2]}")
     calls = failing(monkeypatch, None, lambda call: False)
     resumed = run(checkpoint=tmp_path, **options)
     added = len(calls)
-    assert added <= 2 and len(resumed._sweep.store.fits) == len(files) + added
+    assert added <= 2 and len(resumed._sweep.store.fits) == len(list(tmp_path.glob("*.npz"))) == len(files) + added
     np.testing.assert_allclose(resumed.table["elpd_diff"], fresh.table["elpd_diff"], atol=0.3)
     assert_same(run(checkpoint=tmp_path, **options), resumed)
     assert len(calls) == added

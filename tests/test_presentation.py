@@ -166,12 +166,11 @@ def test_bad_files(ridge, tmp_path, monkeypatch):
     ridge[0].save(path)
     whole, data = path.read_bytes(), xr.load_dataset(path)
 
-    def interrupted(self, scratch, *_, **__):
-        scratch.write_bytes(b"half")
+    def interrupted(_):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(xr.Dataset, "to_netcdf", interrupted)
+        patch.setattr("os.fsync", interrupted)
         ridge[0].save(path)
     assert [p.read_bytes() for p in tmp_path.iterdir()] == [whole]
 

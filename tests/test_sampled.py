@@ -195,7 +195,9 @@ def test_a_very_tight_prior_does_not_win():
     result = sweep(regression(X, Y), {"beta.sigma": scales}, criterion="free_energy", **FULL)
     loo, free_energy = linear(X, Y, scales)
     assert_exact(result, free_energy, "free_energy")
-    np.testing.assert_allclose(30 * result.table["loo"], loo, atol=5 * np.sqrt(6 / 600))
+    given = result.table["loo"].notna()
+    assert given[:3].all()
+    np.testing.assert_allclose(30 * result.table["loo"][given], loo[given], atol=0.2)
     assert result.best == {"beta.sigma": 0.4}
 
 

@@ -1,6 +1,5 @@
 """What comes in is checked and copied, and what goes out is what was scored."""
 
-
 import numpy as np
 import pymc as pm
 import pytensor

@@ -79,3 +79,23 @@ def test_sarimax():
     exact = np.diff(logsumexp(terms.cumsum(axis=1), axis=0))[9:]
     found = quietly(pcv.cross_validate, model, cv=pcv.future(10), method="auto")
     np.testing.assert_allclose(found.table["elpd"], exact, atol=0.003)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("filter_type", ["standard", "univariate"])
+def test_two_series_have_their_joint_density(filter_type):
+    y = np.column_stack([Y, Y[::-1]])[:10]
+    names = {"observed_state_names": ["a", "b"]}
+    parts = statespace.structural.LevelTrend(order=1, innovations_order=1, **names)
+    system = (parts + statespace.structural.MeasurementError(name="obs", **names)).build(
+        verbose=False, filter_type=filter_type
+    )
+    with pm.Model(coords=system.coords) as model:
+        pm.Data("P0", np.eye(2))
+        pm.Data("sigma_level_trend", np.full((2, 1), 0.5))
+        pm.Data("sigma_obs", np.full(2, 0.3))
+        pm.Normal("initial_level_trend", 0, 2, shape=(2, 1))
+        system.build_statespace_graph(pd.DataFrame(y, DAYS[:10], ["a", "b"]))
+    found = quietly(pcv.cross_validate, model, cv=pcv.future(4), method="auto")
+    exact = [sum(one_step(own, t).logpdf(own[t]) for own in y.T) for t in range(4, 10)]
+    np.testing.assert_allclose(found.table["elpd"], exact, atol=2e-3)

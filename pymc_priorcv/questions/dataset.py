@@ -95,12 +95,17 @@ def assemble(
 
 
 def _criteria(problem: Problem, scores: Scores, index: np.ndarray) -> Variables:
-    """The table's columns. Only the ranking one keeps a score that is not trusted, since its row is marked."""
+    """The table's columns. A score that is not trusted is NaN, unless its row is marked for that.
+
+    So it is kept in the ranking column, and in those of the expansion, which are exact as formulas.
+    """
     criteria = problem.settings.columns
     columns = [scores.columns[criterion] for criterion in criteria]
     factors = [nats_per_score(problem, criterion) for criterion in criteria]
     totals = [
-        np.where(column.trusted | (criterion is problem.settings.criterion), column.nats, np.nan)
+        np.where(
+            column.trusted | (criterion is problem.settings.criterion or criterion.asymptotic), column.nats, np.nan
+        )
         for criterion, column in zip(criteria, columns)
     ]
     return {

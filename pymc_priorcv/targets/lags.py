@@ -48,7 +48,10 @@ def check_lags(splits: Splits, space: Space, ranks: np.ndarray, known_ahead: boo
     ``ranks`` has each observation's place among the distinct times. With ``known_ahead``, the user vouches for the
     columns that were computed outside the model.
     """
-    origins = np.array([ranks[trained].max() + 1 for trained in splits.trained])[splits.fold_of]
+    last_trained = np.array([ranks[trained].max() for trained in splits.trained])[splits.fold_of]
+    # A time with no observation leaks nothing, so an origin is the first observed time after the training data.
+    times = np.unique(ranks)
+    origins = times[times.searchsorted(last_trained, "right")]
     horizon = int((ranks[splits.tested] - origins).max()) + 1
     if horizon <= 1:
         return
@@ -122,14 +125,16 @@ class _History:
 
     def __init__(self, data: np.ndarray, previous: np.ndarray, horizon: int) -> None:
         self._data, self._previous, self._horizon = data, previous, horizon
-        rows, recent = np.arange(len(data)), []
-        for _ in range(_GIVEN_LAGS):
-            rows = np.where(previous[rows] == _NONE, rows, previous[rows])
-            recent.append(data[rows])
-        # A column may follow the series' level or its change, or its distance from a centre, as a rolling sd does.
-        distances = [np.abs(data - centre) for centre in (np.median(data), recent[0], np.mean(recent, axis=0))]
-        aspects = [data, data - recent[0], *distances]
-        self._aspects = [stats.norm.ppf(stats.rankdata(values) / (len(data) + 1)) for values in aspects]
+        earlier = [np.where(previous == _NONE, np.arange(len(data)), previous)]
+        while len(earlier) < _GIVEN_LAGS:
+            earlier.append(earlier[0][earlier[-1]])
+        recent = np.transpose(earlier)
+        # A column may follow the series' level, or its distance from a centre, as a rolling sd does.
+        centres = (np.median(data), data[recent[:, 0]], data[recent].mean(axis=1))
+        aspects = [data, *(_normal_scores(np.abs(data - centre)) for centre in centres)]
+        # Their innovations are tested, since two smooth curves would seem to explain each other.
+        designs = [np.column_stack([np.ones(len(data)), aspect[recent]]) for aspect in aspects]
+        self._innovations = [_normal_scores(_residuals(*pair)) for pair in zip(aspects, designs)]
 
     def explains(self, column: np.ndarray, level: float) -> bool:
         """Whether the near lags help to predict the column, at this level.
@@ -149,7 +154,7 @@ class _History:
         given = np.column_stack([np.ones(len(now)), column[earlier[:, :lags]], self._data[far]])
         if not near.size or _is_exact(now, given):
             return 1.0
-        p_values = [_p_value(now, np.hstack([given, x[far[:, :_GIVEN_LAGS]]]), x[near]) for x in self._aspects]
+        p_values = [_p_value(now, np.hstack([given, x[far[:, :_GIVEN_LAGS]]]), x[near]) for x in self._innovations]
         return len(p_values) * min(p_values)
 
     def _is_known_earlier(self, column: np.ndarray) -> bool:
@@ -159,6 +164,10 @@ class _History:
         repeats = np.isclose(column[earlier], now[:, None], rtol=_ROUNDING).all(axis=0).any()
         far = self._data[earlier[:, self._horizon - 1 :]]
         return repeats or _is_exact(now, np.column_stack([np.ones(len(now)), column[earlier[:, 0]], far]))
+
+
+def _normal_scores(values: np.ndarray) -> np.ndarray:
+    return stats.norm.ppf(stats.rankdata(values) / (len(values) + 1))
 
 
 def _residuals(responses: np.ndarray, design: np.ndarray) -> np.ndarray:

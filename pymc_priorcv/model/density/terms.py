@@ -9,7 +9,7 @@ import numpy as np
 import pytensor.tensor as pt
 
 from ...aliases import Model, Variable
-from ...errors import listing
+from ...errors import listing, one_line
 from ...upstream.pymc import SERIES
 from ..editing.start import natural_start
 from ..graph.layout import Layout, entry
@@ -104,7 +104,14 @@ def build_terms(model: Model, shared: Mapping[str, Variable], scored: Sequence[s
 
     def detach(graphs: Sequence[Variable], inputs: Mapping[Variable, Variable]) -> list[Variable]:
         """The graphs as functions of the hyperparameters and ``inputs``, with everything else constant."""
-        return as_tensors(freeze(replace(graphs, hyper_inputs | dict(inputs))))
+        detached = replace(graphs, hyper_inputs | dict(inputs))
+        try:
+            return as_tensors(freeze(detached))
+        except ValueError as error:
+            raise ValueError(
+                f"The shapes of the model's data do not fit together ({one_line(error)}). If pm.set_data changed them "
+                "for a prediction, put them back, or pass a fit that has them in its constant_data."
+            ) from None
 
     # The free variables on their own scale, and the way from there to unconstrained space.
     naturals = [placeholder(value, rv.name) for rv, value in zip(free, start)]

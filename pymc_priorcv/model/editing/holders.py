@@ -65,8 +65,8 @@ def restore_data(model: Model, fit: Any) -> list[str]:
     set_dims(model, coords, model.dim_lengths)
     if others := other_observations(model, fit):
         raise ValueError(
-            f"The trace was fitted to other values of {listing(map(repr, others))} than the model holds, and they "
-            "cannot be put back. Pass the model with the data that it was fitted to, as it was before any prediction."
+            "The model holds other observations than its own fit had, and they cannot be put back: idata was fitted to "
+            f"other values of {listing(map(repr, others))}. Pass the model as it was fitted, before any prediction."
         )
     return changed
 
