@@ -8,7 +8,7 @@ import nutpie
 import pymc as pm
 
 import pymc_priorcv as pcv
-from pymc_priorcv import compat
+from pymc_priorcv.upstream import compat
 
 from .cases import model_of
 

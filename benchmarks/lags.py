@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.signal import lfilter
 
-from pymc_priorcv.targets.lags import made_from_near_lags
+from pymc_priorcv.engine.targets.lags import made_from_near_lags
 
 FEATURES = {
     "rounded": lambda y: y.round(),

@@ -21,7 +21,7 @@ from scipy import stats
 from scipy.special import expit
 
 import pymc_priorcv as pcv
-from pymc_priorcv import compat
+from pymc_priorcv.upstream import compat
 
 ROWS, GROUPS = 200, 20
 GROUP = np.arange(ROWS) % GROUPS

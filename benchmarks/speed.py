@@ -53,7 +53,7 @@ LARGE = [
 
 
 def measure(contender, name, sizes, candidates, warm_calls):
-    from pymc_priorcv.sampling import nuts
+    from pymc_priorcv.engine.sampling import nuts
 
     from . import cases, contenders
 

@@ -5,18 +5,18 @@ compares the priors of a grid, and ``optimize_prior`` searches ranges. ``simulat
 varies between data sets. ``describe_priors`` and ``hyperparameters`` list what a model has to vary.
 """
 
-from .checking import check_priors
-from .errors import PriorSelectionWarning
-from .grid import times
+from .checking.check_priors import check_priors
+from .checking.result import PriorCheck
+from .core.errors import PriorSelectionWarning
+from .core.grid import times
+from .engine.targets.forecasts import future
 from .loading import load
-from .optimization import optimize_prior
-from .prior_check import PriorCheck
-from .result import PriorSelection
-from .selection import describe_priors, hyperparameters, select_prior
-from .study import PriorStudy, simulation_study
-from .targets.forecasts import future
-from .validating import cross_validate
-from .validation import Validation
+from .selecting.optimize_prior import optimize_prior
+from .selecting.result import PriorSelection
+from .selecting.select_prior import describe_priors, hyperparameters, select_prior
+from .selecting.study.simulation_study import PriorStudy, simulation_study
+from .validating.cross_validate import cross_validate
+from .validating.result import Validation
 
 __version__ = "0.2.0"
 

@@ -2,10 +2,10 @@
 
 import os
 
-from .presentation import storage
-from .prior_check import PriorCheck
-from .result import PriorSelection
-from .validation import Validation
+from .checking.result import PriorCheck
+from .output import storage
+from .selecting.result import PriorSelection
+from .validating.result import Validation
 
 
 def load(path: str | os.PathLike) -> PriorSelection | PriorCheck | Validation:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import FULL, regression, regression_data, sweep
 
-from pymc_priorcv.sampling import ensemble, nuts, step_methods
+from pymc_priorcv.engine.sampling import ensemble, nuts, step_methods
 
 matplotlib.use("agg")
 

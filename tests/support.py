@@ -11,7 +11,7 @@ from scipy import stats
 from scipy.special import digamma, gammaln, logsumexp
 
 import pymc_priorcv as pcv
-from pymc_priorcv import compat
+from pymc_priorcv.upstream import compat
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```(?:\{code-cell\} )?python\n(.*?)^```", re.DOTALL | re.MULTILINE)

@@ -11,10 +11,10 @@ from scipy import stats
 from scipy.special import expit
 from support import gaussian, regression, regression_data, sweep
 
+from pymc_priorcv.engine.sampling import nuts
 from pymc_priorcv.model.editing.source import Source
 from pymc_priorcv.model.graph.program import Program
 from pymc_priorcv.model.space import Space
-from pymc_priorcv.sampling import nuts
 
 
 @pytest.fixture(params=["fast", "public"])

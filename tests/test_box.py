@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from pymc_priorcv.box import Box
+from pymc_priorcv.core.box import Box
 
 
 def test_only_a_positive_range_is_on_a_log_scale():

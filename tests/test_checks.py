@@ -7,9 +7,9 @@ from scipy import stats
 from support import FULL, gaussian, quietly, regression_data, sweep
 
 import pymc_priorcv as pcv
-from pymc_priorcv.checks.audit import chosen_priors
+from pymc_priorcv.checking.audit import chosen_priors
+from pymc_priorcv.engine.points.lattices import precision
 from pymc_priorcv.model.editing.source import Source
-from pymc_priorcv.points.lattices import precision
 
 X, Y = regression_data(60)
 GROUP = np.arange(60) % 6
@@ -66,7 +66,7 @@ def test_each_kind_of_finding():
 def test_the_users_fit_serves_harmless_priors_and_a_cap_withholds(monkeypatch):
     models = [three([5, 5, 5]), three([0.05, 5, 5])]
     fits = [sweep(model, {"b.sigma": [5]}, method="auto", **FULL).idata(0) for model in models]
-    monkeypatch.setattr("pymc_priorcv.sampling.nuts.sample", None)
+    monkeypatch.setattr("pymc_priorcv.engine.sampling.nuts.sample", None)
     found = check(models[0], fits[0], method="reweight", **FULL)
     assert "with 0 fits" in str(found) and set(found.table["finding"]) == {"harmless"}
     capped = check(models[1], fits[1], max_fits=0, **FULL).table

@@ -14,12 +14,13 @@ from pytensor.compile.ops import wrap_py
 from support import QUICK, linear, noted, quietly, regression, regression_data, sweep
 
 import pymc_priorcv as pcv
-from pymc_priorcv import clock, compat
-from pymc_priorcv.engine import costs, descent
-from pymc_priorcv.engine.groups import LatticeGroup
+from pymc_priorcv.core import clock
+from pymc_priorcv.engine.methods import costs, descent
+from pymc_priorcv.engine.methods.groups import LatticeGroup
+from pymc_priorcv.engine.sampling import nuts, step_methods
+from pymc_priorcv.engine.sampling.runner import Runner, Task
 from pymc_priorcv.model.graph import program
-from pymc_priorcv.sampling import nuts, step_methods
-from pymc_priorcv.sampling.runner import Runner, Task
+from pymc_priorcv.upstream import compat
 
 X, Y = regression_data()
 SCALES = [0.1, 0.3, 1, 3]

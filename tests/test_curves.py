@@ -9,8 +9,8 @@ from support import FULL, noted, quadrature, sweep
 
 from benchmarks import curved, generated, problems
 from benchmarks.problems import summary
-from pymc_priorcv import policy
-from pymc_priorcv.conditionals import choice, effects
+from pymc_priorcv.core import policy
+from pymc_priorcv.engine.conditionals import choice, effects
 from pymc_priorcv.model.editing.start import prior_draws
 
 N = stats.norm.logpdf

@@ -5,10 +5,10 @@ import pymc as pm
 import pytest
 from scipy import stats
 
+from pymc_priorcv.engine.sampling import ensemble, nuts
+from pymc_priorcv.engine.sampling.job import Job
 from pymc_priorcv.model.editing.source import Source
 from pymc_priorcv.model.space import Space
-from pymc_priorcv.sampling import ensemble, nuts
-from pymc_priorcv.sampling.job import Job
 
 Y = np.array([0, 2, 1, 0, 30])
 

@@ -11,7 +11,7 @@ from scipy.special import log_expit, softmax
 from support import FULL, linear, noted, quietly, regression, regression_data, sweep
 
 import pymc_priorcv as pcv
-from pymc_priorcv import policy
+from pymc_priorcv.core import policy
 
 X, Y = regression_data()
 SCALES, N = [0.05, 0.3, 5], stats.norm.logpdf
@@ -196,7 +196,7 @@ def test_max_fits_marks_what_the_fits_do_not_reach(monkeypatch):
     exact = linear(X, Y, grid["beta.sigma"])[0]
     assert sweep(model, grid, max_fits=1, **FULL)._view.data.attrs["fits"] == 1
     idata = sweep(model, grid, method="integrate", **FULL).idata("current")
-    monkeypatch.setattr("pymc_priorcv.sampling.nuts.sample", None)
+    monkeypatch.setattr("pymc_priorcv.engine.sampling.nuts.sample", None)
     result = sweep(model, grid, idata=idata, max_fits=0, method="auto", **FULL)
     assert list(result.table["reliable"]) == [False, False, True, True] and "with 0 fits" in str(result)
     assert "max_fits=0" in result.diagnostics["problem"][0] and of(result, "beta[0]")["mean"].isna().sum() == 2

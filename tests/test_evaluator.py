@@ -20,6 +20,7 @@ from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
 from scipy import linalg, signal, special, stats
 
+from pymc_priorcv.engine.sampling.native import Native
 from pymc_priorcv.model.density.joint import gradient
 from pymc_priorcv.model.editing.source import Source
 from pymc_priorcv.model.graph import kernels, program
@@ -28,7 +29,6 @@ from pymc_priorcv.model.graph.digests import signature
 from pymc_priorcv.model.graph.program import Program, building, fix_shapes, observed_value
 from pymc_priorcv.model.graph.rewrites import placeholder, simplify
 from pymc_priorcv.model.space import Space
-from pymc_priorcv.sampling.native import Native
 
 Y = np.array([0.7, -1.2, 0.0, 0.4, 1.9, -0.3])
 COUNTS = np.array([0, 2, 0, 4, 1, 0])

@@ -18,8 +18,9 @@ import pytest
 from support import QUICK, assert_exact, gaussian, quietly, regression, regression_data, sweep
 
 import pymc_priorcv as pcv
-from pymc_priorcv import compat, policy
-from pymc_priorcv.sampling import nuts
+from pymc_priorcv.core import policy
+from pymc_priorcv.engine.sampling import nuts
+from pymc_priorcv.upstream import compat
 
 X, Y = regression_data()
 GRID = {"beta.sigma": [0.1, 0.3, 1, 3]}

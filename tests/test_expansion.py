@@ -11,19 +11,19 @@ from scipy.sparse import csr_matrix
 from scipy.special import expit
 from support import linear, noted, regression, regression_data, slides_cv, slides_model, sweep
 
-from pymc_priorcv.criteria import WAICR, Need
-from pymc_priorcv.errors import NotRegularError
-from pymc_priorcv.expansion.descent import _curvature_penalty, _shift_penalty
-from pymc_priorcv.model.density.derivatives import Derivatives
+from pymc_priorcv.core.criteria import WAICR, Need
+from pymc_priorcv.core.errors import NotRegularError
+from pymc_priorcv.core.settings import make_settings
+from pymc_priorcv.engine.methods.expansion_descent import _curvature_penalty, _shift_penalty
+from pymc_priorcv.engine.problem import Problem
+from pymc_priorcv.engine.routes import Evaluator
+from pymc_priorcv.engine.sampling.runner import Runner
+from pymc_priorcv.engine.sampling.store import FitStore
 from pymc_priorcv.model.editing.source import Source
 from pymc_priorcv.model.space import Space
-from pymc_priorcv.numerics.expansion import expand
 from pymc_priorcv.numerics.mle import Likelihood, find_mle
-from pymc_priorcv.problem import Problem
-from pymc_priorcv.questions.evaluation import Evaluator
-from pymc_priorcv.sampling.runner import Runner
-from pymc_priorcv.sampling.store import FitStore
-from pymc_priorcv.settings import make_settings
+from pymc_priorcv.watanabe.derivatives import Derivatives
+from pymc_priorcv.watanabe.tensors import expand
 
 pytestmark = pytest.mark.usefixtures("no_sampling")
 DATA = np.random.default_rng(1).normal(1, 1, 25)

@@ -11,10 +11,10 @@ from support import assert_exact, quadrature, quietly, sweep
 from toys import conditional, criterion, folds
 
 import pymc_priorcv as pcv
-from pymc_priorcv import criteria, policy
-from pymc_priorcv.conditionals import choice
-from pymc_priorcv.scoring import estimators
-from pymc_priorcv.targets import schemes
+from pymc_priorcv.core import criteria, policy
+from pymc_priorcv.engine.conditionals import choice
+from pymc_priorcv.engine.scoring import estimators
+from pymc_priorcv.engine.targets import schemes
 
 X, COUNTS = conditional.X, conditional.Y
 Y = 0.2 * X + 0.5 * np.random.default_rng(0).normal(size=24)

@@ -14,13 +14,13 @@ from scipy.special import log_expit, logsumexp
 from support import FULL, assert_exact, noted, quietly, regression, regression_data, sweep
 
 import pymc_priorcv as pcv
-from pymc_priorcv import compat
+from pymc_priorcv.engine.targets.forecasts import split_for
+from pymc_priorcv.engine.targets.schemes import make_scheme
 from pymc_priorcv.model.editing.source import Source
 from pymc_priorcv.model.graph.program import building
 from pymc_priorcv.model.space import Space
 from pymc_priorcv.numerics.folds.clusters import total_error
-from pymc_priorcv.targets.forecasts import split_for
-from pymc_priorcv.targets.schemes import make_scheme
+from pymc_priorcv.upstream import compat
 
 X, Y = regression_data()
 ROWS, N, SCALES = np.arange(30), stats.norm.logpdf, [0.05, 0.3, 5]
@@ -411,7 +411,7 @@ def test_executors_checkpoints_and_saved_results(tmp_path, monkeypatch):
     with ThreadPoolExecutor(2) as pool:
         first = sweep(regression(X, Y), GRID, executor=pool, **options)
     assert any("-x" in path.name for path in (tmp_path / "fits").iterdir())
-    monkeypatch.setattr("pymc_priorcv.sampling.nuts.sample", None)
+    monkeypatch.setattr("pymc_priorcv.engine.sampling.nuts.sample", None)
     pd.testing.assert_frame_equal(sweep(regression(X, Y), GRID, **options).table, first.table)
     with pytest.raises(ValueError, match="another setting"):
         sweep(regression(X, Y), GRID, **options | {"cv": 5})

@@ -112,8 +112,8 @@ def test_the_data_are_not_said_to_be_undecided_on_what_was_not_scored(no_samplin
         pm.Normal("y", pm.Normal("m", 0, 0.5), 1, observed=[0.9, 1.5, 0.6, 1.2])
     fit = as_fit(m=np.random.default_rng(0).normal(4.2 / 8, 8**-0.5, 4000))
     assert "the data cannot decide" in check(model, fit).table["advice"].item()
-    monkeypatch.setattr("pymc_priorcv.presentation.scales.policy.CLEARLY_WORSE", 1e-6)
-    monkeypatch.setattr("pymc_priorcv.presentation.scales.policy.DECISIVE", 1e6)
+    monkeypatch.setattr("pymc_priorcv.checking.scales.policy.CLEARLY_WORSE", 1e-6)
+    monkeypatch.setattr("pymc_priorcv.checking.scales.policy.DECISIVE", 1e6)
     assert "not known which predicts better" in check(model, fit, max_fits=0).table["advice"].item()
 
 

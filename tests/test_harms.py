@@ -7,7 +7,7 @@ from scipy import stats
 from support import FULL, as_fit, quietly, regression_data
 
 import pymc_priorcv as pcv
-from pymc_priorcv.checks.pulls import pulls
+from pymc_priorcv.checking.pulls import pulls
 from pymc_priorcv.model.editing.source import Source
 from pymc_priorcv.model.space import Space
 

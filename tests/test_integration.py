@@ -22,7 +22,7 @@ from test_likelihoods import CASES, GRID, PRIORS, with_location
 
 import pymc_priorcv as pcv
 from benchmarks import problems
-from pymc_priorcv import policy
+from pymc_priorcv.core import policy
 
 X, Y = regression_data()
 GROUP, N = np.arange(30) % 6, stats.norm.logpdf

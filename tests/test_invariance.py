@@ -13,9 +13,9 @@ from scipy import stats
 from support import linear, quietly, regression_data, sweep
 
 import pymc_priorcv as pcv
-from pymc_priorcv import compat
-from pymc_priorcv.box import Box
+from pymc_priorcv.core.box import Box
 from pymc_priorcv.model.editing.source import Source
+from pymc_priorcv.upstream import compat
 
 X, Y = regression_data(12)
 ROWS, SCALES, PLACES = np.arange(12), [0.1, 0.5, 3], ["north", "south", "west"]

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from support import regression, regression_data, sweep
 
 import pymc_priorcv as pcv
-from pymc_priorcv.grid import parse
+from pymc_priorcv.core.grid import parse
 from pymc_priorcv.model.editing.source import Source
 from pymc_priorcv.model.graph.program import building, evaluate
 from pymc_priorcv.model.space import Space

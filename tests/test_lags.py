@@ -7,7 +7,7 @@ from scipy.signal import lfilter
 from support import quietly, regression
 
 import pymc_priorcv as pcv
-from pymc_priorcv.targets.lags import made_from_near_lags
+from pymc_priorcv.engine.targets.lags import made_from_near_lags
 
 SIZE, HORIZON = 200, 8
 T = np.arange(SIZE)

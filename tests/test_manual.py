@@ -13,7 +13,7 @@ from nbclient import NotebookClient
 from support import BLOCK, ROOT, run_page
 
 import pymc_priorcv as pcv
-from pymc_priorcv import compat
+from pymc_priorcv.upstream import compat
 
 PAGES = [page for page in sorted(ROOT.glob("docs/**/*.md")) if BLOCK.search(page.read_text("utf-8"))]
 #: A module imports only from its own entry and from earlier rows. The longest prefix of its name decides its entry.

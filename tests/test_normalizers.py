@@ -9,9 +9,9 @@ from pytensor.graph.replace import vectorize_graph
 from scipy import stats
 from support import sweep
 
-from pymc_priorcv import compat
 from pymc_priorcv.model.density import normalizer
 from pymc_priorcv.model.graph.program import evaluate
+from pymc_priorcv.upstream import compat
 
 pytestmark = pytest.mark.usefixtures("no_sampling")
 W = np.roll(np.eye(4), 1, 0) + np.roll(np.eye(4), -1, 0)

@@ -7,13 +7,13 @@ from scipy.optimize import minimize, minimize_scalar
 from support import FULL, linear, noted, quietly, regression, regression_data, slides_cv, slides_model
 
 import pymc_priorcv as pcv
-from pymc_priorcv.box import Box
-from pymc_priorcv.engine import descent
+from pymc_priorcv.core.box import Box
+from pymc_priorcv.core.settings import make_settings
+from pymc_priorcv.engine.methods import descent
+from pymc_priorcv.engine.surface import Surface
+from pymc_priorcv.engine.sweep import Sweep
 from pymc_priorcv.model.editing.source import Source
 from pymc_priorcv.model.space import Space
-from pymc_priorcv.questions.sweep import Sweep
-from pymc_priorcv.settings import make_settings
-from pymc_priorcv.surface import Surface
 
 X, Y = regression_data(80)
 

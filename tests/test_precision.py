@@ -10,14 +10,14 @@ from scipy import stats
 from support import QUICK, assert_exact, linear, quadrature, regression_data
 
 import pymc_priorcv as pcv
-from pymc_priorcv import compat
+from pymc_priorcv.engine.sampling.traces import from_idata
 from pymc_priorcv.model.density.splitting import Split
 from pymc_priorcv.model.density.terms import build_terms
 from pymc_priorcv.model.editing.source import Source
 from pymc_priorcv.model.graph.program import Program, building
 from pymc_priorcv.model.quantities import labelled
 from pymc_priorcv.model.space import Space
-from pymc_priorcv.sampling.traces import from_idata
+from pymc_priorcv.upstream import compat
 
 pytestmark = pytest.mark.filterwarnings("ignore::pymc_priorcv.PriorSelectionWarning")
 

@@ -14,7 +14,8 @@ from scipy import stats
 from support import QUICK, linear, regression, regression_data, sweep
 
 import pymc_priorcv as pcv
-from pymc_priorcv import compat, criteria
+from pymc_priorcv.core import criteria
+from pymc_priorcv.upstream import compat
 
 X, Y = regression_data(200)
 

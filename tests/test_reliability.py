@@ -8,10 +8,10 @@ from scipy.special import softmax
 from support import FULL, as_fit, assert_exact, gaussian, linear, quadrature, regression, regression_data, sweep
 
 from benchmarks import generated, problems
-from pymc_priorcv.points.draws import modes
-from pymc_priorcv.presentation.estimates import Moves
-from pymc_priorcv.sampling import nuts
-from pymc_priorcv.status import Reason
+from pymc_priorcv.core.status import Reason
+from pymc_priorcv.engine.points.draws import modes
+from pymc_priorcv.engine.sampling import nuts
+from pymc_priorcv.output.estimates import Moves
 
 X, Y = regression_data()
 NODES = np.linspace(-12, 12, 24001)

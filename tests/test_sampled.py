@@ -24,10 +24,11 @@ from support import (
 )
 
 import pymc_priorcv as pcv
-from pymc_priorcv import compat, policy
 from pymc_priorcv.__main__ import stock_returns
-from pymc_priorcv.policy import MAX_ANCHORS, MAX_EXTRA
-from pymc_priorcv.sampling import nuts
+from pymc_priorcv.core import policy
+from pymc_priorcv.core.policy import MAX_ANCHORS, MAX_EXTRA
+from pymc_priorcv.engine.sampling import nuts
+from pymc_priorcv.upstream import compat
 
 X, Y = regression_data()
 SCALES = [0.1, 0.3, 1, 5]
@@ -212,7 +213,7 @@ def test_a_large_grid_is_as_exact():
 def test_the_paths_for_large_data_are_as_exact(monkeypatch):
     """No cached log-likelihood, and a first fit that starts at the MLE."""
     for name in ("KEPT_VALUES", "START_AT_MLE"):
-        monkeypatch.setattr(f"pymc_priorcv.policy.{name}", 0)
+        monkeypatch.setattr(f"pymc_priorcv.core.policy.{name}", 0)
     assert_exact(sweep(regression(X, Y), {"beta.sigma": SCALES}, **FULL), linear(X, Y, SCALES)[0])
 
 

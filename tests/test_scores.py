@@ -9,7 +9,7 @@ from scipy.special import log_expit, logsumexp, softmax
 from test_validation import validate
 
 import pymc_priorcv as pcv
-from pymc_priorcv.engine.integrating import Integrating
+from pymc_priorcv.engine.methods.integrating import Integrating
 from pymc_priorcv.numerics.censoring import WeightedCrps
 
 

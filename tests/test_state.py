@@ -10,9 +10,9 @@ from scipy import stats
 from support import noted, quietly, regression, regression_data, sweep
 
 import pymc_priorcv as pcv
-from pymc_priorcv import compat
 from pymc_priorcv.model.graph.program import evaluate
 from pymc_priorcv.numerics.invariance import is_invariant
+from pymc_priorcv.upstream import compat
 
 X, Y = regression_data(100)
 

@@ -49,7 +49,7 @@ def test_literal_observations_and_checkpoints(tmp_path, monkeypatch):
     assert (study.choices["value"] == 1).all()
     # No predictor beats the entropy of the noise, and the true model is within d / 2n or so of it.
     assert study.table["generalization"]["loo"] == pytest.approx(0.5 * np.log(2 * np.pi * np.e) + 0.05, abs=0.15)
-    monkeypatch.setattr("pymc_priorcv.study.run_replicate", None)
+    monkeypatch.setattr("pymc_priorcv.selecting.study.simulation_study.run_replicate", None)
     again = quietly(pcv.simulation_study, *arguments, datasets=2, checkpoint=tmp_path)
     pd.testing.assert_frame_equal(study.table, again.table)
 

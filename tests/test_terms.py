@@ -12,11 +12,11 @@ from pymc.step_methods.compound import Competence
 from pytensor.tensor.random.op import RandomVariable
 from support import noted, regression, regression_data, sweep
 
-from pymc_priorcv import compat
+from pymc_priorcv.engine.targets import lags
 from pymc_priorcv.model.density.offsets import offsets
 from pymc_priorcv.model.editing.source import Source
 from pymc_priorcv.model.space import Space
-from pymc_priorcv.targets import lags
+from pymc_priorcv.upstream import compat
 
 pytestmark = pytest.mark.usefixtures("no_sampling")
 X, Y = regression_data()

@@ -16,10 +16,9 @@ import pytest
 from pymc.logprob.transforms import LogTransform
 from pymc.step_methods.compound import Competence
 
-from pymc_priorcv import compat
 from pymc_priorcv.model.editing.families import FAMILIES
+from pymc_priorcv.upstream import compat, optional
 from pymc_priorcv.upstream import nutpie as nutpie_internals
-from pymc_priorcv.upstream import optional
 from pymc_priorcv.upstream import pymc as pymc_internals
 from pymc_priorcv.upstream import pytensor as pytensor_internals
 

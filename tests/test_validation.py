@@ -14,7 +14,8 @@ from support import FULL, as_fit, quietly, regression, regression_data, sweep
 from test_from_a_fit import EffectPerCount
 
 import pymc_priorcv as pcv
-from pymc_priorcv import compat, policy
+from pymc_priorcv.core import policy
+from pymc_priorcv.upstream import compat
 
 
 def validate(*args, **options):

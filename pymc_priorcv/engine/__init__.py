@@ -1,1 +1,1 @@
-"""Do the work that the planner asks for, on the points and the conditional that a method chooses."""
+"""Compute posteriors and their scores, for any question. Start at ``sweep``, and then ``routes``."""

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..aliases import Variable
-from ..grid import Row, is_numeric, number_label
-from ..status import Status
+from pymc_priorcv.core.aliases import Variable
+from pymc_priorcv.core.grid import Row, is_numeric, number_label
+from pymc_priorcv.core.status import Status
+
 from .density.conditional import ConditionalDensity
 from .density.joint import Density, Hyper, graphs_of
 from .density.normalizer import log_integral

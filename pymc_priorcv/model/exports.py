@@ -10,8 +10,9 @@ import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
 
-from ..aliases import Model
-from ..upstream.pymc import set_dims
+from pymc_priorcv.core.aliases import Model
+from pymc_priorcv.upstream.pymc import set_dims
+
 from .density.comparison import difference
 from .editing import writing
 from .editing.bambi_models import Priors

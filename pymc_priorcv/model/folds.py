@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..numerics.folds.splits import Splits
+from pymc_priorcv.numerics.folds.splits import Splits
+
 from .density.observations import Observations
 from .graph.digests import digest
 

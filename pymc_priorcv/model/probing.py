@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from .. import policy
-from ..numerics.folds.splits import Splits
+from pymc_priorcv.core import policy
+from pymc_priorcv.numerics.folds.splits import Splits
+
 from .candidate import Candidate
 from .density.joint import FLOOR, chunks
 from .folds import Fold

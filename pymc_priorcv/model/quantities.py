@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from .. import policy
-from ..aliases import Variable
-from ..errors import listing, unknown
+from pymc_priorcv.core import policy
+from pymc_priorcv.core.aliases import Variable
+from pymc_priorcv.core.errors import listing, unknown
+
 from . import probing
 from .candidate import Candidate
 from .density.domain import trial_points

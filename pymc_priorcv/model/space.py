@@ -8,9 +8,10 @@ from typing import Any, TypeVar
 import numpy as np
 import pytensor.tensor as pt
 
-from ..errors import listing
-from ..grid import Row, is_kept, is_numeric
-from ..status import Reason, Status
+from pymc_priorcv.core.errors import listing
+from pymc_priorcv.core.grid import Row, is_kept, is_numeric
+from pymc_priorcv.core.status import Reason, Status
+
 from .candidate import Candidate, Variant, describe, share_densities
 from .density.dependence import dependence_notes
 from .density.domain import check_domain

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.optimize import minimize
 
-from ..errors import NotRegularError, listing
+from pymc_priorcv.core.errors import NotRegularError, listing
 
 #: A matrix with unit diagonal is singular, to rounding, if it has an eigenvalue below this.
 _SINGULAR = 1e-12

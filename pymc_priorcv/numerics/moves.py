@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .. import policy
+from pymc_priorcv.core import policy
 
 #: What moves, in the order of the last axis.
 MOVES = ("mean", "log_width")

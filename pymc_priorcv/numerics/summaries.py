@@ -5,7 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from .. import policy
+from pymc_priorcv.core import policy
+
 from . import tails
 
 STATISTICS = ("mean", "sd", "lower", "upper", "p_positive", "mcse", "median", "p_above")

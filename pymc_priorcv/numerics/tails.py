@@ -8,8 +8,8 @@ Vehtari, Simpson, Gelman, Yao and Gabry (2024), Pareto smoothed importance sampl
 
 import numpy as np
 
-from .. import compat
-from ..policy import HILL_LIMIT, K_LIMIT
+from pymc_priorcv.core.policy import HILL_LIMIT, K_LIMIT
+from pymc_priorcv.upstream import compat
 
 #: When the largest weight holds less than this share of the sum of squares, the tail is no danger,
 #: whatever k says. With a true k above 0.7 that share is almost always far larger.

@@ -10,7 +10,7 @@ import pyarrow
 from numba import types
 from numba.core.ccallback import CFunc
 
-from .. import compat
+from . import compat
 
 if TYPE_CHECKING:
     from nutpie._lib import PyTrace

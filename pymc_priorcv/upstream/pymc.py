@@ -10,7 +10,7 @@ from pymc.distributions.transforms import _default_transform
 from pymc.sampling.mcmc import assign_step_methods
 from pymc.step_methods.compound import BlockedStep
 
-from ..aliases import Model, Op, Transform, Variable
+from pymc_priorcv.core.aliases import Model, Op, Transform, Variable
 
 #: The distribution behind ``pm.HurdleGamma`` and ``pm.HurdleLogNormal``.
 Hurdle = _Hurdle

@@ -7,12 +7,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import logsumexp
 
-from pymc_priorcv import compat, policy
+from pymc_priorcv.core import policy
+from pymc_priorcv.engine.points.draws.leave_out import smoothed_loss
 from pymc_priorcv.numerics import tails
 from pymc_priorcv.numerics.averages import BoundedLogMeans, LogMeans, Moments, Weights, log_product
 from pymc_priorcv.numerics.bridge import log_evidence
 from pymc_priorcv.numerics.pooling import Design, Pool, normalise
-from pymc_priorcv.points.draws.leave_out import smoothed_loss
+from pymc_priorcv.upstream import compat
 
 quick = settings(derandomize=True, max_examples=25, deadline=None, database=None)
 SEEDS, SPREADS = st.integers(0, 10**6), st.sampled_from([0.1, 5, 40, 2000])

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from scipy.stats import norm
 
-from pymc_priorcv.presentation.plots.held_out import _calibration
+from pymc_priorcv.validating.plots import _calibration
 
 CLUSTER = np.arange(900) % 30
 

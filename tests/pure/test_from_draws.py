@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 
+from pymc_priorcv.checking.scales import _may_rise_to
 from pymc_priorcv.numerics import own
 from pymc_priorcv.numerics.moves import move_errors
 from pymc_priorcv.numerics.pooling import normalise
-from pymc_priorcv.presentation.scales import _may_rise_to
 
 
 @pytest.mark.parametrize("count", [0, 3, 400])

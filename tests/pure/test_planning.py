@@ -5,22 +5,22 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from pymc_priorcv import policy
-from pymc_priorcv.criteria import Basis
+from pymc_priorcv.core import policy
+from pymc_priorcv.core.criteria import Basis
+from pymc_priorcv.core.status import Reason
+from pymc_priorcv.engine.planning import fits, work
+from pymc_priorcv.engine.planning.planner import next_work, working_set
+from pymc_priorcv.engine.planning.progress import Budget, FitProgress, LatticeProgress, Question
+from pymc_priorcv.engine.points.draws.draws import FitNeeds
+from pymc_priorcv.engine.points.lattices.coverage import NodeNeeds
+from pymc_priorcv.engine.routes import winner
+from pymc_priorcv.engine.sampling.fit import State
+from pymc_priorcv.engine.sampling.history import Attempt, History, Purpose
+from pymc_priorcv.engine.scoring.assessment import Score
+from pymc_priorcv.engine.scoring.scores import Error
 from pymc_priorcv.model.candidate import Candidate
 from pymc_priorcv.model.folds import Fold
 from pymc_priorcv.numerics.folds.splits import Splits
-from pymc_priorcv.planning import fits, work
-from pymc_priorcv.planning.planner import next_work, working_set
-from pymc_priorcv.planning.progress import Budget, FitProgress, LatticeProgress, Question
-from pymc_priorcv.points.draws.draws import FitNeeds
-from pymc_priorcv.points.lattices.coverage import NodeNeeds
-from pymc_priorcv.questions.evaluation import winner
-from pymc_priorcv.sampling.fit import State
-from pymc_priorcv.sampling.history import Attempt, History, Purpose
-from pymc_priorcv.scoring.assessment import Score
-from pymc_priorcv.scoring.scores import Error
-from pymc_priorcv.status import Reason
 
 CANDIDATES = [Candidate({"scale": i}, SimpleNamespace(), (), str(i), "block") for i in range(300)]
 QUESTION = Question(contenders=frozenset(c.key for c in CANDIDATES))

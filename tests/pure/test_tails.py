@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import signal
 
-from pymc_priorcv import compat
 from pymc_priorcv.numerics import tails
+from pymc_priorcv.upstream import compat
 
 
 def pareto_weights(k, count=4000):

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import stats
 from scipy.special import digamma, gammaln, polygamma
 
-from pymc_priorcv.conditionals.base import Conditional, Solution
+from pymc_priorcv.engine.conditionals.base import Conditional, Solution
 from pymc_priorcv.model import probing
 
 SHAPE, RATE = 2.0, 1.0

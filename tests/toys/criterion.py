@@ -1,7 +1,7 @@
 """WAIC with the first penalty of Gelman, Hwang and Vehtari (2014)."""
 
-from pymc_priorcv.criteria import Criterion
-from pymc_priorcv.scoring.estimators import Loss
+from pymc_priorcv.core.criteria import Criterion
+from pymc_priorcv.engine.scoring.estimators import Loss
 
 WAIC1 = Criterion("waic1", "WAIC1")
 

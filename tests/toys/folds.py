@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pymc_priorcv.targets.schemes import from_masks
+from pymc_priorcv.engine.targets.schemes import from_masks
 
 
 @dataclass

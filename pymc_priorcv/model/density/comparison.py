@@ -6,10 +6,11 @@ from collections.abc import Collection, Iterator
 import numpy as np
 import pytensor
 
-from ...aliases import Model
-from ...errors import listing
-from ..editing.clone import copy_model
-from ..graph.rewrites import simplify
+from pymc_priorcv.core.aliases import Model
+from pymc_priorcv.core.errors import listing
+from pymc_priorcv.model.editing.clone import copy_model
+from pymc_priorcv.model.graph.rewrites import simplify
+
 from .probes import Point, Probe, near_start
 from .splitting import Split
 from .terms import Terms, build_terms

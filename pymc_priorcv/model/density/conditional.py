@@ -6,13 +6,14 @@ from functools import cached_property
 import numpy as np
 import pytensor.tensor as pt
 
-from ...aliases import Variable
-from ...numerics.folds.conditionals import Elliptical, Replicated
-from ...numerics.folds.splits import Splits
-from ...upstream.pymc import mahalanobis
-from ..graph.layout import join
-from ..graph.program import Program, building
-from ..graph.rewrites import simplify
+from pymc_priorcv.core.aliases import Variable
+from pymc_priorcv.model.graph.layout import join
+from pymc_priorcv.model.graph.program import Program, building
+from pymc_priorcv.model.graph.rewrites import simplify
+from pymc_priorcv.numerics.folds.conditionals import Elliptical, Replicated
+from pymc_priorcv.numerics.folds.splits import Splits
+from pymc_priorcv.upstream.pymc import mahalanobis
+
 from .joint import FLOOR, Density, Hyper
 
 #: Scale matrices are factorised in batches of about this many entries.

@@ -18,10 +18,11 @@ from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import All, Dot, Sum
 from pytensor.tensor.shape import Reshape, SpecifyShape
 
-from ...aliases import Node, Variable
-from ..graph.digests import digest
-from ..graph.program import Program
-from ..graph.rewrites import checks, depends
+from pymc_priorcv.core.aliases import Node, Variable
+from pymc_priorcv.model.graph.digests import digest
+from pymc_priorcv.model.graph.program import Program
+from pymc_priorcv.model.graph.rewrites import checks, depends
+
 from .normalizer import is_normalised
 from .terms import Terms
 

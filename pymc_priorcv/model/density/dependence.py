@@ -9,11 +9,12 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Shape, Shape_i
 
-from ... import policy
-from ...aliases import Model, Variable
-from ...errors import listing
-from ..graph.program import Program, observed_value
-from ..graph.rewrites import simplify
+from pymc_priorcv.core import policy
+from pymc_priorcv.core.aliases import Model, Variable
+from pymc_priorcv.core.errors import listing
+from pymc_priorcv.model.graph.program import Program, observed_value
+from pymc_priorcv.model.graph.rewrites import simplify
+
 from .normalizer import is_normalised, nested_nodes
 from .terms import Terms
 

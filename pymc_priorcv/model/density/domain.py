@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pytensor.tensor as pt
 
-from ...aliases import Node
-from ...errors import listing
-from ..graph.layout import join
-from ..graph.rewrites import checks, depends, unchecked
+from pymc_priorcv.core.aliases import Node
+from pymc_priorcv.core.errors import listing
+from pymc_priorcv.model.graph.layout import join
+from pymc_priorcv.model.graph.rewrites import checks, depends, unchecked
+
 from .joint import Density, Hyper, chunks
 
 #: Trial points are the start and this many others, within distances that grow geometrically over this range.

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ...errors import listing
-from ..graph.layout import Entry
+from pymc_priorcv.core.errors import listing
+from pymc_priorcv.model.graph.layout import Entry
 
 #: One label per observation, as the user gave them.
 GroupLabels: TypeAlias = Sequence | np.ndarray | pd.Index | pd.Series | pd.DataFrame | xr.DataArray

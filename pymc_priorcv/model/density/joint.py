@@ -12,17 +12,18 @@ from pytensor.graph.traversal import ancestors, toposort
 from pytensor.graph.utils import MethodNotDefined
 from pytensor.tensor.math import Sum
 
-from ...aliases import Node, Transform, Variable
-from ...numerics.folds.splits import Splits
-from ...upstream.optional import DIMS_CIRCULAR
-from ..editing.roles import imputed
-from ..graph.digests import signature
-from ..graph.kernels import is_factorisation
-from ..graph.layout import Layout, entry, join
-from ..graph.loops import has_simple_gradient, is_slow
-from ..graph.program import Program, building
-from ..graph.rewrites import cut_at_zero, depends, simplify, stable_slopes, substitute
-from ..graph.rounding import LAST_PLACES, rounded_otherwise
+from pymc_priorcv.core.aliases import Node, Transform, Variable
+from pymc_priorcv.model.editing.roles import imputed
+from pymc_priorcv.model.graph.digests import signature
+from pymc_priorcv.model.graph.kernels import is_factorisation
+from pymc_priorcv.model.graph.layout import Layout, entry, join
+from pymc_priorcv.model.graph.loops import has_simple_gradient, is_slow
+from pymc_priorcv.model.graph.program import Program, building
+from pymc_priorcv.model.graph.rewrites import cut_at_zero, depends, simplify, stable_slopes, substitute
+from pymc_priorcv.model.graph.rounding import LAST_PLACES, rounded_otherwise
+from pymc_priorcv.numerics.folds.splits import Splits
+from pymc_priorcv.upstream.optional import DIMS_CIRCULAR
+
 from .groups import GroupLabels
 from .observations import Observations, find_observations
 from .splitting import steps

@@ -18,13 +18,14 @@ from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RNGConsumerOp
 
-from ... import compat
-from ...aliases import Model, Node, Op, Transform, Variable
-from ...status import Reason, Status
-from ...upstream.optional import MARGINAL_SUM
-from ...upstream.pymc import Hurdle, PackedLKJ, default_transform, is_logit_normal
-from ..editing.clone import added_transform
-from ..graph.rewrites import is_random
+from pymc_priorcv.core.aliases import Model, Node, Op, Transform, Variable
+from pymc_priorcv.core.status import Reason, Status
+from pymc_priorcv.model.editing.clone import added_transform
+from pymc_priorcv.model.graph.rewrites import is_random
+from pymc_priorcv.upstream import compat
+from pymc_priorcv.upstream.optional import MARGINAL_SUM
+from pymc_priorcv.upstream.pymc import Hurdle, PackedLKJ, default_transform, is_logit_normal
+
 from .terms import Terms
 
 

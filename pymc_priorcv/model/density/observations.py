@@ -18,13 +18,14 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.op import RandomVariable
 
-from ...aliases import Model, Variable
-from ...errors import listing, unknown
-from ..editing.keys import Keys
-from ..editing.roles import Imputation, imputations
-from ..graph.layout import Entry, Layout, entry
-from ..graph.program import Program
-from ..graph.rewrites import as_tensors, is_random
+from pymc_priorcv.core.aliases import Model, Variable
+from pymc_priorcv.core.errors import listing, unknown
+from pymc_priorcv.model.editing.keys import Keys
+from pymc_priorcv.model.editing.roles import Imputation, imputations
+from pymc_priorcv.model.graph.layout import Entry, Layout, entry
+from pymc_priorcv.model.graph.program import Program
+from pymc_priorcv.model.graph.rewrites import as_tensors, is_random
+
 from .groups import GroupLabels, flat_labels
 from .normalizer import untruncated
 from .state_space import check_release, is_state_space

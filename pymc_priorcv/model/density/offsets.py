@@ -17,12 +17,13 @@ import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.graph.traversal import toposort
 
-from ... import compat
-from ...aliases import Model, Node, Variable
-from ..editing.parameters import family_name, parameters
-from ..editing.roles import imputed
-from ..graph.program import Program, evaluate
-from ..graph.rewrites import as_tensors, depends, is_random, substitute
+from pymc_priorcv.core.aliases import Model, Node, Variable
+from pymc_priorcv.model.editing.parameters import family_name, parameters
+from pymc_priorcv.model.editing.roles import imputed
+from pymc_priorcv.model.graph.program import Program, evaluate
+from pymc_priorcv.model.graph.rewrites import as_tensors, depends, is_random, substitute
+from pymc_priorcv.upstream import compat
+
 from .probes import Point, Probe, near_start
 from .terms import Terms
 

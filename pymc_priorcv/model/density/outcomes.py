@@ -11,10 +11,11 @@ from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.shape import SpecifyShape
 from scipy.stats import rankdata
 
-from ...aliases import Op, Variable
-from ...upstream.pymc import CustomSymbolicDistRV
-from ..graph.program import Program
-from ..graph.rewrites import depends, is_random, substitute
+from pymc_priorcv.core.aliases import Op, Variable
+from pymc_priorcv.model.graph.program import Program
+from pymc_priorcv.model.graph.rewrites import depends, is_random, substitute
+from pymc_priorcv.upstream.pymc import CustomSymbolicDistRV
+
 from .joint import Hyper
 from .terms import Terms
 

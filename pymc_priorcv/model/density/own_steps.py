@@ -5,10 +5,11 @@ import pymc as pm
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pytensor.tensor.random.op import RandomVariable
 
-from ... import compat
-from ...aliases import Variable
-from ...upstream.pymc import competence
-from ..editing.keys import Keys
+from pymc_priorcv.core.aliases import Variable
+from pymc_priorcv.model.editing.keys import Keys
+from pymc_priorcv.upstream import compat
+from pymc_priorcv.upstream.pymc import competence
+
 from .normalizer import is_normalised, nested_nodes
 
 #: A density is compared at these distances from the start: a real one changes over the near or the far one.

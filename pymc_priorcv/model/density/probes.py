@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...aliases import Variable
-from ..graph.program import Program
-from ..graph.rewrites import unchecked
+from pymc_priorcv.core.aliases import Variable
+from pymc_priorcv.model.graph.program import Program
+from pymc_priorcv.model.graph.rewrites import unchecked
+
 from .terms import Terms
 
 #: One array for each free variable, in unconstrained space.

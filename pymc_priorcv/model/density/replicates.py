@@ -12,10 +12,11 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 
-from ...aliases import Variable
-from ..graph.layout import join
-from ..graph.program import Program
-from ..graph.rewrites import is_random, simplify, substitute
+from pymc_priorcv.core.aliases import Variable
+from pymc_priorcv.model.graph.layout import join
+from pymc_priorcv.model.graph.program import Program
+from pymc_priorcv.model.graph.rewrites import is_random, simplify, substitute
+
 from .dependence import terms_interact
 from .splitting import steps
 from .state_space import one_step_moments

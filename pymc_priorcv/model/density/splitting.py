@@ -8,9 +8,10 @@ import pytensor.tensor as pt
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.tensor.math import Sum
 
-from ... import policy
-from ...aliases import Model, Variable
-from ...upstream.pymc import SERIES
+from pymc_priorcv.core import policy
+from pymc_priorcv.core.aliases import Model, Variable
+from pymc_priorcv.upstream.pymc import SERIES
+
 from .state_space import is_state_space
 
 

@@ -10,10 +10,10 @@ from pytensor.graph.traversal import ancestors
 from pytensor.scan.op import Scan
 from pytensor.tensor.random.op import RandomVariable
 
-from ...aliases import Model, Variable
-from ...upstream.optional import KALMAN_FILTER, STATIONARY_VAR
-from ..graph.program import observed_value
-from ..graph.rewrites import inner_graph, substitute
+from pymc_priorcv.core.aliases import Model, Variable
+from pymc_priorcv.model.graph.program import observed_value
+from pymc_priorcv.model.graph.rewrites import inner_graph, substitute
+from pymc_priorcv.upstream.optional import KALMAN_FILTER, STATIONARY_VAR
 
 #: Before this release, the Kalman likelihood of several series is wrong.
 _RIGHT_FOR_SEVERAL = Version("0.15.1")

@@ -8,14 +8,15 @@ from itertools import islice
 import numpy as np
 import pytensor.tensor as pt
 
-from ...aliases import Model, Variable
-from ...errors import listing, one_line
-from ...upstream.pymc import SERIES
-from ..editing.start import natural_start
-from ..graph.layout import Layout, entry
-from ..graph.precision import as_double, has_single_precision, in_double, in_precision_of
-from ..graph.program import Program, observed_value
-from ..graph.rewrites import as_tensors, freeze, is_random, placeholder, substitute, with_dims
+from pymc_priorcv.core.aliases import Model, Variable
+from pymc_priorcv.core.errors import listing, one_line
+from pymc_priorcv.model.editing.start import natural_start
+from pymc_priorcv.model.graph.layout import Layout, entry
+from pymc_priorcv.model.graph.precision import as_double, has_single_precision, in_double, in_precision_of
+from pymc_priorcv.model.graph.program import Program, observed_value
+from pymc_priorcv.model.graph.rewrites import as_tensors, freeze, is_random, placeholder, substitute, with_dims
+from pymc_priorcv.upstream.pymc import SERIES
+
 from .splitting import Split, elliptical_parts, splittable
 from .state_space import is_state_space, seen_by_filter, terms_by_time
 

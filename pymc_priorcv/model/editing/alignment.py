@@ -12,8 +12,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ...aliases import Model, Variable
-from ...errors import listing
+from pymc_priorcv.core.aliases import Model, Variable
+from pymc_priorcv.core.errors import listing
+
 from .keys import Keys
 
 Labelled: TypeAlias = pd.Series | pd.DataFrame | xr.DataArray

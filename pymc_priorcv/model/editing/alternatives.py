@@ -7,10 +7,11 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from ... import policy
-from ...aliases import Variable
-from ...grid import Row
-from ..graph.rewrites import is_random
+from pymc_priorcv.core import policy
+from pymc_priorcv.core.aliases import Variable
+from pymc_priorcv.core.grid import Row
+from pymc_priorcv.model.graph.rewrites import is_random
+
 from .clone import added_transform
 from .keys import Keys
 from .parameters import family_name, parameters, take_apart, with_parameters

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pymc as pm
 
-from ...aliases import Model, Variable
-from ...upstream.optional import BAMBI_MODEL
-from ..graph.rewrites import is_random
+from pymc_priorcv.core.aliases import Model, Variable
+from pymc_priorcv.model.graph.rewrites import is_random
+from pymc_priorcv.upstream.optional import BAMBI_MODEL
+
 from . import distributions
 from .clone import Annotations, added_transform
 from .families import FAMILIES, LOGIT_NORMAL, WRITTEN

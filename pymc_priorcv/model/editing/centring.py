@@ -5,7 +5,8 @@ from typing import Any
 
 import pymc as pm
 
-from ...aliases import Model
+from pymc_priorcv.core.aliases import Model
+
 from .clone import Annotations, annotations, copy_model
 
 #: Added to the name of the intercept that is sampled, once the reported one has taken its place.

@@ -16,10 +16,17 @@ from pytensor.compile import SharedVariable
 from pytensor.graph.traversal import toposort
 from scipy.sparse import issparse
 
-from ...aliases import Model, Node, Transform, Variable
-from ...upstream.pymc import default_transform, set_dims
-from ..graph.digests import digest
-from ..graph.precision import data_in_double, has_single_precision, in_precision_of, is_single, node_in_double
+from pymc_priorcv.core.aliases import Model, Node, Transform, Variable
+from pymc_priorcv.model.graph.digests import digest
+from pymc_priorcv.model.graph.precision import (
+    data_in_double,
+    has_single_precision,
+    in_precision_of,
+    is_single,
+    node_in_double,
+)
+from pymc_priorcv.upstream.pymc import default_transform, set_dims
+
 from .parameters import rebuilt
 
 #: Given a function that copies any graph of the old model, returns the replacement.

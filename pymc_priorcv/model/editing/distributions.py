@@ -10,9 +10,10 @@ from pymc.pytensorf import constant_fold
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 
-from ...aliases import Variable
-from ...grid import number_label
-from ..graph.program import evaluate
+from pymc_priorcv.core.aliases import Variable
+from pymc_priorcv.core.grid import number_label
+from pymc_priorcv.model.graph.program import evaluate
+
 from .clone import added_transform
 from .parameters import family_name, parameters
 

@@ -11,9 +11,9 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.multivariate import LKJCorrRV
 
-from ... import compat
-from ...aliases import Op, Variable
-from ...upstream.pymc import is_logit_normal
+from pymc_priorcv.core.aliases import Op, Variable
+from pymc_priorcv.upstream import compat
+from pymc_priorcv.upstream.pymc import is_logit_normal
 
 #: Hidden parameters that a user does write, under their name less the underscore.
 WRITTEN = frozenset({"_n", "_W", "_K", "_c", "_lower", "_upper"})

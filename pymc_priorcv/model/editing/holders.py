@@ -9,11 +9,11 @@ import xarray as xr
 from pytensor.compile import SharedVariable
 from pytensor.graph.traversal import ancestors
 
-from ... import compat
-from ...aliases import Model, Variable
-from ...errors import listing
-from ...upstream.pymc import set_dims
-from ..graph.program import observed_value
+from pymc_priorcv.core.aliases import Model, Variable
+from pymc_priorcv.core.errors import listing
+from pymc_priorcv.model.graph.program import observed_value
+from pymc_priorcv.upstream import compat
+from pymc_priorcv.upstream.pymc import set_dims
 
 #: The attributes under which packages keep their model, which may be a property, their fit and their priors.
 _MODELS = ("model", "pymc_model")

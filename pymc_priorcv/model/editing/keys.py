@@ -10,13 +10,14 @@ import pytensor
 import pytensor.tensor as pt
 from pytensor.graph.traversal import ancestors
 
-from ... import compat
-from ...aliases import Model, Variable
-from ...errors import listing, unknown
-from ...grid import is_kept, is_numeric, number_label
-from ..graph.precision import has_single_precision, in_precision_of, is_single
-from ..graph.program import evaluate, observed_value
-from ..graph.rewrites import as_tensors, depends, substitute, with_dims
+from pymc_priorcv.core.aliases import Model, Variable
+from pymc_priorcv.core.errors import listing, unknown
+from pymc_priorcv.core.grid import is_kept, is_numeric, number_label
+from pymc_priorcv.model.graph.precision import has_single_precision, in_precision_of, is_single
+from pymc_priorcv.model.graph.program import evaluate, observed_value
+from pymc_priorcv.model.graph.rewrites import as_tensors, depends, substitute, with_dims
+from pymc_priorcv.upstream import compat
+
 from . import distributions
 from .clone import Edit, annotations, copy_model, copy_of
 from .parameters import Parameter, parameters, with_parameters

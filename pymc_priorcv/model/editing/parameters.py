@@ -9,10 +9,11 @@ import pytensor.tensor as pt
 from pymc.distributions.timeseries import RandomWalkRV
 from pytensor.tensor.elemwise import DimShuffle
 
-from ...aliases import Node, Variable
-from ...upstream.optional import DIMS_RV, DIMS_TRANSPOSE
-from ...upstream.pymc import Hurdle, PackedLKJ, is_logit_normal
-from ..graph.program import evaluate
+from pymc_priorcv.core.aliases import Node, Variable
+from pymc_priorcv.model.graph.program import evaluate
+from pymc_priorcv.upstream.optional import DIMS_RV, DIMS_TRANSPOSE
+from pymc_priorcv.upstream.pymc import Hurdle, PackedLKJ, is_logit_normal
+
 from .families import CHI_SQUARED, FAMILIES, Family, Form, family_of
 
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.basic import AllocEmpty
 
-from ...aliases import Model, Variable
-from ..graph.rewrites import depends
+from pymc_priorcv.core.aliases import Model, Variable
+from pymc_priorcv.model.graph.rewrites import depends
 
 
 class Imputation(NamedTuple):

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from ... import compat
-from ...aliases import Model, Variable
-from ...errors import listing
-from ..graph.rewrites import depends
+from pymc_priorcv.core.aliases import Model, Variable
+from pymc_priorcv.core.errors import listing
+from pymc_priorcv.model.graph.rewrites import depends
+from pymc_priorcv.upstream import compat
+
 from .alternatives import bounds
 from .keys import Keys, random_parents, reaches_data
 from .parameters import Parameter, family_name, parameters, take_apart

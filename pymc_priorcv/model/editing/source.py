@@ -8,9 +8,10 @@ import numpy as np
 import pymc as pm
 import pytensor
 
-from ...aliases import Model
-from ...errors import listing, unknown
-from ...grid import KEPT, Grid, Row, Times, key_groups, parse
+from pymc_priorcv.core.aliases import Model
+from pymc_priorcv.core.errors import listing, unknown
+from pymc_priorcv.core.grid import KEPT, Grid, Row, Times, key_groups, parse
+
 from . import alignment, bambi_models, holders
 from .clone import Snapshot
 from .distributions import label

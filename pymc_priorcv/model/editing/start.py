@@ -9,11 +9,11 @@ from pymc.initial_point import make_initial_point_expression
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.type import RandomType
 
-from ...aliases import Model, Variable
-from ..graph.layout import join
-from ..graph.precision import in_precision_of
-from ..graph.program import Program, building, evaluate
-from ..graph.rewrites import as_tensors, substitute
+from pymc_priorcv.core.aliases import Model, Variable
+from pymc_priorcv.model.graph.layout import join
+from pymc_priorcv.model.graph.precision import in_precision_of
+from pymc_priorcv.model.graph.program import Program, building, evaluate
+from pymc_priorcv.model.graph.rewrites import as_tensors, substitute
 
 
 def natural_start(model: Model) -> list[np.ndarray]:

@@ -15,12 +15,13 @@ from pymc.distributions import transforms
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.elemwise import DimShuffle
 
-from ...aliases import Model, Transform, Variable
-from ...errors import listing
-from ...grid import number_label
-from ...upstream.pymc import default_transform
-from ..graph.program import evaluate
-from ..graph.rewrites import as_tensors, is_random
+from pymc_priorcv.core.aliases import Model, Transform, Variable
+from pymc_priorcv.core.errors import listing
+from pymc_priorcv.core.grid import number_label
+from pymc_priorcv.model.graph.program import evaluate
+from pymc_priorcv.model.graph.rewrites import as_tensors, is_random
+from pymc_priorcv.upstream.pymc import default_transform
+
 from .clone import added_transform
 from .distributions import written_names
 from .families import WRITTEN

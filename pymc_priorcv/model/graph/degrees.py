@@ -11,7 +11,8 @@ from pytensor.tensor.elemwise import CAReduce, Elemwise
 from pytensor.tensor.math import Dot, Sum
 from pytensor.tensor.sort import SortOp
 
-from ...aliases import Node, Variable
+from pymc_priorcv.core.aliases import Node, Variable
+
 from .kernels import is_factorisation
 
 #: Elementwise operations whose degree is the highest of their inputs'.

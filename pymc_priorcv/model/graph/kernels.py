@@ -26,7 +26,8 @@ from pytensor.tensor.math import Dot
 from pytensor.tensor.subtensor import AdvancedIncSubtensor, IncSubtensor
 from scipy import sparse, special
 
-from ... import compat
+from pymc_priorcv.upstream import compat
+
 from .rewrites import UNSOUND_REWRITES
 
 Kernel = Callable[..., Any]

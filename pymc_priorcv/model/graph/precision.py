@@ -20,7 +20,8 @@ from pytensor.scan.op import Scan
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.random.op import RNGConsumerOp
 
-from ...aliases import Model
+from pymc_priorcv.core.aliases import Model
+
 from .rewrites import depends, inner_graph
 
 _SINGLE = ("float16", "float32")

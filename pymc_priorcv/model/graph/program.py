@@ -20,8 +20,9 @@ from pytensor.graph.traversal import toposort
 from pytensor.tensor import TensorType, second
 from pytensor.tensor.shape import Shape, Shape_i
 
-from ...aliases import Model
-from ...clock import check_time
+from pymc_priorcv.core.aliases import Model
+from pymc_priorcv.core.clock import check_time
+
 from .kernels import Kernel, by_pytensor, kernel
 from .loops import is_slow, loop_kernel
 from .rewrites import as_tensors

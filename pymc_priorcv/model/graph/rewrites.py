@@ -22,7 +22,7 @@ from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.rewriting.math import local_pow_specialize
 from pytensor.tensor.rewriting.shape import ShapeFeature
 
-from ... import compat
+from pymc_priorcv.upstream import compat
 
 #: In PyTensor 2 the first of these rewrites can fail on a valid gradient, and the second may never stop.
 UNSOUND_REWRITES = () if compat.PYMC_6 else ("local_merge_alloc", "local_zero_div")

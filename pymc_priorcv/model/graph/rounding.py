@@ -10,7 +10,7 @@ import numpy as np
 from pytensor.graph.traversal import toposort
 from pytensor.scalar.basic import Add, Sub
 
-from ...aliases import Variable
+from pymc_priorcv.core.aliases import Variable
 
 #: Each term shrinks by up to this many units in its last place. Two terms then seldom shrink alike.
 LAST_PLACES = 32

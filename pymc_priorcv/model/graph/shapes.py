@@ -9,7 +9,8 @@ from pytensor.tensor import TensorType
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.shape import Shape, Shape_i
 
-from ... import compat
+from pymc_priorcv.upstream import compat
+
 from .rewrites import depends
 
 

@@ -15,7 +15,8 @@ import numpy as np
 from scipy.linalg import lapack
 from scipy.special import betaln, chdtri, gammaln
 
-from ..latent.gaussian import Gaussian
+from pymc_priorcv.numerics.latent.gaussian import Gaussian
+
 from .splits import Splits
 
 #: Beyond this condition number too few digits are left, and the densities are NaN.

@@ -22,7 +22,8 @@ from functools import cache
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 
-from ..pooling import normalise
+from pymc_priorcv.numerics.pooling import normalise
+
 from .designs import Latent
 
 #: Given the numbers of some nodes and (nodes, points, sites) predictors, each term's log-likelihood.

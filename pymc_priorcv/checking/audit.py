@@ -1,0 +1,354 @@
+"""Vary every prior's scale in turn, with one store of fits, and spend only on the findings that are in doubt.
+
+The user's draws come first, and settle most priors with no new fit. Each later round scores the priors that are
+left by the cheapest method, until none is in doubt.
+"""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import numpy as np
+import xarray as xr
+
+from pymc_priorcv.core import policy
+from pymc_priorcv.core.clock import OutOfTime
+from pymc_priorcv.core.criteria import FREE_ENERGY, Criterion
+from pymc_priorcv.core.errors import listing
+from pymc_priorcv.core.grid import KEPT, Grid
+from pymc_priorcv.core.settings import Settings
+from pymc_priorcv.engine.problem import Problem
+from pymc_priorcv.engine.results import dataset, notes
+from pymc_priorcv.engine.scoring.scores import Scores
+from pymc_priorcv.engine.sweep import Sweep
+from pymc_priorcv.model.candidate import Candidate
+from pymc_priorcv.model.density.observations import scored_names
+from pymc_priorcv.model.density.offsets import offsets
+from pymc_priorcv.model.density.splitting import Split
+from pymc_priorcv.model.density.terms import build_terms
+from pymc_priorcv.model.editing.clone import copy_model
+from pymc_priorcv.model.editing.keys import Keys
+from pymc_priorcv.model.editing.roles import terms_reached
+from pymc_priorcv.model.editing.scales import Coverage, find_scales
+from pymc_priorcv.model.graph.program import building
+from pymc_priorcv.model.space import Space
+from pymc_priorcv.output.view import View
+
+from .findings import Finding, Kind, finding, gravest, unbinding
+from .pulls import pulls
+from .ranges import Range
+from .scales import Scales, Variation
+from .suspicions import Alternative, Suspicions
+from .weak import all_weak, is_within_reach
+
+
+def chosen_priors(keys: Keys, var_names: Sequence[str] | None) -> Coverage:
+    """The scales to vary, and what becomes of every other prior and of each Potential that is not scored."""
+    scored = scored_names(keys, var_names)
+    coverage = find_scales(keys, offsets(build_terms(copy_model(keys.model), {}, scored, Split.NONE)))
+    potentials = {x.name: "a Potential has no scale" for x in keys.model.potentials if x.name not in scored}
+    return replace(coverage, untested=coverage.untested | potentials)
+
+
+def _only_unscored(keys: Keys, key: str, var_names: Sequence[str] | None) -> list[str]:
+    """The terms that a prior reaches, if none of them is scored."""
+    reached = terms_reached(keys.model, keys.target(key).variable)
+    return reached if set(reached).isdisjoint(scored_names(keys, var_names)) else []
+
+
+def criterion_for(space: Space, settings: Settings) -> Criterion:
+    """A likelihood of one term leaves nothing to predict. Its scales are then ranked by the evidence.
+
+    No finding rests on that rank: a check reads the evidence only for conflicts, whatever the criterion.
+    """
+    return settings.criterion if space.observations.count > 1 else FREE_ENERGY
+
+
+#: The priors that are tried for one variable: other scales, or one other prior.
+Line = Range | Alternative
+_Line = TypeVar("_Line", bound=Line)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A finding, with the round that it rests on, and its sweep's ``variation``, ``rows``, ``grid`` and ``data``."""
+
+    finding: Finding
+    problem: Problem
+    scores: Scores
+    variation: Variation
+    rows: Sequence[Candidate]
+    grid: Grid
+    data: xr.Dataset
+
+
+class Audit:
+    """After :meth:`run`, each of the ``ranges`` and ``alternatives`` has an outcome, unless the time ran out.
+
+    ``sample`` is (draws, parameters) from the current posterior, if it can be had. ``untested`` gains the Uniforms
+    that could not be checked after all.
+    """
+
+    def __init__(self, sweep: Sweep, coverage: Coverage) -> None:
+        assert sweep.space.source.keys is not None
+        self.sweep, self.coverage, self.base = sweep, coverage, sweep.space.candidates[0]
+        self.keys, self.untested = sweep.space.source.keys, dict(coverage.untested)
+        self.ranges: list[Range] = []
+        self.alternatives: list[Alternative] = []
+        self.outcomes: dict[Line, Outcome] = {}
+        self.sample: np.ndarray | None = None
+        self.weak: Candidate | None = None
+        self._rounds: list[tuple[Problem, Scores]] = []
+        self._clock = sweep.store.runner.clock
+        self._ordered = ""
+        #: The Uniforms whose bounds cut nothing off.
+        self._clear: list[str] = []
+
+    def run(self) -> None:
+        self.sample = self._sample()
+        self.ranges = [Range(self.sweep.space, scale, self.sample) for scale in self.coverage.scales]
+        if self.sample is not None:
+            with contextlib.suppress(OutOfTime), self._clock.limit(grace=True):
+                self._suspect(self.sample)
+        with building():
+            self.weak = all_weak(self.sweep.space, self.ranges, self.alternatives)
+        self._vary_scales()
+        for alternative in self.alternatives:
+            if not self._round([alternative], self._problem([alternative])):
+                self.untested[alternative.name] = f"{alternative.remedy}, perhaps: there was no time to try"
+        self._conclude_on_uniforms()
+
+    @property
+    def first_round(self) -> tuple[Problem, Scores]:
+        return self._rounds[0]
+
+    def _variable(self, line: Line) -> str:
+        return self.keys.target(line.scale.key).variable.name if isinstance(line, Range) else line.name
+
+    def _suspect(self, sample: np.ndarray) -> None:
+        """Read the draws for far scales, bounds and tails to try."""
+        with building():
+            signs = Suspicions(self.sweep.space, self.coverage, sample)
+            strong = {own: self._variable(own) for own in self.ranges if own.strong}
+            found = pulls(self.base, sample, list(dict.fromkeys([*strong.values(), *signs.crowded_at_zero])))
+            for own, name in strong.items():
+                if name in found:
+                    own.follow(found[name])
+            self.alternatives = [*signs.of_bounds(found, strong.values()), *signs.of_tails()]
+        tried = {alternative.name for alternative in self.alternatives}
+        for name in (name for name in self.coverage.bounded if name not in tried):
+            if signs.fills_its_range(name):
+                self.untested[name] = "it fills its range, which cannot grow; write it as a Beta to vary it"
+            else:
+                self._clear.append(name)
+
+    def _conclude_on_uniforms(self) -> None:
+        """Those that are clear need no round of their own. Their sweep is the current prior alone."""
+        if not self._rounds:
+            problem = replace(self._problem([]), contenders=[self.base])
+            self._rounds.append((problem, self.sweep.evaluator.evaluate(problem)))
+        problem, scores = self.first_round
+        for name in self._clear:
+            line = Alternative(name, [replace(self.base, row={name: KEPT})])
+            data = self._assembled(line, problem, scores)
+            found = unbinding(View(data))
+            self.outcomes[line] = Outcome(
+                found, problem, scores, Variation([0], [], "", ""), line.rows, line.grid(), data
+            )
+        with_outcome = set(map(self._variable, self.outcomes))
+        for name in (name for name in self.coverage.bounded if name not in with_outcome):
+            self.untested.setdefault(name, "the posterior could not be computed")
+
+    def lines_by_key(self) -> dict[str, list[Line]]:
+        """For each row of the table, its lines with an outcome. An alternative joins its variable's scale, if any."""
+        lines: dict[str, list[Line]] = {own.scale.key: [own] for own in self.ranges}
+        key_of = {self._variable(own): own.scale.key for own in self.ranges}
+        for line, outcome in self.outcomes.items():
+            is_news = outcome.finding.kind is not Kind.HARMLESS
+            if isinstance(line, Alternative) and (is_news or line.name in self.coverage.bounded):
+                lines.setdefault(key_of.get(line.name, line.name), []).append(line)
+        return lines
+
+    def findings(self) -> dict[str, Finding]:
+        return {key: gravest(*(self.outcomes[x].finding for x in own)) for key, own in self.lines_by_key().items()}
+
+    def _vary_scales(self) -> None:
+        pending, settings = self.ranges, self.sweep.problem.settings
+        if settings.brief and settings.method in ("auto", "reweight"):
+            no_fits = replace(settings.by_sampling(), max_fits=0)
+            pending = self._left_by(replace(no_fits, integrates_own=False), pending)
+            if settings.integrates_own and not any(map(self._expected_fits, pending)):
+                pending = self._left_by(no_fits, pending)
+
+        refinements = dict.fromkeys(pending, policy.REFINEMENTS)
+        wanted: set[str] = set()
+        while pending:
+            outcomes = self._round(pending, replace(self._problem(pending), wanted=frozenset(wanted)))
+            pending, wanted = [], set()
+            for own, outcome in outcomes.items():
+                can_refine = refinements[own] and self.sweep.store.remaining and not View(outcome.data).integrated
+                if self._extend(own, outcome):
+                    pending.append(own)
+                elif outcome.finding.imprecise and can_refine:
+                    refinements[own] -= 1
+                    pending.append(own)
+                    wanted |= {own.candidate(step).key for step in outcome.finding.imprecise}
+
+    def _left_by(self, settings: Settings, ranges: Sequence[Range]) -> list[Range]:
+        """The priors that rounds with no new fit leave for a dearer method. The others' ranges are extended."""
+        left = []
+        while ranges:
+            problem = replace(self._problem(ranges), settings=settings)
+            outcomes = self._round(ranges, problem if self._rounds else self._with_all_weak(problem))
+            for own, outcome in outcomes.items():
+                if outcome.finding.worth_fits if settings.integrates_own else outcome.finding.in_doubt:
+                    left.append(own)
+            ranges = [own for own, outcome in outcomes.items() if own not in left and self._extend(own, outcome)]
+        return left
+
+    def _with_all_weak(self, problem: Problem) -> Problem:
+        """One more candidate costs a round of reweighting little, and a round of its own would cost much."""
+        if self.weak is None or self.sample is None or not is_within_reach(self.weak, self.base, self.sample):
+            return problem
+        return replace(
+            problem, contenders=[*problem.contenders, self.weak], optional=problem.optional | {self.weak.key}
+        )
+
+    def _round(self, lines: Sequence[_Line], problem: Problem) -> dict[_Line, Outcome]:
+        """Score some priors. Once the time is up, those that have an outcome keep it, and none is returned."""
+        if self._clock.is_up and self.outcomes:
+            self._clock.miss("round")
+            return {}
+        start, scores = self._clock.elapsed, self.sweep.evaluator.evaluate(problem)
+        self._clock.record("round", self._clock.elapsed - start)
+        self._rounds.append((problem, scores))
+        outcomes = {line: self._outcome(line, problem, scores) for line in lines}
+        self.sweep.store.runner.show(self._so_far())
+        return outcomes
+
+    def _so_far(self) -> list[str]:
+        """A line for each kind of finding, with its keys."""
+        keys: dict[str, list[str]] = {}
+        for key, found in self.findings().items():
+            keys.setdefault("in doubt" if found.in_doubt else found.kind.value, []).append(key)
+        return [f"So far {heading}: {listing(own)}" for heading, own in keys.items()]
+
+    def _extend(self, range_: Range, outcome: Outcome) -> bool:
+        """Where a scale may cost a new fit beside the user's, they come singly, until the prior must change."""
+        found, view = outcome.finding, View(outcome.data)
+        scales = Scales(view, range_.variation())
+        if found.kind is Kind.HARMLESS and range_.look_further(scales):
+            return True
+        if view.integrated or not self.sweep.problem.settings.brief:
+            return range_.extend(scales, stride=2)
+        is_settled = found.kind in (Kind.CONFLICT, Kind.CHANGE) and not found.rivals
+        return not is_settled and range_.extend(scales, stride=1)
+
+    def _sample(self) -> np.ndarray | None:
+        """Without a usable fit, and where sampling will be needed, first make the one that a user would bring."""
+        sweep = self.sweep
+        if not sweep.store.history(self.base).anchors_at(self.base):
+            alone = replace(self._problem([]), contenders=[self.base], quantities=None)
+            if not self._is_quicker_from_a_fit():
+                return sweep.evaluator.evaluate(alone).sample
+            sweep.evaluator.evaluate(replace(alone, settings=alone.settings.by_sampling(), predicts=False))
+            sweep.lean_on_fit()
+        fits = sweep.store.history(self.base).anchors_at(self.base)
+        return fits[0].draws[:: max(1, fits[0].count // policy.RESAMPLED)] if fits else None
+
+    def _is_quicker_from_a_fit(self) -> bool:
+        """Whether a first round by integration would cost more than the short fits that can follow a full one."""
+        problem = self._problem([Range(self.sweep.space, scale, None) for scale in self.coverage.scales])
+        settings = replace(problem.settings, brief=True, max_refits=policy.CHECK_REFITS)
+        may_choose = settings.automatic and settings.max_fits != 0 and bool(problem.contenders)
+        return may_choose and not self.sweep.evaluator.integrates(replace(problem, settings=settings))
+
+    def _problem(self, lines: Sequence[Line]) -> Problem:
+        problem, rows = self.sweep.problem, [candidate for line in lines for candidate in line.rows]
+        anchors = sum(map(self._expected_fits, lines)) + (not self.sweep.store.history(self.base).fits)
+        settings = replace(problem.settings, anchors=anchors)
+        optional = frozenset(c.key for c in rows) - {c.key for line in lines for c in line.needed}
+        return replace(problem, contenders=rows, current=self.base, settings=settings, optional=optional, sparing=True)
+
+    def _expected_fits(self, line: Line) -> int:
+        """For the choice of method: a fit for each scale that has not been covered, or two for a strong prior."""
+        if not (outcome := self.outcomes.get(line)):
+            return 2 * line.strong + len(line.far) if isinstance(line, Range) else 1
+        covered = np.isfinite(outcome.data["estimate"].to_numpy()[: len(outcome.rows)]).any(axis=(1, 2))
+        return len(line.rows) - int(covered.sum())
+
+    def _assembled(self, line: Line, problem: Problem, scores: Scores) -> xr.Dataset:
+        return dataset.assemble(problem, line.rows, scores, line.grid(), self.sweep.store.runner.asked)
+
+    def _outcome(self, line: Line, problem: Problem, scores: Scores) -> Outcome:
+        """What a round says of one prior. It replaces an earlier outcome, unless that told more of the same."""
+        variation, excess = line.variation(), line.scale.excess if isinstance(line, Range) else 0.0
+        data = _comparable(self._assembled(line, problem, scores), excess * np.log(2) * np.append(variation.steps, 0))
+        found = finding(View(data), variation, _only_unscored(self.keys, self._variable(line), problem.space.var_names))
+        outcome = Outcome(found, problem, scores, variation, line.rows, line.grid(), data)
+        earlier = self.outcomes.get(line)
+        if earlier is None or earlier.variation.changes != variation.changes or found.gaps <= earlier.finding.gaps:
+            self.outcomes[line] = outcome
+        return outcome
+
+    def finish(self) -> tuple[xr.Dataset, list[str], list[str]]:
+        """End the check. Gives the dataset of one round, the notes, and the doubts that deserve a warning."""
+        rounds = {
+            id(own): (problem, own) for problem, own in [self.first_round, *map(_its_round, self.outcomes.values())]
+        }
+        every = [scores for _, scores in rounds.values()]
+        # The summary says that integration was used if any round used it.
+        problem, last = max(rounds.values(), key=lambda pair: pair[1].details.attrs.get("method") == "integrate")
+        scores = replace(
+            last,
+            notes=[note for own in every for note in own.notes],
+            warnings=[doubt for own in every for doubt in own.warnings],
+        )
+        data, remarks, doubts = self.sweep.finish(problem, scores, Grid([{}] * len(problem.contenders), []))
+        self._ordered = data.attrs["ordered"]
+        return data, list(dict.fromkeys(remarks)), list(dict.fromkeys(doubts))
+
+    @property
+    def is_limited(self) -> bool:
+        """Whether the user set a limit, after which no fit is made on request."""
+        has_cap = self.sweep.problem.settings.max_fits is not None
+        return has_cap or self._clock.max_time < np.inf or self._clock.interrupted
+
+    def sweep_so_far(self, line: Line) -> tuple[xr.Dataset, list[str]]:
+        """One prior's dataset and its notes."""
+        outcome = self.outcomes[line]
+        data = outcome.data.drop_vars(dataset.FOR_FINDINGS, errors="ignore").assign_attrs(ordered=self._ordered)
+        return data, notes.unreliable(outcome.problem, outcome.scores, outcome.rows)
+
+    def sweep_along(self, line: Line, progressbar: bool) -> tuple[xr.Dataset, list[str]]:
+        """The same, with any work that the finding did not need."""
+        outcome, settings = self.outcomes[line], self.sweep.problem.settings
+        view = View(outcome.data)
+        if view.reliable.all() or view.integrated or self.is_limited:
+            return self.sweep_so_far(line)
+        problem = replace(
+            outcome.problem, contenders=outcome.rows, settings=settings, sparing=False, wanted=frozenset()
+        )
+        with self.sweep.store.runner.showing(progressbar):
+            scores = self.sweep.evaluator.evaluate(problem)
+        data, remarks, doubts = self.sweep.finish(problem, scores, outcome.grid)
+        return data, doubts + remarks
+
+
+def _its_round(outcome: Outcome) -> tuple[Problem, Scores]:
+    return outcome.problem, outcome.scores
+
+
+def _comparable(data: xr.Dataset, excess: np.ndarray) -> xr.Dataset:
+    """A prior's dataset with all that its finding reads, and NaN or infinity for what cannot be compared.
+
+    ``excess`` is the log of the integral of each row's prior.
+    """
+    unknown = xr.full_like(data["dse"], np.nan)
+    evidence = data.get("log_evidence", unknown) - excess
+    gain_mcse = data["gain_mcse"]
+    if data.attrs["method"] == "integrate":  # It withholds a score whose own error is in doubt.
+        gain_mcse = gain_mcse.where(data["reliable"] & data["reliable"][-1], np.inf)
+    evidence_mcse = data.get("log_evidence_mcse", unknown).fillna(0)
+    return data.assign(log_evidence=evidence, log_evidence_mcse=evidence_mcse, gain_mcse=gain_mcse)

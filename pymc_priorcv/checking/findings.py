@@ -1,0 +1,292 @@
+"""What the sweep along one prior's scale says about that prior."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum
+
+import numpy as np
+
+from pymc_priorcv.core import policy
+from pymc_priorcv.core.errors import listing
+from pymc_priorcv.core.grid import number_label
+from pymc_priorcv.core.status import Reason
+from pymc_priorcv.output.estimates import Moves
+from pymc_priorcv.output.view import View
+from pymc_priorcv.selecting.verdict import nats
+
+from .scales import Neighbour, Scales, Variation
+
+
+class Kind(Enum):
+    """In the order in which a summary lists them."""
+
+    CONFLICT = "conflict"
+    CHANGE = "change"
+    SENSITIVE = "sensitive"
+    UNKNOWN = "unknown"
+    HARMLESS = "harmless"
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One row of ``PriorCheck.table``."""
+
+    kind: Kind
+    #: The largest move of any quantity when the scale is halved or doubled, in sds, and its Monte Carlo error.
+    #: Both are NaN where some estimates are withheld.
+    shift: float
+    mcse: float
+    #: The largest move among the estimates that are not withheld, and whose it is.
+    least_shift: float
+    quantity: str
+    #: How many nats better the best scale predicts than the current one. Then the standard errors of that: over
+    #: data sets, and of its computation.
+    gain: float
+    dse: float
+    gain_mcse: float
+    advice: str
+    #: The largest log Bayes factor of a wider prior.
+    support: float = 0.0
+    #: The other findings that are within the numerical error.
+    rivals: Sequence[Kind] = ()
+    #: Whether more work could change it. That is worth new fits if a part is missing, or if it may decide whether the
+    #: prior is harmless. Then come the steps whose errors are too large for that to be told.
+    in_doubt: bool = False
+    worth_fits: bool = False
+    imprecise: Sequence[int] = ()
+
+    @property
+    def gaps(self) -> int:
+        """How many of its parts are missing."""
+        return (self.kind is Kind.UNKNOWN) + int(np.isnan([self.shift, self.gain]).sum())
+
+
+def gravest(first: Finding, *others: Finding) -> Finding:
+    """The figures of the first of some findings on one prior, with the kind and the advice of the gravest."""
+    worst = min(first, *others, key=lambda found: (list(Kind).index(found.kind), -found.support)) if others else first
+    if worst.kind is Kind.HARMLESS:
+        return first
+    return replace(first, kind=worst.kind, advice=worst.advice, support=worst.support, rivals=worst.rivals)
+
+
+def ordered(findings: Mapping[str, Finding]) -> dict[str, Finding]:
+    """The conflicts by falling evidence, and then the rest by falling shift.
+
+    A noise swells to cover for a coefficient that is shut out, so its own prior then conflicts too, but by less.
+    """
+    conflicts = [key for key, found in findings.items() if found.kind is Kind.CONFLICT]
+    conflicts.sort(key=lambda key: -findings[key].support)
+    others = sorted((key for key in findings if key not in conflicts), key=lambda key: -findings[key].least_shift)
+    result = {key: findings[key] for key in conflicts + others}
+    for key in conflicts[1:]:
+        advice = f"{result[key].advice}. It may only cover for {conflicts[0]}: mend that first, and check again"
+        result[key] = replace(result[key], advice=advice)
+    return result
+
+
+def unbinding(view: View) -> Finding:
+    """The finding on a Uniform whose bounds cut nothing off. Within them, a wider one is the same prior."""
+    advice = "harmless: its bounds cut off nothing that the data ask for. Its flat shape was not varied"
+    gain = 0.0 if view.kind.predictive else np.nan
+    return Finding(Kind.HARMLESS, 0.0, 0.0, 0.0, "", gain, gain, gain, advice)
+
+
+def finding(view: View, variation: Variation, unscored: Sequence[str] = ()) -> Finding:
+    """The finding on a prior, from the rows of a variation.
+
+    ``unscored`` has the terms that the prior reaches, if it reaches no scored one.
+    """
+    scales = Scales(view, variation)
+    reading = _Reading(scales, unscored)
+    kind, advice = reading.judge()
+    leanings = [replace(reading, errors=sign * policy.DECISIVE) for sign in (1, -1)]
+    rivals = [other for other in dict.fromkeys(leaning.judge()[0] for leaning in leanings) if other is not kind]
+    unjudged = ~scales.judged & ~(scales.log_bayes_factors < -policy.CONFLICT)
+    unjudged_could_gain = view.kind.predictive and unjudged.any() and kind not in (Kind.CONFLICT, Kind.CHANGE)
+    if unjudged_could_gain and reading.prediction_judged and Kind.CHANGE not in rivals:
+        rivals.append(Kind.CHANGE)
+    if rivals:
+        advice += f". Within its numerical error, it could also be {' or '.join(repr(k.value) for k in rivals)}"
+    # These are still open if only the errors that more work would cut are counted.
+    open_kinds = {kind, *(replace(leaning, least_error=policy.PRECISE_SHARE).judge()[0] for leaning in leanings)}
+    comfort_is_open = len(open_kinds) > 1 and not open_kinds.isdisjoint({Kind.HARMLESS, Kind.UNKNOWN})
+
+    shifts = np.array([neighbour.shifts for neighbour in scales.nearest])
+    side, most = np.unravel_index(np.nan_to_num(shifts).argmax(), shifts.shape)
+    neighbour = scales.nearest[side]
+    least_shift = float(np.nanmax(shifts, initial=0))
+    complete = not np.isnan(shifts).any()
+    # A gain of zero says nothing of the data that the prior does reach.
+    gain_is_telling = reading.prediction_judged and (not unscored or reading.may_gain)
+    lacks_a_part = bool(unjudged_could_gain or not complete or reading.withheld)
+    return Finding(
+        kind=kind,
+        shift=least_shift if complete else np.nan,
+        mcse=float(neighbour.shift_errors[most]) if complete else np.nan,
+        least_shift=least_shift,
+        quantity=str(neighbour.moves.labels[most]) if np.isfinite(shifts).any() else "",
+        gain=float(scales.gains[scales.best]) if gain_is_telling else np.nan,
+        dse=float(scales.dse[scales.best]) if gain_is_telling else np.nan,
+        gain_mcse=scales.error_of_best if gain_is_telling else np.nan,
+        advice=advice,
+        support=float(reading.for_wider.max()),
+        rivals=rivals,
+        in_doubt=len(open_kinds) > 1 or lacks_a_part,
+        worth_fits=comfort_is_open or lacks_a_part,
+        imprecise=scales.imprecise() if comfort_is_open else (),
+    )
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """The rules of the findings. Each number is first moved by so many ``errors`` towards a graver finding.
+
+    An error counts only if it is above the share ``least_error`` of the limit that its number is held against.
+    """
+
+    scales: Scales
+    unscored: Sequence[str]
+    errors: float = 0.0
+    least_error: float = 0.0
+
+    def _allowance(self, error: np.ndarray, limit: float) -> np.ndarray:
+        counts = np.isfinite(error) & (error > self.least_error * limit)
+        return self.errors * np.where(counts, error, 0)
+
+    @property
+    def _gains(self) -> np.ndarray:
+        return self.scales.gains + self._allowance(self.scales.gain_errors, policy.CLEARLY_WORSE)
+
+    @property
+    def _log_bayes_factors(self) -> np.ndarray:
+        return self.scales.log_bayes_factors + self._allowance(self.scales.evidence_errors, policy.CONFLICT)
+
+    def _gains_by(self, data_errors: float) -> bool:
+        """Whether the best scale gains enough to mention, and by so many of its standard errors over data sets."""
+        best = np.nan_to_num(self._gains, nan=-np.inf).argmax()
+        return bool(self._gains[best] > np.fmax(policy.CLEARLY_WORSE, data_errors * self.scales.dse[best]))
+
+    @property
+    def may_gain(self) -> bool:
+        return self._gains_by(1)
+
+    @property
+    def prediction_judged(self) -> bool:
+        """No gain is no comfort while a neighbour that the data allow is unjudged."""
+        judged, rows = self.scales.judged, [n.row for n in self._plausible if abs(n.step) == 1]
+        return bool(judged[self.scales.current]) and (self.may_gain or bool(judged[rows].all()))
+
+    @property
+    def withheld(self) -> list[Neighbour]:
+        """The neighbours that the data allow, and that lack some estimates."""
+        return [neighbour for neighbour in self._plausible if np.isnan(neighbour.shifts).any()]
+
+    @property
+    def for_wider(self) -> np.ndarray:
+        """The log Bayes factors of the wider priors, and zero for the others."""
+        return np.where(np.array(self.scales.steps) > 0, np.nan_to_num(self._log_bayes_factors), 0)
+
+    @property
+    def _plausible(self) -> list[Neighbour]:
+        """The neighbours that neither predict clearly worse than the current scale, nor have far less evidence."""
+        worse = -self._gains > np.fmax(policy.CLEARLY_WORSE, 2 * self.scales.dse)
+        supports = self._log_bayes_factors
+        return [n for n in self.scales.neighbours if not (worse[n.row] or supports[n.row] < n.least_support)]
+
+    def judge(self) -> tuple[Kind, str]:
+        """The first finding that applies, with its advice."""
+        view, blind = self.scales.view, ""
+        if self.unscored:
+            blind = f"it reaches no scored data, only {listing(map(repr, self.unscored))}: to score that, use var_names"
+        if conflict := self._conflict():
+            return Kind.CONFLICT, conflict
+        if self._gains_by(2):
+            return Kind.CHANGE, self._worth_changing()
+        for neighbour in sorted(self._plausible, key=lambda own: -np.nanmax(own.shifts, initial=0)):
+            if effect := self._effect(neighbour):
+                advice = f"the conclusion depends on it, and {blind or self._left_open(neighbour)}."
+                return Kind.SENSITIVE, f"{advice} {neighbour.phrase} {effect}"
+        if self.may_gain:
+            return Kind.CHANGE, f"perhaps {self._worth_changing()}"
+        for neighbour in self.withheld:
+            why = view.problems[neighbour.row] or "some estimates are withheld"
+            return Kind.UNKNOWN, f"could not be judged: {neighbour.phrase.lower()} may matter, but {why}"
+        if self.scales.evidence_still_rises:
+            return Kind.UNKNOWN, "could not be judged: the evidence still rises at the widest scale that was reached"
+        if self.scales.variation.blind:
+            why = "it outweighs the data, and with no gradient of the likelihood a far scale cannot be looked for"
+            return Kind.UNKNOWN, f"could not be judged: {why}. Try wider scales with select_prior"
+
+        if not blind and self.prediction_judged:
+            return Kind.HARMLESS, f"harmless: {self.scales.variation.tried}"
+        why = blind or (self.scales.why_unjudged() if view.kind.predictive else Reason.ONE_TERM())
+        return Kind.HARMLESS, (
+            f"harmless to the estimates: {self.scales.variation.tried}. Prediction could not be judged: {why}"
+        )
+
+    def _left_open(self, neighbour: Neighbour) -> str:
+        """Why a neighbour is not ruled out."""
+        if self.scales.judged[neighbour.row] or not self.scales.view.kind.predictive:
+            return "the data cannot decide"
+        return "it is not known which predicts better (select_prior works harder on that)"
+
+    def _conflict(self) -> str:
+        """The advice if a wider prior has far more evidence, and otherwise an empty string."""
+        scales, for_wider = self.scales, self.for_wider
+        if for_wider.max() <= policy.CONFLICT:
+            return ""
+        # The example is the scale that predicts best if that is a wider one, or else the one with most evidence.
+        example = scales.best if self.may_gain and scales.steps[scales.best] > 0 else int(for_wider.argmax())
+        effects = []
+        if self.may_gain and example == scales.best:
+            effects.append(self._predicts_better())
+        if move := self._largest_move(example):
+            effects.append(move)
+        effect = " and ".join(effects) or "suits the data better"
+        return f"in conflict with the data: {scales.variation.remedy}. {scales.view.name(example)} {effect}"
+
+    def _predicts_better(self) -> str:
+        scales = self.scales
+        return f"predicts {nats(scales.gains[scales.best])} nats better (± {nats(scales.dse[scales.best])})"
+
+    def _worth_changing(self) -> str:
+        effects = " and ".join(filter(None, [self._predicts_better(), self._largest_move(self.scales.best)]))
+        return f"worth changing for prediction: {self.scales.view.name(self.scales.best)} {effects}"
+
+    def _largest_move(self, row: int) -> str:
+        """What a scale does to the estimates, or an empty string if that is not known."""
+        moves = self.scales.moves_to(row)
+        if np.nanmax(moves.size, initial=0) > policy.SLIGHT_MOVE:
+            most = int(np.nanargmax(moves.size))
+            before, after = moves.centre[:, most]
+            return f"moves {moves.labels[most]} from {number_label(before)} to {number_label(after)}"
+        if moves.widening.max() > policy.WIDER:
+            return _widening(moves, int(moves.widening.argmax()))
+        if np.isfinite(moves.size).all():
+            return f"moves no estimate by over {policy.SLIGHT_MOVE} sd"
+        return ""
+
+    def _effect(self, neighbour: Neighbour) -> str:
+        """The largest change that matters, in words, or an empty string."""
+        moves = neighbour.moves
+        shifts = np.nan_to_num(neighbour.shifts + self._allowance(neighbour.shift_errors, policy.LARGE_MOVE))
+        if shifts.max() > policy.LARGE_MOVE:
+            most = shifts.argmax()
+            return f"moves {moves.labels[most]} by {number_label(shifts[most], 2)} sd"
+
+        crosses = neighbour.crossing + self._allowance(neighbour.crossing_errors, policy.LARGE_MOVE) > 0
+        if (crossing := crosses & (shifts > policy.LARGE_MOVE / 2)).any():
+            first = int(crossing.argmax())
+            return f"changes whether the interval of {moves.labels[first]} covers {moves.null_label(first)}"
+
+        limit = np.log(policy.WIDER)
+        log_widening = np.log(moves.widening) + self._allowance(neighbour.width_errors, limit)
+        if log_widening.max() > limit:
+            return _widening(moves, int(log_widening.argmax()))
+        return ""
+
+
+def _widening(moves: Moves, quantity: int) -> str:
+    return (
+        f"changes the width of the interval of {moves.labels[quantity]} by a factor of {moves.widening[quantity]:.1f}"
+    )

@@ -1,0 +1,64 @@
+"""All that a check has found, with no model: what its summary, report and file are made from."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+
+import xarray as xr
+
+from pymc_priorcv.output.view import View
+
+from .findings import Finding, Kind
+
+#: The fields that a file keeps as JSON, as they are.
+_PLAIN = ("untested", "indirect", "notes", "priors", "provenance")
+
+
+@dataclass(frozen=True)
+class Record:
+    """A check that has ended.
+
+    Attributes
+    ----------
+    findings
+        By key: conflicts first, by their evidence, and then the others by falling shift.
+    scenarios
+        The estimates under each scenario.
+    overall
+        The dataset of one round, which says what was scored and how.
+    untested, indirect
+        By name: why a prior is not checked, or the priors that set its scale and are checked in its place.
+    priors
+        A line for each, as it would be written.
+    provenance
+        The ``seed``, and the ``versions`` of the packages, in words.
+    """
+
+    findings: Mapping[str, Finding]
+    scenarios: xr.Dataset
+    overall: xr.Dataset
+    untested: Mapping[str, str]
+    indirect: Mapping[str, Sequence[str]]
+    notes: Sequence[str]
+    priors: Sequence[str]
+    provenance: Mapping[str, str]
+
+    @property
+    def view(self) -> View:
+        return View(self.overall)
+
+    def of_kind(self, kind: Kind) -> dict[str, Finding]:
+        return {key: found for key, found in self.findings.items() if found.kind is kind}
+
+    def as_dataset(self) -> xr.Dataset:
+        """The scenarios, with all but ``overall`` in their attributes."""
+        findings = {key: asdict(found) for key, found in self.findings.items()}
+        texts = {name: json.dumps(getattr(self, name)) for name in _PLAIN}
+        return self.scenarios.assign_attrs(texts, findings=json.dumps(findings, default=lambda kind: kind.value))
+
+    @classmethod
+    def of_dataset(cls, data: xr.Dataset, overall: xr.Dataset) -> "Record":
+        findings = {}
+        for key, own in json.loads(data.attrs.pop("findings")).items():
+            findings[key] = Finding(**own | {"kind": Kind(own["kind"]), "rivals": list(map(Kind, own["rivals"]))})
+        return cls(findings, data, overall, **{name: json.loads(data.attrs.pop(name)) for name in _PLAIN})

@@ -1,0 +1,283 @@
+"""What a check of priors returns."""
+
+import os
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pymc_priorcv.core.errors import unknown
+from pymc_priorcv.core.files import writable
+from pymc_priorcv.output import document, html, storage
+from pymc_priorcv.selecting import verdict
+from pymc_priorcv.selecting.result import PriorSelection
+
+from . import appendix, conclusions, summary
+from .plot_findings import plot_findings
+from .plot_scenarios import plot_scenarios, plot_tipping
+from .record import Record
+from .unfinished import Unfinished
+
+
+class PriorCheck:
+    """The result of :func:`check_priors`. Print it for a summary, and index it by a key for that prior's sweep.
+
+    The first use of ``conclusions``, ``estimates``, ``report``, ``save`` or a plot of scenarios completes the
+    scenario "all weak" and the search for tipping points. That may take fits, unless the check had ``max_fits`` or
+    ``max_time``. A result from :func:`load` has everything but the models.
+
+    Attributes
+    ----------
+    untested : dict
+        The priors that could not be varied or that reach no data, with the reason.
+    notes : list of str
+        Every warning, and why any value is NaN.
+
+    Examples
+    --------
+    The examples of the members continue from this one.
+
+    >>> import pymc as pm
+    >>> import pymc_priorcv as pcv
+    >>> with pm.Model() as model:
+    ...     mu = pm.Normal("mu", 0, 2)
+    ...     y = pm.Normal("y", mu, 1, observed=[0.3, -0.4, 1.1, 0.6, 0.2, 0.9, -0.1, 0.5, 1.4, 2.0])
+    >>> check = pcv.check_priors(model, progressbar=False)
+    >>> print(check)
+    Estimate: mu is 0.634 (95% interval 0.022 to 1.25). The priors give under 5% of its precision...
+    Checked:  1 prior by loo on 10 observations, with integration and no sampling
+    Harmless: mu.sigma (if halved or doubled, with no sign of a wrong scale, centre, tail or bound)
+    """
+
+    def __init__(self, record: Record, sweeps: Mapping[str, PriorSelection], rest: Unfinished | None = None) -> None:
+        self._record, self._sweeps, self._rest = record, dict(sweeps), rest
+        self.untested = dict(record.untested)
+        self.notes = list(record.notes)
+
+    @cached_property
+    def _complete(self) -> Record:
+        if self._rest:
+            self._record = self._rest.completed(self._record)
+            self.notes = list(self._record.notes)
+        return self._record
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """The finding on each prior.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One row per key: any conflicts first, the likeliest cause at the top, and then by falling ``shift``. That is
+            the largest move of any ``quantity`` when the prior's scale is halved or doubled, in posterior sds, and
+            ``mcse`` is its numerical error. ``gain`` is how many nats better the best scale predicts, with its standard
+            error ``dse``. Then come the ``finding`` and ``advice``, and ``gain_mcse``, the numerical error of ``gain``.
+
+        Examples
+        --------
+        >>> check.table.loc["mu.sigma", "finding"]
+        'harmless'
+        """
+        findings = self._record.findings
+        rows = [
+            (f.shift, f.mcse, f.quantity, f.gain, f.dse, f.kind.value, f.advice, f.gain_mcse) for f in findings.values()
+        ]
+        columns = ["shift", "mcse", "quantity", "gain", "dse", "finding", "advice", "gain_mcse"]
+        return pd.DataFrame(rows, pd.Index(list(findings), name="key"), columns)
+
+    @cached_property
+    def conclusions(self) -> pd.DataFrame:
+        """What each quantity rests on.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One row per quantity: its ``mean``, and its 95% interval from ``lower`` to ``upper``. ``prior_share`` is
+            1 - (its variance now) / (its variance with every prior weak), and ``worth`` is n × share / (1 - share), in
+            observations or groups. ``tipping_value`` is the nearest value of one prior's scale, ``tipping_key``, at
+            which the interval starts or stops covering ``null``. They are NaN and empty if there is none within the
+            factor ``searched``, which is 100 unless a nearer one was found or a scale could not be judged.
+
+        Examples
+        --------
+        >>> check.conclusions[["prior_share", "worth", "tipping_key", "tipping_value"]].round(2)
+                  prior_share  worth tipping_key  tipping_value
+        quantity
+        mu               0.02   0.25    mu.sigma           1.0
+        """
+        return conclusions.table(self._complete.scenarios)
+
+    @cached_property
+    def estimates(self) -> pd.DataFrame:
+        """The posterior of each quantity under each scenario.
+
+        Returns
+        -------
+        pandas.DataFrame
+            With the columns of :attr:`PriorSelection.estimates`, and ``scenario`` in place of ``candidate``:
+            "current", "all weak", the user's, and each prior's variations.
+
+        Examples
+        --------
+        >>> check.estimates[["scenario", "mean", "p_above"]].head(2).round(2)
+           scenario  mean  p_above
+        0   current  0.63     0.98
+        1  all weak  0.65     0.98
+        """
+        return conclusions.estimates(self._complete.scenarios)
+
+    def __getitem__(self, key: str) -> PriorSelection:
+        """Give the sweep along one prior's scale, or for a Uniform the priors that were tried.
+
+        A finding needs only differences between scales. Where that left the scores themselves unreliable, they are
+        completed now, which may take fits, unless the check had ``max_fits`` or ``max_time``.
+
+        Parameters
+        ----------
+        key : str
+            A key from the index of ``table``.
+
+        Returns
+        -------
+        PriorSelection
+
+        Examples
+        --------
+        >>> check["mu.sigma"].plot_paths().get_title()
+        'mu'
+        """
+        if key not in self._record.findings:
+            raise KeyError(*unknown("key of this check", key, self._record.findings).args)
+        if key not in self._sweeps and self._rest:
+            self._sweeps[key] = PriorSelection(*self._rest.sweep_along(key, self.notes))
+        return self._sweeps[key]
+
+    def plot(self, *, ax: Any = None) -> np.ndarray:
+        """Plot how far each prior moves the estimates, and what its best scale would gain in prediction.
+
+        Parameters
+        ----------
+        ax : array of two matplotlib Axes, optional
+            Where to draw. By default, a new figure.
+
+        Returns
+        -------
+        array of two matplotlib Axes
+
+        Examples
+        --------
+        >>> shifts, gains = check.plot()
+        """
+        return plot_findings(self._record.findings, ax)
+
+    def plot_scenarios(self, quantities: Sequence[str] | str | None = None, *, ax: Any = None) -> Any:
+        """Plot a forest of each quantity's interval across the scenarios.
+
+        Parameters
+        ----------
+        quantities : str or list of str, optional
+            Labels or variables, with a panel for each scalar. By default, the six that the priors move most.
+        ax : matplotlib Axes or array of them, optional
+            Where to draw, with one for each panel. By default, a new figure.
+
+        Returns
+        -------
+        matplotlib Axes, or an array of them if there are several panels
+
+        Examples
+        --------
+        >>> check.plot_scenarios("mu").get_title()
+        'mu'
+        """
+        return plot_scenarios(self._complete.scenarios, [quantities] if isinstance(quantities, str) else quantities, ax)
+
+    def plot_tipping(self, quantity: str | None = None, key: str | None = None, *, ax: Any = None) -> Any:
+        """Plot one quantity's interval along a prior's scale, with the tipping point marked.
+
+        Parameters
+        ----------
+        quantity : str, optional
+            A label. By default, the quantity with the nearest tipping point.
+        key : str, optional
+            A scale's key. By default, that of the tipping point, or else the one that moves the quantity most.
+        ax : matplotlib Axes, optional
+            Where to draw. By default, a new figure.
+
+        Returns
+        -------
+        matplotlib Axes
+
+        Examples
+        --------
+        >>> check.plot_tipping("mu").get_xlabel()
+        'mu.sigma'
+        """
+        return plot_tipping(self._complete.scenarios, quantity, key, ax)
+
+    def report(self, path: str | os.PathLike | None = None) -> str:
+        """Write the sensitivity appendix of a paper.
+
+        Parameters
+        ----------
+        path : str or path, optional
+            A file to write it to. If its name ends in ``.html``, it is one page with its plots inside. Other suffixes
+            than that, ``.md`` and ``.txt`` are refused.
+
+        Returns
+        -------
+        str
+            The appendix in Markdown.
+
+        Examples
+        --------
+        >>> print(check.report("appendix.html"))
+        # Sensitivity to the priors
+        ...
+        """
+        file = document.report_file(path)
+        return document.publish(appendix.TITLE, appendix.blocks(self._complete), file)
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Write one netCDF file, which :func:`load` reads back. It holds neither the model nor draws.
+
+        Parameters
+        ----------
+        path : str or path
+            A file in a folder that exists. Any file of that name is replaced.
+
+        Examples
+        --------
+        >>> check.save("check.nc")
+        >>> pcv.load("check.nc").conclusions.equals(check.conclusions)
+        True
+        """
+        file = writable(path)
+        storage.write_check(file, self._complete, self._saved_sweeps())
+
+    def _saved_sweeps(self) -> list[storage.Saved]:
+        sweeps: list[storage.Saved] = []
+        for key in self._complete.findings:
+            if key in self._sweeps or not self._rest:
+                sweeps.append((self._sweeps[key]._view.data, self._sweeps[key].notes))
+            else:
+                sweeps.append(self._rest.sweep_so_far(key, self.notes))
+        return sweeps
+
+    def __reduce__(self) -> tuple:
+        """A pickle holds what :meth:`save` keeps."""
+        sweeps = {key: PriorSelection(*sweep) for key, sweep in zip(self._complete.findings, self._saved_sweeps())}
+        return PriorCheck, (self._complete, sweeps)
+
+    def __repr__(self) -> str:
+        return verdict.as_text(summary.lines(self._record))
+
+    def _repr_html_(self) -> str:
+        table = [["key", "shift", "mcse", "quantity", "gain", "dse", "gain_mcse", "finding"]]
+        for key, found in self._record.findings.items():
+            shift, mcse, *gains = (
+                f"{x:.2f}" for x in (found.shift, found.mcse, found.gain, found.dse, found.gain_mcse)
+            )
+            table.append([key, shift, mcse, found.quantity, *gains, found.kind.value])
+        return html.page(summary.lines(self._record), "Every prior", table, self.notes)

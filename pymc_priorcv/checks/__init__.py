@@ -1,1 +1,0 @@
-"""The check of priors: which scales to try, and how much to spend on each finding."""

@@ -1,0 +1,73 @@
+"""What integrates some parameters out at each draw, for the units that importance sampling cannot leave out."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_priorcv.engine.sampling.fit import Fit
+from pymc_priorcv.model import probing
+from pymc_priorcv.model.candidate import Candidate
+from pymc_priorcv.model.graph.digests import digest
+
+from .base import Conditional
+
+
+@dataclass(frozen=True)
+class Subsample:
+    """Each point's chance of being chosen, the ``places`` of those that were, and their (places, units) values."""
+
+    chances: np.ndarray
+    places: np.ndarray
+    held_out: np.ndarray
+
+
+class UnitConditional(ABC):
+    """For candidates with one density. With u integrated and r the rest, E[1 / p(unit | u, r)] is the same as
+    E[1 / p(unit | r, the other units)], whose terms vary far less.
+
+    Attributes
+    ----------
+    units
+        Those that it serves.
+    most_points
+        The number of draws at which it can be afforded.
+    reaching
+        The places of the hyperparameters that enter the integrals.
+    kind
+        The conditional that does the work, if the same parameters are integrated for every unit.
+    """
+
+    units: Sequence[int]
+    most_points: int
+    reaching: Sequence[int]
+    kind: type[Conditional] | None = None
+
+    def __init__(self) -> None:
+        self._solved: dict[tuple[str, Fit], Subsample] = {}
+
+    def family(self, candidate: Candidate) -> str:
+        """Names the candidates that share the integrals."""
+        return digest([candidate.hyper[place] for place in self.reaching])
+
+    def at_fit(self, candidate: Candidate, fit: Fit, chances: np.ndarray, integrate: bool) -> Subsample:
+        """At a systematic sample of a fit's points, with these (points,) chances of being in it.
+
+        An earlier sample stands, unless these weights would make it less than half as precise.
+        """
+        places = np.flatnonzero(np.diff(np.floor(np.cumsum(chances) + 0.5), prepend=0))
+        if not integrate:
+            return Subsample(chances, places, probing.unit_terms(candidate, fit.points[places])[:, self.units])
+        earlier = self._solved.get(key := (self.family(candidate), fit))
+        if earlier is None or np.sum(chances**2 / earlier.chances) > 2 * chances.sum():
+            self._solved[key] = Subsample(chances, places, self.held_out(candidate, fit.points[places]))
+        return self._solved[key]
+
+    def predicted(self, candidate: Candidate, points: np.ndarray) -> np.ndarray:
+        """As :meth:`held_out`, for the unit that these points were drawn without."""
+        return self.held_out(candidate, points)
+
+    @abstractmethod
+    def held_out(self, candidate: Candidate, points: np.ndarray) -> np.ndarray:
+        """(points, ``units``): log p(unit | r, the other units) under a candidate's prior, at draws of a posterior."""

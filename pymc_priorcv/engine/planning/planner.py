@@ -1,0 +1,84 @@
+"""The planner: from the question, the scores so far and the budget, to the next piece of work."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from pymc_priorcv.core import policy
+from pymc_priorcv.model.candidate import Candidate
+
+from . import fits, lattices
+from .progress import Budget, FitProgress, Progress, Question
+from .work import Assess, Finish, Promote, Work
+
+Rule = Callable[[Question, Sequence[Progress], Budget], Work | None]
+
+_GOLDEN = (np.sqrt(5) - 1) / 2
+
+
+def next_work(question: Question, groups: Sequence[Progress], budget: Budget) -> Work | None:
+    """What the first rule that applies asks for, or None when all is done."""
+    for rule in RULES:
+        if work := rule(question, groups, budget):
+            return work
+    return None
+
+
+def working_set(members: Sequence[Candidate], always: Sequence[Candidate]) -> list[Candidate]:
+    """The candidates of a group on which its points are planned: all, or the ends, an even sample, and ``always``."""
+    if len(members) <= policy.WORKING:
+        return list(members)
+    # Golden-ratio steps spread evenly, and do not fall in step with the rows of a product grid.
+    spread = (np.arange(policy.WORKING_SAMPLE) * _GOLDEN % 1 * len(members)).astype(int)
+    places = {0, len(members) - 1, *spread.tolist()}
+    return [candidate for place, candidate in enumerate(members) if place in places or candidate in always]
+
+
+def assess(question: Question, groups: Sequence[Progress], budget: Budget) -> Work | None:
+    """Bring the scores up to date. For a search, fits are placed by their weights alone."""
+    stale = [
+        number
+        for number, group in enumerate(groups)
+        if group.scores is None and (question.needs_scores or not isinstance(group, FitProgress))
+    ]
+    return Assess(stale) if stale else None
+
+
+def finish(question: Question, groups: Sequence[Progress], budget: Budget) -> Work | None:
+    unfinished = [number for number, group in enumerate(groups) if group.rest is None]
+    return Finish(unfinished) if unfinished and question.needs_scores else None
+
+
+def promote(question: Question, groups: Sequence[Progress], budget: Budget) -> Work | None:
+    """Plan also for the other candidate that leads, if it beats the working ones, and for some that are doubted."""
+    for number, group in enumerate(groups):
+        if not (group.scores and group.rest) or group.promotions >= policy.MAX_PROMOTIONS:
+            continue
+        rest = sorted(group.rest, key=lambda score: score.loss)
+        doubted = [score for score in rest if score.status]
+        chosen = doubted[:: max(1, len(doubted) // policy.PROMOTED)]
+        if rest[0].loss < min(score.loss for score in group.scores) - policy.REGRET:
+            chosen.insert(0, rest[0])
+        if chosen:
+            return Promote(number, list(dict.fromkeys(score.candidate for score in chosen)))
+    return None
+
+
+#: In order of priority. Points are first placed to cover every candidate, then to cover what its score leaves out,
+#: and last to cut the error.
+RULES: list[Rule] = [
+    fits.first_anchors,
+    fits.cover,
+    fits.add_wanted,
+    assess,
+    fits.serve,
+    fits.integrate_own,
+    fits.repair,
+    fits.break_ties,
+    lattices.cover,
+    lattices.cover_bare,
+    lattices.follow_ridges,
+    lattices.double,
+    finish,
+    promote,
+]

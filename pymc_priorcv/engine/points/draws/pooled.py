@@ -1,0 +1,179 @@
+"""The fits of one block as one importance sample, and the weights that take it to each candidate."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from pymc_priorcv.core import policy
+from pymc_priorcv.engine.sampling.fit import Fit, State
+from pymc_priorcv.engine.sampling.frames import Frame, root_of
+from pymc_priorcv.model.candidate import Candidate
+from pymc_priorcv.model.folds import Fold
+from pymc_priorcv.numerics import controls, tails
+from pymc_priorcv.numerics.averages import Weights
+from pymc_priorcv.numerics.exploration import Bump
+from pymc_priorcv.numerics.pooling import Design, Pool, normalise, resistance
+
+#: A chain's draws count in full towards an overlap while at least this share of them is effective.
+_MIXES_WELL = 1 / 3
+#: Control variates are centred on one candidate for so many draws of a fit, and on at most so many. More would overfit.
+_DRAWS_PER_CENTRE, _MOST_CENTRES = 500, 6
+#: Weights give a posterior's covariance once they have this many effective draws, and this many for each parameter.
+_FRAME_DRAWS, _FRAME_DRAWS_PER_PARAMETER = 100, 10
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """For each candidate: whether its weights can be trusted, their effective size, and their Pareto k."""
+
+    covered: np.ndarray
+    ess: np.ndarray
+    pareto_k: np.ndarray
+
+
+class Pooled:
+    """A point x has the weight prior(x) / Σₖ nₖ pₖ(x) / Zₖ, over the fits k. The likelihood that they share cancels.
+
+    ``firsts`` has each fit's first point.
+    """
+
+    def __init__(self, fits: Sequence[Fit]) -> None:
+        self.fits, self.candidate, self.density = list(fits), fits[0].state.candidate, fits[0].density
+        self.firsts = np.cumsum([0, *(len(fit.points) for fit in fits[:-1])]).tolist()
+        self.points = np.concatenate([fit.points for fit in fits])
+        masses, guess = np.concatenate([fit.mass for fit in fits]), np.array([fit.rough_log_z for fit in fits])
+        self.pool = Pool(self._log_densities(), masses, _design(fits), guess)
+        self.calibrated = False
+        self._in_bumps: dict[Bump, np.ndarray] = {}
+        #: The units that have fits without them.
+        self.refitted = {fit.state.fold.unit for fit in fits if fit.state.fold.unit is not None}
+
+    def _log_densities(self) -> np.ndarray:
+        """(fits, points): each fit's log posterior, less the log-likelihood of all the data."""
+        candidates = {fit.state.candidate.key: fit.state.candidate for fit in self.fits}
+        priors = dict(zip(candidates, self.log_prior(list(candidates.values()))))
+        result = np.array([priors[fit.state.candidate.key] for fit in self.fits])
+        partial = [k for k, fit in enumerate(self.fits) if not fit.state.fold.whole]
+        for k, dropped in zip(partial, self.dropped([self.fits[k].state.fold for k in partial])):
+            result[k] -= (1 - self.fits[k].state.fold.weight) * dropped
+        return result
+
+    def log_prior(self, candidates: Sequence[Candidate]) -> np.ndarray:
+        return np.concatenate([fit.log_prior(candidates) for fit in self.fits], axis=1)
+
+    def log_weights(self, candidates: Sequence[Candidate]) -> np.ndarray:
+        """(candidates, points). Each row sums to the candidate's normalising constant, on the pool's scale."""
+        return self.log_prior(candidates) + self.pool.log_base
+
+    def weights(self, candidates: Sequence[Candidate]) -> np.ndarray:
+        """(candidates, points), normalised."""
+        return normalise(self.log_weights(candidates))[0]
+
+    def dropped(self, folds: Sequence[Fold]) -> np.ndarray:
+        """(folds, points): the log-likelihood of what each fold drops."""
+        return np.concatenate([fit.dropped(folds) for fit in self.fits], axis=1)
+
+    def within(self, points: np.ndarray) -> np.ndarray:
+        """(fits, points): whether each fit's range holds each point."""
+        return np.array([fit.holds(points) for fit in self.fits])
+
+    def in_bump(self, bump: Bump) -> np.ndarray:
+        """(points,): whether each lies in a bump's ellipsoid."""
+        if bump not in self._in_bumps:
+            self._in_bumps[bump] = bump.holds(self.points)
+        return self._in_bumps[bump]
+
+    # --- How well the fits are linked. Their constants Zₖ are known only as well as they overlap.
+
+    def shares(self, weights: np.ndarray) -> np.ndarray:
+        """(rows, fits): the part of each row of weights that lies on each fit's points."""
+        return np.add.reduceat(weights, self.firsts, axis=1)
+
+    def variance_between(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """The variance of the log ratio of two posteriors' constants, from their (..., fits) shares."""
+        contrast = first - second
+        return (contrast @ self._log_z_covariance * contrast).sum(axis=-1)
+
+    def variance_within(self, shares: np.ndarray) -> np.ndarray:
+        """The mean variance of log Zₖ about its average, over the fits on which one posterior is spread."""
+        of_average = (shares @ self._log_z_covariance * shares).sum(axis=-1)
+        return shares @ np.diag(self._log_z_covariance) - of_average
+
+    @cached_property
+    def _log_z_covariance(self) -> np.ndarray:
+        """As the pool's, with the draws of slow chains discounted: ten of them may be one visit."""
+        worth = np.array([min(1, fit.ess / fit.count / _MIXES_WELL) for fit in self.fits])
+        return resistance(self.pool.overlap * np.minimum.outer(worth, worth))
+
+    def coverage(self, candidates: Sequence[Candidate], weights: np.ndarray, draws: float) -> Coverage:
+        """A candidate is covered by a fit of its own, or by enough effective draws with a light tail.
+
+        Either way the fits on which it rests must be linked. ``draws`` is the size of one fit.
+        """
+        sizes, ks = tails.effective_size(weights), np.full(len(weights), np.nan)
+        sound = sizes >= policy.COVERAGE * draws
+        for row in np.flatnonzero(sound):
+            ks[row] = tails.danger(weights[row])
+        rows = np.flatnonzero(~np.isnan(ks))
+        hill_ks, _ = tails.hill(weights[rows])
+        sound[rows] = (ks[rows] <= tails.k_limit(draws)) & (hill_ks <= policy.HILL_LIMIT)
+        fitted_states = {fit.state for fit in self.fits}
+        fitted = np.array([State(candidate) in fitted_states for candidate in candidates])
+        linked = self.variance_within(self.shares(weights)) <= policy.LINK_VARIANCE
+        return Coverage((fitted | sound) & linked & self.pool.solved, sizes, ks)
+
+    def with_controls(self, candidates: Sequence[Candidate], draws: int) -> Self:
+        """The same points, calibrated by control variates at a few of these candidates that span the rest."""
+        pooled = copy.copy(self)
+        pooled.calibrated = True
+        unsuited = any(fit.has_edge or fit.fault or not fit.density.differentiable for fit in self.fits)
+        if unsuited or not (self.density.smooth and self.density.cheap_scores and self.pool.solved):
+            return pooled
+        usable = [c for c in candidates if c.density.differentiable]
+        weights = self.weights(usable)
+        served = np.flatnonzero(tails.effective_size(weights) >= policy.WELL_SERVED * draws)
+        if not len(served):
+            return pooled
+        likelihood_score = np.concatenate([fit.likelihood_score for fit in self.fits])
+        count, terms = int(np.clip(draws // _DRAWS_PER_CENTRE, 1, _MOST_CENTRES)), []
+        for row in served[controls.spanning(weights[served], count)]:
+            score = likelihood_score + usable[row].density.prior_score(self.points, usable[row].hyper)
+            terms.append(controls.stein(weights[row], self.points, likelihood_score, score))
+        pooled.pool = self.pool.calibrated(np.concatenate(terms))
+        return pooled
+
+    def frame(self, state: State) -> Frame:
+        """Coordinates that whiten a posterior for the sampler: from its weights, or else from the nearest fit."""
+        fold, whole = state.fold, Weights.normalised(self.log_weights([state.candidate]))
+        [weights] = whole.values
+        if not fold.whole:
+            [weights] = whole.tilted(np.zeros(1, int), (fold.weight - 1) * self.dropped([fold])[0])
+        enough = max(_FRAME_DRAWS, _FRAME_DRAWS_PER_PARAMETER * self.points.shape[1])
+        accurate = bool(tails.effective_size(weights) >= enough)
+        if not accurate:
+            nearest = int(np.argmax(self.pool.responsibility @ np.nan_to_num(weights)))
+            drops_the_same = replace(self.fits[nearest].state.fold, weight=fold.weight) == fold
+            if fold.whole or drops_the_same:
+                weights = self.pool.responsibility[nearest] * self.pool.mass / self.pool.counts[nearest]
+            else:
+                [weights] = whole.values
+        centre = weights @ self.points / weights.sum()
+        rows = (self.points - centre) * np.sqrt(weights)[:, None]
+        chosen = np.random.default_rng(0).choice(len(weights), policy.RESAMPLED, p=weights / weights.sum())
+        return Frame(centre, root_of(rows, accurate or not fold.whole), accurate, self.points[chosen])
+
+
+def _design(fits: Sequence[Fit]) -> Design:
+    """The fits' draws and batches, numbered on from one fit to the next."""
+    batches = [fit.batches() for fit in fits]
+    first_draws = np.cumsum([0, *(fit.count for fit in fits)])
+    first_batches = np.cumsum([0, *(labels[-1] + 1 for labels in batches)])
+    return Design(
+        np.concatenate([fit.origin + first for fit, first in zip(fits, first_draws)]),
+        np.concatenate([labels + first for labels, first in zip(batches, first_batches)]),
+        np.repeat(np.arange(len(fits)), np.diff(first_draws)),
+    )

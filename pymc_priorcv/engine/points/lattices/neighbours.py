@@ -1,0 +1,47 @@
+"""Which families share their lattices."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pymc_priorcv.engine.conditionals.base import Conditional
+from pymc_priorcv.numerics.latent.ascent import Peak
+
+from .peaks import Family, Landmarks
+
+#: A neighbour's peak is within so many standard deviations of the first one's, and its widths within this factor.
+#: A lattice is over twice as wide as its peak, so it serves them all about as well as their own would.
+_FURTHEST, _MOST_RESIZE = 1.0, 1.3
+#: The weights have a row for each candidate and a column for each family's nodes, so larger sets would cost more.
+_MOST_CANDIDATES = 32
+
+
+def neighbours(
+    conditional: Conditional, families: Sequence[Family], landmarks: Sequence[Landmarks], most: int
+) -> list[list[int]]:
+    """The numbers of the families, in runs of at most so many that have one likelihood and nearly the same peak."""
+    runs: list[list[int]] = []
+    candidates = 0
+    for number, family in enumerate(families):
+        candidates += len(family)
+        has_room = runs and len(runs[-1]) < most and candidates <= _MOST_CANDIDATES
+        if has_room and conditional.solves_families_together:
+            first = runs[-1][0]
+            is_near = not len(conditional.outer) or _are_near(landmarks[first], landmarks[number])
+            if is_near and family[0].block == families[first][0].block:
+                runs[-1].append(number)
+                continue
+        runs.append([number])
+        candidates = len(family)
+    return runs
+
+
+def _are_near(first: Landmarks, second: Landmarks) -> bool:
+    if any(len(own.peaks) != 1 or own.backgrounds for own in (first, second)):
+        return False
+    return _is_like(first.peaks[0], second.peaks[0])
+
+
+def _is_like(peak: Peak, other: Peak) -> bool:
+    resizes = np.linalg.svd(np.linalg.solve(peak.root, other.root), compute_uv=False)
+    return peak.distance(other.centre[None])[0] < _FURTHEST and np.abs(np.log(resizes)).max() < np.log(_MOST_RESIZE)

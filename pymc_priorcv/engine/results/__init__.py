@@ -1,0 +1,1 @@
+"""Lay scores out as one labelled dataset, with the notes that belong to it."""

@@ -1,0 +1,212 @@
+"""Choose the methods for a problem, run them, and pick the winner. Sweeps, searches and studies all come here."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from pymc_priorcv.core import policy
+from pymc_priorcv.core.clock import OutOfTime
+from pymc_priorcv.core.criteria import DIC, Basis, Criterion, Need, Scale
+from pymc_priorcv.core.errors import counted, listing, one_line
+from pymc_priorcv.core.settings import Settings
+
+from .methods.expanding import Expanding, refusal
+from .methods.integrating import Integrating, Options
+from .methods.reweighting import Reweighting
+from .problem import Problem
+from .sampling.store import FitStore
+from .scoring.assessment import Score
+from .scoring.columns import gathered
+from .scoring.scores import Method, Scores
+
+_SAMPLING_FAILED = "Sampling was tried after integration, and could judge fewer candidates."
+#: What a method's work is called, where the time ran out before it could begin.
+_NOUNS = {Need.EXPANSION: "WAICR computation", Need.POSTERIOR: "integration"}
+
+
+@dataclass
+class _Outcome:
+    """What came of trying some methods: the best scores, if any, and why others gave none."""
+
+    method: Method | None = None
+    scores: Scores | None = None
+    obstacle: str = ""
+    errors: list[Exception] = field(default_factory=list)
+    stopped: bool = False
+
+
+class Evaluator:
+    """The methods of one sweep, over one store of fits. ``notes`` tell of those that failed."""
+
+    def __init__(self, store: FitStore) -> None:
+        options = Options()
+        integrating = [Integrating(store, options, rank) for rank in (0, 1)]
+        #: In order of preference, within each need.
+        self.methods: list[Method] = [Expanding(store), *integrating, Reweighting(store)]
+        self.clock = store.runner.clock
+        self.notes: list[str] = []
+
+    def _wanted(self, settings: Settings, need: Need) -> list[Method]:
+        """In order of preference: the methods for a need that ``method=`` allows."""
+        allowed = [m for m in self.methods if settings.automatic or not m.names or settings.method in m.names]
+        return [method for method in allowed if method.need is need]
+
+    def integrates(self, problem: Problem) -> bool:
+        """Whether the first method to be tried for the posterior is integration."""
+        with contextlib.suppress(OutOfTime, Exception), self.clock.limit():
+            methods = self._wanted(problem.settings, Need.POSTERIOR)
+            return any(isinstance(method, Integrating) and not method.check(problem) for method in methods)
+        return False
+
+    def best(self, problem: Problem, need: Need) -> tuple[Method | None, Scores]:
+        """The first method that can judge every contender, or else the one that judges most, with its scores.
+
+        Raises only where none gives any, and the question cannot do without them.
+        """
+        settings, outcome = problem.settings, self._tried(problem, need, self._wanted(problem.settings, need))
+        if outcome.scores is None and outcome.stopped:
+            return None, unreached(problem, need)
+        is_needed = need is Need.POSTERIOR or settings.criterion.need is need
+        if outcome.scores is None and outcome.errors and is_needed:
+            raise outcome.errors[0]
+        if outcome.scores is not None:
+            self._note(outcome.errors)
+            return outcome.method, outcome.scores
+        if need is Need.POSTERIOR:
+            if settings.max_fits == 0 and settings.method != "integrate":
+                raise ValueError("max_fits=0 needs a usable idata, or integration. Pass a fit, or allow one.")
+            raise ValueError(f"method={settings.method!r} does not apply: {outcome.obstacle}. Use method='auto'.")
+        if is_needed:
+            raise refusal(settings.criterion, outcome.obstacle)
+        why = outcome.obstacle or f"computing it failed ({one_line(outcome.errors[0])})"
+        return None, Scores.withheld(problem, settings.columns_with(need), why)
+
+    def attempt(self, problem: Problem, kind: type[Method]) -> Scores | None:
+        """The best scores by the methods of one kind, or None where they do not apply, fail or have no time."""
+        methods = [method for method in self._wanted(problem.settings, kind.need) if isinstance(method, kind)]
+        outcome = self._tried(problem, kind.need, methods)
+        self._note(outcome.errors)
+        return outcome.scores
+
+    def _note(self, errors: Sequence[Exception]) -> None:
+        notes = (f"One method failed, and another's results are given: {one_line(error)}." for error in errors)
+        self.notes = list(dict.fromkeys([*self.notes, *notes]))
+
+    def _tried(self, problem: Problem, need: Need, methods: Sequence[Method]) -> _Outcome:
+        """Try the methods in turn, until one judges every contender. One that raises is passed over."""
+        outcome, fewest = _Outcome(), len(problem.candidates)
+        for method in methods:
+            try:
+                with self.clock.limit():
+                    if reason := method.check(problem):
+                        outcome.obstacle = outcome.obstacle or reason
+                        continue
+                    scores = method.score(problem)
+            except OutOfTime:
+                outcome.stopped = True
+                continue
+            except Exception as error:
+                outcome.errors.append(error)
+                continue
+            left = unjudged(problem, scores, need)
+            if outcome.scores and self.clock.is_up and left >= fewest:
+                break
+            if left <= fewest:
+                outcome.method, outcome.scores, fewest = method, scores, left
+            elif outcome.scores and isinstance(method, Reweighting):
+                outcome.scores = replace(outcome.scores, notes=[*outcome.scores.notes, _SAMPLING_FAILED])
+            if not left:
+                break
+        if outcome.stopped and fewest and not self.clock.missed.total():
+            self.clock.miss(_NOUNS[need])
+        return outcome
+
+    def evaluate(self, problem: Problem) -> Scores:
+        """Score the problem's candidates by all its criteria."""
+        scores = Scores()
+        for need in Need:
+            if problem.settings.columns_with(need):
+                _, more = self.best(replace(problem, peak=scores.peak) if scores.peak else problem, need)
+                scores |= more
+        return scores
+
+
+def unreached(problem: Problem, need: Need) -> Scores:
+    """The columns of a need for which there was no time."""
+    if need is Need.POSTERIOR:
+        return gathered(problem, [Score.unreached(candidate) for candidate in problem.candidates])
+    return Scores.unreached(problem, problem.settings.columns_with(need))
+
+
+def unjudged(problem: Problem, scores: Scores, need: Need) -> int:
+    """The number of contenders for which another method is worth trying."""
+    settings, details = problem.settings, scores.details
+    criterion = settings.target if need is Need.POSTERIOR else settings.columns_with(need)[0]
+    doubted = ~scores.columns[criterion].trusted & problem.predicts
+    if problem.sparing and details.attrs.get("method") != "integrate" and "gain_mcse" in details:
+        doubted &= np.isinf(details["gain_mcse"].to_numpy())
+    if settings.auditing and "approximation" in details:
+        # A check is mainly of the estimates, so a lattice's own error in prediction is let stand.
+        doubted &= details["approximation"].to_numpy() > policy.LARGE_CORRECTION
+    if problem.quantities and problem.quantities.needed and "estimate" in details:
+        doubted |= details["estimate"].sel(statistic=problem.quantities.needed).isnull().any("quantity").to_numpy()
+    required = np.array([candidate.key not in problem.optional for candidate in problem.candidates])
+    return int((doubted & required & problem.contending).sum())
+
+
+def winner(nats: np.ndarray, trusted: np.ndarray, contending: np.ndarray, head_start: float = 0.0) -> int:
+    """The row with the least trusted loss, or failing that the least finite one.
+
+    A trusted first row stands unless another beats it by more than ``head_start``.
+    """
+    eligible = contending & trusted
+    if not eligible.any():
+        eligible = contending & np.isfinite(nats)
+    best = int(np.where(eligible, nats, np.inf).argmin())
+    return 0 if trusted[0] and nats[0] <= nats[best] + head_start else best
+
+
+def check_size(candidates: int, units: int, noun: str) -> None:
+    """Refuse a grid that is too large for the criteria that need a posterior."""
+    if candidates > policy.MAX_SCORED or candidates * units > policy.MAX_CELLS:
+        raise ValueError(
+            f"{candidates:,} candidates and {counted(units, noun)} exceed the limits for sampled criteria: "
+            f"{policy.MAX_SCORED:,} candidates, and {policy.MAX_CELLS:,} for the product. Use fewer candidates, "
+            "criterion='waicr', or optimize_prior."
+        )
+
+
+def check_request(problem: Problem) -> None:
+    """Refuse, before any work, a criterion that this model or grid cannot have."""
+    observations = problem.observations
+    criterion: Criterion = problem.settings.criterion
+    if problem.settings.needs_posterior:
+        check_size(len(problem.contenders), observations.count, observations.noun)
+    if problem.scheme:
+        check_size(len(problem.contenders), len(problem.splits.tested), "test")
+    if observations.count < 2 and criterion.scale is Scale.UNITS:
+        data = problem.contenders[0].variant.terms.observed.values()
+        if sum(np.prod(x.type.shape) for x, _ in data) == 1:
+            raise ValueError(
+                f"There is one observation, so {criterion.name!r} has nothing to predict it from. Use "
+                "criterion='free_energy' or check_priors, or write a count of trials as one observation per trial."
+            )
+        raise ValueError(
+            f"The likelihood is a single joint term ({listing(observations.labels)}), with no pointwise split for "
+            f"{criterion.name!r}. Only a time series, or an MvNormal or MvStudentT of up to {policy.MAX_JOINT:,} "
+            "entries, can be split, and not in a simulation study. Use criterion='free_energy', or write the model "
+            "with one term per observation."
+        )
+    if criterion is DIC and not all(c.density.smooth for c in problem.contenders):
+        raise ValueError("DIC needs the posterior mean, which discrete or circular parameters lack. Use 'loo'.")
+    if criterion is DIC and not problem.contenders[0].density.factorised:
+        raise ValueError("DIC needs a likelihood that factorises, and this is one joint term. Use 'loo'.")
+    if criterion.basis is Basis.EVIDENCE and not problem.settings.auditing:
+        doubts = [problem.log_integral(candidate)[1] for candidate in problem.contenders]
+        if all(doubts):
+            raise ValueError(
+                f"The free energy is undefined: {doubts[0]}. Give log_normalizer if the prior is proper, "
+                "or use criterion='loo', which needs no normalised prior."
+            )

@@ -1,0 +1,172 @@
+"""Short fits with nothing to compile: many chains of Hamiltonian Monte Carlo, which take their steps together.
+
+A check's own fits lie close to the user's. So each chain can start at one of those draws, in coordinates that they
+whiten, and needs hardly any tuning. NumPy takes little longer for a step of all the chains than for a step of one,
+and such a fit costs about as much as one by NUTS, less the compilation. NUTS takes over if the chains do not mix.
+
+References
+----------
+Neal (2011), MCMC using Hamiltonian dynamics.
+Hoffman and Sountsov (2022), Tuning-free generalized Hamiltonian Monte Carlo.
+Margossian and others (2025), Nested R-hat: assessing the convergence of MCMC when running many short chains.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pymc_priorcv.core import policy
+from pymc_priorcv.model.density.joint import Density
+from pymc_priorcv.model.graph.layout import join
+from pymc_priorcv.model.probing import guarded
+from pymc_priorcv.numerics import tails
+
+from . import nuts
+from .job import Arrays, Job
+
+#: From (chains, parameters) points to their log posterior and its gradient.
+LogDensity = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+#: So many short chains are laid end to end for each of a job's. Any that fail to mix then show as autocorrelation.
+MEMBERS = 8
+#: Tuning has two stages of so many iterations. The scales of the moves are measured between them.
+_STAGE = 14
+#: The first step size, in standard deviations. Its log changes by this multiple of the excess acceptance.
+_FIRST_STEP, _GAIN = 0.25, 2.0
+#: A trajectory's length is uniform up to half a period of a unit normal, which leaves such draws uncorrelated.
+_LONGEST_TIME = np.pi
+#: NUTS is the quicker for a posterior that needs more steps than this for the longest trajectory.
+_MOST_STEPS = 48
+#: A trajectory whose energy grows by more than this has diverged, as in NUTS.
+_DIVERGENT = 1000
+#: With this share of effective draws, tuning has lasted for three autocorrelation times, and the starts are forgotten.
+_LEAST_EFFECTIVE = 0.1
+
+
+@dataclass(frozen=True)
+class Chains:
+    """Each chain's point, with its log posterior and gradient."""
+
+    points: np.ndarray
+    level: np.ndarray
+    slope: np.ndarray
+
+
+@dataclass(frozen=True)
+class Transition:
+    """The chains after an iteration, each one's chance of acceptance, and whether its trajectory diverged."""
+
+    chains: Chains
+    acceptance: np.ndarray
+    diverging: np.ndarray
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """HMC in the moves v, for which a point changes by ``root @ v``. ``root`` is as in :class:`Job`."""
+
+    log_density: LogDensity
+    root: np.ndarray
+    step: float
+
+    def _in_points(self, moves: np.ndarray) -> np.ndarray:
+        return moves @ self.root.T if self.root.ndim == 2 else moves * self.root
+
+    def _in_moves(self, slope: np.ndarray) -> np.ndarray:
+        return slope @ self.root if self.root.ndim == 2 else slope * self.root
+
+    def __call__(self, start: Chains, rng: np.random.Generator) -> Transition:
+        """Leapfrog steps from a normal momentum p, accepted with the chance min(1, exp(-ΔH)), H = p²/2 - log p(x)."""
+        steps = min(_MOST_STEPS, math.ceil(rng.uniform(0, _LONGEST_TIME) / self.step))
+        first_momentum = rng.standard_normal(start.points.shape)
+        momentum, end = first_momentum, start
+        for _ in range(steps):
+            momentum = momentum + self.step / 2 * self._in_moves(end.slope)
+            points = end.points + self.step * self._in_points(momentum)
+            end = Chains(points, *self.log_density(points))
+            momentum = momentum + self.step / 2 * self._in_moves(end.slope)
+
+        energy_error = start.level - end.level + (momentum**2 - first_momentum**2).sum(axis=1) / 2
+        energy_error[~np.isfinite(energy_error)] = np.inf
+        acceptance = np.exp(-energy_error.clip(min=0))
+        accepted = rng.random(len(acceptance)) < acceptance
+        chains = Chains(
+            np.where(accepted[:, None], end.points, start.points),
+            np.where(accepted, end.level, start.level),
+            np.where(accepted[:, None], end.slope, start.slope),
+        )
+        return Transition(chains, acceptance, energy_error > _DIVERGENT)
+
+    def rescaled(self, points: np.ndarray) -> "Kernel":
+        """With each move in units of its standard deviation over these points."""
+        moves = np.linalg.solve(self.root, points.T).T if self.root.ndim == 2 else points / self.root
+        return replace(self, root=self.root * moves.std(axis=0))
+
+
+def sample(density: Density, job: Job) -> Arrays:
+    """As :func:`nuts.sample`, from the job's ``starts``. Only a result of NUTS has ``n_steps``."""
+    with np.errstate(all="ignore"):
+        arrays = _run(_log_density(density, job), job)
+    return arrays if arrays and _has_mixed(arrays) else nuts.sample(density, job)
+
+
+def _log_density(density: Density, job: Job) -> LogDensity:
+    program, masks = nuts.numpy_program(density), density.observations.layout.split(job.weights)
+
+    def value_and_slope(points: np.ndarray) -> np.ndarray:
+        return join(program.map(density.layout.split(points), job.hyper, masks))
+
+    def log_density(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        values = guarded(value_and_slope, points, 1 + density.layout.size)
+        return values[:, 0], values[:, 1:]
+
+    return log_density
+
+
+def _run(log_density: LogDensity, job: Job) -> Arrays | None:
+    """The draws, or None if the steps would have to be too short."""
+    assert job.starts is not None
+    rng = np.random.default_rng(job.seed)
+    kernel, chains = Kernel(log_density, job.root, _FIRST_STEP), Chains(job.starts, *log_density(job.starts))
+    kernel, visited = _tuned(kernel, chains, job.target_accept, rng)
+    if kernel.step * _MOST_STEPS < _LONGEST_TIME / 2:
+        return None
+    kernel = kernel.rescaled(np.concatenate([chains.points for chains in visited[_STAGE // 2 :]]))
+    kernel, visited = _tuned(kernel, visited[-1], job.target_accept, rng)
+    if kernel.step * _MOST_STEPS < _LONGEST_TIME:
+        return None
+
+    transitions = [kernel(visited[-1], rng)]
+    while len(transitions) * MEMBERS < job.draws:
+        transitions.append(kernel(transitions[-1].chains, rng))
+
+    def end_to_end(by_iteration: list[np.ndarray]) -> np.ndarray:
+        by_member = np.stack(by_iteration, axis=1)
+        return by_member.reshape(job.chains, -1, *by_member.shape[2:])[:, : job.draws]
+
+    return {
+        "points": end_to_end([t.chains.points for t in transitions]),
+        "lp": end_to_end([t.chains.level for t in transitions]),
+        "diverging": end_to_end([t.diverging for t in transitions]),
+    }
+
+
+def _tuned(kernel: Kernel, chains: Chains, target: float, rng: np.random.Generator) -> tuple[Kernel, list[Chains]]:
+    """One stage: the kernel whose mean acceptance is near the target, and the chains after each iteration."""
+    visited, log_steps = [], []
+    for _ in range(_STAGE):
+        transition = kernel(chains, rng)
+        chains = transition.chains
+        kernel = replace(kernel, step=kernel.step * np.exp(_GAIN * (transition.acceptance.mean() - target)))
+        visited.append(chains)
+        log_steps.append(np.log(kernel.step))
+    return replace(kernel, step=np.exp(np.mean(log_steps[_STAGE // 2 :]))), visited
+
+
+def _has_mixed(arrays: Arrays) -> bool:
+    if not np.isfinite(arrays["lp"]).all() or arrays["diverging"].mean() > policy.DIVERGENT_LIMIT:
+        return False
+    rhat, ess = tails.convergence(np.dstack([arrays["points"], arrays["lp"]]))
+    return rhat <= policy.RHAT_LIMIT and ess >= _LEAST_EFFECTIVE * arrays["lp"].size

@@ -1,0 +1,205 @@
+"""Every fit of a sweep. This is the only state that scoring depends on, and it only grows."""
+
+import sys
+from collections.abc import Container, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from pymc_priorcv.core import policy
+from pymc_priorcv.core.clock import OutOfTime
+from pymc_priorcv.core.errors import listing
+from pymc_priorcv.core.settings import Settings, Stream
+from pymc_priorcv.core.status import Reason, Status
+from pymc_priorcv.model.candidate import Candidate
+from pymc_priorcv.model.density.domain import feasible_start
+from pymc_priorcv.model.density.joint import Density
+from pymc_priorcv.model.space import Space
+from pymc_priorcv.numerics.folds.splits import Splits
+
+from . import ensemble
+from .fit import Fit, State
+from .history import Attempt, History, Purpose
+from .job import Arrays
+from .requests import Framer, Request, frame_for, job_for
+from .resuming import Resumption, file_name
+from .runner import Runner, Task
+from .samplers import sampler_for
+
+#: Before any fit, a sweep is expected to need so many fits, and so many more for each block.
+_USUAL_FITS, _FITS_PER_BLOCK = 4, 2
+#: Before any fit, an iteration is expected to take so many leapfrog steps.
+_USUAL_LEAPFROGS = 5.0
+
+
+class FitStore:
+    """Makes fits, repeats the bad ones with more care, and keeps every attempt by block.
+
+    ``size`` is the number of attempts. ``repeats`` is how many stores like it will use the same compiled sampler.
+    """
+
+    def __init__(self, space: Space, settings: Settings, runner: Runner, repeats: int = 1) -> None:
+        self.space, self.settings, self.runner = space, settings, runner
+        self.size = 0
+        self._attempts: dict[str, tuple[Attempt, ...]] = {}
+        self._starts: dict[str, tuple[np.ndarray | None, list[str]]] = {}
+        #: The number of the last job, which decides its seed.
+        self._last_job = 0
+        self._resumption = Resumption(runner.checkpoint)
+        self._expected: dict[str, Candidate] = {}
+        self._splits: Splits | None = None
+
+        blocks = len({self.block(candidate) for candidate in space.candidates})
+        expected_fits = repeats * (_USUAL_FITS + _FITS_PER_BLOCK * blocks)
+        self._expected_iterations = expected_fits * settings.chains * (settings.draws + (settings.tune or policy.TUNE))
+        self._leapfrogs, self._leapfrogs_per_iteration = 0.0, _USUAL_LEAPFROGS
+        #: The densities for which NUTS was needed and compiled, so that an ensemble would save nothing.
+        self._used_nuts: set[Density] = set()
+
+    def block(self, candidate: Candidate) -> str:
+        """Names the candidates that share fits: those that differ by a ratio of priors, unless each is refitted."""
+        return candidate.key if self.settings.method == "refit" else candidate.block
+
+    def history(self, candidate: Candidate, since: int = 0) -> History:
+        return History(self._attempts.get(self.block(candidate), ()), since)
+
+    @property
+    def fits(self) -> list[Fit]:
+        """All fits, usable or not."""
+        return [attempt.fit for attempts in self._attempts.values() for attempt in attempts if attempt.fit]
+
+    @property
+    def remaining(self) -> int:
+        """How many more fits ``max_fits`` allows."""
+        return sys.maxsize if self.settings.max_fits is None else max(0, self.settings.max_fits - self.runner.asked)
+
+    def spent(self, purpose: Purpose, since: int) -> int:
+        """The attempts from number ``since`` on that count against a budget."""
+        return sum(len(History(attempts, since).charged(purpose)) for attempts in self._attempts.values())
+
+    def obstacle(self, candidate: Candidate) -> Status:
+        """Why the candidate's block cannot be fitted at all."""
+        start, blamed = self._start(candidate)
+        return Reason.NO_START(listing(blamed)) if start is None else None
+
+    def adopt(self, candidate: Candidate, arrays: Arrays) -> Status:
+        """Use the user's fit as an anchor. Returns what is wrong with it."""
+        return self._record(State(candidate), Purpose.GIVEN, arrays).fault
+
+    def expect(self, candidates: Sequence[Candidate], splits: Splits | None) -> None:
+        """Say what is about to be scored, so that a checkpoint's fits of it can be recognised."""
+        self._expected |= {candidate.key: candidate for candidate in candidates}
+        self._splits = splits
+        self._restore()
+
+    def fit(self, states: Sequence[State], purpose: Purpose, framer: Framer, once: Container[str] = ()) -> None:
+        """Sample these posteriors. Where a checkpoint holds others in their place, those are taken in instead.
+
+        A bad fit is not repeated if its candidate's key is in ``once``. If the time runs out, the finished fits are
+        kept, and OutOfTime is raised.
+        """
+        self._run(
+            [Request(s, self.history(s.candidate).care, once=s.candidate.key in once) for s in states], purpose, framer
+        )
+
+    def fit_apart(self, candidate: Candidate) -> Fit:
+        """An anchor, or else a fit that joins no pool and has the same seed whenever it is asked for."""
+        history, state = self.history(candidate), State(candidate)
+        if obstacle := self.obstacle(candidate):
+            raise ValueError(f"This candidate cannot be fitted: {obstacle}.")
+        for fit in history.anchors_at(candidate):
+            if fit.length >= self.settings.draws or not self._last_job:
+                return fit
+        seed = self.settings.stream(Stream.FIT_APART, int(candidate.key[:8], 16))
+        for care in range(history.care, len(policy.ACCEPT)):
+            task = self._task(Request(state, care), lambda _: None)
+            fit = Fit(state, task.function(task.subject, replace(task.job, seed=seed, native=self._compiles)), 0)
+            if not _worth_repeating(fit, care):
+                break
+        return fit
+
+    def _start(self, candidate: Candidate) -> tuple[np.ndarray | None, list[str]]:
+        if (block := self.block(candidate)) not in self._starts:
+            self._starts[block] = feasible_start(candidate.density, candidate.hyper)
+        return self._starts[block]
+
+    def _record(self, state: State, purpose: Purpose, arrays: Arrays | None, care: int = 0) -> Attempt:
+        attempt = Attempt(self.size, state, purpose, Reason.SAMPLER_FAILED(), None, care)
+        if arrays is not None:
+            fit = Fit(state, arrays, room=policy.KEPT_VALUES - sum(other.cached for other in self.fits))
+            attempt = replace(attempt, fit=fit, fault=fit.fault)
+            if "n_steps" in arrays:
+                self._leapfrogs_per_iteration = float(arrays["n_steps"].mean())
+                self._used_nuts.add(fit.density)
+            if fit.fault:
+                fit.forget()
+        self._attempts[self.block(state.candidate)] = (*self.history(state.candidate).attempts, attempt)
+        self.size += 1
+        return attempt
+
+    def _restore(self) -> None:
+        for state, care, arrays in self._resumption.restored(self._expected.values(), self._splits):
+            self._record(state, Purpose.RESTORED, arrays, care)
+            self.runner.asked += 1
+
+    def _run(self, requests: Sequence[Request], purpose: Purpose, framer: Framer) -> None:
+        requests, first = requests[: self.remaining], self._last_job + 1
+        in_full = self.settings.validating and len(requests) <= policy.FULL_REFITS
+        tasks = [self._task(replace(r, brief=self.settings.brief, in_full=in_full), framer) for r in requests]
+        if (stored := self._resumption.replayed(first, requests)) is None:
+            self._last_job = self._resumption.take_in()
+            self._restore()
+            return
+        tasks = [replace(task, name=stored.get(place, task.name)) for place, task in enumerate(tasks)]
+        # Leave-out fits, repeats and long trajectories can make the work far larger than was expected.
+        iterations = sum(task.job.chains * (task.job.draws * task.job.thin + task.job.tune) for task in tasks)
+        self._leapfrogs += self._leapfrogs_per_iteration * iterations
+        results = self.runner.run([replace(task, job=replace(task.job, native=self._compiles)) for task in tasks])
+
+        careful, slow = [], []
+        for number, arrays in results.items():
+            request = requests[number]
+            fit = self._record(request.state, purpose, arrays, request.care).fit
+            if fit is None or request.thin > 1 or request.once:
+                continue
+            if fit.mixes_slowly and (request.care or not fit.state.fold.whole):
+                slow.append(fit)
+            elif _worth_repeating(fit, request.care):
+                careful.append(Request(fit.state, request.care + 1, fit))
+        if len(results) < len(tasks):
+            raise OutOfTime
+        if careful:
+            self._run(careful, Purpose.REPEAT, framer)
+        if slow:
+            longer = [Request(fit.state, self.history(fit.state.candidate).care, fit, policy.LONGER) for fit in slow]
+            self._run(longer, Purpose.REPEAT, framer)
+
+    @property
+    def _compiles(self) -> bool:
+        long = self._expected_iterations > policy.FEW_ITERATIONS or self._leapfrogs > policy.INTERPRETED_STEPS
+        return long or not self.space.candidates[0].density.cheap_scores
+
+    def _task(self, request: Request, framer: Framer) -> Task:
+        """The next job, under its name in a checkpoint."""
+        candidate = request.state.candidate
+        start, _ = self._start(candidate)
+        assert start is not None
+        frame = frame_for(request, start, framer)
+        self._last_job += 1
+        informed = bool(self.history(candidate).fits or request.failed)
+        job = job_for(request, frame, self.settings, self.settings.stream(Stream.FITS, self._last_job), informed)
+        name = file_name(self._last_job, request)
+        suits_an_ensemble = (
+            request.brief and candidate.density.cheap_scores and candidate.density not in self._used_nuts
+        )
+        if suits_an_ensemble and frame.draws is not None:
+            starts = np.resize(frame.draws, (ensemble.MEMBERS * job.chains, len(start)))
+            return Task(name, ensemble.sample, candidate.density, replace(job, starts=starts))
+        return Task(name, *sampler_for(self.space, candidate), job)
+
+
+def _worth_repeating(fit: Fit, care: int) -> bool:
+    """Longer tuning is tried for any fault, and still smaller steps only for divergences."""
+    if care == 0:
+        return bool(fit.fault)
+    return fit.divergent and care + 1 < len(policy.ACCEPT)

@@ -1,0 +1,58 @@
+"""A criterion as a function on the unit cube, for a method to descend."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.optimize import minimize
+
+from pymc_priorcv.core.box import Box
+from pymc_priorcv.model.candidate import Candidate
+
+from .problem import Problem
+
+#: L-BFGS-B first steps a unit length, so the cube is stretched to make that a small move.
+_STRETCH = 20
+#: In nats. It stands for an undefined value, from which a line search backs away as it cannot from infinity.
+_UNDEFINED = 1e12
+
+
+@dataclass(frozen=True)
+class Surface:
+    """The candidates of ``problem`` share one density, whose hyperparameters range over ``box``."""
+
+    problem: Problem
+    box: Box
+
+    def candidate(self, point: np.ndarray) -> Candidate:
+        row = self.box.row(point)
+        return replace(self.problem.contenders[0].with_values(row), row=row)
+
+    def at(self, points: np.ndarray) -> Problem:
+        """The problem of scoring these (points, hyperparameters) alone."""
+        return self.problem.only([self.candidate(point) for point in points])
+
+    def pull_back(self, point: np.ndarray, slopes: Sequence[np.ndarray]) -> np.ndarray:
+        """A gradient in the density's hyperparameters, as one in the cube."""
+        return self.box.pull_back(point, dict(zip(self.problem.contenders[0].variant.terms.hypers, slopes)))
+
+
+def minimise(
+    objective: Callable[[np.ndarray], tuple[float, np.ndarray]],
+    start: np.ndarray,
+    steps: int,
+    least_gain: float = 1e-11,
+) -> np.ndarray:
+    """Follow an objective's gradient within the cube, until a step's relative gain is below ``least_gain``."""
+
+    def stretched(x: np.ndarray) -> tuple[float, np.ndarray]:
+        with np.errstate(all="ignore"):
+            value, slope = objective(x / _STRETCH)
+        if np.isfinite(value) and np.isfinite(slope).all():
+            return value, slope / _STRETCH
+        return _UNDEFINED, np.zeros_like(x)
+
+    options = {"maxiter": steps, "maxfun": 2 * steps, "ftol": least_gain, "gtol": 1e-5}
+    bounds = [(0, _STRETCH)] * len(start)
+    result = minimize(stretched, _STRETCH * start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+    return result.x / _STRETCH

@@ -1,0 +1,201 @@
+"""One sweep: its candidates, its fits, and the datasets and models that come out of them."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pymc_priorcv.core import policy
+from pymc_priorcv.core.clock import Clock
+from pymc_priorcv.core.criteria import CV, LOO
+from pymc_priorcv.core.grid import Grid, Row
+from pymc_priorcv.core.settings import Settings, Stream
+from pymc_priorcv.core.status import Status
+from pymc_priorcv.model.candidate import Candidate
+from pymc_priorcv.model.editing.source import Source
+from pymc_priorcv.model.graph.digests import digest
+from pymc_priorcv.model.graph.program import building
+from pymc_priorcv.model.quantities import Quantities
+from pymc_priorcv.model.space import Space
+
+from .problem import Problem
+from .results import dataset, notes
+from .results.ordering import sign_of_time
+from .routes import Evaluator, check_request, check_size
+from .sampling import traces
+from .sampling.checkpoint import Checkpoint, stored_seed
+from .sampling.job import Arrays
+from .sampling.runner import Runner, as_executor
+from .sampling.store import FitStore
+from .scoring.scores import Scores
+from .targets.holdout import Holdout
+from .targets.schemes import make_scheme
+
+PathLike = str | os.PathLike
+#: With more candidates than this, a model function is first built once to count the observations.
+_QUICKLY_BUILT = 50
+
+
+def check_grid(source: Source, rows: Sequence[Row], settings: Settings, var_names: Any, groups: Any) -> None:
+    """Refuse a grid that is too large before its models are built."""
+    if settings.needs_posterior and len(rows) > (_QUICKLY_BUILT if source.function else policy.MAX_SCORED):
+        observations = Space(source, rows[:1], var_names, groups).observations
+        check_size(len(rows), observations.count, observations.noun)
+
+
+def open_checkpoint(
+    path: PathLike | None, space: Space, settings: Settings, more: Sequence[Any], parts: dict[str, Any] | None = None
+) -> tuple[Checkpoint | None, Settings]:
+    """The checkpoint at ``path``, and the settings with its seed.
+
+    ``more`` has further settings that a later call must share, and ``parts`` is as in :class:`Checkpoint`.
+    """
+    if path is None:
+        return None, settings
+    candidates = [*space.candidates, *filter(None, [space.current])] if settings.needs_posterior else []
+    names = [c.name for c in settings.columns]
+    method = settings.by_sampling().method
+    options = [names, settings.criterion.name, method, settings.draws, settings.tune, settings.chains]
+    setting = digest(options, settings.target_accept, settings.max_refits, space.observations.group_of, more)
+    parts = {"setting": setting, **(parts or {})}
+    checkpoint = Checkpoint(path, candidates, parts, settings.seed, settings.seeded, settings.automatic)
+    if checkpoint.names() and not checkpoint.automatic:
+        settings = settings.by_sampling()  # Fits that were asked and paid for are used.
+    return checkpoint, replace(settings, seed=checkpoint.seed)
+
+
+class Sweep:
+    """Checks a request, and holds the fits made for it."""
+
+    def __init__(
+        self,
+        space: Space,
+        settings: Settings,
+        holdout: Any = None,
+        idata: Any = None,
+        executor: Any = None,
+        checkpoint: PathLike | None = None,
+        cv: Any = None,
+        quantities: Any = None,
+        clock: Clock | None = None,
+        null: Any = None,
+    ) -> None:
+        if checkpoint is not None and not settings.seeded:  # The folds may rest on the seed.
+            settings = replace(settings, seed=stored_seed(checkpoint, settings.seed))
+        with building():
+            scheme = None if cv is None else make_scheme(cv, space, settings.stream(Stream.SPLITTER))
+        problem = Problem(space, settings, space.candidates, space.current, scheme=scheme)
+        check_request(problem)
+        executor = as_executor(executor)
+        with building():
+            tests = None if holdout is None else Holdout(space, holdout)
+            count = len(problem.contenders)
+            wanted = Quantities(space, quantities, count, settings.auditing, null) if settings.needs_posterior else None
+            given, unused = (_checked(space, idata), []) if idata is not None else _own_fit(space)
+        folds = [scheme.splits.trained, scheme.splits.fold_of, scheme.splits.tested] if scheme else []
+        stored, settings = open_checkpoint(checkpoint, space, settings, folds)
+        if given and settings.max_fits == 0:
+            settings = settings.by_sampling()
+        self.space, self.problem = space, replace(problem, settings=settings, tests=tests, quantities=wanted)
+        self.store = FitStore(space, settings, Runner(executor, stored, clock=clock))
+        self.evaluator = Evaluator(self.store)
+        self.notes, self.warnings = space.notes + (wanted.notes if wanted else []), space.warnings + unused
+        self.warnings += scheme.warnings if scheme else []
+        if given and space.current:
+            doubt = traces.doubt_about(space.current, given["points"]) or self.store.adopt(space.current, given)
+            if doubt:
+                self.warnings.append(f"idata was not used: {doubt}.")
+            elif settings.auditing or settings.validating:
+                self.lean_on_fit()
+
+    def lean_on_fit(self) -> None:
+        """If the current prior has a usable fit, further ones start from it."""
+        current = self.space.current
+        if current and (fits := self.store.history(current).anchors_at(current)):
+            self.store.settings = _beside_a_fit(self.problem.settings, fits[0].arrays)
+            self.problem = replace(self.problem, settings=self.store.settings)
+
+    def finish(
+        self, problem: Problem, scores: Scores, grid: Grid, head_start: float = 0.0
+    ) -> tuple[xr.Dataset, list[str], list[str]]:
+        """End the sweep, and give its dataset, its notes, and the doubts that deserve a warning.
+
+        Only a search's first row has a head start. A check or a validation says for itself what it could not judge.
+        """
+        runner = self.store.runner
+        data = dataset.assemble(problem, problem.contenders, scores, grid, runner.asked, head_start)
+        data = data.drop_vars(dataset.FOR_FINDINGS, errors="ignore")
+        data.attrs["ordered"] = sign_of_time(problem, data)
+        remarks = [*self.notes, *self.evaluator.notes, *scores.notes, *notes.model_notes(problem, scores)]
+        stops = runner.clock.warnings()
+        if stops:
+            data.attrs["stopped"] = stops[0]
+        doubts = [*stops, *self.warnings, *runner.warnings(), *scores.warnings]
+        # Wide grids always hold priors too strong for the expansion, and profiles reach past the fits.
+        unreliable = [] if problem.sparing or problem.settings.validating else notes.unreliable(problem, scores)
+        if problem.settings.criterion.asymptotic or problem.settings.auditing or head_start:
+            remarks += unreliable
+        else:
+            doubts += unreliable
+        self.release()
+        return data, remarks, doubts
+
+    def validation_of(self, candidate: Candidate) -> Problem:
+        """The problem of validating one candidate, on the sweep's folds or units and with its fits."""
+        problem, settings = self.problem, self.problem.settings
+        method = settings.method if settings.needs_posterior else "auto"
+        settings = replace(settings, criterion=CV if problem.scheme else LOO, include=(), method=method)
+        settings = replace(settings, validating=True, auditing=False)
+        quantities = problem.quantities
+        if not (quantities and quantities.owners):
+            with building():
+                quantities = Quantities(self.space, None, 1)
+        result = Problem(self.space, settings, [candidate], scheme=problem.scheme, quantities=quantities)
+        check_request(result)
+        return result
+
+    def release(self) -> None:
+        """A result keeps the draws, but neither what was derived from them nor the executor."""
+        self.store.runner = Runner()
+        self.evaluator = Evaluator(self.store)
+        for fit in self.store.fits:
+            fit.forget()
+
+    def idata(self, candidate: Candidate) -> tuple[Any, Status]:
+        """A candidate's posterior, from an anchor or a new fit, and what is wrong with it."""
+        fit = self.store.fit_apart(candidate)
+        return traces.to_idata(candidate, fit.arrays), fit.fault
+
+
+def _beside_a_fit(settings: Settings, given: Arrays) -> Settings:
+    """Further fits take steps as careful as those that the user's sampler settled on.
+
+    Their trajectories may be about twice as long as its were.
+    """
+    accepted = float(given["accepted"].mean()) if "accepted" in given else 0.0
+    target_accept = max(settings.target_accept, min(accepted, policy.ACCEPT[-1]))
+    steps = float(np.mean(given.get("user_steps", given.get("n_steps", np.inf))))
+    depth = int(np.clip(np.ceil(np.log2(1 + steps)) + 1, policy.LEAST_DEPTH, policy.DEPTH))
+    return replace(settings, brief=True, target_accept=target_accept, depth=depth)
+
+
+def _checked(space: Space, idata: Any) -> Arrays:
+    if space.current is None:
+        raise ValueError(
+            "idata must be a fit of the model's current prior, and this model has none that can be scored. "
+            "For a function, give every key a default; or leave idata out."
+        )
+    return traces.from_idata(space.current, idata)
+
+
+def _own_fit(space: Space) -> tuple[Arrays | None, list[str]]:
+    """The fit that came with the model's object. Nobody asked for it, so a fault in it is only a warning."""
+    if space.source.fit is None or space.current is None:
+        return None, []
+    try:
+        return traces.from_idata(space.current, space.source.fit), []
+    except (ValueError, TypeError) as error:
+        return None, [f"The model's own fit was not used: {str(error).removesuffix(traces.ADVICE).strip()}"]

@@ -1,1 +1,0 @@
-"""Score priors from derivatives at the MLE: WAICR and WAICRS."""

@@ -1,1 +1,0 @@
-"""Validate one prior: each unit's score, its held-out predictions, and its influence."""

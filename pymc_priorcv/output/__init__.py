@@ -1,0 +1,1 @@
+"""What several results share: lines of a summary, documents, canvases and files."""

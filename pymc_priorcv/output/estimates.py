@@ -1,0 +1,197 @@
+"""How the quantities move between priors."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.special import ndtri
+
+from pymc_priorcv.core.grid import number_label
+from pymc_priorcv.core.policy import AS_GOOD, CLEARLY_WORSE, INTERVAL, SLIGHT_MOVE
+
+from .view import View
+
+COLUMNS = ["mean", "sd", "lower", "upper", "p_positive", "mcse", "p_above"]
+
+#: A spread below this share of a value is rounding.
+_ROUNDING = 1e-9
+#: The least spread, so that a quantity that is always zero moves by 0 sd and not by 0 / 0.
+_LEAST_SPREAD = 1e-300
+#: A move of this many sds is that of a value which each prior fixes, and is not worth stating in sds.
+_FIXED = 1e6
+#: A move counts only beyond this many Monte Carlo errors of a mean. An interval's end is noisier, and needs more.
+_ERRORS_OF_CENTRE, _ERRORS_OF_END = 2, 4
+#: The most significant digits with which two values are told apart.
+_MOST_DIGITS = 6
+
+
+def table(view: View) -> pd.DataFrame:
+    """The frame of ``PriorSelection.estimates``."""
+    if "estimate" not in view.data:
+        raise ValueError(
+            "This result has no estimates: it has no posterior, is too large to have them unasked, or is from a "
+            "file of format 1. Run the sweep with quantities=."
+        )
+    values = view.data["estimate"].sel(statistic=COLUMNS).to_numpy()
+    index = pd.MultiIndex.from_product(
+        [range(len(values)), view.data["quantity"].values], names=["candidate", "quantity"]
+    )
+    frame = pd.DataFrame(values.reshape(-1, len(COLUMNS)), index, COLUMNS).reset_index()
+    # The current prior gets rows of its own only if the grid lacks it.
+    if view.priors[-1] in view.priors[: view.count]:
+        return frame[frame["candidate"] < view.count]
+    return frame
+
+
+@dataclass(frozen=True)
+class Moves:
+    """The quantities under some priors, measured in posterior standard deviations under a reference prior.
+
+    Where a quantity's mean or sd is withheld, its median and its interval's width stand in.
+    """
+
+    #: (quantities,)
+    labels: np.ndarray
+    #: (quantities,): the value that means no effect.
+    null: np.ndarray
+    #: (rows, quantities): the mean or median, and the ends of the interval.
+    centre: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    #: (rows, quantities): the sd of a normal whose interval is as wide.
+    width: np.ndarray
+    #: (quantities,): the sd under the reference prior, which is the unit of a move.
+    spread: np.ndarray
+    #: (quantities,): the error of a difference between two rows' centres, in sds, were they independent.
+    noise: np.ndarray
+
+    @classmethod
+    def of(cls, data: xr.Dataset, rows: np.ndarray, reference: int) -> "Moves":
+        """From any dataset with an ``estimate`` for each of some priors."""
+
+        def statistic(name: str) -> np.ndarray:
+            return data["estimate"].sel(statistic=name).to_numpy()
+
+        mean, median, sd = statistic("mean"), statistic("median"), statistic("sd")
+        lower, upper = statistic("lower"), statistic("upper")
+        width = (upper - lower) / (2 * ndtri((1 + INTERVAL) / 2))
+        spread = _unit_of_moves(np.where(np.isnan(sd), width, sd), median, rows, reference)
+
+        # A statistic stands in under all of the priors or under none, so that like is compared with like.
+        lacks_mean = (np.isnan(mean) & ~np.isnan(median))[[*rows, reference]].any(axis=0)
+        lacks_interval = np.isnan(width[rows]).any(axis=0)
+        return cls(
+            labels=data["quantity"].to_numpy(),
+            null=data["null"].to_numpy(),
+            centre=np.where(lacks_mean, median, mean)[rows],
+            lower=lower[rows],
+            upper=upper[rows],
+            width=np.where(lacks_interval, sd, width)[rows],
+            spread=spread,
+            noise=_error_of_difference(statistic("mcse")[rows] / spread),
+        )
+
+    @property
+    def size(self) -> np.ndarray:
+        """(quantities,): the range of the centres, in standard deviations."""
+        return value_range(self.centre) / self.spread
+
+    @property
+    def widening(self) -> np.ndarray:
+        """(quantities,): the widest interval over the narrowest, or 1 where that is undefined."""
+        with np.errstate(all="ignore"):
+            log_ratio = value_range(np.log(self.width))
+            return np.exp(np.nan_to_num(log_ratio, posinf=0))
+
+    @property
+    def clearance(self) -> np.ndarray:
+        """(rows, quantities): by how many sds the interval clears the null value. It is negative if it covers it."""
+        return np.maximum(self.lower - self.null, self.null - self.upper) / self.spread
+
+    def null_label(self, quantity: int) -> str:
+        return number_label(self.null[quantity]) if self.null[quantity] else "zero"
+
+    @property
+    def changes_sign(self) -> np.ndarray:
+        """(quantities,): whether the centre is above the null value under some priors and below it under others."""
+        both_signs = (self.centre > self.null).any(axis=0) & (self.centre < self.null).any(axis=0)
+        return both_signs & (self.size > SLIGHT_MOVE + _ERRORS_OF_CENTRE * self.noise)
+
+    @property
+    def changes_cover(self) -> np.ndarray:
+        """(quantities,): whether the interval covers the null value under some priors and not under others."""
+        covers, excludes = self.clearance <= 0, self.clearance > 0
+        move_of_ends = np.fmax(value_range(self.lower), value_range(self.upper)) / self.spread
+        return covers.any(axis=0) & excludes.any(axis=0) & (move_of_ends > SLIGHT_MOVE + _ERRORS_OF_END * self.noise)
+
+    def span(self, quantity: int) -> str:
+        """The least and the greatest centre in words, with one digit more than it takes to tell them apart."""
+        low, high = np.nanmin(self.centre[:, quantity]), np.nanmax(self.centre[:, quantity])
+        digits = 2
+        while digits < _MOST_DIGITS and number_label(low, digits - 1) == number_label(high, digits - 1):
+            digits += 1
+        return f"from {number_label(low, digits)} to {number_label(high, digits)}"
+
+
+def value_range(values: np.ndarray) -> np.ndarray:
+    """The greatest minus the least of each column, ignoring NaN. Unlike ``np.nanmax``, it never warns."""
+    return np.fmax.reduce(values, axis=0) - np.fmin.reduce(values, axis=0)
+
+
+def _unit_of_moves(sd: np.ndarray, median: np.ndarray, rows: np.ndarray, reference: int) -> np.ndarray:
+    """(quantities,): the reference's sd, or the largest of the rows' where the reference holds a quantity constant."""
+    constant = sd[reference] <= _ROUNDING * np.abs(median[reference])
+    unit = np.where(constant, np.fmax.reduce(sd[rows], axis=0), sd[reference])
+    magnitude = np.fmax.reduce(np.abs(median[[*rows, reference]]), axis=0)
+    return np.maximum(unit, _ROUNDING * magnitude + _LEAST_SPREAD)
+
+
+def _error_of_difference(errors: np.ndarray) -> np.ndarray:
+    """(quantities,): the root of the sum of the squares of the two largest of (rows, quantities) errors."""
+    # A median has no mcse of its own, and is about as noisy as the other means.
+    errors = np.where(np.isnan(errors), np.nanmax(errors, initial=0), errors)
+    two_largest = np.sort(errors, axis=0)[-2:]
+    return np.linalg.norm(two_largest, axis=0)
+
+
+def line(view: View) -> list[tuple[str, str]]:
+    """The verdict's line on how the estimates differ among the priors that predict about as well as the best."""
+    if "estimate" not in view.data:
+        return []
+    circles = [(AS_GOOD, "among the priors that are as good"), (CLEARLY_WORSE, f"within {CLEARLY_WORSE:g} nats")]
+    for limit, among in circles:
+        rows = np.flatnonzero(view.reliable & (view.gap <= limit))
+        if len(set(view.priors[rows])) > 1:
+            return [("Estimate", f"{among}, {_in_words(Moves.of(view.data, rows, view.best))}")]
+    return []
+
+
+def _in_words(moves: Moves) -> str:
+    if np.isnan(moves.size).all():
+        return "none can be trusted"
+    most = int(np.nanargmax(moves.size))
+    largest_move = f"{moves.labels[most]} moves most, {moves.span(most)}"
+    if moves.size[most] < _FIXED:
+        largest_move += f" ({number_label(moves.size[most], 2)} sd)"
+
+    parts = [largest_move]
+    if moves.changes_sign.any():
+        first, others = _foremost(moves, moves.changes_sign)
+        side = f"side of {moves.null_label(first)}" if moves.null[first] else "sign"
+        parts.append(f"the {side} of {moves.labels[first]} changes{others}")
+    if moves.changes_cover.any():
+        first, others = _foremost(moves, moves.changes_cover)
+        interval = f"the {INTERVAL:.0%} interval of {moves.labels[first]}"
+        parts.append(f"whether {interval} covers {moves.null_label(first)} changes{others}")
+    if not (moves.changes_sign | moves.changes_cover).any():
+        parts.append(f"no sign or cover of {'the null value' if moves.null.any() else 'zero'} changes")
+    if np.isnan(moves.centre + moves.upper).any():
+        parts.append("some estimates are withheld")
+    return "; ".join(parts)
+
+
+def _foremost(moves: Moves, changed: np.ndarray) -> tuple[int, str]:
+    """The number of the changed quantity that moves most, and a phrase that counts the other changed ones."""
+    others = int(changed.sum()) - 1
+    return int(np.where(changed, moves.size, -1).argmax()), f" (likewise for {others} more)" if others else ""

@@ -1,0 +1,179 @@
+"""A result, a check or a validation as one netCDF file."""
+
+import contextlib
+import io
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import h5netcdf
+import numpy as np
+import xarray as xr
+
+from pymc_priorcv.checking.record import Record
+from pymc_priorcv.core import files
+from pymc_priorcv.core.criteria import CRITERIA
+from pymc_priorcv.validating.stored_draws import with_own_names, with_plain_names
+
+from .view import View
+
+FORMAT, CHECK_FORMAT, VALIDATION_FORMAT = "pymc_priorcv result", "pymc_priorcv check", "pymc_priorcv validation"
+#: Each version adds variables and attributes, which readers take as optional.
+VERSIONS = {FORMAT: 3, CHECK_FORMAT: 1, VALIDATION_FORMAT: 2}
+
+#: A sweep's dataset and notes.
+Saved = tuple[xr.Dataset, Sequence[str]]
+
+
+def write(path: str | os.PathLike, data: xr.Dataset, notes: Sequence[str]) -> None:
+    """Save a result's dataset and notes. An interrupted call leaves any earlier file as it was."""
+    _write_groups(files.writable(path), {"/": _stamped(data, notes)})
+
+
+def write_check(path: Path, record: Record, sweeps: Sequence[Saved]) -> None:
+    """The record is the root. Each of its sweeps is a group, laid out as a saved result."""
+    root = record.as_dataset().assign_attrs(format=CHECK_FORMAT, format_version=VERSIONS[CHECK_FORMAT])
+    groups = {f"sweep_{number}": _stamped(*sweep) for number, sweep in enumerate(sweeps)}
+    _write_groups(path, {"/": root, "overall": _stamped(record.overall, [])} | groups)
+
+
+def write_validation(path: Path, data: xr.Dataset, notes: Sequence[str], parts: Mapping[str, xr.Dataset]) -> None:
+    """The group ``units`` is laid out as a saved result. Each of the parts is a further group."""
+    attrs = {
+        "format": VALIDATION_FORMAT,
+        "format_version": VERSIONS[VALIDATION_FORMAT],
+        "parts": json.dumps(list(parts)),
+    }
+    groups = {name: with_plain_names(part) if name == "predictions" else part for name, part in parts.items()}
+    _write_groups(path, {"/": xr.Dataset(attrs=attrs), "units": _stamped(data, notes)} | groups)
+
+
+def read_validation(path: str | os.PathLike) -> tuple[xr.Dataset, list[str], dict[str, xr.Dataset]]:
+    path = Path(path).expanduser()
+    root = _group(path, "/")
+    _unstamp(path, root, VALIDATION_FORMAT)
+    with _reading(path):
+        parts = {name: _group(path, name) for name in json.loads(root.attrs["parts"])}
+        if "predictions" in parts:
+            parts["predictions"] = with_own_names(parts["predictions"])
+        if "tests" in parts and "obstacle" not in parts["tests"]:
+            parts["tests"] = _with_obstacles(parts["tests"])
+    return *read(path, "units"), parts
+
+
+def _with_obstacles(tests: xr.Dataset) -> xr.Dataset:
+    """Version 1 does not describe the kind of each value. It took a mean whose error rivals the CRPS for none."""
+    is_false = xr.zeros_like(tests["nominal"])
+    has_no_mean = tests["sd"] ** 2 / tests.attrs["draws"] > 0.05 * tests["crps"] ** 2
+    is_undrawn = tests["variable"].isin(tests["variable"][tests["mean"].isnull()])
+    obstacle = xr.where(is_undrawn, "some of its predictions could not be drawn", "")
+    obstacle = xr.where(tests["nominal"], "its values are categories", obstacle)
+    tail = xr.where(has_no_mean, np.inf, 0)
+    return tests.assign(obstacle=obstacle, tail=tail, censored=is_false.astype(int), certain=is_false, angle=is_false)
+
+
+def _stamped(data: xr.Dataset, notes: Sequence[str]) -> xr.Dataset:
+    return data.assign_attrs(format=FORMAT, format_version=VERSIONS[FORMAT], notes=json.dumps(list(notes)))
+
+
+def _write_groups(path: Path, groups: Mapping[str, xr.Dataset]) -> None:
+    """The file is made in memory, since HDF5 does not survive a write that fails."""
+    buffer = io.BytesIO()
+    with h5netcdf.File(buffer, "w") as file:
+        for group, data in groups.items():
+            # The checksums turn a damaged file into an error, where it would give wrong numbers.
+            numeric = [name for name, variable in data.items() if variable.dtype.kind in "fi" and variable.size]
+            checksums = {name: {"fletcher32": True} for name in numeric}
+            store = xr.backends.H5NetCDFStore(file if group == "/" else file.create_group(group), mode="a")
+            data.drop_encoding().dump_to_store(store, encoding=checksums)
+    files.write(path, buffer.getvalue())
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    """Any failure to read what every file has means that this one is damaged."""
+    if not path.is_file():
+        raise FileNotFoundError(f"There is no file {path}.")
+    try:
+        yield
+    except (OSError, ValueError, KeyError, RuntimeError, TypeError) as error:
+        raise ValueError(f"{path} is truncated, damaged, or not a netCDF file. Save the result again.") from error
+
+
+def _group(path: Path, group: str) -> xr.Dataset:
+    # Given a path, xarray may reuse an open handle, and so read a file that has since been replaced.
+    with _reading(path), path.open("rb") as file:
+        return xr.load_dataset(file, group=group, engine="h5netcdf", decode_times=False, decode_timedelta=False)
+
+
+def _unstamp(path: Path, data: xr.Dataset, expected: str) -> None:
+    if data.attrs.pop("format", None) != expected:
+        raise ValueError(f"{path} is a netCDF file, but not one written by a save method of pymc_priorcv.")
+    version = data.attrs.pop("format_version", None)
+    if version not in range(1, VERSIONS[expected] + 1):
+        raise ValueError(
+            f"{path} has format version {version}, and this release reads up to version {VERSIONS[expected]}. "
+            "Upgrade pymc_priorcv."
+        )
+
+
+def format_of(path: str | os.PathLike) -> str | None:
+    return _group(Path(path).expanduser(), "/").attrs.get("format")
+
+
+def read_check(path: str | os.PathLike) -> tuple[Record, list[Saved]]:
+    path = Path(path).expanduser()
+    root = _group(path, "/")
+    _unstamp(path, root, CHECK_FORMAT)
+    overall, _ = read(path, "overall")
+    with _reading(path):
+        record = Record.of_dataset(root, overall)
+    return record, [read(path, f"sweep_{number}") for number in range(len(record.findings))]
+
+
+def read(path: str | os.PathLike, group: str = "/") -> tuple[xr.Dataset, list[str]]:
+    """The dataset and the notes of a result of any version so far, in the present layout."""
+    path = Path(path).expanduser()
+    data = _group(path, group)
+    _unstamp(path, data, FORMAT)
+    _check_criteria(path, data)
+    with _reading(path):
+        View(data)  # Raises if a variable or an attribute that every result has is missing.
+        notes = json.loads(data.attrs.pop("notes"))
+        if "estimate" in data and "null" not in data:
+            data = _with_null_of_zero(data)
+        if "generalization" in data["criterion"] and "tested" not in data.attrs:
+            return _over_test_points(data, notes)
+        return data, notes
+
+
+def _with_null_of_zero(data: xr.Dataset) -> xr.Dataset:
+    """Version 2 has no ``null``, and so no ``p_above``."""
+    statistics = list(data["statistic"].values)
+    data = data.sel(statistic=[*statistics, "p_positive"]).assign_coords(statistic=[*statistics, "p_above"])
+    return data.assign(null=("quantity", np.zeros(data.sizes["quantity"])))
+
+
+def _check_criteria(path: Path, data: xr.Dataset) -> None:
+    """A file has only the names of its criteria, and the verdict needs their properties."""
+    for name in data.indexes.get("criterion", ()):
+        if name not in CRITERIA:
+            raise ValueError(
+                f"{path} has the criterion {name!r}, which is not registered here. Import the module that "
+                "registers it, or upgrade pymc_priorcv."
+            )
+
+
+def _over_test_points(data: xr.Dataset, notes: list[str]) -> tuple[xr.Dataset, list[str]]:
+    """A file without ``tested`` has the generalization loss scaled to the training set. Undo that."""
+    column = {"criterion": "generalization"}
+    if data.attrs["criterion"] != "generalization" or "pointwise" not in data:
+        data["nats_per_score"].loc[column] = np.nan
+        unknown = "This file does not record the size of the test set, so generalization has no differences in nats."
+        return data.assign_attrs(tested=0), [*notes, unknown]
+    tested = data.sizes["unit"]
+    factor = tested / data["nats_per_score"].sel(column).item()
+    data["nats_per_score"].loc[column] = tested
+    totals = {name: factor * data[name] for name in ("elpd_diff", "dse", "mcse", "pointwise")}
+    return data.assign(totals).assign_attrs(tested=tested), notes

@@ -1,1 +1,0 @@
-"""Tables, verdicts, plots and files: functions of a result's dataset."""

@@ -1,1 +1,0 @@
-"""What users ask: each question gets scores, and lays them out as a dataset."""

@@ -1,0 +1,1 @@
+"""``simulation_study``: how such a choice varies between data sets."""

@@ -1,0 +1,116 @@
+"""A result as data frames, and as the objects that ArviZ takes."""
+
+import json
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pymc_priorcv.core.criteria import FREE_ENERGY, WAICR, Scale
+from pymc_priorcv.output.view import View, plain
+from pymc_priorcv.upstream import compat
+
+#: The diagnostics of sampling, each with its value where nothing was sampled.
+_OF_SAMPLING = {
+    "fits": 0.0,
+    "ess": np.nan,
+    "pareto_k": np.nan,
+    "loo_pareto_k": np.nan,
+    "rhat": np.nan,
+    "divergences": 0.0,
+}
+_DIAGNOSTICS = (*_OF_SAMPLING, "nodes", "approximation", "free_energy_mcse", "shift", "curvature")
+
+
+def table(view: View) -> pd.DataFrame:
+    """The frame of ``PriorSelection.table``."""
+    columns = dict(zip(view.criteria, view.data["score"].to_numpy().T))
+    for name in ("elpd_diff", "dse", "mcse", "reliable"):
+        columns[name] = view.data[name].to_numpy()
+    return _beside_keys(view, columns)
+
+
+def diagnostics(view: View) -> pd.DataFrame:
+    """The frame of ``PriorSelection.diagnostics``."""
+    columns = {}
+    for name in _DIAGNOSTICS:
+        if name in view.data:
+            columns[name] = view.data[name].to_numpy()
+        elif name in _OF_SAMPLING and "nodes" in view.data:
+            # Programs may read the columns of a sampled result from an integrated one.
+            columns[name] = np.full(view.count, _OF_SAMPLING[name])
+    if FREE_ENERGY.name not in view.criteria:
+        columns.pop("free_energy_mcse", None)
+    columns["waicr_reliable"] = view.trusted(WAICR.name)
+    columns["reliable"] = view.reliable
+    columns["problem"] = view.problems
+    return _beside_keys(view, columns)
+
+
+def _beside_keys(view: View, columns: dict[str, np.ndarray]) -> pd.DataFrame:
+    """The grid's keys, then the columns. A key with the name of a column gets the suffix "_value"."""
+    keys = pd.DataFrame([view.values(row) for row in range(view.count)])
+    keys = keys.rename(columns={key: f"{key}_value" for key in view.keys if key in columns})
+    in_grid = pd.DataFrame({name: values[: view.count] for name, values in columns.items()})
+    return pd.concat([keys, in_grid], axis=1)
+
+
+def comparison(view: View, max_rows: int | None) -> pd.DataFrame:
+    """The frame that ``az.compare`` would give, thinned evenly over the ranks."""
+    ranked = view.ranked[np.isfinite(view.gap[view.ranked])]
+    ranks = np.arange(len(ranked))
+    if max_rows is not None and len(ranked) > max_rows:
+        # The unreliable candidates rank last, and appear only where the reliable ones leave room.
+        eligible = max(int(view.reliable[ranked].sum()), max_rows)
+        ranks = np.linspace(0, eligible - 1, max_rows).round().astype(int)
+    rows = ranked[ranks]
+
+    loss = view.totals(view.criterion)[rows]
+    error = effective_parameters = np.full(len(rows), np.nan)
+    if "pointwise" in view.data:
+        error = view.total_error(view.data["pointwise"].to_numpy()[rows])
+        if view.kind.scale is Scale.UNITS:
+            effective_parameters = loss - view.data["training_loss"].to_numpy()[rows]
+    frame = pd.DataFrame(
+        {
+            "rank": ranks,
+            "elpd": -loss,
+            "p": effective_parameters,
+            "elpd_diff": 0.0 - view.gap[rows],
+            "se": error,
+            "dse": view.dse[rows],
+            "mcse": view.mcse[rows],
+            "warning": ~view.reliable[rows],
+        },
+        index=[plain(view.name(row)) for row in rows],
+    )
+    return compat.comparison(frame)
+
+
+def elpd(view: View, row: int, pareto_k: np.ndarray | None = None) -> Any:
+    """One candidate's pointwise scores, as ArviZ's ``ELPDData``."""
+    data, attrs = view.data, view.data.attrs
+    if "pointwise" not in data or not view.kind.predictive:
+        raise ValueError(f"{view.criterion!r} has no pointwise predictive scores. Use criterion='loo', or cv=.")
+    scores = -data["pointwise"].to_numpy()[row]
+    effective_parameters = np.nan
+    if view.kind.scale is Scale.UNITS:
+        effective_parameters = -scores.sum() - data["training_loss"][row].item()
+    # To ArviZ, a holdout is a single fold.
+    folds = 1 if view.kind.scale is Scale.TEST_POINTS else int(attrs.get("folds", 0))
+    forecast = (int(attrs["start"]), int(attrs["horizon"])) if attrs.get("horizon") else None
+    error = view.total_error(scores[None])[0]
+    ks = None if pareto_k is None else _like_observations(data, pareto_k)
+    return compat.elpd_data(
+        _like_observations(data, scores), error, effective_parameters, not view.reliable[row], folds, forecast, ks
+    )
+
+
+def _like_observations(data: xr.Dataset, scores: np.ndarray) -> xr.DataArray:
+    """(units,) scores in the observed variable's shape where they fill it, since ArviZ pairs models' by position."""
+    units, shape = data["unit"].to_numpy(), json.loads(data.attrs.get("shape", "[]"))
+    each_tested_once = np.prod(shape) == len(scores) == len(set(units))
+    if len(shape) > 1 and each_tested_once:
+        return xr.DataArray(scores.reshape(shape))
+    return xr.DataArray(scores, {"unit": units})

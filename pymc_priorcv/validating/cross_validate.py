@@ -1,0 +1,91 @@
+"""Cross-validate a model as it stands."""
+
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from dataclasses import replace
+from typing import Any
+
+from pymc_priorcv.core.clock import Clock
+from pymc_priorcv.core.settings import make_settings
+from pymc_priorcv.engine.sweep import PathLike, Sweep
+from pymc_priorcv.engine.targets.forecasts import split_for
+from pymc_priorcv.model.editing.source import Source
+from pymc_priorcv.model.graph.program import building
+from pymc_priorcv.model.space import Space
+
+from .result import Validation, validate
+
+
+def cross_validate(
+    model: Any,
+    idata: Any = None,
+    *,
+    groups: Any = None,
+    cv: Any = None,
+    var_names: Sequence[str] | None = None,
+    quantities: Any = None,
+    method: str = "auto",
+    max_time: float | None = None,
+    executor: Executor | None = None,
+    checkpoint: PathLike | None = None,
+    random_seed: Any = None,
+    progressbar: bool = True,
+    **options: Any,
+) -> Validation:
+    """Find how well a model predicts what it has not seen: each observation, each group, or the future.
+
+    A unit is left out by importance sampling where that is sound. Otherwise the parameters that depend on it most are
+    integrated out, and a new fit is the last resort.
+
+    Parameters
+    ----------
+    model
+        As in :func:`select_prior`. A function is called with its defaults.
+    idata
+        An MCMC fit of the model. It needs no ``log_likelihood``.
+    groups, cv, var_names
+        What is left out and what is scored, as in :func:`select_prior`. By default, each observation in turn.
+    quantities
+        What ``influence`` follows: names of variables, or ``{label: function}``. By default, the top-level parameters.
+    method, max_time, executor, checkpoint, random_seed, progressbar
+        As in :func:`select_prior`.
+    **options
+        ``max_fits``, ``max_refits``, ``draws``, ``tune``, ``chains``, ``cores`` and ``target_accept``,
+        as in :func:`select_prior`.
+
+    Returns
+    -------
+    Validation
+        Print it for a summary.
+
+    Raises
+    ------
+    ValueError, TypeError
+        For bad input, such as a fit of another model or of other data.
+
+    Examples
+    --------
+    How well would this model predict a new group?
+
+    >>> import pymc as pm
+    >>> import pymc_priorcv as pcv
+    >>> group = [0, 0, 1, 1, 2, 2, 3, 3]
+    >>> with pm.Model() as model:
+    ...     effect = pm.Normal("effect", pm.Normal("mu", 0, 5), 1, shape=4)
+    ...     y = pm.Normal("y", effect[group], 0.5, observed=[0.3, -0.4, 1.1, 0.6, 2.2, 1.9, -0.1, 0.5])
+    >>> pcv.cross_validate(model, groups=group, progressbar=False).table.round(2)
+          elpd  mcse  reliable          how  observations
+    unit
+    0    -2.56   0.0      True  integration             2
+    ...
+    """
+    clock = Clock(max_time)
+    settings = make_settings(None, (), method, random_seed, has_folds=cv is not None, has_quantities=True, **options)
+    source = Source(model, idata)
+    if source.keys is None:
+        assert source.function is not None
+        source = Source(source.function())
+    with building():
+        space = Space(source, [{}], var_names, groups, split=split_for(cv))
+    sweep = Sweep(space, replace(settings, validating=True), None, idata, executor, checkpoint, cv, quantities, clock)
+    return validate(sweep, replace(sweep.problem, current=None), progressbar)

@@ -1,0 +1,48 @@
+"""Each quantity's posterior with each unit, or each fold's other data, left out."""
+
+from functools import partial
+
+import numpy as np
+
+from pymc_priorcv.engine.scoring.quantities import following_undrawn
+from pymc_priorcv.numerics.latent.designs import scatter
+from pymc_priorcv.numerics.summaries import STATISTICS, summarise
+
+from .samples import Part, Samples
+
+
+def summaries(samples: Samples) -> tuple[np.ndarray, np.ndarray]:
+    """(quantities, statistics) for the whole posterior, and (posteriors, quantities, statistics) for the others."""
+    quantities = samples.problem.quantities
+    assert quantities is not None
+    values_at = partial(quantities.at, samples.candidate)
+    [whole] = summarise(samples.weights[None], values_at(samples.draws), partial(_errors, None))
+    result = np.full((samples.count, len(quantities.owners), len(STATISTICS)), np.nan)
+    for part in samples.parts() if samples.is_settled else ():
+        values, errors = values_at(part.draws), partial(_errors, part.sources)
+        # Other units' own parameters were drawn again too, so a quantity that reads any needs each unit's alone.
+        is_shared = part.before is None or np.array_equal(values, values_at(part.before), equal_nan=True)
+        for rows, weights in part.weights():
+            if is_shared:
+                result[part.numbers[rows]] = summarise(weights, values, errors)
+                continue
+            for row, own in zip(range(rows.start, rows.stop), weights):
+                result[part.numbers[row]] = summarise(own[None], values_at(_draws_of(part, row)), errors)
+        result[part.numbers[~part.trusted]] = np.nan
+    undrawn = following_undrawn(samples.posteriors, values_at)
+    whole[undrawn] = result[:, undrawn] = np.nan
+    return whole, result
+
+
+def _draws_of(part: Part, row: int) -> np.ndarray:
+    assert part.before is not None
+    draws = part.before.copy()
+    draws[:, part.own[row]] = part.draws[:, part.own[row]]
+    return draws
+
+
+def _errors(sources: np.ndarray | None, influence: np.ndarray, _whole: np.ndarray) -> np.ndarray:
+    """(rows,): standard errors, were the draws of different sources independent."""
+    if sources is not None:
+        influence = (scatter(sources, sources[-1] + 1) @ influence.T).T
+    return np.linalg.norm(influence, axis=1)

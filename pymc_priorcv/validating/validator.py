@@ -1,0 +1,246 @@
+"""Score one prior by the cheapest way that is accurate, and keep what its predictions need."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pymc_priorcv.core import policy
+from pymc_priorcv.core.criteria import Need
+from pymc_priorcv.core.errors import counted, listing
+from pymc_priorcv.core.grid import Grid
+from pymc_priorcv.core.settings import Stream
+from pymc_priorcv.engine.methods.integrating import Integrating
+from pymc_priorcv.engine.methods.reweighting import Reweighting
+from pymc_priorcv.engine.problem import Problem
+from pymc_priorcv.engine.routes import Evaluator, unjudged
+from pymc_priorcv.engine.scoring import units
+from pymc_priorcv.engine.scoring.scores import Column, Scores
+from pymc_priorcv.engine.scoring.units import Units
+from pymc_priorcv.engine.sweep import Sweep
+from pymc_priorcv.numerics.summaries import STATISTICS
+
+from . import influence
+from .predictions import Predictor
+from .samples import Samples
+from .tested import described
+
+#: What could have no other value is told from about so many draws of the posterior.
+_TRIAL_POINTS = 8
+
+
+def _rounds(evaluator: Evaluator, problem: Problem, has_fit: bool) -> Iterator[tuple[Scores, Units]]:
+    """The scores by ever dearer routes, until one is accurate.
+
+    1. The fit that is at hand, with no new one.
+    2. Integration, where that is cheap.
+    3. New fits: first one for each unit in need, and then also those that link them to the rest.
+    """
+    settings = problem.settings
+
+    def changed(**changes: Any) -> Problem:
+        return replace(problem, settings=replace(settings, **changes))
+
+    def units_of(scores: Scores) -> Units:
+        return Units.of(problem, scores.first, bool(scores.columns[settings.target].trusted[0]))
+
+    if not (has_fit and settings.automatic):
+        _, scores = evaluator.best(problem, Need.POSTERIOR)
+        yield scores, units_of(scores)
+        return
+
+    _, scores = evaluator.best(replace(changed(method="reweight", max_fits=0), quantities=None), Need.POSTERIOR)
+    found = units_of(scores)
+    has_hard_units = found.reliable.any() and not problem.scheme
+    refits = min(settings.max_refits, int((~found.reliable).sum())) if has_hard_units else settings.max_refits
+
+    spare, is_integrated = None, False
+    if _is_rough(found) and (integrated := evaluator.attempt(changed(max_refits=refits), Integrating)):
+        yield integrated, units_of(integrated)
+        is_integrated = not unjudged(problem, integrated, Need.POSTERIOR)
+        if not problem.scheme:  # Even if the total is too imprecise, some units are not.
+            spare = Units.of(problem, integrated.first, is_trusted=not integrated.first.status)
+    yield scores, (found := found.mended_by(spare))
+
+    for most in dict.fromkeys([refits, settings.max_refits]):
+        if is_integrated or found.reliable.all():
+            return
+        if refitted := evaluator.attempt(changed(max_refits=most), Reweighting):
+            yield refitted, (found := units_of(refitted).mended_by(spare))
+
+
+def _is_rough(found: Units) -> bool:
+    is_hard = found.gathered(units.how, units.MISSING) == units.OWN
+    is_precise = found.total_error <= policy.LEVEL_WANTED and (found.mcse[is_hard] <= policy.ROUGH_UNIT).all()
+    return not (is_precise and found.reliable.all())
+
+
+def _shortfall(found: Units) -> tuple[int, int, float]:
+    return int((~found.reliable).sum()), int(np.isnan(found.elpd).sum()), found.total_error
+
+
+class Validator:
+    """``data`` is laid out as a sweep of one candidate, with more on each unit. The rest is computed on request."""
+
+    def __init__(self, sweep: Sweep, problem: Problem) -> None:
+        self.problem, [self.candidate], target = problem, problem.contenders, problem.settings.target
+        assert problem.quantities is not None
+        problem.quantities.needed = problem.quantities.needed or "median"
+        rounds = _rounds(sweep.evaluator, problem, has_fit=bool(sweep.store.history(self.candidate).fits))
+        scores, found = min(reversed(list(rounds)), key=lambda pair: _shortfall(pair[1]))
+        self.found, self.reliable = found, found.reliable
+        status = None if found.reliable.all() else scores.columns[target].status[0]
+        column = Column(-found.elpd.sum(keepdims=True), [status], [scores.first.error], -found.elpd[None])
+        details = scores.details.drop_dims("quantity", errors="ignore")
+        scores = replace(scores, columns={target: column}, details=details)
+        data, self.notes, self.doubts = sweep.finish(problem, scores, Grid([{}], []))
+
+        unit_of = self._unit_of_observations()
+        by_unit = {
+            "unit_size": np.bincount(unit_of[unit_of >= 0], minlength=len(found.reliable)),
+            "unit_mcse": found.mcse,
+            "unit_reliable": found.reliable,
+            "unit_variable": self._variable_of_units(),
+            "how": found.gathered(units.how, units.MISSING),
+        }
+        self.data = data.assign({name: ("unit", values) for name, values in by_unit.items()})
+        self.data.attrs["level_mcse"] = found.total_error
+        if len(doubted := self.data["unit"].to_numpy()[~found.reliable]):
+            self.doubts.append(
+                f"{len(doubted):,} of {counted(len(found.reliable), 'score')} cannot be trusted ({listing(doubted)}): "
+                f"{status}."
+            )
+
+    def _unit_of_observations(self) -> np.ndarray:
+        """(observations,): the row of each in the table, or -1 if it is not tested."""
+        if not self.problem.scheme:
+            return self.problem.observations.unit_of
+        result = np.full(self.problem.observations.layout.size, -1)
+        result[self.problem.splits.tested] = units.unit_of_tests(self.problem)
+        return result
+
+    def _variable_of_units(self) -> np.ndarray:
+        """(units,): the name of the variable to which each belongs, or an empty string if it spans several."""
+        layout, unit_of = self.problem.observations.layout, self._unit_of_observations()
+        result, seen = np.full(units.count(self.problem), "", dtype=object), np.zeros(units.count(self.problem), bool)
+        for item, span in zip(layout.entries, layout.slices):
+            own = np.setdiff1d(unit_of[span], [-1])
+            result[own], seen[own] = np.where(seen[own], "", item.name), True
+        return result
+
+    @cached_property
+    def _samples(self) -> list[Samples]:
+        """One for each source. Only units are ever shared out among several, and never folds."""
+        result = []
+        for posteriors, own in self.found.sources if self.reliable.any() else ():
+            # The first scores had no need of the quantities.
+            posteriors.problem = self.problem
+            result.append(Samples(posteriors, None if own.all() else own))
+        return result
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        return Predictor(self.problem, self.candidate)
+
+    @property
+    def has_data(self) -> bool:
+        return bool(self._predictor.variables)
+
+    @property
+    def size(self) -> int:
+        """The number of observed values, or of their tests if that is larger."""
+        values = sum(int(np.prod(variable.shape)) for variable in self._predictor.variables)
+        return max(1, values, len(self._predictor.cells))
+
+    @np.errstate(all="ignore")
+    def pareto_k(self) -> xr.Dataset:
+        return xr.Dataset({"pareto_k": ("unit", self.found.gathered(units.pareto_k, np.nan))})
+
+    @np.errstate(all="ignore")
+    def _predicted(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """(count, cells) draws, and (cells,) whether they can be trusted."""
+        rng = np.random.default_rng(self.problem.settings.stream(Stream.PREDICTIONS))
+        parts = (part for samples in self._samples for part in samples.parts())
+        draws, trusted = self._predictor.predict(parts, count, rng)
+        return draws, trusted & self.reliable[self._unit_of_observations()[self._predictor.cells["observation"]]]
+
+    def predictions(self, count: int) -> xr.Dataset:
+        """The attribute ``missing`` is the number of tests whose draws are NaN."""
+        if not self.has_data:
+            raise ValueError("Only Potentials are scored, and they have no values to draw. Use table or elpd().")
+        if count * (size := self.size) > policy.MAX_PREDICTED:
+            raise ValueError(
+                f"{count:,} draws of {size:,} values exceed the limit of {policy.MAX_PREDICTED:,} for the product. "
+                f"Pass draws={policy.MAX_PREDICTED // size} or fewer."
+            )
+        draws, trusted = self._predicted(count)
+        draws[:, ~(trusted & self._predictor.joint)] = np.nan
+        return self._predictor.as_dataset(draws).assign_attrs(missing=int(np.isnan(draws).any(axis=0).sum()))
+
+    def tests(self) -> xr.Dataset:
+        """Along ``cell``: all that the scores and plots need of the predictions. Past the size limit, that is NaN."""
+        cells, count = self._predictor.cells, min(policy.SCORED_DRAWS, policy.MAX_PREDICTED // self.size)
+        draws, trusted = np.full((2, len(cells)), np.nan), np.ones(len(cells), bool)
+        if count >= policy.FEWEST_SCORED_DRAWS:
+            draws, trusted = self._predicted(count)
+        samples = self._samples[0].draws if self._samples else self.candidate.density.start[None]
+        with np.errstate(all="ignore"):
+            frame = described(self._predictor, draws, samples[:: max(1, len(samples) // _TRIAL_POINTS)])
+        if count < policy.FEWEST_SCORED_DRAWS:
+            frame["obstacle"] = f"it has over {policy.MAX_PREDICTED // policy.FEWEST_SCORED_DRAWS:,} values to predict"
+        names = np.array([variable.name for variable in self._predictor.variables], dtype=object)
+        frame = frame.assign(
+            trusted=trusted,
+            unit=self._unit_of_observations()[cells["observation"].to_numpy(int)],
+            place=cells["place"].to_numpy(int),
+            variable=names[cells["variable"].to_numpy(int)],
+        )
+        return xr.Dataset({name: ("cell", own.to_numpy()) for name, own in frame.items()}, attrs={"draws": count})
+
+    @property
+    def influence_rows(self) -> int:
+        assert self.problem.quantities is not None
+        return len(self._posterior_labels) * len(self.problem.quantities.owners)
+
+    @cached_property
+    def _posterior_labels(self) -> list[str]:
+        scheme = self.problem.scheme
+        if scheme is None:
+            return list(self.problem.observations.labels)
+        if scheme.times is None:
+            return [f"fold {number}" for number in range(scheme.splits.count)]
+        unit_of = units.unit_of_tests(self.problem)
+        tested = (unit_of[scheme.splits.fold_of == fold] for fold in range(scheme.splits.count))
+        firsts = (str(scheme.times[own[scheme.clusters[own].argmin()]]) for own in tested)
+        return [f"from {time.removesuffix('.0').removesuffix('T00:00:00')} on" for time in firsts]
+
+    @np.errstate(all="ignore")
+    def influence(self) -> xr.Dataset:
+        """``whole`` is each quantity's summary under all the data, and ``without`` that with each unit left out."""
+        if self.influence_rows > policy.MAX_INFLUENCE:
+            raise ValueError(
+                f"The influence of every unit on every quantity has {self.influence_rows:,} rows, and the limit is "
+                f"{policy.MAX_INFLUENCE:,}. Name fewer quantities, or leave out groups."
+            )
+        assert self.problem.quantities is not None
+        labels = {"unit": self._posterior_labels, "quantity": list(self.problem.quantities.owners)}
+        without = np.full((*map(len, labels.values()), len(STATISTICS)), np.nan)
+        whole = without[0].copy()
+        if self._samples and self.influence_rows:
+            whole, without = influence.summaries(self._samples[0])
+            for samples in self._samples[1:]:
+                without[samples.wanted] = influence.summaries(samples)[1][samples.wanted]
+            doubted = ~self.reliable
+            if self.problem.scheme:
+                doubted = self.problem.splits.fold_of[doubted[units.unit_of_tests(self.problem)]]
+            without[doubted] = np.nan
+        coords = {name: np.array(own, dtype=object) for name, own in (labels | {"statistic": STATISTICS}).items()}
+        variables = {
+            "whole": (["quantity", "statistic"], whole),
+            "without": (["unit", "quantity", "statistic"], without),
+            "owner": ("quantity", np.array(list(self.problem.quantities.owners.values()), dtype=object)),
+        }
+        return xr.Dataset(variables, coords)
