@@ -3,9 +3,11 @@
 import os
 
 from .checking.result import PriorCheck
+from .checking.saving import read_check
 from .output import storage
 from .selecting.result import PriorSelection
 from .validating.result import Validation
+from .validating.saving import read_validation
 
 
 def load(path: str | os.PathLike) -> PriorSelection | PriorCheck | Validation:
@@ -35,8 +37,8 @@ def load(path: str | os.PathLike) -> PriorSelection | PriorCheck | Validation:
     """
     kind = storage.format_of(path)
     if kind == storage.VALIDATION_FORMAT:
-        return Validation(*storage.read_validation(path))
+        return Validation(*read_validation(path))
     if kind == storage.CHECK_FORMAT:
-        record, sweeps = storage.read_check(path)
+        record, sweeps = read_check(path)
         return PriorCheck(record, {key: PriorSelection(*sweep) for key, sweep in zip(record.findings, sweeps)})
     return PriorSelection(*storage.read(path))

@@ -18,24 +18,25 @@ from pymc_priorcv.upstream import compat
 PAGES = [page for page in sorted(ROOT.glob("docs/**/*.md")) if BLOCK.search(page.read_text("utf-8"))]
 #: A module imports only from its own entry and from earlier rows. The longest prefix of its name decides its entry.
 LAYERS = [
-    ["aliases", "errors", "files", "criteria", "policy", "status"],
-    ["clock", "compat", "grid", "settings"],
-    ["box", "upstream"],
+    ["core"],
+    ["upstream"],
     ["numerics"],
-    ["model.graph"],
+    ["model.graph", "output"],
     ["model.editing"],
     ["model.density"],
     ["model"],
-    ["targets"],
-    ["problem"],
-    ["sampling", "surface"],
-    ["conditionals"],
-    ["points"],
-    ["scoring"],
-    ["planning"],
-    ["expansion", "engine"],
-    ["questions", "presentation"],
-    ["checks", "held_out"],
+    ["watanabe", "engine.targets"],
+    ["engine.problem"],
+    ["engine.sampling", "engine.surface"],
+    ["engine.conditionals"],
+    ["engine.points"],
+    ["engine.scoring"],
+    ["engine.planning"],
+    ["engine.methods"],
+    ["engine"],
+    ["validating"],
+    ["selecting"],
+    ["checking"],
     [""],
 ]
 
@@ -109,6 +110,3 @@ def test_each_layer_imports_only_from_those_before_it():
         for name in (name for name in imported(path, module) if name.startswith("pymc_priorcv")):
             other, other_row = layer(name.removeprefix("pymc_priorcv."))
             assert other == entry or other_row < row, f"{module} imports {name}"
-            assert entry != "presentation" or other == entry or other_row <= layer("numerics")[1], (
-                f"{module} imports {name}"
-            )

@@ -9,9 +9,8 @@ import xarray as xr
 from pymc_priorcv.core import policy
 from pymc_priorcv.core.errors import counted
 from pymc_priorcv.core.grid import number_label
-from pymc_priorcv.output import remarks
+from pymc_priorcv.output import remarks, words
 from pymc_priorcv.output.document import Block, Figure, Heading, Items, Table
-from pymc_priorcv.selecting import report, verdict
 
 from . import conclusions, summary
 from .conclusions import CURRENT, WEAK, Role, Tipping
@@ -137,7 +136,7 @@ def _tipping(data: xr.Dataset, quantities: np.ndarray) -> list[Block]:
 
 def _gaps(record: Record) -> list[Block]:
     data = record.scenarios
-    texts = [text for _, text in verdict.stop_line(record.view)]
+    texts = [text for _, text in words.stop_line(record.view)]
     texts += [f"{key}: {found.advice}" for key, found in record.of_kind(Kind.UNKNOWN).items()]
     texts += [f"{key}: its effect on prediction" for key, found in record.findings.items() if np.isnan(found.gain)]
     texts += [f"{name} was not tested: {why}" for name, why in record.untested.items()]
@@ -155,9 +154,9 @@ def _method(record: Record) -> list[Block]:
     paragraph = [
         "Each prior's scale was varied in turn. Far scales, moved bounds and Student-t tails were tried where the "
         f'posterior pointed to them. In "{WEAK}", every scale is {policy.WEAK} times as wide, or its prior about flat.',
-        f"Priors were compared by {report.criterion_in_words(view)}, on {verdict.tested(view)}.",
-        *(report.capitalised(remark.fact) for remark in remarks.remarks(view)),
-        report.METHODS_IN_WORDS[view.data.attrs["method"]],
+        f"Priors were compared by {words.criterion_in_words(view)}, on {words.tested(view)}.",
+        *(words.capitalised(remark.fact) for remark in remarks.remarks(view)),
+        words.METHODS_IN_WORDS[view.data.attrs["method"]],
         f"The findings needed {counted(int(view.data.attrs['fits']), 'new fit')}.",
     ]
     rules = [
@@ -170,5 +169,5 @@ def _method(record: Record) -> list[Block]:
     ]
     result: list[Block] = [" ".join(paragraph), Items(rules)]
     result.append(f"Software: {record.provenance['versions']}. Seed: {record.provenance['seed']}.")
-    notes = verdict.worth_reading(view, record.notes)
+    notes = words.worth_reading(view, record.notes)
     return [*result, Heading("Notes", 3), Items(notes)] if notes else result

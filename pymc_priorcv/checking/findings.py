@@ -12,7 +12,7 @@ from pymc_priorcv.core.grid import number_label
 from pymc_priorcv.core.status import Reason
 from pymc_priorcv.output.estimates import Moves
 from pymc_priorcv.output.view import View
-from pymc_priorcv.selecting.verdict import nats
+from pymc_priorcv.output.words import nats
 
 from .scales import Neighbour, Scales, Variation
 

@@ -10,14 +10,14 @@ import pandas as pd
 
 from pymc_priorcv.core.errors import unknown
 from pymc_priorcv.core.files import writable
-from pymc_priorcv.output import document, html, storage
-from pymc_priorcv.selecting import verdict
+from pymc_priorcv.output import document, html, storage, words
 from pymc_priorcv.selecting.result import PriorSelection
 
 from . import appendix, conclusions, summary
 from .plot_findings import plot_findings
 from .plot_scenarios import plot_scenarios, plot_tipping
 from .record import Record
+from .saving import write_check
 from .unfinished import Unfinished
 
 
@@ -254,7 +254,7 @@ class PriorCheck:
         True
         """
         file = writable(path)
-        storage.write_check(file, self._complete, self._saved_sweeps())
+        write_check(file, self._complete, self._saved_sweeps())
 
     def _saved_sweeps(self) -> list[storage.Saved]:
         sweeps: list[storage.Saved] = []
@@ -271,7 +271,7 @@ class PriorCheck:
         return PriorCheck, (self._complete, sweeps)
 
     def __repr__(self) -> str:
-        return verdict.as_text(summary.lines(self._record))
+        return words.as_text(summary.lines(self._record))
 
     def _repr_html_(self) -> str:
         table = [["key", "shift", "mcse", "quantity", "gain", "dse", "gain_mcse", "finding"]]

@@ -6,10 +6,9 @@ import xarray as xr
 from pymc_priorcv.core import policy
 from pymc_priorcv.core.errors import counted, listing
 from pymc_priorcv.core.grid import number_label
-from pymc_priorcv.output import remarks
+from pymc_priorcv.output import remarks, words
 from pymc_priorcv.output.estimates import Moves
-from pymc_priorcv.selecting import verdict
-from pymc_priorcv.selecting.verdict import Line
+from pymc_priorcv.output.words import Line
 
 from . import conclusions
 from .conclusions import PENDING, WEAK, Role, Tipping
@@ -26,15 +25,15 @@ _SLIGHT_SHARE = 0.05
 
 def lines(record: Record) -> list[Line]:
     view = record.view
-    checked = ("Checked", f"{counted(len(record.findings), 'prior')} {verdict.basis(view)}")
-    result = [*_on_conclusions(record), checked, *verdict.stop_line(view), *remarks.lines(view), *_on_findings(record)]
+    checked = ("Checked", f"{counted(len(record.findings), 'prior')} {words.basis(view)}")
+    result = [*_on_conclusions(record), checked, *words.stop_line(view), *remarks.lines(view), *_on_findings(record)]
     if indirect := {name: setters for name, setters in record.indirect.items() if name not in record.findings}:
         routes = [f"{name} (through {listing(setters)})" for name, setters in indirect.items()]
         result.append(("Indirect", listing(routes, _UNTESTED_NAMED)))
     if record.untested:
         reasons = [f"{name} ({why})" for name, why in record.untested.items()]
         result.append(("Untested", listing(reasons, _UNTESTED_NAMED)))
-    return result + verdict.time_line(view) + verdict.on_nats(result)
+    return result + words.time_line(view) + words.on_nats(result)
 
 
 def _on_findings(record: Record) -> list[Line]:

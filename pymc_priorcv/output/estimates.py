@@ -8,7 +8,7 @@ import xarray as xr
 from scipy.special import ndtri
 
 from pymc_priorcv.core.grid import number_label
-from pymc_priorcv.core.policy import AS_GOOD, CLEARLY_WORSE, INTERVAL, SLIGHT_MOVE
+from pymc_priorcv.core.policy import INTERVAL, SLIGHT_MOVE
 
 from .view import View
 
@@ -18,8 +18,6 @@ COLUMNS = ["mean", "sd", "lower", "upper", "p_positive", "mcse", "p_above"]
 _ROUNDING = 1e-9
 #: The least spread, so that a quantity that is always zero moves by 0 sd and not by 0 / 0.
 _LEAST_SPREAD = 1e-300
-#: A move of this many sds is that of a value which each prior fixes, and is not worth stating in sds.
-_FIXED = 1e6
 #: A move counts only beyond this many Monte Carlo errors of a mean. An interval's end is noisier, and needs more.
 _ERRORS_OF_CENTRE, _ERRORS_OF_END = 2, 4
 #: The most significant digits with which two values are told apart.
@@ -153,45 +151,3 @@ def _error_of_difference(errors: np.ndarray) -> np.ndarray:
     errors = np.where(np.isnan(errors), np.nanmax(errors, initial=0), errors)
     two_largest = np.sort(errors, axis=0)[-2:]
     return np.linalg.norm(two_largest, axis=0)
-
-
-def line(view: View) -> list[tuple[str, str]]:
-    """The verdict's line on how the estimates differ among the priors that predict about as well as the best."""
-    if "estimate" not in view.data:
-        return []
-    circles = [(AS_GOOD, "among the priors that are as good"), (CLEARLY_WORSE, f"within {CLEARLY_WORSE:g} nats")]
-    for limit, among in circles:
-        rows = np.flatnonzero(view.reliable & (view.gap <= limit))
-        if len(set(view.priors[rows])) > 1:
-            return [("Estimate", f"{among}, {_in_words(Moves.of(view.data, rows, view.best))}")]
-    return []
-
-
-def _in_words(moves: Moves) -> str:
-    if np.isnan(moves.size).all():
-        return "none can be trusted"
-    most = int(np.nanargmax(moves.size))
-    largest_move = f"{moves.labels[most]} moves most, {moves.span(most)}"
-    if moves.size[most] < _FIXED:
-        largest_move += f" ({number_label(moves.size[most], 2)} sd)"
-
-    parts = [largest_move]
-    if moves.changes_sign.any():
-        first, others = _foremost(moves, moves.changes_sign)
-        side = f"side of {moves.null_label(first)}" if moves.null[first] else "sign"
-        parts.append(f"the {side} of {moves.labels[first]} changes{others}")
-    if moves.changes_cover.any():
-        first, others = _foremost(moves, moves.changes_cover)
-        interval = f"the {INTERVAL:.0%} interval of {moves.labels[first]}"
-        parts.append(f"whether {interval} covers {moves.null_label(first)} changes{others}")
-    if not (moves.changes_sign | moves.changes_cover).any():
-        parts.append(f"no sign or cover of {'the null value' if moves.null.any() else 'zero'} changes")
-    if np.isnan(moves.centre + moves.upper).any():
-        parts.append("some estimates are withheld")
-    return "; ".join(parts)
-
-
-def _foremost(moves: Moves, changed: np.ndarray) -> tuple[int, str]:
-    """The number of the changed quantity that moves most, and a phrase that counts the other changed ones."""
-    others = int(changed.sum()) - 1
-    return int(np.where(changed, moves.size, -1).argmax()), f" (likewise for {others} more)" if others else ""

@@ -3,20 +3,7 @@
 from collections.abc import Sequence
 from html import escape
 
-from .view import View
-
 _CELL_STYLE = 'style="text-align:left;padding:1px 8px"'
-#: The folded table has room for this many candidates.
-_LEADING = 10
-
-
-def as_html(view: View, lines: list[tuple[str, str]], notes: Sequence[str]) -> str:
-    """The page of a sweep, whose table has the leading candidates."""
-    table = [["candidate", "elpd_diff", "dse", "mcse", "reliable"]]
-    for row in view.ranked[:_LEADING]:
-        numbers = [f"{x:.3f}" for x in (0.0 - view.gap[row], view.dse[row], view.mcse[row])]
-        table.append([view.name(row), *numbers, "yes" if view.reliable[row] else "no"])
-    return page(lines, "Leading candidates", table, notes)
 
 
 def page(lines: list[tuple[str, str]], title: str, table: Sequence[Sequence[str]], notes: Sequence[str]) -> str:

@@ -1,4 +1,4 @@
-"""A result, a check or a validation as one netCDF file."""
+"""Write and read netCDF files, and the dataset of a sweep, which every result's file holds."""
 
 import contextlib
 import io
@@ -11,10 +11,8 @@ import h5netcdf
 import numpy as np
 import xarray as xr
 
-from pymc_priorcv.checking.record import Record
 from pymc_priorcv.core import files
 from pymc_priorcv.core.criteria import CRITERIA
-from pymc_priorcv.validating.stored_draws import with_own_names, with_plain_names
 
 from .view import View
 
@@ -28,56 +26,14 @@ Saved = tuple[xr.Dataset, Sequence[str]]
 
 def write(path: str | os.PathLike, data: xr.Dataset, notes: Sequence[str]) -> None:
     """Save a result's dataset and notes. An interrupted call leaves any earlier file as it was."""
-    _write_groups(files.writable(path), {"/": _stamped(data, notes)})
+    write_groups(files.writable(path), {"/": stamped(data, notes)})
 
 
-def write_check(path: Path, record: Record, sweeps: Sequence[Saved]) -> None:
-    """The record is the root. Each of its sweeps is a group, laid out as a saved result."""
-    root = record.as_dataset().assign_attrs(format=CHECK_FORMAT, format_version=VERSIONS[CHECK_FORMAT])
-    groups = {f"sweep_{number}": _stamped(*sweep) for number, sweep in enumerate(sweeps)}
-    _write_groups(path, {"/": root, "overall": _stamped(record.overall, [])} | groups)
-
-
-def write_validation(path: Path, data: xr.Dataset, notes: Sequence[str], parts: Mapping[str, xr.Dataset]) -> None:
-    """The group ``units`` is laid out as a saved result. Each of the parts is a further group."""
-    attrs = {
-        "format": VALIDATION_FORMAT,
-        "format_version": VERSIONS[VALIDATION_FORMAT],
-        "parts": json.dumps(list(parts)),
-    }
-    groups = {name: with_plain_names(part) if name == "predictions" else part for name, part in parts.items()}
-    _write_groups(path, {"/": xr.Dataset(attrs=attrs), "units": _stamped(data, notes)} | groups)
-
-
-def read_validation(path: str | os.PathLike) -> tuple[xr.Dataset, list[str], dict[str, xr.Dataset]]:
-    path = Path(path).expanduser()
-    root = _group(path, "/")
-    _unstamp(path, root, VALIDATION_FORMAT)
-    with _reading(path):
-        parts = {name: _group(path, name) for name in json.loads(root.attrs["parts"])}
-        if "predictions" in parts:
-            parts["predictions"] = with_own_names(parts["predictions"])
-        if "tests" in parts and "obstacle" not in parts["tests"]:
-            parts["tests"] = _with_obstacles(parts["tests"])
-    return *read(path, "units"), parts
-
-
-def _with_obstacles(tests: xr.Dataset) -> xr.Dataset:
-    """Version 1 does not describe the kind of each value. It took a mean whose error rivals the CRPS for none."""
-    is_false = xr.zeros_like(tests["nominal"])
-    has_no_mean = tests["sd"] ** 2 / tests.attrs["draws"] > 0.05 * tests["crps"] ** 2
-    is_undrawn = tests["variable"].isin(tests["variable"][tests["mean"].isnull()])
-    obstacle = xr.where(is_undrawn, "some of its predictions could not be drawn", "")
-    obstacle = xr.where(tests["nominal"], "its values are categories", obstacle)
-    tail = xr.where(has_no_mean, np.inf, 0)
-    return tests.assign(obstacle=obstacle, tail=tail, censored=is_false.astype(int), certain=is_false, angle=is_false)
-
-
-def _stamped(data: xr.Dataset, notes: Sequence[str]) -> xr.Dataset:
+def stamped(data: xr.Dataset, notes: Sequence[str]) -> xr.Dataset:
     return data.assign_attrs(format=FORMAT, format_version=VERSIONS[FORMAT], notes=json.dumps(list(notes)))
 
 
-def _write_groups(path: Path, groups: Mapping[str, xr.Dataset]) -> None:
+def write_groups(path: Path, groups: Mapping[str, xr.Dataset]) -> None:
     """The file is made in memory, since HDF5 does not survive a write that fails."""
     buffer = io.BytesIO()
     with h5netcdf.File(buffer, "w") as file:
@@ -91,7 +47,7 @@ def _write_groups(path: Path, groups: Mapping[str, xr.Dataset]) -> None:
 
 
 @contextlib.contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def reading(path: Path) -> Iterator[None]:
     """Any failure to read what every file has means that this one is damaged."""
     if not path.is_file():
         raise FileNotFoundError(f"There is no file {path}.")
@@ -101,13 +57,13 @@ def _reading(path: Path) -> Iterator[None]:
         raise ValueError(f"{path} is truncated, damaged, or not a netCDF file. Save the result again.") from error
 
 
-def _group(path: Path, group: str) -> xr.Dataset:
+def read_group(path: Path, group: str) -> xr.Dataset:
     # Given a path, xarray may reuse an open handle, and so read a file that has since been replaced.
-    with _reading(path), path.open("rb") as file:
+    with reading(path), path.open("rb") as file:
         return xr.load_dataset(file, group=group, engine="h5netcdf", decode_times=False, decode_timedelta=False)
 
 
-def _unstamp(path: Path, data: xr.Dataset, expected: str) -> None:
+def unstamp(path: Path, data: xr.Dataset, expected: str) -> None:
     if data.attrs.pop("format", None) != expected:
         raise ValueError(f"{path} is a netCDF file, but not one written by a save method of pymc_priorcv.")
     version = data.attrs.pop("format_version", None)
@@ -119,26 +75,16 @@ def _unstamp(path: Path, data: xr.Dataset, expected: str) -> None:
 
 
 def format_of(path: str | os.PathLike) -> str | None:
-    return _group(Path(path).expanduser(), "/").attrs.get("format")
-
-
-def read_check(path: str | os.PathLike) -> tuple[Record, list[Saved]]:
-    path = Path(path).expanduser()
-    root = _group(path, "/")
-    _unstamp(path, root, CHECK_FORMAT)
-    overall, _ = read(path, "overall")
-    with _reading(path):
-        record = Record.of_dataset(root, overall)
-    return record, [read(path, f"sweep_{number}") for number in range(len(record.findings))]
+    return read_group(Path(path).expanduser(), "/").attrs.get("format")
 
 
 def read(path: str | os.PathLike, group: str = "/") -> tuple[xr.Dataset, list[str]]:
     """The dataset and the notes of a result of any version so far, in the present layout."""
     path = Path(path).expanduser()
-    data = _group(path, group)
-    _unstamp(path, data, FORMAT)
+    data = read_group(path, group)
+    unstamp(path, data, FORMAT)
     _check_criteria(path, data)
-    with _reading(path):
+    with reading(path):
         View(data)  # Raises if a variable or an attribute that every result has is missing.
         notes = json.loads(data.attrs.pop("notes"))
         if "estimate" in data and "null" not in data:

@@ -2,36 +2,20 @@
 
 import numpy as np
 
-from pymc_priorcv.core.criteria import Scale
 from pymc_priorcv.core.errors import counted
 from pymc_priorcv.core.grid import number_label
 from pymc_priorcv.core.policy import AS_GOOD, INTERVAL
-from pymc_priorcv.output import estimates, remarks
+from pymc_priorcv.output import estimates, remarks, words
 from pymc_priorcv.output.document import escaped
 from pymc_priorcv.output.view import View
+from pymc_priorcv.output.words import METHODS_IN_WORDS, capitalised, criterion_in_words
 
-from . import verdict
+from .estimates import estimate_line
 
 #: The table has room for this many priors, and this many quantities.
 _ROWS, _QUANTITIES = 12, 3
 #: The relative difference up to which a value of the grid is the current one, but for rounding.
 _ROUNDING = 1e-9
-#: How a paper would name a criterion. One that is not here goes by its title.
-_CRITERIA_IN_WORDS = {
-    "cv": "cross-validation",
-    "loo": "leave-one-out cross-validation",
-    "iscv": "leave-one-out cross-validation",
-    "waicr": "WAICR, an asymptotic approximation to cross-validation",
-    "waicrs": "WAICRS, an asymptotic approximation to cross-validation",
-    "free_energy": "their marginal likelihood",
-    "generalization": "their predictions of held-out data",
-}
-METHODS_IN_WORDS = {
-    "integrate": "The posteriors were computed by numerical integration, with expectation propagation for any terms "
-    "that are not Gaussian.",
-    "reweight": "The posteriors were computed by importance sampling from the pooled draws of MCMC fits.",
-    "refit": "Each prior's posterior was sampled by MCMC.",
-}
 
 
 def as_markdown(view: View) -> str:
@@ -39,18 +23,12 @@ def as_markdown(view: View) -> str:
     return f"{paragraph}\n\n{_table(view)}"
 
 
-def criterion_in_words(view: View) -> str:
-    words = _CRITERIA_IN_WORDS.get(view.criterion, view.kind.title)
-    by_group = view.kind.scale is Scale.UNITS and view.data.attrs["unit_noun"] == "group"
-    return words.replace("one-out", "one-group-out") if by_group else words
-
-
 def _method(view: View) -> list[str]:
     """Sentences on what was compared, and how."""
     keys = ", ".join(escaped(name) for name in view.axes)
     work = f"We searched over {keys}" if view.tuned else f"We compared {counted(len(view.rows), 'setting')} of {keys}"
     sentences = [
-        f"{work} by {criterion_in_words(view)}, on {verdict.tested(view)}, with pymc\\_priorcv.",
+        f"{work} by {criterion_in_words(view)}, on {words.tested(view)}, with pymc\\_priorcv.",
         *(_sentence(remark.fact) for remark in remarks.remarks(view)),
         "The other priors were held fixed.",
     ]
@@ -69,7 +47,7 @@ def _outcome(view: View) -> list[str]:
             f"The best score was at {escaped(view.name(view.best))}, with {others} within {AS_GOOD} nats of it.",
             "That score is optimistic, since the same data chose it.",
         ]
-        for _, text in estimates.line(view):
+        for _, text in estimate_line(view):
             sentences.append(_sentence(text))
     else:
         sentences = ["No setting could be named the best."]
@@ -129,11 +107,6 @@ def _columns_of_estimates(view: View, rows: np.ndarray) -> dict[str, list[str]]:
             for mean, lower, upper in summaries[rows, quantity]
         ]
     return columns
-
-
-def capitalised(text: str) -> str:
-    """As a sentence."""
-    return f"{text[0].upper()}{text[1:]}."
 
 
 def _sentence(text: str) -> str:

@@ -16,8 +16,9 @@ from pymc_priorcv.model import exports
 from pymc_priorcv.model.candidate import Candidate
 from pymc_priorcv.model.editing.centring import as_reported
 from pymc_priorcv.model.graph.program import building
-from pymc_priorcv.output import estimates, html, storage
+from pymc_priorcv.output import estimates, storage, words
 from pymc_priorcv.output.console import Report
+from pymc_priorcv.output.elpd import elpd_data
 from pymc_priorcv.output.view import View
 from pymc_priorcv.validating.result import Validation, validate
 
@@ -401,7 +402,7 @@ class PriorSelection:
         ['best', 'narrow']
         """
         row = self._find(candidate)
-        scores = tables.elpd(self._view, row)
+        scores = elpd_data(self._view, row)
         if problem := self._view.problems[row]:
             warnings.warn(f"These scores cannot be trusted: {problem}.", PriorSelectionWarning, stacklevel=2)
         return scores
@@ -538,11 +539,11 @@ class PriorSelection:
         return PriorSelection, (self._view.data, self._notes)
 
     def __repr__(self) -> str:
-        return verdict.as_text(verdict.verdict(self._view, self._notes))
+        return words.as_text(verdict.verdict(self._view, self._notes))
 
     def _repr_html_(self) -> str:
         lines = verdict.verdict(self._view, notes=())
-        return html.as_html(self._view, lines, verdict.worth_reading(self._view, self._notes))
+        return verdict.as_html(self._view, lines, words.worth_reading(self._view, self._notes))
 
     def _find(self, candidate: Which) -> int:
         """The row that the user means."""

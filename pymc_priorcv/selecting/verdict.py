@@ -5,23 +5,21 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pymc_priorcv.core.criteria import CRITERIA, Criterion, Scale
+from pymc_priorcv.core.criteria import CRITERIA
 from pymc_priorcv.core.errors import counted, listing
 from pymc_priorcv.core.grid import number_label
 from pymc_priorcv.core.policy import AS_GOOD, CLEARLY_WORSE, MANY_HYPERPARAMETERS
-from pymc_priorcv.output import estimates, remarks
-from pymc_priorcv.output.console import printable
+from pymc_priorcv.output import html, remarks
 from pymc_priorcv.output.view import View, is_multiple
+from pymc_priorcv.output.words import Line, basis, nats, on_nats, stop_line, time_line, without_a_say, worth_reading
 
 from .cautions import cautions
-
-#: A heading and its text.
-Line = tuple[str, str]
+from .estimates import estimate_line
 
 #: A set of candidates is described along this many axes, by this many runs of values along each.
 _AXES_NAMED, _RUNS_NAMED = 3, 4
-#: From here on two significant digits round to 1 or more, and nats are shown to one decimal place.
-_ROUNDS_TO_ONE = 0.995
+#: In a notebook, the folded table has room for this many candidates.
+_LEADING = 10
 
 
 def verdict(view: View, notes: Sequence[str]) -> list[Line]:
@@ -34,7 +32,7 @@ def verdict(view: View, notes: Sequence[str]) -> list[Line]:
         lines.append(("Best", _best(view)))
         lines += _good_and_bad(view)
         lines += _current(view)
-        lines += estimates.line(view)
+        lines += estimate_line(view)
         lines += _other_criteria(view)
     elif view.by_elimination:
         judged = int(view.reliable[view.rows].sum())
@@ -50,88 +48,9 @@ def verdict(view: View, notes: Sequence[str]) -> list[Line]:
     return lines
 
 
-def on_nats(lines: list[Line]) -> list[Line]:
-    """A line that explains the unit, if these lines use it."""
-    meaning = "the unit of ArviZ's elpd, which is the log predictive density of all that is held out"
-    return [("Nats", meaning)] if any(" nats" in text for _, text in lines) else []
-
-
-def as_text(lines: list[Line]) -> str:
-    return printable("\n".join(f"{heading + ':':<9} {text}" for heading, text in lines))
-
-
-def nats(value: float) -> str:
-    """A non-negative number of nats, to one decimal place, or to two significant digits if it is below 1."""
-    return f"{value:.1f}" if value >= _ROUNDS_TO_ONE else number_label(value, 2)
-
-
-def basis(view: View) -> str:
-    """The criterion, what it was computed on, and with what effort."""
-    fits = int(view.data.attrs["fits"])
-    if view.integrated:
-        effort = f"integration and {counted(fits, 'fit') if fits else 'no sampling'}"
-    elif view.data.attrs["method"] == "asymptotic":
-        effort = "no sampling"
-    else:
-        effort = counted(fits, "fit")
-    return f"by {view.criterion} on {tested(view)}, with {effort}"
-
-
-def tested(view: View) -> str:
-    """What the criterion was computed on, such as "30 observations"."""
-    attrs = view.data.attrs
-    if view.kind.scale is Scale.FOLDS:
-        return _tests_in_folds(view)
-    if view.kind.scale is Scale.TEST_POINTS and attrs.get("tested"):
-        return counted(int(attrs["tested"]), "test point")
-    if attrs["units"] == 1:
-        return "one term of the likelihood"
-    return counted(int(attrs["units"]), attrs["unit_noun"])
-
-
-def _tests_in_folds(view: View) -> str:
-    # The score is a mean over the tested observations, so its factor to nats is their number.
-    observations = int(view.data["nats_per_score"].sel(criterion=view.criterion))
-    tests = int(view.data.attrs.get("tests", observations))
-    averaged = f" (averaged for each of {counted(observations, 'observation')})" if tests > observations else ""
-    folds, horizon = int(view.data.attrs["folds"]), int(view.data.attrs["horizon"])
-    if not horizon:
-        return f"{counted(tests, 'test')} in {counted(folds, 'fold')}{averaged}"
-    steps = "1 step" if horizon == 1 else f"up to {counted(horizon, 'step')}"
-    return f"{counted(tests, 'forecast')} {steps} ahead from {counted(folds, 'origin')}{averaged}"
-
-
-def stop_line(view: View) -> list[Line]:
-    """A line on what is missing, if the time ran out."""
-    message = view.data.attrs.get("stopped")
-    return [("Partial", message.removesuffix("."))] if message else []
-
-
-def time_line(view: View) -> list[Line]:
-    """A line on forecasts, if the data look ordered in time."""
-    sign = view.data.attrs.get("ordered")
-    if not sign:
-        return []
-    advice = "To score forecasts, pass cv=pcv.future(start)"
-    return [("Time", f"{sign}, so {view.criterion} measures interpolation. {advice}")]
-
-
-def worth_reading(view: View, notes: Sequence[str]) -> list[str]:
-    """The notes, without those on columns that have no say in the verdict."""
-    beginnings = tuple(criterion.note("") for criterion in _without_a_say(view))
-    return [note for note in notes if not note.startswith(beginnings)]
-
-
-def _without_a_say(view: View) -> list[Criterion]:
-    """The columns that the user did not ask for, and that only approximate prediction or do not aim at it."""
-    asked = [view.criterion, *view.data.attrs.get("asked", "").split()]
-    unasked = [criterion for criterion in CRITERIA.values() if criterion.default and criterion.name not in asked]
-    return [criterion for criterion in unasked if criterion.asymptotic or not criterion.predictive]
-
-
 def _with_a_say(view: View) -> list[str]:
     """The names of the table's other columns, the ranking criterion among them."""
-    silent = _without_a_say(view)
+    silent = without_a_say(view)
     return [name for name in view.criteria if CRITERIA[name] not in silent]
 
 
@@ -273,3 +192,12 @@ def _caveats(view: View) -> str:
         verb = "do" if len(not_predictive) > 1 else "does"
         text += f"; {' and '.join(not_predictive)} {verb} not aim at prediction"
     return text
+
+
+def as_html(view: View, lines: list[tuple[str, str]], notes: Sequence[str]) -> str:
+    """The page of a sweep, whose table has the leading candidates."""
+    table = [["candidate", "elpd_diff", "dse", "mcse", "reliable"]]
+    for row in view.ranked[:_LEADING]:
+        numbers = [f"{x:.3f}" for x in (0.0 - view.gap[row], view.dse[row], view.mcse[row])]
+        table.append([view.name(row), *numbers, "yes" if view.reliable[row] else "no"])
+    return html.page(lines, "Leading candidates", table, notes)

@@ -16,12 +16,12 @@ from pymc_priorcv.core.files import writable
 from pymc_priorcv.core.settings import whole_number
 from pymc_priorcv.engine.problem import Problem
 from pymc_priorcv.engine.sweep import Sweep
-from pymc_priorcv.output import html, storage
+from pymc_priorcv.output import html, words
+from pymc_priorcv.output.elpd import elpd_data
 from pymc_priorcv.output.view import View
-from pymc_priorcv.selecting import tables, verdict
 
-from . import plots, summary
-from .stored_draws import first_draws
+from . import plots, summary, tables
+from .saving import first_draws, write_validation
 from .validator import Validator
 
 _PLOTS = ("predictions", "calibration", "scores", "influence")
@@ -84,10 +84,10 @@ class Validation:
 
         Examples
         --------
-        >>> summary.table["elpd"].idxmin()
+        >>> tables.table["elpd"].idxmin()
         'y[9]'
         """
-        return summary.table(self._view)
+        return tables.table(self._view)
 
     def elpd(self) -> Any:
         """Give the pointwise scores, for ``az.compare`` beside other validations or results of ``az.loo``.
@@ -109,7 +109,7 @@ class Validation:
         if unreliable := int((~self.table["reliable"]).sum()):
             _warn(f"The scores of {counted(unreliable, 'unit')} cannot be trusted, and so neither can a comparison.")
         ks = self._part("pareto_k")["pareto_k"].to_numpy()
-        return tables.elpd(self._view, 0, ks if (~np.isnan(ks)).any() else None)
+        return elpd_data(self._view, 0, ks if (~np.isnan(ks)).any() else None)
 
     def predictions(self, draws: int = 1000) -> xr.Dataset:
         """Draw each observation with its unit, or its fold, held out.
@@ -153,12 +153,12 @@ class Validation:
 
         Examples
         --------
-        >>> summary.scores[["elpd", "rmse", "coverage"]].round(1)
+        >>> tables.scores[["elpd", "rmse", "coverage"]].round(1)
                   elpd  rmse  coverage
         variable
         y        -17.3   1.3       0.9
         """
-        frame = summary.scores(self._view, self._part("tests"))
+        frame = tables.scores(self._view, self._part("tests"))
         if not frame["reliable"].all():
             _warn("Some of these scores cannot be trusted: see the column 'reliable'.")
         return frame
@@ -176,11 +176,11 @@ class Validation:
 
         Examples
         --------
-        >>> summary.influence[["unit", "quantity", "mean"]].tail(1).round(1)
+        >>> tables.influence[["unit", "quantity", "mean"]].tail(1).round(1)
            unit quantity  mean
         9  y[9]       mu   0.5
         """
-        return summary.influence(self._part("influence"))
+        return tables.influence(self._part("influence"))
 
     def plot(self, kind: str = "predictions", names: Sequence[str] | str | None = None, *, ax: Any = None) -> Any:
         """Plot the held-out predictions, their calibration, the scores by unit, or each unit's influence.
@@ -209,9 +209,9 @@ class Validation:
         if kind == "scores":
             return plots.plot_scores(self.table, ax)
         if kind == "influence":
-            return plots.plot_influence(self.influence, summary.by_interest(self._part("influence")), names, ax)
+            return plots.plot_influence(self.influence, tables.by_interest(self._part("influence")), names, ax)
         draw = plots.plot_predictions if kind == "predictions" else plots.plot_calibration
-        return draw(summary.for_plots(self._view, self._part("tests")), names, ax)
+        return draw(tables.for_plots(self._view, self._part("tests")), names, ax)
 
     def save(self, path: str | os.PathLike) -> None:
         """Write one netCDF file, which :func:`load` reads back. It has up to 1,000 draws of each prediction.
@@ -224,10 +224,10 @@ class Validation:
         Examples
         --------
         >>> summary.save("held_out.nc")
-        >>> pcv.load("held_out.nc").scores.equals(summary.scores)
+        >>> pcv.load("held_out.nc").scores.equals(tables.scores)
         True
         """
-        storage.write_validation(writable(path), self._view.data, self.notes, self._saved_parts())
+        write_validation(writable(path), self._view.data, self.notes, self._saved_parts())
 
     def _saved_parts(self) -> dict[str, xr.Dataset]:
         parts = self._parts
@@ -242,18 +242,18 @@ class Validation:
         """A pickle holds what :meth:`save` keeps."""
         return Validation, (self._view.data, self.notes, self._saved_parts())
 
-    def _lines(self) -> list[verdict.Line]:
+    def _lines(self) -> list[words.Line]:
         """What is large, or follows a call that was stopped, is not computed for a summary."""
         live, is_stopped = self._live, "stopped" in self._view.data.attrs
         scores = moves = None
         if "tests" in self._parts or (live and not is_stopped and live.size <= _PRINTED_VALUES):
-            scores = summary.scores(self._view, self._part("tests"))
+            scores = tables.scores(self._view, self._part("tests"))
         if "influence" in self._parts or (live and not is_stopped and live.influence_rows <= _PRINTED_ROWS):
             moves = self._part("influence")
         return summary.lines(self._view, scores, moves, self.notes[: self._view.data.attrs["warnings"]])
 
     def __repr__(self) -> str:
-        return verdict.as_text(self._lines())
+        return words.as_text(self._lines())
 
     def _repr_html_(self) -> str:
         rows = [["unit", "elpd", "mcse", "reliable", "how"]]
@@ -272,5 +272,5 @@ def validate(sweep: Sweep, problem: Problem, progressbar: bool) -> Validation:
         live = Validator(sweep, problem)
     for doubt in live.doubts:
         warnings.warn(doubt, PriorSelectionWarning, stacklevel=3)
-    notes = [*live.doubts, *verdict.worth_reading(View(live.data), live.notes)]
+    notes = [*live.doubts, *words.worth_reading(View(live.data), live.notes)]
     return Validation(live.data.assign_attrs(warnings=len(live.doubts)), notes, {}, live)

@@ -1,6 +1,5 @@
-"""A validation as data frames and as a printed summary."""
+"""The printed summary of a validation."""
 
-import json
 from collections import Counter
 
 import numpy as np
@@ -10,129 +9,14 @@ import xarray as xr
 from pymc_priorcv.core import policy
 from pymc_priorcv.core.errors import counted, listing
 from pymc_priorcv.core.grid import number_label
-from pymc_priorcv.numerics.folds.clusters import total_error
-from pymc_priorcv.output import remarks
+from pymc_priorcv.output import remarks, words
 from pymc_priorcv.output.view import View
-from pymc_priorcv.selecting import verdict
-from pymc_priorcv.selecting.verdict import Line
+from pymc_priorcv.output.words import Line
 
-SCORES = ("elpd", "rmse", "mae", "crps", "brier", "coverage")
-#: Each score but the elpd is the mean of one of the :func:`losses`.
-_LOSS_OF = {"rmse": "squared", "mae": "absolute", "crps": "crps", "brier": "squared", "coverage": "covered"}
-#: Errors about a predictive mean are withheld if its own Monte Carlo variance is above this share of their squares.
-_NOISY_MEAN = 0.05
+from .tables import by_interest, influence, table
+
 #: The summary has a line for so many variables.
 _VARIABLES = 4
-
-
-def table(view: View) -> pd.DataFrame:
-    data = view.data
-    columns = {"elpd": -data["pointwise"][0], "mcse": data["unit_mcse"], "reliable": data["unit_reliable"]}
-    frame = pd.DataFrame({name: values.to_numpy() for name, values in columns.items()})
-    frame["how"] = list(map(str, data["how"].values))
-    frame["observations"] = data["unit_size"].to_numpy()
-    return frame.set_axis(pd.Index(list(map(str, data["unit"].values)), name="unit"))
-
-
-def _clusters(data: xr.Dataset) -> np.ndarray:
-    """(units,) labels. The values of units with the same label may be correlated."""
-    return data["cluster"].to_numpy() if "cluster" in data else np.arange(data.sizes["unit"])
-
-
-def for_plots(view: View, tests: xr.Dataset) -> xr.Dataset:
-    """The tests that could have had other values get their ``cluster``, and those of forecasts their ``time``.
-
-    Forecasts of h steps have correlated errors within h - 1 times of each other, so a cluster spans 2 h - 1 times.
-    """
-    tests = tests.isel(cell=~tests["certain"].to_numpy())
-    span = max(1, 2 * int(view.data.attrs["horizon"]) - 1)
-    tests = tests.assign(cluster=("cell", _clusters(view.data)[tests["unit"]] // span))
-    if "time" not in view.data:
-        return tests
-    times = view.data["time"].to_numpy()[tests["unit"]]
-    if times.dtype.kind != "f":
-        times = pd.to_datetime(times, utc=True, format="ISO8601").tz_localize(None).to_numpy()
-    return tests.assign(time=("cell", times))
-
-
-def losses(tests: xr.Dataset) -> pd.DataFrame:
-    """A row for each observed value, with its ``variable`` and ``unit``, and the means of its losses over its tests."""
-    cells = tests.to_dataframe()
-    error = cells["mean"] - cells["observed"]
-    is_covered = cells["observed"].between(cells["lower"], cells["upper"])
-    cells = cells.assign(squared=error**2, absolute=error.abs(), covered=is_covered.where(cells["mean"].notna()))
-    cells["noise"] = cells["sd"] ** 2 / tests.attrs["draws"]
-    columns = [
-        "squared",
-        "absolute",
-        "crps",
-        "covered",
-        "noise",
-        "tail",
-        "trusted",
-        "censored",
-        "certain",
-        "zero_or_one",
-    ]
-    by_value = cells[columns].astype(float).groupby([cells["variable"], cells["unit"], cells["place"]], sort=False)
-    return by_value.mean().where(by_value.count().eq(by_value.size(), axis=0)).reset_index()
-
-
-def scores(view: View, tests: xr.Dataset) -> pd.DataFrame:
-    """The frame of ``Validation.scores``."""
-    data, by_value, rows = view.data, losses(tests), {}
-    clusters, obstacles = _clusters(data), dict(zip(tests["variable"].values, tests["obstacle"].values))
-    horizon, variable_of = int(data.attrs["horizon"]), data["unit_variable"].to_numpy()
-    for name in json.loads(data.attrs["scope"])["scored"]:
-        own, is_own = by_value[by_value["variable"] == name], variable_of == name
-        row = dict.fromkeys([f"{score}{suffix}" for score in SCORES for suffix in ("", "_se")], np.nan)
-        if is_own.any() and is_own[own["unit"]].all():
-            elpd = -data["pointwise"].to_numpy()[:, is_own]
-            row |= {"elpd": elpd.sum(), "elpd_se": total_error(elpd, clusters[is_own], horizon)[0]}
-        uncertain = own[own["certain"] == 0]
-        suited, remark = _suited_scores(uncertain, str(obstacles.get(name, "it is a Potential, which has no values")))
-        for score in suited:
-            values = uncertain[_LOSS_OF[score]].to_numpy()[None]
-            row[score] = values.mean()
-            row[f"{score}_se"] = total_error(values, clusters[uncertain["unit"]], horizon)[0] / values.size
-        row["rmse"] **= 0.5
-        row["rmse_se"] /= 2 * row["rmse"] or np.nan
-        remarks = [remark] if remark else []
-        if suited and (certain := len(own) - len(uncertain)):
-            remarks.append(f"leaving aside {counted(certain, 'value')} that could have been no other")
-        is_reliable = data["unit_reliable"].to_numpy()[np.append(np.flatnonzero(is_own), own["unit"])].all()
-        is_trusted = (own["trusted"][own["squared"].notna()] == 1).all()
-        rows[name] = row | {"reliable": bool(is_reliable and is_trusted), "note": "; ".join(remarks)}
-    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("variable")
-
-
-def _suited_scores(own: pd.DataFrame, obstacle: str) -> tuple[list[str], str]:
-    """The scores besides the elpd that suit a variable's values, and why any others are withheld."""
-    if obstacle or own.empty:
-        return [], f"none but elpd, since {obstacle or 'no value could have been any other'}"
-    if own["censored"].any():
-        return ["crps"], "weighted for censoring, under which RMSE, MAE and coverage are not known"
-    if own["tail"].median() > policy.NO_MEAN or own["noise"].sum() > _NOISY_MEAN * own["squared"].sum():
-        return ["crps", "coverage"], "no RMSE or MAE, since the predictions' tails are too heavy to settle their mean"
-    return ["crps", "coverage", "rmse", "mae", *(["brier"] if (own["zero_or_one"] == 1).all() else [])], ""
-
-
-def influence(data: xr.Dataset) -> pd.DataFrame:
-    """The frame of ``Validation.influence``. A median and an interval stand in for a mean and an sd that are NaN."""
-    whole, without = (data[name].to_dataset("statistic") for name in ("whole", "without"))
-    spread = whole["sd"].fillna((whole["upper"] - whole["lower"]) / 4)
-    move = (without["mean"] - whole["mean"]).fillna(without["median"] - whole["median"])
-    columns = without[["mean", "sd", "lower", "upper"]].assign(shift=move / spread, mcse=without["mcse"])
-    return columns.to_dataframe(["unit", "quantity"]).reset_index().astype({"unit": str, "quantity": str})
-
-
-def by_interest(data: xr.Dataset) -> list[str]:
-    """The quantities, with the largest move first. A variable with an entry for most units comes last, since each
-    unit is bound to move its own."""
-    moves, owners = influence(data), data["owner"].to_series()
-    order = pd.DataFrame({"is_by_unit": 2 * owners.map(owners.value_counts()) > max(2, data.sizes["unit"])})
-    order["move"] = -moves["shift"].abs().groupby(moves["quantity"]).max()
-    return list(map(str, order.sort_values(["is_by_unit", "move"]).index))
 
 
 def _largest_move(data: xr.Dataset) -> str:
@@ -153,8 +37,8 @@ def lines(view: View, scored: pd.DataFrame | None, moves: xr.Dataset | None, dou
     counts = Counter(frame["how"]).most_common()
     ways = ", ".join(f"{how} for {count:,}" for how, count in counts) if len(counts) > 1 else counts[0][0]
     effort = counted(fits, "new fit") if fits else "no new fit"
-    result = [("Held out", f"{verdict.tested(view)}, with {effort} ({ways})")]
-    result += [*verdict.stop_line(view), *remarks.lines(view)]
+    result = [("Held out", f"{words.tested(view)}, with {effort} ({ways})")]
+    result += [*words.stop_line(view), *remarks.lines(view)]
     total = f"{frame['elpd'].sum(skipna=False):.1f} ± {view.total_error(frame['elpd'].to_numpy()[None])[0]:.1f}"
     if frame["reliable"].all():
         result.append(("elpd", f"{total} (numerical error {view.data.attrs['level_mcse']:.2f})"))
@@ -167,7 +51,7 @@ def lines(view: View, scored: pd.DataFrame | None, moves: xr.Dataset | None, dou
     if moves is not None and moves.sizes["quantity"]:
         result.append(("Moves", _largest_move(moves)))
     result += [("Warning", doubt) for doubt in doubts if doubt != view.data.attrs.get("stopped")]
-    return result + verdict.time_line(view)
+    return result + words.time_line(view)
 
 
 def _scores_in_words(name: object, row: pd.Series) -> str:

@@ -1,6 +1,6 @@
 """WAICR and WAICRS: score every candidate from derivatives at the MLE, with no sampling.
 
-``numerics/expansion.py`` defines M and the tensors A, B and C. WAICR takes them from the n observed units, and WAICRS
+``tensors.py`` defines M and the tensors A, B and C. WAICR takes them from the n observed units, and WAICRS
 from data simulated at the MLE. In both, M / n is a prior's total leave-one-out loss less that of a flat prior.
 """
 

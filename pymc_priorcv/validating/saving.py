@@ -1,15 +1,64 @@
-"""Draws under a user's names and labels, in a form that netCDF can hold."""
+"""A validation as one netCDF file, with its draws under the user's names and labels."""
 
 import contextlib
 import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import xarray as xr
 
+from pymc_priorcv.output.storage import (
+    VALIDATION_FORMAT,
+    VERSIONS,
+    read,
+    read_group,
+    reading,
+    stamped,
+    unstamp,
+    write_groups,
+)
 
-def with_plain_names(draws: xr.Dataset) -> xr.Dataset:
+
+def write_validation(path: Path, data: xr.Dataset, notes: Sequence[str], parts: Mapping[str, xr.Dataset]) -> None:
+    """The group ``units`` is laid out as a saved result. Each of the parts is a further group."""
+    attrs = {
+        "format": VALIDATION_FORMAT,
+        "format_version": VERSIONS[VALIDATION_FORMAT],
+        "parts": json.dumps(list(parts)),
+    }
+    groups = {name: _with_plain_names(part) if name == "predictions" else part for name, part in parts.items()}
+    write_groups(path, {"/": xr.Dataset(attrs=attrs), "units": stamped(data, notes)} | groups)
+
+
+def read_validation(path: str | os.PathLike) -> tuple[xr.Dataset, list[str], dict[str, xr.Dataset]]:
+    path = Path(path).expanduser()
+    root = read_group(path, "/")
+    unstamp(path, root, VALIDATION_FORMAT)
+    with reading(path):
+        parts = {name: read_group(path, name) for name in json.loads(root.attrs["parts"])}
+        if "predictions" in parts:
+            parts["predictions"] = _with_own_names(parts["predictions"])
+        if "tests" in parts and "obstacle" not in parts["tests"]:
+            parts["tests"] = _with_obstacles(parts["tests"])
+    return *read(path, "units"), parts
+
+
+def _with_obstacles(tests: xr.Dataset) -> xr.Dataset:
+    """Version 1 does not describe the kind of each value. It took a mean whose error rivals the CRPS for none."""
+    is_false = xr.zeros_like(tests["nominal"])
+    has_no_mean = tests["sd"] ** 2 / tests.attrs["draws"] > 0.05 * tests["crps"] ** 2
+    is_undrawn = tests["variable"].isin(tests["variable"][tests["mean"].isnull()])
+    obstacle = xr.where(is_undrawn, "some of its predictions could not be drawn", "")
+    obstacle = xr.where(tests["nominal"], "its values are categories", obstacle)
+    tail = xr.where(has_no_mean, np.inf, 0)
+    return tests.assign(obstacle=obstacle, tail=tail, censored=is_false.astype(int), certain=is_false, angle=is_false)
+
+
+def _with_plain_names(draws: xr.Dataset) -> xr.Dataset:
     """Variables and dimensions are numbered, since a name may have a slash. Dates become numbers, and other labels that
     are no numbers become text. Attributes keep the names and the dates' types."""
     names = {name: f"name_{number}" for number, name in enumerate([*draws.data_vars, *draws.dims])}
@@ -31,7 +80,7 @@ def _zone_name(dates: pd.DatetimeIndex) -> str:
         return "UTC"
 
 
-def with_own_names(plain: xr.Dataset) -> xr.Dataset:
+def _with_own_names(plain: xr.Dataset) -> xr.Dataset:
     names = json.loads(plain.attrs.pop("names"))
     for dim, (unit, zone) in json.loads(plain.attrs.pop("dates")).items():
         dates = pd.DatetimeIndex(plain[dim].to_numpy().astype(f"datetime64[{unit}]"))

@@ -1,0 +1,36 @@
+"""A check as one netCDF file."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from pymc_priorcv.output.storage import (
+    CHECK_FORMAT,
+    VERSIONS,
+    Saved,
+    read,
+    read_group,
+    reading,
+    stamped,
+    unstamp,
+    write_groups,
+)
+
+from .record import Record
+
+
+def write_check(path: Path, record: Record, sweeps: Sequence[Saved]) -> None:
+    """The record is the root. Each of its sweeps is a group, laid out as a saved result."""
+    root = record.as_dataset().assign_attrs(format=CHECK_FORMAT, format_version=VERSIONS[CHECK_FORMAT])
+    groups = {f"sweep_{number}": stamped(*sweep) for number, sweep in enumerate(sweeps)}
+    write_groups(path, {"/": root, "overall": stamped(record.overall, [])} | groups)
+
+
+def read_check(path: str | os.PathLike) -> tuple[Record, list[Saved]]:
+    path = Path(path).expanduser()
+    root = read_group(path, "/")
+    unstamp(path, root, CHECK_FORMAT)
+    overall, _ = read(path, "overall")
+    with reading(path):
+        record = Record.of_dataset(root, overall)
+    return record, [read(path, f"sweep_{number}") for number in range(len(record.findings))]
