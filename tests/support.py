@@ -2,18 +2,20 @@
 
 import re
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pymc as pm
 import xarray as xr
 from scipy import stats
-from scipy.special import digamma, gammaln, logsumexp
+from scipy.special import digamma, gammaln, logsumexp, softmax
 
 import pymc_priorcv as pcv
 from pymc_priorcv.upstream import compat
 
 ROOT = Path(__file__).parents[1]
+DATA = ROOT / "tests/data"
 BLOCK = re.compile(r"^```(?:\{code-cell\} )?python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 #: Chains this short run on NumPy, which saves compiling a model that needs only a few fits.
 QUICK = {"draws": 400, "tune": 150, "chains": 2, "random_seed": 1, "progressbar": False}
@@ -142,3 +144,83 @@ def slides_dic(x, mu, lam=0.01):
     mean = x.sum() / weight
     expected = digamma(shape) - np.log(2 * np.pi * rate) - shape / rate * (x - mean) ** 2 - 1 / weight
     return (stats.norm.logpdf(x, mean, np.sqrt(rate / shape)) - expected).sum()
+
+
+def validate(*args, **options):
+    return quietly(pcv.cross_validate, *args, **FULL | {"method": "auto"} | options)
+
+
+class Linear:
+    """y ~ N(X b, noise²) with independent normal priors on b."""
+
+    def __init__(self, X, y, scales, noise=1.0):
+        self.X, self.y, self.noise = X, y, noise
+        self.scales = np.broadcast_to(scales, X.shape[1])
+        with pm.Model() as self.model:
+            pm.Normal("y", X @ pm.Normal("b", 0, self.scales), noise, observed=y)
+
+    def posterior(self, kept):
+        X = self.X[kept] / self.noise
+        covariance = np.linalg.inv(X.T @ X + np.diag(self.scales**-2.0))
+        return covariance @ X.T @ self.y[kept] / self.noise, covariance
+
+    def fit(self):
+        return as_fit(b=np.random.default_rng(0).multivariate_normal(*self.posterior(slice(None)), 4000))
+
+    def predictive(self, kept, tested):
+        mean, covariance = self.posterior(kept)
+        X = self.X[tested]
+        return X @ mean, X @ covariance @ X.T + self.noise**2 * np.eye(len(X))
+
+    def assert_held_out(self, found, unit_of, nats, draws=4000):
+        """Each unit's score, its predictions, and the posterior without it."""
+        draws, influence = found.predictions(draws)["y"].stack(sample=["chain", "draw"]), found.influence
+        _, whole = self.posterior(slice(None))
+        assert found.table["reliable"].all()
+        for unit, (label, row) in enumerate(found.table.iterrows()):
+            own = unit_of == unit
+            mean, covariance = self.predictive(~own, own)
+            error = row["elpd"] - stats.multivariate_normal.logpdf(self.y[own], mean, covariance)
+            assert abs(error) < min(nats, 5 * row["mcse"] + 0.01)
+            sd = np.sqrt(covariance.diagonal())
+            np.testing.assert_array_less(np.abs(draws[own].mean("sample") - mean) / sd, 0.15)
+            np.testing.assert_allclose(draws[own].std("sample"), sd, rtol=0.1)
+            mean, covariance = self.posterior(~own)
+            rows, sd = influence[influence["unit"] == label], np.sqrt(covariance.diagonal())
+            np.testing.assert_array_less(np.abs(rows["mean"] - mean) / sd, 0.2)
+            shifts = (mean - self.posterior(slice(None))[0]) / np.sqrt(whole.diagonal())
+            np.testing.assert_allclose(rows["shift"], shifts, atol=0.2, rtol=0.15)
+
+
+class EffectPerCount:
+    """Poisson counts whose log rates are Student-t about a level. Each count is a hard unit."""
+
+    LEVELS, LOG_RATES = np.linspace(0, 5, 201), np.linspace(-8, 9, 1701)
+
+    def __init__(self, seed, nu=7, first=0):
+        """With ``nu=np.inf`` they are normal. ``first`` is added to the first count."""
+        self.rng, self.nu = np.random.default_rng(seed), nu
+        self.y = self.rng.poisson(np.exp(2.5 + self.rng.normal(size=12))) + first * (np.arange(12) == 0)
+        family = pm.Normal if np.isinf(nu) else partial(pm.StudentT, nu=nu)
+        with pm.Model() as self.model:
+            log_rate = family("log_rate", mu=pm.Normal("level", 2, 0.5), sigma=1, shape=12)
+            pm.Poisson("y", pm.math.exp(log_rate), observed=self.y)
+        self.likelihood = stats.poisson.pmf(self.y[:, None], np.exp(self.LOG_RATES))
+
+    def _masses(self, level_sd, spread):
+        effects = 0.01 * stats.t.pdf(self.LOG_RATES, self.nu, self.LEVELS[:, None], spread)
+        terms = np.log(effects @ self.likelihood.T)
+        return effects, terms, stats.norm.logpdf(self.LEVELS, 2, level_sd) + terms.sum(1)
+
+    def elpd(self, level_sd=0.5, spread=1):
+        _, terms, masses = self._masses(level_sd, spread)
+        return (logsumexp(masses) - logsumexp(masses[:, None] - terms, axis=0)).sum()
+
+    def fit(self):
+        effects, _, masses = self._masses(0.5, 1)
+        levels = self.rng.choice(len(masses), 4000, p=softmax(masses))
+        cdfs = (np.cumsum(effects[levels] * own, axis=1) for own in self.likelihood)
+        places = np.transpose([(cdf < cdf[:, -1:] * self.rng.random((4000, 1))).sum(1) for cdf in cdfs])
+        jitter = self.rng.uniform(-0.5, 0.5, (4000, 13))
+        level, log_rate = self.LEVELS[levels] + 0.025 * jitter[:, 0], self.LOG_RATES[places] + 0.01 * jitter[:, 1:]
+        return as_fit(level=level, log_rate=log_rate)

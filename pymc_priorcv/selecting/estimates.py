@@ -1,6 +1,5 @@
 """The verdict's line on how the estimates move among the priors that predict well."""
 
-
 import numpy as np
 
 from pymc_priorcv.core.grid import number_label

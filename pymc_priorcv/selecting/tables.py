@@ -1,6 +1,5 @@
 """A result as data frames, and as the objects that ArviZ takes."""
 
-
 import numpy as np
 import pandas as pd
 

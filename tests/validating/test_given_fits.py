@@ -5,8 +5,7 @@ import pymc as pm
 import pytest
 from scipy import stats
 from scipy.special import logsumexp
-from support import as_fit, noted
-from test_validation import Linear, validate
+from support import Linear, as_fit, noted, validate
 
 pytestmark = pytest.mark.filterwarnings("ignore::pymc_priorcv.PriorSelectionWarning")
 Y = np.random.default_rng(3).normal(1, 1, 20)

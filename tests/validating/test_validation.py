@@ -1,6 +1,5 @@
 """cross_validate, against closed forms. The user's fits are drawn exactly, so that few tests wait for a sampler."""
 
-from pathlib import Path
 
 import arviz as az
 import numpy as np
@@ -10,58 +9,11 @@ import pytest
 import xarray as xr
 from scipy import stats
 from scipy.special import expit, logsumexp, softmax
-from support import FULL, as_fit, quietly, regression, regression_data, sweep
-from test_from_a_fit import EffectPerCount
+from support import DATA, EffectPerCount, Linear, as_fit, regression, regression_data, sweep, validate
 
 import pymc_priorcv as pcv
 from pymc_priorcv.core import policy
 from pymc_priorcv.upstream import compat
-
-
-def validate(*args, **options):
-    return quietly(pcv.cross_validate, *args, **FULL | {"method": "auto"} | options)
-
-
-class Linear:
-    """y ~ N(X b, noise²) with independent normal priors on b."""
-
-    def __init__(self, X, y, scales, noise=1.0):
-        self.X, self.y, self.noise = X, y, noise
-        self.scales = np.broadcast_to(scales, X.shape[1])
-        with pm.Model() as self.model:
-            pm.Normal("y", X @ pm.Normal("b", 0, self.scales), noise, observed=y)
-
-    def posterior(self, kept):
-        X = self.X[kept] / self.noise
-        covariance = np.linalg.inv(X.T @ X + np.diag(self.scales**-2.0))
-        return covariance @ X.T @ self.y[kept] / self.noise, covariance
-
-    def fit(self):
-        return as_fit(b=np.random.default_rng(0).multivariate_normal(*self.posterior(slice(None)), 4000))
-
-    def predictive(self, kept, tested):
-        mean, covariance = self.posterior(kept)
-        X = self.X[tested]
-        return X @ mean, X @ covariance @ X.T + self.noise**2 * np.eye(len(X))
-
-    def assert_held_out(self, found, unit_of, nats, draws=4000):
-        """Each unit's score, its predictions, and the posterior without it."""
-        draws, influence = found.predictions(draws)["y"].stack(sample=["chain", "draw"]), found.influence
-        _, whole = self.posterior(slice(None))
-        assert found.table["reliable"].all()
-        for unit, (label, row) in enumerate(found.table.iterrows()):
-            own = unit_of == unit
-            mean, covariance = self.predictive(~own, own)
-            error = row["elpd"] - stats.multivariate_normal.logpdf(self.y[own], mean, covariance)
-            assert abs(error) < min(nats, 5 * row["mcse"] + 0.01)
-            sd = np.sqrt(covariance.diagonal())
-            np.testing.assert_array_less(np.abs(draws[own].mean("sample") - mean) / sd, 0.15)
-            np.testing.assert_allclose(draws[own].std("sample"), sd, rtol=0.1)
-            mean, covariance = self.posterior(~own)
-            rows, sd = influence[influence["unit"] == label], np.sqrt(covariance.diagonal())
-            np.testing.assert_array_less(np.abs(rows["mean"] - mean) / sd, 0.2)
-            shifts = (mean - self.posterior(slice(None))[0]) / np.sqrt(whole.diagonal())
-            np.testing.assert_allclose(rows["shift"], shifts, atol=0.2, rtol=0.15)
 
 
 def with_outlier():
@@ -367,6 +319,6 @@ def test_a_potential_has_scores_and_no_draws(tmp_path):
 def test_a_validation_of_format_1_opens():
     """It was saved from ``validate(in_groups().model, groups=GROUP)``."""
     case = in_groups()
-    loaded = pcv.load(Path(__file__).parent / "data" / "validation1.nc")
+    loaded = pcv.load(DATA / "validation1.nc")
     case.assert_held_out(loaded, GROUP, nats=1e-6, draws=1000)
     assert "6 groups" in str(loaded) and loaded.scores["crps"].item() > 0

@@ -22,7 +22,7 @@ from pymc_priorcv.upstream import nutpie as nutpie_internals
 from pymc_priorcv.upstream import pymc as pymc_internals
 from pymc_priorcv.upstream import pytensor as pytensor_internals
 
-PACKAGE = Path(compat.__file__).parent
+PACKAGE = Path(compat.__file__).parents[1]
 LIBRARIES = ("nutpie", "pymc", "pytensor")
 #: Internal, though they have no underscore.
 INTERNAL_MODULES = ("nutpie.compile_pymc", "pytensor.link.numba")

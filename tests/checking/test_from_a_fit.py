@@ -1,14 +1,11 @@
 """check_priors from the user's draws. They are drawn exactly here, so that no test waits for a sampler."""
 
-from functools import partial
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
-from scipy import stats
-from scipy.special import logsumexp, softmax
-from support import FULL, as_fit, gaussian, quietly, regression, regression_data
+from support import FULL, EffectPerCount, as_fit, gaussian, quietly, regression, regression_data
 
 import pymc_priorcv as pcv
 from pymc_priorcv.model import probing
@@ -18,40 +15,6 @@ from pymc_priorcv.model.space import Space
 
 def check(model, idata, **options):
     return quietly(pcv.check_priors, model, idata, **FULL | {"method": "auto"} | options)
-
-
-class EffectPerCount:
-    """Poisson counts whose log rates are Student-t about a level. Each count is a hard unit."""
-
-    LEVELS, LOG_RATES = np.linspace(0, 5, 201), np.linspace(-8, 9, 1701)
-
-    def __init__(self, seed, nu=7, first=0):
-        """With ``nu=np.inf`` they are normal. ``first`` is added to the first count."""
-        self.rng, self.nu = np.random.default_rng(seed), nu
-        self.y = self.rng.poisson(np.exp(2.5 + self.rng.normal(size=12))) + first * (np.arange(12) == 0)
-        family = pm.Normal if np.isinf(nu) else partial(pm.StudentT, nu=nu)
-        with pm.Model() as self.model:
-            log_rate = family("log_rate", mu=pm.Normal("level", 2, 0.5), sigma=1, shape=12)
-            pm.Poisson("y", pm.math.exp(log_rate), observed=self.y)
-        self.likelihood = stats.poisson.pmf(self.y[:, None], np.exp(self.LOG_RATES))
-
-    def _masses(self, level_sd, spread):
-        effects = 0.01 * stats.t.pdf(self.LOG_RATES, self.nu, self.LEVELS[:, None], spread)
-        terms = np.log(effects @ self.likelihood.T)
-        return effects, terms, stats.norm.logpdf(self.LEVELS, 2, level_sd) + terms.sum(1)
-
-    def elpd(self, level_sd=0.5, spread=1):
-        _, terms, masses = self._masses(level_sd, spread)
-        return (logsumexp(masses) - logsumexp(masses[:, None] - terms, axis=0)).sum()
-
-    def fit(self):
-        effects, _, masses = self._masses(0.5, 1)
-        levels = self.rng.choice(len(masses), 4000, p=softmax(masses))
-        cdfs = (np.cumsum(effects[levels] * own, axis=1) for own in self.likelihood)
-        places = np.transpose([(cdf < cdf[:, -1:] * self.rng.random((4000, 1))).sum(1) for cdf in cdfs])
-        jitter = self.rng.uniform(-0.5, 0.5, (4000, 13))
-        level, log_rate = self.LEVELS[levels] + 0.025 * jitter[:, 0], self.LOG_RATES[places] + 0.01 * jitter[:, 1:]
-        return as_fit(level=level, log_rate=log_rate)
 
 
 @pytest.mark.parametrize("seed", [0, 1])

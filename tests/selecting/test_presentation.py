@@ -1,7 +1,6 @@
 """The verdict, the plots, ArviZ's own functions, and saved results."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import arviz as az
 import matplotlib.pyplot as plt
@@ -11,7 +10,7 @@ import pymc as pm
 import pytest
 import xarray as xr
 from scipy import stats
-from support import QUICK, linear, regression, regression_data, sweep
+from support import DATA, QUICK, linear, regression, regression_data, sweep
 
 import pymc_priorcv as pcv
 from pymc_priorcv.core import criteria
@@ -150,7 +149,7 @@ def test_a_saved_result_is_whole(ridge, tmp_path):
 @pytest.mark.parametrize("stack", ["pymc5", "pymc6"])
 def test_files_of_format_1_open(stack):
     """Each holds the sweep of regression_data() over these scales, saved on one stack."""
-    result = pcv.load(Path(__file__).parent / "data" / f"format1-{stack}.nc")
+    result = pcv.load(DATA / f"format1-{stack}.nc")
     scales = [0.1, 0.3, 1.0, 3.0]
     exact = linear(*regression_data(), scales)[0]
     assert list(result.table["beta.sigma"]) == scales

@@ -1,6 +1,5 @@
 """Estimates under each candidate, and the cap on fits, against closed forms and quadrature."""
 
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -8,7 +7,7 @@ import pymc as pm
 import pytest
 from scipy import stats
 from scipy.special import log_expit, softmax
-from support import FULL, linear, noted, quietly, regression, regression_data, sweep
+from support import DATA, FULL, linear, noted, quietly, regression, regression_data, sweep
 
 import pymc_priorcv as pcv
 from pymc_priorcv.core import policy
@@ -177,7 +176,7 @@ def test_estimates_are_saved_and_searched_and_old_files_say_that_they_have_none(
     result.save(tmp_path / "result.nc")
     pd.testing.assert_frame_equal(pcv.load(tmp_path / "result.nc").estimates, result.estimates)
     with pytest.raises(ValueError, match="format 1"):
-        _ = pcv.load(Path(__file__).parent / "data" / "format1-pymc6.nc").estimates
+        _ = pcv.load(DATA / "format1-pymc6.nc").estimates
 
 
 def test_paths_of_64_coefficients():

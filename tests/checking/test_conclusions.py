@@ -2,7 +2,6 @@
 
 import re
 from html.parser import HTMLParser
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,7 +9,7 @@ import pymc as pm
 import pytest
 from scipy import stats
 from scipy.optimize import brentq
-from support import quietly, sweep
+from support import DATA, quietly, sweep
 
 import pymc_priorcv as pcv
 
@@ -137,6 +136,6 @@ def test_a_saved_check_is_whole(found, tmp_path):
 
 def test_a_check_of_format_1_opens():
     """It was saved from ``labelled()``."""
-    loaded = pcv.load(Path(__file__).parent / "data" / "check1.nc")
+    loaded = pcv.load(DATA / "check1.nc")
     assert loaded.conclusions.loc["effect", "worth"] == pytest.approx(25, rel=0.02)
     assert "hopeful" in loaded.report() and loaded["effect.sigma"].estimates["p_above"].notna().all()

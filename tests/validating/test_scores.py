@@ -6,7 +6,7 @@ import pytensor.tensor as pt
 import pytest
 from scipy import stats
 from scipy.special import log_expit, logsumexp, softmax
-from test_validation import validate
+from support import validate
 
 import pymc_priorcv as pcv
 from pymc_priorcv.engine.methods.integrating import Integrating

@@ -4,7 +4,6 @@ import datetime
 import io
 import os
 import pickle
-from pathlib import Path
 
 import dateutil.tz
 import numpy as np
@@ -13,7 +12,7 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from pytensor.compile.ops import FromFunctionOp
-from support import quietly, sweep
+from support import DATA, quietly, sweep
 
 import pymc_priorcv as pcv
 
@@ -106,7 +105,7 @@ def test_a_checkpoint_refuses_a_function_with_another_body(tmp_path):
 
 
 def test_a_study_of_format_1_refuses_another_model(tmp_path):
-    for file in (Path(__file__).parent / "data/checkpoint1-pymc5/study").iterdir():
+    for file in (DATA / "checkpoint1-pymc5/study").iterdir():
         (tmp_path / file.name).write_bytes(file.read_bytes())
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("m", -1, 1), 1, observed=np.zeros(10))

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
-from support import QUICK, assert_exact, gaussian, quietly, regression, regression_data, sweep
+from support import DATA, QUICK, assert_exact, gaussian, quietly, regression, regression_data, sweep
 
 import pymc_priorcv as pcv
 from pymc_priorcv.core import policy
@@ -130,8 +130,10 @@ def test_resuming_after_an_interrupt(serial, tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_resuming_after_a_killed_process(tmp_path, monkeypatch):
     script = f"""
-import os, test_execution
-from pymc_priorcv.sampling import nuts
+import os, sys
+sys.path.append("..")
+import test_execution
+from pymc_priorcv.engine.sampling import nuts
 calls, original = [], nuts.sample
 nuts.sample = lambda *args: os._exit(9) if calls.append(1) or len(calls) == 2 else original(*args)
 test_execution.run(method="reweight", draws=200, checkpoint={str(tmp_path)!r})
@@ -178,7 +180,7 @@ def test_nothing_outlives_a_result(serial):
 
 def test_checkpoints_of_the_first_release_resume(tmp_path, monkeypatch):
     """The plan is no longer the one that wrote them, yet every fit is used. Only one without the outlier may be new."""
-    shutil.copytree(Path(__file__).parent / "data" / f"checkpoint1-pymc{pm.__version__[0]}", tmp_path / "old")
+    shutil.copytree(DATA / f"checkpoint1-pymc{pm.__version__[0]}", tmp_path / "old")
     y, scales = np.array([0.3, -0.4, 1.1, 0.6, 0.2, 0.9, -0.1, 0.5, 1.4, 9.0]), [0.05, 0.3, 1, 3]
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("m", 0, 1), 1, observed=y)
