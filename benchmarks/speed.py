@@ -15,7 +15,7 @@ import warnings
 
 import numpy as np
 
-#: (contender, case, its sizes, candidates). The first row of each set is its yardstick.
+#: (contender, case, its sizes, candidates). The first row of each set is its fit_size.
 SMALL = [
     [
         ("usual", "regression", (50, 6), 1),
@@ -87,7 +87,7 @@ def run(sets, warm_calls):
     print(f"| Work | Method | Candidates | {times} | Peak GB | Regret | Curve error | Warm CPU s |")
     print("|---" * 10 + "|")
     for rows in sets:
-        yardstick = None
+        fit_size = None
         for row in rows:
             with tempfile.TemporaryDirectory() as cache:
                 env = os.environ | {"PYTENSOR_FLAGS": f"base_compiledir={cache}", "NUMBA_CACHE_DIR": cache}
@@ -98,8 +98,8 @@ def run(sets, warm_calls):
                 continue
             cold, warm, *rest = json.loads(done.stdout.splitlines()[-1])
             taken = warm if warm_calls else cold
-            yardstick = yardstick or taken
-            figures = ["" if np.isnan(x) else f"{x:.3g}" for x in (cold, warm, taken / yardstick, *rest)]
+            fit_size = fit_size or taken
+            figures = ["" if np.isnan(x) else f"{x:.3g}" for x in (cold, warm, taken / fit_size, *rest)]
             print("|", " | ".join([f"{row[1]} {row[2]}", row[0], str(row[3]), *figures]), "|", flush=True)
 
 

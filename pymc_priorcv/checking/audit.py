@@ -6,7 +6,7 @@ left by the cheapest method, until none is in doubt.
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 import numpy as np
@@ -18,6 +18,7 @@ from pymc_priorcv.core.criteria import FREE_ENERGY, Criterion
 from pymc_priorcv.core.errors import listing
 from pymc_priorcv.core.grid import KEPT, Grid
 from pymc_priorcv.core.settings import Settings
+from pymc_priorcv.engine.planning.routes import Route, Shortfall, along, next_route
 from pymc_priorcv.engine.problem import Problem
 from pymc_priorcv.engine.results import dataset, notes
 from pymc_priorcv.engine.scoring.scores import Scores
@@ -30,12 +31,12 @@ from pymc_priorcv.model.density.terms import build_terms
 from pymc_priorcv.model.editing.clone import copy_model
 from pymc_priorcv.model.editing.keys import Keys
 from pymc_priorcv.model.editing.roles import terms_reached
-from pymc_priorcv.model.editing.scales import Coverage, find_scales
+from pymc_priorcv.model.editing.scales import CheckedPriors, find_scales
 from pymc_priorcv.model.graph.program import building
 from pymc_priorcv.model.space import Space
 from pymc_priorcv.output.view import View
 
-from .findings import Finding, Kind, finding, gravest, unbinding
+from .findings import Doubt, Finding, Kind, finding, gravest, unbinding
 from .pulls import pulls
 from .ranges import Range
 from .scales import Scales, Variation
@@ -43,12 +44,12 @@ from .suspicions import Alternative, Suspicions
 from .weak import all_weak, is_within_reach
 
 
-def chosen_priors(keys: Keys, var_names: Sequence[str] | None) -> Coverage:
+def chosen_priors(keys: Keys, var_names: Sequence[str] | None) -> CheckedPriors:
     """The scales to vary, and what becomes of every other prior and of each Potential that is not scored."""
     scored = scored_names(keys, var_names)
-    coverage = find_scales(keys, offsets(build_terms(copy_model(keys.model), {}, scored, Split.NONE)))
+    priors = find_scales(keys, offsets(build_terms(copy_model(keys.model), {}, scored, Split.NONE)))
     potentials = {x.name: "a Potential has no scale" for x in keys.model.potentials if x.name not in scored}
-    return replace(coverage, untested=coverage.untested | potentials)
+    return replace(priors, untested=priors.untested | potentials)
 
 
 def _only_unscored(keys: Keys, key: str, var_names: Sequence[str] | None) -> list[str]:
@@ -81,6 +82,7 @@ class Outcome:
     rows: Sequence[Candidate]
     grid: Grid
     data: xr.Dataset
+    doubt: Doubt = field(default_factory=Doubt)
 
 
 class Audit:
@@ -90,10 +92,10 @@ class Audit:
     that could not be checked after all.
     """
 
-    def __init__(self, sweep: Sweep, coverage: Coverage) -> None:
+    def __init__(self, sweep: Sweep, priors: CheckedPriors) -> None:
         assert sweep.space.source.keys is not None
-        self.sweep, self.coverage, self.base = sweep, coverage, sweep.space.candidates[0]
-        self.keys, self.untested = sweep.space.source.keys, dict(coverage.untested)
+        self.sweep, self.priors, self.base = sweep, priors, sweep.space.candidates[0]
+        self.keys, self.untested = sweep.space.source.keys, dict(priors.untested)
         self.ranges: list[Range] = []
         self.alternatives: list[Alternative] = []
         self.outcomes: dict[Line, Outcome] = {}
@@ -107,7 +109,7 @@ class Audit:
 
     def run(self) -> None:
         self.sample = self._sample()
-        self.ranges = [Range(self.sweep.space, scale, self.sample) for scale in self.coverage.scales]
+        self.ranges = [Range(self.sweep.space, scale, self.sample) for scale in self.priors.scales]
         if self.sample is not None:
             with contextlib.suppress(OutOfTime), self._clock.limit(grace=True):
                 self._suspect(self.sample)
@@ -129,7 +131,7 @@ class Audit:
     def _suspect(self, sample: np.ndarray) -> None:
         """Read the draws for far scales, bounds and tails to try."""
         with building():
-            signs = Suspicions(self.sweep.space, self.coverage, sample)
+            signs = Suspicions(self.sweep.space, self.priors, sample)
             strong = {own: self._variable(own) for own in self.ranges if own.strong}
             found = pulls(self.base, sample, list(dict.fromkeys([*strong.values(), *signs.crowded_at_zero])))
             for own, name in strong.items():
@@ -137,7 +139,7 @@ class Audit:
                     own.follow(found[name])
             self.alternatives = [*signs.of_bounds(found, strong.values()), *signs.of_tails()]
         tried = {alternative.name for alternative in self.alternatives}
-        for name in (name for name in self.coverage.bounded if name not in tried):
+        for name in (name for name in self.priors.bounded if name not in tried):
             if signs.fills_its_range(name):
                 self.untested[name] = "it fills its range, which cannot grow; write it as a Beta to vary it"
             else:
@@ -157,7 +159,7 @@ class Audit:
                 found, problem, scores, Variation([0], [], "", ""), line.rows, line.grid(), data
             )
         with_outcome = set(map(self._variable, self.outcomes))
-        for name in (name for name in self.coverage.bounded if name not in with_outcome):
+        for name in (name for name in self.priors.bounded if name not in with_outcome):
             self.untested.setdefault(name, "the posterior could not be computed")
 
     def lines_by_key(self) -> dict[str, list[Line]]:
@@ -166,7 +168,7 @@ class Audit:
         key_of = {self._variable(own): own.scale.key for own in self.ranges}
         for line, outcome in self.outcomes.items():
             is_news = outcome.finding.kind is not Kind.HARMLESS
-            if isinstance(line, Alternative) and (is_news or line.name in self.coverage.bounded):
+            if isinstance(line, Alternative) and (is_news or line.name in self.priors.bounded):
                 lines.setdefault(key_of.get(line.name, line.name), []).append(line)
         return lines
 
@@ -174,13 +176,28 @@ class Audit:
         return {key: gravest(*(self.outcomes[x].finding for x in own)) for key, own in self.lines_by_key().items()}
 
     def _vary_scales(self) -> None:
-        pending, settings = self.ranges, self.sweep.problem.settings
-        if settings.brief and settings.method in ("auto", "reweight"):
-            no_fits = replace(settings.by_sampling(), max_fits=0)
-            pending = self._left_by(replace(no_fits, integrates_own=False), pending)
-            if settings.integrates_own and not any(map(self._expected_fits, pending)):
-                pending = self._left_by(no_fits, pending)
+        """Score each prior's scales by the cheapest route that settles its finding."""
+        pending, route = self.ranges, None
+        while pending:
+            lack = Shortfall(anchors=sum(map(self._expected_fits, pending)))
+            if (route := next_route(self.sweep.problem, route, lack)) is Route.ANY_METHOD or route is None:
+                return self._settle(pending)
+            pending = self._unsettled_by(route, pending)
 
+    def _unsettled_by(self, route: Route, ranges: Sequence[Range]) -> list[Range]:
+        """Score these priors with no new fit, widening their ranges as needed. Gives those that need a dearer route."""
+        unsettled = []
+        while ranges:
+            problem = along(route, replace(self._problem(ranges), settings=self.sweep.problem.settings), Shortfall())
+            outcomes = self._round(ranges, problem if self._rounds else self._with_all_weak(problem))
+            for own, outcome in outcomes.items():
+                if outcome.doubt.is_material if route is Route.OWN_PARAMETERS else outcome.doubt.exists:
+                    unsettled.append(own)
+            ranges = [own for own, x in outcomes.items() if own not in unsettled and self._add_further_scales(own, x)]
+        return unsettled
+
+    def _settle(self, pending: Sequence[Range]) -> None:
+        """Score these priors by any method, until no range grows and no further fit could settle a finding."""
         refinements = dict.fromkeys(pending, policy.REFINEMENTS)
         wanted: set[str] = set()
         while pending:
@@ -188,24 +205,12 @@ class Audit:
             pending, wanted = [], set()
             for own, outcome in outcomes.items():
                 can_refine = refinements[own] and self.sweep.store.remaining and not View(outcome.data).integrated
-                if self._extend(own, outcome):
+                if self._add_further_scales(own, outcome):
                     pending.append(own)
-                elif outcome.finding.imprecise and can_refine:
+                elif outcome.doubt.imprecise and can_refine:
                     refinements[own] -= 1
                     pending.append(own)
-                    wanted |= {own.candidate(step).key for step in outcome.finding.imprecise}
-
-    def _left_by(self, settings: Settings, ranges: Sequence[Range]) -> list[Range]:
-        """The priors that rounds with no new fit leave for a dearer method. The others' ranges are extended."""
-        left = []
-        while ranges:
-            problem = replace(self._problem(ranges), settings=settings)
-            outcomes = self._round(ranges, problem if self._rounds else self._with_all_weak(problem))
-            for own, outcome in outcomes.items():
-                if outcome.finding.worth_fits if settings.integrates_own else outcome.finding.in_doubt:
-                    left.append(own)
-            ranges = [own for own, outcome in outcomes.items() if own not in left and self._extend(own, outcome)]
-        return left
+                    wanted |= {own.candidate(step).key for step in outcome.doubt.imprecise}
 
     def _with_all_weak(self, problem: Problem) -> Problem:
         """One more candidate costs a round of reweighting little, and a round of its own would cost much."""
@@ -230,17 +235,20 @@ class Audit:
     def _so_far(self) -> list[str]:
         """A line for each kind of finding, with its keys."""
         keys: dict[str, list[str]] = {}
-        for key, found in self.findings().items():
-            keys.setdefault("in doubt" if found.in_doubt else found.kind.value, []).append(key)
+        for (key, found), lines in zip(self.findings().items(), self.lines_by_key().values()):
+            keys.setdefault("in doubt" if self.outcomes[lines[0]].doubt.exists else found.kind.value, []).append(key)
         return [f"So far {heading}: {listing(own)}" for heading, own in keys.items()]
 
-    def _extend(self, range_: Range, outcome: Outcome) -> bool:
-        """Where a scale may cost a new fit beside the user's, they come singly, until the prior must change."""
+    def _add_further_scales(self, range_: Range, outcome: Outcome) -> bool:
+        """Extend this prior's range if its ends call for that, and tell whether it grew.
+
+        Beside the user's fit a scale may cost a new one. Scales are then added singly, until the prior must change.
+        """
         found, view = outcome.finding, View(outcome.data)
         scales = Scales(view, range_.variation())
         if found.kind is Kind.HARMLESS and range_.look_further(scales):
             return True
-        if view.integrated or not self.sweep.problem.settings.brief:
+        if view.integrated or not self.sweep.problem.settings.warm_start:
             return range_.extend(scales, stride=2)
         is_settled = found.kind in (Kind.CONFLICT, Kind.CHANGE) and not found.rivals
         return not is_settled and range_.extend(scales, stride=1)
@@ -259,8 +267,8 @@ class Audit:
 
     def _is_quicker_from_a_fit(self) -> bool:
         """Whether a first round by integration would cost more than the short fits that can follow a full one."""
-        problem = self._problem([Range(self.sweep.space, scale, None) for scale in self.coverage.scales])
-        settings = replace(problem.settings, brief=True, max_refits=policy.CHECK_REFITS)
+        problem = self._problem([Range(self.sweep.space, scale, None) for scale in self.priors.scales])
+        settings = replace(problem.settings, warm_start=True, max_refits=policy.CHECK_REFITS)
         may_choose = settings.automatic and settings.max_fits != 0 and bool(problem.contenders)
         return may_choose and not self.sweep.evaluator.integrates(replace(problem, settings=settings))
 
@@ -269,7 +277,7 @@ class Audit:
         anchors = sum(map(self._expected_fits, lines)) + (not self.sweep.store.history(self.base).fits)
         settings = replace(problem.settings, anchors=anchors)
         optional = frozenset(c.key for c in rows) - {c.key for line in lines for c in line.needed}
-        return replace(problem, contenders=rows, current=self.base, settings=settings, optional=optional, sparing=True)
+        return replace(problem, contenders=rows, current=self.base, settings=settings, optional=optional)
 
     def _expected_fits(self, line: Line) -> int:
         """For the choice of method: a fit for each scale that has not been covered, or two for a strong prior."""
@@ -285,8 +293,10 @@ class Audit:
         """What a round says of one prior. It replaces an earlier outcome, unless that told more of the same."""
         variation, excess = line.variation(), line.scale.excess if isinstance(line, Range) else 0.0
         data = _comparable(self._assembled(line, problem, scores), excess * np.log(2) * np.append(variation.steps, 0))
-        found = finding(View(data), variation, _only_unscored(self.keys, self._variable(line), problem.space.var_names))
-        outcome = Outcome(found, problem, scores, variation, line.rows, line.grid(), data)
+        found, doubt = finding(
+            View(data), variation, _only_unscored(self.keys, self._variable(line), problem.space.var_names)
+        )
+        outcome = Outcome(found, problem, scores, variation, line.rows, line.grid(), data, doubt)
         earlier = self.outcomes.get(line)
         if earlier is None or earlier.variation.changes != variation.changes or found.gaps <= earlier.finding.gaps:
             self.outcomes[line] = outcome
@@ -327,9 +337,8 @@ class Audit:
         view = View(outcome.data)
         if view.reliable.all() or view.integrated or self.is_limited:
             return self.sweep_so_far(line)
-        problem = replace(
-            outcome.problem, contenders=outcome.rows, settings=settings, sparing=False, wanted=frozenset()
-        )
+        in_full = replace(settings, goal=replace(settings.goal, threshold=None))
+        problem = replace(outcome.problem, contenders=outcome.rows, settings=in_full, wanted=frozenset())
         with self.sweep.store.runner.showing(progressbar):
             scores = self.sweep.evaluator.evaluate(problem)
         data, remarks, doubts = self.sweep.finish(problem, scores, outcome.grid)

@@ -10,6 +10,7 @@ from typing import Any
 
 from pymc_priorcv.core.clock import Clock
 from pymc_priorcv.core.errors import PriorSelectionWarning
+from pymc_priorcv.core.goal import GAINS
 from pymc_priorcv.core.settings import make_settings
 from pymc_priorcv.engine.sweep import PathLike, Sweep
 from pymc_priorcv.engine.targets.forecasts import split_for
@@ -89,15 +90,15 @@ def check_priors(
     # A report states its seed, so one is drawn here if the user gave none.
     seed = secrets.randbits(31) if random_seed is None else random_seed
     settings = make_settings(None, (), method, seed, has_folds=cv is not None, has_quantities=True, **options)
-    settings = replace(settings, auditing=True, seeded=random_seed is not None)
+    settings = replace(settings, goal=GAINS, seeded=random_seed is not None)
     source = Source(model, idata)
     if source.keys is None:
         assert source.function is not None
         source = Source(source.function())
     assert source.keys is not None
     with building():
-        coverage = chosen_priors(source.keys, var_names)
-        space = Space(source, first_rows(source.keys, coverage.scales), var_names, groups, split=split_for(cv))
+        priors = chosen_priors(source.keys, var_names)
+        space = Space(source, first_rows(source.keys, priors.scales), var_names, groups, split=split_for(cv))
         asked, notes = asked_for(space, scenarios)
     settings = replace(settings, criterion=criterion_for(space, settings))
     sweep = Sweep(space, settings, None, idata, executor, checkpoint, cv, quantities, clock, null)
@@ -105,7 +106,7 @@ def check_priors(
         raise ValueError("The model's parameters are too many to follow. Name some quantities.")
     sweep.problem.quantities.needed = sweep.problem.quantities.needed or "median"
 
-    audit = Audit(sweep, coverage)
+    audit = Audit(sweep, priors)
     with sweep.store.runner.showing(progressbar):
         audit.run()
         rest = Unfinished(audit, Scenarios(audit, asked), progressbar)

@@ -49,16 +49,30 @@ class Finding:
     support: float = 0.0
     #: The other findings that are within the numerical error.
     rivals: Sequence[Kind] = ()
-    #: Whether more work could change it. That is worth new fits if a part is missing, or if it may decide whether the
-    #: prior is harmless. Then come the steps whose errors are too large for that to be told.
-    in_doubt: bool = False
-    worth_fits: bool = False
-    imprecise: Sequence[int] = ()
 
     @property
     def gaps(self) -> int:
         """How many of its parts are missing."""
         return (self.kind is Kind.UNKNOWN) + int(np.isnan([self.shift, self.gain]).sum())
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """What is not yet known of a finding.
+
+    Attributes
+    ----------
+    exists
+        Whether a part is missing, or a smaller error could change the finding.
+    is_material
+        Whether a part is missing, or a smaller error could decide if the prior is harmless.
+    imprecise
+        The steps whose errors are too large to decide that.
+    """
+
+    exists: bool = False
+    is_material: bool = False
+    imprecise: Sequence[int] = ()
 
 
 def gravest(first: Finding, *others: Finding) -> Finding:
@@ -91,8 +105,8 @@ def unbinding(view: View) -> Finding:
     return Finding(Kind.HARMLESS, 0.0, 0.0, 0.0, "", gain, gain, gain, advice)
 
 
-def finding(view: View, variation: Variation, unscored: Sequence[str] = ()) -> Finding:
-    """The finding on a prior, from the rows of a variation.
+def finding(view: View, variation: Variation, unscored: Sequence[str] = ()) -> tuple[Finding, Doubt]:
+    """The finding on a prior, from the rows of a variation, and what is not yet known of it.
 
     ``unscored`` has the terms that the prior reaches, if it reaches no scored one.
     """
@@ -109,7 +123,7 @@ def finding(view: View, variation: Variation, unscored: Sequence[str] = ()) -> F
         advice += f". Within its numerical error, it could also be {' or '.join(repr(k.value) for k in rivals)}"
     # These are still open if only the errors that more work would cut are counted.
     open_kinds = {kind, *(replace(leaning, least_error=policy.PRECISE_SHARE).judge()[0] for leaning in leanings)}
-    comfort_is_open = len(open_kinds) > 1 and not open_kinds.isdisjoint({Kind.HARMLESS, Kind.UNKNOWN})
+    may_be_harmless = len(open_kinds) > 1 and not open_kinds.isdisjoint({Kind.HARMLESS, Kind.UNKNOWN})
 
     shifts = np.array([neighbour.shifts for neighbour in scales.nearest])
     side, most = np.unravel_index(np.nan_to_num(shifts).argmax(), shifts.shape)
@@ -119,7 +133,7 @@ def finding(view: View, variation: Variation, unscored: Sequence[str] = ()) -> F
     # A gain of zero says nothing of the data that the prior does reach.
     gain_is_telling = reading.prediction_judged and (not unscored or reading.may_gain)
     lacks_a_part = bool(unjudged_could_gain or not complete or reading.withheld)
-    return Finding(
+    found = Finding(
         kind=kind,
         shift=least_shift if complete else np.nan,
         mcse=float(neighbour.shift_errors[most]) if complete else np.nan,
@@ -131,10 +145,9 @@ def finding(view: View, variation: Variation, unscored: Sequence[str] = ()) -> F
         advice=advice,
         support=float(reading.for_wider.max()),
         rivals=rivals,
-        in_doubt=len(open_kinds) > 1 or lacks_a_part,
-        worth_fits=comfort_is_open or lacks_a_part,
-        imprecise=scales.imprecise() if comfort_is_open else (),
     )
+    imprecise = scales.imprecise() if may_be_harmless else ()
+    return found, Doubt(len(open_kinds) > 1 or lacks_a_part, may_be_harmless or lacks_a_part, imprecise)
 
 
 @dataclass(frozen=True)

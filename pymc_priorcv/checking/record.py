@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 
 import xarray as xr
 
@@ -60,5 +60,7 @@ class Record:
     def of_dataset(cls, data: xr.Dataset, overall: xr.Dataset) -> "Record":
         findings = {}
         for key, own in json.loads(data.attrs.pop("findings")).items():
-            findings[key] = Finding(**own | {"kind": Kind(own["kind"]), "rivals": list(map(Kind, own["rivals"]))})
+            kept = {field.name: own[field.name] for field in fields(Finding)}  # Some files hold more.
+            kept |= {"kind": Kind(own["kind"]), "rivals": list(map(Kind, own["rivals"]))}
+            findings[key] = Finding(**kept)
         return cls(findings, data, overall, **{name: json.loads(data.attrs.pop(name)) for name in _PLAIN})

@@ -12,6 +12,7 @@ import xarray as xr
 
 from pymc_priorcv.core import policy
 from pymc_priorcv.core.criteria import FREE_ENERGY, WAIC, Need
+from pymc_priorcv.engine.planning.routes import without_new_fits
 from pymc_priorcv.engine.problem import Problem
 from pymc_priorcv.engine.scoring.scores import Scores
 from pymc_priorcv.model.candidate import Candidate, describe
@@ -143,8 +144,6 @@ class Scenarios:
         if not candidates or self.sweep.store.runner.clock.is_up:
             return
         settings = replace(self.sweep.problem.settings, criterion=self._criterion, include=(), anchors=len(candidates))
-        if not fits:
-            settings = replace(settings.by_sampling() if settings.brief else settings, max_fits=0)
         problem = replace(
             self.sweep.problem,
             settings=settings,
@@ -152,10 +151,9 @@ class Scenarios:
             current=self.audit.base,
             scheme=None,
             optional=frozenset(() if required else (candidate.key for candidate in candidates.values())),
-            sparing=True,
             predicts=False,
         )
-        _, scores = self.sweep.evaluator.best(problem, Need.POSTERIOR)
+        _, scores = self.sweep.evaluator.best(problem if fits else without_new_fits(problem), Need.POSTERIOR)
         self._take_from(problem, scores, list(candidates))
 
     def _take_from(self, problem: Problem, scores: Scores, names: Sequence[str]) -> None:
@@ -168,8 +166,8 @@ class Scenarios:
     def score_first(self) -> None:
         """The user's scenarios. Beside the user's fit, a new one for "all weak" waits unless all looks harmless."""
         self._score([name for name, own in self.named.items() if own.role is Role.ASKED], fits=True)
-        is_brief = self.sweep.problem.settings.brief
-        if not is_brief or all(found.kind is Kind.HARMLESS for found in self.audit.findings().values()):
+        has_fit = self.sweep.problem.settings.warm_start
+        if not has_fit or all(found.kind is Kind.HARMLESS for found in self.audit.findings().values()):
             self._score([WEAK], fits=True)
         elif self.named[WEAK].gaps >= 1:
             self.named[WEAK] = replace(self.named[WEAK], problem=PENDING)

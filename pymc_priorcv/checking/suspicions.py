@@ -17,7 +17,7 @@ from pymc_priorcv.model.candidate import Candidate
 from pymc_priorcv.model.editing import distributions
 from pymc_priorcv.model.editing.alternatives import Bound, bounds, can_replace, with_heavy_tails
 from pymc_priorcv.model.editing.parameters import family_name, parameters
-from pymc_priorcv.model.editing.scales import Coverage
+from pymc_priorcv.model.editing.scales import CheckedPriors
 from pymc_priorcv.model.graph.layout import join
 from pymc_priorcv.model.graph.program import Program
 from pymc_priorcv.model.graph.rewrites import as_tensors, is_random, placeholder, substitute, with_dims
@@ -66,12 +66,12 @@ class Alternative:
 class Suspicions:
     """From (draws, parameters) of the current posterior. It must be used while graphs may be built."""
 
-    def __init__(self, space: Space, coverage: Coverage, sample: np.ndarray) -> None:
+    def __init__(self, space: Space, priors: CheckedPriors, sample: np.ndarray) -> None:
         assert space.source.keys is not None
-        self.space, self.keys, self.coverage, self.base = space, space.source.keys, coverage, space.candidates[0]
+        self.space, self.keys, self.priors, self.base = space, space.source.keys, priors, space.candidates[0]
         self.draws = dict(zip(self.keys.model.free_RVs, self.base.density.natural(sample, self.base.hyper)))
-        self._priors = [rv for rv in self.draws if rv.name in coverage.reaching]
-        carriers = {name for names in coverage.indirect.values() for name in names}
+        self._priors = [rv for rv in self.draws if rv.name in priors.reaching]
+        carriers = {name for names in priors.indirect.values() for name in names}
         # The sign of a scale means nothing, so zero cuts nothing off.
         every = [b for rv in self._priors for b in bounds(self.keys, rv) if b.value.any() or rv.name not in carriers]
         self._crowded = [bound for bound in every if self._share_near(bound).max() > policy.NEAR_A_BOUND]
@@ -149,7 +149,7 @@ class Suspicions:
         named = parameters(rv)
         z = self._at_draws((rv - named["mu"].expression) / named["sigma"].expression, draws)
         scales = _SCALES_OF_T[:1]
-        if rv.name in self.coverage.indirect or is_random([named["sigma"].expression]):
+        if rv.name in self.priors.indirect or is_random([named["sigma"].expression]):
             z, scales = z / np.sqrt(np.square(z).mean(axis=1, keepdims=True)), _SCALES_OF_T
         heavy = np.max([stats.t.logpdf(z, policy.HEAVY_TAILS, scale=scale).sum(axis=1) for scale in scales], axis=0)
         return bool(np.mean(heavy - stats.norm.logpdf(z).sum(axis=1) > policy.TAIL_EVIDENCE) > _FAVOURING)

@@ -40,7 +40,7 @@ class Unfinished:
             scenarios=data,
             overall=overall,
             untested=audit.untested,
-            indirect=audit.coverage.indirect,
+            indirect=audit.priors.indirect,
             notes=[*doubts, *(note for note in remarks if note not in by_design), *notes, *_unjudged(data, Role.WEAK)],
             priors=priors,
             provenance={"seed": seed, "versions": ", ".join(f"{name} {version(name)}" for name in _PACKAGES)},

@@ -11,7 +11,7 @@ class Need(Enum):
     POSTERIOR = auto()
 
 
-class Scale(Enum):
+class MeanOver(Enum):
     """What a column of the table is a mean over."""
 
     UNITS = auto()
@@ -34,7 +34,7 @@ class Basis(Enum):
     HOLDOUT = auto()
 
 
-_BASES = {Scale.TOTAL: Basis.EVIDENCE, Scale.FOLDS: Basis.FOLDS, Scale.TEST_POINTS: Basis.HOLDOUT}
+_BASES = {MeanOver.TOTAL: Basis.EVIDENCE, MeanOver.FOLDS: Basis.FOLDS, MeanOver.TEST_POINTS: Basis.HOLDOUT}
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Criterion:
     name: str
     title: str
     need: Need = Need.POSTERIOR
-    scale: Scale = Scale.UNITS
+    mean_over: MeanOver = MeanOver.UNITS
     #: Whether every table has it, given a method that provides its need.
     default: bool = False
     #: Whether it rests on each unit's leave-out posterior.
@@ -58,12 +58,12 @@ class Criterion:
 
     @property
     def basis(self) -> Basis:
-        return Basis.LEAVE_OUT if self.leaves_out else _BASES.get(self.scale, Basis.POSTERIOR)
+        return Basis.LEAVE_OUT if self.leaves_out else _BASES.get(self.mean_over, Basis.POSTERIOR)
 
     @property
     def pointwise(self) -> bool:
         """Whether it is a sum with one part for each unit or test point."""
-        return self.need is Need.POSTERIOR and self.scale is not Scale.TOTAL
+        return self.need is Need.POSTERIOR and self.mean_over is not MeanOver.TOTAL
 
     @property
     def asymptotic(self) -> bool:
@@ -74,15 +74,15 @@ class Criterion:
         return f"{self.name} is {state}"
 
 
-CV = Criterion("cv", "Cross-validation", scale=Scale.FOLDS)
+CV = Criterion("cv", "Cross-validation", mean_over=MeanOver.FOLDS)
 LOO = Criterion("loo", "LOO", default=True, leaves_out=True)
 ISCV = Criterion("iscv", "ISCV", default=True, leaves_out=True)
 WAIC = Criterion("waic", "WAIC", default=True)
 DIC = Criterion("dic", "DIC", default=True, predictive=False, searchable=False)
-FREE_ENERGY = Criterion("free_energy", "Free energy", scale=Scale.TOTAL, predictive=False)
+FREE_ENERGY = Criterion("free_energy", "Free energy", mean_over=MeanOver.TOTAL, predictive=False)
 WAICR = Criterion("waicr", "WAICR", Need.EXPANSION, default=True)
 WAICRS = Criterion("waicrs", "WAICRS", Need.EXPANSION)
-GENERALIZATION = Criterion("generalization", "Generalization loss", scale=Scale.TEST_POINTS, searchable=False)
+GENERALIZATION = Criterion("generalization", "Generalization loss", mean_over=MeanOver.TEST_POINTS, searchable=False)
 
 #: By name, in the order of the table's columns.
 CRITERIA = {c.name: c for c in (CV, LOO, ISCV, WAIC, DIC, FREE_ENERGY, WAICR, WAICRS, GENERALIZATION)}

@@ -11,9 +11,15 @@ MAX_PATHS = 2_000_000
 #: Observations times parameters squared, up to which the waicr column is cheap enough to compute unasked.
 UNASKED_WORK = 1e9
 
+# --- Tails, of importance weights and of estimates (Vehtari and others, 2024).
+
+#: Above the first Pareto k there is no variance: weights are smoothed, and an sd is withheld. Above the second, no
+#: sample of a usable size settles the mean: a candidate's weights are not trusted, and a mean is withheld.
+FINITE_VARIANCE, FINITE_MEAN = 0.5, 0.7
+
 # --- The verdict.
 
-#: Within this of the best, a prior is practically as good.
+#: Within this of the best, a prior is practically as good. The tolerances for errors in nats are shares of it.
 AS_GOOD = 0.5
 #: A prior is one to avoid when it is this much worse, and also two standard errors worse.
 CLEARLY_WORSE = 2.0
@@ -33,18 +39,16 @@ MAX_QUANTITIES, MAX_ESTIMATES, UNASKED_ESTIMATES = 5000, 2_000_000, 20_000
 UNASKED_CANDIDATES = 500
 #: The mass of the equal-tailed interval.
 INTERVAL = 0.95
-#: An estimate is withheld when its mean has a larger error. Its sd is withheld from the first tail index on, where it
-#: may not exist, and its mean from the second.
-ESTIMATE_ERROR, NO_SD, NO_MEAN = 0.25, 0.5, 0.7
-#: It is also withheld when a bias may move its mean by this much, and so p_positive by 0.05.
-ESTIMATE_BIAS = 0.125
+#: A conclusion depends on a prior whose halving or doubling moves it this far, or its interval's width by this factor.
+LARGE_MOVE, WIDER = 0.5, 1.3
+#: An estimate is withheld when twice its mean's error is a large move, or when a bias may be half of that error. Such
+#: a bias moves p_positive by 0.05.
+ESTIMATE_ERROR, ESTIMATE_BIAS = LARGE_MOVE / 2, LARGE_MOVE / 4
 #: Its sd is withheld when its relative error is above the first number, or when mass beyond the draws may add the
 #: second as a share to its variance.
 SD_ERROR, UNSEEN_VARIANCE = 0.06, 0.1
 #: A smaller move is not worth a word, whatever it does to a sign.
 SLIGHT_MOVE = 0.1
-#: A conclusion depends on a prior whose halving or doubling moves it this far, or its interval's width by this factor.
-LARGE_MOVE, WIDER = 0.5, 1.3
 #: A prior conflicts with the data when a wider one raises the log evidence this much. One normal parameter must
 #: lie 3.1 standard deviations out for that.
 CONFLICT = 3.0
@@ -86,7 +90,7 @@ PREDICTION_INTERVAL = 0.9
 FULL_REFITS = 4
 #: Where the user's draws leave a larger error in the total elpd, or in that of a unit whose own parameters had to be
 #: integrated, integration is tried too. Such a unit's weights have a heavy tail, in which its error can hide.
-LEVEL_WANTED, ROUGH_UNIT = 0.25, 0.02
+LEVEL_WANTED, ROUGH_UNIT = AS_GOOD / 2, AS_GOOD / 25
 
 # --- Fits.
 
@@ -129,21 +133,17 @@ RESTS, REPORTS = 0.01, 0.05
 LINK_VARIANCE = 0.1
 #: Fits that overlap by fewer draws than this get a bridge of their own, which is then the more precise.
 LINKED = 150
-#: The limit on the Pareto k of a candidate's weights, as in PSIS.
-K_LIMIT = 0.7
 #: The limit on Hill's k. Leaving out a normal observation of leverage 0.7 gives this, and one of
 #: leverage 1, whose weights have no finite mean, gives 0.85 ± 0.1.
 HILL_LIMIT = 0.6
 #: Beyond this, a unit may have leverage 1, and the draws may show nothing of how its absence moves the posterior.
 HILL_UNREACHED = 0.8
-#: Tails with a Pareto k above this have no finite variance, and are smoothed.
-SMOOTH_FROM = 0.5
 #: The most mass, relative to that seen, that may lie in another mode, and beyond the fits' range.
 IN_MODES, UNSEEN = 0.02, 0.05
 #: In a check, up to this much beyond the range only adds to the errors. A short fit's range is narrow.
 COUNTED = 0.2
 #: A smaller effect of that mass on the loss goes into the error, and a larger one withholds the score.
-UNSEEN_EFFECT = 0.5
+UNSEEN_EFFECT = AS_GOOD
 #: Above this pointwise variance WAIC strays from cross-validation (Vehtari, Gelman and Gabry, 2017).
 WAIC_VARIANCE = 0.4
 
@@ -183,7 +183,7 @@ LONG_RUN = 4
 MAX_EXTRA = 4
 #: The contenders are resolved when no rival's expected gain over the best exceeds REGRET, and those
 #: that are as good have errors below PRECISION.
-REGRET, PRECISION = 0.001, 0.05
+REGRET, PRECISION = 0.001, AS_GOOD / 10
 #: Fits are planned on this many candidates of a block. Of a larger one they are planned on a sample,
 #: which the leading and the doubted then join, for some rounds.
 WORKING, WORKING_SAMPLE, PROMOTED, MAX_PROMOTIONS = 128, 48, 16, 2
@@ -216,9 +216,10 @@ BARE, BARE_ON_A_LINE = 0.5, 2.0
 SLIGHT_REGION = 0.01
 #: The most patches along all of a family's ridges. A candidate with mass on a further one gets no estimates.
 MAX_PATCHES = 44
-#: Lattices double until the error is below this, plus a share of the gap to the best. The second limit holds
-#: in many dimensions, once nodes are dear.
-CUBATURE_ERROR, DEAR_CUBATURE_ERROR, CUBATURE_SHARE = 0.015, 0.05, 0.005
+#: An integrated score is trusted while its error is no worse than sampling's: this, plus a share of its gap.
+INTEGRATION_ERROR, INTEGRATION_SHARE = 0.3 * AS_GOOD, 0.05
+#: Lattices double until the error is a tenth of that. In many dimensions, once nodes are dear, a contender's suffices.
+CUBATURE_ERROR, CUBATURE_SHARE, DEAR_CUBATURE_ERROR = INTEGRATION_ERROR / 10, INTEGRATION_SHARE / 10, PRECISION
 #: Up to this many dimensions, nodes lie so densely that no ridge slips between them.
 DENSE_DIMENSIONS = 2
 #: They stop at this many nodes, this many nodes times units (2 GB would be passed), or about this many seconds.
@@ -249,8 +250,6 @@ CORRECTED_PAIRS = 60_000
 #: The share of that correction that counts as error, and the size from which its series has failed for a unit. Up to
 #: that size a held-out score was within 0.08 nats of exact, on rare events. At four times the size it was off by 3.
 CORRECTION_DOUBT, LARGE_CORRECTION = 0.5, 0.03
-#: An integrated score is trusted while its error is no worse than sampling's: this, plus a share of its gap.
-INTEGRATION_ERROR, INTEGRATION_SHARE = 0.15, 0.05
 #: Its level may be off by this much more, times the root of the number of observations: a tenth of its data error.
 LEVEL_ERROR = 0.05
 #: Draws of the inner parameters over all the nodes, for paths and estimates: as many as a usual fit has.

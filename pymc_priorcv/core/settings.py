@@ -12,6 +12,7 @@ import numpy as np
 from . import policy
 from .criteria import CRITERIA, CV, GENERALIZATION, LOO, Criterion, Need
 from .errors import unknown
+from .goal import RANKING, Goal
 
 OPTIONS = ("log_normalizer", "max_refits", "max_fits", "draws", "tune", "chains", "cores", "target_accept")
 METHODS = ("auto", "integrate", "reweight", "refit", "asymptotic")
@@ -51,12 +52,9 @@ class Settings:
     seed: int = 0
     #: Whether the user chose the seed. If not, a checkpoint's own seed is taken over.
     seeded: bool = True
-    #: Whether this is a check of priors, which is mainly of the estimates and names no winner.
-    auditing: bool = False
-    #: Whether this is a validation of one prior, which has no columns but its own criterion.
-    validating: bool = False
-    #: Whether a full fit is at hand, from which further ones start. A check's are short: they only settle findings.
-    brief: bool = False
+    goal: Goal = RANKING
+    #: Whether a full fit of the current prior is at hand. Further fits then start from its draws, and tune briefly.
+    warm_start: bool = False
     #: The limit on the depth of their trees, so that no posterior costs far more than the user's did.
     depth: int = policy.DEPTH
     #: Whether draws may have their hard units' own parameters integrated out, as the automatic method allows.
@@ -84,7 +82,8 @@ class Settings:
 
     @property
     def chain_length(self) -> int:
-        return self.short_draws if self.brief and self.auditing else self.draws
+        """Beside a full fit of the current prior, short ones suffice for a comparison with it."""
+        return self.short_draws if self.warm_start and self.goal.compares_with_current else self.draws
 
     @property
     def short_draws(self) -> int:
@@ -99,7 +98,7 @@ class Settings:
     def columns(self) -> list[Criterion]:
         """Those asked for, and the default ones that the method can give. The loss on held-out data comes last."""
         usual = [c for c in CRITERIA.values() if c.default and (self.needs_posterior or c.asymptotic)]
-        chosen = [c for c in CRITERIA.values() if c in self.asked or (c in usual and not self.validating)]
+        chosen = [c for c in CRITERIA.values() if c in self.asked or (c in usual and not self.goal.wants_each_unit)]
         return sorted(chosen, key=lambda criterion: criterion is GENERALIZATION)
 
     def columns_with(self, need: Need) -> list[Criterion]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pymc_priorcv.core.goal import Goal
 from pymc_priorcv.core.grid import is_numeric
 from pymc_priorcv.core.settings import Settings
 from pymc_priorcv.core.status import Status
@@ -41,8 +42,6 @@ class Problem:
         What is estimated under each candidate.
     optional
         The keys of candidates that are not worth a second method.
-    sparing
-        Whether only the differences from the current prior matter, and only as far as they decide a finding.
     wanted
         The keys of candidates whose draws are too few, and that should get a further fit.
     predicts
@@ -58,7 +57,6 @@ class Problem:
     scheme: Scheme | None = None
     quantities: Quantities | None = None
     optional: frozenset[str] = frozenset()
-    sparing: bool = False
     wanted: frozenset[str] = frozenset()
     predicts: bool = True
 
@@ -72,6 +70,10 @@ class Problem:
         """(candidates,): whether each may win."""
         keys = {c.key for c in self.contenders}
         return np.array([c.key in keys for c in self.candidates])
+
+    @property
+    def goal(self) -> Goal:
+        return self.settings.goal
 
     @property
     def observations(self) -> Observations:

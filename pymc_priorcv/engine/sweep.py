@@ -11,6 +11,7 @@ import xarray as xr
 from pymc_priorcv.core import policy
 from pymc_priorcv.core.clock import Clock
 from pymc_priorcv.core.criteria import CV, LOO
+from pymc_priorcv.core.goal import UNIT_SCORES
 from pymc_priorcv.core.grid import Grid, Row
 from pymc_priorcv.core.settings import Settings, Stream
 from pymc_priorcv.core.status import Status
@@ -21,10 +22,10 @@ from pymc_priorcv.model.graph.program import building
 from pymc_priorcv.model.quantities import Quantities
 from pymc_priorcv.model.space import Space
 
+from .evaluator import Evaluator, check_request, check_size
 from .problem import Problem
 from .results import dataset, notes
 from .results.ordering import sign_of_time
-from .routes import Evaluator, check_request, check_size
 from .sampling import traces
 from .sampling.checkpoint import Checkpoint, stored_seed
 from .sampling.job import Arrays
@@ -93,7 +94,11 @@ class Sweep:
         with building():
             tests = None if holdout is None else Holdout(space, holdout)
             count = len(problem.contenders)
-            wanted = Quantities(space, quantities, count, settings.auditing, null) if settings.needs_posterior else None
+            wanted = (
+                Quantities(space, quantities, count, settings.goal.compares_with_current, null)
+                if settings.needs_posterior
+                else None
+            )
             given, unused = (_checked(space, idata), []) if idata is not None else _own_fit(space)
         folds = [scheme.splits.trained, scheme.splits.fold_of, scheme.splits.tested] if scheme else []
         stored, settings = open_checkpoint(checkpoint, space, settings, folds)
@@ -108,7 +113,7 @@ class Sweep:
             doubt = traces.doubt_about(space.current, given["points"]) or self.store.adopt(space.current, given)
             if doubt:
                 self.warnings.append(f"idata was not used: {doubt}.")
-            elif settings.auditing or settings.validating:
+            else:
                 self.lean_on_fit()
 
     def lean_on_fit(self) -> None:
@@ -135,8 +140,9 @@ class Sweep:
             data.attrs["stopped"] = stops[0]
         doubts = [*stops, *self.warnings, *runner.warnings(), *scores.warnings]
         # Wide grids always hold priors too strong for the expansion, and profiles reach past the fits.
-        unreliable = [] if problem.sparing or problem.settings.validating else notes.unreliable(problem, scores)
-        if problem.settings.criterion.asymptotic or problem.settings.auditing or head_start:
+        goal = problem.goal
+        unreliable = [] if goal.has_threshold or goal.wants_each_unit else notes.unreliable(problem, scores)
+        if problem.settings.criterion.asymptotic or not goal.seeks_winner or head_start:
             remarks += unreliable
         else:
             doubts += unreliable
@@ -148,7 +154,7 @@ class Sweep:
         problem, settings = self.problem, self.problem.settings
         method = settings.method if settings.needs_posterior else "auto"
         settings = replace(settings, criterion=CV if problem.scheme else LOO, include=(), method=method)
-        settings = replace(settings, validating=True, auditing=False)
+        settings = replace(settings, goal=UNIT_SCORES, warm_start=bool(self.store.history(candidate).fits))
         quantities = problem.quantities
         if not (quantities and quantities.owners):
             with building():
@@ -179,7 +185,7 @@ def _beside_a_fit(settings: Settings, given: Arrays) -> Settings:
     target_accept = max(settings.target_accept, min(accepted, policy.ACCEPT[-1]))
     steps = float(np.mean(given.get("user_steps", given.get("n_steps", np.inf))))
     depth = int(np.clip(np.ceil(np.log2(1 + steps)) + 1, policy.LEAST_DEPTH, policy.DEPTH))
-    return replace(settings, brief=True, target_accept=target_accept, depth=depth)
+    return replace(settings, warm_start=True, target_accept=target_accept, depth=depth)
 
 
 def _checked(space: Space, idata: Any) -> Arrays:

@@ -11,10 +11,11 @@ Riedmiller and Braun (1993), A direct adaptive method for faster backpropagation
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy.stats import chi2, norm
+
+from .frames import Frame
 
 #: (points, parameters) -> (points,) log densities, or (points, parameters) gradients.
 Field = Callable[[np.ndarray], np.ndarray]
@@ -179,29 +180,22 @@ def dips(level: Field, ends: np.ndarray, home: np.ndarray, discrete: np.ndarray)
 
 
 @dataclass(frozen=True, eq=False)
-class Bump:
-    """A normal distribution at a mode: ``center + root @ z`` in the ``free`` parameters, the others held."""
+class Bump(Frame):
+    """A normal distribution at a mode: ``centre + root @ z`` in the ``free`` parameters, the others held."""
 
-    center: np.ndarray
     free: np.ndarray
-    root: np.ndarray
-
-    @cached_property
-    def _whitening(self) -> np.ndarray:
-        return np.linalg.inv(self.root).T
 
     def holds(self, points: np.ndarray) -> np.ndarray:
         """Whether each of (points, parameters) lies in the ellipsoid that has 95% of its mass."""
-        offsets = points - self.center
-        white = offsets[:, self.free] @ self._whitening
-        near = np.square(white).sum(1) <= chi2.ppf(_BUMP_MASS, max(len(self.root), 1))
-        moved_held = offsets[:, ~self.free].any(1)
+        distance = Frame(self.centre[self.free], self.root).distance(points[:, self.free])
+        near = distance**2 <= chi2.ppf(_BUMP_MASS, max(len(self.root), 1))
+        moved_held = (points != self.centre)[:, ~self.free].any(1)
         return near & ~moved_held
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Those of ``count`` draws that are in that ellipsoid, and their log volumes -log(count × density)."""
         white = rng.standard_normal((count, len(self.root)))
-        points = np.tile(self.center, (count, 1))
+        points = np.tile(self.centre, (count, 1))
         points[:, self.free] += white @ self.root.T
         log_volume = np.linalg.slogdet(self.root)[1] - norm.logpdf(white).sum(1) - np.log(count)
         inside = self.holds(points)
@@ -215,7 +209,7 @@ def bump_at(level: Field, slope: Field | None, peak: np.ndarray, scale: np.ndarr
     ``peak``, ``scale`` and the mask ``free`` are (parameters,).
     """
     if not free.any():
-        return Bump(peak, free, np.zeros((0, 0)))
+        return Bump(peak, np.zeros((0, 0)), free)
     axes = np.eye(len(peak))[free]
     height = level(peak[None])[0]
     widths = _FIRST_WIDTH * scale[free]
@@ -225,7 +219,7 @@ def bump_at(level: Field, slope: Field | None, peak: np.ndarray, scale: np.ndarr
         too_narrow = height - higher_side < _FALL_AT_ONE_SD
         widths = widths * np.exp(np.where(too_narrow, log_step, -log_step))
     if slope is None:
-        return Bump(peak, free, np.diag(widths))
+        return Bump(peak, np.diag(widths), free)
 
     # From here on, slopes and curvatures are in units of the widths.
     steps = widths[:, None] * axes
@@ -236,5 +230,5 @@ def bump_at(level: Field, slope: Field | None, peak: np.ndarray, scale: np.ndarr
     eigenvalues, eigenvectors = np.linalg.eigh((curvature + curvature.T) / 2)
     root = eigenvectors / np.sqrt(np.abs(eigenvalues).clip(*_CURVATURES))
     newton = peak + root @ (slopes[0] @ root) @ steps
-    center = newton if level(newton[None])[0] > height else peak
-    return Bump(center, free, widths[:, None] * root)
+    centre = newton if level(newton[None])[0] > height else peak
+    return Bump(centre, widths[:, None] * root, free)

@@ -14,11 +14,11 @@ Arrays are (draws, blocks, ...), and u has m entries.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from itertools import combinations
 
 import numpy as np
 
+from .differences import derivatives, stencil
+from .frames import Frame, times
 from .pooling import normalise
 
 #: From (draws, blocks, m) values of u to the (draws, blocks) log f.
@@ -41,34 +41,25 @@ _RETREAT = 3
 _LEAST_PROBABILITY = 1e-12
 
 
-@dataclass(frozen=True)
-class Proposal:
-    """u = centre + root t, for m independent Student t variables with 2 degrees of freedom.
+def probabilities(proposal: Frame, u: np.ndarray) -> np.ndarray:
+    """The proposal's distribution function at u, along each axis.
 
-    Their tails are heavy, and their distribution function is ½ + t / (2 √(2 + t²)).
+    Its coordinates t are independent Student t variables with 2 degrees of freedom. Their tails are heavy, and their
+    distribution function is ½ + t / (2 √(2 + t²)).
     """
-
-    centre: np.ndarray
-    root: np.ndarray
-
-    def at(self, t: np.ndarray) -> np.ndarray:
-        return self.centre + _times(self.root, t)
-
-    def probabilities(self, u: np.ndarray) -> np.ndarray:
-        t = np.linalg.solve(self.root, (u - self.centre)[..., None])[..., 0]
-        return 0.5 + t / (2 * np.sqrt(2 + t**2))
+    t = proposal.coordinates(u)
+    return 0.5 + t / (2 * np.sqrt(2 + t**2))
 
 
 def evaluations(size: int) -> int:
     """About how often a density of so many parameters is evaluated: in three rounds of fitting, and on a lattice."""
-    stencil = 1 + 2 * size + size * (size - 1) // 2
-    return 3 * stencil + _LATTICES[size][0]
+    return 3 * (1 + len(stencil(size, 1))) + _LATTICES[size][0]
 
 
 class Integral:
     """``log_value`` is log Ẑ, on the lattice that has a point at the probabilities ``through``."""
 
-    def __init__(self, log_f: LogDensity, proposal: Proposal, through: np.ndarray) -> None:
+    def __init__(self, log_f: LogDensity, proposal: Frame, through: np.ndarray) -> None:
         self._proposal, self._through = proposal, through
         count, _ = _LATTICES[through.shape[-1]]
         log_ratios = np.empty((count, *through.shape[:-1]))
@@ -92,15 +83,18 @@ class Integral:
         return self._proposal.at(self._point(numbers[..., None]))
 
 
-def fitted(log_f: LogDensity, proposal: Proposal) -> Proposal:
+def fitted(log_f: LogDensity, proposal: Frame) -> Frame:
     """Move a proposal to the peak of f and give it the curvature there, by Newton's method.
 
     The derivatives are differences over one standard deviation, which suit a skewed f better than exact ones.
     """
+    size = proposal.centre.shape[-1]
     last_centre, last_height = proposal.centre, np.full(proposal.centre.shape[:-1], -np.inf)
     for _ in range(_ROUNDS):
-        height, slope, precision = _differences(log_f, proposal)
-        defined = np.isfinite(slope).all(axis=-1) & np.isfinite(precision).all(axis=(-2, -1))
+        height = log_f(proposal.centre)
+        differences = np.stack([log_f(proposal.at(step)) - height for step in stencil(size, 1)], axis=-1)
+        slope, precision = derivatives(differences, size, 1)
+        defined = np.isfinite(differences).all(axis=-1)
         # A step may lose half a nat, since differences do not vanish at the very peak of a skewed f.
         overshot = ~(height > last_height - 0.5)
         retreats = overshot | ~defined
@@ -108,33 +102,15 @@ def fitted(log_f: LogDensity, proposal: Proposal) -> Proposal:
 
         factors, axes = np.linalg.eigh(precision)
         factors = np.abs(factors).clip(1 / _LARGEST_FACTOR)
-        along_axes = _times(axes.mT, slope) / factors
-        step = _times(axes, along_axes)
+        along_axes = times(axes.mT, slope) / factors
+        step = times(axes, along_axes)
         rescaling = (axes / np.sqrt(factors.clip(max=_LARGEST_FACTOR))[..., None, :]) @ axes.mT
         base = np.where(overshot[..., None], (proposal.centre + last_centre) / 2, proposal.centre)
         last_centre = np.where(overshot[..., None], last_centre, proposal.centre)
         last_height = np.where(overshot, last_height, height)
-        proposal = Proposal(Proposal(base, proposal.root).at(step), proposal.root @ rescaling)
+        proposal = Frame(Frame(base, proposal.root).at(step), proposal.root @ rescaling)
 
         settled = (np.abs(along_axes) < _SETTLED_STEP) & (np.abs(np.log(factors)) < np.log(_SETTLED_FACTOR))
         if (settled.all(axis=-1) & ~retreats).mean(axis=0).min() > _SETTLED_SHARE:
             break
     return proposal
-
-
-def _differences(log_f: LogDensity, proposal: Proposal) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """log f at the centre, and its gradient and negative Hessian in t."""
-    size = proposal.centre.shape[-1]
-    axes, height = np.eye(size), log_f(proposal.centre)
-    ahead = np.stack([log_f(proposal.at(axis)) - height for axis in axes], axis=-1)
-    behind = np.stack([log_f(proposal.at(-axis)) - height for axis in axes], axis=-1)
-    precision = -(ahead + behind)[..., None] * axes
-    for j, k in combinations(range(size), 2):
-        diagonal = log_f(proposal.at(axes[j] + axes[k])) - height
-        precision[..., j, k] = precision[..., k, j] = ahead[..., j] + ahead[..., k] - diagonal
-    return height, (ahead - behind) / 2, precision
-
-
-def _times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    """Many products of tiny matrices and vectors, which are fastest column by column."""
-    return sum(matrices[..., k] * vectors[..., k, None] for k in range(matrices.shape[-1]))  # type: ignore[return-value]

@@ -88,7 +88,7 @@ def trusted_only(summary: np.ndarray, tail_index: np.ndarray, sd_error: np.ndarr
     """Set to NaN those of the (..., statistics) that do not exist or are imprecise. ``sd_error`` is relative."""
     mean, sd, mcse = (summary[..., STATISTICS.index(name)] for name in ("mean", "sd", "mcse"))
     # A tail of index k has moments only below order 1 / k.
-    has_sd, has_mean = tail_index <= policy.NO_SD, tail_index <= policy.NO_MEAN
+    has_sd, has_mean = tail_index <= policy.FINITE_VARIANCE, tail_index <= policy.FINITE_MEAN
     imprecise = has_mean & (mcse > policy.ESTIMATE_ERROR * sd + _ROUNDING * np.abs(mean))
     sd[~has_sd | (sd_error > policy.SD_ERROR)] = np.nan
     mean[~has_mean] = mcse[~has_mean] = np.nan

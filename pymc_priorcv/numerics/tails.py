@@ -8,7 +8,7 @@ Vehtari, Simpson, Gelman, Yao and Gabry (2024), Pareto smoothed importance sampl
 
 import numpy as np
 
-from pymc_priorcv.core.policy import HILL_LIMIT, K_LIMIT
+from pymc_priorcv.core.policy import FINITE_MEAN, HILL_LIMIT
 from pymc_priorcv.upstream import compat
 
 #: When the largest weight holds less than this share of the sum of squares, the tail is no danger,
@@ -44,7 +44,7 @@ def effective_size(weights: np.ndarray) -> np.ndarray:
 
 def k_limit(draws: float) -> float:
     """The largest Pareto k that S draws can bear: min(1 - 1 / log₁₀ S, 0.7), with S at least 100."""
-    return min(1 - 1 / np.log10(max(draws, _FEWEST_DRAWS)), K_LIMIT)
+    return min(1 - 1 / np.log10(max(draws, _FEWEST_DRAWS)), FINITE_MEAN)
 
 
 def smooth(weights: np.ndarray) -> tuple[np.ndarray | None, float]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_priorcv.core.criteria import Scale
+from pymc_priorcv.core.criteria import MeanOver
 from pymc_priorcv.upstream import compat
 
 from .view import View
@@ -19,10 +19,10 @@ def elpd_data(view: View, row: int, pareto_k: np.ndarray | None = None) -> Any:
         raise ValueError(f"{view.criterion!r} has no pointwise predictive scores. Use criterion='loo', or cv=.")
     scores = -data["pointwise"].to_numpy()[row]
     effective_parameters = np.nan
-    if view.kind.scale is Scale.UNITS:
+    if view.kind.mean_over is MeanOver.UNITS:
         effective_parameters = -scores.sum() - data["training_loss"][row].item()
     # To ArviZ, a holdout is a single fold.
-    folds = 1 if view.kind.scale is Scale.TEST_POINTS else int(attrs.get("folds", 0))
+    folds = 1 if view.kind.mean_over is MeanOver.TEST_POINTS else int(attrs.get("folds", 0))
     forecast = (int(attrs["start"]), int(attrs["horizon"])) if attrs.get("horizon") else None
     error = view.total_error(scores[None])[0]
     ks = None if pareto_k is None else _like_observations(data, pareto_k)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from pymc_priorcv.core.criteria import CRITERIA, Criterion, Scale
+from pymc_priorcv.core.criteria import CRITERIA, Criterion, MeanOver
 from pymc_priorcv.core.errors import counted
 from pymc_priorcv.core.grid import number_label
 
@@ -62,9 +62,9 @@ def basis(view: View) -> str:
 def tested(view: View) -> str:
     """What the criterion was computed on, such as "30 observations"."""
     attrs = view.data.attrs
-    if view.kind.scale is Scale.FOLDS:
+    if view.kind.mean_over is MeanOver.FOLDS:
         return _tests_in_folds(view)
-    if view.kind.scale is Scale.TEST_POINTS and attrs.get("tested"):
+    if view.kind.mean_over is MeanOver.TEST_POINTS and attrs.get("tested"):
         return counted(int(attrs["tested"]), "test point")
     if attrs["units"] == 1:
         return "one term of the likelihood"
@@ -113,7 +113,7 @@ def without_a_say(view: View) -> list[Criterion]:
 
 def criterion_in_words(view: View) -> str:
     words = _CRITERIA_IN_WORDS.get(view.criterion, view.kind.title)
-    by_group = view.kind.scale is Scale.UNITS and view.data.attrs["unit_noun"] == "group"
+    by_group = view.kind.mean_over is MeanOver.UNITS and view.data.attrs["unit_noun"] == "group"
     return words.replace("one-out", "one-group-out") if by_group else words
 
 

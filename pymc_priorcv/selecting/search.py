@@ -8,8 +8,8 @@ import numpy as np
 from pymc_priorcv.core import policy
 from pymc_priorcv.core.clock import OutOfTime
 from pymc_priorcv.core.criteria import Need
+from pymc_priorcv.engine.evaluator import Evaluator, unreached
 from pymc_priorcv.engine.problem import Problem
-from pymc_priorcv.engine.routes import Evaluator, unreached
 from pymc_priorcv.engine.scoring.scores import Method, Scores
 from pymc_priorcv.engine.surface import Surface
 from pymc_priorcv.model.candidate import describe

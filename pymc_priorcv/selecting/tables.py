@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from pymc_priorcv.core.criteria import FREE_ENERGY, WAICR, Scale
+from pymc_priorcv.core.criteria import FREE_ENERGY, WAICR, MeanOver
 from pymc_priorcv.output.view import View, plain
 from pymc_priorcv.upstream import compat
 
@@ -66,7 +66,7 @@ def comparison(view: View, max_rows: int | None) -> pd.DataFrame:
     error = effective_parameters = np.full(len(rows), np.nan)
     if "pointwise" in view.data:
         error = view.total_error(view.data["pointwise"].to_numpy()[rows])
-        if view.kind.scale is Scale.UNITS:
+        if view.kind.mean_over is MeanOver.UNITS:
             effective_parameters = loss - view.data["training_loss"].to_numpy()[rows]
     frame = pd.DataFrame(
         {

@@ -22,6 +22,7 @@ from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.utils import rewrite_graph
 
 from pymc_priorcv.core.aliases import Variable
+from pymc_priorcv.core.policy import FINITE_MEAN
 
 #: What ArviZ keeps a trace in.
 Container: TypeAlias = "xr.DataTree | az.InferenceData"
@@ -48,8 +49,6 @@ Cholesky = pt.linalg.Cholesky if PYMC_6 else pt.slinalg.Cholesky
 IfElse = type(pytensor.ifelse(pt.bscalar(), pt.dscalar(), pt.dscalar()).owner.op)
 #: In PyTensor 2 this rewrite never stops on 0 / x with an x of fixed shape.
 _ENDLESS = () if PYMC_6 else ("local_zero_div",)
-#: The usual limit on Pareto k. Older ``ELPDData`` classes need one, even for scores that have no k.
-_GOOD_K = 0.7
 
 if ARVIZ_1:
 
@@ -165,11 +164,11 @@ def elpd_data(
     shared = {"n_samples": 0, "n_data_points": pointwise.size, "warning": warning}
     if not ARVIZ_1:
         fields = {"elpd_loo": total, "se": error, "p_loo": penalty, **shared, "loo_i": pointwise}
-        fields |= {"pareto_k": 0 * pointwise if pareto_k is None else pareto_k, "scale": "log", "good_k": _GOOD_K}
+        fields |= {"pareto_k": 0 * pointwise if pareto_k is None else pareto_k, "scale": "log", "good_k": FINITE_MEAN}
         return az.ELPDData(list(fields.values()), index=list(fields))
     fields = {"elpd": total, "se": error, "p": penalty, **shared, "scale": "log", "good_k": None, "elpd_i": pointwise}
     if pareto_k is not None:
-        fields |= {"pareto_k": pareto_k, "good_k": _GOOD_K}
+        fields |= {"pareto_k": pareto_k, "good_k": FINITE_MEAN}
     if forecast:
         start, horizon = forecast
         return utils.ELPDDataLFO(

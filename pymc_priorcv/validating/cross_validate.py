@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from pymc_priorcv.core.clock import Clock
+from pymc_priorcv.core.goal import UNIT_SCORES
 from pymc_priorcv.core.settings import make_settings
 from pymc_priorcv.engine.sweep import PathLike, Sweep
 from pymc_priorcv.engine.targets.forecasts import split_for
@@ -87,5 +88,5 @@ def cross_validate(
         source = Source(source.function())
     with building():
         space = Space(source, [{}], var_names, groups, split=split_for(cv))
-    sweep = Sweep(space, replace(settings, validating=True), None, idata, executor, checkpoint, cv, quantities, clock)
+    sweep = Sweep(space, replace(settings, goal=UNIT_SCORES), None, idata, executor, checkpoint, cv, quantities, clock)
     return validate(sweep, replace(sweep.problem, current=None), progressbar)

@@ -114,7 +114,7 @@ class Samples:
     def _shared(self) -> list[Part]:
         """The parts whose draws serve many posteriors."""
         least = policy.COVERAGE * min(float(tails.effective_size(self.weights)), self.problem.settings.total_draws)
-        is_served = _serve(self._plain_log_weights, self._log_means, least, policy.SMOOTH_FROM)
+        is_served = _serve(self._plain_log_weights, self._log_means, least, self.problem.goal.most_k)
         served, hard = np.flatnonzero(self.wanted & is_served), np.flatnonzero(self.wanted & ~is_served)
         log_weights = self._plain_log_weights[served] if len(served) < self.count else self._plain_log_weights
         parts = [Part(served, self.draws, log_weights, np.ones(len(served), bool))]
@@ -140,15 +140,20 @@ class Samples:
 
     def _with_own_parameters(self, hard: list[int]) -> Iterator[Part]:
         rng = np.random.default_rng(0)
-        draws = rng.permutation(self.draws[systematic(self.weights, self.problem.settings.total_draws, rng)])
-        conditional = OwnParameters(Reach(self.candidate, draws), hard, thorough=True)
+        points, count = self.posteriors.points, self.problem.settings.total_draws
+        of_scores = points.own.get(self.candidate.density) if isinstance(points, Draws) else None
+        if isinstance(of_scores, OwnParameters):
+            conditional = of_scores.serving(hard)
+        else:
+            draws = rng.permutation(self.draws[systematic(self.weights, count, rng)])
+            conditional = OwnParameters(Reach(self.candidate, draws), hard, thorough=True)
         if not conditional.units:
             return
-        draws = self.draws[systematic(self.weights, min(conditional.most_points, len(draws)), rng)]
+        draws = self.draws[systematic(self.weights, min(conditional.most_points, count), rng)]
         held_out, redrawn = conditional.redrawn(self.candidate, draws)
         units, log_weights = np.array(conditional.units), -held_out.T - np.log(len(draws))
         least = policy.LEAVE_OUT_COVERAGE * self.problem.settings.total_draws
-        is_served = _serve(log_weights, self._log_means[units], least, policy.HILL_LIMIT)
+        is_served = _serve(log_weights, self._log_means[units], least, self.problem.goal.most_k)
         if not self._conditional:
             is_served |= np.isin(units, self.posteriors.terms.integrated)
         row_of = {unit: row for row, unit in enumerate(conditional.units)}

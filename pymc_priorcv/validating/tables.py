@@ -105,7 +105,7 @@ def _suited_scores(own: pd.DataFrame, obstacle: str) -> tuple[list[str], str]:
         return [], f"none but elpd, since {obstacle or 'no value could have been any other'}"
     if own["censored"].any():
         return ["crps"], "weighted for censoring, under which RMSE, MAE and coverage are not known"
-    if own["tail"].median() > policy.NO_MEAN or own["noise"].sum() > _NOISY_MEAN * own["squared"].sum():
+    if own["tail"].median() > policy.FINITE_MEAN or own["noise"].sum() > _NOISY_MEAN * own["squared"].sum():
         return ["crps", "coverage"], "no RMSE or MAE, since the predictions' tails are too heavy to settle their mean"
     return ["crps", "coverage", "rmse", "mae", *(["brier"] if (own["zero_or_one"] == 1).all() else [])], ""
 

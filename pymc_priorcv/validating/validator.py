@@ -1,25 +1,18 @@
 """Score one prior by the cheapest way that is accurate, and keep what its predictions need."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from pymc_priorcv.core import policy
-from pymc_priorcv.core.criteria import Need
 from pymc_priorcv.core.errors import counted, listing
 from pymc_priorcv.core.grid import Grid
 from pymc_priorcv.core.settings import Stream
-from pymc_priorcv.engine.methods.integrating import Integrating
-from pymc_priorcv.engine.methods.reweighting import Reweighting
 from pymc_priorcv.engine.problem import Problem
-from pymc_priorcv.engine.routes import Evaluator, unjudged
 from pymc_priorcv.engine.scoring import units
-from pymc_priorcv.engine.scoring.scores import Column, Scores
-from pymc_priorcv.engine.scoring.units import Units
+from pymc_priorcv.engine.scoring.scores import Column
 from pymc_priorcv.engine.sweep import Sweep
 from pymc_priorcv.numerics.summaries import STATISTICS
 
@@ -32,56 +25,6 @@ from .tested import described
 _TRIAL_POINTS = 8
 
 
-def _rounds(evaluator: Evaluator, problem: Problem, has_fit: bool) -> Iterator[tuple[Scores, Units]]:
-    """The scores by ever dearer routes, until one is accurate.
-
-    1. The fit that is at hand, with no new one.
-    2. Integration, where that is cheap.
-    3. New fits: first one for each unit in need, and then also those that link them to the rest.
-    """
-    settings = problem.settings
-
-    def changed(**changes: Any) -> Problem:
-        return replace(problem, settings=replace(settings, **changes))
-
-    def units_of(scores: Scores) -> Units:
-        return Units.of(problem, scores.first, bool(scores.columns[settings.target].trusted[0]))
-
-    if not (has_fit and settings.automatic):
-        _, scores = evaluator.best(problem, Need.POSTERIOR)
-        yield scores, units_of(scores)
-        return
-
-    _, scores = evaluator.best(replace(changed(method="reweight", max_fits=0), quantities=None), Need.POSTERIOR)
-    found = units_of(scores)
-    has_hard_units = found.reliable.any() and not problem.scheme
-    refits = min(settings.max_refits, int((~found.reliable).sum())) if has_hard_units else settings.max_refits
-
-    spare, is_integrated = None, False
-    if _is_rough(found) and (integrated := evaluator.attempt(changed(max_refits=refits), Integrating)):
-        yield integrated, units_of(integrated)
-        is_integrated = not unjudged(problem, integrated, Need.POSTERIOR)
-        if not problem.scheme:  # Even if the total is too imprecise, some units are not.
-            spare = Units.of(problem, integrated.first, is_trusted=not integrated.first.status)
-    yield scores, (found := found.mended_by(spare))
-
-    for most in dict.fromkeys([refits, settings.max_refits]):
-        if is_integrated or found.reliable.all():
-            return
-        if refitted := evaluator.attempt(changed(max_refits=most), Reweighting):
-            yield refitted, (found := units_of(refitted).mended_by(spare))
-
-
-def _is_rough(found: Units) -> bool:
-    is_hard = found.gathered(units.how, units.MISSING) == units.OWN
-    is_precise = found.total_error <= policy.LEVEL_WANTED and (found.mcse[is_hard] <= policy.ROUGH_UNIT).all()
-    return not (is_precise and found.reliable.all())
-
-
-def _shortfall(found: Units) -> tuple[int, int, float]:
-    return int((~found.reliable).sum()), int(np.isnan(found.elpd).sum()), found.total_error
-
-
 class Validator:
     """``data`` is laid out as a sweep of one candidate, with more on each unit. The rest is computed on request."""
 
@@ -89,8 +32,7 @@ class Validator:
         self.problem, [self.candidate], target = problem, problem.contenders, problem.settings.target
         assert problem.quantities is not None
         problem.quantities.needed = problem.quantities.needed or "median"
-        rounds = _rounds(sweep.evaluator, problem, has_fit=bool(sweep.store.history(self.candidate).fits))
-        scores, found = min(reversed(list(rounds)), key=lambda pair: _shortfall(pair[1]))
+        scores, found = sweep.evaluator.unit_scores(problem)
         self.found, self.reliable = found, found.reliable
         status = None if found.reliable.all() else scores.columns[target].status[0]
         column = Column(-found.elpd.sum(keepdims=True), [status], [scores.first.error], -found.elpd[None])
@@ -104,7 +46,7 @@ class Validator:
             "unit_mcse": found.mcse,
             "unit_reliable": found.reliable,
             "unit_variable": self._variable_of_units(),
-            "how": found.gathered(units.how, units.MISSING),
+            "how": found.how,
         }
         self.data = data.assign({name: ("unit", values) for name, values in by_unit.items()})
         self.data.attrs["level_mcse"] = found.total_error
@@ -155,9 +97,8 @@ class Validator:
         values = sum(int(np.prod(variable.shape)) for variable in self._predictor.variables)
         return max(1, values, len(self._predictor.cells))
 
-    @np.errstate(all="ignore")
     def pareto_k(self) -> xr.Dataset:
-        return xr.Dataset({"pareto_k": ("unit", self.found.gathered(units.pareto_k, np.nan))})
+        return xr.Dataset({"pareto_k": ("unit", self.found.pareto_k)})
 
     @np.errstate(all="ignore")
     def _predicted(self, count: int) -> tuple[np.ndarray, np.ndarray]:

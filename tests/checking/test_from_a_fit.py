@@ -1,6 +1,5 @@
 """check_priors from the user's draws. They are drawn exactly here, so that no test waits for a sampler."""
 
-
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt

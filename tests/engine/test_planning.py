@@ -8,12 +8,12 @@ import numpy as np
 from pymc_priorcv.core import policy
 from pymc_priorcv.core.criteria import Basis
 from pymc_priorcv.core.status import Reason
+from pymc_priorcv.engine.evaluator import winner
 from pymc_priorcv.engine.planning import fits, work
 from pymc_priorcv.engine.planning.planner import next_work, working_set
 from pymc_priorcv.engine.planning.progress import Budget, FitProgress, LatticeProgress, Question
 from pymc_priorcv.engine.points.draws.draws import FitNeeds
 from pymc_priorcv.engine.points.lattices.coverage import NodeNeeds
-from pymc_priorcv.engine.routes import winner
 from pymc_priorcv.engine.sampling.fit import State
 from pymc_priorcv.engine.sampling.history import Attempt, History, Purpose
 from pymc_priorcv.engine.scoring.assessment import Score

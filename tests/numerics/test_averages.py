@@ -107,12 +107,12 @@ def test_loo_and_waic_equal_arviz_on_the_same_draws():
 
 @pytest.mark.parametrize("weights", [np.ones(1000), np.repeat([1.0, 3.0], 500), np.repeat([1.0, 30.0], [980, 20])])
 def test_constant_or_tied_weights_are_no_alarm(weights):
-    assert not tails.danger(weights / weights.sum()) > policy.K_LIMIT
+    assert not tails.danger(weights / weights.sum()) > policy.FINITE_MEAN
 
 
 def test_a_heavy_tail_is_an_alarm():
     weights = np.random.default_rng(0).pareto(1 / 1.2, 4000)
-    assert tails.danger(weights / weights.sum()) > policy.K_LIMIT
+    assert tails.danger(weights / weights.sum()) > policy.FINITE_MEAN
 
 
 def test_pooled_constants_and_their_errors():

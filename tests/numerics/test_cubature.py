@@ -6,14 +6,15 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import gammaln
 from scipy.stats import multivariate_normal
 
-from pymc_priorcv.numerics.latent.ascent import Peak, ascend, follow_ridge
+from pymc_priorcv.numerics.frames import Frame
+from pymc_priorcv.numerics.latent.ascent import ascend, follow_ridge
 from pymc_priorcv.numerics.latent.cubature import COSETS, Lattice, contrasts, log_volumes
 
 COVARIANCE = np.array([[4.0, -0.5], [-0.5, 0.1]])
 
 
 def starts_at(*centres):
-    return [Peak(np.array(centre, float), np.eye(len(centre))) for centre in centres]
+    return [Frame(np.array(centre, float), np.eye(len(centre))) for centre in centres]
 
 
 def level_of(log_density):
@@ -50,7 +51,7 @@ def test_an_ascent_starts_beside_an_edge_but_not_beyond_it():
 
 def test_patches_follow_a_curved_ridge_until_its_mass_is_spent():
     level = level_of(lambda x: -((x[..., 0] / 10) ** 2) / 2 - ((x[..., 1] - np.sin(x[..., 0] / 5)) / 0.3) ** 2 / 2)
-    start = Peak(np.zeros(2), np.array([[1, 0], [0.2, 0.3]]))
+    start = Frame(np.zeros(2), np.array([[1, 0], [0.2, 0.3]]))
     patches = follow_ridge(level, start, np.array([5.0, 1]), least=-4, most=50)
     along, across = np.array([patch.centre for patch in patches]).T
     assert (np.diff(along) > 0).all()
@@ -72,7 +73,7 @@ def log_gamma(x):
 
 
 def lattice_on_log_gamma(size, count, rng):
-    return Lattice(Peak(np.full(size, np.log(4)), np.eye(size) / 2), rng.random(size), count)
+    return Lattice(Frame(np.full(size, np.log(4)), np.eye(size) / 2), rng.random(size), count)
 
 
 @pytest.mark.parametrize(
@@ -90,7 +91,7 @@ def test_doubling_a_lattice_keeps_its_points():
 
 def test_overlapping_lattices_count_each_place_once():
     rng = np.random.default_rng(0)
-    wide, narrow = Peak(np.array([-8.0, 0]), np.linalg.cholesky(COVARIANCE)), Peak(np.array([9.0, 3]), np.eye(2) / 2)
+    wide, narrow = Frame(np.array([-8.0, 0]), np.linalg.cholesky(COVARIANCE)), Frame(np.array([9.0, 3]), np.eye(2) / 2)
     lattices = [Lattice(peak, rng.random(2), count) for peak, count in [(wide, 512), (wide, 1024), (narrow, 512)]]
     assert_allclose(weighted_values(lattices, two_modes).sum(), 1, atol=1e-4)
 

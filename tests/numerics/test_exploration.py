@@ -93,7 +93,7 @@ def test_only_a_dip_parts_two_modes():
 
 def test_a_bump_with_a_gradient_recovers_a_normal():
     bump = bump_at(level, slope, MEAN + np.array([0.02, -0.3]), np.ones(2), ~CONTINUOUS)
-    assert_allclose(bump.center, MEAN)
+    assert_allclose(bump.centre, MEAN)
     assert_allclose(bump.root @ bump.root.T, COVARIANCE)
 
 
@@ -103,7 +103,7 @@ def test_a_bump_with_no_gradient_has_the_conditional_widths():
 
 
 def test_a_bumps_draws_weigh_the_mass_in_its_ellipsoid():
-    bump = Bump(np.array([*MEAN, 7]), np.array([True, True, False]), np.linalg.cholesky(COVARIANCE))
+    bump = Bump(np.array([*MEAN, 7]), np.linalg.cholesky(COVARIANCE), np.array([True, True, False]))
     points, log_volume = bump.draw(10_000, np.random.default_rng(0))
     assert_allclose(np.exp(log_volume + level(points[:, :2])).sum(), 0.95, atol=0.01)
     assert_array_equal(bump.holds(np.array([[*MEAN, 7], [*MEAN, 8]])), [True, False])

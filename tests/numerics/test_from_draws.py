@@ -6,6 +6,7 @@ from scipy import integrate, stats
 
 from pymc_priorcv.checking.scales import _may_rise_to
 from pymc_priorcv.numerics import own
+from pymc_priorcv.numerics.frames import Frame
 from pymc_priorcv.numerics.moves import move_errors
 from pymc_priorcv.numerics.pooling import normalise
 
@@ -24,8 +25,8 @@ def test_a_ratio_of_integrals_has_no_bias(count):
     density = np.exp(whole(grid[:, None]))
     drawn = rng.choice(grid, shape, p=density / density.sum())
     with np.errstate(all="ignore"):
-        proposal = own.fitted(whole, own.Proposal(np.full(shape, drawn.mean()), np.full((*shape, 1), drawn.std())))
-        with_all = own.Integral(whole, proposal, proposal.probabilities(drawn)).log_value
+        proposal = own.fitted(whole, Frame(np.full(shape, drawn.mean()), np.full((*shape, 1), drawn.std())))
+        with_all = own.Integral(whole, proposal, own.probabilities(proposal, drawn)).log_value
         without = own.Integral(prior, own.fitted(prior, proposal), rng.random(shape)).log_value
     assert np.exp(without - with_all).mean() * integrate.trapezoid(density, grid) == pytest.approx(1, abs=0.01)
 
@@ -39,7 +40,7 @@ def test_a_block_with_correlations_is_integrated(size):
     def log_f(u):
         return 3 + normal.logpdf(u)[:, None]
 
-    start = own.Proposal(np.zeros(shape), np.tile(np.eye(size), (2000, 1, 1, 1)))
+    start = Frame(np.zeros(shape), np.tile(np.eye(size), (2000, 1, 1, 1)))
     estimates = own.Integral(log_f, own.fitted(log_f, start), rng.random(shape)).log_value
     assert np.exp(estimates - 3).mean() == pytest.approx(1, abs=0.02)
 
@@ -51,7 +52,7 @@ def test_the_few_draws_whose_block_lies_far_off_get_a_proposal_too():
         """Its integral is 1."""
         return stats.loggamma.logpdf(u[..., 0], counts)
 
-    start = own.Proposal(np.full((200, 1, 1), np.log(400)), np.full((200, 1, 1, 1), 0.05))
+    start = Frame(np.full((200, 1, 1), np.log(400)), np.full((200, 1, 1, 1), 0.05))
     estimates = own.Integral(log_f, own.fitted(log_f, start), np.random.default_rng(0).random((200, 1, 1))).log_value
     np.testing.assert_allclose(estimates, 0, atol=0.15)
 

@@ -1,6 +1,5 @@
 """Estimates under each candidate, and the cap on fits, against closed forms and quadrature."""
 
-
 import numpy as np
 import pandas as pd
 import pymc as pm

@@ -1,6 +1,5 @@
 """cross_validate, against closed forms. The user's fits are drawn exactly, so that few tests wait for a sampler."""
 
-
 import arviz as az
 import numpy as np
 import pandas as pd

@@ -14,9 +14,9 @@ from support import linear, noted, regression, regression_data, slides_cv, slide
 from pymc_priorcv.core.criteria import WAICR, Need
 from pymc_priorcv.core.errors import NotRegularError
 from pymc_priorcv.core.settings import make_settings
+from pymc_priorcv.engine.evaluator import Evaluator
 from pymc_priorcv.engine.methods.expansion_descent import _curvature_penalty, _shift_penalty
 from pymc_priorcv.engine.problem import Problem
-from pymc_priorcv.engine.routes import Evaluator
 from pymc_priorcv.engine.sampling.runner import Runner
 from pymc_priorcv.engine.sampling.store import FitStore
 from pymc_priorcv.model.editing.source import Source

@@ -25,7 +25,7 @@ from pymc_priorcv.numerics.pooling import normalise
 
 from .base import Costs, Solution
 from .gaussian.batch import Batch
-from .gaussian.likelihood import Likelihood
+from .gaussian.likelihood import SiteTerms
 from .gaussian.structure import Structure
 from .structured import Structured, structure_of
 
@@ -53,7 +53,7 @@ class Effects(Structured):
         super().__init__(problem, candidates)
         structure, size = self.structure, len(self.inner)
         self.likelihood = problem.space.derived(
-            (Likelihood, structure), lambda: Likelihood(self.density, structure.sites)
+            (SiteTerms, structure), lambda: SiteTerms(self.density, structure.sites)
         )
         if self.likelihood.size != len(self.trained) or size < 2 or len(self.outer) > policy.MAX_OUTER:
             raise NotLatentError("it is not a model of effects and a few other parameters")

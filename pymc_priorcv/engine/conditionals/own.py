@@ -21,6 +21,7 @@ from pymc_priorcv.model.candidate import Candidate
 from pymc_priorcv.model.density.joint import FLOOR, chunks
 from pymc_priorcv.model.graph.rewrites import depends
 from pymc_priorcv.numerics import own
+from pymc_priorcv.numerics.frames import Frame
 from pymc_priorcv.numerics.latent.designs import scatter
 
 from .hard_units import UnitConditional
@@ -105,7 +106,7 @@ class OwnParameters(UnitConditional):
 
     def __init__(self, reach: Reach, hard: Sequence[int], thorough: bool = False) -> None:
         super().__init__()
-        self.reach, self.density = reach, reach.density
+        self.reach, self.density, self._thorough = reach, reach.density, thorough
         self.blocks = reach.blocks(
             [*hard, *np.flatnonzero(reach.variances > (_NOTICEABLE if thorough else _INFLUENTIAL))]
         )
@@ -120,6 +121,13 @@ class OwnParameters(UnitConditional):
         if self.blocks and self._are_independent():
             self._take_turns(hard)
             self.most_points, self.reaching = self._affordable(thorough), self._hyperparameters()
+
+    def serving(self, hard: Sequence[int]) -> "OwnParameters":
+        """This conditional, with the integrals that it has, unless a new one would serve more of these units."""
+        if not (unserved := set(hard) - set(self.units)):
+            return self
+        new = OwnParameters(self.reach, hard, self._thorough)
+        return new if unserved & set(new.units) else self
 
     def _take_turns(self, hard: Sequence[int]) -> None:
         blocks_of: dict[int, set[int]] = {}
@@ -221,13 +229,13 @@ class OwnParameters(UnitConditional):
         mean, sd = np.where(padding, 0, draws.mean(axis=0)[places]), np.where(padding, 1, draws.std(axis=0)[places])
         root = np.tile(sd[..., None] * np.eye(shape[2]), (len(points), 1, 1, 1))
         whole = partial(log_density, self._adders({}))
-        proposal = own.fitted(whole, own.Proposal(np.broadcast_to(mean, shape), root))
+        proposal = own.fitted(whole, Frame(np.broadcast_to(mean, shape), root))
         drawn = np.where(padding, rng.standard_normal(shape), points[:, places])
-        yield own.Integral(whole, proposal, rng.random(shape) if of_a_refit else proposal.probabilities(drawn))
+        yield own.Integral(whole, proposal, rng.random(shape) if of_a_refit else own.probabilities(proposal, drawn))
         for turn in self._turns:
             without = partial(log_density, self._adders(turn))
             wider = own.fitted(without, proposal)
-            yield own.Integral(without, wider, wider.probabilities(drawn) if of_a_refit else rng.random(shape))
+            yield own.Integral(without, wider, own.probabilities(wider, drawn) if of_a_refit else rng.random(shape))
 
     def _adders(self, turn: dict[int, int]) -> tuple[sparse.csr_array, sparse.csr_array]:
         """(blocks, terms), of the likelihood and of the prior. They sum each block's, but for the unit left out."""

@@ -67,7 +67,7 @@ def sampling(problem: Problem, conditional: Conditional) -> float:
     settings = problem.settings
     fits = len({c.block for c in problem.candidates}) * (settings.anchors + _refits(problem, len(conditional.inner)))
     leapfrogs = (settings.total_draws + settings.chains * policy.TUNE) * _LEAPFROGS
-    compiling = _FIRST_COMPILING if settings.brief else _COMPILING
+    compiling = _FIRST_COMPILING if settings.warm_start else _COMPILING
     return _SETUP + compiling * min(fits, 1) + fits * (_PER_FIT + leapfrogs * conditional.costs.leapfrog)
 
 

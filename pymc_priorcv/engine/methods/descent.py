@@ -62,7 +62,7 @@ def _posterior(surface: Surface, points: Points, point: np.ndarray) -> Posterior
 
 def _reach(posterior: Posteriors) -> float:
     """The effective number of points, as a share of that of a well-served posterior."""
-    return float(tails.effective_size(posterior.weights.values[0])) / posterior.points.yardstick
+    return float(tails.effective_size(posterior.weights.values[0])) / posterior.points.fit_size
 
 
 def _shortfall(posterior: Posteriors) -> float:

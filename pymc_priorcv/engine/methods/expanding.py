@@ -128,8 +128,8 @@ def _check_work(problem: Problem) -> None:
     if any(criterion.asymptotic for criterion in problem.settings.asked):
         return
     on_request = "so it is tried only when asked for with include=['waicr']"
-    if problem.settings.auditing:
-        raise NotRegularError("a check of priors does not compute it")
+    if not problem.goal.seeks_winner:
+        raise NotRegularError("it only ranks priors")
     if problem.contenders[0].variant.terms.series:
         raise NotRegularError(f"the model is a time series, {on_request}")
     for density in dict.fromkeys(c.density for c in _comparable(problem)):

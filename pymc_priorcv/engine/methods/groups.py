@@ -18,7 +18,7 @@ from pymc_priorcv.engine.planning.progress import FitProgress, LatticeProgress, 
 from pymc_priorcv.engine.planning.work import AddLattice, CoverBare, DoubleLattices, FollowRidge
 from pymc_priorcv.engine.points.base import Points
 from pymc_priorcv.engine.points.draws.blocks import Block
-from pymc_priorcv.engine.points.draws.draws import Draws, FitNeeds, unserved, yardstick
+from pymc_priorcv.engine.points.draws.draws import Draws, FitNeeds, fit_size, unserved
 from pymc_priorcv.engine.points.draws.pooled import Pooled
 from pymc_priorcv.engine.points.lattices import peaks
 from pymc_priorcv.engine.points.lattices.lattices import Lattices
@@ -29,7 +29,7 @@ from pymc_priorcv.engine.sampling.store import FitStore
 from pymc_priorcv.engine.scoring.assessment import Assessment, Score, assessments
 from pymc_priorcv.model.candidate import Candidate
 from pymc_priorcv.model.density.joint import Density
-from pymc_priorcv.numerics.latent.ascent import Peak
+from pymc_priorcv.numerics.frames import Frame
 from pymc_priorcv.numerics.latent.cubature import Lattice
 
 from . import costs
@@ -149,7 +149,7 @@ class LatticeGroup(Group):
             laid = Lattices.laid(conditional, extremes, lattices, landmarks.places)
             self._points = None if laid.terms.failed.all() else laid
 
-    def _lattice(self, peak: Peak, share: float = 1) -> Lattice:
+    def _lattice(self, peak: Frame, share: float = 1) -> Lattice:
         """Randomly shifted, with this share of the usual first nodes."""
         return Lattice(peak, self._rng.random(self.dimensions), int(share * first_nodes(self.dimensions)))
 
@@ -313,7 +313,7 @@ class FitGroup(Group):
         """Find the working candidates that lack this share of effective draws, or whose weights have a heavy tail."""
         pooled = self._pooled()
         assert pooled is not None
-        draws = yardstick(self.problem, pooled, thinned=self.conditional is not None) * reach / policy.COVERAGE
+        draws = fit_size(self.problem, pooled, thinned=self.conditional is not None) * reach / policy.COVERAGE
         coverage = pooled.coverage(self.working, pooled.weights(self.working), draws)
         self._uncovered = {self.working[row]: coverage.ess[row] for row in np.flatnonzero(~coverage.covered)}
 

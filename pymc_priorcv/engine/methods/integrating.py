@@ -70,7 +70,9 @@ class Integrating(Engine):
             own_effects = 2 * len(conditionals[0].inner) > problem.observations.count
             return "" if own_effects and problem.settings.target.leaves_out else "it needs the same fits"
         cost = sum(costs.integration(own, len(_families(own, problem.candidates))) for own in conditionals)
-        if problem.settings.brief:  # A good sample is at hand, so the risk of nodes that never suffice is not taken.
+        if (
+            problem.settings.warm_start
+        ):  # A good sample is at hand, so the risk of nodes that never suffice is not taken.
             cost *= 2 ** max(0, len(conditionals[0].outer) - policy.DENSE_DIMENSIONS)
         return "" if cost <= costs.sampling(problem, conditionals[0]) else "sampling is cheaper"
 
@@ -135,7 +137,7 @@ def _middle_first(runs: Sequence[list[int]]) -> list[list[int]]:
 
 def _least_loss(problem: Problem, scores: Sequence[Score]) -> float:
     """Of the trusted contenders. A check of priors compares with the current prior, so none is far behind there."""
-    if problem.settings.auditing:
+    if problem.goal.compares_with_current:
         return np.inf
     current = problem.current and problem.current.key
     return min((s.loss for s in scores if not s.status and s.candidate.key != current), default=np.inf)

@@ -23,7 +23,7 @@ from pymc_priorcv.engine.points.base import Points
 from pymc_priorcv.engine.points.draws.blocks import Block
 from pymc_priorcv.engine.problem import Problem
 from pymc_priorcv.engine.sampling.fit import State
-from pymc_priorcv.engine.sampling.frames import Frame, root_of
+from pymc_priorcv.engine.sampling.frames import Guess, root_of
 from pymc_priorcv.engine.sampling.history import Purpose
 from pymc_priorcv.engine.sampling.store import FitStore
 from pymc_priorcv.engine.scoring.assessment import Score
@@ -132,7 +132,7 @@ class Engine(Method):
         return min(trusted, key=lambda score: score.loss, default=None)
 
     def _show_leader(self, problem: Problem, groups: Sequence[Group]) -> None:
-        if problem.settings.auditing or not self.store.runner.is_shown:
+        if not problem.goal.seeks_winner or not self.store.runner.is_shown:
             return
         if leader := self._leading([score for group in groups for score in group.scores or []]):
             self.store.runner.show([f"Leading so far: {describe(leader.candidate.row)}"])
@@ -140,7 +140,7 @@ class Engine(Method):
     def _budget(self, problem: Problem, since: int) -> Budget:
         fits = 0 if problem.settings.max_fits == 0 else self.store.remaining
         refits = problem.settings.max_refits
-        if problem.sparing and problem.settings.brief and not problem.scheme:
+        if problem.goal.has_threshold and problem.settings.warm_start and not problem.scheme:
             refits = min(refits, policy.CHECK_REFITS)
         refits -= self.store.spent(Purpose.REPAIR, since)
         return Budget(fits, min(fits, refits), policy.MAX_EXTRA - self.store.spent(Purpose.EXTRA, since))
@@ -148,7 +148,7 @@ class Engine(Method):
     def _perform(self, work: asked.Work, problem: Problem, question: Question, groups: Sequence[Any]) -> None:
         match work:
             case asked.RunFits(states, purpose):
-                once = problem.optional if problem.settings.brief else ()
+                once = problem.optional if problem.settings.warm_start else ()
                 try:
                     self.store.fit(states, purpose, partial(self._frame, problem), once)
                 finally:
@@ -179,7 +179,7 @@ class Engine(Method):
             case _:
                 raise NotImplementedError(work)
 
-    def _frame(self, problem: Problem, state: State) -> Frame | None:
+    def _frame(self, problem: Problem, state: State) -> Guess | None:
         """What earlier fits, or else the maximum of the likelihood, say of a posterior that is to be sampled."""
         history = self.store.history(state.candidate)
         if history.fits and (pooled := self.block(state.candidate).pooled(history)):
@@ -187,20 +187,21 @@ class Engine(Method):
         if problem.peak and not history.attempts:
             candidate, centre, rows = problem.peak
             if candidate.block == state.candidate.block:
-                return Frame(centre, root_of(rows), accurate=True)
+                return Guess(centre, root_of(rows), accurate=True)
         return None
 
 
 def _question(problem: Problem) -> Question:
     settings = problem.settings
-    seeks_winner = settings.method != "refit" and not settings.auditing
+    seeks_winner = settings.method != "refit" and not problem.goal.compares_with_current
     return Question(
         basis=settings.target.basis,
         splits=problem.splits if problem.scheme else None,
         contenders=frozenset(c.key for c in problem.contenders) if seeks_winner else frozenset(),
         needs_estimates=bool(problem.quantities and problem.quantities.needed),
         draws=settings.total_draws,
-        current=problem.current.key if problem.sparing and problem.current else None,
+        threshold=problem.goal.threshold or policy.CLEARLY_WORSE,
+        current=problem.current.key if problem.goal.has_threshold and problem.current else None,
         wanted=problem.wanted,
         integrates_own=settings.integrates_own,
     )

@@ -108,7 +108,7 @@ def _may_be_decided(question: Question, score: Score, current: Score) -> bool:
     log_bayes_factor = score.diagnostics.get("log_evidence", np.nan) - current.diagnostics.get("log_evidence", np.nan)
     if score.doubts.get(Basis.POSTERIOR) or log_bayes_factor < -policy.CONFLICT:
         return False
-    return is_in_doubt(score, current, question.basis)
+    return is_in_doubt(score, current, question.basis, question.threshold)
 
 
 def integrate_own(question: Question, groups: Sequence[Progress], budget: Budget) -> Work | None:

@@ -32,8 +32,8 @@ class Question:
         so that candidates stay covered when more fits join the pool.
     draws
         The size of one fit.
-    current
-        In a check that spends only on its findings: the key of the prior with which the others are compared.
+    current, threshold
+        Where it only matters whether a candidate gains so many nats: the key of the prior that it is compared with.
     wanted
         The keys of the candidates that should get a further fit.
     integrates_own
@@ -48,6 +48,7 @@ class Question:
     reach: float = policy.ANCHOR_MARGIN * policy.COVERAGE
     draws: int = 4000
     current: str | None = None
+    threshold: float = policy.CLEARLY_WORSE
     wanted: frozenset[str] = frozenset()
     integrates_own: bool = False
 

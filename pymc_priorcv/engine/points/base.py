@@ -155,7 +155,7 @@ class Points(ABC):
         One of the candidates that they serve.
     count
         The number of points.
-    yardstick
+    fit_size
         The effective number of points of a posterior that they serve well.
     strata
         The first point of each stretch that has a source of its own.
@@ -168,7 +168,7 @@ class Points(ABC):
     example: Candidate
     terms: PointTerms
     count: int
-    yardstick: float
+    fit_size: float
     strata: Sequence[int] = (0,)
     undrawn: np.ndarray = np.zeros(0, int)
 

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_priorcv.core.criteria import Criterion, Scale
+from pymc_priorcv.core.criteria import Criterion, MeanOver
 from pymc_priorcv.core.grid import Grid, Row, is_numeric
+from pymc_priorcv.engine.evaluator import winner
 from pymc_priorcv.engine.problem import Problem
-from pymc_priorcv.engine.routes import winner
 from pymc_priorcv.engine.scoring.scores import Scores
 from pymc_priorcv.engine.targets.schemes import Scheme
 from pymc_priorcv.model.candidate import Candidate
@@ -29,11 +29,11 @@ FOR_FINDINGS = ("log_evidence", "log_evidence_mcse", "gain_mcse", "move_mcse")
 
 def nats_per_score(problem: Problem, criterion: Criterion) -> float:
     """Scores are means over what is predicted, except for those that are totals."""
-    if criterion.scale is Scale.UNITS:
+    if criterion.mean_over is MeanOver.UNITS:
         return float(problem.observations.count)
-    if criterion.scale is Scale.TEST_POINTS:
+    if criterion.mean_over is MeanOver.TEST_POINTS:
         return float(problem.tested)
-    if criterion.scale is Scale.FOLDS:
+    if criterion.mean_over is MeanOver.FOLDS:
         return float(len(problem.splits.first_tests)) if problem.scheme else 0.0
     return 1.0
 
@@ -54,7 +54,7 @@ def assemble(
     best = winner(nats, reliable, in_grid, head_start)
 
     # Folds shape the errors and the pointwise scores only where they do the ranking.
-    scheme = problem.scheme if settings.criterion.scale is Scale.FOLDS else None
+    scheme = problem.scheme if settings.criterion.mean_over is MeanOver.FOLDS else None
     clusters, horizon = (scheme.clusters, scheme.horizon) if scheme else (None, 0)
     comparison = {
         "elpd_diff": nats[best] - nats,
@@ -119,7 +119,7 @@ def _criteria(problem: Problem, scores: Scores, index: np.ndarray) -> Variables:
 
 def _units(problem: Problem) -> Variables:
     """What each pointwise score belongs to: a held-out point, an observation or a group."""
-    if problem.settings.criterion.scale is Scale.TEST_POINTS:
+    if problem.settings.criterion.mean_over is MeanOver.TEST_POINTS:
         return {"unit": _texts([f"holdout[{number}]" for number in range(problem.tested)])}
     return {"unit": _texts(list(problem.observations.labels))}
 

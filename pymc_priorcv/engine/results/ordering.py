@@ -5,7 +5,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.scan.op import Scan
 from pytensor.tensor.extra_ops import CumOp
 
-from pymc_priorcv.core.criteria import Scale
+from pymc_priorcv.core.criteria import MeanOver
 from pymc_priorcv.engine.problem import Problem
 from pymc_priorcv.engine.targets.calendar import is_dated
 from pymc_priorcv.model.candidate import Candidate
@@ -21,7 +21,7 @@ _LONG = 20
 def sign_of_time(problem: Problem, data: xr.Dataset) -> str:
     """What suggests time, where single observations were left out and nothing else was tested; or an empty string."""
     tests_more = problem.observations.group_of is not None or problem.scheme or problem.tests
-    if tests_more or problem.settings.criterion.scale is not Scale.UNITS:
+    if tests_more or problem.settings.criterion.mean_over is not MeanOver.UNITS:
         return ""
     candidate = problem.contenders[int(data.attrs["best"])]
     terms = candidate.variant.terms

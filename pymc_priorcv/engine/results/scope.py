@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from pymc_priorcv.core.aliases import Model
-from pymc_priorcv.core.criteria import Scale
+from pymc_priorcv.core.criteria import MeanOver
 from pymc_priorcv.engine.problem import Problem
 from pymc_priorcv.model.candidate import Candidate
 from pymc_priorcv.model.density.contents import Contents
@@ -20,7 +20,7 @@ def scope(problem: Problem) -> str:
     from the user's fit, since the model held other values.
     """
     observations = problem.observations
-    if problem.tests and problem.settings.criterion.scale is Scale.TEST_POINTS:
+    if problem.tests and problem.settings.criterion.mean_over is MeanOver.TEST_POINTS:
         test_density, _ = problem.tests(problem.contenders[0])[0]
         observations = test_density.observations
     scored = {item.name: item.size for item in observations.layout.entries}

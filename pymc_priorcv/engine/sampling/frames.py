@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pymc_priorcv.numerics.frames import Frame
+
 from .job import DENSE
 
 #: A parameter that never moved gets this standard deviation, so that it can be divided by.
@@ -12,15 +14,13 @@ _LEAST_SD = 1e-12
 _LEAST_EIGENVALUE = 1e-10
 
 
-@dataclass(frozen=True)
-class Frame:
-    """A point is ``center + root @ v``. Tuning is shorter where these are ``accurate``.
+@dataclass(frozen=True, eq=False)
+class Guess(Frame):
+    """Where a posterior lies, with a root in the form of ``Job.root``. Tuning is shorter where it is ``accurate``.
 
     ``draws`` is (draws, parameters), from about that posterior and in a random order.
     """
 
-    center: np.ndarray
-    root: np.ndarray
     accurate: bool = False
     draws: np.ndarray | None = None
 

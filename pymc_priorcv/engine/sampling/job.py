@@ -15,7 +15,7 @@ DENSE = 150
 
 @dataclass(frozen=True)
 class Job:
-    """One fit. The sampler moves in coordinates v, where the point is ``center + root @ v``.
+    """One fit. The sampler moves in coordinates v, where the point is ``centre + root @ v``.
 
     Attributes
     ----------
@@ -37,7 +37,7 @@ class Job:
 
     hyper: Hyper
     weights: np.ndarray
-    center: np.ndarray
+    centre: np.ndarray
     root: np.ndarray
     seed: int
     draws: int

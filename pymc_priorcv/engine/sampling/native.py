@@ -43,13 +43,13 @@ def call(size, moves, slope, value, data):
     numbers = carray(data, {numbers}, float64)
     point = empty({size})
     for i in range({size}):
-        point[i] = numbers[{center} + i]
+        point[i] = numbers[{centre} + i]
         slope[i] = {least_slope}
     for j in range({size}):
         for i in {partners}:
             point[i] += numbers[{columns} + {stride} * j + i] * moves[j]
     try:
-        level, gradient = graph(point, carray(data, {center}, float64))
+        level, gradient = graph(point, carray(data, {centre}, float64))
     except Exception:
         return 1
     if len(gradient) != {size}:
@@ -101,8 +101,8 @@ class Native:
             self._copy = _callback(_COPY, EXPAND_TYPE, "")
 
     def model(self, settings: np.ndarray, job: Job, start: Callable[[int], np.ndarray]) -> "CompiledModel":
-        """What nutpie samples: one variable, ``v``, for which the point is ``job.center + job.root @ v``."""
-        numbers = join([settings, job.center, job.root.T, job.root], 0)
+        """What nutpie samples: one variable, ``v``, for which the point is ``job.centre + job.root @ v``."""
+        numbers = join([settings, job.centre, job.root.T, job.root], 0)
         return compiled_model(self._density, self._copy, self.size, numbers, start)
 
 
@@ -113,7 +113,7 @@ def _source(size: int, settings: int) -> str:
     return _DENSITY.format(
         size=size,
         least_slope=LEAST_SLOPE,
-        center=settings,
+        centre=settings,
         columns=settings + size,
         rows=settings + size + root.size,
         numbers=settings + size + 2 * root.size,

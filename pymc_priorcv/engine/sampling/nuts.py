@@ -1,6 +1,6 @@
 """Draw from one candidate's posterior by nutpie's NUTS, on all the data or a part of them.
 
-The chains move in whitened coordinates v, the *moves*, with the point x = center + root v. They sample
+The chains move in whitened coordinates v, the *moves*, with the point x = centre + root v. They sample
 
     log p(v) = log prior(x) + Σᵢ weightᵢ log likelihoodᵢ(x),    whose gradient is rootᵀ ∇ₓ log p.
 
@@ -118,10 +118,10 @@ def _run(model: "CompiledModel", job: Job, cores: int | None, **options: bool) -
 
 
 def _kept_draws(density: Density, job: Job, columns: Arrays) -> Arrays:
-    """Thin nutpie's (chain, draw, ...) columns, and turn the moves v into the points ``center + root @ v``."""
+    """Thin nutpie's (chain, draw, ...) columns, and turn the moves v into the points ``centre + root @ v``."""
     kept = {name: job.thinned(column) for name, column in columns.items()}
     offsets = kept["v"] @ job.root.T if job.root.ndim == 2 else kept["v"] * job.root
-    points = job.center + offsets
+    points = job.centre + offsets
     wrapped = np.arctan2(np.sin(points), np.cos(points))
     points = np.where(density.periodic, wrapped, points)
     return {"points": points} | {ours: kept[theirs] for ours, theirs in _STATS.items()}
@@ -177,7 +177,7 @@ def _in_moves(of_point: LogDensity, job: Job) -> LogDensity:
     times = np.dot if job.root.ndim == 2 else np.multiply
 
     def log_density(moves: np.ndarray) -> tuple[float, np.ndarray]:
-        value, slope = of_point(job.center + times(job.root, moves))
+        value, slope = of_point(job.centre + times(job.root, moves))
         return value, times(slope, job.root) + LEAST_SLOPE
 
     return log_density

@@ -9,11 +9,11 @@ from pymc_priorcv.core import policy
 from pymc_priorcv.core.settings import Settings
 
 from .fit import Fit, State
-from .frames import Frame, root_of
+from .frames import Guess, root_of
 from .job import Job, unit_root
 
 #: Gives what earlier fits say of a state's posterior, if anything.
-Framer = Callable[[State], Frame | None]
+Guesser = Callable[[State], Guess | None]
 
 #: A slow fit's correlations are taken over if it has this many draws for each parameter.
 _DRAWS_PER_PARAMETER = 10
@@ -27,34 +27,34 @@ class Request:
     care: int
     failed: Fit | None = None
     thin: int = 1
-    brief: bool = False
+    warm_start: bool = False
     once: bool = False
     #: Whether a leave-out fit is as long and as careful as any other.
     in_full: bool = False
 
 
-def frame_for(request: Request, start: np.ndarray, framer: Framer) -> Frame:
+def frame_for(request: Request, start: np.ndarray, guesser: Guesser) -> Guess:
     """The best guess at the posterior's centre and shape. ``start`` is a point of finite density."""
     candidate, failed = request.state.candidate, request.failed
-    density, plain = candidate.density, Frame(start, unit_root(len(start)))
+    density, plain = candidate.density, Guess(start, unit_root(len(start)))
     if not (density.differentiable and density.smooth):
         return plain
     if failed and failed.mixes_slowly:
-        center = failed.draws.mean(axis=0)
-        rows = (failed.draws - center) / failed.count**0.5
-        return Frame(center, root_of(rows, failed.count > _DRAWS_PER_PARAMETER * len(center)))
-    frame = framer(request.state) or plain
-    possible = np.isfinite(density.log_prior(frame.center[None], [candidate.hyper])).all()
-    return frame if possible else replace(frame, center=start)
+        centre = failed.draws.mean(axis=0)
+        rows = (failed.draws - centre) / failed.count**0.5
+        return Guess(centre, root_of(rows, failed.count > _DRAWS_PER_PARAMETER * len(centre)))
+    frame = guesser(request.state) or plain
+    possible = np.isfinite(density.log_prior(frame.centre[None], [candidate.hyper])).all()
+    return frame if possible else replace(frame, centre=start)
 
 
-def job_for(request: Request, frame: Frame, settings: Settings, seed: int, informed: bool) -> Job:
+def job_for(request: Request, frame: Guess, settings: Settings, seed: int, informed: bool) -> Job:
     """``informed`` says that the frame comes from earlier draws. Whether to compile is decided later."""
     candidate, fold = request.state.candidate, request.state.fold
     return Job(
         hyper=candidate.hyper,
         weights=fold.weights(candidate.density.observations),
-        center=frame.center,
+        centre=frame.centre,
         root=frame.root,
         seed=seed,
         draws=settings.chain_length if fold.unit is None or request.in_full else settings.short_draws,
@@ -64,19 +64,19 @@ def job_for(request: Request, frame: Frame, settings: Settings, seed: int, infor
         target_accept=max(settings.target_accept, policy.ACCEPT[request.care]),
         native=False,
         thin=request.thin,
-        depth=settings.depth if request.brief and not (request.failed or request.in_full) else policy.DEPTH,
+        depth=settings.depth if request.warm_start and not (request.failed or request.in_full) else policy.DEPTH,
         correlated=informed and not frame.accurate and frame.root.ndim == 2 and not request.care,
     )
 
 
-def _tuning_steps(request: Request, frame: Frame, settings: Settings) -> int:
+def _tuning_steps(request: Request, frame: Guess, settings: Settings) -> int:
     """A repeated fit tunes twice as long."""
     repeated = request.care > 0 or request.thin > 1
     if settings.tune:
         return 2 * settings.tune if repeated else settings.tune
     if not request.state.candidate.density.differentiable:
         usual = policy.TUNE_LONG
-    elif frame.accurate or request.brief:
+    elif frame.accurate or request.warm_start:
         usual = policy.TUNE_WHITENED
     else:
         usual = policy.TUNE

@@ -21,7 +21,7 @@ from . import ensemble
 from .fit import Fit, State
 from .history import Attempt, History, Purpose
 from .job import Arrays
-from .requests import Framer, Request, frame_for, job_for
+from .requests import Guesser, Request, frame_for, job_for
 from .resuming import Resumption, file_name
 from .runner import Runner, Task
 from .samplers import sampler_for
@@ -92,14 +92,14 @@ class FitStore:
         self._splits = splits
         self._restore()
 
-    def fit(self, states: Sequence[State], purpose: Purpose, framer: Framer, once: Container[str] = ()) -> None:
+    def fit(self, states: Sequence[State], purpose: Purpose, guesser: Guesser, once: Container[str] = ()) -> None:
         """Sample these posteriors. Where a checkpoint holds others in their place, those are taken in instead.
 
         A bad fit is not repeated if its candidate's key is in ``once``. If the time runs out, the finished fits are
         kept, and OutOfTime is raised.
         """
         self._run(
-            [Request(s, self.history(s.candidate).care, once=s.candidate.key in once) for s in states], purpose, framer
+            [Request(s, self.history(s.candidate).care, once=s.candidate.key in once) for s in states], purpose, guesser
         )
 
     def fit_apart(self, candidate: Candidate) -> Fit:
@@ -142,10 +142,12 @@ class FitStore:
             self._record(state, Purpose.RESTORED, arrays, care)
             self.runner.asked += 1
 
-    def _run(self, requests: Sequence[Request], purpose: Purpose, framer: Framer) -> None:
+    def _run(self, requests: Sequence[Request], purpose: Purpose, guesser: Guesser) -> None:
         requests, first = requests[: self.remaining], self._last_job + 1
-        in_full = self.settings.validating and len(requests) <= policy.FULL_REFITS
-        tasks = [self._task(replace(r, brief=self.settings.brief, in_full=in_full), framer) for r in requests]
+        in_full = self.settings.goal.wants_each_unit and len(requests) <= policy.FULL_REFITS
+        tasks = [
+            self._task(replace(r, warm_start=self.settings.warm_start, in_full=in_full), guesser) for r in requests
+        ]
         if (stored := self._resumption.replayed(first, requests)) is None:
             self._last_job = self._resumption.take_in()
             self._restore()
@@ -169,28 +171,28 @@ class FitStore:
         if len(results) < len(tasks):
             raise OutOfTime
         if careful:
-            self._run(careful, Purpose.REPEAT, framer)
+            self._run(careful, Purpose.REPEAT, guesser)
         if slow:
             longer = [Request(fit.state, self.history(fit.state.candidate).care, fit, policy.LONGER) for fit in slow]
-            self._run(longer, Purpose.REPEAT, framer)
+            self._run(longer, Purpose.REPEAT, guesser)
 
     @property
     def _compiles(self) -> bool:
         long = self._expected_iterations > policy.FEW_ITERATIONS or self._leapfrogs > policy.INTERPRETED_STEPS
         return long or not self.space.candidates[0].density.cheap_scores
 
-    def _task(self, request: Request, framer: Framer) -> Task:
+    def _task(self, request: Request, guesser: Guesser) -> Task:
         """The next job, under its name in a checkpoint."""
         candidate = request.state.candidate
         start, _ = self._start(candidate)
         assert start is not None
-        frame = frame_for(request, start, framer)
+        frame = frame_for(request, start, guesser)
         self._last_job += 1
         informed = bool(self.history(candidate).fits or request.failed)
         job = job_for(request, frame, self.settings, self.settings.stream(Stream.FITS, self._last_job), informed)
         name = file_name(self._last_job, request)
         suits_an_ensemble = (
-            request.brief and candidate.density.cheap_scores and candidate.density not in self._used_nuts
+            request.warm_start and candidate.density.cheap_scores and candidate.density not in self._used_nuts
         )
         if suits_an_ensemble and frame.draws is not None:
             starts = np.resize(frame.draws, (ensemble.MEMBERS * job.chains, len(start)))

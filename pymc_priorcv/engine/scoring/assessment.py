@@ -198,7 +198,7 @@ class Assessment:
                 score = replace(score, summary=estimates[row], move_errors=None if moves is None else moves[row])
             if len(problem.candidates) == 1 and not own_doubt:
                 score = replace(score, sample=resampled(self.points.draws, posteriors.draw_weights[row]))
-            if problem.settings.validating:
+            if problem.goal.wants_each_unit:
                 score = replace(score, posteriors=posteriors)
             scores.append(replace(score, status=score.status_under(target)))
         return scores

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from pymc_priorcv.core import policy
-from pymc_priorcv.core.criteria import Criterion, Need, Scale
+from pymc_priorcv.core.criteria import Criterion, MeanOver, Need
 from pymc_priorcv.core.status import Reason
 from pymc_priorcv.engine.problem import Problem
 from pymc_priorcv.numerics.moves import MOVES
@@ -26,7 +26,7 @@ def gathered(problem: Problem, scores: Sequence[Score]) -> Scores:
             _estimates(problem, [score.summary for score in scores]),
         ]
     )
-    if problem.settings.auditing:
+    if problem.goal.compares_with_current:
         details = details.assign(_against_current(problem, scores))
     if problem.observations.count < 2:
         details["training_loss"] *= np.nan
@@ -37,7 +37,7 @@ def gathered(problem: Problem, scores: Sequence[Score]) -> Scores:
 
 
 def _column(problem: Problem, scores: Sequence[Score], criterion: Criterion) -> Column:
-    if criterion.scale is Scale.UNITS and problem.observations.count < 2:
+    if criterion.mean_over is MeanOver.UNITS and problem.observations.count < 2:
         return Column(np.full(len(scores), np.nan), [Reason.ONE_TERM()] * len(scores))
     nats = np.array([score.totals.get(criterion, np.nan) for score in scores])
     status = [score.status_under(criterion) for score in scores]

@@ -30,7 +30,7 @@ def gain_error(score: Score, current: Score, basis: Basis) -> float:
     assert score.pointwise is not None and current.pointwise is not None
     hard = sorted({*score.needs.heavy, *current.needs.heavy})
     ks = np.array([max(score.needs.heavy.get(unit, 0), current.needs.heavy.get(unit, 0)) for unit in hard])
-    severity = np.interp(ks, [policy.SMOOTH_FROM, policy.HILL_UNREACHED], [0, 1])
+    severity = np.interp(ks, [policy.FINITE_VARIANCE, policy.HILL_UNREACHED], [0, 1])
     seen = score.pointwise - current.pointwise
     beyond = np.array([change - seen[unit] for unit, change in score.needs.followed(hard).items()])
     missed = severity * seen[hard]
@@ -45,8 +45,7 @@ def _has_only_hard_units(score: Score) -> bool:
     return sound and not score.needs.walled and bool(np.isfinite(score.loss))
 
 
-def is_in_doubt(score: Score, current: Score, basis: Basis) -> bool:
-    """Whether more work could decide if a candidate predicts clearly better than the current prior."""
+def is_in_doubt(score: Score, current: Score, basis: Basis, threshold: float) -> bool:
+    """Whether more work could decide if a candidate gains more than so many nats over the current prior."""
     error, gain = gain_error(score, current, basis), current.loss - score.loss
-    is_coarse = error > policy.PRECISE_SHARE * policy.CLEARLY_WORSE
-    return is_coarse and not abs(gain - policy.CLEARLY_WORSE) > policy.DECISIVE * error
+    return error > policy.PRECISE_SHARE * threshold and not abs(gain - threshold) > policy.DECISIVE * error

@@ -13,12 +13,9 @@ from pymc_priorcv.engine.points.draws.draws import Draws, FitNeeds
 from pymc_priorcv.engine.points.posteriors import Posteriors
 from pymc_priorcv.engine.problem import Problem
 from pymc_priorcv.engine.sampling.fit import State
-from pymc_priorcv.model import probing
-from pymc_priorcv.model.density.joint import chunks
 from pymc_priorcv.model.folds import Fold
 from pymc_priorcv.numerics import tails
 from pymc_priorcv.numerics.pooling import normalise
-from pymc_priorcv.upstream import compat
 
 from .assessment import Score
 from .estimators import ESTIMATORS
@@ -30,8 +27,8 @@ _TOGETHER = 256
 
 
 @dataclass(frozen=True)
-class Units:
-    """(units,) scores with their errors, and the error of their total.
+class UnitScores:
+    """The one record of each unit: its (units,) score, error and status. The table and the predictions both read it.
 
     Attributes
     ----------
@@ -53,7 +50,7 @@ class Units:
 
     @classmethod
     @np.errstate(all="ignore")
-    def of(cls, problem: Problem, score: Score, is_trusted: bool) -> "Units":
+    def of(cls, problem: Problem, score: Score, is_trusted: bool) -> "UnitScores":
         if score.posteriors is None or score.pointwise is None:
             unknown = np.full(count(problem), np.nan)
             return cls(unknown, unknown, np.zeros(len(unknown), bool), np.nan, unknown[:, None])
@@ -69,7 +66,7 @@ class Units:
         sources = [(score.posteriors, np.ones(len(elpd), bool))]
         return cls(elpd, np.where(reliable, mcse, np.nan), reliable, total_error, noise, bias, sources)
 
-    def mended_by(self, other: "Units | None") -> "Units":
+    def mended_by(self, other: "UnitScores | None") -> "UnitScores":
         """With the other's score for each unit that is rough here, and precise there.
 
         Draws and integration fail at different units: draws at one that moves the posterior much, and a Gaussian
@@ -83,7 +80,7 @@ class Units:
         kept, noise = ~taken, self.noise[~taken]
         beyond_noise = np.sqrt((self.mcse[kept] ** 2 - np.square(noise).sum(axis=1)).clip(0))
         terms = [*noise.sum(axis=0), *np.nan_to_num(beyond_noise), self.bias, other.mcse[taken].sum()]
-        return Units(
+        return UnitScores(
             elpd=np.where(taken, other.elpd, self.elpd),
             mcse=np.where(taken, other.mcse, self.mcse),
             reliable=self.reliable | taken,
@@ -94,7 +91,29 @@ class Units:
             + [(posteriors, taken & own) for posteriors, own in other.sources],
         )
 
-    def gathered(self, of_source: Callable[[Posteriors], np.ndarray], missing: object) -> np.ndarray:
+    @property
+    def how(self) -> np.ndarray:
+        """(units,): the way in which each was computed, in words."""
+        return self._gathered(_how, MISSING)
+
+    @property
+    @np.errstate(all="ignore")
+    def pareto_k(self) -> np.ndarray:
+        """(units,): that of the importance weights by which each was left out, and NaN where none were used."""
+        return self._gathered(_pareto_k, np.nan)
+
+    @property
+    def is_imprecise(self) -> bool:
+        """Whether a unit cannot be trusted, or the error is too large of the total or of a unit that was hard."""
+        is_precise = self.total_error <= policy.LEVEL_WANTED and (self.mcse[self.how == OWN] <= policy.ROUGH_UNIT).all()
+        return not (is_precise and self.reliable.all())
+
+    @property
+    def badness(self) -> tuple[int, int, float]:
+        """Orders results: by the units that cannot be trusted, then by those with no score, then by the error."""
+        return int((~self.reliable).sum()), int(np.isnan(self.elpd).sum()), self.total_error
+
+    def _gathered(self, of_source: Callable[[Posteriors], np.ndarray], missing: object) -> np.ndarray:
         """(units,): each one's value from its own source."""
         result = np.full(len(self.elpd), missing, dtype=float if isinstance(missing, float) else object)
         for posteriors, own in self.sources:
@@ -130,8 +149,8 @@ def _reliable(problem: Problem, score: Score, is_trusted: bool) -> np.ndarray:
     return result
 
 
-def how(posteriors: Posteriors) -> np.ndarray:
-    """(units,) words."""
+def _how(posteriors: Posteriors) -> np.ndarray:
+    """(units,): see :attr:`UnitScores.how`."""
     problem, points, terms = posteriors.problem, posteriors.points, posteriors.terms
     if not isinstance(points, Draws):
         return np.full(count(problem), INTEGRATED, dtype=object)
@@ -169,7 +188,7 @@ def from_refits(posteriors: Posteriors) -> Iterator[tuple[int, float, float]]:
             logs = conditional.predicted(candidate, fit.draws)[:, list(conditional.units).index(unit)]
             weights, log_total = normalise(logs)
             [k], [hidden] = tails.hill(weights[None])
-            if k <= policy.HILL_LIMIT:
+            if k <= posteriors.problem.goal.most_k:
                 by_batch = np.bincount(fit.batches(), weights - 1 / fit.count)
                 yield unit, float(log_total - np.log(fit.count)), float(np.hypot(np.linalg.norm(by_batch), hidden))
 
@@ -214,29 +233,11 @@ def _approximation(posteriors: Posteriors) -> np.ndarray:
     return change * np.clip(change / policy.LARGE_CORRECTION, share, 1)
 
 
-def pareto_k(posteriors: Posteriors) -> np.ndarray:
-    """(units,): that of the importance weights by which each was left out, and NaN where none were used.
-
-    With one fit of this very prior, the weights are those of its own draws, as in ``az.loo``.
-    """
-    problem, method = posteriors.problem, how(posteriors)
-    result = np.full(count(problem), np.nan)
-    if problem.scheme or not isinstance(posteriors.points, Draws):
-        return result
-    [candidate], fits = posteriors.candidates, posteriors.points.history.anchors_at(posteriors.candidates[0])
-    of_own_draws = (method == WEIGHTED) & bool(fits)
-    if of_own_draws.any():
-        pieces = 1 + len(result) * fits[0].count // policy.MAX_PREDICTED
-        for units in np.array_split(np.flatnonzero(of_own_draws), pieces):
-            parts = chunks(fits[0].count, problem.observations.layout.size)
-            terms = np.concatenate([probing.unit_terms(candidate, fits[0].draws[part])[:, units] for part in parts])
-            result[units] = [_k_of(-column) for column in terms.T]
-    others = np.flatnonzero((method != REFITTED) & ~of_own_draws).tolist()
-    for unit, weights in tilted(posteriors, Basis.LEAVE_OUT, others):
-        _, result[unit] = tails.smooth(weights[weights > 0])
+def _pareto_k(posteriors: Posteriors) -> np.ndarray:
+    """(units,): Hill's estimate, which is the one that decides whether a unit is hard."""
+    result = np.full(count(posteriors.problem), np.nan)
+    if not posteriors.problem.scheme and isinstance(posteriors.points, Draws):
+        weighted = np.flatnonzero(_how(posteriors) != REFITTED).tolist()
+        for unit, weights in tilted(posteriors, Basis.LEAVE_OUT, weighted):
+            [result[unit]], _ = tails.hill(weights[weights > 0][None])
     return result
-
-
-def _k_of(log_ratios: np.ndarray) -> float:
-    """Ratios that are all the same have no tail."""
-    return compat.pareto_smooth(log_ratios, 1.0)[1] if np.ptp(log_ratios) else np.nan

@@ -61,7 +61,7 @@ class Scale:
 
 
 @dataclass(frozen=True)
-class Coverage:
+class CheckedPriors:
     """How a check covers each prior. A free variable is in just one of the first four, unless it is imputed."""
 
     scales: list[Scale]
@@ -75,7 +75,7 @@ class Coverage:
     reaching: list[str]
 
 
-def find_scales(keys: Keys, offsets: Mapping[str, Sequence[str]]) -> Coverage:
+def find_scales(keys: Keys, offsets: Mapping[str, Sequence[str]]) -> CheckedPriors:
     """The scales to vary, and what becomes of every other prior. ``offsets`` has the carriers of each one's scale."""
     model, missing = keys.model, imputed(keys.model)
     scales: list[Scale] = []
@@ -109,7 +109,7 @@ def find_scales(keys: Keys, offsets: Mapping[str, Sequence[str]]) -> Coverage:
         else:
             untested[name] = f"its scale is set by {listing(parents)}, which is untested"
     reaching = [rv.name for rv in model.free_RVs if rv.name not in missing and untested.get(rv.name) != _NO_DATA]
-    return Coverage(scales, bounded, indirect, untested, reaching)
+    return CheckedPriors(scales, bounded, indirect, untested, reaching)
 
 
 def _scale_hyperpriors(model: Model, rv: Variable) -> list[str]:

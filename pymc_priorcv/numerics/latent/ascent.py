@@ -4,10 +4,12 @@ A *climber* is one run of Newton's method. Many run at once, because the density
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+
+from pymc_priorcv.numerics.differences import derivatives, stencil
+from pymc_priorcv.numerics.frames import Frame
 
 #: Given the numbers of some climbers and a (climbers, points, k) array, the (climbers, points) log densities.
 Level = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -16,8 +18,6 @@ Level = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 #: The step of the finite differences. It is long, so that noise in the log density matters little.
 _DIFFERENCE_STEP = 0.5
-#: Differences are cut off here, so that products of them do not overflow.
-_LARGEST_DIFFERENCE = 1e100
 #: Added to a curvature before dividing by it, since a flat direction has none.
 _LEAST_CURVATURE = 1e-9
 #: Newton's step is at most this long on each axis, since it has no bound where the curvature is slight.
@@ -47,27 +47,18 @@ _FIRST_PROFILE, _PROFILE_DEPTH, _PROFILE_STEPS = 5.0, 12, 10
 _PATCH_LENGTH = 0.25
 
 
-@dataclass(frozen=True, eq=False)
-class Peak:
-    """A normal approximation: its (k,) centre, and a (k, k) root with root @ rootᵀ the covariance."""
-
-    centre: np.ndarray
-    root: np.ndarray
-
-    def distance(self, points: np.ndarray) -> np.ndarray:
-        """(points,): the Mahalanobis distance of (points, k) from the centre."""
-        return np.linalg.norm(np.linalg.solve(self.root, (points - self.centre).T), axis=0)
-
-    def rays(self, axes: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """(distances, rays, k), ever further out both ways on these axes: with the others following, and held."""
-        sds = np.linalg.norm(self.root, axis=1)
-        steps = self.root[axes] @ self.root.T / sds[axes, None]
-        if len(sds) > 1:
-            steps = np.concatenate([steps, np.diag(sds)[axes]])
-        return self.centre + np.multiply.outer(RAY, np.concatenate([steps, -steps]))
+def rays_from(peak: Frame, axes: np.ndarray | slice = slice(None)) -> np.ndarray:
+    """(distances, rays, k) points, ever further out both ways on these axes: with the others following, and held."""
+    sds = np.linalg.norm(peak.root, axis=1)
+    steps = peak.root[axes] @ peak.root.T / sds[axes, None]
+    if len(sds) > 1:
+        steps = np.concatenate([steps, np.diag(sds)[axes]])
+    return peak.centre + np.multiply.outer(RAY, np.concatenate([steps, -steps]))
 
 
-def ascend(level: Level, starts: Sequence[Peak], owners: np.ndarray, rounds: int = 60) -> list[tuple[int, Peak, float]]:
+def ascend(
+    level: Level, starts: Sequence[Frame], owners: np.ndarray, rounds: int = 60
+) -> list[tuple[int, Frame, float]]:
     """Climb from all the starts at once by Newton's method.
 
     Each round takes finite differences in the coordinates z of x = centre + root z, steps uphill, and rescales
@@ -86,7 +77,7 @@ def ascend(level: Level, starts: Sequence[Peak], owners: np.ndarray, rounds: int
     centres = np.array([start.centre for start in starts])
     roots = np.array([start.root for start in starts])
     size = centres.shape[1]
-    stencil = _stencil(size)
+    steps = stencil(size, _DIFFERENCE_STEP)
     heights = level(np.arange(len(starts)), centres[:, None])[:, 0]
     kept = np.isfinite(heights)
     climbing = kept.copy()
@@ -95,10 +86,10 @@ def ascend(level: Level, starts: Sequence[Peak], owners: np.ndarray, rounds: int
         if not len(rows):
             break
 
-        differences = level(rows, centres[rows, None] + stencil @ roots[rows].mT) - heights[rows, None]
+        differences = level(rows, centres[rows, None] + steps @ roots[rows].mT) - heights[rows, None]
         at_edge = ~np.isfinite(differences).all(1)
         differences[at_edge] = 0
-        slope, curvature = _derivatives(differences, size)
+        slope, curvature = derivatives(differences, size, _DIFFERENCE_STEP)
         eigenvalues, axes = np.linalg.eigh(curvature)
 
         step = _newton_step(slope, eigenvalues, axes, roots[rows])
@@ -119,40 +110,17 @@ def ascend(level: Level, starts: Sequence[Peak], owners: np.ndarray, rounds: int
         for row in rows[(kept & has_rivals)[rows]]:
             higher = kept & (owners == owners[row]) & (heights >= heights[row])
             higher[row] = False
-            if higher.any() and Peak(centres[row], roots[row]).distance(centres[higher]).min() < _SAME_PEAK:
+            if higher.any() and Frame(centres[row], roots[row]).distance(centres[higher]).min() < _SAME_PEAK:
                 kept[row] = climbing[row] = False
 
     log_masses = heights + np.linalg.slogdet(roots)[1]
-    return [(int(owners[row]), Peak(centres[row], roots[row]), float(log_masses[row])) for row in np.flatnonzero(kept)]
+    return [(int(owners[row]), Frame(centres[row], roots[row]), float(log_masses[row])) for row in np.flatnonzero(kept)]
 
 
 def _has_collapsed(roots: np.ndarray) -> np.ndarray:
     """(climbers,): whether rounding has lost some direction, whatever the parameters' units."""
     scaled = np.nan_to_num(roots / np.linalg.norm(roots, axis=2, keepdims=True))
     return np.linalg.matrix_rank(scaled) < roots.shape[1]
-
-
-def _stencil(size: int) -> np.ndarray:
-    """(k (k + 1), k) steps: along each axis, then along the sum of each pair of axes, then all of those reversed."""
-    axes = np.eye(size)
-    first, second = np.triu_indices(size, 1)
-    forward = _DIFFERENCE_STEP * np.concatenate([axes, axes[first] + axes[second]])
-    return np.concatenate([forward, -forward])
-
-
-def _derivatives(differences: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """The (climbers, k) gradient and (climbers, k, k) negative Hessian H, from central differences on the stencil.
-
-    The curvature along eᵢ + eⱼ is Hᵢᵢ + Hⱼⱼ + 2 Hᵢⱼ, which gives the entries off the diagonal.
-    """
-    forward, backward = np.split(differences.clip(-_LARGEST_DIFFERENCE, _LARGEST_DIFFERENCE), 2, axis=1)
-    slope = (forward - backward)[:, :size] / (2 * _DIFFERENCE_STEP)
-    directional = -(forward + backward) / _DIFFERENCE_STEP**2
-    diagonal, along_pairs = directional[:, :size], directional[:, size:]
-    i, j = np.triu_indices(size, 1)
-    curvature = diagonal[:, :, None] * np.eye(size)
-    curvature[:, i, j] = curvature[:, j, i] = (along_pairs - diagonal[:, i] - diagonal[:, j]) / 2
-    return slope, curvature
 
 
 def _newton_step(slope: np.ndarray, eigenvalues: np.ndarray, axes: np.ndarray, roots: np.ndarray) -> np.ndarray:
@@ -171,21 +139,21 @@ def _resizing(eigenvalues: np.ndarray, at_edge: np.ndarray, gain: np.ndarray) ->
     return factors.clip(least[:, None], _MOST_GROWTH)
 
 
-def follow_ridge(level: Level, start: Peak, towards: np.ndarray, least: float, most: int) -> list[Peak]:
+def follow_ridge(level: Level, start: Frame, towards: np.ndarray, least: float, most: int) -> list[Frame]:
     """At most ``most`` normal patches along the ridge that leaves a peak towards a (k,) point.
 
     Each patch is the peak of the density times a normal penalty, which holds it a stride beyond the last patch and
     leaves it free to move sideways. So it lies on the ridge, has the ridge's width there, and is about one standard
     deviation of the last patch long. The patches end when their log mass falls below ``least``.
     """
-    patches: list[Peak] = []
+    patches: list[Frame] = []
     last = start
     while len(patches) < most:
         heading = np.linalg.solve(last.root, towards - last.centre)
         heading /= np.linalg.norm(heading)
         target = last.centre + _STRIDE * last.root @ heading
         penalised = partial(_penalised, level, target, np.linalg.solve(last.root.T, heading))
-        found = ascend(penalised, [Peak(target, last.root)], np.zeros(1, int), _PATCH_ROUNDS)
+        found = ascend(penalised, [Frame(target, last.root)], np.zeros(1, int), _PATCH_ROUNDS)
         if not found:
             break
         [(_, patch, log_mass)] = found
@@ -198,7 +166,7 @@ def follow_ridge(level: Level, start: Peak, towards: np.ndarray, least: float, m
     return patches
 
 
-def profiles(level: Level, peak: Peak) -> np.ndarray:
+def profiles(level: Level, peak: Frame) -> np.ndarray:
     """(points, k) on the crests that leave a peak: the highest places, with one parameter held ever further out.
 
     Each crest is followed until it has fallen well below the peak. ``level`` must be the same for all climbers.
@@ -220,7 +188,7 @@ def profiles(level: Level, peak: Peak) -> np.ndarray:
 
     crests, found = np.arange(2 * size), []
     for _ in range(_PROFILE_STEPS):
-        starts = [Peak(places[crest, others[crest]], roots[crest]) for crest in crests]
+        starts = [Frame(places[crest, others[crest]], roots[crest]) for crest in crests]
         for crest, top, _ in ascend(partial(with_one_held, crests), starts, crests, _PATCH_ROUNDS):
             places[crest, others[crest]], roots[crest] = top.centre, top.root
         found.append(places[crests])
@@ -234,7 +202,7 @@ def profiles(level: Level, peak: Peak) -> np.ndarray:
     return np.concatenate(found)
 
 
-def patch_at(level: Level, peak: Peak, target: np.ndarray) -> Peak | None:
+def patch_at(level: Level, peak: Frame, target: np.ndarray) -> Frame | None:
     """A normal patch over the plateau or ridge on which a (k,) point lies, far from a peak.
 
     A penalty holds a climber at that distance, where it finds the crest and its width. The patch is then drawn out
@@ -243,13 +211,13 @@ def patch_at(level: Level, peak: Peak, target: np.ndarray) -> Peak | None:
     heading = np.linalg.solve(peak.root, target - peak.centre)
     distance = np.linalg.norm(heading)
     if len(target) == 1:
-        return Peak(target, _PATCH_LENGTH * distance * peak.root)
+        return Frame(target, _PATCH_LENGTH * distance * peak.root)
     along = np.linalg.solve(peak.root.T, heading / distance)
     held = partial(_penalised, level, target, along)
-    for _, patch, _ in ascend(held, [Peak(target, peak.root)], np.zeros(1, int), _PATCH_ROUNDS):
+    for _, patch, _ in ascend(held, [Frame(target, peak.root)], np.zeros(1, int), _PATCH_ROUNDS):
         crest = patch.root @ patch.root.T @ along
         rows = np.vstack([patch.root.T, _PATCH_LENGTH * distance * crest / (crest @ along)])
-        return Peak(patch.centre, np.transpose(np.linalg.qr(rows, mode="r")))
+        return Frame(patch.centre, np.transpose(np.linalg.qr(rows, mode="r")))
     return None
 
 

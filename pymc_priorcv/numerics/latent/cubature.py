@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betaln, stdtrit
 
-from .ascent import Peak
+from pymc_priorcv.numerics.frames import Frame
 
 
 class _Rule(NamedTuple):
@@ -64,7 +64,7 @@ class Lattice:
     falls far faster than for random points.
     """
 
-    peak: Peak
+    peak: Frame
     shift: np.ndarray
     count: int
 

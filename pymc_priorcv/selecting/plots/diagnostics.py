@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from pymc_priorcv.core.criteria import WAICR
-from pymc_priorcv.core.policy import K_LIMIT, MAX_CURVATURE, MAX_SHIFT
+from pymc_priorcv.core.policy import FINITE_MEAN, MAX_CURVATURE, MAX_SHIFT
 from pymc_priorcv.output.canvas import along, ink, legend_beside, line_style, mark_best, panels, pick_axis, returned
 from pymc_priorcv.output.view import View
 
@@ -57,7 +57,7 @@ def _pareto_k(ax: Any, view: View, rows: np.ndarray, x: np.ndarray, style: str) 
         k = view.data[column].to_numpy()[rows]
         if not np.isnan(k).all():
             ax.plot(x, k.clip(max=_LARGEST_K), "o", markersize=4, color=color, label=label)
-    ax.axhline(K_LIMIT, color=ink(), linestyle="--", linewidth=1, label="limit")
+    ax.axhline(FINITE_MEAN, color=ink(), linestyle="--", linewidth=1, label="limit")
     remark = "no dot: no tail heavy enough to matter"
     ax.text(0.01, 0.96, remark, transform=ax.transAxes, va="top", size="small", alpha=0.7)
     ax.set(ylabel="Pareto k", ylim=_K_AXIS)

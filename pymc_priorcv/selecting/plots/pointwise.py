@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_priorcv.core.criteria import Scale
+from pymc_priorcv.core.criteria import MeanOver
 from pymc_priorcv.output.canvas import ink, panels
 from pymc_priorcv.output.view import View, plain
 
@@ -38,7 +38,7 @@ def plot_pointwise(view: View, first: Any, second: Any, ax: Any) -> Any:
         noun = "time"
     else:
         x = np.arange(len(gain))
-        noun = view.data.attrs["unit_noun"] if view.kind.scale is Scale.UNITS else "test point"
+        noun = view.data.attrs["unit_noun"] if view.kind.mean_over is MeanOver.UNITS else "test point"
         _name_largest(panel, gain, view.data["unit"].to_numpy())
 
     dense = len(gain) > _DENSE

@@ -13,9 +13,9 @@ from pymc_priorcv.core.criteria import GENERALIZATION, Criterion
 from pymc_priorcv.core.errors import unknown
 from pymc_priorcv.core.grid import Grid
 from pymc_priorcv.core.status import Reason
+from pymc_priorcv.engine.evaluator import Evaluator
 from pymc_priorcv.engine.problem import Problem
 from pymc_priorcv.engine.results.dataset import nats_per_score
-from pymc_priorcv.engine.routes import Evaluator
 from pymc_priorcv.engine.sampling.checkpoint import checksum
 from pymc_priorcv.engine.sampling.job import Arrays
 from pymc_priorcv.engine.sampling.runner import Runner

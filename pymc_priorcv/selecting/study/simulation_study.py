@@ -17,8 +17,8 @@ from pymc_priorcv.core.criteria import FREE_ENERGY, GENERALIZATION, LOO
 from pymc_priorcv.core.errors import PriorSelectionWarning, counted
 from pymc_priorcv.core.grid import is_numeric
 from pymc_priorcv.core.settings import Settings, Stream, make_settings, whole_number
+from pymc_priorcv.engine.evaluator import check_request
 from pymc_priorcv.engine.problem import Problem
-from pymc_priorcv.engine.routes import check_request
 from pymc_priorcv.engine.sampling.checkpoint import Checkpoint, checksum, is_same
 from pymc_priorcv.engine.sampling.job import Arrays
 from pymc_priorcv.engine.sampling.runner import Runner, Task, as_executor

@@ -7,7 +7,8 @@ import numpy as np
 from pymc_priorcv.core import policy
 from pymc_priorcv.model.candidate import Candidate
 from pymc_priorcv.model.density.joint import chunks
-from pymc_priorcv.numerics.latent.ascent import RAY, Peak
+from pymc_priorcv.numerics.frames import Frame
+from pymc_priorcv.numerics.latent.ascent import RAY, rays_from
 from pymc_priorcv.numerics.latent.designs import Latent, Normal
 from pymc_priorcv.numerics.latent.propagation import tilt
 
@@ -59,11 +60,11 @@ def has_plateau(conditional: "LatentGaussian", candidate: Candidate, outer: np.n
     batch = conditional.batch([candidate], outer[None])
     latent = conditional.latent(batch)
     gaussian, _ = latent.posterior(*conditional.factors(batch, latent))
-    peak = Peak(gaussian.mean[0], gaussian.root[0])
+    peak = Frame(gaussian.mean[0], gaussian.root[0])
     if not np.isfinite(peak.root).all():
         return False
     most = max(1, _RAY_VALUES // (len(RAY) * 4 * conditional.likelihood.size))
-    x = np.vstack([peak.centre, *peak.rays(np.argsort(-np.square(peak.root).sum(axis=1))[:most])])
+    x = np.vstack([peak.centre, *rays_from(peak, np.argsort(-np.square(peak.root).sum(axis=1))[:most])])
     heights = np.concatenate(
         [
             batch.run(conditional.structure.prior, x[None, part], width=conditional.likelihood.size)[0, :, 1]

@@ -24,8 +24,8 @@ from pymc_priorcv.numerics.latent.removal import Corrections, Sites
 
 from . import adequacy, predictions
 from .batch import Batch, Linear
-from .likelihood import Likelihood
-from .unit_sites import Units
+from .likelihood import SiteTerms
+from .unit_sites import UnitSites
 
 #: The (points, sites) t and ν.
 Factors = tuple[np.ndarray, np.ndarray]
@@ -57,7 +57,7 @@ class LatentGaussian(Structured):
             raise NotLatentError(
                 f"it has {len(self.inner):,} Gaussian parameters, and the limit is {policy.MAX_LATENT:,}"
             )
-        self.likelihood = problem.space.derived((Likelihood, density), lambda: Likelihood(density, structure.sites))
+        self.likelihood = problem.space.derived((SiteTerms, density), lambda: SiteTerms(density, structure.sites))
         example = self.batch(candidates[:1], structure.graphs.start[None, self.outer])
         self.predictor = Linear(self.likelihood.predictor, example)
         self.prior_slope = Linear(structure.prior_slope, example)
@@ -74,7 +74,7 @@ class LatentGaussian(Structured):
         entries = problem.quantities.entries(candidates[0], structure.x) if problem.quantities else np.zeros(0, int)
         if self.exact and entries is not None and self._marginals_suffice:
             self.gives_marginals, self.estimated_entries = True, entries
-        self.units = Units(problem.observations, self.predictor.pattern, self.exact, self.likelihood.size)
+        self.units = UnitSites(problem.observations, self.predictor.pattern, self.exact, self.likelihood.size)
         #: Each site's correction sums over this many other sites. If they are only a sample, the correction
         #: is too noisy to apply, though it still shows the size of the error.
         self.partners = min(approximated, max(_FEWEST_PARTNERS, policy.CORRECTED_PAIRS // self.likelihood.size))

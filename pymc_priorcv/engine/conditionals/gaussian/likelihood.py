@@ -24,7 +24,7 @@ _RULES = {
 _FAR = 2.0**60
 
 
-class Likelihood:
+class SiteTerms:
     """The n terms of some sites, as functions of (nodes, ..., n) predictors."""
 
     def __init__(self, density: Density, sites: Sequence[Site]) -> None:
@@ -38,9 +38,9 @@ class Likelihood:
         self._values = density.program([site.graph for site in sites], [site.stand_in for site in sites])
 
     @cached_property
-    def non_gaussian(self) -> "Likelihood":
+    def non_gaussian(self) -> "SiteTerms":
         """The approximated sites alone."""
-        return Likelihood(self.density, [site for site in self.sites if not site.gaussian])
+        return SiteTerms(self.density, [site for site in self.sites if not site.gaussian])
 
     @property
     def rules(self) -> tuple[Rule, Rule]:

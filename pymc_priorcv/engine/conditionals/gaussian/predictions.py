@@ -18,26 +18,26 @@ from pymc_priorcv.numerics.latent.propagation import floored, tilt
 from pymc_priorcv.numerics.latent.removal import Corrections, Sites
 
 from .batch import Batch, Linear
-from .likelihood import Likelihood
+from .likelihood import SiteTerms
 from .structure import Graphs, sites_of
 
 if TYPE_CHECKING:
     from .latent import Factors, LatentGaussian
 
 
-def holdout_likelihood(conditional: "LatentGaussian", density: Density, hyper: Hyper) -> Likelihood:
+def holdout_likelihood(conditional: "LatentGaussian", density: Density, hyper: Hyper) -> SiteTerms:
     """The held-out data's terms as sites. Raises NotLatentError where they do not have the structure of the rest."""
 
-    def make() -> Likelihood:
+    def make() -> SiteTerms:
         structure = conditional.structure
         graphs = Graphs(density, hyper, structure.start)
         x = [new for new, old in zip(density.values, structure.density.values) if old in structure.x]
         first = len(density.priors)
         with building():
             terms = graphs.bare(density.raw[first : first + len(density.fitted)])
-            return Likelihood(density, sites_of(graphs, [(term, "holdout") for term in terms], x))
+            return SiteTerms(density, sites_of(graphs, [(term, "holdout") for term in terms], x))
 
-    return conditional.problem.space.derived((Likelihood, "held out", density), make)
+    return conditional.problem.space.derived((SiteTerms, "held out", density), make)
 
 
 def of_holdout(

@@ -24,7 +24,7 @@ class UnitTerms:
     inflation: np.ndarray
 
 
-class Units:
+class UnitSites:
     """The sites of each unit. Units of one size are removed from the posterior together."""
 
     def __init__(self, observations: Observations, pattern: Pattern | None, exact: bool, sites: int) -> None:

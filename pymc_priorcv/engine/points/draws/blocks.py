@@ -57,23 +57,17 @@ class Block:
     def conditional(
         self, problem: Problem, candidate: Candidate, history: History, hard: Sequence[int]
     ) -> UnitConditional:
-        """For some hard units and a candidate's density: the Gaussian part, or else the units' own parameters.
-
-        The last one stands, with its integrals, unless a new one would serve more of them.
-        """
-        density, thorough = candidate.density, problem.settings.validating
+        """For some hard units and a candidate's density: the Gaussian part, or else the units' own parameters."""
+        density = candidate.density
         if density not in self._conditionals:
             self._conditionals[density] = _first_conditional(problem, candidate, history.fits[0].draws, hard)
-        last = self._conditionals[density]
-        if isinstance(last, OwnParameters) and (unserved := set(hard) - set(last.units)):
-            new = OwnParameters(last.reach, hard, thorough)
-            if unserved & set(new.units):
-                self._conditionals[density] = new
+        if isinstance(last := self._conditionals[density], OwnParameters):
+            self._conditionals[density] = last.serving(hard)
         return self._conditionals[density]
 
     def lines(self, problem: Problem, history: History) -> Lines | None:
         """In a check: through the first fit of the current prior, if that is of this block."""
-        fits = history.anchors_at(problem.current) if problem.current and problem.settings.auditing else []
+        fits = history.anchors_at(problem.current) if problem.current and problem.goal.compares_with_current else []
         if fits and self._lines is None:
             self._lines = Lines(fits[0])
         return self._lines
@@ -118,7 +112,7 @@ def _first_conditional(
         gaussian = GaussianPart(problem, [candidate])
     if gaussian and 2 * len(gaussian.outer) < problem.observations.count:
         return gaussian
-    own = OwnParameters(Reach(candidate, draws), hard, thorough=problem.settings.validating)
+    own = OwnParameters(Reach(candidate, draws), hard, thorough=problem.goal.wants_each_unit)
     serves_most = 2 * len(set(hard) & set(own.units)) > len(hard)
     if gaussian and not (serves_most and np.isin(np.concatenate(own.blocks), gaussian.outer).any()):
         return gaussian

@@ -98,7 +98,7 @@ class Draws(Points):
         self.pooled, self.history, self.modes, self.conditional = pooled, history, modes, conditional
         self.count, self.strata = len(pooled.points), pooled.firsts
         self.own, self.lines = own or {}, lines
-        self.yardstick = yardstick(problem, pooled, thinned=conditional is not None)
+        self.fit_size = fit_size(problem, pooled, thinned=conditional is not None)
         if conditional is None:
             self.terms = PlainTerms(problem, pooled)
         else:
@@ -126,7 +126,7 @@ class Draws(Points):
 
     def reference_weights(self) -> np.ndarray | None:
         current = self.problem.current
-        if not (self.problem.settings.auditing and current and current.block == self.example.block):
+        if not (self.problem.goal.compares_with_current and current and current.block == self.example.block):
             return None
         # Under a conditional or "refit", the current prior may be scored on other draws.
         return self.pooled.weights([current])[0] if self.history.anchors_at(current) else None
@@ -181,7 +181,7 @@ class Draws(Points):
     def review(self, posteriors: Posteriors, basis: Basis) -> Review:
         """Judge the weights of each posterior by their tails and links, then look for mass that they cannot show."""
         pooled, weights, plain = self.pooled, posteriors.weights.values, self.conditional is None
-        coverage = pooled.coverage(posteriors.candidates, weights, self.yardstick)
+        coverage = pooled.coverage(posteriors.candidates, weights, self.fit_size)
         leave_out = review_leave_out(pooled, posteriors, coverage.covered)
         unseen = unseen_mass(pooled, posteriors, self.modes, leave_out.refitted)
         folds = review_folds(pooled, posteriors, coverage.covered, self.modes, probe=plain)
@@ -193,7 +193,7 @@ class Draws(Points):
         for row, candidate in enumerate(posteriors.candidates):
             # A check counts a little unseen mass in the errors of a gain and of an estimate, and judges by those.
             beyond = unseen.beyond[row]
-            is_counted = self.problem.sparing and basis is not Basis.FOLDS and beyond < policy.COUNTED
+            is_counted = self.problem.goal.has_threshold and basis is not Basis.FOLDS and beyond < policy.COUNTED
             allowed = policy.UNSEEN + (2 * beyond if is_counted else 0)
             # A conditional has integrated over the places where the plain leave-out posteriors lack mass.
             lacking = np.flatnonzero(unseen.without[row] > allowed).tolist() if plain else []
@@ -286,7 +286,7 @@ class Draws(Points):
             "divergences": rests @ divergences,
             "fits": np.array([len(self.history.anchors_at(c)) for c in posteriors.candidates]),
         }
-        if self.problem.settings.auditing:
+        if self.problem.goal.compares_with_current:
             values, diagnostics["log_evidence_mcse"] = self._comparable_evidence(posteriors)
             diagnostics["log_evidence"] = np.where(coverage.covered, values, np.nan)
         return diagnostics
@@ -310,7 +310,7 @@ def _followed(
     return lines.changes(candidate, plain) if lines else dict.fromkeys(plain, np.inf)
 
 
-def yardstick(problem: Problem, pooled: Pooled, thinned: bool) -> float:
+def fit_size(problem: Problem, pooled: Pooled, thinned: bool) -> float:
     """The size of one fit. Thinned fits share one budget, of which each posterior gets less as they spread."""
     if not thinned:
         return problem.settings.total_draws

@@ -53,7 +53,7 @@ def review_folds(
     least_share = np.full(splits.width, policy.LEAVE_OUT_COVERAGE)
     least_share[folds] = policy.FOLD_COVERAGE
     fitted = _fitted(pooled, splits, posteriors.candidates)
-    bad = ~fitted & (sizes < least_share * posteriors.points.yardstick)
+    bad = ~fitted & (sizes < least_share * posteriors.points.fit_size)
 
     hidden = np.zeros(sizes.shape)
     suspects = covered[:, None] & ~fitted & ~bad & ~(means.largest_weights <= tails.SLIGHT)

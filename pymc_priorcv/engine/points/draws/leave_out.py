@@ -51,9 +51,6 @@ def review_leave_out(pooled: Pooled, posteriors: Posteriors, covered: np.ndarray
     Either way the fits on which they rest must be linked to those of the candidate's own posterior.
     """
     candidates, weights, count = posteriors.candidates, posteriors.weights, len(covered)
-    fewest = policy.LEAVE_OUT_COVERAGE * posteriors.points.yardstick
-    # A difference between two priors loses most of a unit's error. Its level needs weights of finite variance.
-    most_k = policy.SMOOTH_FROM if posteriors.problem.settings.validating else policy.HILL_LIMIT
     fitted, refitted = {fit.state for fit in pooled.fits}, pooled.refitted
     suspects = _suspects(posteriors)
     suspects[:, list(refitted)] = True
@@ -73,7 +70,7 @@ def review_leave_out(pooled: Pooled, posteriors: Posteriors, covered: np.ndarray
         (k, hidden), shares = tails.hill(tilted, int((log_ratio > -np.inf).sum())), pooled.shares(tilted)
         # A fit of this very posterior bounds its weights, whatever k says.
         bounded = np.array([State(candidates[row], Fold.without(unit)) in fitted for row in rows.tolist()])
-        heavy = ~bounded & ((k > most_k) | (tails.effective_size(tilted) < fewest))
+        heavy = ~bounded & is_hard(k, tails.effective_size(tilted), posteriors)
         unlinked = ~(pooled.variance_between(shares, own_shares[rows]) <= policy.LINK_VARIANCE)
         review.worst[rows] = np.fmax(review.worst[rows], np.where(bounded, np.nan, k))
         review.hidden[rows] += np.where(bounded, 0, (hidden - own_hidden[rows]).clip(0))
@@ -88,9 +85,15 @@ def review_leave_out(pooled: Pooled, posteriors: Posteriors, covered: np.ndarray
     return review
 
 
+def is_hard(k: np.ndarray, effective_size: np.ndarray, posteriors: Posteriors) -> np.ndarray:
+    """Whether weights that leave a unit out have too heavy a tail, or too few effective draws, to be trusted."""
+    fewest = policy.LEAVE_OUT_COVERAGE * posteriors.points.fit_size
+    return (k > posteriors.problem.goal.most_k) | (effective_size < fewest)
+
+
 def _suspects(posteriors: Posteriors) -> np.ndarray:
     """(candidates, units): the leave-out weights that may have a heavy tail or too few draws."""
-    means, fewest = posteriors.leave_out, policy.LEAVE_OUT_COVERAGE * posteriors.points.yardstick
+    means, fewest = posteriors.leave_out, policy.LEAVE_OUT_COVERAGE * posteriors.points.fit_size
     return ~((means.largest_weights <= tails.SLIGHT) & (means.effective_sizes >= fewest))
 
 
@@ -129,7 +132,7 @@ class Smoothing:
     def __init__(self, pooled: Pooled, posteriors: Posteriors) -> None:
         sizes = tails.effective_size(posteriors.weights.values)
         totals = np.nan_to_num(posteriors.leave_out.values.sum(axis=1), nan=np.inf)
-        leader = np.where(sizes >= policy.COVERAGE * posteriors.points.yardstick, totals, np.inf).argmin()
+        leader = np.where(sizes >= policy.COVERAGE * posteriors.points.fit_size, totals, np.inf).argmin()
         self.log_weights = posteriors.weights.logs[leader].copy()
         self.units = sorted(
             set(np.flatnonzero(_suspects(posteriors)[leader]).tolist())
@@ -141,7 +144,7 @@ class Smoothing:
         """(candidates, units)."""
         losses = posteriors.leave_out.values.copy()
         for unit, log_ratio in posteriors.terms.log_ratios(Basis.LEAVE_OUT, self.units, len(self.log_weights)):
-            smoothed = smoothed_loss(posteriors.weights.values, self.log_weights, log_ratio, policy.SMOOTH_FROM)
+            smoothed = smoothed_loss(posteriors.weights.values, self.log_weights, log_ratio, policy.FINITE_VARIANCE)
             if smoothed is not None:
                 losses[:, unit] = smoothed
         return losses

@@ -96,7 +96,7 @@ def _new(candidate: Candidate, ends: np.ndarray, known: Sequence[Mode]) -> np.nd
     level = partial(probing.log_posterior, candidate)
     for mode in known:
         if (within := mode.bump.holds(ends)).any() and len(mode.probes.points):
-            [centre] = level(mode.bump.center[None])
+            [centre] = level(mode.bump.centre[None])
             if centre - level(mode.probes.points).mean() >= _LEAST_FALL * len(mode.bump.root):
                 within[within] = level(ends[within]) < centre + _SPIKE_NATS
                 ends = ends[~within]

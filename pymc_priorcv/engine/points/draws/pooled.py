@@ -10,7 +10,7 @@ import numpy as np
 
 from pymc_priorcv.core import policy
 from pymc_priorcv.engine.sampling.fit import Fit, State
-from pymc_priorcv.engine.sampling.frames import Frame, root_of
+from pymc_priorcv.engine.sampling.frames import Guess, root_of
 from pymc_priorcv.model.candidate import Candidate
 from pymc_priorcv.model.folds import Fold
 from pymc_priorcv.numerics import controls, tails
@@ -146,7 +146,7 @@ class Pooled:
         pooled.pool = self.pool.calibrated(np.concatenate(terms))
         return pooled
 
-    def frame(self, state: State) -> Frame:
+    def frame(self, state: State) -> Guess:
         """Coordinates that whiten a posterior for the sampler: from its weights, or else from the nearest fit."""
         fold, whole = state.fold, Weights.normalised(self.log_weights([state.candidate]))
         [weights] = whole.values
@@ -164,7 +164,7 @@ class Pooled:
         centre = weights @ self.points / weights.sum()
         rows = (self.points - centre) * np.sqrt(weights)[:, None]
         chosen = np.random.default_rng(0).choice(len(weights), policy.RESAMPLED, p=weights / weights.sum())
-        return Frame(centre, root_of(rows, accurate or not fold.whole), accurate, self.points[chosen])
+        return Guess(centre, root_of(rows, accurate or not fold.whole), accurate, self.points[chosen])
 
 
 def _design(fits: Sequence[Fit]) -> Design:

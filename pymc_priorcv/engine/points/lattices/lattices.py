@@ -24,7 +24,7 @@ from pymc_priorcv.engine.points.posteriors import Posteriors
 from pymc_priorcv.engine.points.solved import Solved
 from pymc_priorcv.model.candidate import Candidate
 from pymc_priorcv.numerics import tails
-from pymc_priorcv.numerics.latent.ascent import Peak
+from pymc_priorcv.numerics.frames import Frame
 from pymc_priorcv.numerics.latent.cubature import Lattice
 from pymc_priorcv.numerics.latent.designs import scatter
 
@@ -51,7 +51,7 @@ class Lattices(Points):
     nodes: Nodes
     inner: Sequence[InnerDraws]
     extremes: Sequence[Sequence[Candidate]]
-    uncovered: Sequence[Peak] = ()
+    uncovered: Sequence[Frame] = ()
     cleared: Sequence[int] = ()
     #: The working candidates' log priors are kept, so that after a refinement only the new nodes are read.
     _log_priors: dict[Candidate, np.ndarray] = field(default_factory=dict)
@@ -71,7 +71,10 @@ class Lattices(Points):
         places: Sequence[np.ndarray] = (),
     ) -> Self:
         """Solve the nodes of some lattices, with trial nodes on their rays and at further ``places``."""
-        nodes, examples = Nodes.of(lattices, [*trials.rays(conditional, extremes, lattices), *places]), _first(extremes)
+        nodes, examples = (
+            Nodes.of(lattices, [*trials.rays(conditional, extremes, lattices), *places]),
+            _first(extremes),
+        )
         solution, inner = solve_with_draws(conditional, examples, nodes.outer, _pairs_per_node(conditional, lattices))
         return cls(_solved(conditional, examples, nodes, solution), nodes, inner, extremes)
 
@@ -99,11 +102,11 @@ class Lattices(Points):
         moved = type(self)(
             _solved(self.conditional, [candidate], self.nodes, solution), self.nodes, inner, [[candidate]]
         )
-        moved.yardstick = self.yardstick
+        moved.fit_size = self.fit_size
         return moved
 
     @cached_property
-    def yardstick(self) -> float:  # type: ignore[override]
+    def fit_size(self) -> float:  # type: ignore[override]
         return float(tails.effective_size(Posteriors(self, [self.example]).weights.values)[0])
 
     # --- Families.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pymc_priorcv.engine.conditionals.base import Conditional
-from pymc_priorcv.numerics.latent.ascent import Peak
+from pymc_priorcv.numerics.frames import Frame
 
 from .peaks import Family, Landmarks
 
@@ -42,6 +42,6 @@ def _are_near(first: Landmarks, second: Landmarks) -> bool:
     return _is_like(first.peaks[0], second.peaks[0])
 
 
-def _is_like(peak: Peak, other: Peak) -> bool:
+def _is_like(peak: Frame, other: Frame) -> bool:
     resizes = np.linalg.svd(np.linalg.solve(peak.root, other.root), compute_uv=False)
     return peak.distance(other.centre[None])[0] < _FURTHEST and np.abs(np.log(resizes)).max() < np.log(_MOST_RESIZE)

@@ -17,7 +17,8 @@ from pymc_priorcv.model.candidate import Candidate
 from pymc_priorcv.model.editing.start import prior_draws
 from pymc_priorcv.model.graph.program import building
 from pymc_priorcv.numerics import tails
-from pymc_priorcv.numerics.latent.ascent import Level, Peak, ascend, follow_ridge, patch_at, profiles
+from pymc_priorcv.numerics.frames import Frame
+from pymc_priorcv.numerics.latent.ascent import Level, ascend, follow_ridge, patch_at, profiles
 
 from .lattices import Lattices
 from .scans import Scan, Scanner
@@ -41,7 +42,7 @@ _MOSTLY = 0.5
 
 Family = Sequence[Candidate]
 #: Peaks with their log masses, the heaviest first.
-Summits = dict[Peak, float]
+Summits = dict[Frame, float]
 
 
 class _Effort(NamedTuple):
@@ -72,8 +73,8 @@ class Landmarks:
         The outer parameters along which the evidence was level wherever it was read.
     """
 
-    peaks: list[Peak] = field(default_factory=list)
-    backgrounds: list[Peak] = field(default_factory=list)
+    peaks: list[Frame] = field(default_factory=list)
+    backgrounds: list[Frame] = field(default_factory=list)
     places: list[np.ndarray] = field(default_factory=list)
     ignored: frozenset[int] = frozenset()
 
@@ -125,7 +126,7 @@ class _Search:
         self._rng = np.random.default_rng(conditional.problem.settings.stream(Stream.PEAKS))
         self._scanners = {candidate: Scanner(conditional, candidate, fold, self._rng) for candidate in candidates}
         self.reached: dict[Candidate, Summits] = {}
-        self.backgrounds: list[Peak] = []
+        self.backgrounds: list[Frame] = []
         self.places: list[np.ndarray] = []
         self.ignored: list[int] = []
 
@@ -145,7 +146,9 @@ class _Search:
         frame = _FIRST_WIDTH * np.eye(len(conditional.outer))
         for number, (candidate, scanner) in enumerate(self._scanners.items()):
             own = far_starts[number :: len(self._scanners)] if shares_starts else far_starts
-            starts[candidate] = [Peak(start, frame) for start in (_prior_draw(conditional, candidate, self._rng), *own)]
+            starts[candidate] = [
+                Frame(start, frame) for start in (_prior_draw(conditional, candidate, self._rng), *own)
+            ]
             if len(conditional.outer) > 1:
                 starts[candidate] += scanner.everywhere(2 * _QUICK.points(conditional)).summits[:_FIRST_SUMMITS]
         self._climb_from(starts)
@@ -185,7 +188,7 @@ class _Search:
         self.backgrounds += [scan.region for scan in scans.values()]
         self.places += [summit.centre for scan in scans.values() for summit in scan.summits[:_CHECKED_SUMMITS]]
 
-    def _climb_from(self, starts: Mapping[Candidate, Sequence[Peak]]) -> None:
+    def _climb_from(self, starts: Mapping[Candidate, Sequence[Frame]]) -> None:
         if any(starts.values()):
             self.reached |= dict(zip(starts, _climb(self.conditional, starts, self.fold)))
 
@@ -222,7 +225,7 @@ def _level(conditional: Conditional, candidates: Sequence[Candidate], fold: int 
 
 
 def _climb(
-    conditional: Conditional, starts: Mapping[Candidate, Sequence[Peak]], fold: int | None = None
+    conditional: Conditional, starts: Mapping[Candidate, Sequence[Frame]], fold: int | None = None
 ) -> list[Summits]:
     """Climb from each candidate's starts, to its peaks."""
     candidates = [candidate for candidate, own in starts.items() for _ in own]
@@ -234,25 +237,25 @@ def _climb(
     return summits
 
 
-def _weighty(summits: Summits) -> list[Peak]:
+def _weighty(summits: Summits) -> list[Frame]:
     heaviest = max(summits.values(), default=0)
     return [peak for peak, log_mass in summits.items() if log_mass > heaviest - policy.NEGLIGIBLE][:_MOST_PEAKS]
 
 
-def _apart(peaks: Sequence[Peak], known: Sequence[Peak]) -> list[Peak]:
+def _apart(peaks: Sequence[Frame], known: Sequence[Frame]) -> list[Frame]:
     """Those of the peaks that are distinct from the known ones, and from each other."""
 
-    def gap(first: Peak, second: Peak) -> float:
+    def gap(first: Frame, second: Frame) -> float:
         return max(first.distance(second.centre[None])[0], second.distance(first.centre[None])[0])
 
-    new: list[Peak] = []
+    new: list[Frame] = []
     for peak in peaks:
         if all(gap(peak, other) > _DISTINCT for other in [*known, *new]):
             new.append(peak)
     return new
 
 
-def centre_for(points: Lattices, candidate: Candidate, basis: Basis, column: int) -> Peak:
+def centre_for(points: Lattices, candidate: Candidate, basis: Basis, column: int) -> Frame:
     """For a further lattice over a thinly covered posterior: its weighted mean and covariance, or else its peak."""
     points = points.of_family(points.family_of([candidate])[0])
     own = Posteriors(points, [candidate]).weights
@@ -261,7 +264,7 @@ def centre_for(points: Lattices, candidate: Candidate, basis: Basis, column: int
         [(_, log_ratio)] = points.terms.log_ratios(basis, [column], points.count)
         [weights] = own.tilted(np.zeros(1, int), log_ratio)
     outer, heaviest = points.nodes.outer, weights.argmax()
-    nearest = Peak(outer[heaviest], points.lattices[points.nodes.lattice[heaviest]].peak.root)
+    nearest = Frame(outer[heaviest], points.lattices[points.nodes.lattice[heaviest]].peak.root)
     if tails.effective_size(own.values[0]) < _FEWEST_FOR_MOMENTS:
         [summits] = _climb(points.conditional, {candidate: [nearest]})
         peaks = list(summits)
@@ -271,10 +274,10 @@ def centre_for(points: Lattices, candidate: Candidate, basis: Basis, column: int
     mixed_in = min(1, points.dimensions / tails.effective_size(weights)) ** 2 / 2
     centre = weights @ outer
     rows = np.concatenate([(outer - centre) * np.sqrt(weights)[:, None], np.sqrt(mixed_in) * nearest.root.T])
-    return Peak(centre, np.transpose(np.linalg.qr(rows, mode="r")))
+    return Frame(centre, np.transpose(np.linalg.qr(rows, mode="r")))
 
 
-def ridge_patches(points: Lattices, candidate: Candidate, node: int) -> list[Peak]:
+def ridge_patches(points: Lattices, candidate: Candidate, node: int) -> list[Frame]:
     """New patches along a curved ridge through this node, as where only a product of parameters is well known."""
     towards, covered = points.nodes.outer[node], [lattice.peak for lattice in points.lattices]
     start = min(covered, key=lambda peak: peak.distance(towards[None])[0])
@@ -283,16 +286,16 @@ def ridge_patches(points: Lattices, candidate: Candidate, node: int) -> list[Pea
     return _apart(patches, [*covered, *points.uncovered])
 
 
-def patches_for(points: Lattices, candidate: Candidate, node: int, rough: bool) -> list[Peak]:
+def patches_for(points: Lattices, candidate: Candidate, node: int, rough: bool) -> list[Frame]:
     """For a bare place: a patch over it and, if the posterior is ``rough``, any new peak to which it leads."""
     place, known = points.nodes.outer[node], [lattice.peak for lattice in points.lattices]
     nearest = known[points.nodes.lattice[node]]
-    [summits] = _climb(points.conditional, {candidate: [Peak(place, nearest.root)]}) if rough else [{}]
+    [summits] = _climb(points.conditional, {candidate: [Frame(place, nearest.root)]}) if rough else [{}]
     patch = patch_at(_level(points.conditional, [candidate]), nearest, place)
     return _apart(list(summits), known) + ([patch] if patch else [])
 
 
-def in_nodes(points: Lattices, candidate: Candidate, node: int, patches: Sequence[Peak]) -> float:
+def in_nodes(points: Lattices, candidate: Candidate, node: int, patches: Sequence[Frame]) -> float:
     """The patches' mass by Laplace's approximation, as a multiple of an ordinary node's at this trial node."""
     places = np.array([points.nodes.outer[node], *(patch.centre for patch in patches)])
     heights = points.conditional.log_posterior([candidate] * len(places), places)

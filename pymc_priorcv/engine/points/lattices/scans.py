@@ -14,7 +14,8 @@ from scipy.stats import qmc
 
 from pymc_priorcv.engine.conditionals.base import Conditional
 from pymc_priorcv.model.candidate import Candidate
-from pymc_priorcv.numerics.latent.ascent import Peak, ascend
+from pymc_priorcv.numerics.frames import Frame
+from pymc_priorcv.numerics.latent.ascent import ascend
 
 #: A prior's peak is climbed to for so many rounds. A flat prior has none, and its width triples in each.
 _PRIOR_ROUNDS = 24
@@ -36,8 +37,8 @@ class Scan:
         The share of the points at which the evidence is level.
     """
 
-    region: Peak
-    summits: list[Peak]
+    region: Frame
+    summits: list[Frame]
     level: float
 
 
@@ -51,27 +52,27 @@ class Scanner:
     rng: np.random.Generator
 
     @cached_property
-    def prior(self) -> Peak:
+    def prior(self) -> Frame:
         """The normal approximation to the outer parameters' prior. It needs no draws, and takes in any Potential."""
 
         def level(_: np.ndarray, points: np.ndarray) -> np.ndarray:
             return self.conditional.outer_log_prior(self.candidate, points[0])[None]
 
-        start = Peak(self.conditional.start[self.conditional.outer], np.eye(len(self.conditional.outer)))
+        start = Frame(self.conditional.start[self.conditional.outer], np.eye(len(self.conditional.outer)))
         return next((peak for _, peak, _ in ascend(level, [start], np.zeros(1, int), _PRIOR_ROUNDS)), start)
 
     def everywhere(self, count: int) -> Scan:
         return self._scan(self.prior, np.arange(len(self.prior.centre)), count)
 
-    def along(self, axis: int, peak: Peak, count: int) -> Scan:
+    def along(self, axis: int, peak: Frame, count: int) -> Scan:
         """Over the prior of one parameter, with the others held at a peak."""
         is_axis = np.arange(len(peak.centre)) == axis
         sds = np.linalg.norm(np.where(is_axis[:, None], self.prior.root, peak.root), axis=1)
         return self._scan(
-            Peak(np.where(is_axis, self.prior.centre, peak.centre), np.diag(sds)), np.array([axis]), count
+            Frame(np.where(is_axis, self.prior.centre, peak.centre), np.diag(sds)), np.array([axis]), count
         )
 
-    def _scan(self, region: Peak, axes: np.ndarray, count: int) -> Scan:
+    def _scan(self, region: Frame, axes: np.ndarray, count: int) -> Scan:
         """At about ``count`` quasi-random points, which spread along these axes of the region."""
         normals = qmc.MultivariateNormalQMC(np.zeros(len(axes)), rng=self.rng)
         white = _WIDENING * normals.random(2 ** round(np.log2(count)))
@@ -91,7 +92,7 @@ class Scanner:
             is_summit[order] = in_order[1:-1] > np.maximum(in_order[:-2], in_order[2:])
         is_scanned = np.isin(np.arange(len(region.centre)), axes)
         summits = [
-            Peak(points[row], region.root * np.where(is_scanned, gaps[row, 1], 1))
+            Frame(points[row], region.root * np.where(is_scanned, gaps[row, 1], 1))
             for row in np.argsort(-heights)
             if is_summit[row]
         ]

@@ -16,7 +16,8 @@ from pymc_priorcv.core.criteria import Basis
 from pymc_priorcv.engine.conditionals.base import Conditional
 from pymc_priorcv.engine.points.posteriors import Posteriors
 from pymc_priorcv.model.candidate import Candidate
-from pymc_priorcv.numerics.latent.ascent import Peak
+from pymc_priorcv.numerics.frames import Frame
+from pymc_priorcv.numerics.latent.ascent import rays_from
 from pymc_priorcv.numerics.latent.cubature import Lattice
 
 from .precision import moments
@@ -37,8 +38,8 @@ def rays(
     return [_worth_trying(conditional, families, lattice.peak) for lattice in lattices]
 
 
-def _worth_trying(conditional: Conditional, families: Sequence[Sequence[Candidate]], peak: Peak) -> np.ndarray:
-    places, candidates = peak.rays(), [candidate for family in families for candidate in family]
+def _worth_trying(conditional: Conditional, families: Sequence[Sequence[Candidate]], peak: Frame) -> np.ndarray:
+    places, candidates = rays_from(peak), [candidate for family in families for candidate in family]
     priors = conditional.outer_log_priors(candidates, np.vstack([peak.centre, *places]))
     rise = (priors[:, 1:] - priors[:, :1]).reshape(len(candidates), *places.shape[:2])
 

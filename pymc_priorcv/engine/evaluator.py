@@ -1,4 +1,4 @@
-"""Choose the methods for a problem, run them, and pick the winner. Sweeps, searches and studies all come here."""
+"""Score a problem along the routes that the planner picks. Every question comes here."""
 
 import contextlib
 from collections.abc import Sequence
@@ -8,18 +8,20 @@ import numpy as np
 
 from pymc_priorcv.core import policy
 from pymc_priorcv.core.clock import OutOfTime
-from pymc_priorcv.core.criteria import DIC, Basis, Criterion, Need, Scale
+from pymc_priorcv.core.criteria import DIC, Basis, Criterion, MeanOver, Need
 from pymc_priorcv.core.errors import counted, listing, one_line
 from pymc_priorcv.core.settings import Settings
 
 from .methods.expanding import Expanding, refusal
 from .methods.integrating import Integrating, Options
 from .methods.reweighting import Reweighting
+from .planning.routes import Route, Shortfall, along, next_route, unjudged
 from .problem import Problem
 from .sampling.store import FitStore
 from .scoring.assessment import Score
 from .scoring.columns import gathered
 from .scoring.scores import Method, Scores
+from .scoring.units import UnitScores
 
 _SAMPLING_FAILED = "Sampling was tried after integration, and could judge fewer candidates."
 #: What a method's work is called, where the time ran out before it could begin.
@@ -83,10 +85,39 @@ class Evaluator:
         why = outcome.obstacle or f"computing it failed ({one_line(outcome.errors[0])})"
         return None, Scores.withheld(problem, settings.columns_with(need), why)
 
-    def attempt(self, problem: Problem, kind: type[Method]) -> Scores | None:
-        """The best scores by the methods of one kind, or None where they do not apply, fail or have no time."""
-        methods = [method for method in self._wanted(problem.settings, kind.need) if isinstance(method, kind)]
-        outcome = self._tried(problem, kind.need, methods)
+    def unit_scores(self, problem: Problem) -> tuple[Scores, UnitScores]:
+        """Score each unit under the problem's one candidate.
+
+        1. Try the routes from the cheapest, and stop at the first that is precise enough.
+        2. Wherever a unit's score is imprecise, take integration's if that is precise.
+        3. If no route is precise enough, keep the best.
+        """
+        results: list[tuple[Scores, UnitScores]] = []
+        route, lack, integrated = None, Shortfall(), None
+        while route := next_route(problem, route, lack):
+            if (scores := self._by_route(route, along(route, problem, lack))) is None:
+                continue
+            found = UnitScores.of(problem, scores.first, bool(scores.columns[problem.settings.target].trusted[0]))
+            if route is not Route.INTEGRATION:
+                results.append((scores, found.mended_by(integrated)))
+            else:
+                # Even if the total is too imprecise, some units are not.
+                integrated = None if problem.scheme else UnitScores.of(problem, scores.first, not scores.first.status)
+                [(by_draws, units_by_draws)] = results
+                results = [(scores, found), (by_draws, units_by_draws.mended_by(integrated))]
+                if not unjudged(problem, scores, Need.POSTERIOR):
+                    break
+            lack = _shortfall(problem, results[-1][1])
+        return min(reversed(results), key=lambda result: result[1].badness)
+
+    def _by_route(self, route: Route, problem: Problem) -> Scores | None:
+        """The best scores by a route's methods. One that follows another gives None if they all fail."""
+        if route is Route.OWN_PARAMETERS:  # No draws are added for the estimates' sake.
+            problem = replace(problem, quantities=None)
+        if route in (Route.OWN_PARAMETERS, Route.ANY_METHOD):
+            return self.best(problem, Need.POSTERIOR)[1]
+        kind = Integrating if route is Route.INTEGRATION else Reweighting
+        outcome = self._tried(problem, Need.POSTERIOR, [method for method in self.methods if isinstance(method, kind)])
         self._note(outcome.errors)
         return outcome.scores
 
@@ -133,27 +164,20 @@ class Evaluator:
         return scores
 
 
+def _shortfall(problem: Problem, found: UnitScores) -> Shortfall:
+    """Where folds or all the units are in doubt, the number of fits that they need is not known."""
+    doubted = int((~found.reliable).sum())
+    is_known = not doubted or (found.reliable.any() and not problem.scheme)
+    return Shortfall(
+        refits=doubted if is_known else max(1, problem.settings.max_refits), is_imprecise=found.is_imprecise
+    )
+
+
 def unreached(problem: Problem, need: Need) -> Scores:
     """The columns of a need for which there was no time."""
     if need is Need.POSTERIOR:
         return gathered(problem, [Score.unreached(candidate) for candidate in problem.candidates])
     return Scores.unreached(problem, problem.settings.columns_with(need))
-
-
-def unjudged(problem: Problem, scores: Scores, need: Need) -> int:
-    """The number of contenders for which another method is worth trying."""
-    settings, details = problem.settings, scores.details
-    criterion = settings.target if need is Need.POSTERIOR else settings.columns_with(need)[0]
-    doubted = ~scores.columns[criterion].trusted & problem.predicts
-    if problem.sparing and details.attrs.get("method") != "integrate" and "gain_mcse" in details:
-        doubted &= np.isinf(details["gain_mcse"].to_numpy())
-    if settings.auditing and "approximation" in details:
-        # A check is mainly of the estimates, so a lattice's own error in prediction is let stand.
-        doubted &= details["approximation"].to_numpy() > policy.LARGE_CORRECTION
-    if problem.quantities and problem.quantities.needed and "estimate" in details:
-        doubted |= details["estimate"].sel(statistic=problem.quantities.needed).isnull().any("quantity").to_numpy()
-    required = np.array([candidate.key not in problem.optional for candidate in problem.candidates])
-    return int((doubted & required & problem.contending).sum())
 
 
 def winner(nats: np.ndarray, trusted: np.ndarray, contending: np.ndarray, head_start: float = 0.0) -> int:
@@ -186,7 +210,7 @@ def check_request(problem: Problem) -> None:
         check_size(len(problem.contenders), observations.count, observations.noun)
     if problem.scheme:
         check_size(len(problem.contenders), len(problem.splits.tested), "test")
-    if observations.count < 2 and criterion.scale is Scale.UNITS:
+    if observations.count < 2 and criterion.mean_over is MeanOver.UNITS:
         data = problem.contenders[0].variant.terms.observed.values()
         if sum(np.prod(x.type.shape) for x, _ in data) == 1:
             raise ValueError(
@@ -203,7 +227,7 @@ def check_request(problem: Problem) -> None:
         raise ValueError("DIC needs the posterior mean, which discrete or circular parameters lack. Use 'loo'.")
     if criterion is DIC and not problem.contenders[0].density.factorised:
         raise ValueError("DIC needs a likelihood that factorises, and this is one joint term. Use 'loo'.")
-    if criterion.basis is Basis.EVIDENCE and not problem.settings.auditing:
+    if criterion.basis is Basis.EVIDENCE and not problem.goal.compares_with_current:
         doubts = [problem.log_integral(candidate)[1] for candidate in problem.contenders]
         if all(doubts):
             raise ValueError(
