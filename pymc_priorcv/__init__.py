@@ -14,7 +14,8 @@ from .loading import load
 from .selecting.optimize_prior import optimize_prior
 from .selecting.result import PriorSelection
 from .selecting.select_prior import describe_priors, hyperparameters, select_prior
-from .selecting.study.simulation_study import PriorStudy, simulation_study
+from .selecting.study.result import PriorStudy
+from .selecting.study.simulation_study import simulation_study
 from .validating.cross_validate import cross_validate
 from .validating.result import Validation
 

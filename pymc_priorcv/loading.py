@@ -6,11 +6,12 @@ from .checking.result import PriorCheck
 from .checking.saving import read_check
 from .output import storage
 from .selecting.result import PriorSelection
+from .selecting.study.result import PriorStudy, read_study
 from .validating.result import Validation
 from .validating.saving import read_validation
 
 
-def load(path: str | os.PathLike) -> PriorSelection | PriorCheck | Validation:
+def load(path: str | os.PathLike) -> PriorSelection | PriorCheck | Validation | PriorStudy:
     """Read a result that any ``save`` method wrote, on either PyMC stack.
 
     Parameters
@@ -20,7 +21,7 @@ def load(path: str | os.PathLike) -> PriorSelection | PriorCheck | Validation:
 
     Returns
     -------
-    PriorSelection, PriorCheck or Validation
+    PriorSelection, PriorCheck, Validation or PriorStudy
         With its tables, verdict and plots, but no model or posterior.
 
     Examples
@@ -38,6 +39,8 @@ def load(path: str | os.PathLike) -> PriorSelection | PriorCheck | Validation:
     kind = storage.format_of(path)
     if kind == storage.VALIDATION_FORMAT:
         return Validation(*read_validation(path))
+    if kind == storage.STUDY_FORMAT:
+        return read_study(path)
     if kind == storage.CHECK_FORMAT:
         record, sweeps = read_check(path)
         return PriorCheck(record, {key: PriorSelection(*sweep) for key, sweep in zip(record.findings, sweeps)})

@@ -24,7 +24,8 @@ def recorded(stack=STACK):
 def test_every_name_takes_the_same_arguments():
     present = released.signatures()
     for name, parameters in recorded()["signatures"].items():
-        assert set(parameters) <= set(present[name]), name
+        # What went into **options now stands in the signature.
+        assert set(parameters) - {"VAR_KEYWORD **options"} <= set(present[name]), name
         by_position = [parameter for parameter in parameters if parameter.startswith("POSITIONAL")]
         assert present[name][: len(by_position)] == by_position, name
         for added in set(present[name]) - set(parameters):

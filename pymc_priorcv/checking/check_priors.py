@@ -36,12 +36,18 @@ def check_priors(
     var_names: Sequence[str] | None = None,
     groups: Any = None,
     cv: Any = None,
+    max_refits: int = 100,
+    max_fits: int | None = None,
     max_time: float | None = None,
     executor: Executor | None = None,
     checkpoint: PathLike | None = None,
     random_seed: Any = None,
     progressbar: bool = True,
-    **options: Any,
+    draws: int = 1000,
+    tune: int | None = None,
+    chains: int = 4,
+    cores: int | None = None,
+    target_accept: float = 0.8,
 ) -> PriorCheck:
     """Find which priors matter: for the conclusions, and for prediction.
 
@@ -63,9 +69,8 @@ def check_priors(
         They are shown, and have no part in the findings.
     method, var_names, groups, cv, max_time, executor, checkpoint, random_seed, progressbar
         As in :func:`select_prior`.
-    **options
-        ``max_fits``, ``max_refits``, ``draws``, ``tune``, ``chains``, ``cores`` and ``target_accept``,
-        as in :func:`select_prior`.
+    max_refits, max_fits, draws, tune, chains, cores, target_accept
+        As in :func:`select_prior`.
 
     Returns
     -------
@@ -89,7 +94,21 @@ def check_priors(
     clock = Clock(max_time)
     # A report states its seed, so one is drawn here if the user gave none.
     seed = secrets.randbits(31) if random_seed is None else random_seed
-    settings = make_settings(None, (), method, seed, has_folds=cv is not None, has_quantities=True, **options)
+    settings = make_settings(
+        None,
+        (),
+        method,
+        seed,
+        has_folds=cv is not None,
+        has_quantities=True,
+        max_refits=max_refits,
+        max_fits=max_fits,
+        draws=draws,
+        tune=tune,
+        chains=chains,
+        cores=cores,
+        target_accept=target_accept,
+    )
     settings = replace(settings, goal=GAINS, seeded=random_seed is not None)
     source = Source(model, idata)
     if source.keys is None:

@@ -222,8 +222,7 @@ class PriorCheck:
         Parameters
         ----------
         path : str or path, optional
-            A file to write it to. If its name ends in ``.html``, it is one page with its plots inside. Other suffixes
-            than that, ``.md`` and ``.txt`` are refused.
+            A file to write it to, whose name ends in ``.md``, ``.txt`` or ``.html``. HTML has the plots inside.
 
         Returns
         -------

@@ -90,7 +90,7 @@ PREDICTION_INTERVAL = 0.9
 FULL_REFITS = 4
 #: Where the user's draws leave a larger error in the total elpd, or in that of a unit whose own parameters had to be
 #: integrated, integration is tried too. Such a unit's weights have a heavy tail, in which its error can hide.
-LEVEL_WANTED, ROUGH_UNIT = AS_GOOD / 2, AS_GOOD / 25
+TOTAL_ERROR_WANTED, UNIT_ERROR_WANTED = AS_GOOD / 2, AS_GOOD / 25
 
 # --- Fits.
 
@@ -209,10 +209,10 @@ THIN_NODES, MAX_LATTICES = 0.12, 24
 RIDGE_DISTANCE, RIDGE_WEIGHT = 3.0, 2.0
 #: So many hints are tried at a time. A ridge is followed for so many patches, while their log mass is above this.
 RIDGE_TRIALS, RIDGE_PATCHES, RIDGE_MASS = 3, 6, -8.0
-#: A place is bare when a node there would hold this share of any posterior's mass, or of a parameter's variance.
+#: A place is unsampled when a node there would hold this share of any posterior's mass, or of a parameter's variance.
 #: On a line, no ridge can slip between nodes, so the variance gets the second limit. It spares a log scale's long tail.
-BARE, BARE_ON_A_LINE = 0.5, 2.0
-#: A bare place needs no lattice if all the region around it holds less than this share, as the neck of a funnel does.
+UNSAMPLED_SHARE, UNSAMPLED_SHARE_ON_A_LINE = 0.5, 2.0
+#: A unsampled place needs no lattice if all the region around it holds less than this share, as the neck of a funnel does.
 SLIGHT_REGION = 0.01
 #: The most patches along all of a family's ridges. A candidate with mass on a further one gets no estimates.
 MAX_PATCHES = 44

@@ -14,7 +14,6 @@ from .criteria import CRITERIA, CV, GENERALIZATION, LOO, Criterion, Need
 from .errors import unknown
 from .goal import RANKING, Goal
 
-OPTIONS = ("log_normalizer", "max_refits", "max_fits", "draws", "tune", "chains", "cores", "target_accept")
 METHODS = ("auto", "integrate", "reweight", "refit", "asymptotic")
 #: The least value of each option that counts something. Shorter chains cannot be checked, or tuned.
 _LEAST = {"draws": 50, "tune": 20, "chains": 1, "cores": 1, "max_refits": 0, "max_fits": 0}
@@ -157,9 +156,6 @@ def make_settings(
 
 def _checked(options: dict[str, Any]) -> dict[str, Any]:
     """The options that are not None."""
-    for name in options:
-        if name not in OPTIONS:
-            raise TypeError(*unknown("argument", name, OPTIONS).args)
     given = {name: value for name, value in options.items() if value is not None}
     for name, least in _LEAST.items():
         if name in given:

@@ -24,7 +24,9 @@ class Reason(Enum):
         "parameters, or choose priors that leave one mode"
     )
     UNSEEN_MASS = "its posterior has mass where no chain has been; reparametrise, or raise draws"
-    WALL = "{} limits the parameters' support, which importance sampling cannot undo; use criterion='waic' or holdout="
+    BOUNDS_A_PARAMETER = (
+        "{} limits the parameters' support, which importance sampling cannot undo; use criterion='waic' or holdout="
+    )
     HEAVY_TAILS = "leaving out {} gives a high Pareto k; raise max_refits or draws"
     LEAVE_OUT_FIT = "leaving out {} gives a high Pareto k, and a fit without it is unusable: {}"
     FOLD_TAILS = "importance sampling does not reach {}; raise max_refits or draws"

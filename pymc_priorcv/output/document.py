@@ -12,8 +12,10 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 
 from pymc_priorcv.core import files
+from pymc_priorcv.core.grid import number_label
 
 from .console import Report
 
@@ -33,6 +35,7 @@ img { max-width: 100%; }
 """
 #: Dots per inch of the pictures, which is enough for print.
 _RESOLUTION = 150
+_MARKDOWN_SUFFIXES, _HTML_SUFFIXES = (".md", ".markdown", ".txt"), (".html", ".htm")
 
 
 @dataclass(frozen=True)
@@ -70,9 +73,6 @@ def escaped(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|$#&~])", r"\\\1", " ".join(text.split()))
 
 
-_MARKDOWN_SUFFIXES, _HTML_SUFFIXES = (".md", ".markdown", ".txt"), (".html", ".htm")
-
-
 def as_markdown(blocks: Sequence[Block]) -> str:
     parts = []
     for block in blocks:
@@ -86,7 +86,7 @@ def as_markdown(blocks: Sequence[Block]) -> str:
             case Table([head, *body]):
                 rows = [list(map(escaped, head)), ["---"] * len(head), *(list(map(escaped, row)) for row in body)]
                 parts.append("\n".join(f"| {' | '.join(row)} |" for row in rows))
-    return "\n\n".join(parts) + "\n"
+    return "\n\n".join(parts)
 
 
 def as_html(title: str, blocks: Sequence[Block]) -> str:
@@ -127,6 +127,13 @@ def _picture(draw: Callable[[], Any]) -> str:
     return base64.b64encode(buffer.getvalue()).decode()
 
 
+def table_of(frame: pd.DataFrame) -> Table:
+    """A data frame with its index, and its numbers to four digits."""
+    flat = frame.reset_index()
+    cells = flat.map(lambda x: ("" if np.isnan(x) else number_label(x, 4)) if isinstance(x, float) else str(x))
+    return Table([list(map(str, flat.columns)), *cells.to_numpy().tolist()])
+
+
 def report_file(path: str | os.PathLike | None) -> Path | None:
     """The file for a report, if any, after checking that its suffix names a format that is written."""
     if path is None:
@@ -143,5 +150,7 @@ def publish(title: str, blocks: Sequence[Block], file: Path | None) -> str:
     """Give the report in Markdown, and write it to any file in the format of its suffix."""
     markdown = as_markdown(blocks)
     if file:
-        files.write(file, (as_html(title, blocks) if file.suffix.lower() in _HTML_SUFFIXES else markdown).encode())
+        files.write(
+            file, (as_html(title, blocks) if file.suffix.lower() in _HTML_SUFFIXES else f"{markdown}\n").encode()
+        )
     return Report(markdown)

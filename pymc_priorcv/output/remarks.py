@@ -77,10 +77,12 @@ def _on_unscored(names: list[str], view: View) -> Remark:
 
 def _on_potentials(names: list[str]) -> Remark:
     if len(names) > 1:
-        fact = f"the Potentials {_quoted(names)} seem to hold data, but count as prior and are never left out"
+        fact = f"the Potentials {_quoted(names)} count as prior, and are never left out"
     else:
-        fact = f"the Potential {_quoted(names)} seems to hold data, but counts as prior and is never left out"
-    return Remark("Unscored", fact, f"{_how_to_score(names)}, with one entry for each observation")
+        fact = f"the Potential {_quoted(names)} counts as prior, and is never left out"
+    return Remark(
+        "Unscored", fact, "One that is a likelihood belongs in var_names=, with an entry for each observation"
+    )
 
 
 def _how_to_score(names: list[str]) -> str:

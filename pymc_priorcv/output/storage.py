@@ -17,8 +17,9 @@ from pymc_priorcv.core.criteria import CRITERIA
 from .view import View
 
 FORMAT, CHECK_FORMAT, VALIDATION_FORMAT = "pymc_priorcv result", "pymc_priorcv check", "pymc_priorcv validation"
+STUDY_FORMAT = "pymc_priorcv study"
 #: Each version adds variables and attributes, which readers take as optional.
-VERSIONS = {FORMAT: 3, CHECK_FORMAT: 1, VALIDATION_FORMAT: 2}
+VERSIONS = {FORMAT: 3, CHECK_FORMAT: 1, VALIDATION_FORMAT: 2, STUDY_FORMAT: 1}
 
 #: A sweep's dataset and notes.
 Saved = tuple[xr.Dataset, Sequence[str]]

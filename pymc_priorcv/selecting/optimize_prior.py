@@ -1,7 +1,7 @@
 """Search continuous ranges for the best prior."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from typing import Any
 
@@ -37,14 +37,22 @@ def optimize_prior(
     groups: Any = None,
     cv: Any = None,
     quantities: Any = None,
+    null: Any = None,
     holdout: Mapping[str, Any] | None = None,
     idata: Any = None,
+    log_normalizer: Callable[[dict[str, Any]], float] | None = None,
+    max_refits: int = 100,
+    max_fits: int | None = None,
     max_time: float | None = None,
     executor: Executor | None = None,
     checkpoint: PathLike | None = None,
     random_seed: Any = None,
     progressbar: bool = True,
-    **options: Any,
+    draws: int = 1000,
+    tune: int | None = None,
+    chains: int = 4,
+    cores: int | None = None,
+    target_accept: float = 0.8,
 ) -> PriorSelection:
     """Find the best prior within bounds, by descent in the hyperparameters.
 
@@ -57,14 +65,15 @@ def optimize_prior(
         is searched on a log scale.
     criterion
         ``loo``, ``cv``, ``iscv``, ``waic``, ``free_energy``, ``waicr`` or ``waicrs``.
-    include, method, var_names, groups, cv, quantities, holdout, idata, executor, checkpoint, random_seed, progressbar
+    include, method, var_names, groups, cv, quantities, null, holdout, idata
+        As in :func:`select_prior`.
+    executor, checkpoint, random_seed, progressbar
         As in :func:`select_prior`.
     max_time
         As in :func:`select_prior`. A search that is stopped before it has scored an optimum returns its first,
         coarse pass as a grid.
-    **options
-        ``log_normalizer``, ``max_refits``, ``max_fits``, ``draws``, ``tune``, ``chains``, ``cores`` and
-        ``target_accept``, as in :func:`select_prior`.
+    log_normalizer, max_refits, max_fits, draws, tune, chains, cores, target_accept
+        As in :func:`select_prior`.
 
     Returns
     -------
@@ -90,8 +99,15 @@ def optimize_prior(
         random_seed,
         has_holdout=holdout is not None,
         has_folds=cv is not None,
-        has_quantities=quantities is not None,
-        **options,
+        has_quantities=quantities is not None or null is not None,
+        log_normalizer=log_normalizer,
+        max_refits=max_refits,
+        max_fits=max_fits,
+        draws=draws,
+        tune=tune,
+        chains=chains,
+        cores=cores,
+        target_accept=target_accept,
     )
     if not settings.criterion.searchable:
         searchable = [name for name, known in CRITERIA.items() if known.searchable]
@@ -112,7 +128,7 @@ def optimize_prior(
             stand_in = _points_of_stand_in(box)
             space = space_at(stand_in)
 
-    sweep = Sweep(space, settings, holdout, idata, executor, checkpoint, cv, quantities, clock)
+    sweep = Sweep(space, settings, holdout, idata, executor, checkpoint, cv, quantities, clock, null)
     with sweep.store.runner.showing(progressbar and settings.needs_posterior):
         if stand_in is None:
             found = search(sweep.evaluator, Surface(sweep.problem, box))

@@ -1,4 +1,7 @@
-"""A paragraph on what was done, and a sensitivity table, in Markdown."""
+"""A paragraph on what was done, and a sensitivity table."""
+
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -6,7 +9,7 @@ from pymc_priorcv.core.errors import counted
 from pymc_priorcv.core.grid import number_label
 from pymc_priorcv.core.policy import AS_GOOD, INTERVAL
 from pymc_priorcv.output import estimates, remarks, words
-from pymc_priorcv.output.document import escaped
+from pymc_priorcv.output.document import Block, Figure, Table
 from pymc_priorcv.output.view import View
 from pymc_priorcv.output.words import METHODS_IN_WORDS, capitalised, criterion_in_words
 
@@ -18,18 +21,19 @@ _ROWS, _QUANTITIES = 12, 3
 _ROUNDING = 1e-9
 
 
-def as_markdown(view: View) -> str:
-    paragraph = " ".join([*_method(view), *_outcome(view)])
-    return f"{paragraph}\n\n{_table(view)}"
+def blocks(view: View, draw: Callable[[], Any]) -> list[Block]:
+    """The paragraph, the table, and the plot that ``draw`` makes, if any candidate is reliable."""
+    figures = [Figure(draw, "How much worse than the best each prior predicts.")] if view.decided else []
+    return [" ".join([*_method(view), *_outcome(view)]), _table(view), *figures]
 
 
 def _method(view: View) -> list[str]:
     """Sentences on what was compared, and how."""
-    keys = ", ".join(escaped(name) for name in view.axes)
+    keys = ", ".join(view.axes)
     work = f"We searched over {keys}" if view.tuned else f"We compared {counted(len(view.rows), 'setting')} of {keys}"
     sentences = [
-        f"{work} by {criterion_in_words(view)}, on {words.tested(view)}, with pymc\\_priorcv.",
-        *(_sentence(remark.fact) for remark in remarks.remarks(view)),
+        f"{work} by {criterion_in_words(view)}, on {words.tested(view)}, with pymc_priorcv.",
+        *(capitalised(remark.fact) for remark in remarks.remarks(view)),
         "The other priors were held fixed.",
     ]
     if not view.kind.asymptotic:
@@ -44,11 +48,11 @@ def _outcome(view: View) -> list[str]:
     if view.decided and not view.by_elimination:
         others = counted(int(view.as_good[view.rows].sum()) - 1, "other setting")
         sentences = [
-            f"The best score was at {escaped(view.name(view.best))}, with {others} within {AS_GOOD} nats of it.",
+            f"The best score was at {view.name(view.best)}, with {others} within {AS_GOOD} nats of it.",
             "That score is optimistic, since the same data chose it.",
         ]
         for _, text in estimate_line(view):
-            sentences.append(_sentence(text))
+            sentences.append(capitalised(text))
     else:
         sentences = ["No setting could be named the best."]
     if view.data.attrs.get("ordered"):
@@ -56,12 +60,12 @@ def _outcome(view: View) -> list[str]:
     return sentences
 
 
-def _table(view: View) -> str:
+def _table(view: View) -> Table:
     current = _row_of_current(view)
     rows = _rows_shown(view, current)
     names, differences = [], []
     for row in rows:
-        name = escaped(view.name(row))
+        name = view.name(row)
         if row == current and row < view.count:
             name += " (current)"
         difference = f"{0.0 - view.gap[row]:.2f}"
@@ -73,8 +77,7 @@ def _table(view: View) -> str:
     columns = {"Prior": names, "Difference in nats (± standard error)": differences}
     if "estimate" in view.data and len(rows):
         columns |= _columns_of_estimates(view, rows)
-    lines = [list(columns), ["---"] * len(columns), *zip(*columns.values())]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+    return Table([list(columns), *zip(*columns.values())])
 
 
 def _row_of_current(view: View) -> int | None:
@@ -101,16 +104,12 @@ def _columns_of_estimates(view: View, rows: np.ndarray) -> dict[str, list[str]]:
     summaries = view.data["estimate"].sel(statistic=["mean", "lower", "upper"]).to_numpy()
     columns = {}
     for quantity in np.sort(moving_most):
-        heading = f"{escaped(moves.labels[quantity])}: mean ({INTERVAL:.0%} interval)"
+        heading = f"{moves.labels[quantity]}: mean ({INTERVAL:.0%} interval)"
         columns[heading] = [
             f"{_number(mean)} ({_number(lower)} to {_number(upper)})"
             for mean, lower, upper in summaries[rows, quantity]
         ]
     return columns
-
-
-def _sentence(text: str) -> str:
-    return escaped(capitalised(text))
 
 
 def _number(value: float) -> str:

@@ -16,8 +16,7 @@ from pymc_priorcv.model import exports
 from pymc_priorcv.model.candidate import Candidate
 from pymc_priorcv.model.editing.centring import as_reported
 from pymc_priorcv.model.graph.program import building
-from pymc_priorcv.output import estimates, storage, words
-from pymc_priorcv.output.console import Report
+from pymc_priorcv.output import document, estimates, storage, words
 from pymc_priorcv.output.elpd import elpd_data
 from pymc_priorcv.output.view import View
 from pymc_priorcv.validating.result import Validation, validate
@@ -301,8 +300,13 @@ class PriorSelection:
             assert keys is not None
             return exports.code(model, names, keys.model)
 
-    def report(self) -> str:
+    def report(self, path: str | os.PathLike | None = None) -> str:
         """Describe the comparison for a paper.
+
+        Parameters
+        ----------
+        path : str or path, optional
+            A file to write it to, whose name ends in ``.md``, ``.txt`` or ``.html``. HTML has the plots inside.
 
         Returns
         -------
@@ -314,7 +318,8 @@ class PriorSelection:
         >>> print(result.report())
         We compared 4 settings of mu.sigma by leave-one-out cross-validation, on 10 observations, ...
         """
-        return Report(report.as_markdown(self._view))
+        file = document.report_file(path)
+        return document.publish("A comparison of priors", report.blocks(self._view, self.plot), file)
 
     def model(self, candidate: Which) -> Any:
         """Build the model with any candidate's prior.

@@ -124,7 +124,8 @@ def select_prior(
     var_names
         The observed variables and Potentials to score. By default, every observed variable.
     groups
-        One label per observation, or the name of a coordinate or a Bambi column, to leave out whole groups.
+        One label per observation, or the name of a coordinate, or of a column or an index level of Bambi's data, to
+        leave out whole groups.
     cv
         A number of folds, an object with scikit-learn's ``split``, pairs of (train, test) indices,
         or :func:`future`. Adds the ``cv`` column. A number of folds keeps ``groups`` whole.

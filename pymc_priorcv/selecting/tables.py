@@ -34,7 +34,7 @@ def diagnostics(view: View) -> pd.DataFrame:
         if name in view.data:
             columns[name] = view.data[name].to_numpy()
         elif name in _OF_SAMPLING and "nodes" in view.data:
-            # Programs may read the columns of a sampled result from an integrated one.
+            # Under "auto", the columns must not depend on which method was chosen.
             columns[name] = np.full(view.count, _OF_SAMPLING[name])
     if FREE_ENERGY.name not in view.criteria:
         columns.pop("free_energy_mcse", None)

@@ -58,11 +58,6 @@ if ARVIZ_1:
         kind = "loo_kfold"
 
 
-def is_known_nutpie() -> bool:
-    """Whether ``upstream/nutpie.py`` was tested with the installed series of nutpie."""
-    return nutpie.__version__.startswith("0.16.")
-
-
 def low_rank_options() -> dict[str, str | bool]:
     """The options of ``nutpie.sample`` with which tuning finds correlations."""
     if "low_rank_modified_mass_matrix" in inspect.signature(nutpie.sample).parameters:

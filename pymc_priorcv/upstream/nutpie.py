@@ -1,7 +1,6 @@
-"""nutpie's model class and raw trace. They are imported on use, so that the package works without them."""
+"""nutpie's model class and raw trace. They are private, which is why the package asks for one series of nutpie."""
 
 import dataclasses
-import sys
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
@@ -9,8 +8,7 @@ import numpy as np
 import pyarrow
 from numba import types
 from numba.core.ccallback import CFunc
-
-from . import compat
+from nutpie.compile_pymc import CompiledPyMCModel
 
 if TYPE_CHECKING:
     from nutpie._lib import PyTrace
@@ -23,17 +21,10 @@ DENSITY_TYPE = types.int64(types.uint64, _VECTOR, _VECTOR, _VECTOR, types.voidpt
 EXPAND_TYPE = types.int64(types.uint64, types.uint64, _VECTOR, _VECTOR, types.voidptr)
 
 
-def is_known() -> bool:
-    """Whether the rest of this module may be used with the installed nutpie."""
-    return compat.is_known_nutpie() and hasattr(sys.modules.get("nutpie.compile_pymc"), "CompiledPyMCModel")
-
-
 def compiled_model(
     density: CFunc, expand: CFunc, size: int, settings: np.ndarray, start: Callable[[int], np.ndarray]
 ) -> "CompiledModel":
     """A model of one vector, ``v``. Both C functions get a pointer to a copy of ``settings``."""
-    from nutpie.compile_pymc import CompiledPyMCModel
-
     fields = dict.fromkeys(field.name for field in dataclasses.fields(CompiledPyMCModel))
     used = {
         "compiled_logp_func": density,

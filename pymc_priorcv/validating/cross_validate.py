@@ -26,12 +26,18 @@ def cross_validate(
     var_names: Sequence[str] | None = None,
     quantities: Any = None,
     method: str = "auto",
+    max_refits: int = 100,
+    max_fits: int | None = None,
     max_time: float | None = None,
     executor: Executor | None = None,
     checkpoint: PathLike | None = None,
     random_seed: Any = None,
     progressbar: bool = True,
-    **options: Any,
+    draws: int = 1000,
+    tune: int | None = None,
+    chains: int = 4,
+    cores: int | None = None,
+    target_accept: float = 0.8,
 ) -> Validation:
     """Find how well a model predicts what it has not seen: each observation, each group, or the future.
 
@@ -50,9 +56,8 @@ def cross_validate(
         What ``influence`` follows: names of variables, or ``{label: function}``. By default, the top-level parameters.
     method, max_time, executor, checkpoint, random_seed, progressbar
         As in :func:`select_prior`.
-    **options
-        ``max_fits``, ``max_refits``, ``draws``, ``tune``, ``chains``, ``cores`` and ``target_accept``,
-        as in :func:`select_prior`.
+    max_refits, max_fits, draws, tune, chains, cores, target_accept
+        As in :func:`select_prior`.
 
     Returns
     -------
@@ -81,7 +86,21 @@ def cross_validate(
     ...
     """
     clock = Clock(max_time)
-    settings = make_settings(None, (), method, random_seed, has_folds=cv is not None, has_quantities=True, **options)
+    settings = make_settings(
+        None,
+        (),
+        method,
+        random_seed,
+        has_folds=cv is not None,
+        has_quantities=True,
+        max_refits=max_refits,
+        max_fits=max_fits,
+        draws=draws,
+        tune=tune,
+        chains=chains,
+        cores=cores,
+        target_accept=target_accept,
+    )
     source = Source(model, idata)
     if source.keys is None:
         assert source.function is not None

@@ -16,11 +16,11 @@ from pymc_priorcv.core.files import writable
 from pymc_priorcv.core.settings import whole_number
 from pymc_priorcv.engine.problem import Problem
 from pymc_priorcv.engine.sweep import Sweep
-from pymc_priorcv.output import html, words
+from pymc_priorcv.output import document, html, words
 from pymc_priorcv.output.elpd import elpd_data
 from pymc_priorcv.output.view import View
 
-from . import plots, summary, tables
+from . import plots, report, summary, tables
 from .saving import first_draws, write_validation
 from .validator import Validator
 
@@ -212,6 +212,31 @@ class Validation:
             return plots.plot_influence(self.influence, tables.by_interest(self._part("influence")), names, ax)
         draw = plots.plot_predictions if kind == "predictions" else plots.plot_calibration
         return draw(tables.for_plots(self._view, self._part("tests")), names, ax)
+
+    def report(self, path: str | os.PathLike | None = None) -> str:
+        """Describe the validation for a paper.
+
+        Parameters
+        ----------
+        path : str or path, optional
+            A file to write it to, whose name ends in ``.md``, ``.txt`` or ``.html``. HTML has the plots inside.
+
+        Returns
+        -------
+        str
+            The method, the summary, the scores and the units that are predicted worst, in Markdown.
+
+        Examples
+        --------
+        >>> print(held_out.report())
+        # Cross-validation
+        ...
+        """
+        file, tests = document.report_file(path), self._part("tests")
+        scores = tables.scores(self._view, tests)
+        can_plot = bool((tests["trusted"] & (tests["obstacle"] == "") & ~tests["certain"]).any())
+        blocks = report.blocks(self._view, self._lines(), self.table, scores, self.plot if can_plot else None)
+        return document.publish(report.TITLE, blocks, file)
 
     def save(self, path: str | os.PathLike) -> None:
         """Write one netCDF file, which :func:`load` reads back. It has up to 1,000 draws of each prediction.

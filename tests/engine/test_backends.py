@@ -1,7 +1,6 @@
-"""The two ways to run a density, numba's and NumPy's, under both NUTS samplers, against SciPy."""
+"""The two ways to run a density, numba's and NumPy's, against SciPy."""
 
 import numpy as np
-import nutpie
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
@@ -9,24 +8,12 @@ from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 from scipy import stats
 from scipy.special import expit
-from support import gaussian, regression, regression_data, sweep
+from support import regression, regression_data
 
 from pymc_priorcv.engine.sampling import nuts
 from pymc_priorcv.model.editing.source import Source
 from pymc_priorcv.model.graph.program import Program
 from pymc_priorcv.model.space import Space
-
-
-@pytest.fixture(params=["fast", "public"])
-def either_sampler(request):
-    if request.param == "public":
-        request.getfixturevalue("unknown_nutpie")
-
-
-@pytest.fixture
-def unknown_nutpie(monkeypatch):
-    monkeypatch.setattr(nutpie, "__version__", "0.99.0")
-    monkeypatch.setattr(nuts, "sample_fast", lambda *_: pytest.fail("the fast path was taken"))
 
 
 def draw(model, scale, native, left_out=None):
@@ -41,7 +28,7 @@ def draw(model, scale, native, left_out=None):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("native", [True, False])
-def test_each_model_gets_its_own_density_from_the_caches(native, either_sampler):
+def test_each_model_gets_its_own_density_from_the_caches(native):
     for seed, scale in ((0, 0.5), (1, 0.5), (0, 2.0)):
         nuts._COMPILED.clear()
         X, y = regression_data(seed=seed)
@@ -49,13 +36,6 @@ def test_each_model_gets_its_own_density_from_the_caches(native, either_sampler)
         weights = np.where(np.arange(len(y)) == 4, 0.25, 1)
         expected = stats.norm.logpdf(y, beta @ X.T) @ weights + stats.norm.logpdf(beta, 0, scale).sum(1)
         np.testing.assert_allclose(level, expected, rtol=1e-7)
-
-
-def test_a_sweep_with_an_unknown_nutpie(unknown_nutpie):
-    X, y = regression_data()
-    result = sweep(regression(X, y), {"beta.sigma": [0.3, 1.0]}, method="reweight")
-    exact = [gaussian(y, np.eye(len(y)) + scale**2 * X @ X.T)[0] for scale in (0.3, 1.0)]
-    np.testing.assert_allclose(len(y) * result.table.sort_index()["loo"], exact, atol=0.3)
 
 
 class Positive(Op):
@@ -77,7 +57,7 @@ class Positive(Op):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("native", [True, False])
-def test_an_error_inside_the_density_is_a_rejection(native, either_sampler):
+def test_an_error_inside_the_density_is_a_rejection(native):
     with pm.Model() as model:
         pm.Normal("y", Positive()(pm.Normal("beta", 0, 1, initval=0.5)), 1, observed=[0.3, 0.1])
     beta, level = draw(model, 1.0, native)

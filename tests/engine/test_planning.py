@@ -123,7 +123,7 @@ def test_lattices_cover_then_follow_ridges_then_double():
 
 def test_the_barest_place_is_covered_once():
     group = on_lattices([0.1, 0], bare={3: 0.7, 5: 40.0})
-    assert next_work(QUESTION, [group], AMPLE) == work.CoverBare(0, 5, CANDIDATES[0], 40.0)
+    assert next_work(QUESTION, [group], AMPLE) == work.CoverUnsampled(0, 5, CANDIDATES[0], 40.0)
     assert next_work(QUESTION, [replace(group, followed=frozenset({3, 5}))], AMPLE) == work.DoubleLattices(0, [0])
 
 

@@ -130,7 +130,7 @@ def test_an_observation_that_bounds_a_discrete_parameter():
         pm.Binomial("y", pm.Poisson("n", 20, initval=40), 0.9, observed=[4, 5, 3, 19])
     result = sweep(model, {"n.mu": [5, 20]}, draws=1000, tune=300)
     assert not result.table["reliable"].any()
-    assert str(Reason.WALL("y[3]")) in result.diagnostics["problem"].tolist()
+    assert str(Reason.BOUNDS_A_PARAMETER("y[3]")) in result.diagnostics["problem"].tolist()
 
 
 @pytest.mark.slow

@@ -5,7 +5,6 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
-from pytensor.compile.ops import wrap_py
 
 import pymc_priorcv as pcv
 from pymc_priorcv.model.density.contents import Contents
@@ -90,46 +89,6 @@ def test_weights_are_found(case):
     assert found is None if weights is None else np.all(found == weights)
 
 
-@wrap_py([pt.dscalar], [pt.dscalar])
-def black_box(m):
-    return np.array(-((Y - m) ** 2).sum())
-
-
-DIFFERENCES = np.diff(np.eye(4), 2, axis=0)
-WITH_DATA = {
-    "logp": lambda m, s, b: normal_logp(Y[:3], m, s),
-    "one measurement": lambda m, s, b: normal_logp(0.3, m, 0.1),
-    "one count": lambda m, s, b: pm.logp(pm.Poisson.dist(s), 4),
-    "equal counts": lambda m, s, b: binomial_logp(np.ones(3), 2, m),
-    "written out": lambda m, s, b: -((pm.Data("lift", Y[:2]) - m) ** 2).sum(),
-    "censored": lambda m, s, b: 3 * pm.logcdf(pm.Normal.dist(m, s), -1.5),
-    "games": lambda m, s, b: pt.log(pm.math.sigmoid(b[FIRST] - b[SECOND])),
-    "black box": lambda m, s, b: black_box(m),
-}
-WITHOUT_DATA = {
-    "constraint": lambda m, s, b: pt.switch(m > -0.3, 0, -np.inf),
-    "constrained mean": lambda m, s, b: pt.switch(X @ b > -9, 0, -np.inf),
-    "wall": lambda m, s, b: -20 * pt.maximum(0.3 - m, 0) ** 2,
-    "differences": lambda m, s, b: -(pt.diff(b) ** 2).sum() / s,
-    "difference matrix": lambda m, s, b: -((DIFFERENCES @ b) ** 2).sum(),
-    "quadratic form": lambda m, s, b: -b @ (DIFFERENCES.T @ DIFFERENCES + np.eye(4)) @ b,
-    "neighbours": lambda m, s, b: -((b[FIRST] - b[SECOND]) ** 2).sum(),
-    "sum to zero": lambda m, s, b: normal_logp(b.sum(), 0, 0.01),
-    "hierarchy": lambda m, s, b: normal_logp(b, m, s),
-    "prior of a scale": lambda m, s, b: pm.logp(pm.Gamma.dist(2, 3), s),
-    "Jacobian": lambda m, s, b: -pt.log(s),
-}
-
-
-@pytest.mark.parametrize("case", WITH_DATA | WITHOUT_DATA)
-def test_a_potential_with_data_is_told_from_a_penalty(case):
-    def add(m, s, b):
-        pm.Normal("y", m + X @ b, s, observed=Y)
-        pm.Potential("extra", (WITH_DATA | WITHOUT_DATA)[case](m, s, b))
-
-    assert contents(add).holds_data("extra") == (case in WITH_DATA)
-
-
 @pytest.mark.slow
 def test_every_form_of_the_verdict_says_what_was_scored(tmp_path, no_sampling):
     with pm.Model() as model:
@@ -143,7 +102,7 @@ def test_every_form_of_the_verdict_says_what_was_scored(tmp_path, no_sampling):
     result.save(tmp_path / "result.nc")
     loaded = pcv.load(tmp_path / "result.nc")
 
-    facts = ["up to 40 trials", "(8 observations)", "(3 observations)", "in the fit, but not scored", "hold data"]
+    facts = ["up to 40 trials", "(8 observations)", "(3 observations)", "in the fit, but not scored", "counts as prior"]
     pages = [shown._repr_html_() for shown in (result, loaded, check)]
     for text in [*map(str, (result, loaded, check, check["m.sigma"])), *pages, result.report(), loaded.report()]:
         assert all(part in text for part in [*facts, "aside", "survey"]), text

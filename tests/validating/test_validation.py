@@ -60,7 +60,7 @@ def test_an_effect_for_each_count_is_drawn_again(given):
 
 def test_a_rough_unit_is_integrated_even_if_the_total_is_too_imprecise_for_that(no_sampling, monkeypatch):
     monkeypatch.setattr(policy, "INTEGRATION_ERROR", -1)
-    monkeypatch.setattr(policy, "ROUGH_UNIT", 0.005)
+    monkeypatch.setattr(policy, "UNIT_ERROR_WANTED", 0.005)
     case = EffectPerCount(0, nu=np.inf, first=300)
     found = validate(case.model, case.fit())
     assert list(found.table["how"]) == ["integration"] + 11 * ["own parameters integrated"]

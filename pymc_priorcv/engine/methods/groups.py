@@ -15,7 +15,7 @@ from pymc_priorcv.engine.conditionals.hard_units import UnitConditional
 from pymc_priorcv.engine.planning.lattices import first_nodes
 from pymc_priorcv.engine.planning.planner import working_set
 from pymc_priorcv.engine.planning.progress import FitProgress, LatticeProgress, Progress
-from pymc_priorcv.engine.planning.work import AddLattice, CoverBare, DoubleLattices, FollowRidge
+from pymc_priorcv.engine.planning.work import AddLattice, CoverUnsampled, DoubleLattices, FollowRidge
 from pymc_priorcv.engine.points.base import Points
 from pymc_priorcv.engine.points.draws.blocks import Block
 from pymc_priorcv.engine.points.draws.draws import Draws, FitNeeds, fit_size, unserved
@@ -138,7 +138,7 @@ class LatticeGroup(Group):
         self._rng = np.random.default_rng(self.problem.settings.stream(Stream.LATTICES))
         self._followed: frozenset[int] = frozenset()
         self._ridges_sought, self._patches = False, 0
-        self._rough = bool(landmarks.backgrounds)
+        self._is_multimodal = bool(landmarks.backgrounds)
         self._points: Lattices | None = None
         if landmarks.peaks or not self.dimensions:
             lattices = [self._lattice(peak) for peak in landmarks.peaks]
@@ -180,10 +180,10 @@ class LatticeGroup(Group):
         centre = peaks.centre_for(self._points, work.candidate, work.basis, work.column)
         self._replace_points(self._points.refined([*self._points.lattices, self._lattice(centre)]))
 
-    def cover_bare(self, work: CoverBare) -> None:
+    def cover_unsampled(self, work: CoverUnsampled) -> None:
         points, self._followed = self._points, self._followed | {work.node}
         assert points is not None
-        patches = peaks.patches_for(points, work.candidate, work.node, self._rough)
+        patches = peaks.patches_for(points, work.candidate, work.node, self._is_multimodal)
         if not patches:
             return
         if work.share * peaks.in_nodes(points, work.candidate, work.node, patches) < policy.SLIGHT_REGION:

@@ -165,8 +165,8 @@ class Engine(Method):
                 groups[number].integrate_own(units)
             case asked.AddLattice():
                 groups[work.group].add_lattice(work)
-            case asked.CoverBare():
-                groups[work.group].cover_bare(work)
+            case asked.CoverUnsampled():
+                groups[work.group].cover_unsampled(work)
             case asked.FollowRidge():
                 groups[work.group].follow_ridge(work)
             case asked.DoubleLattices():

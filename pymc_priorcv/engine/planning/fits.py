@@ -156,7 +156,7 @@ def leave_out_fits(
     """
     needy: dict[int, list[Score]] = {}
     for score in sorted(scores, key=lambda score: (score.candidate.key != current, score.loss)):
-        if len(score.needs.heavy) <= _HOPELESS * most and not score.needs.walled:
+        if len(score.needs.heavy) <= _HOPELESS * most and not score.needs.bounds_a_parameter:
             for unit in heaviest_first(score.needs.heavy):
                 needy.setdefault(unit, []).append(score)
     failed = [state.fold.unit for state, fault in history.tried.items() if fault]

@@ -9,7 +9,7 @@ from pymc_priorcv.engine.scoring.assessment import Score
 from pymc_priorcv.model.candidate import Candidate
 
 from .progress import Budget, LatticeProgress, Progress, Question
-from .work import AddLattice, CoverBare, DoubleLattices, FollowRidge, Work
+from .work import AddLattice, CoverUnsampled, DoubleLattices, FollowRidge, Work
 
 #: A lattice is doubled if its error is at least this share of the worst one's.
 _BLAMED = 1 / 3
@@ -40,17 +40,17 @@ def cover(question: Question, groups: Sequence[Progress], budget: Budget) -> Wor
     return None
 
 
-def cover_bare(question: Question, groups: Sequence[Progress], budget: Budget) -> Work | None:
+def cover_unsampled(question: Question, groups: Sequence[Progress], budget: Budget) -> Work | None:
     """A lattice over the barest place that has not been tried."""
     for number, group, scores in _with_lattices(groups):
-        bare = [
-            CoverBare(number, node, score.candidate, share)
+        unsampled = [
+            CoverUnsampled(number, node, score.candidate, share)
             for score in scores
-            for node, share in score.needs.bare.items()
+            for node, share in score.needs.unsampled.items()
             if node not in group.followed
         ]
-        if bare and len(group.counts) < policy.MAX_PATCHES and sum(group.counts) < group.utmost:
-            return max(bare, key=lambda work: work.share)
+        if unsampled and len(group.counts) < policy.MAX_PATCHES and sum(group.counts) < group.utmost:
+            return max(unsampled, key=lambda work: work.share)
     return None
 
 

@@ -76,7 +76,7 @@ RULES: list[Rule] = [
     fits.repair,
     fits.break_ties,
     lattices.cover,
-    lattices.cover_bare,
+    lattices.cover_unsampled,
     lattices.follow_ridges,
     lattices.double,
     finish,

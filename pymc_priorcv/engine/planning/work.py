@@ -62,8 +62,8 @@ class FollowRidge(Work):
 
 
 @dataclass(frozen=True)
-class CoverBare(Work):
-    """Lay a lattice over the bare place that a trial node shows, where a node would hold this ``share``."""
+class CoverUnsampled(Work):
+    """Lay a lattice over the unsampled place that a trial node shows, where a node would hold this ``share``."""
 
     group: int
     node: int

@@ -16,7 +16,7 @@ def scope(problem: Problem) -> str:
 
     ``scored`` has the number of observations of each scored variable. ``trials`` has the most trials in a row, and
     ``weights`` the least and the greatest weight, of those to which that applies. ``unscored`` lists the other observed
-    variables, and ``potentials`` the unscored Potentials that hold data. ``restored`` lists the data that were taken
+    variables, and ``potentials`` the unscored Potentials. ``restored`` lists the data that were taken
     from the user's fit, since the model held other values.
     """
     observations = problem.observations
@@ -51,9 +51,7 @@ def _contents(candidates: list[Candidate]) -> dict[str, Any]:
             unscored += [
                 _as_written(terms.model, rv.name) for rv in terms.model.observed_RVs if rv.name in terms.priors
             ]
-            potentials += [
-                x.name for x in terms.model.potentials if x.name in terms.priors and contents.holds_data(x.name)
-            ]
+            potentials += [x.name for x in terms.model.potentials if x.name in terms.priors]
     return {
         "trials": trials,
         "weights": weights,

@@ -2,7 +2,7 @@
 
 ``nutpie.compile_pymc_model`` does the same, but links its wrappers anew in every call, which takes
 longer than sampling a small model. Here they go in PyTensor's disk cache with the graph. That needs
-private names of both libraries, so it is used only with a nutpie that is known.
+private names of both libraries.
 """
 
 import contextlib

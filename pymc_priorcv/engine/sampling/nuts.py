@@ -10,14 +10,12 @@ So one compilation serves every candidate and every fold.
 
 import contextlib
 import math
-import threading
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import nutpie
-import pytensor
 import pytensor.tensor as pt
 from nutpie.compiled_pyfunc import from_pyfunc
 from threadpoolctl import threadpool_limits
@@ -32,7 +30,7 @@ from pymc_priorcv.upstream import compat
 from pymc_priorcv.upstream import nutpie as internals
 
 from .job import Arrays, Job
-from .native import LEAST_SLOPE, Native, compiling
+from .native import LEAST_SLOPE, Native
 
 if TYPE_CHECKING:
     from nutpie.sample import CompiledModel
@@ -52,14 +50,10 @@ _STATS = {"diverging": "diverging", "lp": "logp", "energy": "energy", "n_steps":
 
 
 def sample(density: Density, job: Job) -> Arrays:
-    """Run nutpie. Gives ``points`` as (chain, draw, parameter), and the sampler's statistics."""
-    if internals.is_known():
-        return sample_fast(density, job)
-    return sample_public(density, job)
+    """Run nutpie. Gives ``points`` as (chain, draw, parameter), and the sampler's statistics.
 
-
-def sample_fast(density: Density, job: Job) -> Arrays:
-    """The sampler that uses nutpie's private names: a compiled density is called from C, and chains run at once."""
+    A compiled density is called from C, and its chains run at once. One in NumPy has nothing to compile.
+    """
     if job.native:
         settings = _settings(job)
         native = _cached(density, "numba", lambda: _compile(density, settings))
@@ -68,24 +62,13 @@ def sample_fast(density: Density, job: Job) -> Arrays:
     else:
         model = _python_model(_interpreted(density, job), density.layout.size)
         cores = 1
-    trace = _run(model, job, cores, **internals.RAW_TRACE)
+    trace = _run(model, job, cores)
     columns = internals.read_raw_trace(trace, job.draws * job.thin, _STATS.values())
     return _kept_draws(density, job, columns)
 
 
-def sample_public(density: Density, job: Job) -> Arrays:
-    """The sampler for any nutpie, on public interfaces only. Each step calls Python, so chains run in turn."""
-    log_density = _through_pytensor(density, job) if job.native else _interpreted(density, job)
-    model = _python_model(log_density, density.layout.size)
-    trace = _run(model, job, cores=1, save_warmup=False)
-    posterior, stats = compat.group(trace, "posterior"), compat.group(trace, "sample_stats")
-    assert posterior is not None and stats is not None
-    columns = {"v": posterior["v"].to_numpy()} | {name: stats[name].to_numpy() for name in _STATS.values()}
-    return _kept_draws(density, job, columns)
-
-
-def _run(model: "CompiledModel", job: Job, cores: int | None, **options: bool) -> Any:
-    """nutpie's trace, in the form that ``options`` ask for."""
+def _run(model: "CompiledModel", job: Job, cores: int | None) -> Any:
+    """Sample until the chains end or the time is up, and give nutpie's raw trace."""
     adaptation = compat.low_rank_options() if job.correlated else {}
     # One BLAS thread per chain is faster, and rounds the same way in every process.
     with threadpool_limits(1, "blas"):
@@ -101,7 +84,7 @@ def _run(model: "CompiledModel", job: Job, cores: int | None, **options: bool) -
             progress_bar=False,
             blocking=False,  # A blocking call would swallow Ctrl-C and return a partial trace.
             **adaptation,
-            **options,
+            **internals.RAW_TRACE,
         )
         try:
             while True:
@@ -181,28 +164,6 @@ def _in_moves(of_point: LogDensity, job: Job) -> LogDensity:
         return value, times(slope, job.root) + LEAST_SLOPE
 
     return log_density
-
-
-def _through_pytensor(density: Density, job: Job) -> LogDensity:
-    """The density as a ``pytensor.function`` in numba mode."""
-    settings = _settings(job)
-
-    def make() -> tuple[Callable, contextlib.AbstractContextManager]:
-        point, vector, value, slope = _flat_graph(density, settings)
-        with compiling():
-            function = pytensor.function([point, vector], [value, slope], compat.numba_mode())
-            with contextlib.suppress(Exception):  # numba compiles in the first call, whose point may be rejected.
-                function(np.zeros(density.layout.size), settings)
-        return function, threading.Lock()
-
-    function, lock = _cached(density, "function", make)
-
-    def log_density(point: np.ndarray) -> tuple[float, np.ndarray]:
-        with lock:  # A function holds its arguments, and fits in other threads share it.
-            value, slope = function(point, settings)
-        return float(value[0]), slope
-
-    return _in_moves(log_density, job)
 
 
 def _python_model(log_density: LogDensity, size: int) -> "CompiledModel":

@@ -42,7 +42,7 @@ def gain_error(score: Score, current: Score, basis: Basis) -> float:
 
 def _has_only_hard_units(score: Score) -> bool:
     sound = isinstance(score.needs, FitNeeds) and not score.doubts.get(Basis.POSTERIOR)
-    return sound and not score.needs.walled and bool(np.isfinite(score.loss))
+    return sound and not score.needs.bounds_a_parameter and bool(np.isfinite(score.loss))
 
 
 def is_in_doubt(score: Score, current: Score, basis: Basis, threshold: float) -> bool:

@@ -74,7 +74,7 @@ class UnitScores:
         """
         if other is None or not self.sources:
             return self
-        taken = ~(self.mcse <= policy.ROUGH_UNIT) & (other.mcse <= policy.ROUGH_UNIT)
+        taken = ~(self.mcse <= policy.UNIT_ERROR_WANTED) & (other.mcse <= policy.UNIT_ERROR_WANTED)
         if not taken.any():
             return self
         kept, noise = ~taken, self.noise[~taken]
@@ -105,7 +105,10 @@ class UnitScores:
     @property
     def is_imprecise(self) -> bool:
         """Whether a unit cannot be trusted, or the error is too large of the total or of a unit that was hard."""
-        is_precise = self.total_error <= policy.LEVEL_WANTED and (self.mcse[self.how == OWN] <= policy.ROUGH_UNIT).all()
+        is_precise = (
+            self.total_error <= policy.TOTAL_ERROR_WANTED
+            and (self.mcse[self.how == OWN] <= policy.UNIT_ERROR_WANTED).all()
+        )
         return not (is_precise and self.reliable.all())
 
     @property

@@ -1,25 +1,21 @@
-"""What a model's terms hold, as far as their graphs show: many trials, weights, or data outside an observed variable.
+"""What a model's terms hold, as far as their graphs show: many trials, or weights.
 
 These findings only describe a score to its reader. No number depends on them.
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 
 import numpy as np
 import pytensor.scalar as ps
 from pymc.logprob.utils import CheckParameterValue
-from pytensor.compile.ops import FromFunctionOp
-from pytensor.graph.traversal import ancestors, toposort
+from pytensor.graph.traversal import toposort
 from pytensor.raise_op import CheckAndRaise
-from pytensor.tensor import TensorConstant, TensorType
-from pytensor.tensor.basic import Alloc, MakeVector, ScalarFromTensor
+from pytensor.tensor.basic import MakeVector, ScalarFromTensor
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import All, Dot, Sum
 from pytensor.tensor.shape import Reshape, SpecifyShape
 
 from pymc_priorcv.core.aliases import Node, Variable
-from pymc_priorcv.model.graph.digests import digest
 from pymc_priorcv.model.graph.program import Program
 from pymc_priorcv.model.graph.rewrites import checks, depends
 
@@ -31,10 +27,6 @@ from .terms import Terms
 _CHECK_OF_TRIALS = "n >= 0"
 #: Operations that pass a log-density on, so that a weight on their first input is a weight on their result.
 _PASSING = (CheckAndRaise, DimShuffle, Reshape, SpecifyShape, Sum, ps.Cast, ps.Identity, ps.Neg)
-#: Operations whose further inputs are shapes or conditions, and never data.
-_SHAPING = (Alloc, CheckAndRaise, Reshape, SpecifyShape)
-_SCALING = (ps.Abs, ps.Mul, ps.Pow, ps.Sqr, ps.TrueDiv)
-_LOGARITHMS = (ps.Log, ps.Log1p, ps.Softplus)
 
 
 class Contents:
@@ -45,7 +37,7 @@ class Contents:
         self._observed = [stand_in for stand_in, _ in terms.observed.values()]
         #: The variables that depend on the parameters. All others are *fixed*.
         self._varying = set(terms.values)
-        for node in toposort([*terms.pointwise.values(), *terms.priors.values()]):
+        for node in toposort(list(terms.pointwise.values())):
             if not self._varying.isdisjoint(node.inputs):
                 self._varying.update(node.outputs)
 
@@ -88,75 +80,6 @@ class Contents:
             return self._weights_of(varying[0])
         return None
 
-    def holds_data(self, name: str) -> bool:
-        """Whether an unscored Potential looks like a likelihood, and not like a constraint or a penalty."""
-        term = self.terms.priors[name]
-        nodes = self._varying_nodes([term])
-        return (
-            depends([term], self._observed)
-            or any(map(_is_black_box, nodes))
-            or self._reads_an_array(nodes)
-            or self._is_density_of_a_constant(nodes)
-        )
-
-    def _varying_nodes(self, graphs: Sequence[Variable]) -> list[Node]:
-        return [node for node in toposort(graphs) if node.outputs[0] in self._varying]
-
-    def _arrays(self, nodes: Sequence[Node]) -> list[tuple[Node, np.ndarray]]:
-        """Each fixed array with unequal entries that one of the nodes combines with the parameters."""
-        operands = [
-            (node, x)
-            for node in nodes
-            for x in node.inputs
-            if x not in self._varying and not isinstance(node.op, _SHAPING) and _comes_from_an_array(x)
-        ]
-        values = self._values([x for _, x in operands])
-        return [(node, value) for (node, _), value in zip(operands, values) if (value.ravel() != value.flat[:1]).any()]
-
-    @cached_property
-    def _known_arrays(self) -> set[str]:
-        """Digests of the arrays that the model's variables use, such as the predictors in a constrained mean."""
-        named = self.terms.priors | self.terms.pointwise
-        nodes = self._varying_nodes([named[rv.name] for rv in self.terms.model.basic_RVs])
-        return {digest(value) for _, value in self._arrays(nodes)}
-
-    def _reads_an_array(self, nodes: Sequence[Node]) -> bool:
-        """Whether the nodes use an array of their own, other than a penalty's matrix or list of neighbours."""
-        logarithms = [node.outputs[0] for node in nodes if isinstance(_operation(node), _LOGARITHMS)]
-        for node, value in self._arrays(nodes):
-            if digest(value) in self._known_arrays or _is_penalty_matrix(node, value):
-                continue
-            is_index = "Subtensor" in type(node.op).__name__ and value.dtype.kind != "f"
-            # The winners and losers of games are indices too, but of probabilities whose logarithm is taken.
-            if not is_index or depends(logarithms, node.outputs):
-                return True
-        return False
-
-    def _is_density_of_a_constant(self, nodes: Sequence[Node]) -> bool:
-        """Whether the nodes hold a log-density or log-cdf at a fixed value, such as a single measurement.
-
-        The graph does not mark the value. But PyMC either tests it against the support, or subtracts a location
-        from it.
-        """
-        densities = [
-            node.outputs[0] for node in nodes if isinstance(_operation(node), CheckParameterValue | ps.Erfc | ps.Erfcx)
-        ]
-        inside = self._varying_nodes(densities)
-        # A residual is scaled or squared, where a normalising constant less the rest is only added.
-        scaled = {x for node in inside if isinstance(_operation(node), _SCALING) for x in node.inputs}
-        for node in inside:
-            operation, first = _operation(node), node.inputs[0]
-            if first in self._varying:
-                continue
-            if isinstance(operation, ps.Switch):
-                branches = self._values([x for x in node.inputs[1:] if x not in self._varying])
-                if any(np.isneginf(branch).all() for branch in branches):
-                    return True
-            # 1 - p is a complement, and no residual.
-            if isinstance(operation, ps.Sub) and node.outputs[0] in scaled and (self._values([first])[0] != 1).any():
-                return True
-        return False
-
 
 def _operation(node: Node) -> object:
     """The node's operation, or the one that it applies to each entry or block."""
@@ -176,29 +99,8 @@ def _checked_integers(conditions: Sequence[Variable]) -> Iterator[Variable]:
             yield from _checked_integers(inputs)
 
 
-def _comes_from_an_array(fixed: Variable) -> bool:
-    """Whether a dense tensor is made from a constant array, and not only from numbers, keys or observed values."""
-    constants = [x for x in ancestors([fixed]) if isinstance(x, TensorConstant)]
-    return type(fixed.type) is TensorType and any(x.data.size > 1 for x in constants)
-
-
 def _is_pymc_density(term: Variable) -> bool:
     """Whether the term is a result of ``pm.logp``, perhaps summed. Those end in a check of their parameters."""
     while term.owner and isinstance(term.owner.op, Sum | DimShuffle):
         term = term.owner.inputs[0]
     return term.owner is not None and isinstance(term.owner.op, CheckParameterValue)
-
-
-def _is_black_box(node: Node) -> bool:
-    """Whether the node calls the user's own code, which may hold anything, and mostly is a likelihood."""
-    operation = _operation(node)
-    return isinstance(operation, FromFunctionOp) or not type(operation).__module__.startswith(("pytensor.", "pymc."))
-
-
-def _is_penalty_matrix(node: Node, value: np.ndarray) -> bool:
-    """Whether the node multiplies by a square matrix, or by one that takes differences."""
-    matrix = value.squeeze()
-    if matrix.ndim != 2 or hasattr(node.op, "scalar_op"):
-        return False
-    is_banded_difference = (matrix == 0).any() and any(np.allclose(matrix.sum(axis), 0) for axis in (0, 1))
-    return bool(matrix.shape[0] == matrix.shape[1] or is_banded_difference)

@@ -47,6 +47,7 @@ class Source:
         self.restored: list[str] = []
         self._arrays: dict[str, np.ndarray] = {}
         self._frame: Any = None
+        self._last_built: Any = None
         #: The labelled values that a function has been given by position, to be held against its next model.
         self._unchecked: list[tuple[str, Any]] = []
         #: A function builds its models under the user's own setting, though it is called under the library's.
@@ -112,24 +113,35 @@ class Source:
         return value
 
     def columns(self) -> dict[str, np.ndarray]:
-        """The data of a Bambi model, by column."""
-        return {} if self._frame is None else {str(name): column.to_numpy() for name, column in self._frame.items()}
+        """The data of a Bambi model, by the name of each column and of each level of the index."""
+        if self._frame is None:
+            return {}
+        index = self._frame.index
+        levels = {str(name): index.get_level_values(name).to_numpy() for name in index.names if name is not None}
+        return levels | {str(name): column.to_numpy() for name, column in self._frame.items()}
 
     def column(self, labels: Any) -> Any:
-        """The values that a name stands for, as ``groups`` or ``time``. An observed dimension's name stays a name."""
-        if not isinstance(labels, str) or self.keys is None:
+        """The values that a name stands for, as ``groups`` or ``time``. An observed dimension's name stays a name.
+
+        For a function, the name is looked up in the model that it built last.
+        """
+        if not isinstance(labels, str):
             return labels
-        if self._frame is not None and labels in self._frame:
-            return self._frame[labels].to_numpy()
-        model = self.keys.model
+        if labels in (columns := self.columns()):
+            return columns[labels]
+        keys = self.keys or Keys(self._last_built)
+        model = keys.model
         if any(labels in (model.named_vars_to_dims.get(rv.name) or ()) for rv in model.observed_RVs):
             return labels
-        if (data := self.keys.named(labels)) in model.data_vars:
+        if (data := keys.named(labels)) in model.data_vars:
             return data.get_value()
-        if model.coords.get(labels) is None:
-            columns = [] if self._frame is None else map(str, self._frame)
-            raise unknown("column or coordinate", labels, [*columns, *model.coords, *(x.name for x in model.data_vars)])
-        return list(model.coords[labels])
+        if model.coords.get(labels) is not None:
+            return list(model.coords[labels])
+        error = unknown("column or coordinate", labels, [*columns, *model.coords, *(x.name for x in model.data_vars)])
+        if any(values and isinstance(values[0], tuple) for values in model.coords.values()):
+            advice = f"PyMC drops the names of a MultiIndex's levels, so pass index.get_level_values({labels!r})."
+            raise ValueError(f"{error} {advice}")
+        raise error
 
     def parse(self, grid: Any) -> Grid:
         """The validated grid. A model's keys hold reals. A function gets integers as given: it may count with them."""
@@ -157,11 +169,13 @@ class Source:
             with pm.Model(model=None):
                 model = self.function(**row)
             if bambi_models.is_bambi(model):
-                model = bambi_models.built(model).backend.model
+                built = bambi_models.built(model)
+                model, self._frame = built.backend.model, built.data
         if not isinstance(model, pm.Model):
             model = holders.held_model(model) or model
         if not isinstance(model, pm.Model):
             raise TypeError(f"The model function must return a pm.Model; it returned {type(model).__name__}.")
         while self._unchecked:
             alignment.check_argument(model, *self._unchecked.pop())
-        return Snapshot(model.root, self._arrays).model
+        self._last_built = Snapshot(model.root, self._arrays).model
+        return self._last_built

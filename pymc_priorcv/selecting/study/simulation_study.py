@@ -5,16 +5,14 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from pymc_priorcv.core.clock import Clock
 from pymc_priorcv.core.criteria import FREE_ENERGY, GENERALIZATION, LOO
-from pymc_priorcv.core.errors import PriorSelectionWarning, counted
+from pymc_priorcv.core.errors import PriorSelectionWarning
 from pymc_priorcv.core.grid import is_numeric
 from pymc_priorcv.core.settings import Settings, Stream, make_settings, whole_number
 from pymc_priorcv.engine.evaluator import check_request
@@ -28,11 +26,9 @@ from pymc_priorcv.model.editing.source import Source
 from pymc_priorcv.model.graph.digests import digest
 from pymc_priorcv.model.graph.program import building
 from pymc_priorcv.model.space import Space
-from pymc_priorcv.output.console import printable
 
-from .plot import plot_study
 from .replicates import Plan, checked_data, collect, draw_replicate, run_replicate
-from .tables import choices, summary
+from .result import PriorStudy
 
 #: Data sets are simulated and sent off this many at a time, to bound memory.
 _AT_ONCE = 64
@@ -40,96 +36,6 @@ _AT_ONCE = 64
 _RELATIVE_ROUNDING, _ABSOLUTE_ROUNDING = 1e-9, 1e-12
 #: In nats. Two computations of one score differ by less.
 _SAME_SCORE = 0.5
-
-
-class PriorStudy:
-    """The result of :func:`simulation_study`. Print it for its table.
-
-    Attributes
-    ----------
-    scores : xarray.DataArray
-        Every criterion on every data set, as (dataset, candidate, criterion).
-    notes : list of str
-        Every warning, and any criterion that was never reliable.
-
-    Examples
-    --------
-    The examples of the members continue from this one.
-
-    >>> import pymc as pm
-    >>> import pymc_priorcv as pcv
-    >>> with pm.Model() as model:
-    ...     mu = pm.Normal("mu", 0, 10)
-    ...     y = pm.Normal("y", mu, 1, observed=[0.3, -0.4, 1.1, 0.6, 0.2, 0.9, -0.1, 0.5, 1.4, 2.0])
-    >>> def simulate(rng):
-    ...     return {"y": rng.normal(2, 1, size=10)}
-    >>> grid = {"mu.sigma": [0.1, 3]}
-    >>> study = pcv.simulation_study(model, grid, simulate, datasets=3, test_size=50, random_seed=1, progressbar=False)
-    >>> study.scores.sel(criterion="waic").shape
-    (3, 2)
-    """
-
-    def __init__(self, data: xr.Dataset, notes: Sequence[str]) -> None:
-        self._data = data
-        self.scores = data["score"]
-        self.notes = list(notes)
-
-    @cached_property
-    def choices(self) -> pd.DataFrame:
-        """What each criterion chose on each data set.
-
-        Returns
-        -------
-        pandas.DataFrame
-            One row per data set and criterion: the ``row`` of the grid that was ``chosen``, the ``generalization`` loss
-            that follows, and its ``excess`` over that of the candidate that is best on average.
-
-        Examples
-        --------
-        >>> study.choices.query("criterion == 'waic'")["row"].tolist()
-        [1, 1, 1]
-        """
-        return choices(self._data)
-
-    @cached_property
-    def table(self) -> pd.DataFrame:
-        """How each criterion chose over all of the data sets.
-
-        Returns
-        -------
-        pandas.DataFrame
-            One row per criterion: its ``commonest`` choice, the ``mean`` and ``sd`` of its choices, and the means of
-            ``generalization`` and ``excess``, with the standard error of the last.
-
-        Examples
-        --------
-        >>> study.table.loc["loo", "commonest"]
-        '3'
-        """
-        return summary(self._data, self.choices)
-
-    def plot(self, *, ax: Any = None) -> np.ndarray:
-        """Plot each criterion's differences from the reference candidate, with one line per data set.
-
-        Parameters
-        ----------
-        ax : array of six matplotlib Axes, optional
-            Where to draw. By default, a new figure.
-
-        Returns
-        -------
-        array of six matplotlib Axes
-
-        Examples
-        --------
-        >>> [panel.get_title() for panel in study.plot()]
-        ['ISCV', 'WAIC', 'WAICR', 'DIC', 'Free energy', 'Generalization loss']
-        """
-        return plot_study(self._data, int(self._data.attrs["reference"]), ax)
-
-    def __repr__(self) -> str:
-        head = f"Choices of {self._data.attrs['axis']} over {counted(self._data.sizes['dataset'], 'data set')}"
-        return printable("\n".join([head, self.table.to_string(float_format="{:.4g}".format), *self.notes]))
 
 
 def simulation_study(
@@ -144,12 +50,19 @@ def simulation_study(
     reference: int | Mapping[str, Any] | None = None,
     var_names: Sequence[str] | None = None,
     groups: Any = None,
+    log_normalizer: Callable[[dict[str, Any]], float] | None = None,
+    max_refits: int = 100,
+    max_fits: int | None = None,
     max_time: float | None = None,
     executor: Executor | None = None,
     checkpoint: PathLike | None = None,
     random_seed: Any = None,
     progressbar: bool = True,
-    **options: Any,
+    draws: int = 1000,
+    tune: int | None = None,
+    chains: int = 4,
+    cores: int | None = None,
+    target_accept: float = 0.8,
 ) -> PriorStudy:
     """Repeat a selection over simulated data sets, compiling the model once.
 
@@ -173,9 +86,8 @@ def simulation_study(
         As in :func:`select_prior`. An executor spreads the data sets, and a checkpoint keeps each one's scores.
     max_time
         As in :func:`select_prior`. The study then holds the data sets that were finished.
-    **options
-        ``log_normalizer``, ``max_refits``, ``draws``, ``tune``, ``chains``, ``cores`` and
-        ``target_accept``, as in :func:`select_prior`.
+    log_normalizer, max_refits, max_fits, draws, tune, chains, cores, target_accept
+        As in :func:`select_prior`. The budgets are for each data set.
 
     Returns
     -------
@@ -202,7 +114,20 @@ def simulation_study(
     asked = [include] if isinstance(include, str) else include
     # Each replicate adds the generalization loss itself, with its own test data.
     columns = [FREE_ENERGY.name, *(name for name in asked if name != GENERALIZATION.name)]
-    settings = make_settings(LOO.name, columns, method, random_seed, **options)
+    settings = make_settings(
+        LOO.name,
+        columns,
+        method,
+        random_seed,
+        log_normalizer=log_normalizer,
+        max_refits=max_refits,
+        max_fits=max_fits,
+        draws=draws,
+        tune=tune,
+        chains=chains,
+        cores=cores,
+        target_accept=target_accept,
+    )
     datasets = whole_number("datasets", datasets, 1)
     test_size = whole_number("test_size", test_size, 1)
     if not callable(simulate):

@@ -65,7 +65,7 @@ class Graphs:
         """The graphs with constant shapes."""
         return fix_shapes([*self.density.values, *self.density.hypers], graphs, self._arguments(self.start))
 
-    def bare(self, raw: Sequence[Variable]) -> list[Variable]:
+    def unsampled(self, raw: Sequence[Variable]) -> list[Variable]:
         """The graphs simplified, and without PyMC's checks of parameters, which spoil every term when one fails."""
         if not raw:
             return []

@@ -50,7 +50,7 @@ class FitNeeds:
         The relative mass of the modes that no fit has visited.
     heavy
         Pareto k of the units whose leave-out weights cannot be trusted.
-    walled
+    bounds_a_parameter
         Whether impossible parameters become likely without some unit, which no fit can mend.
     bridges
         For the units whose leave-out fit is poorly linked to the rest: the fits that would link it.
@@ -66,7 +66,7 @@ class FitNeeds:
     covered: bool = False
     in_modes: float = 0.0
     heavy: Mapping[int, float] = field(default_factory=dict)
-    walled: bool = False
+    bounds_a_parameter: bool = False
     bridges: Mapping[int, Sequence[State]] = field(default_factory=dict)
     unreached: Sequence[int] = ()
     noisiest: Sequence[int] = ()
@@ -206,10 +206,10 @@ class Draws(Points):
             elif has_unseen and not is_counted:
                 own = Reason.UNSEEN_MASS()
             heavy = leave_out.heavy[row] | dict.fromkeys([] if own else lacking, np.inf)
-            walls = [unit for unit in lacking if unseen.walls[row, unit]]
+            bounding = [unit for unit in lacking if unseen.bounding[row, unit]]
             doubts[Basis.POSTERIOR].append(own)
             doubts[Basis.LEAVE_OUT].append(
-                self._leave_out_doubt(heavy, walls) or (Reason.UNSEEN_MASS() if has_unseen else None)
+                self._leave_out_doubt(heavy, bounding) or (Reason.UNSEEN_MASS() if has_unseen else None)
             )
             doubts[Basis.FOLDS].append(self._fold_doubt(folds.unreached[row], folds.hidden[row]))
             unreached = [] if own else folds.unreached[row]
@@ -218,7 +218,7 @@ class Draws(Points):
                     covered=not own,
                     in_modes=unseen.in_modes[row],
                     heavy=heavy,
-                    walled=bool(walls),
+                    bounds_a_parameter=bool(bounding),
                     bridges=leave_out.bridges[row],
                     unreached=unreached,
                     noisiest=folds.noisiest[row],
@@ -250,10 +250,10 @@ class Draws(Points):
             Basis.FOLDS: np.column_stack([effect, folds.hidden]),
         }
 
-    def _leave_out_doubt(self, heavy: Mapping[int, float], walls: Sequence[int]) -> Status:
+    def _leave_out_doubt(self, heavy: Mapping[int, float], bounding: Sequence[int]) -> Status:
         labels = self.problem.observations.labels
-        if walls:
-            return Reason.WALL(listing([labels[unit] for unit in walls]))
+        if bounding:
+            return Reason.BOUNDS_A_PARAMETER(listing([labels[unit] for unit in bounding]))
         if not heavy:
             return None
         names = listing([labels[unit] for unit in heaviest_first(heavy)])

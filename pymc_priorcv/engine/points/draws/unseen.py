@@ -35,14 +35,14 @@ class Unseen:
     """Masses relative to those that the pool has seen. Each array has one row per candidate.
 
     ``beyond`` is outside the fits' range, and ``in_modes`` at peaks that they lack. ``without`` is
-    (candidates, units), for the leave-out posteriors. ``walls`` marks the units without which
+    (candidates, units), for the leave-out posteriors. ``bounding`` marks the units without which
     impossible points become likely. ``effect`` is the change in the total leave-out loss, in nats.
     """
 
     beyond: np.ndarray
     in_modes: np.ndarray
     without: np.ndarray
-    walls: np.ndarray
+    bounding: np.ndarray
     effect: np.ndarray
 
 
@@ -97,7 +97,7 @@ def unseen_mass(
     rests = pooled.shares(posteriors.weights.values) >= policy.RESTS
     beyond, in_modes, effect = np.zeros((3, len(rests)))
     shape = posteriors.leave_out.values.shape
-    without, walls = np.zeros(shape), np.zeros(shape, dtype=bool)
+    without, bounding = np.zeros(shape), np.zeros(shape, dtype=bool)
     anchors = [k for k, fit in enumerate(pooled.fits) if fit.state.fold.whole]
     for probes, log_weights, within in weighted_probes(pooled, posteriors, anchors, modes):
         if within is not None:  # A probe in the range of a fit on which a candidate rests shows nothing new.
@@ -111,11 +111,11 @@ def unseen_mass(
         # Probes know nothing of an integral, which has covered the places where the plain leave-out posterior lies.
         integrated = list(posteriors.terms.integrated)
         masses[:, integrated], found_walls[:, integrated] = mass[:, None], False
-        without, walls = np.fmax(without, masses), walls | found_walls
+        without, bounding = np.fmax(without, masses), bounding | found_walls
         effect = np.fmax(effect, np.abs((np.log1p(masses) - np.log1p(mass)[:, None]).sum(axis=1)))
     if modes:  # Without the evidence, a mode cannot be weighed.
         in_modes[~np.isfinite(posteriors.log_evidence[0])] = np.inf
-    return Unseen(beyond, in_modes, without, walls, effect)
+    return Unseen(beyond, in_modes, without, bounding, effect)
 
 
 def unseen_points(pooled: Pooled, posteriors: Posteriors, modes: Sequence[Mode]) -> tuple[np.ndarray, np.ndarray]:
@@ -147,7 +147,7 @@ def _without_each_unit(
 ) -> tuple[np.ndarray, np.ndarray]:
     """(candidates, units): mᵢ = Σ w exp(-lᵢ - lossᵢ) over the probes, and whether the unit is a wall."""
     losses = posteriors.leave_out.values
-    masses, walls = np.zeros(losses.shape), np.zeros(losses.shape, dtype=bool)
+    masses, bounding = np.zeros(losses.shape), np.zeros(losses.shape, dtype=bool)
     at_most = log_weights - probes.worst - losses.min(axis=1, keepdims=True)
     weighty = np.flatnonzero((at_most > _NEGLIGIBLE_LOG_WEIGHT).any(axis=0))
     for part in chunks(len(weighty), pooled.density.observations.layout.size):
@@ -162,5 +162,5 @@ def _without_each_unit(
                 log_sums[:, unit] = logsumexp(new - terms[:, unit], axis=1)
         added = relative_mass(log_sums - losses)
         masses += added
-        walls |= impossible.any(axis=0) & (added > _WALL_MASS)
-    return masses, walls
+        bounding |= impossible.any(axis=0) & (added > _WALL_MASS)
+    return masses, bounding

@@ -33,8 +33,8 @@ class NodeNeeds:
         The least effective number of nodes among the posteriors that its score rests on, and which that is.
     ridge_hints
         The nodes that are heavy although far from every centre, with their weight in effective nodes.
-    bare
-        The trial nodes at bare places, with the share of a posterior's mass or variance that a node there would hold.
+    unsampled
+        The trial nodes at unsampled places, with the share of a posterior's mass or variance that a node there would hold.
     unsettled
         By lattice, the largest error of a mean, an sd or a mass above zero, as a multiple of what estimates can bear.
     """
@@ -43,12 +43,12 @@ class NodeNeeds:
     basis: Basis = Basis.POSTERIOR
     column: int = 0
     ridge_hints: Mapping[int, float] = field(default_factory=dict)
-    bare: Mapping[int, float] = field(default_factory=dict)
+    unsampled: Mapping[int, float] = field(default_factory=dict)
     unsettled: np.ndarray | float = 0.0
 
 
 def review(points: "Lattices", posteriors: Posteriors, basis: Basis) -> Review:
-    """Every posterior needs a few effective nodes for each dimension, and no mass at a bare place."""
+    """Every posterior needs a few effective nodes for each dimension, and no mass at a unsampled place."""
     problem, weights = points.problem, points.by_node(posteriors.weights.values)
     sizes = {Basis.POSTERIOR: tails.effective_size(weights)[:, None]}
     sizes[Basis.LEAVE_OUT] = posteriors.leave_out.effective_sizes
@@ -69,9 +69,9 @@ def review(points: "Lattices", posteriors: Posteriors, basis: Basis) -> Review:
     of_signs = precision.of_signs(points, posteriors.weights.values).max(axis=2) / policy.FINE
     unsettled = np.fmax(precision.of_moments(points, weights), of_signs)
     needs = [
-        NodeNeeds(*thinnest, hints, bare, own)
-        for thinnest, hints, bare, own in zip(
-            _thinnest(sizes), _ridge_hints(points.nodes, weights), shares.bare(basis), unsettled
+        NodeNeeds(*thinnest, hints, unsampled, own)
+        for thinnest, hints, unsampled, own in zip(
+            _thinnest(sizes), _ridge_hints(points.nodes, weights), shares.unsampled(basis), unsettled
         )
     ]
     log_evidence = np.where(sizes[Basis.POSTERIOR][:, 0] >= fewest, posteriors.weights.log_total, np.nan)

@@ -286,11 +286,11 @@ def ridge_patches(points: Lattices, candidate: Candidate, node: int) -> list[Fra
     return _apart(patches, [*covered, *points.uncovered])
 
 
-def patches_for(points: Lattices, candidate: Candidate, node: int, rough: bool) -> list[Frame]:
-    """For a bare place: a patch over it and, if the posterior is ``rough``, any new peak to which it leads."""
+def patches_for(points: Lattices, candidate: Candidate, node: int, is_multimodal: bool) -> list[Frame]:
+    """For a unsampled place: a patch over it and, if the posterior is ``rough``, any new peak to which it leads."""
     place, known = points.nodes.outer[node], [lattice.peak for lattice in points.lattices]
     nearest = known[points.nodes.lattice[node]]
-    [summits] = _climb(points.conditional, {candidate: [Frame(place, nearest.root)]}) if rough else [{}]
+    [summits] = _climb(points.conditional, {candidate: [Frame(place, nearest.root)]}) if is_multimodal else [{}]
     patch = patch_at(_level(points.conditional, [candidate]), nearest, place)
     return _apart(list(summits), known) + ([patch] if patch else [])
 

@@ -2,7 +2,7 @@
 
 Nodes say nothing of places where none falls. So some *trial* nodes lie far out. They have no volume, but show what
 weight a node would have there. While that is small everywhere, the lattices miss little and their errors are honest.
-A place where it is large is *bare*, and needs a lattice of its own.
+A place where it is large is *unsampled*, and needs a lattice of its own.
 """
 
 from collections.abc import Mapping, Sequence
@@ -63,22 +63,22 @@ class Shares:
     nodes: np.ndarray
     of_mass: Mapping[Basis, np.ndarray]
     of_variance: np.ndarray
-    most_variance: float = policy.BARE
+    most_variance: float = policy.UNSAMPLED_SHARE
 
     def lacks_mass(self, basis: Basis) -> np.ndarray:
-        return np.asarray((self.of_mass[basis] > policy.BARE).any(axis=1))
+        return np.asarray((self.of_mass[basis] > policy.UNSAMPLED_SHARE).any(axis=1))
 
     @property
     def lacks_variance(self) -> np.ndarray:
         return np.asarray((self.of_variance > self.most_variance).any(axis=1))
 
-    def bare(self, basis: Basis) -> list[dict[int, float]]:
-        """For each candidate, by node: the bare places that matter to its estimates or to its score on this basis."""
+    def unsampled(self, basis: Basis) -> list[dict[int, float]]:
+        """For each candidate, by node: the unsampled places that matter to its estimates or to its score on this basis."""
         of_mass = [shares for kind, shares in self.of_mass.items() if kind in (Basis.POSTERIOR, basis)]
         largest = np.fmax.reduce([np.zeros(self.of_variance.shape), *of_mass])
-        is_bare = (largest > policy.BARE) | (self.of_variance > self.most_variance)
+        is_unsampled = (largest > policy.UNSAMPLED_SHARE) | (self.of_variance > self.most_variance)
         shares = np.fmax(largest, self.of_variance)
-        return [dict(zip(self.nodes[own].tolist(), row[own])) for own, row in zip(is_bare, shares)]
+        return [dict(zip(self.nodes[own].tolist(), row[own])) for own, row in zip(is_unsampled, shares)]
 
 
 def shares(points: "Lattices", posteriors: Posteriors, without_data: bool = True) -> Shares:
@@ -110,5 +110,5 @@ def shares(points: "Lattices", posteriors: Posteriors, without_data: bool = True
 
     mean, sd = moments(points.by_node(posteriors.weights.values), points.nodes.outer)
     furthest = (np.abs(points.nodes.outer[nodes] - mean[:, None]) / sd[:, None]).max(axis=2)
-    most_variance = policy.BARE_ON_A_LINE if points.dimensions == 1 else policy.BARE
+    most_variance = policy.UNSAMPLED_SHARE_ON_A_LINE if points.dimensions == 1 else policy.UNSAMPLED_SHARE
     return Shares(nodes, of_mass, of_mass[Basis.POSTERIOR] * np.square(furthest), most_variance)
