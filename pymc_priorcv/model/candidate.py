@@ -31,6 +31,7 @@ class Variant:
     likelihood: str = ""
     #: The positions of the hyperparameters that reach the likelihood or move a support.
     reaching: tuple[int, ...] = ()
+    #: The log of the integral of the model's density, or NaN and the reason that it is unknown.
     log_integral: tuple[float, Status] = (0.0, None)
 
 
@@ -63,20 +64,20 @@ class Candidate:
         )
 
     def with_values(self, values: Mapping[str, np.ndarray]) -> "Candidate":
-        """The same structure with other values for some hyperparameters."""
+        """Return a candidate of the same variant, with other values for some hyperparameters."""
         pairs = zip(self.variant.terms.hypers, self.hyper)
         own = tuple(np.full_like(old, values[key]) if key in values else old for key, old in pairs)
         return Candidate.of(self.row, self.variant, own)
 
 
 def _rounded(value: np.ndarray) -> np.ndarray:
-    """To twelve digits, so that values which differ only in how they were computed are one candidate."""
+    """Round to about twelve digits, so that values which differ only in how they were computed are one candidate."""
     mantissa, exponent = np.frexp(np.asarray(value, float))
     return np.asarray(np.ldexp(mantissa.round(12), exponent))
 
 
 def describe(row: Row) -> str:
-    """A candidate in words."""
+    """Return a candidate's row as text, such as "sigma = 2", or "the current prior" if the row is empty."""
     texts = {k: number_label(v, 6) if is_numeric(v) else distributions.label(v) for k, v in row.items()}
     return ", ".join(f"{key} = {text}" for key, text in texts.items()) or "the current prior"
 
@@ -90,7 +91,9 @@ class _Member(NamedTuple):
 
 
 def share_densities(examples: dict[Variant, Hyper], groups: Any) -> None:
-    """Complete the variants. Those that differ only in their float constants get one density, with those as inputs.
+    """Give each variant its density, the digest of its likelihood and the log integral of its prior.
+
+    Variants that differ only in their float constants share one density, which takes those constants as inputs.
 
     ``examples`` has one valid value of each variant's own hyperparameters.
     """
@@ -115,7 +118,10 @@ def share_densities(examples: dict[Variant, Hyper], groups: Any) -> None:
 
 
 def _identify_likelihood(variant: Variant, shapes: list[tuple]) -> None:
-    """Set the variant's ``reaching`` and ``likelihood``. The transforms count as part of the likelihood."""
+    """Record in the variant a digest of its likelihood, and which hyperparameters enter that likelihood.
+
+    These are its ``likelihood`` and ``reaching``. The transforms count as part of the likelihood.
+    """
     terms = variant.terms
     hypers = list(terms.hypers.values())
     graphs = terms.bound([*terms.pointwise.values(), *terms.backward])
@@ -125,7 +131,10 @@ def _identify_likelihood(variant: Variant, shapes: list[tuple]) -> None:
 
 
 def _lift_constants(members: list[_Member]) -> dict[Variable, Variable]:
-    """An input for each of the first member's constants in which the members differ. Sets each one's ``lifted``."""
+    """Return a graph input for each of the first member's float constants in which the members differ.
+
+    Each variant's own values of those constants are stored in its ``lifted``.
+    """
     first = members[0]
     differing = []
     for i, constant in enumerate(first.floats):

@@ -21,7 +21,7 @@ from .editing.keys import Keys
 
 
 def code(chosen: Model, names: Sequence[str], original: Model) -> writing.Text:
-    """Lines that give these variables and data of the user's ``original`` model their form in ``chosen``."""
+    """Return lines of code that give these variables and data of the user's ``original`` their form in ``chosen``."""
     text = writing.code(chosen, names)
     _verify("code()", lambda: _pasted(text, chosen, names, original), chosen, names)
     return text
@@ -70,7 +70,7 @@ def _empty_like(model: Model) -> Model:
 
 
 def _pasted(text: str, chosen: Model, names: Sequence[str], original: Model) -> Model:
-    """The model in which the lines of ``text`` have been run.
+    """Run the code in ``text``, and return a copy of ``chosen`` with the variables and data that it defines.
 
     The text is the library's own. A user's names are in it only as quoted strings or plain identifiers.
     """
@@ -94,7 +94,7 @@ def _pasted(text: str, chosen: Model, names: Sequence[str], original: Model) -> 
 
 
 class _Variables:
-    """What pasted code means by ``model``: the variables that it has made, and those that it leaves alone."""
+    """The ``model`` of exported code: it looks up by name the variables that the code has made or leaves alone."""
 
     def __init__(self, scratch: Model, kept: Mapping[str, Any]) -> None:
         self._scratch, self._kept = scratch, kept
@@ -104,7 +104,7 @@ class _Variables:
 
 
 def _configured(config: dict[str, Any], chosen: Model, names: Sequence[str]) -> Model:
-    """The model in which the entries of ``config`` have made these variables."""
+    """Return a copy of ``chosen`` in which the variables in ``names`` are built from the entries of ``config``."""
     host = copy_model(chosen)
     scratch = _empty_like(host)
     # A prior makes its own hyperpriors, and comes after them in the model.

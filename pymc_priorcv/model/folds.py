@@ -12,9 +12,10 @@ from .graph.digests import digest
 
 @dataclass(frozen=True)
 class Fold:
-    """The units in ``dropped`` enter the fit with ``weight``, and the rest in full.
+    """A training set: the units in ``dropped`` enter the fit with ``weight``, and the rest in full.
 
-    Folds that train alike are equal, and share their fits. A weight above zero is a step of a bridge.
+    Folds that train alike are equal, and share their fits. A weight above zero tempers the dropped units' likelihood,
+    which gives a step of a bridge between the full posterior and the one without them.
     With ``by_observation``, ``dropped`` numbers observations, whatever the groups.
     """
 
@@ -24,6 +25,7 @@ class Fold:
 
     @classmethod
     def without(cls, unit: int, weight: float = 0.0) -> "Fold":
+        """Return the fold that leaves out one unit, or gives its log-likelihood this weight."""
         return cls((unit,), weight)
 
     @classmethod
@@ -33,7 +35,10 @@ class Fold:
 
     @classmethod
     def of_column(cls, splits: Splits, column: int) -> "Fold":
-        """For a column of :meth:`Splits.log_ratios`: a fold's training set, or that with one of its tests."""
+        """Return the fold that a column of :meth:`Splits.log_ratios` stands for.
+
+        That is a fold's training set, or that set with one of its tests added.
+        """
         trained = splits.trained[splits.owners[column]].copy()
         if column >= splits.count:
             trained[splits.tested[column - splits.count]] = True
@@ -41,6 +46,7 @@ class Fold:
 
     @property
     def whole(self) -> bool:
+        """Whether the fold trains on all the data."""
         return not self.dropped
 
     @property
@@ -50,13 +56,13 @@ class Fold:
 
     @property
     def name(self) -> str:
-        """Its part of a checkpoint's file names."""
+        """The text that identifies this fold in the names of checkpoint files."""
         if self.by_observation:
             return f"x{digest(np.array(self.dropped))}-{self.weight}"
         return f"{self.unit}-{self.weight}"
 
     def weights(self, observations: Observations) -> np.ndarray:
-        """(observations,): each one's weight in the fit."""
+        """Return the weight of each observation's log-likelihood in the fit, as (observations,)."""
         numbers = np.arange(observations.layout.size) if self.by_observation else observations.unit_of
         return np.where(np.isin(numbers, self.dropped), self.weight, 1.0)
 

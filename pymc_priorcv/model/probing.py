@@ -1,4 +1,4 @@
-"""A candidate's density at arbitrary points, where it may be undefined or an operation may raise."""
+"""Evaluate a candidate's density at arbitrary points, where it may be undefined or an operation may raise."""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -14,7 +14,7 @@ from .folds import Fold
 
 
 def guarded(function: Callable[[np.ndarray], np.ndarray], points: np.ndarray, width: int) -> np.ndarray:
-    """(points, width): the function's values, with NaN at each point where it raises.
+    """Evaluate the function at the points, with NaN at each point where it raises. The shape is (points, width).
 
     A batch that raises is halved until those points are found.
     """
@@ -32,7 +32,10 @@ def guarded(function: Callable[[np.ndarray], np.ndarray], points: np.ndarray, wi
 
 
 def unit_terms(candidate: Candidate, points: np.ndarray) -> np.ndarray:
-    """(points, units): each unit's log-likelihood, its finite values raised to ``FLOOR``."""
+    """Return each unit's log-likelihood at each point, as (points, units).
+
+    Finite values below ``FLOOR`` are raised to it.
+    """
     density = candidate.density
     values = guarded(lambda x: density.log_likelihood(x, candidate.hyper), points, density.observations.count)
     if values.min(initial=0) >= FLOOR:
@@ -43,7 +46,10 @@ def unit_terms(candidate: Candidate, points: np.ndarray) -> np.ndarray:
 def dropped(
     candidate: Candidate, points: np.ndarray, folds: Sequence[Fold], terms: np.ndarray | None = None
 ) -> np.ndarray:
-    """(folds, points): the log-likelihood of what each fold drops. ``terms`` are ``unit_terms``, if known."""
+    """Return the log-likelihood of the data that each fold leaves out, as (folds, points).
+
+    ``terms`` is the result of :func:`unit_terms`, if it is already known.
+    """
     result = np.empty((len(folds), len(points)))
     by_observation = [i for i, fold in enumerate(folds) if fold.by_observation]
     by_unit = [i for i, fold in enumerate(folds) if not fold.by_observation]
@@ -59,7 +65,10 @@ def dropped(
 
 
 def log_ratios(candidate: Candidate, points: np.ndarray, splits: Splits, terms: np.ndarray | None = None) -> np.ndarray:
-    """(points, width): see :meth:`Splits.log_ratios`. A point where they cannot be computed gets no weight."""
+    """Return the log importance ratios of :meth:`Splits.log_ratios` at each point, as (points, width).
+
+    A ratio that cannot be computed is set to ``FLOOR``, so that its point gets no weight.
+    """
 
     def ratios(x: np.ndarray) -> np.ndarray:
         # The known terms are those of all the points, and do not fit a halved batch.
@@ -71,14 +80,20 @@ def log_ratios(candidate: Candidate, points: np.ndarray, splits: Splits, terms: 
 
 
 def summed(candidate: Candidate, points: np.ndarray, terms: np.ndarray) -> np.ndarray:
-    """(points,): the total log-likelihood, where ``terms`` are the units'."""
+    """Return the total log-likelihood at each point, as (points,), given the units' log-likelihoods in ``terms``.
+
+    If the likelihood does not factorise, the terms do not sum to it, and it is evaluated anew.
+    """
     if candidate.density.factorised:
         return terms.sum(1)
     return np.where(terms.min(1) > FLOOR, log_likelihood(candidate, points), -np.inf)
 
 
 def log_priors(candidates: Sequence[Candidate], points: np.ndarray) -> np.ndarray:
-    """(candidates, points). An angle counts only within its first turn."""
+    """Return each candidate's log prior density at each point, as (candidates, points).
+
+    It is minus infinity where it is undefined, and where an angle lies outside [-π, π].
+    """
     result = np.empty((len(candidates), len(points)))
     for density in dict.fromkeys(c.density for c in candidates):
         rows = [i for i, c in enumerate(candidates) if c.density is density]
@@ -91,7 +106,7 @@ def log_priors(candidates: Sequence[Candidate], points: np.ndarray) -> np.ndarra
 
 
 def log_prior_ratios(candidates: Sequence[Candidate], points: np.ndarray) -> np.ndarray:
-    """(candidates, points): each one's log prior less the first's."""
+    """Return each candidate's log prior minus that of the first candidate, as (candidates, points)."""
     density = candidates[0].density
     if all(c.density is density for c in candidates):
         return density.log_prior_ratios(points, [c.hyper for c in candidates])
@@ -100,7 +115,7 @@ def log_prior_ratios(candidates: Sequence[Candidate], points: np.ndarray) -> np.
 
 
 def log_likelihood(candidate: Candidate, points: np.ndarray) -> np.ndarray:
-    """(points,): the total, and minus infinity where it is undefined."""
+    """Return the total log-likelihood at each point, as (points,), with minus infinity where it is undefined."""
     density = candidate.density
     if density.factorised:
         totals = np.empty(len(points))
@@ -112,7 +127,7 @@ def log_likelihood(candidate: Candidate, points: np.ndarray) -> np.ndarray:
 
 
 def log_posterior(candidate: Candidate, points: np.ndarray) -> np.ndarray:
-    """(points,), unnormalised."""
+    """Return the unnormalised log posterior density at each point, as (points,)."""
     result = log_priors([candidate], points)[0]
     possible = np.isfinite(result)
     result[possible] += log_likelihood(candidate, points[possible])
@@ -120,13 +135,16 @@ def log_posterior(candidate: Candidate, points: np.ndarray) -> np.ndarray:
 
 
 def has_digits(candidate: Candidate, points: np.ndarray) -> np.ndarray:
-    """(points,): false where the log posterior is lost in rounding, so that a high value there means nothing."""
+    """Return whether the log posterior at each point is not swamped by rounding error, as (points,).
+
+    Where this is false, a high log posterior means nothing.
+    """
     [rounding] = guarded(lambda x: candidate.density.rounding(x, candidate.hyper), points, 1).T
     return ~(np.isfinite(rounding) & (rounding > policy.MOST_ROUNDING))
 
 
 def slopes(candidates: Sequence[Candidate], points: np.ndarray) -> np.ndarray:
-    """(points, parameters): the log posterior's gradient.
+    """Return the gradient of the log posterior at each point, as (points, parameters).
 
     The candidates share a likelihood. The points are cut into equal consecutive parts, one for each candidate.
     """

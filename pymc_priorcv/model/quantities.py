@@ -28,7 +28,7 @@ from .space import Space
 
 Function = Callable[[xr.Dataset], xr.DataArray]
 
-#: Unasked, there is room for this many scalars, however many candidates share ``policy.UNASKED_ESTIMATES``.
+#: When the user names no quantities, each candidate's share of ``policy.UNASKED_ESTIMATES`` is raised to this many.
 _FEWEST_UNASKED = 10
 #: A user's function is tried on these of the trial points: six at a moderate distance from the start.
 _TRIAL_DRAWS = slice(20, 26)
@@ -41,7 +41,7 @@ _QUOTED = 100
 
 
 def labelled(model: Any, arrays: Mapping[str, np.ndarray], leading: tuple[str, ...]) -> xr.Dataset:
-    """Arrays under the model's dimensions and coordinates, after some ``leading`` dimensions."""
+    """Return the arrays as a Dataset with the model's dimensions and coordinates, after some ``leading`` ones."""
     variables = {}
     coords: dict[str, Any] = {}
     for name, value in arrays.items():
@@ -52,7 +52,10 @@ def labelled(model: Any, arrays: Mapping[str, np.ndarray], leading: tuple[str, .
 
 
 def _axes(model: Any, name: str, shape: tuple[int, ...], leading: tuple[str, ...]) -> dict[str, Any]:
-    """The name and labels of each axis. One that no dimension of the model fits is named as ArviZ names it."""
+    """Return the labels along each axis of a variable, by the name of the axis.
+
+    An axis that no dimension of the model fits is named as ArviZ names it.
+    """
     axes: dict[str, Any] = {dim: np.arange(size) for dim, size in zip(leading, shape)}
     dims = model.named_vars_to_dims.get(name) or ()
     for axis, size in enumerate(shape[len(leading) :]):
@@ -109,7 +112,10 @@ class Quantities:
         self.null = _null_values(null, self.owners)
 
     def _top_level(self, space: Space, candidates: int, informed: bool) -> list[str]:
-        """The free variables that have no hyperprior and are no offsets. The largest are left out if need be."""
+        """Choose the default quantities: the free variables that have no hyperprior and are not non-centred offsets.
+
+        If they have too many scalars in all, the largest are left out and a note says so.
+        """
         terms = space.candidates[0].variant.terms
         model = terms.model
         left_out = imputed(model)
@@ -129,7 +135,7 @@ class Quantities:
         return [name for name in names if name not in too_large]
 
     def _checked(self, asked: Any) -> dict[str, str | Function]:
-        """By label, each function, or the model's own name for each variable."""
+        """Check the user's ``quantities``, and return by label each function or the model's name for each variable."""
         wanted = _by_label(asked)
         model = self._keys.model
         options = [x.name for x in model.free_RVs + model.deterministics if not is_random([x], model.basic_RVs)]
@@ -148,7 +154,7 @@ class Quantities:
         return self._readers[candidate.density]
 
     def alike(self, candidates: Sequence[Candidate]) -> list[list[int]]:
-        """The places of the candidates under which the quantities are the same functions of a point."""
+        """Group the candidates' indices, so that in each group the quantities are the same functions of a point."""
         places: dict[tuple, list[int]] = {}
         for place, candidate in enumerate(candidates):
             relevant = [candidate.hyper[i] for i in self._reader(candidate).hyperparameters]
@@ -156,7 +162,9 @@ class Quantities:
         return list(places.values())
 
     def entries(self, candidate: Candidate, x: Sequence[Variable]) -> np.ndarray | None:
-        """(quantities,): the place in a point of each that is an entry of these variables, and -1 for the others.
+        """Return the index in a point of each quantity that is an entry of the variables ``x``, as (quantities,).
+
+        The other quantities get -1. The result is None if any of those may depend on ``x``.
 
         None if any other depends on the variables.
         """
@@ -174,7 +182,7 @@ class Quantities:
         return np.array([places.get(label, -1) for label in self.owners], dtype=int)
 
     def at(self, candidate: Candidate, points: np.ndarray) -> np.ndarray:
-        """(points, quantities), at unconstrained points.
+        """Evaluate the quantities at unconstrained points, as (points, quantities).
 
         NaN stands for a quantity that the candidate's model lacks, and for all at a point where a function raises.
         """
@@ -197,7 +205,10 @@ def _room_unasked(candidates: int) -> int:
 
 
 def _null_values(null: Any, owners: Mapping[str, str]) -> np.ndarray:
-    """A scalar's own label prevails over that of its variable. Those that are not named get zero."""
+    """Return the null value of each scalar quantity, from the user's ``null``.
+
+    A scalar's own label prevails over that of its variable. Those that are not named get zero.
+    """
     if null is None:
         return np.zeros(len(owners))
     is_labelled = hasattr(null, "keys")
@@ -226,7 +237,7 @@ def _by_label(asked: Any) -> dict[str, str | Function]:
 
 
 class _Reader:
-    """The quantities under one density. Only the variables that they use are computed."""
+    """Evaluates the quantities under one density. Only the variables that they use are computed."""
 
     def __init__(self, candidate: Candidate, wanted: Mapping[str, str | Function]) -> None:
         density, self.model = candidate.density, candidate.variant.terms.model
@@ -255,11 +266,11 @@ class _Reader:
             self.owners |= dict.fromkeys(_labels(label, value), label)
 
     def _draws(self, values: Mapping[str, np.ndarray]) -> xr.Dataset:
-        """Arrays with a row for each point, as one chain of a posterior."""
+        """Return arrays that have a row for each point as a posterior Dataset with one chain."""
         return labelled(self.model, {name: x[None] for name, x in values.items()}, ("chain", "draw"))
 
     def __call__(self, points: np.ndarray, candidate: Candidate) -> np.ndarray:
-        """(points, scalars), in the order of ``owners``."""
+        """Evaluate the quantities at the points, as (points, scalars) in the order of ``owners``."""
         values = dict(zip(self.names, self.program.map(candidate.density.layout.split(points), candidate.hyper)))
         draws = self._draws(values) if any(map(callable, self.wanted.values())) else xr.Dataset()
         parts = []
@@ -278,7 +289,10 @@ def _needed(
     results: Mapping[str, xr.DataArray],
     available: list[str],
 ) -> list[str]:
-    """The ``named`` variables, and each one without which a function's result on the draws changes."""
+    """Return the variables that must be computed: the ``named`` ones, and those that the functions use.
+
+    A function uses a variable if it fails, or its result on the draws changes, when that variable is removed.
+    """
     needed = list(named)
     for label, function in functions.items():
         needed += [name for name in available if not _gives(function, draws.drop_vars(name), results[label])]
@@ -300,7 +314,7 @@ def _labels(label: str, value: xr.DataArray) -> list[str]:
 
 
 def _tried(label: str, function: Function, draws: xr.Dataset) -> xr.DataArray:
-    """The function's value on a few draws, after checking that it can be weighted."""
+    """Run a user's function on a few draws, check that it gives numbers from each draw alone, and return them."""
     try:
         result = function(draws)
     except Exception as error:

@@ -80,6 +80,7 @@ class Space:
         self.current = None if current_row is None else self._if_usable(made[-1])
 
     def _candidates(self, rows: Sequence[Row], groups: Any) -> list[Candidate]:
+        """Build a candidate for each row, with one variant for each distinct structure."""
         variants: dict[tuple, Variant] = {}
         variant_of_row, hypers = [], []
         for number, row in enumerate(rows):
@@ -95,7 +96,7 @@ class Space:
         return [Candidate.of(row, variant, own) for row, variant, own in zip(rows, variant_of_row, hypers)]
 
     def _structure(self, row: Row) -> tuple:
-        """Equal for rows that share a variant: the values of the keys that change the graphs themselves."""
+        """Return a key that is equal for rows that share a variant: their values that change the graphs themselves."""
         structure = []
         for key, value in row.items():
             unchanged = self.source.keys and is_kept(value)
@@ -104,13 +105,13 @@ class Space:
         return tuple(structure)
 
     def with_rows(self, rows: Sequence[Row]) -> "Space":
-        """Other priors of the same model. Their candidates can be scored beside this space's."""
+        """Return a space of other priors for the same model. Its candidates can be scored beside this space's."""
         return Space(self.source, rows, self.var_names, self._groups, self.data, self.split)
 
     def beside(self, values: Row, families: Row | None = None) -> Candidate | None:
-        """The first candidate with some values changed and some variables' priors replaced, or None if that is invalid.
+        """Return the first candidate with some values changed and some variables' priors replaced.
 
-        It shares that candidate's graphs if it can.
+        The result is None if the model cannot be rebuilt with them. It shares that candidate's graphs if it can.
         """
         first, keys, families = self.candidates[0], self.source.keys, families or {}
         assert keys is not None
@@ -123,7 +124,10 @@ class Space:
             return None
 
     def derived(self, key: Hashable, make: Callable[[], T]) -> T:
-        """Something built from the graphs alone, once for all the passes of a search or data sets of a study."""
+        """Return the result of ``make``, which is computed once for each key.
+
+        This is for what depends on the graphs alone, and so holds for all passes of a search or data sets of a study.
+        """
         if key not in self._derived:
             self._derived[key] = make()
         return self._derived[key]
@@ -160,7 +164,7 @@ class Space:
         return arrays
 
     def _own(self, number: int) -> dict[str, np.ndarray]:
-        """The values of the graphs' inputs in the row of this number."""
+        """Return the values of the graphs' inputs (hyperparameters and replaceable data) for the row at this index."""
         return {key: np.asarray(self._arrays[key][number]) for key in self._symbolic} | self.data
 
     def _edited(self, row: Row, own: Mapping[str, np.ndarray], symbolic: Sequence[str]) -> tuple[Any, dict]:
@@ -183,7 +187,10 @@ class Space:
             ) from error
 
     def terms(self, row: Row, own: Mapping[str, np.ndarray], change: Callable[[Any], None] | None = None) -> Terms:
-        """The graphs of one structure. ``change`` may first put test data in the private copy of the model."""
+        """Build the log-density graphs of the model with this row's prior.
+
+        ``change`` may first put test data in the private copy of the model.
+        """
         model, shared = self._edited(row, own, list(own))
         split = self.split
         if change:
@@ -222,7 +229,7 @@ class Space:
         self._note_potentials(variants)
 
     def _check_density(self, candidates: list[Candidate]) -> None:
-        """Check the candidates of one density."""
+        """Refuse candidates of one density that have invalid hyperparameters or another number of observations."""
         density = candidates[0].density
         check_domain(density, [c.hyper for c in candidates], lambda i: describe(candidates[i].row))
         if density.observations.layout.size != self.observations.layout.size:
@@ -256,7 +263,7 @@ class Space:
                 self.notes.append(message)
 
     def _has_effect(self, key: str, variants: list[Variant]) -> bool:
-        """False if the key is known to leave the density as it is."""
+        """Whether the key may change the model's density. It is false only if the key is known not to."""
         if key in self._symbolic:
             terms = [variant.terms for variant in variants]
             return any(depends([*t.priors.values(), *t.pointwise.values()], [t.hypers[key]]) for t in terms)
@@ -273,11 +280,12 @@ class Space:
         return any(len({c.key for c in group}) > 1 for group in comparisons)
 
     def _holds_hyperparameter(self, variant: Variant, name: str) -> bool:
+        """Whether the prior term of this name depends on a hyperparameter."""
         inputs = [x for x in variant.density.hypers if x.name not in self.data]
         return name in variant.density.priors and depends([variant.density.priors[name]], inputs)
 
     def _if_usable(self, current: Candidate) -> Candidate | None:
-        """The model's own prior, unless it is only a placeholder that cannot be scored."""
+        """Return the candidate for the model's own prior, or None if it cannot be compared with the others."""
         try:
             check_domain(current.density, [current.hyper], lambda _: "its current value")
             _check_constants([self.candidates[0].variant, current.variant])
@@ -303,7 +311,10 @@ class Space:
 
 
 def _check_constants(variants: list[Variant]) -> None:
-    """A constant that a likelihood leaves out cancels only if every candidate lacks it."""
+    """Refuse variants of which only some leave a normalising constant out of a likelihood.
+
+    Such a constant cancels from the comparison only if every candidate lacks it.
+    """
     lacking = set()
     for variant in variants:
         model = variant.terms.model
@@ -316,12 +327,13 @@ def _check_constants(variants: list[Variant]) -> None:
 
 
 def _token(value: Any) -> Any:
-    """Equal for grid values that are the same."""
+    """Return a hashable key that is equal for grid values that are the same."""
     if isinstance(value, np.ndarray):
         return value.shape, value.tobytes()
     return value if isinstance(value, str | int | float | None) else ("object", id(value))
 
 
 def _data_digest(variant: Variant) -> str:
+    """Return a digest of the observed values that the variant scores."""
     terms = variant.terms
     return digest([values.astype(float) for values in terms.data(terms.hyper_values())])

@@ -86,14 +86,14 @@ def _shapes(terms: Terms) -> dict[str, tuple]:
 
 
 def _probe(terms: Terms, free: list[str], owners: list[str]) -> Probe:
-    """The free variables on their own scale and then the terms, in the order of these names."""
+    """Return a function of a point that gives the ``free`` variables on their own scale, then the ``owners``' terms."""
     values = {rv.name: graph for rv, graph in zip(terms.model.free_RVs, terms.backward)}
     densities = terms.priors | terms.pointwise
     return Probe(terms, simplify([*(values[name] for name in free), *(densities[name] for name in owners)]))
 
 
 def _points(terms: Terms) -> Iterator[Point]:
-    """Points ever further from the start. The last two move the discrete variables instead."""
+    """Yield points ever further from the start. If there are discrete variables, two more points move just those."""
     rng = np.random.default_rng(0)
     for spread in _SPREADS:
         yield near_start(terms, spread, rng)

@@ -21,13 +21,16 @@ _BATCH = 100_000
 
 
 class ConditionalDensity(Density):
-    """The scored terms are the conditionals log p(y_i | y_-i, parameters), whose sum is not the log-likelihood."""
+    """A density whose likelihood is one multivariate normal or Student t, scored entry by entry.
+
+    The scored terms are the conditionals log p(y_i | y_-i, parameters), whose sum is not the log-likelihood.
+    """
 
     factorised = False
 
     @cached_property
     def _parts(self) -> Program:
-        """The residual (n,), the scale matrix (n, n) and, for a Student t, the degrees of freedom (1,)."""
+        """A program for the residual (n,), the scale matrix (n, n) and any degrees of freedom (1,) of a Student t."""
         size = self.observations.layout.size
         with building():
             residual, scale, *freedom = self._elliptical
@@ -69,7 +72,10 @@ class ConditionalDensity(Density):
     def replicated(
         self, points: np.ndarray, hyper: Hyper, splits: Splits | None, rng: np.random.Generator
     ) -> np.ndarray:
-        """(points, tests): a draw of each test less its value, given its fold's training set or the other units."""
+        """Draw a replicate of each test observation, and return it minus the observed value, as (points, tests).
+
+        Each draw is conditional on its fold's training set or, with no ``splits``, on the other units.
+        """
 
         def drawn(joint: Elliptical) -> list[np.ndarray]:
             joint, group_of = Replicated(joint.residual, joint.scale, joint.freedom, rng), self.observations.group_of

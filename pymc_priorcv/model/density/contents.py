@@ -1,4 +1,4 @@
-"""What a model's terms hold, as far as their graphs show: many trials, or weights.
+"""Detect from a model's graphs whether its scored terms count many trials each, or are weighted.
 
 These findings only describe a score to its reader. No number depends on them.
 """
@@ -30,7 +30,7 @@ _PASSING = (CheckAndRaise, DimShuffle, Reshape, SpecifyShape, Sum, ps.Cast, ps.I
 
 
 class Contents:
-    """Reads the terms of one model, at one value of its own hyperparameters."""
+    """Finds the numbers of trials and the weights in one model's terms, at one value of its hyperparameters."""
 
     def __init__(self, terms: Terms, hyper: Sequence[np.ndarray]) -> None:
         self.terms, self.hyper = terms, hyper[: len(terms.hypers)]
@@ -42,6 +42,7 @@ class Contents:
                 self._varying.update(node.outputs)
 
     def _values(self, fixed: Sequence[Variable]) -> list[np.ndarray]:
+        """Evaluate graphs that do not depend on the parameters."""
         program = Program(list(self.terms.hypers.values()), self.terms.bound(fixed))
         return program(*self.hyper)
 
@@ -61,6 +62,7 @@ class Contents:
         return self._weights_of(self.terms.pointwise[name])
 
     def _weights_of(self, term: Variable) -> np.ndarray | None:
+        """Search back through a term's graph for a fixed factor that weights it. Return its absolute value, or None."""
         if term.owner is None:
             return None
         operation = _operation(term.owner)

@@ -87,7 +87,7 @@ def _inputs(model: Model, rv: Variable) -> set[Variable]:
 
 
 def _holders(model: Model, rv: Variable) -> list[Variable]:
-    """An observed variable, and the containers of its data."""
+    """Return an observed variable and the shared arrays that hold its data."""
     return [rv, *(x for x in ancestors([model.rvs_to_values[rv]]) if isinstance(x, SharedVariable) and x.ndim)]
 
 
@@ -120,7 +120,10 @@ def terms_interact(terms: Terms, name: str, data: np.ndarray) -> bool:
 
 
 def moved_terms(terms: Terms, name: str, data: np.ndarray, places: Iterable[int]) -> Iterator[np.ndarray]:
-    """For each flat place in the data, a mask of the terms that change with it. Nothing for a known density."""
+    """Change the observed value at each flat index in turn, and yield a mask of the terms that change with it.
+
+    Nothing is yielded for one of PyMC's own distributions, or for a single value.
+    """
     if data.size < 2 or _has_known_density(terms.model, terms.model.named_vars[name]):
         return
     stand_in = terms.observed[name][0]

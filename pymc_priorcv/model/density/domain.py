@@ -18,7 +18,7 @@ _TRIALS, _NEAREST, _FARTHEST = 47, 0.01, 8
 
 
 def stack(hypers: Sequence[Hyper]) -> list[np.ndarray]:
-    """One array per hyperparameter, with a row for each candidate."""
+    """Stack the candidates' hyperparameters into one array per hyperparameter, with a row for each candidate."""
     return [np.stack(column) for column in zip(*hypers)]
 
 
@@ -67,14 +67,17 @@ def _hyperparameter_checks(density: Density) -> list[Node]:
 
 
 def trial_points(density: Density) -> np.ndarray:
-    """(points, parameters): the starting point, then random points ever further from it."""
+    """Return the starting point and then random points ever further from it, as (points, parameters)."""
     distances = np.concatenate([[0], np.geomspace(_NEAREST, _FARTHEST, _TRIALS)])
     moves = np.random.default_rng(0).uniform(-1, 1, (len(distances), len(density.start))) * distances[:, None]
     return density.start + np.where(density.discrete, np.round(moves), moves)
 
 
 def feasible_start(density: Density, hyper: Hyper) -> tuple[np.ndarray | None, list[str]]:
-    """A point of finite posterior density, or None and the observations that prevent one."""
+    """Search the trial points for one of finite posterior density.
+
+    Return that point and an empty list, or else None and the labels of the observations that prevent one.
+    """
     points = trial_points(density)
     points = points[np.isfinite(density.log_prior(points, [hyper])[0])]
     for point in points:

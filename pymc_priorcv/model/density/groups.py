@@ -20,7 +20,7 @@ _MISSING_AS_TEXT = ("nan", "NaT", "<NA>")
 def flat_labels(
     groups: GroupLabels, entries: Sequence[Entry], dims: Sequence[Hashable], what: str
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The labels in the order of the terms, and which of them are missing.
+    """Return the user's labels as a flat array in the order of the scored terms, and a mask of the missing ones.
 
     ``entries`` has each scored variable's shape, missing values included, and ``dims`` the first one's dimensions.
     ``what`` names the argument.
@@ -38,7 +38,10 @@ def flat_labels(
 
 
 def _check_shape(shape: tuple[int, ...], entries: Sequence[Entry], what: str) -> None:
-    """Labels are flat, or have the terms' own shape, with a first axis for several variables of one shape."""
+    """Refuse labels that are neither flat nor in the shape of the scored terms.
+
+    For several variables of one shape, the labels may have a first axis that runs over the variables.
+    """
 
     def squeezed(sizes: Sequence[int]) -> list[int]:
         return [size for size in sizes if size != 1]
@@ -57,7 +60,10 @@ def _check_shape(shape: tuple[int, ...], entries: Sequence[Entry], what: str) ->
 def _aligned(
     groups: xr.DataArray | pd.DataFrame | pd.Series, item: Entry, dims: Sequence[Hashable], what: str
 ) -> np.ndarray:
-    """Labelled groups in the model's order of dimensions and coordinates. Unrelated labels count by position."""
+    """Return labelled groups as an array in the model's order of dimensions and coordinates.
+
+    An axis whose labels are not the model's is read by position.
+    """
     dims = list(dims[: len(item.shape)])
     coords = {dim: pd.Index(labels) for dim, labels in zip(dims, item.coords) if labels is not None}
     array = groups if isinstance(groups, xr.DataArray) else _as_array(groups, dims, coords)

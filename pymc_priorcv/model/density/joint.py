@@ -37,7 +37,7 @@ NO_DERIVATIVE = (NullTypeGradError, MethodNotDefined, NotImplementedError)
 #: A unit's log-likelihood is taken as no lower than this. Without the unit it can reach -1e100, and
 #: adding it and taking it off again would then round all the other terms away.
 FLOOR = -1e10
-#: Deterministics with more entries than this get no posterior path.
+#: Deterministics with more entries than this are not tracked, and so get no posterior path.
 MAX_TRACKED = 100
 #: Up to this many entries, factorising a matrix at every point costs no more than the rest of a density.
 _SMALL_MATRIX = 400
@@ -65,7 +65,7 @@ def gradient(cost: Variable, inputs: Sequence[Variable]) -> list[Variable]:
 
 
 def plain_gradient(cost: Variable, inputs: Sequence[Variable]) -> list[Variable]:
-    """The gradient with no rewrites: quick to build and fit to differentiate again, but NaN at 0 * inf."""
+    """Return the gradient with no rewrites. It is quick to build and to differentiate again, but NaN at 0 * inf."""
     return grad(cost, list(inputs), disconnected_inputs="ignore", return_disconnected="zero")
 
 
@@ -89,7 +89,7 @@ def graphs_of(terms: Terms) -> list[Variable]:
 
 
 def _rows_alike(hypers: Sequence[Hyper], places: Sequence[int]) -> list[list[int]]:
-    """The numbers of the candidates, in sets that agree in some hyperparameters."""
+    """Group the candidates' indices by the values of their hyperparameters at the positions ``places``."""
     rows: dict[tuple[bytes, ...], list[int]] = {}
     for row, hyper in enumerate(hypers):
         rows.setdefault(tuple(hyper[place].tobytes() for place in places), []).append(row)
@@ -177,7 +177,10 @@ class Density:
         self.discrete = np.repeat([not rv.dtype.startswith("float") for rv in free], sizes)
 
     def _trackable(self, terms: Terms) -> tuple[Layout, list[Variable]]:
-        """The small Deterministics that are the same function of a point for all candidates that share a fit."""
+        """Return the layout and the graphs of the Deterministics to track.
+
+        They are the small ones that are the same function of a point for all candidates that share a fit.
+        """
         prior_only = [x for x in self.hypers if not depends(self.fitted + self.backward, [x])]
         common = {name: graph for name, graph in self.deterministics.items() if not depends([graph], prior_only)}
         at_start = self.program(list(common.values()))(*terms.start, *self.example)
@@ -186,38 +189,45 @@ class Density:
         return layout, [common[name] for name in small]
 
     def program(self, outputs: Sequence[Variable], more: Sequence[Variable] = ()) -> Program:
-        """A function of the point, the hyperparameters and any further inputs."""
+        """Return the graphs as a function of the point, the hyperparameters and any further inputs in ``more``."""
         return Program([*self.values, *self.hypers, *more], outputs)
 
     def weighted(self, weights: Sequence[Variable]) -> list[Variable]:
-        """The fitted terms under a weight for each scored observation, in the shapes of the scored terms."""
+        """Return the graphs of the log-likelihood terms, each multiplied by its observation's weight.
+
+        The weights have the shapes of the scored terms.
+        """
         return [weight * term for weight, term in zip(weights, self.fitted)]
 
     @property
     def smooth(self) -> bool:
-        """Whether the posterior is a density on the whole real space."""
+        """Whether the posterior is a density on the whole real space: no parameter is discrete or an angle."""
         return not (self.discrete.any() or self.periodic.any())
 
     def by_variable(self, points: np.ndarray, hyper: Hyper) -> list[np.ndarray]:
-        """Each scored term at each point, in its own shape."""
+        """Return the pointwise log-likelihood of each scored variable at each point, in that variable's shape."""
         return self._fitted.map(self.layout.split(points), hyper)
 
     def log_likelihood_by_point(self, points: np.ndarray, hyper: Hyper) -> np.ndarray:
-        """(points, observations), whatever the groups."""
+        """Return each observation's log-likelihood at each point, as (points, observations), ignoring any groups."""
         return join(self.by_variable(points, hyper))
 
     def log_likelihood(self, points: np.ndarray, hyper: Hyper) -> np.ndarray:
-        """(points, units). Callers pass the points in :func:`chunks`."""
+        """Return each unit's log-likelihood at each point, as (points, units).
+
+        Callers pass the points in :func:`chunks`.
+        """
         return self.observations.by_unit(self.log_likelihood_by_point(points, hyper))
 
     def total_log_likelihood(self, points: np.ndarray, hyper: Hyper) -> np.ndarray:
+        """Return the log-likelihood of all the scored data at each point, as (points,)."""
         rows = chunks(len(points), self.observations.layout.size)
         return np.concatenate([self.log_likelihood(points[part], hyper).sum(1) for part in rows])
 
     def on_splits(
         self, points: np.ndarray, hyper: Hyper, splits: Splits, units: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The (points, folds) log-likelihood of what each fold drops, and the (points, tests) one of each test.
+        """Return the log-likelihood of what each fold drops, (points, folds), and of each test, (points, tests).
 
         Both are given the fold's training data. ``units`` is ``log_likelihood``, if known. No unit counts as
         less than ``FLOOR``.
@@ -237,7 +247,10 @@ class Density:
         return splits.dropped(terms), terms[:, splits.tested]
 
     def log_prior(self, points: np.ndarray, hypers: Sequence[Hyper]) -> np.ndarray:
-        """(candidates, points): everything in the log posterior but the scored terms."""
+        """Return each candidate's log prior at each point, as (candidates, points).
+
+        This is everything in the log posterior but the scored terms, so it includes the Jacobian of the transforms.
+        """
         result = np.empty((len(hypers), len(points)))
         alike = [(program, _rows_alike(hypers, places)) for places, program in self._swept_by_hyperparameters.items()]
         for part in chunks(len(points), self.layout.size):
@@ -249,7 +262,10 @@ class Density:
         return np.nan_to_num(result, copy=False, nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
 
     def log_prior_ratios(self, points: np.ndarray, hypers: Sequence[Hyper]) -> np.ndarray:
-        """(candidates, points): each one's log prior less the first's, from the terms in which they differ."""
+        """Return each candidate's log prior minus that of the first, as (candidates, points).
+
+        Only the terms in which the candidates differ are computed.
+        """
         result, values = np.zeros((len(hypers), len(points))), self.layout.split(points)
         for places, program in self._swept_by_hyperparameters.items():
             if len(rows_by_value := _rows_alike(hypers, places)) > 1:
@@ -259,7 +275,7 @@ class Density:
 
     @cached_property
     def _swept_by_hyperparameters(self) -> dict[tuple[int, ...], Program]:
-        """By the places of some hyperparameters, the sum of the terms that hold just those.
+        """Programs that each sum the prior terms that depend on one set of hyperparameters, by that set's positions.
 
         Each is computed once for all the candidates that agree in them, as most do when one prior is varied at a time.
         """
@@ -274,7 +290,7 @@ class Density:
             return {places: self.program([total(own)]) for places, own in terms.items()}
 
     def log_prior_at(self, points: np.ndarray, hypers: Sequence[np.ndarray]) -> np.ndarray:
-        """The log prior of stacked hyperparameters, each at its own point."""
+        """Return the log prior at each point, under the matching row of the stacked hyperparameters, as (points,)."""
         values = self.layout.split(points)
         [swept] = self._swept.map(values, hypers, over=(0, 1))
         [fixed] = self._fixed.map(values, hypers, over=(0, 1))
@@ -290,38 +306,42 @@ class Density:
             )
 
     def log_prior_by_entry(self, points: np.ndarray, hyper: Hyper) -> np.ndarray:
-        """(points, ``prior_entries``)."""
+        """Return the terms of the log prior at each point before they are summed, as (points, ``prior_entries``)."""
         return join(self._prior_by_entry.map(self.layout.split(points), hyper))
 
     @cached_property
     def prior_entries(self) -> int:
+        """The number of terms in the log prior before they are summed."""
         return sum(x.size for x in self._prior_by_entry(*self.layout.split(self.start), *self.example))
 
     @cached_property
     def _rounding_errors(self) -> Program:
-        """Two of them, since one may be zero by chance where few digits are left."""
+        """A program for the change in the log posterior when its sums are rounded differently.
+
+        It gives two such changes, since one may be zero by chance where few digits are left.
+        """
         with building():
             whole = total([*self.priors.values(), *self.fitted])
             return self.program([whole - rounded_otherwise([whole], self.values, seed)[0] for seed in range(2)])
 
     def rounding(self, points: np.ndarray, hyper: Hyper) -> np.ndarray:
-        """(points, 1): about how many nats of the log posterior are rounding error."""
+        """Estimate the rounding error of the log posterior at each point, in nats, as (points, 1)."""
         return np.abs(self._flat(self._rounding_errors, points, hyper)).max(axis=1, keepdims=True) / (LAST_PLACES / 4)
 
     def natural(self, points: np.ndarray, hyper: Hyper) -> list[np.ndarray]:
-        """The free variables on their own scale."""
+        """Transform unconstrained points to the free variables on their own scale, with an array for each variable."""
         return self._backward.map(self.layout.split(points), hyper)
 
     def tracked(self, points: np.ndarray, hyper: Hyper) -> np.ndarray:
-        """The free variables on their own scale, then the small Deterministics."""
+        """Return a row for each point, with the free variables on their own scale and then the small Deterministics."""
         return self._flat(self._tracked, points, hyper)
 
     def unconstrained(self, naturals: np.ndarray, hyper: Hyper) -> np.ndarray:
-        """(points, parameters), from rows of the free variables on their own scale."""
+        """Transform rows of the free variables on their own scale to unconstrained (points, parameters)."""
         return join(self._forward.map(self.natural_layout.split(naturals), hyper))
 
     def _flat(self, program: Program, points: np.ndarray, hyper: Hyper) -> np.ndarray:
-        """(points, entries): the program's outputs laid end to end."""
+        """Evaluate a program at the points in chunks, and lay its outputs end to end, as (points, entries)."""
         rows = chunks(len(points), max(self.observations.layout.size, self.layout.size))
         return np.concatenate([join(program.map(self.layout.split(points[part]), hyper)) for part in rows])
 
@@ -345,11 +365,15 @@ class Density:
 
     @property
     def differentiable(self) -> bool:
+        """Whether both the log-likelihood and the log prior have a gradient in the point."""
         return self._likelihood_score is not None and self._prior_score is not None
 
     @cached_property
     def slow(self) -> bool:
-        """Whether each point needs a loop, a call of Python code or a large matrix factorised, in value or score."""
+        """Whether the log-density or its gradient is costly to evaluate.
+
+        It is if each point needs a loop, a call of Python code, or the factorisation of a large matrix.
+        """
         terms = [*self.priors.values(), *self.fitted]
         scores: list[Variable] = []
         is_simple = all(map(has_simple_gradient, _downstream(terms, self.values)[0]))
@@ -365,7 +389,10 @@ class Density:
 
     @property
     def cheap_scores(self) -> bool:
-        """Whether both scores at tens of thousands of points cost little beside a fit. Never decided by timing."""
+        """Whether the gradients of the log prior and log-likelihood exist and are cheap.
+
+        At tens of thousands of points they then cost little beside a fit. This is never decided by timing.
+        """
         return self.differentiable and not self.slow
 
     def likelihood_score(self, points: np.ndarray, hyper: Hyper) -> np.ndarray:

@@ -30,7 +30,7 @@ from .terms import Terms
 
 
 def _classes(*distributions: type[pm.Distribution]) -> frozenset[type]:
-    """Exact classes: a subclass may register another density."""
+    """Return the distributions' operation classes. They are matched exactly: a subclass may have another density."""
     return frozenset(distribution.rv_type for distribution in distributions)
 
 
@@ -61,7 +61,10 @@ _LACKS_A_CONSTANT = _classes(pm.CAR, pm.ICAR)
 
 
 def log_integral(terms: Terms) -> tuple[float, Status]:
-    """The log of the integral over parameters and data, or NaN and the reason that it is unknown."""
+    """Return the log of the integral of the model's density over parameters and data, and a status.
+
+    If the integral is unknown, the log is NaN and the status gives the reason. Otherwise the status is None.
+    """
     model = terms.model
     for potential in model.potentials:
         if potential.name not in terms.pointwise:
@@ -118,6 +121,7 @@ def nested_nodes(model: Model, rv: Variable) -> Iterator[Node]:
 
 
 def _nodes(outputs: Sequence[Variable], parents: Sequence[Variable]) -> Iterator[Node]:
+    """Yield the nodes between ``parents`` and ``outputs``, and those inside them from which a density is derived."""
     stop = set(parents)
     computed = [x for x in ancestors(outputs, blockers=stop) if x.owner and x not in stop]
     for node in dict.fromkeys(x.owner for x in computed):
@@ -175,5 +179,5 @@ def _is_exchangeable(rv: Variable) -> bool:
 
 
 def _is_shared(parameter: Variable) -> bool:
-    """Whether one value serves the whole last axis."""
+    """Whether the parameter's shape gives it one value for the whole last axis."""
     return parameter.ndim == 0 or parameter.type.shape[-1] == 1

@@ -115,7 +115,7 @@ def _batch_shapes(keys: Keys, rv: Variable, ndim: int) -> Iterator[tuple[int, ..
 
 
 def _check_separate(model: Model, names: Sequence[str]) -> None:
-    """Refuse a variable that shares one joint density with others, which PyMC books to the first of them."""
+    """Refuse a scored variable that shares one joint density with others. PyMC gives it all to the first of them."""
     for rv in model.observed_RVs:
         together = [x.name for x in rv.owner.outputs if x in model.basic_RVs]
         if rv.name in names and len(together) > 1 and isinstance(rv.owner.op, MeasurableOp):
@@ -166,10 +166,12 @@ class Observations:
 
     @property
     def count(self) -> int:
+        """The number of units."""
         return self.layout.size if self.group_of is None else len(self.group_names)
 
     @property
     def labels(self) -> Sequence[str]:
+        """The label of each unit."""
         return self.layout.labels if self.group_of is None else self.group_names
 
     @property
@@ -177,7 +179,10 @@ class Observations:
         return "observation" if self.group_of is None else "group"
 
     def lined_up(self, labels: GroupLabels | str, what: str) -> np.ndarray:
-        """The user's labels, flat. ``what`` names the argument in errors, and a text names a dimension.
+        """Check the user's labels, and return them as a flat array in the order of the data.
+
+        ``what`` names the argument in errors. If ``labels`` is a string, it names a dimension whose coordinates are
+        used.
 
         There is one for each row if every row was given one, and otherwise one for each observation.
         """
@@ -216,7 +221,7 @@ class Observations:
         return order, np.searchsorted(self.group_of[order], np.arange(self.count))
 
     def by_unit(self, pointwise: np.ndarray) -> np.ndarray:
-        """Sum the last axis within units."""
+        """Sum pointwise values within each unit, along the last axis."""
         if self.group_of is None:
             return pointwise
         order, starts = self._sorted
@@ -224,12 +229,15 @@ class Observations:
 
     @property
     def unit_of(self) -> np.ndarray:
-        """(observations,): the number of each one's unit."""
+        """The index of each observation's unit, as (observations,)."""
         return np.arange(self.count) if self.group_of is None else self.group_of
 
 
 def find_observations(terms: Terms, pointwise: Sequence[np.ndarray], groups: GroupLabels | None) -> Observations:
-    """Label the values of the scored terms, after checking that there is one per data point."""
+    """Build the ``Observations`` from the values of the scored terms, and group them if ``groups`` is given.
+
+    A variable with more terms than data points is refused.
+    """
     described = [_describe_terms(terms, name, value) for name, value in zip(terms.pointwise, pointwise)]
     observed, rows, present = zip(*described)
     dims = tuple(tuple(terms.model.named_vars_to_dims.get(item.name) or ()) for item in rows)
@@ -246,7 +254,10 @@ def find_observations(terms: Terms, pointwise: Sequence[np.ndarray], groups: Gro
 
 
 def _describe_terms(terms: Terms, name: str, value: np.ndarray) -> tuple[Entry, Entry, np.ndarray]:
-    """One scored variable's part of ``Observations.layout``, ``rows`` and ``present``, from its terms' value."""
+    """Return one scored variable's part of ``Observations.layout``, ``rows`` and ``present``.
+
+    ``value`` is its pointwise log-likelihood at some point.
+    """
     model = terms.model
     if terms.elliptical:
         # The one joint term is scored entry by entry.

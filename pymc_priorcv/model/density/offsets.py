@@ -1,4 +1,4 @@
-"""Find the standard variables of non-centred forms, whose priors nobody chose.
+"""Find the offsets: the standard variables of non-centred forms, whose priors nobody chose.
 
 In mu + tau * z, with z ~ Normal(0, 1), a wider z is the same model as a larger tau. So the prior of tau *carries* the
 scale of z. That is a symmetry of the terms l of the log-density that z enters: at every point,
@@ -58,7 +58,7 @@ _FAR = 30.0
 
 
 def offsets(terms: Terms) -> dict[str, list[str]]:
-    """By the name of each offset, the free variables that carry its scale.
+    """Find the model's offsets, and return by the name of each the free variables that carry its scale.
 
     A single number is never an offset: its product with a scale is also just a product of two coefficients.
     """
@@ -100,7 +100,10 @@ def _is_standard(rv: Variable) -> bool:
 
 
 def _partners(model: Model) -> dict[Variable, set[Variable]]:
-    """For each free variable, those that it meets in anything but a sum or a distribution. No other can scale it."""
+    """Return for each free variable the others that might scale it.
+
+    They are those that it is combined with by any operation other than a sum, a difference or a distribution.
+    """
     random = set(model.basic_RVs)
     sources = {rv: {rv} for rv in model.free_RVs}
     partners: dict[Variable, set[Variable]] = {rv: set() for rv in model.free_RVs}
@@ -118,7 +121,11 @@ def _partners(model: Model) -> dict[Variable, set[Variable]]:
 
 
 def _carriers(terms: Terms, offset: Variable, scales: Sequence[Variable], siblings: Sequence[Variable]) -> list[str]:
-    """Those of ``scales`` whose growth is the same as that of ``offset``, with any of its ``siblings``."""
+    """Return the names of those ``scales`` that carry the scale of ``offset``, or an empty list if none do.
+
+    The symmetry in the module's docstring is tested by least squares. ``siblings`` are other offsets, which may widen
+    together with this one.
+    """
     if not scales:
         return []
     model, moved = terms.model, [offset, *scales, *siblings]
@@ -165,13 +172,16 @@ def _well_conditioned(graphs: Sequence[Variable], factors: Sequence[Node]) -> li
 
 
 def _trial_point(terms: Terms, rng: np.random.Generator) -> Point:
-    """A point near the start, with every switch on: an indicator at zero would hide what it multiplies."""
+    """Return a random point near the start, with each discrete zero set to one.
+
+    An indicator at zero would hide what it multiplies.
+    """
     point = near_start(terms, _SPREAD, rng)
     return [x if x.dtype.kind == "f" else np.where(x == 0, 1, x).astype(x.dtype) for x in point]
 
 
 def _slopes(probe: Probe, growth: "_Growth", moved: Sequence[Variable], point: Point, tolerance: float) -> np.ndarray:
-    """(terms, moved): how each finite term changes as each variable grows.
+    """Return the central difference of each finite term as each variable grows, as (terms, moved).
 
     A row is in units of its first entry plus the typical such entry, so that no single term outweighs the rest.
     The unit is large enough for rounding to stay within ``tolerance``.
@@ -180,14 +190,14 @@ def _slopes(probe: Probe, growth: "_Growth", moved: Sequence[Variable], point: P
     def flat(at: Point) -> np.ndarray:
         return np.concatenate([np.ravel(term) for term in probe(at)])
 
-    level = flat(point)
+    log_densities = flat(point)
     changes = [flat(growth(point, rv, _STEP)) - flat(growth(point, rv, -_STEP)) for rv in moved]
-    finite = np.isfinite(level)
+    finite = np.isfinite(log_densities)
     slopes = np.column_stack(changes)[finite].astype(float)
     size = np.abs(slopes[:, 0])
     typical = np.median(size[size > 0]) if (size > 0).any() else 0
     precision = max(np.finfo(x.dtype).eps for x in point if x.dtype.kind == "f")
-    rounding = _LAST_PLACES * precision * (1 + np.abs(level[finite]))
+    rounding = _LAST_PLACES * precision * (1 + np.abs(log_densities[finite]))
     return slopes / (size + typical + rounding / tolerance)[:, None]
 
 

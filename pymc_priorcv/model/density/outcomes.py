@@ -21,7 +21,7 @@ from .terms import Terms
 
 
 def simulation_graph(terms: Terms, name: str, hyper: Hyper) -> Variable:
-    """A random draw of one observed variable, given the ``naturals`` and the data of the others."""
+    """Return the graph of a random draw of one observed variable, given the ``naturals`` and the others' data."""
     data, graphs = dict(zip(terms.observed, terms.data(hyper))), dict(zip(terms.observed, terms.simulators))
     others = {x: pt.constant(data[other].astype(x.dtype)) for other, x in graphs.items() if other != name}
     return substitute([graphs[name]], others, retype=True)[0]
@@ -69,7 +69,10 @@ class Censoring:
 
 
 def censoring(terms: Terms, graph: Variable, data: np.ndarray, hyper: Hyper) -> Censoring | None:
-    """That of a variable's :func:`simulation_graph`, if it is a ``pm.Censored`` whose bounds are data."""
+    """Return the censoring of a variable, from its :func:`simulation_graph`.
+
+    The result is None unless the variable is a ``pm.Censored`` whose bounds are data.
+    """
     censored = graph
     while isinstance(censored.owner.op, DimShuffle | SpecifyShape):
         censored = censored.owner.inputs[0]
@@ -91,10 +94,12 @@ def censoring(terms: Terms, graph: Variable, data: np.ndarray, hyper: Hyper) -> 
 
 
 def _known_ahead(values: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-    """The upper bounds, as far as they were fixed before the values were seen. The others become infinite.
+    """Return the upper censoring bounds that were fixed before the values were seen, and infinity for the others.
 
     A model needs only the bounds of the censored values, so the rest are often a stand-in, such as infinity or the
-    value plus one. Such bounds tell the outcome. They are real if they vary, and not merely with the value.
+    value plus one. Such bounds give the outcome away. Bounds count as fixed ahead if they are all equal, or if they are
+    finite and vary among the uncensored values, and not merely with the value. Failing that, if every censored value
+    equals the largest value, that is taken as the bound of all.
     """
     is_censored = values >= bounds
     if (bounds == bounds[0]).all():

@@ -1,4 +1,4 @@
-"""The terms of a model's log-density at a few points, for questions about its form. Nothing is compiled."""
+"""Evaluate the terms of a model's log-density at a few points, for questions about its form. Nothing is compiled."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ Point = list[np.ndarray]
 
 
 class Probe:
-    """Some graphs of ``terms`` as a function of a point, with the model's own data and hyperparameters."""
+    """Evaluates some graphs of ``terms`` at a point, with the model's own data and hyperparameters."""
 
     def __init__(self, terms: Terms, graphs: Sequence[Variable]) -> None:
         self._program = Program([*terms.values, *terms.hypers.values()], unchecked(terms.bound(graphs)))

@@ -24,25 +24,31 @@ from .terms import Terms
 
 #: Each free variable at some points, on its own scale.
 Naturals = Sequence[np.ndarray]
-#: From those, some flat positions in a variable's data, a label for each, and a generator, to (points, positions)
-#: draws. Positions with one label are held out together.
+#: A drawer returns (points, positions) replicates of an observed variable. It takes the naturals, some flat positions
+#: in the variable's data, a label for each, and a generator. Positions with one label are held out together.
 Drawer = Callable[[Naturals, np.ndarray, np.ndarray, np.random.Generator], np.ndarray]
 
-#: A log-density is a parabola if it is within this share of one, so many sds of the data away on both sides.
+#: A log-density counts as a parabola if it matches one to this relative error, this many sds of the data to each side.
 _QUADRATIC, _FAR = 1e-6, 20
 #: A term that changes by less than this has only been rounded differently.
 _ROUNDING = 1e-10
 
 
 def simulator(terms: Terms, graphs: Sequence[Variable]) -> Callable[[Sequence, np.random.Generator], list[np.ndarray]]:
-    """Random graphs as a function of one value of the ``naturals`` and the ``hypers``, and of a generator."""
+    """Return a function that draws from random graphs.
+
+    It takes one list with a value for each of the ``naturals`` and the ``hypers``, and a random generator.
+    """
     generators = [x for x in ancestors(graphs) if x.owner is None and isinstance(x.type, RandomType)]
     program = Program([*terms.naturals, *terms.hypers.values(), *generators], graphs)
     return lambda values, rng: program(*values, *rng.spawn(len(generators)))
 
 
 def drawer(terms: Terms, name: str, graph: Variable, hyper: Sequence[np.ndarray]) -> Drawer:
-    """For an observed variable that is no joint term, from the graph that simulates it. Graphs are built."""
+    """Return a function that draws replicates of one observed variable, by the method that suits its distribution.
+
+    ``graph`` simulates the variable, which must not be one joint MvNormal or MvStudentT term. This builds graphs.
+    """
     hyper, op = hyper[: len(terms.hypers)], graph.owner.op
     data = dict(zip(terms.observed, terms.data(hyper)))[name]
     if name in terms.filtered:
@@ -56,11 +62,15 @@ def drawer(terms: Terms, name: str, graph: Variable, hyper: Sequence[np.ndarray]
 
 
 def _of_naturals(terms: Terms, graphs: Sequence[Variable]) -> Program:
+    """Return the graphs as a function of the free variables on their own scale and of the hyperparameters."""
     return Program([*terms.naturals, *terms.hypers.values()], graphs)
 
 
 def _all_at_once(terms: Terms, graph: Variable, hyper: Sequence[np.ndarray], shape: tuple[int, ...]) -> Drawer:
-    """Compute the distribution's parameters at all the points, and draw only the observations that are asked for."""
+    """Return a drawer that computes the distribution's parameters at all the points at once.
+
+    It then draws only the observations that are asked for.
+    """
     op = graph.owner.op
     program = _of_naturals(terms, op.dist_params(graph.owner))
     batch_shape = shape[: len(shape) - op.ndim_supp]
@@ -81,6 +91,7 @@ def _all_at_once(terms: Terms, graph: Variable, hyper: Sequence[np.ndarray], sha
 
 
 def _point_by_point(terms: Terms, graph: Variable, hyper: Sequence[np.ndarray], shape: tuple[int, ...]) -> Drawer:
+    """Return a drawer that simulates the whole variable at each point in turn, and keeps the positions asked for."""
     simulate = simulator(terms, [graph])
 
     def draw(naturals: Naturals, positions: np.ndarray, _: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -91,7 +102,10 @@ def _point_by_point(terms: Terms, graph: Variable, hyper: Sequence[np.ndarray], 
 
 
 def _of_filter(terms: Terms, graph: Variable, hyper: Sequence[np.ndarray]) -> Drawer:
-    """Each time's series together, from their mean and covariance given the observed past."""
+    """Return a drawer for a state-space model.
+
+    At each time it draws all the series together, from their normal distribution given the observed past.
+    """
     program = _of_naturals(terms, one_step_moments(graph))
 
     def draw(naturals: Naturals, positions: np.ndarray, _: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -104,7 +118,9 @@ def _of_filter(terms: Terms, graph: Variable, hyper: Sequence[np.ndarray]) -> Dr
 
 
 class _NormalSteps:
-    """Where a step is normal given the past, its term is a parabola in its value. The draws of other steps are NaN.
+    """A drawer for a series whose steps are normal given the past. The draws of any other steps are NaN.
+
+    The log-density of a normal step is a parabola in its value, from which its mean and precision are read.
 
     A *run* is some steps that are held out together, and each within the series' memory of the last. Its steps are
     drawn in turn, each given the draws before it. Runs that are further apart than the memory are drawn side by side.
@@ -121,7 +137,10 @@ class _NormalSteps:
         self._step = self._data.std() or 1.0
 
     def _terms(self, points: Naturals, data: np.ndarray, positions: np.ndarray | list[int], steps: int) -> np.ndarray:
-        """(points, terms), from each point's flat data with some values moved by so many steps."""
+        """Return the log-density terms after the data at ``positions`` are shifted, as (points, terms).
+
+        ``data`` has a flat row for each point, and the shift is ``steps`` standard deviations of the observed data.
+        """
         moved = data.copy()
         moved[:, positions] += steps * self._step
         return join(self._program.map(points, self._hyper, [moved.reshape(-1, *self._data.shape)], over=(0, 2)))
@@ -149,7 +168,10 @@ class _NormalSteps:
         return result
 
     def _drawn(self, points: Naturals, data: np.ndarray, positions: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """(points, positions): steps that are out of each other's reach, each given the data before it."""
+        """Draw the steps at ``positions``, each given the data before it, as (points, positions).
+
+        The steps must be too far apart to affect each other's terms. One whose term is no parabola gets NaN.
+        """
         here = self._terms(points, data, [], 0)[:, positions]
         change = {k: self._terms(points, data, positions, k)[:, positions] - here for k in (-_FAR, -1, 1, _FAR)}
         slope, precision = (change[1] - change[-1]) / 2, -(change[1] + change[-1])
@@ -160,7 +182,11 @@ class _NormalSteps:
 
 
 def _side_by_side(positions: np.ndarray, labels: np.ndarray, memory: int) -> list[list[np.ndarray]]:
-    """The runs, each as the numbers of its positions in order, in sets that are out of each other's reach."""
+    """Cut the positions into runs, and sort the runs into sets that can be drawn at the same time.
+
+    The runs of a set are more than ``memory`` steps apart. Each run is an array of indices into ``positions``, in the
+    order of the series.
+    """
     order = np.lexsort((positions, labels))
     breaks = (np.diff(labels[order]) != 0) | (np.diff(positions[order]) > memory)
     sets: list[list[np.ndarray]] = []

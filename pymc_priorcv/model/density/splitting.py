@@ -16,7 +16,11 @@ from .state_space import is_state_space
 
 
 class Split(Enum):
-    """Which joint terms are split: none, one that is all that is scored, or that and every series."""
+    """Which joint terms are scored entry by entry.
+
+    ``NONE`` splits none. ``SOLE`` splits a joint term if it is all that is scored, and ``SERIES`` also splits every
+    time series. Both of these split every state-space model.
+    """
 
     NONE = auto()
     SOLE = auto()
@@ -24,7 +28,10 @@ class Split(Enum):
 
 
 def splittable(model: Model, scored: Sequence[str], shapes: dict[str, tuple[int, ...]], split: Split) -> list[Variable]:
-    """The observed variables to split. ``shapes`` are those of their data."""
+    """Return the observed variables whose joint log-density is to be scored entry by entry.
+
+    ``shapes`` has the shape of each one's data.
+    """
     if split is Split.NONE:
         return []
     chosen = []
@@ -52,7 +59,7 @@ def elliptical_parts(rv: Variable, value: Variable) -> list[Variable]:
 
 
 def steps(total: Variable, length: int) -> Variable:
-    """The ``length`` terms of a series' log-density, along a new last axis.
+    """Split a series' total log-density into its ``length`` terms, one per step, along a new last axis.
 
     PyMC writes ``total`` as the log-density of the initial values plus a sum over the later steps, perhaps inside
     parameter checks. Initial values with one joint density get it at the last of them, and zero before.
@@ -72,4 +79,5 @@ def steps(total: Variable, length: int) -> Variable:
 
 
 def _sums_entries(graph: Variable) -> bool:
+    """Whether the graph is a sum over exactly one axis."""
     return isinstance(graph.owner.op, Sum) and graph.owner.inputs[0].ndim == graph.ndim + 1

@@ -41,7 +41,10 @@ def one_step_moments(rv: Variable) -> list[Variable]:
 
 
 def terms_by_time(model: Model, rv: Variable, log_density: Variable) -> Variable:
-    """(times,), from PyMC's ``log_density`` of any variable. That of a stationary autoregression is their sum."""
+    """Return a stationary vector autoregression's log-density of each time given the past, as (times,).
+
+    PyMC's ``log_density`` of it is the sum of those terms. For any other variable, that is returned as it is.
+    """
     if not STATIONARY_VAR.matches(rv.owner.op):
         return log_density
     mean, covariance = model.replace_rvs_by_values(one_step_moments(rv))
@@ -49,7 +52,10 @@ def terms_by_time(model: Model, rv: Variable, log_density: Variable) -> Variable
 
 
 def seen_by_filter(model: Model, rv: Variable) -> np.ndarray:
-    """(times, series): the values that a Kalman filter uses. It skips those that equal a marker, such as -9999."""
+    """Return a (times, series) mask of the values that a Kalman filter uses.
+
+    The filter skips NaN, and values that equal a marker for missing data, such as -9999.
+    """
     data = observed_value(model, rv)
     scans = {x.owner.op for x in ancestors([rv], model.free_RVs) if x.owner and isinstance(x.owner.op, Scan)}
     missing = np.isnan(data)

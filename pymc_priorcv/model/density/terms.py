@@ -81,7 +81,7 @@ class Terms:
     elliptical: list[Variable]
 
     def bound(self, graphs: Sequence[Variable]) -> list[Variable]:
-        """The graphs with the observed data in place."""
+        """Return the graphs with the observed data substituted for the inputs that stand for them."""
         return substitute(graphs, dict(self.observed.values()))
 
     def hyper_values(self) -> list[np.ndarray]:
@@ -95,7 +95,11 @@ class Terms:
 
 
 def build_terms(model: Model, shared: Mapping[str, Variable], scored: Sequence[str], split: Split) -> Terms:
-    """The graphs of ``model``, a private copy whose hyperparameters are the ``shared`` variables."""
+    """Build the graphs of a model's prior terms, pointwise log-likelihood and transforms.
+
+    ``model`` is a private copy, whose hyperparameters are the ``shared`` variables. ``scored`` names the terms of the
+    likelihood, and ``split`` says which joint terms are scored entry by entry.
+    """
     free = model.free_RVs
     replace = in_double if has_single_precision(model) else substitute
     start = [as_double(value.astype(rv.dtype)) for rv, value in zip(free, natural_start(model))]
@@ -187,7 +191,7 @@ def _transformed(model: Model, rv: Variable) -> Variable:
 def _pymc_graphs(
     model: Model, data_vars: Mapping[Variable, Variable], elliptical_rvs: Sequence[Variable]
 ) -> list[list[Variable]]:
-    """Five lists of graphs of PyMC's value variables, with ``data_vars`` in place of those variables' data.
+    """Return five lists of graphs in PyMC's value variables, with ``data_vars`` in place of the scored data.
 
     They are the elliptical parts, the log-density of each variable and Potential, the free variables on their own
     scale, the Deterministics, and the log-Jacobian of each transform.

@@ -35,7 +35,10 @@ class _Axis:
 
 
 class _Rows:
-    """The axes of new data that count observations, and so may have labels that the model lacks."""
+    """Tracks the axes of new data that count observations, to put them in one order.
+
+    Such an axis may have labels that the model lacks.
+    """
 
     def __init__(self, model: Model) -> None:
         self._of_parameters = {dim for rv in model.free_RVs for dim in _dims_of(model, rv) if dim}
@@ -45,11 +48,17 @@ class _Rows:
         self.reordered: set[int] = set()
 
     def lie_at(self, dims: Dims, place: int) -> bool:
-        """Whether this axis is the first or an observed variable's, and no parameter has it."""
+        """Whether the axis at ``place`` counts observations.
+
+        It does if it is the first axis or a dimension of an observed variable, and no free variable has it.
+        """
         return (place == 0 or dims[place] in self._of_observations) and dims[place] not in self._of_parameters
 
     def order(self, axis: _Axis, in_model: pd.Index | None, what: str) -> np.ndarray:
-        """The positions that give the model's order if it has the same labels, or else that of an earlier axis."""
+        """Return the indices that put this axis in the model's order, if the model has the same labels.
+
+        Otherwise the order is that of an earlier axis with the same labels, or else its own.
+        """
         earlier = next((other for other in self._seen if _has_labels(axis, other.labels)), None)
         if _has_labels(axis, in_model):
             wanted = in_model
@@ -69,7 +78,7 @@ def is_labelled(value: Any) -> bool:
 
 
 def for_key(keys: Keys, key: str, value: Labelled) -> np.ndarray:
-    """One value of a grid's key, or one end of its bounds."""
+    """Return a labelled value of a grid's key, or one end of its bounds, as an array in the model's order."""
     model, target = keys.model, keys.target(key)
     variable, parameter = target.variable, target.parameter
     dims, what = _dims_of(model, variable), f"A value of {key!r}"
@@ -93,7 +102,10 @@ def for_key(keys: Keys, key: str, value: Labelled) -> np.ndarray:
 
 
 def for_data(keys: Keys, values: Mapping[str, Any], what: str) -> dict[str, Any]:
-    """New data by the name of their variables. Rows may have new labels, by which the values are paired."""
+    """Return new data, by the name of their variables, with each labelled value put in the model's order.
+
+    Rows may have labels that the model lacks. The values are then paired with each other by those labels.
+    """
     model, rows, result = keys.model, _Rows(keys.model), dict(values)
     by_position = []
     for name, value in values.items():
@@ -173,7 +185,10 @@ def _axes(value: Labelled, dims: Dims) -> tuple[np.ndarray, list[_Axis]]:
 
 
 def _places(axes: Sequence[_Axis], dims: Dims, model: Model) -> list[int]:
-    """For each axis, the position of its dimension. Axes that match none take the last free ones, as in NumPy."""
+    """Return for each axis the position of its dimension, matched by name and then by labels.
+
+    Axes that match none take the last free positions, as in NumPy.
+    """
     places: dict[int, int] = {}
     free = list(range(len(dims)))
     for by_name in (True, False):
@@ -197,12 +212,18 @@ def _has_labels(axis: _Axis, labels: pd.Index | None) -> bool:
 
 
 def _shares_labels(axis: _Axis, labels: pd.Index | None) -> bool:
-    """The same, for labels that tell a dimension. Whole numbers from zero may be those of any."""
+    """Whether the axis has just these labels, and they identify a dimension.
+
+    The integers 0, 1, ... do not, since any dimension may have them.
+    """
     return _has_labels(axis, labels) and set(axis.labels) != set(range(len(axis.labels)))
 
 
 def _coordinate_for(axis: _Axis, model: Model, what: str) -> str | None:
-    """Where the model names no dimension for an axis: the coordinate that has its name or its labels, if any."""
+    """Return the name of the model's coordinate that has this axis's name or labels, or None.
+
+    This is for an axis whose dimension the model does not name.
+    """
     if axis.numbered:
         return None
     if _labels(model, axis.name) is not None:
@@ -214,7 +235,7 @@ def _coordinate_for(axis: _Axis, model: Model, what: str) -> str | None:
 
 
 def _check_match(value: Labelled, axis: _Axis, dim: str | None, model: Model, what: str) -> None:
-    """Refuse an axis that stands in the place of ``dim``, but is plainly another, or may be in another order."""
+    """Refuse an axis that stands in the place of ``dim`` but is plainly another dimension, or may be misordered."""
     labels, positions = _labels(model, dim), pd.RangeIndex(len(axis.labels))
     is_shuffled = _has_labels(axis, positions) and not axis.labels.equals(positions)
     if is_shuffled and labels is None and _coordinate_for(axis, model, what) is None:
@@ -259,6 +280,7 @@ def _order(axis: _Axis, wanted: pd.Index | None, dim: str | None, what: str) -> 
 
 
 def _numbers_or_labels(what: str) -> ValueError:
+    """Return the error for shuffled integers 0, 1, ..., which could be either labels or positions."""
     return ValueError(
         f"{what} meets the numbers 0, 1, ... in another order, and they may be labels or mere positions. Put both in "
         "one order, or give a plain array."

@@ -45,10 +45,11 @@ class Bound:
 
     @property
     def outwards(self) -> int:
+        """The direction that leads out of the support: -1 for a lower bound, and 1 for an upper one."""
         return _SIDES[self.side]
 
     def releases(self) -> Iterator[tuple[Variable, np.ndarray | None]]:
-        """Priors that reach beyond it, the widest first, each with its new bound or None.
+        """Yield priors whose support extends past this bound, the widest first, each with its new bound or None.
 
         The later ones stop at 0 or ±1, where the domain of a scale, a probability or a correlation ends.
         """
@@ -76,7 +77,10 @@ def can_replace(keys: Keys, rv: Variable) -> bool:
 
 
 def bounds(keys: Keys, rv: Variable) -> list[Bound]:
-    """The fixed bounds at which a prior's density does not fall to zero, so that they may cut the likelihood off."""
+    """Return the fixed bounds of a prior at which its density does not fall to zero.
+
+    Such a bound may cut off values that the likelihood favours.
+    """
     family = family_name(rv)
     if not can_replace(keys, rv) or family not in (*_MIRRORED, *_WITH_BOUNDS):
         return []
@@ -91,13 +95,15 @@ def bounds(keys: Keys, rv: Variable) -> list[Bound]:
 
 
 def with_heavy_tails(rv: Variable) -> Variable:
-    """A Student-t with the centre and the scale of a Normal."""
+    """Return a Student-t prior with the centre and the scale of this Normal variable."""
     own = _expressions(rv)
     return pm.StudentT.dist(nu=policy.HEAVY_TAILS, mu=own["mu"], sigma=own["sigma"])
 
 
 def weakened(keys: Keys, key: str, widened: Callable[[float], object]) -> Row:
-    """The values that make a prior weak. ``key`` sets its scale, and ``widened`` gives that for a factor.
+    """Return the values, by key, that make a prior weakly informative, or an empty dict if none are known.
+
+    ``key`` sets the prior's scale, and ``widened(factor)`` gives its value for a prior that many times as wide.
 
     Most are simply widened. Those that would then pile up at the ends of their support are made about flat.
     """

@@ -1,4 +1,4 @@
-"""Bambi models. Bambi is optional, so it is imported only for annotations."""
+"""Build Bambi models, and read and write their priors. Bambi is optional, so it is imported only for annotations."""
 
 import copy
 import sys
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 #: A term's keys in Bambi's ``priors``: its name, after that of its parameter unless that is the family's main one.
 Place = tuple[str, ...]
 
-#: The releases whose insides this module knows.
+#: The series of Bambi releases whose internals this module relies on.
 SERIES = "0.21"
 #: Families that their named parameters describe in full.
 _WRITABLE = {family.name for family in (*FAMILIES.values(), LOGIT_NORMAL) if WRITTEN.isdisjoint(family.stored)}
@@ -80,7 +80,7 @@ def _centring(model: "bmb.Model") -> dict[str, dict[str, np.ndarray]]:
 
 
 def _priors(model: "bmb.Model") -> Iterator[tuple[Place, str, Any, Any]]:
-    """For each term: its place in a ``priors`` dict, its variable's name, its prior, and the term."""
+    """Yield for each term its place in a ``priors`` dict, its variable's name, its prior, and the term itself."""
     parent = model.family.likelihood.parent
     for name, component in model.conditional_parameters.items():
         for key, term in component.terms.items():
@@ -91,7 +91,7 @@ def _priors(model: "bmb.Model") -> Iterator[tuple[Place, str, Any, Any]]:
 
 
 def _variables(model: "bmb.Model") -> Iterator[tuple[Place, str, str | None]]:
-    """For each prior and hyperprior: its term's place, its variable's name, and its argument in the term."""
+    """Yield for each prior and hyperprior its term's place, its variable's name, and its argument in the term."""
     for place, variable, prior, term in _priors(model):
         if isinstance(prior, Mapping):
             yield from ((place, f"{variable}_{argument}", argument) for argument in prior)
@@ -104,7 +104,7 @@ def _variables(model: "bmb.Model") -> Iterator[tuple[Place, str, str | None]]:
 
 
 def aliases(model: "bmb.Model") -> dict[str, str]:
-    """Term names, and "term.argument" for hyperpriors, with the PyMC variables that they stand for."""
+    """Return the name of the PyMC variable for each term name, and for each "term.argument" of a hyperprior."""
     names = {}
     for place, variable, argument in _variables(model):
         for term in {"_".join(place), ".".join(place)}:
@@ -117,7 +117,7 @@ def aliases(model: "bmb.Model") -> dict[str, str]:
 
 
 class Priors:
-    """A Bambi model's priors as they were on entry."""
+    """A copy of a Bambi model's priors as the user passed them, from which changed priors are written."""
 
     def __init__(self, model: "bmb.Model") -> None:
         self._priors = {place: _unscaled_copy(prior) for place, _, prior, _ in _priors(model) if prior is not None}
@@ -144,7 +144,7 @@ class Priors:
         return built(model).backend.model
 
     def alternative(self, variables: Sequence[str]) -> str:
-        """What to do if priors for these variables build another model."""
+        """Return the advice for the error that is raised if exported priors for these variables build another model."""
         if self._automatic.isdisjoint(self._places[variable][0] for variable in variables):
             return "Use best_model."
         return (
@@ -199,7 +199,7 @@ def _changed_prior(old: "bmb.Prior", chosen: Model, rv: Variable, name: str | No
 
 
 def _set_parameter(prior: "bmb.Prior", rv: Variable, name: str, value: np.ndarray) -> None:
-    """Set one parameter beside a hyperprior, and remove the other ways to write it."""
+    """Set one parameter of a prior that has a hyperprior, and remove the other parametrisations of it."""
     named = parameters(rv)
     form = named[name].form
     partners = form.names if form else ()
@@ -215,7 +215,7 @@ def _set_parameter(prior: "bmb.Prior", rv: Variable, name: str, value: np.ndarra
 
 
 def _unscaled_copy(prior: Any) -> Any:
-    """A copy that shares no arrays, and that Bambi will not rescale."""
+    """Copy a prior, or a list or dict of priors, so that it shares no arrays and Bambi will not rescale it."""
     if isinstance(prior, list):
         return [_unscaled_copy(value) for value in prior]
     if isinstance(prior, Mapping):
@@ -228,7 +228,10 @@ def _unscaled_copy(prior: Any) -> Any:
 
 
 def _as_bambi(rv: Variable, prior_class: type["bmb.Prior"]) -> "bmb.Prior":
-    """The variable's distribution in one parametrisation, since PyMC ignores some parameters beside others."""
+    """Return the variable's distribution as a ``bmb.Prior``.
+
+    It is written in one parametrisation only, since PyMC ignores some parameters when others are given.
+    """
     named, family = parameters(rv), family_name(rv)
     expressions = {name: named[name].expression for name in distributions.written_names(rv)}
     if family not in _WRITABLE or is_random(list(expressions.values())):

@@ -1,4 +1,7 @@
-"""Bambi samples the intercept of centred predictors, and reports under the same name that of the raw ones."""
+"""Convert between the intercept that Bambi samples and the one that it reports.
+
+Bambi samples the intercept of centred predictors, and reports under the same name that of the raw ones.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -38,7 +41,10 @@ def reported(model: Model, values: Mapping[str, Any], leading: tuple[int, ...] =
 
 
 def as_reported(model: Model) -> Model:
-    """The model under those names, so that one posterior serves both it and Bambi's ``predict``."""
+    """Return the model with each intercept as Bambi reports it, and the centred one under a name of its own.
+
+    One posterior then fits both this model and Bambi's ``predict``.
+    """
     centring = annotations(model).centring
     if not centring:
         return model

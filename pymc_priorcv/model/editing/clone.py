@@ -35,7 +35,7 @@ Edit = Callable[[Callable[[Variable], Variable]], Variable]
 
 @dataclass(frozen=True)
 class Annotations:
-    """What a model's graph does not say, and its copies keep.
+    """Facts about a model that its graph does not record. Copies of the model keep them.
 
     ``centring`` has, for each intercept of centred predictors, their means by the name of their coefficients.
     ``renamed`` has the new name of each variable that keys still call by its old one.
@@ -55,7 +55,7 @@ def copy_model(
     observed: Mapping[Variable, Variable] | None = None,
     new_families: tuple[Variable, ...] = (),
 ) -> Model:
-    """A model that shares no mutable state with ``model``.
+    """Return a copy of ``model`` that shares no mutable state with it.
 
     ``edits`` replaces variables, ``observed`` gives observed variables new values, and the
     variables in ``new_families`` have a new family and so get a new default transform.
@@ -103,6 +103,7 @@ class Snapshot:
 def _copy_with(
     copier: "_Copier", model: Model, observed: Mapping[Variable, Variable], new_families: tuple[Variable, ...]
 ) -> Model:
+    """Build a new model from the copier's copies of the variables, with their dims, transforms and initial values."""
     new = pm.Model(name=model.name, model=None, check_bounds=model.check_bounds)
     new.priorcv_annotations = annotations(model)
     set_dims(new, model.coords, {dim: copier(length) for dim, length in model.dim_lengths.items()})
@@ -180,6 +181,7 @@ class _Copier:
         return self.copies[variable]
 
     def _leaf(self, variable: Variable) -> Variable:
+        """Copy a variable that has no inputs, such as a constant or a shared variable."""
         if isinstance(variable, SharedVariable):
             return deepcopy_shared_variable(variable)
         new, data = copy.copy(variable), getattr(variable, "data", None)
@@ -190,6 +192,7 @@ class _Copier:
         return new
 
     def _edit(self, variable: Variable) -> Variable:
+        """Return the replacement for a variable. Refuse one that depends on the variable that it replaces."""
         if variable in self.editing:
             raise ValueError(f"The new prior of {variable.name!r} depends on {variable.name!r} itself.")
         self.editing.add(variable)

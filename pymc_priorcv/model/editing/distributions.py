@@ -37,7 +37,7 @@ def is_distribution(value: object) -> bool:
 
 
 def as_pymc(value: Any) -> Variable:
-    """The unnamed PyMC variable for a distribution."""
+    """Convert any kind of distribution that a grid may hold into an unnamed PyMC variable."""
     if hasattr(value, "owner"):
         if value.name:
             raise ValueError(f"{value.name!r} is a variable of a model. Use the .dist() form in a grid.")
@@ -64,7 +64,10 @@ def as_pymc(value: Any) -> Variable:
 
 
 def _from_bambi(prior: "bmb.Prior") -> Variable:
-    """Bambi calls a prior's own ``dist``, if it has one, and then ignores its name."""
+    """Create the PyMC variable for a Bambi prior.
+
+    As in Bambi, a prior's own ``dist`` is called if it has one, and its name is then ignored.
+    """
     if getattr(prior, "dist", None) is None:
         return getattr(pm, prior.name)("prior", **prior.args)
     accepted = inspect.signature(prior.dist).parameters
@@ -73,7 +76,7 @@ def _from_bambi(prior: "bmb.Prior") -> Variable:
 
 
 def resized(key: str, value: object, shape: tuple[int, ...]) -> Variable:
-    """The distribution as a variable of this shape."""
+    """Return the distribution as a PyMC variable of this shape, or raise if it does not fit the shape."""
     dist = as_pymc(value)
     sizes = constant_fold(tuple(dist.shape), raise_not_constant=False)
     own = tuple(int(size) for size in sizes if not isinstance(size, Variable))
@@ -114,6 +117,7 @@ def written_names(rv: Variable) -> list[str]:
 
 
 def _text(expression: Variable) -> str:
+    """Return a parameter's value as text. If it is random, return the name of a variable in it, or "random"."""
     for variable in ancestors([expression]):
         if is_distribution(variable):
             return variable.name or "random"

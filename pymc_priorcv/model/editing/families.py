@@ -21,7 +21,7 @@ WRITTEN = frozenset({"_n", "_W", "_K", "_c", "_lower", "_upper"})
 
 @dataclass(frozen=True)
 class Form:
-    """A way to write some stored parameters: ``read`` gives ``names`` from them, ``write`` goes back."""
+    """Another parametrisation: ``read`` computes ``names`` from the ``stored`` parameters, and ``write`` inverts it."""
 
     names: tuple[str, ...]
     stored: tuple[str, ...]
@@ -39,20 +39,22 @@ class Family:
 
 
 def _precision(name: str) -> Form:
+    """Return the form for a precision 1 / sigma², where the standard deviation is stored."""
     return Form((name,), ("sigma",), lambda sigma: (sigma**-2.0,), lambda tau: (tau**-0.5,))
 
 
 def _rate(name: str, stored: str) -> Form:
+    """Return the form for a rate 1 / scale, where the scale is stored."""
     return Form((name,), (stored,), lambda scale: (1.0 / scale,), lambda rate: (1.0 / rate,))
 
 
 def _square(name: str, stored: str) -> Form:
-    """A covariance L Lᵀ, where its Cholesky factor L is stored."""
+    """Return the form for a covariance L Lᵀ, where its Cholesky factor L is stored."""
     return Form((name,), (stored,), lambda chol: (chol @ chol.mT,), lambda cov: (pt.linalg.cholesky(cov),))
 
 
 def _matrix(stored: str) -> tuple[Form, ...]:
-    """The precision matrix and the Cholesky factor, where a covariance is stored."""
+    """Return the forms for the precision matrix and the Cholesky factor, where a covariance is stored."""
 
     def invert(matrix: Variable) -> tuple:
         return (pt.linalg.inv(matrix),)

@@ -47,7 +47,7 @@ def held_priors(*holders: Any) -> Mapping[str, Any]:
 
 
 def restore_data(model: Model, fit: Any) -> list[str]:
-    """Put the fit's data back in a private copy of its model, and give the names of those that had changed.
+    """Put the fit's data back in a private copy of its model, and return the names of those that had changed.
 
     To predict, people and packages put new predictors and dummy observations in a model, and leave them there.
     """

@@ -58,12 +58,12 @@ class Keys:
 
     @cached_property
     def start(self) -> dict[Variable, np.ndarray]:
-        """A value for every random variable."""
+        """A value for every random variable: the starting value of a free one, and the data of an observed one."""
         observed = [observed_value(self.model, rv) for rv in self.model.observed_RVs]
         return dict(zip(self.model.free_RVs + self.model.observed_RVs, natural_start(self.model) + observed))
 
     def sweepable(self) -> dict[str, Any]:
-        """Every numeric key that belongs to a prior, and scalar settings of the likelihood."""
+        """Return the current value of every numeric key of a prior, and of every scalar setting of the likelihood."""
         model = self.model
         priors = set(ancestors(model.free_RVs + model.potentials))
         likelihood = set(ancestors(model.observed_RVs))
@@ -83,6 +83,7 @@ class Keys:
         return {key: self.current(key) for key in keys}
 
     def is_observed(self, variable: Variable) -> bool:
+        """Whether the variable is an observed one, or holds data from which observed values are computed."""
         observed = self.model.observed_RVs
         return variable in observed or depends([self.model.rvs_to_values[rv] for rv in observed], [variable])
 
@@ -96,11 +97,13 @@ class Keys:
         return variables[matches[0]] if matches else None
 
     def target(self, key: str) -> Target:
+        """Return the data, parameter or whole variable that the key names. Raise if it names none."""
         if key not in self._targets:
             self._targets[key] = self._find(key)
         return self._targets[key]
 
     def _find(self, key: str) -> Target:
+        """Look a key up in the model. If it cannot be swept, raise an error that suggests keys that can."""
         model, variable = self.model, self.named(key)
         if variable in model.data_vars or variable in model.basic_RVs:
             return Target(variable)
@@ -131,7 +134,7 @@ class Keys:
         raise unknown("key", key, of_its_variable or [*self.sweepable(), *(rv.name for rv in model.free_RVs)])
 
     def take_as_multiple(self, key: str) -> None:
-        """If the key's parameter is random, let its values be factors of that expression."""
+        """If the key's parameter is random, record that the key's values multiply it instead of replacing it."""
         if (parameter := self.target(key).parameter) and self._is_random(parameter):
             self.multiples.add(key)
 
@@ -156,7 +159,7 @@ class Keys:
         return has_single_precision(self.model)
 
     def _as_written(self, value: np.ndarray) -> np.ndarray:
-        """By way of the decimal text, a float32 model's 0.1 is the same number as a grid's."""
+        """Convert a float32 model's value to float64 by way of its decimal text, so that its 0.1 equals a grid's."""
         return value.astype(str).astype(float) if is_single(value) and self._single else value
 
     def value(self, expression: Variable, fill: float | None = None) -> np.ndarray:
@@ -169,6 +172,7 @@ class Keys:
         return evaluate(as_tensors(substitute([expression], constants)))[0]
 
     def _is_random(self, parameter: Parameter) -> bool:
+        """Whether the parameter's value depends on a random variable of the model."""
         random = [depends([source], self.model.basic_RVs) for source in parameter.sources]
         if len(random) == 1 or not any(random):
             return any(random)
@@ -233,6 +237,7 @@ class Keys:
         return batch_shape + shape[len(shape) - parameter.core_ndim :]
 
     def _random_parameter_error(self, key: str, parameter: Parameter) -> ValueError:
+        """Return the error for a key whose parameter is random, with advice on what to sweep instead."""
         parents = random_parents(self.model, parameter)
         sentences = [f"{key!r} is itself random: it comes from {listing(repr(rv.name) for rv in parents)}."]
         # A variable that also enters the likelihood, as the noise does, is not this one's hyperprior.
@@ -262,7 +267,10 @@ class Keys:
         return [f"The families replace the whole prior of {key!r}, its link to {listing(map(repr, parents))} included."]
 
     def held_fixed(self, key: str, swept: Sequence[str]) -> list[str]:
-        """A note for a parameter that has a partner, since the model does not record which was written."""
+        """Return notes that say which other parameter stays fixed while this key is swept, as sigma does for mu.
+
+        A note is needed because the model does not record which parametrisation the user wrote.
+        """
         parameter = self.target(key).parameter
         names = parameter.form.names if parameter and parameter.form else ()
         stem = key.rpartition(".")[0]
@@ -284,7 +292,7 @@ class Keys:
         return depends(sizes, [target.variable])
 
     def edit(self, values: Mapping[str, Any], symbolic: Sequence[str] = ()) -> tuple[Model, dict[str, Variable]]:
-        """A copy of the model with these values, and the shared variables that hold ``symbolic`` keys.
+        """Return a copy of the model with these values, and the shared variables that hold the ``symbolic`` keys.
 
         What is in single precision stays so.
         """
@@ -321,6 +329,7 @@ class Keys:
         return copy_model(self.model, edits, observed, tuple(new_families)), {key: shared[key] for key in symbolic}
 
     def _parameter(self, key: str, value: Variable, copy_graph: Callable[[Variable], Variable]) -> Variable:
+        """Return the graph of a key's new parameter: ``value``, or for a multiple ``value`` times the old one."""
         target = self.target(key)
         assert target.parameter is not None
         if key in self.multiples:
@@ -329,10 +338,12 @@ class Keys:
 
 
 def _exactly(variable: Variable) -> Edit:
+    """Return the edit that puts this very variable in place, and not a copy of it."""
     return lambda _: variable
 
 
 def _changed(rv: Variable, change: Mapping[str, Edit], copy_graph: Callable[[Variable], Variable]) -> Variable:
+    """Return a copy of the random variable with the parameters in ``change`` replaced."""
     copied, values = copy_graph(rv), {path: edit(copy_graph) for path, edit in change.items()}
     with in_precision_of(rv):
         return with_parameters(copied, values)

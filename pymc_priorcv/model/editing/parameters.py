@@ -35,7 +35,7 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Parts:
-    """A variable taken apart.
+    """The parts of a random variable: its family, parameters and inner distributions, and a way to rebuild it.
 
     ``stored`` has a graph for each of the family's stored parameters, and ``inner`` the distributions inside the
     variable, by key prefix. ``build(stored, inner)`` makes a like variable from others. ``fixed`` has the further
@@ -105,7 +105,7 @@ def with_parameters(rv: Variable, values: Mapping[str, Variable]) -> Variable:
 
 
 def rebuilt(node: Node, inputs: list[Variable]) -> Variable | None:
-    """The variable of ``node`` over inputs of other types, or None if its family is unknown."""
+    """Rebuild the random variable of ``node`` on inputs of other types. Return None if its family is unknown."""
     rv = node.default_output()
     parts = take_apart(rv)
     if parts is None:
@@ -123,6 +123,7 @@ def family_name(rv: Variable) -> str:
 
 
 def _forms(parts: Parts) -> tuple[Form, ...]:
+    """Return the other parametrisations in which this distribution may be written."""
     if parts.family.name == "Gamma" and _is_constant(parts.stored[1], 2.0):
         return (*parts.family.forms, CHI_SQUARED)
     if parts.family.name.startswith("Mv") and hasattr(parts.stored[0].type, "dims"):
@@ -157,6 +158,7 @@ def take_apart(rv: Variable) -> Parts | None:
 
 
 def _random_walk(node: Node) -> Parts:
+    """Take a random walk apart into the distributions of its innovations and of its initial value."""
     init, innovation, *others = node.inputs
 
     def build(_: list[Variable], inner: dict[str, Variable]) -> Variable:
@@ -166,6 +168,7 @@ def _random_walk(node: Node) -> Parts:
 
 
 def _autoregression(node: Node) -> Parts:
+    """Take an AR variable apart into its coefficients, its noise sd and the distribution of its initial values."""
     op = node.op
     rho, sigma, init, steps = node.inputs[:4]
 
@@ -198,6 +201,7 @@ def _censored(node: Node) -> Parts:
 
 
 def _cholesky_covariance(node: Node) -> Parts:
+    """Take an LKJCholeskyCov variable apart into its eta and the distribution of its standard deviations."""
     _, n, eta, scales = node.inputs
 
     def build(stored: list[Variable], inner: dict[str, Variable]) -> Variable:
@@ -217,7 +221,10 @@ def _mixture(node: Node) -> Parts:
 
 
 def _hurdle(node: Node) -> Parts:
-    """PyMC mixes a zero with a distribution that is truncated if it is discrete."""
+    """Take a hurdle variable apart into its probability psi and the distribution of its non-zero values.
+
+    PyMC writes it as a mixture of a zero and that distribution, which is truncated if it is discrete.
+    """
     _, weights, zero, nonzero = node.inputs
     truncation = take_apart(nonzero) if isinstance(nonzero.owner.op, pm.Truncated.rv_type) else None
     base = truncation.inner[""] if truncation else nonzero
@@ -243,6 +250,7 @@ _NESTED: dict[type, Callable[[Node], Parts]] = {
 
 
 def _plain_builder(node: Node) -> Callable[[list[Variable], dict[str, Variable]], Variable]:
+    """Return the ``build`` function for a distribution that holds no other distributions."""
     op = node.op
 
     def build(stored: list[Variable], _: dict[str, Variable]) -> Variable:
@@ -256,7 +264,7 @@ def _plain_builder(node: Node) -> Callable[[list[Variable], dict[str, Variable]]
 
 
 def _labelled(node: Node, family: Family) -> Parts:
-    """A variable of ``pymc.dims``."""
+    """Take apart a variable of ``pymc.dims``, whose parameters have named dimensions."""
     op, core = node.op, node.op.core_op
     first = 1 + len(op.extra_dims)  # The parameters follow the generator and the sizes of the extra dimensions.
 

@@ -18,7 +18,7 @@ class Imputation(NamedTuple):
 
 
 def imputations(model: Model) -> list[Imputation]:
-    """The variables with missing data.
+    """Find the observed variables that have missing data, which PyMC imputes.
 
     PyMC makes each a Deterministic: an empty array, into which it writes a free variable and then an observed one.
     """

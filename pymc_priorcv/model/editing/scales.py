@@ -1,4 +1,4 @@
-"""The priors that a person chose, and the key by which each one's scale is varied about a fixed centre."""
+"""Find the priors that a person chose, and the key by which each one's scale is varied about a fixed centre."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -50,7 +50,7 @@ _NO_DATA = "it reaches no data, so whatever is computed from it rests on its pri
 
 @dataclass(frozen=True)
 class Scale:
-    """At ``factor`` times the prior's scale, ``key`` has ``factor ** power`` times its value.
+    """The key that sets a prior's scale: at ``factor`` times the scale, it has ``factor ** power`` times its value.
 
     PyMC's density is then too high by ``factor ** excess``. That is NaN where it lacks some other constant.
     """
@@ -71,12 +71,15 @@ class CheckedPriors:
     indirect: dict[str, list[str]]
     #: By name, why a prior is not checked.
     untested: dict[str, str]
-    #: All that reach some data.
+    #: The free variables, imputed ones aside, on which an observed variable or a Potential depends.
     reaching: list[str]
 
 
 def find_scales(keys: Keys, offsets: Mapping[str, Sequence[str]]) -> CheckedPriors:
-    """The scales to vary, and what becomes of every other prior. ``offsets`` has the carriers of each one's scale."""
+    """Find the prior scales to vary, and record how every other prior is checked, or why it is not.
+
+    ``offsets`` has, for each standard variable of a non-centred form, the variables that set its scale.
+    """
     model, missing = keys.model, imputed(keys.model)
     scales: list[Scale] = []
     varied, bounded, untested, setters = set(), [], {}, {}
@@ -136,8 +139,10 @@ def _scale(keys: Keys, rv: Variable, path: str, parameter: Parameter) -> Scale |
 
 
 def _excess(keys: Keys, rv: Variable, parameter: Parameter) -> float:
-    """An ICAR's density lacks the factor sigma^-rank, where the rank is its regions less its islands.
+    """Return the power of the scale factor by which PyMC's prior density is too high, or NaN if that is unknown.
 
+    An ICAR's density lacks the factor sigma^-rank, where the rank is the number of its regions minus that of its
+    connected components.
     So the evidence rises with any hyperprior's scale that sets that sigma. PyMC 5's LKJ lacks a function of eta.
     """
     if family_name(rv) == "ICAR" and (parts := take_apart(rv)):
@@ -149,6 +154,6 @@ def _excess(keys: Keys, rv: Variable, parameter: Parameter) -> float:
 
 
 def has_hyperprior(model: Model, rv: Variable) -> bool:
-    """Whether some free variable serves only to describe this one, and others like it."""
+    """Whether the variable's prior depends on a free variable that enters no likelihood directly."""
     parents = (x for x in model.free_RVs if x is not rv and depends(rv.owner.inputs, [x]))
     return any(not reaches_data(model, parent) for parent in parents)

@@ -1,4 +1,4 @@
-"""The things that a user may pass as a model."""
+"""Accept any kind of model that a user may pass, and give the rest of the package one interface to it."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -48,7 +48,7 @@ class Source:
         self._arrays: dict[str, np.ndarray] = {}
         self._frame: Any = None
         self._last_built: Any = None
-        #: The labelled values that a function has been given by position, to be held against its next model.
+        #: The labelled values that a function has been given by position, to be checked against its next model.
         self._unchecked: list[tuple[str, Any]] = []
         #: A function builds its models under the user's own setting, though it is called under the library's.
         self._float_type = pytensor.config.floatX
@@ -68,11 +68,13 @@ class Source:
 
     @property
     def notes(self) -> list[str]:
+        """A note for the user that names the data which were reset to those of the fit, if any were."""
         if not self.restored:
             return []
         return [f"The model held other values of {listing(map(repr, self.restored))}. Its fit's were used."]
 
     def _snapshot(self, model: Model, aliases: dict[str, str]) -> Keys:
+        """Take a private copy of the model, and return the ``Keys`` of that copy."""
         snapshot = Snapshot(model.root, self._arrays)
         return Keys(snapshot.model, aliases, snapshot.adopt)
 
@@ -84,10 +86,11 @@ class Source:
         return {p.name: None if p.default is p.empty else p.default for p in named}
 
     def current(self, key: str) -> Any:
+        """Return the key's value in the model, or its default in the building function. None if it has neither."""
         return self.keys.current(key) if self.keys else self.defaults().get(key)
 
     def kept(self, key: str) -> Any:
-        """The value of a key that a candidate leaves out."""
+        """Return the value for a key that a candidate leaves out: its current value, or ``KEPT`` for a variable."""
         if self.keys:
             target = self.keys.target(key)
             if target.parameter is None and target.variable in self.keys.model.free_RVs:
@@ -121,7 +124,9 @@ class Source:
         return levels | {str(name): column.to_numpy() for name, column in self._frame.items()}
 
     def column(self, labels: Any) -> Any:
-        """The values that a name stands for, as ``groups`` or ``time``. An observed dimension's name stays a name.
+        """Return the labels that a column, data or coordinate name stands for, when given as ``groups`` or ``time``.
+
+        The name of an observed variable's dimension, and anything that is not a name, is returned as it is.
 
         For a function, the name is looked up in the model that it built last.
         """
@@ -144,7 +149,10 @@ class Source:
         raise error
 
     def parse(self, grid: Any) -> Grid:
-        """The validated grid. A model's keys hold reals. A function gets integers as given: it may count with them."""
+        """Validate the user's grid, and return it as a ``Grid``.
+
+        For a model, integers become floats. A building function gets them as given, since it may count with them.
+        """
         if self.keys is None:
             return parse(grid, self.current, label, self.kept, self.align)
         if isinstance(grid, Mapping):
@@ -157,7 +165,10 @@ class Source:
         return Grid(rows, parsed.axes)
 
     def build(self, row: Row) -> Model:
-        """Call the building function, shielded from any model in whose block we were called."""
+        """Call the building function with the row's values, and return a private copy of the model that it builds.
+
+        The call is isolated from any enclosing ``with pm.Model()`` block.
+        """
         assert self.function is not None
         signature = inspect.signature(self.function)
         if not any(p.kind == p.VAR_KEYWORD for p in signature.parameters.values()):

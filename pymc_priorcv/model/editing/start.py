@@ -24,7 +24,9 @@ def natural_start(model: Model) -> list[np.ndarray]:
 
 
 def prior_draws(model: Model, count: int, rng: np.random.Generator) -> np.ndarray:
-    """(count, parameters) on their own scale. Potentials are ignored, and what cannot be drawn stays at its start.
+    """Draw the free variables from their prior, on their own scale, as (count, parameters).
+
+    Potentials are ignored, and a variable that cannot be drawn stays at its starting value.
 
     A draw may overflow, and so need not be finite.
     """
@@ -42,7 +44,10 @@ def prior_draws(model: Model, count: int, rng: np.random.Generator) -> np.ndarra
 
 
 def _draws(model: Model, drawn: list[Variable], attempts: int, rng: np.random.Generator) -> list[np.ndarray]:
-    """The attempts that succeed. A flat prior always raises, a vague one sometimes, and a CustomDist in any way."""
+    """Try ``attempts`` times to draw the variables in ``drawn`` from their prior, and return the successes.
+
+    A flat prior always raises, a vague one sometimes does, and a CustomDist may raise anything.
+    """
     draws = []
     with contextlib.suppress(Exception):
         graphs, generators = _initial_point(model, model.rvs_to_initial_values | dict.fromkeys(drawn, "prior"))
@@ -56,7 +61,7 @@ def _draws(model: Model, drawn: list[Variable], attempts: int, rng: np.random.Ge
 def _initial_point(
     model: Model, strategies: dict[Variable, np.ndarray | Variable | str | None]
 ) -> tuple[list[Variable], list[Variable]]:
-    """A graph for each free variable, and the random generators in those graphs."""
+    """Return the graph of each free variable's initial value, and the random generators in those graphs."""
     with warnings.catch_warnings(), in_precision_of(*model.free_RVs):
         warnings.filterwarnings("ignore", "(Support point|Moment) not defined")
         graphs = make_initial_point_expression(

@@ -41,13 +41,13 @@ _RESERVED = ("pm", "pmd", "np", "xr", "model", "__builtins__", "__debug__")
 
 
 class Text(str):
-    """Lines that show as they are in a notebook."""
+    """A string that a notebook shows as plain lines, without quotes or escapes."""
 
     __repr__ = str.__str__
 
 
 def arguments(rv: Variable) -> tuple[str, dict[str, Any]]:
-    """The family, and by keyword its parameters and the distributions inside it."""
+    """Return the name of the variable's family, and by keyword its parameters and the distributions inside it."""
     parts = take_apart(rv)
     if parts is None:
         return family_name(rv), {}
@@ -77,6 +77,7 @@ class Writer:
         self.named = list(model.named_vars.values())
 
     def line(self, rv: Variable) -> str:
+        """Write one variable's prior, as a line of PyMC code or as ``name ~ Family(...)``."""
         family, given = arguments(rv)
         texts = self._keywords(given) + self._shape_keywords(rv, family)
         transform = added_transform(self.keys.model, rv)
@@ -93,6 +94,7 @@ class Writer:
         return f"{rv.name} = {call}" if _is_identifier(rv.name) and family != "LKJCholeskyCov" else call
 
     def _shape_keywords(self, rv: Variable, family: str) -> list[str]:
+        """Write the keywords, such as ``dims`` and ``shape``, that give the variable its shape."""
         if family in ("LKJCholeskyCov", "LKJCorr"):  # Their ``n`` gives their shape.
             return []
         shape, dims = self.keys.start[rv].shape, self.keys.model.named_vars_to_dims.get(rv.name)
@@ -108,7 +110,10 @@ class Writer:
         return texts
 
     def _transform_keywords(self, rv: Variable, added: Transform | None) -> list[str]:
-        """``transform`` follows a distribution's own transform, and ``default_transform`` replaces it."""
+        """Write the keywords that give the variable its transform, and the ``initval`` for one that the user added.
+
+        ``transform`` follows a distribution's own transform, and ``default_transform`` replaces it.
+        """
         whole = self.keys.model.rvs_to_transforms[rv]
         has_default = not hasattr(rv.type, "dims") and default_transform(rv) is not None
         if added is None:
@@ -138,11 +143,12 @@ class Writer:
         raise ValueError(f"The transform of {rv.name!r}, a {kind.__name__}, cannot be written as code. Use best_model.")
 
     def _keywords(self, given: Mapping[str, Any]) -> list[str]:
-        """``name=value`` for each argument but the infinite bounds, which are defaults."""
+        """Write ``name=value`` for each argument but the infinite bounds, which are defaults."""
         texts = {name: self._argument(x) for name, x in given.items()}
         return [f"{name}={text}" for name, text in texts.items() if text not in ("np.inf", "-np.inf", "inf", "-inf")]
 
     def _argument(self, value: Any) -> str:
+        """Write one argument of a distribution: a plain value, an expression, an inner distribution, or a list."""
         if isinstance(value, list):
             return f"[{', '.join(map(self._argument, value))}]"
         if not isinstance(value, Variable):
@@ -159,6 +165,7 @@ class Writer:
         return f"pm.{family}.dist({', '.join(texts)})"
 
     def _expression(self, graph: Variable, nested: bool = False) -> str:
+        """Write a graph as a formula in the model's named variables. With ``nested``, arithmetic gets parentheses."""
         if graph in self.named:
             return graph.name if _is_identifier(graph.name) or not self.exact else f"model[{graph.name!r}]"
         parents = [x for x in ancestors([graph], self.named) if x in self.named]
@@ -181,6 +188,7 @@ class Writer:
         return f"f({', '.join(x.name for x in parents)})"
 
     def _number(self, graph: Variable) -> str:
+        """Write the value of a graph that is not random."""
         value = constant(graph)
         if not self.exact:
             return number_label(value)
@@ -226,7 +234,7 @@ def in_order(model: Model, names: Sequence[str]) -> list[str]:
 
 
 def code(chosen: Model, names: Sequence[str]) -> Text:
-    """A line for each of these variables or ``pm.Data`` of the model that has the chosen prior."""
+    """Write a line of code for each of these variables or ``pm.Data`` of the model that has the chosen prior."""
     writer, lines = Writer(chosen, exact=True), []
     for variable in (chosen.named_vars[name] for name in in_order(chosen, names)):
         if variable in chosen.observed_RVs or variable.name in imputed(chosen):

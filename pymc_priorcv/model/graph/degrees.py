@@ -47,6 +47,7 @@ def _degree(node: Node, input_degrees: list[float]) -> float:
 
 
 def _elementwise_degree(node: Node, op: ps.ScalarOp, input_degrees: list[float]) -> float:
+    """Return the polynomial degree of an elementwise node's output, or infinity if it is no polynomial."""
     if isinstance(op, _LINEAR):
         return max(input_degrees)
     divides_by_constant = isinstance(op, ps.TrueDiv) and not input_degrees[1]

@@ -16,7 +16,7 @@ from pytensor.tensor import TensorType
 
 
 def skeleton(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> tuple[str, list[Constant]]:
-    """A digest of a graph that ignores the values of its float constants, and those constants."""
+    """Return a digest of a graph that ignores the values of its float constants, and a list of those constants."""
     names = {x: f"input {i} {x.type!r}" for i, x in enumerate(inputs)}
     floats: list[Constant] = []
     lines = []
@@ -55,7 +55,7 @@ def _hash(content: bytes) -> str:
 
 @cache
 def _name(dtype: np.dtype) -> str:
-    """NumPy is slow to write it."""
+    """Return the name of a dtype. It is cached because NumPy is slow to write it."""
     return str(dtype)
 
 
@@ -83,6 +83,7 @@ def _describe(item: Any) -> str:
 
 
 def _describe_op(op: Op) -> str:
+    """Return a text that identifies an operation by its class, its properties and any graph that it holds."""
     props = _describe([getattr(op, prop) for prop in getattr(op, "__props__", ())]) + _hidden_state(op)
     if isinstance(op, HasInnerGraph):
         return f"{type(op).__name__}{props}{signature(op.inner_inputs, op.inner_outputs)}{getattr(op, 'info', '')}"
@@ -90,7 +91,7 @@ def _describe_op(op: Op) -> str:
 
 
 def _hidden_state(op: Op) -> str:
-    """The public numbers, texts and arrays that an operation holds, whether or not it calls them properties."""
+    """Describe the public numbers, texts and arrays in an operation, whether or not it calls them properties."""
     plain = str | int | float | np.generic | np.ndarray
     state = {name: x for name, x in vars(op).items() if isinstance(x, plain) and not name.startswith("_")}
     return _describe([type(op), state])

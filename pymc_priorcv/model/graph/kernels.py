@@ -1,4 +1,4 @@
-"""One PyTensor node as a plain NumPy function.
+"""Turn one PyTensor node into a plain NumPy function, here called its kernel.
 
 PyTensor's Python linker calls a few common operations once per element or per draw. Those get
 whole-array versions here, and every other operation runs its own ``perform``.
@@ -44,7 +44,7 @@ _SCATTERS = (AdvancedIncSubtensor, type(dvector()[lvector()].inc(1.0).owner.op))
 
 
 def _softplus(x: np.ndarray) -> np.ndarray:
-    """log(1 + eˣ) = max(x, 0) + log(1 + exp(-|x|)), which cannot overflow."""
+    """Compute log(1 + eˣ) as max(x, 0) + log(1 + exp(-|x|)), which cannot overflow."""
     if np.size(x) > _CACHED:
         flat, result = x.ravel(), np.empty(x.size, x.dtype)
         for first in range(0, x.size, _CACHED):
@@ -65,7 +65,7 @@ def _log1mexp(x: np.ndarray) -> np.ndarray:
 
 
 def _second(like: np.ndarray, x: np.ndarray) -> np.ndarray:
-    """x in the shape of both. Gradients are full of these, and most change nothing."""
+    """Broadcast ``x`` against ``like``. Gradients are full of this operation, and it mostly changes nothing."""
     return x if np.shape(like) == np.shape(x) else np.broadcast_to(x, np.broadcast(like, x).shape)
 
 
@@ -84,7 +84,7 @@ _SCALAR: dict[type, Kernel] = {
 
 
 def kernel(node: Apply) -> Kernel:
-    """A function of the node's inputs that gives its output, or a list when there are several."""
+    """Return a NumPy function of the node's inputs that gives its output, or a list when there are several."""
     op = node.op
     fast = None
     if isinstance(op, Elemwise) and len(node.outputs) == 1:
@@ -124,7 +124,10 @@ def _array_function(node: Apply) -> Kernel | None:
 
 
 def _elemwise(node: Apply) -> Kernel | None:
-    """A direct call of NumPy or SciPy. At a single point, the checks in ``perform`` cost more than the work."""
+    """Return a kernel that calls NumPy or SciPy directly for an elementwise node, or None if neither can do it.
+
+    At a single point, the checks in ``perform`` cost more than the work.
+    """
     function = _array_function(node)
     if function is None:
         return None
@@ -143,7 +146,10 @@ def _elemwise(node: Apply) -> Kernel | None:
 
 
 def _chosen_branch(node: Apply) -> Kernel:
-    """``ifelse``, with both branches computed. Its inputs are the condition, and then each branch's values."""
+    """Return a kernel for ``ifelse`` that chooses between two branches that have both been computed.
+
+    Its inputs are the condition, and then each branch's values.
+    """
     count = len(node.outputs)
 
     def choose(condition: np.ndarray, yes: np.ndarray, no: np.ndarray) -> np.ndarray:
@@ -159,7 +165,10 @@ def _chosen_branch(node: Apply) -> Kernel:
 
 
 def _batched_dot(node: Apply) -> Kernel | None:
-    """One matrix product, not one per draw, when only one side is batched."""
+    """Return a kernel for a batched product of matrices, or None if the operands are not matrices.
+
+    When only one side is batched, it takes one matrix product, and not one per draw.
+    """
     if [len(core) for core in node.op.inputs_sig] != [2, 2]:
         return None
 
@@ -179,8 +188,9 @@ def _is_one_matrix(batch: np.ndarray) -> bool:
 
 
 def _batched_scatter(node: Apply) -> Kernel | None:
-    """``x[index] += y`` for every draw at once: the gradient of a varying intercept.
+    """Return a kernel that does ``x[index] += y`` for every draw at once, or None if the node has another form.
 
+    This is the gradient of a varying intercept.
     With x as (draw, group) and y as (draw, observation), that is x + y Z, where Z[i, index[i]] = 1.
     """
     accumulates = not getattr(node.op.core_op, "ignore_duplicates", False)
@@ -201,7 +211,10 @@ def _batched_scatter(node: Apply) -> Kernel | None:
 
 
 def _batched_assignment(node: Apply) -> Kernel | None:
-    """``x[slices] = y`` or ``+= y`` for every draw at once, as in an ordered transform, or ``x[index] = y``."""
+    """Return a kernel that assigns to part of an array for every draw at once, or None if it cannot.
+
+    It covers ``x[slices] = y`` or ``+= y``, as in an ordered transform, and ``x[index] = y``.
+    """
     batch_ndim = node.op.batch_ndim(node)
     same_slices = all(all(x.type.broadcastable[:batch_ndim]) for x in node.inputs[2:])
     if node.outputs[0].dtype != "float64" or not same_slices:
@@ -226,7 +239,9 @@ def _batched_assignment(node: Apply) -> Kernel | None:
 
 
 def _batched_substitution(node: Apply) -> Kernel:
-    """Many small triangular systems A x = b: a multivariate normal has one per draw and observation.
+    """Return a kernel that solves many small triangular systems A x = b at once.
+
+    A multivariate normal has one such system per draw and observation.
 
     Row by row, for the whole batch, x_i = (b_i - Σ_j A_ij x_j) / A_ii, where j runs over the rows already solved.
     """
@@ -250,14 +265,14 @@ def _batched_substitution(node: Apply) -> Kernel:
 
 
 def by_pytensor(inputs: Sequence[Variable], outputs: Variable | Sequence[Variable]) -> Kernel:
-    """PyTensor's own function of a graph, with its rewrites and its lazy branches, and nothing to compile."""
+    """Return PyTensor's own function of a graph, with its rewrites and lazy branches, but with no compiler."""
     mode = Mode(VMLinker(use_cloop=False, c_thunks=False), "fast_run")
     mode = mode.excluding("fusion", "cxx_only", "BlasOpt", *UNSOUND_REWRITES)
     return pytensor.function(list(inputs), outputs, mode, on_unused_input="ignore", allow_input_downcast=True)
 
 
 def _perform(node: Apply) -> Kernel:
-    """PyTensor's own Python code for the node."""
+    """Return a kernel that runs PyTensor's own Python code for the node."""
     single = len(node.outputs) == 1
     if isinstance(node.op, HasInnerGraph) or isinstance(getattr(node.op, "core_op", None), HasInnerGraph):
         inputs = [x.type() for x in node.inputs]

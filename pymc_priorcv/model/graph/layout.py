@@ -12,7 +12,7 @@ from pymc import Model
 
 @dataclass(frozen=True)
 class Entry:
-    """One array. ``coords`` holds the labels along each axis, or None."""
+    """The name, shape and dtype of one array in a layout. ``coords`` holds the labels along each axis, or None."""
 
     name: str
     shape: tuple[int, ...]
@@ -24,6 +24,7 @@ class Entry:
         return math.prod(self.shape)
 
     def labels(self) -> list[str]:
+        """Return a label for each scalar of the array, such as ``beta[a, 0]``."""
         if not self.shape:
             return [self.name]
         coords = self.coords or (None,) * len(self.shape)
@@ -44,6 +45,8 @@ def entry(model: Model, name: str, value: np.ndarray, like: str | None = None) -
 
 @dataclass(frozen=True)
 class Layout:
+    """The order and shapes of named arrays that are laid end to end in one flat vector."""
+
     entries: tuple[Entry, ...]
 
     @cached_property
@@ -60,7 +63,7 @@ class Layout:
         return sum(item.size for item in self.entries)
 
     def split(self, flat: np.ndarray) -> list[np.ndarray]:
-        """The arrays in a vector, or in each row of a matrix."""
+        """Cut a flat vector, or each row of a matrix, into the layout's arrays."""
         return [
             np.ascontiguousarray(flat[..., place], dtype=item.dtype).reshape(flat.shape[:-1] + item.shape)
             for item, place in zip(self.entries, self.slices)
@@ -68,7 +71,7 @@ class Layout:
 
 
 def join(arrays: Sequence[np.ndarray], batch: int = 1) -> np.ndarray:
-    """Lay arrays end to end, keeping their first ``batch`` axes."""
+    """Flatten the arrays and concatenate them, keeping their first ``batch`` axes."""
     flat = [np.reshape(x, (*x.shape[:batch], math.prod(x.shape[batch:]))) for x in arrays]
     if len(flat) == 1:  # This saves a copy.
         return np.asarray(flat[0], dtype=float)

@@ -40,7 +40,10 @@ _SIMPLE_MODULES = {
 
 
 def loop_kernel(node: Apply, link: Linker) -> Kernel | None:
-    """A function that gives the list of the node's outputs, or None where PyTensor's own must do."""
+    """Return a kernel for a node that holds a graph, or None if it has no special one.
+
+    The kernel gives the list of the node's outputs. ``link`` turns the inner graph into a ``Program``.
+    """
     op = node.op
     if not all(isinstance(x.type, TensorType) for x in [*node.inputs, *node.outputs]):
         return None
@@ -72,7 +75,10 @@ def has_simple_gradient(node: Apply) -> bool:
 
 
 def _body(op: Op) -> tuple[list[Variable], list[Variable]]:
-    """An operation's graph. It may be a gradient, which needs the rewrites that PyTensor would give it."""
+    """Return the inputs and outputs of an operation's inner graph, rewritten for numerical stability.
+
+    The graph may be a gradient, which needs the rewrites that PyTensor would give it.
+    """
     inputs, outputs = inner_graph(op)
     if not is_named_formula(op):
         outputs = stable_slopes(outputs)
@@ -99,7 +105,10 @@ def _on_vectors(op: ScalarLoop) -> tuple[list[Variable], list[Variable]]:
 
 
 def _scalar_loop(node: Apply, body: "Program") -> Kernel:
-    """A loop on each element, such as the series for the gradient of an incomplete gamma or beta function."""
+    """Return a kernel that runs a scalar loop on all the elements of its inputs at once.
+
+    An example is the series for the gradient of an incomplete gamma or beta function.
+    """
     is_while = node.op.scalar_op.is_while
 
     def apply(*args: np.ndarray) -> Arrays:
@@ -111,7 +120,7 @@ def _scalar_loop(node: Apply, body: "Program") -> Kernel:
 
 
 def _iterate(body: "Program", is_while: bool, steps: np.ndarray, *args: np.ndarray) -> Arrays:
-    """Each element's final state and, for a while loop, whether it met the condition to stop.
+    """Run a scalar loop. Return each element's final state and, for a while loop, whether it met its condition.
 
     ``steps`` has each element's limit on steps. ``args`` are the state, and then the loop's constants. The body
     gives the next state, and for a while loop that condition last. Finished elements drop out.
@@ -139,7 +148,10 @@ def _iterate(body: "Program", is_while: bool, steps: np.ndarray, *args: np.ndarr
 
 
 def _blockwise(node: Apply, run: Callable[[Arrays, list[bool]], Arrays]) -> Kernel:
-    """Give ``run`` one batch axis on the inputs that vary, and none on the others."""
+    """Return a kernel that flattens a Blockwise node's batch axes, calls ``run``, and restores those axes.
+
+    ``run`` gets one batch axis on the inputs that vary, and none on the others.
+    """
     axes = node.op.batch_ndim(node)
     batched = [not all(x.type.broadcastable[:axes]) for x in node.inputs]
 
@@ -164,7 +176,7 @@ def _has_fixed_steps(node: Apply) -> bool:
 
 
 def _scan(info: ScanInfo, body: "Program", args: Arrays, batched: list[bool]) -> Arrays:
-    """The outputs of a Scan, as (draw, step, ...).
+    """Run a Scan for all draws at once, and return its outputs as (draw, step, ...).
 
     Its inputs are the number of steps, the sequences, the traces that feed back, the lengths of
     those that do not, and the constants. A trace is a ring buffer that begins with its initial

@@ -1,4 +1,4 @@
-"""Lift graphs from single to double precision.
+"""Convert graphs from single to double precision.
 
 Derivatives, integrals and the checks on them all need more than float32's seven digits. So a model that has any
 float32 in it is scored through a float64 copy of its graphs, while the model itself keeps its types.
@@ -62,7 +62,10 @@ def has_single_precision(model: Model) -> bool:
 
 
 def in_double(outputs: Sequence[Variable], replacements: Mapping[Variable, Variable]) -> list[Variable]:
-    """As ``substitute``, with all data in float64 and no casts to less. Each replacement must be in float64 too."""
+    """Copy the graphs with these replacements, with all data in float64 and with no casts to less precision.
+
+    This is the double-precision form of ``substitute``. Each replacement must be in float64 too.
+    """
     memo = dict(replacements)
 
     def lifted(x: Variable) -> Variable:
@@ -87,7 +90,7 @@ def data_in_double(data: Constant | SharedVariable) -> Variable:
 
 
 def node_in_double(node: Apply, inputs: list[Variable]) -> list[Variable]:
-    """The outputs of the node's operation on inputs that have been lifted."""
+    """Apply the node's operation to inputs that have been converted to float64, and return its outputs."""
     if not any(is_single(x.type) for x in [*node.inputs, *node.outputs]):
         return list(node.clone_with_new_inputs(inputs).outputs)
     if _is_cast(node) and is_single(node.outputs[0].type):
@@ -105,7 +108,10 @@ def node_in_double(node: Apply, inputs: list[Variable]) -> list[Variable]:
 
 
 def _op_in_double(op: Op) -> Op:
-    """The operation for float64 inputs. Most take any type, but some hold a type or a typed graph."""
+    """Return a version of the operation for float64 inputs.
+
+    Most operations take any type and are returned as they are, but some hold a type or a typed graph.
+    """
     if isinstance(op, Blockwise):
         core = _op_in_double(op.core_op)
         return op if core is op.core_op else Blockwise(core, signature=op.signature)

@@ -94,7 +94,10 @@ class Program:
         return [np.broadcast_to(out, (rows, *out.shape[1:])) for out in self._linked[batched](*args)]
 
     def _vectorize(self, args: list[np.ndarray], batched: tuple[bool, ...]) -> Linked:
-        """A function of a batch: the vectorised graph if that is right on three trial rows, and otherwise a loop."""
+        """Return a function that evaluates the graph on a batch of rows.
+
+        It runs the vectorised graph if that is right on three trial rows, and otherwise loops over the rows.
+        """
 
         def row_by_row(*args: np.ndarray) -> list[np.ndarray]:
             results = [self(*_take(args, batched, row)) for row in range(_row_count(args, batched))]
@@ -119,7 +122,10 @@ class Program:
     def _batched_graph(
         self, example: Sequence[np.ndarray], batched: tuple[bool, ...]
     ) -> tuple[list[Variable], list[Variable]]:
-        """The inputs and outputs with a leading batch axis. It has length one in an output that does not vary."""
+        """Vectorise the graph, and return its inputs and outputs with a leading batch axis.
+
+        That axis has length one in an output that does not vary.
+        """
         with_axis = {
             x: TensorType(x.dtype, (None, *x.type.shape))() for x, is_batched in zip(self.inputs, batched) if is_batched
         }
@@ -139,7 +145,7 @@ def _take(args: Sequence[np.ndarray], batched: tuple[bool, ...], rows: int | sli
 
 
 def _in_batches(function: Linked, batched: tuple[bool, ...], step: int) -> Linked:
-    """Give the function at most ``step`` rows at a time."""
+    """Wrap the function so that it is called on at most ``step`` rows at a time, and the results are joined."""
 
     def run(*args: np.ndarray) -> list[np.ndarray]:
         count = _row_count(args, batched)
@@ -159,7 +165,10 @@ def _in_batches(function: Linked, batched: tuple[bool, ...], step: int) -> Linke
 
 
 def _or_by_halves(vectorized: Linked, row_by_row: Linked, batched: tuple[bool, ...]) -> Linked:
-    """A batch that raises is halved, down to single points. Only what raises at one of those is an error."""
+    """Wrap ``vectorized`` so that a batch that raises is retried in halves, down to single points.
+
+    A single point that raises goes to ``row_by_row``, and only an error there reaches the caller.
+    """
 
     def run(*args: np.ndarray) -> list[np.ndarray]:
         count = _row_count(args, batched)
@@ -171,7 +180,7 @@ def _or_by_halves(vectorized: Linked, row_by_row: Linked, batched: tuple[bool, .
 
 
 def _or_by_pytensor(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Linked:
-    """The graph as a function. Wherever that raises, PyTensor's own function has the last word.
+    """Return the graph as a NumPy function that falls back on PyTensor's own function wherever it raises.
 
     PyTensor computes only what the outputs need. It skips a branch that is not taken, and an array of which only the
     shape is read, and so succeeds where either would raise.
@@ -192,12 +201,16 @@ def _or_by_pytensor(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> 
 
 
 def _is_ragged(batched: Sequence[Variable], outputs: Sequence[Variable]) -> bool:
-    """Whether the rows of a batch may differ in a shape. Loops and the user's own code are given the chance not to."""
+    """Whether some shape in the graph may differ between the rows of a batch.
+
+    Shapes that come from loops or from the user's own code are assumed not to differ.
+    """
     moving = moving_shapes(batched, outputs)
     return any(moving.isdisjoint(x.owner.inputs) and not is_slow(x.owner) for x in moving)
 
 
 def _kernel(node: Apply) -> Kernel:
+    """Return the NumPy function for a node: its loop kernel if it has one, and otherwise its plain kernel."""
     loop = loop_kernel(node, Program)
     if loop is None:
         return kernel(node)
@@ -207,6 +220,7 @@ def _kernel(node: Apply) -> Kernel:
 
 
 def _agree(got: np.ndarray, want: np.ndarray) -> bool:
+    """Whether a vectorised result equals the row-by-row one, up to rounding."""
     if got.shape[1:] != want.shape[1:]:
         return False
     largest = np.abs(want[np.isfinite(want)].astype(float)).max(initial=1.0)
@@ -286,12 +300,16 @@ class _Schedule:
         return targets
 
     def _slot(self, x: Variable) -> int:
+        """Return the slot of a variable. A constant or shared variable is stored when it is first seen."""
         if x not in self._slots:
             self._slots[x] = self._store_leaf(x.data if isinstance(x, Constant) else x.get_value(borrow=True))
         return self._slots[x]
 
     def _store_leaf(self, value: object) -> int:
-        """Equal scalars share a slot, so that the nodes which use them are seen to be repeats."""
+        """Store the value of a constant or a shared variable, and return its slot.
+
+        Equal scalars share a slot, so that the nodes which use them are seen to be repeats.
+        """
         if not isinstance(value, np.ndarray) or value.size != 1:
             return self._store_constant(value)
         key = (value.dtype, value.shape, value.item())
@@ -322,7 +340,7 @@ def _link(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Linked:
     lock = threading.Lock()
 
     def run(*args: object, held: list[int] | None = None) -> list[np.ndarray]:
-        """The outputs. ``held`` receives the bytes that are in use after each step."""
+        """Evaluate the graph. If ``held`` is given, the bytes in use after each step are appended to it."""
         check_time()
         values = [*args, *constants[len(args) :]]
         in_use = 0 if held is None else sum(getattr(x, "nbytes", 0) for x in values)

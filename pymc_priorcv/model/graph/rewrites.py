@@ -36,7 +36,7 @@ def depends(outputs: Iterable[Variable], inputs: Iterable[Variable], blockers: S
 def substitute(
     outputs: Sequence[Variable], replacements: Mapping[Variable, Variable], retype: bool = False
 ) -> list[Variable]:
-    """Copy the part of a graph that lies after the replaced variables.
+    """Return the graphs with some variables replaced. Only the part that depends on those is copied.
 
     With ``retype``, a node whose inputs change type is built anew to find its outputs' types.
     """
@@ -50,7 +50,7 @@ def substitute(
 
 
 def as_tensors(outputs: Sequence[Variable]) -> list[Variable]:
-    """Plain tensors for a graph that may use the labelled ones of ``pymc.dims``."""
+    """Convert graphs that may use the labelled tensors of ``pymc.dims`` into graphs of plain tensors."""
     tensors = [x.values if hasattr(x.type, "dims") else x for x in outputs]
     if any(hasattr(x.type, "dims") for x in ancestors(tensors)):
         return list(rewrite_graph(_copy(tensors), include=("lower_xtensor",)).outputs)
@@ -58,7 +58,7 @@ def as_tensors(outputs: Sequence[Variable]) -> list[Variable]:
 
 
 def with_dims(tensor: Variable, dims: Sequence[str] | None) -> Variable:
-    """The labelled tensor of ``pymc.dims``, or the plain one when ``dims`` is None."""
+    """Return the tensor as a labelled one of ``pymc.dims``, or unchanged when ``dims`` is None."""
     if dims is None:
         return tensor
     from pytensor.xtensor import as_xtensor  # May warn on import, so only for those who use it.
@@ -115,7 +115,7 @@ def stable_slopes(slopes: Sequence[Variable]) -> list[Variable]:
 
 
 def cut_at_zero(cost: Variable, inputs: Sequence[Variable]) -> Variable:
-    """``cost``, with no gradient in ``inputs`` through a product whose other factor is a setting of zero.
+    """Rewrite ``cost`` so that no gradient in ``inputs`` passes through a product with a setting that is zero.
 
     A setting is a hyperparameter, or is computed from hyperparameters and constants alone. Each product s x with
     a setting s becomes switch(s ≠ 0, s x, 0). PyMC knows such a factor as a constant, and drops the product.
@@ -223,7 +223,7 @@ def _share_branches(_: FunctionGraph, node: Apply) -> list[Variable] | None:
 
 @node_rewriter([Elemwise])
 def _sigmoid_is_bounded(_: FunctionGraph, node: Apply) -> list[Variable] | None:
-    """Check x, not sigmoid(x) <= 1, which fails only for NaN and costs an exponential."""
+    """Write the check sigmoid(x) <= 1, which costs an exponential, as x <= inf. Both fail only for NaN."""
     if _scalar_class(node.outputs[0]) is not LE or _scalar_class(node.inputs[0]) is not Sigmoid:
         return None
     value, bound = node.inputs
@@ -233,7 +233,7 @@ def _sigmoid_is_bounded(_: FunctionGraph, node: Apply) -> list[Variable] | None:
 
 
 def _copy(outputs: Sequence[Variable]) -> FunctionGraph:
-    """A graph that rewrites may change, over the same inputs."""
+    """Return a copy of the graphs that rewrites may change. It shares their inputs."""
     return FunctionGraph(outputs=list(outputs), clone=True, copy_inputs=False, copy_orphans=False)
 
 
