@@ -26,6 +26,7 @@ _INTERVAL = f"{policy.INTERVAL:.0%} interval"
 
 
 def blocks(record: Record) -> list[Block]:
+    """Return the appendix as a list of document blocks: the title, and then each section under its heading."""
     data, order = record.scenarios, conclusions.by_stake(record.scenarios)
     sections: dict[str, Sequence[Block]] = {
         "Conclusions": _conclusions(record, order),
@@ -44,11 +45,16 @@ def _number(value: float, digits: int = 2) -> str:
 
 
 def _probability(value: float) -> str:
+    """Format a probability to three decimals, with "< 0.001" and "> 0.999" at the ends, and "" for NaN."""
     text = "" if np.isnan(value) else f"{value:.3f}"
     return {"0.000": "< 0.001", "1.000": "> 0.999"}.get(text, text)
 
 
 def _conclusions(record: Record, order: np.ndarray) -> list[Block]:
+    """Write the section "Conclusions": a statement on each leading quantity, and a table of estimates.
+
+    ``order`` lists the quantities, with those that the priors move most first.
+    """
     data, frame, noun = record.scenarios, conclusions.table(record.scenarios), record.scenarios.attrs["unit_noun"]
     conflicts = list(record.of_kind(Kind.CONFLICT))
     kinds = "; ".join(f"{kind.value}: {len(own)}" for kind in Kind if (own := record.of_kind(kind)))
@@ -72,6 +78,7 @@ def _conclusions(record: Record, order: np.ndarray) -> list[Block]:
 
 
 def _findings(record: Record) -> list[Block]:
+    """Write the section "What was varied": a table and a plot of the finding on each prior."""
     result: list[Block] = ["No prior has a scale or a bound to vary."]
     if record.findings:
         rows = [["Prior", "Finding", "Shift (sd)", "Gain (nats)", "Details"]]
@@ -93,6 +100,7 @@ def _findings(record: Record) -> list[Block]:
 
 
 def _scenarios(data: xr.Dataset, quantities: np.ndarray) -> list[Block]:
+    """Write the section that defines the scenarios, and gives these quantities' estimates under each."""
     names, labels = data["scenario"].to_numpy(), data["quantity"].to_numpy()
     defined = conclusions.rows_with(data, Role.WEAK, Role.ASKED)
     caption = f"Means and {_INTERVAL}s. The band is the current interval, and a dashed line the null value."
@@ -110,6 +118,7 @@ def _scenarios(data: xr.Dataset, quantities: np.ndarray) -> list[Block]:
 
 
 def _tipping(data: xr.Dataset, quantities: np.ndarray) -> list[Block]:
+    """Write the section "Tipping points": a table for these quantities, and plots for the first few that have one."""
     tipping, labels = Tipping.of(data), data["quantity"].to_numpy()
     now = data["estimate"].sel(scenario=CURRENT, statistic=["lower", "upper"]).to_numpy()
     rows = [["Quantity", "Null value", "Its interval now", "Tipping point"]]
@@ -135,6 +144,7 @@ def _tipping(data: xr.Dataset, quantities: np.ndarray) -> list[Block]:
 
 
 def _gaps(record: Record) -> list[Block]:
+    """Write the section that lists the priors, scenarios and tipping points that could not be judged."""
     data = record.scenarios
     texts = [text for _, text in words.stop_line(record.view)]
     texts += [f"{key}: {found.advice}" for key, found in record.of_kind(Kind.UNKNOWN).items()]
@@ -150,6 +160,7 @@ def _gaps(record: Record) -> list[Block]:
 
 
 def _method(record: Record) -> list[Block]:
+    """Write the section "Method": how the priors were compared, the rules of the findings, versions and notes."""
     view = record.view
     paragraph = [
         "Each prior's scale was varied in turn. Far scales, moved bounds and Student-t tails were tried where the "

@@ -1,6 +1,9 @@
-"""Vary every prior's scale in turn, with one store of fits, and spend only on the findings that are in doubt.
+"""Vary each prior's scale in turn, sharing one store of fits, and do more work only where a finding is in doubt.
 
-The user's draws come first, and settle most priors with no new fit. Each later round scores the priors that are
+A *line* is a set of priors to try for one variable: other scales (a ``Range``), or one other prior (an
+``Alternative``). A *round* is one call of the evaluator, which scores some lines together.
+
+The user's draws are used first, and decide most findings with no new fit. Each later round scores the priors that are
 left by the cheapest method, until none is in doubt.
 """
 
@@ -45,7 +48,7 @@ from .weak import all_weak, is_within_reach
 
 
 def chosen_priors(keys: Keys, var_names: Sequence[str] | None) -> CheckedPriors:
-    """The scales to vary, and what becomes of every other prior and of each Potential that is not scored."""
+    """Return the scales to vary, and what becomes of every other prior and of each Potential that is not scored."""
     scored = scored_names(keys, var_names)
     priors = find_scales(keys, offsets(build_terms(copy_model(keys.model), {}, scored, Split.NONE)))
     potentials = {x.name: "a Potential has no scale" for x in keys.model.potentials if x.name not in scored}
@@ -53,13 +56,15 @@ def chosen_priors(keys: Keys, var_names: Sequence[str] | None) -> CheckedPriors:
 
 
 def _only_unscored(keys: Keys, key: str, var_names: Sequence[str] | None) -> list[str]:
-    """The terms that a prior reaches, if none of them is scored."""
+    """Return the likelihood terms that this key's prior affects if none of them is scored, and else an empty list."""
     reached = terms_reached(keys.model, keys.target(key).variable)
     return reached if set(reached).isdisjoint(scored_names(keys, var_names)) else []
 
 
 def criterion_for(space: Space, settings: Settings) -> Criterion:
-    """A likelihood of one term leaves nothing to predict. Its scales are then ranked by the evidence.
+    """Return the criterion that ranks the scales: that of the settings, or the evidence if there is only one unit.
+
+    A likelihood of one term leaves nothing to hold out and predict.
 
     No finding rests on that rank: a check reads the evidence only for conflicts, whatever the criterion.
     """
@@ -73,7 +78,10 @@ _Line = TypeVar("_Line", bound=Line)
 
 @dataclass(frozen=True)
 class Outcome:
-    """A finding, with the round that it rests on, and its sweep's ``variation``, ``rows``, ``grid`` and ``data``."""
+    """The finding on one line, with what is still in doubt and the round (``problem``, ``scores``) that gave it.
+
+    ``variation``, ``rows``, ``grid`` and ``data`` describe the line as a sweep.
+    """
 
     finding: Finding
     problem: Problem
@@ -86,7 +94,9 @@ class Outcome:
 
 
 class Audit:
-    """After :meth:`run`, each of the ``ranges`` and ``alternatives`` has an outcome, unless the time ran out.
+    """Scores the variations of every prior of a model, and keeps the finding on each.
+
+    After :meth:`run`, each of the ``ranges`` and ``alternatives`` has an outcome, unless the time ran out.
 
     ``sample`` is (draws, parameters) from the current posterior, if it can be had. ``untested`` gains the Uniforms
     that could not be checked after all.
@@ -108,6 +118,7 @@ class Audit:
         self._clear: list[str] = []
 
     def run(self) -> None:
+        """Get draws of the current posterior, choose from them the priors to try, and score those priors."""
         self.sample = self._sample()
         self.ranges = [Range(self.sweep.space, scale, self.sample) for scale in self.priors.scales]
         if self.sample is not None:
@@ -126,10 +137,15 @@ class Audit:
         return self._rounds[0]
 
     def _variable(self, line: Line) -> str:
+        """Return the name of the variable whose prior a line changes."""
         return self.keys.target(line.scale.key).variable.name if isinstance(line, Range) else line.name
 
     def _suspect(self, sample: np.ndarray) -> None:
-        """Read the draws for far scales, bounds and tails to try."""
+        """Use the current draws to choose far scales, moved bounds and heavier tails to try.
+
+        A bounded prior that gets no alternative is noted as untested if its posterior fills its range, and else as
+        clear.
+        """
         with building():
             signs = Suspicions(self.sweep.space, self.priors, sample)
             strong = {own: self._variable(own) for own in self.ranges if own.strong}
@@ -146,7 +162,10 @@ class Audit:
                 self._clear.append(name)
 
     def _conclude_on_uniforms(self) -> None:
-        """Those that are clear need no round of their own. Their sweep is the current prior alone."""
+        """Record as harmless each Uniform whose bounds cut nothing off, and as untested any left with no outcome.
+
+        The harmless ones need no round of their own: their sweep is the current prior alone.
+        """
         if not self._rounds:
             problem = replace(self._problem([]), contenders=[self.base])
             self._rounds.append((problem, self.sweep.evaluator.evaluate(problem)))
@@ -163,7 +182,11 @@ class Audit:
             self.untested.setdefault(name, "the posterior could not be computed")
 
     def lines_by_key(self) -> dict[str, list[Line]]:
-        """For each row of the table, its lines with an outcome. An alternative joins its variable's scale, if any."""
+        """Return the lines behind each row of the table, by the row's key.
+
+        An alternative is listed under its variable's scale, if there is one. It is left out if it has no outcome, or if
+        it is harmless and its variable's prior is not a bounded one.
+        """
         lines: dict[str, list[Line]] = {own.scale.key: [own] for own in self.ranges}
         key_of = {self._variable(own): own.scale.key for own in self.ranges}
         for line, outcome in self.outcomes.items():
@@ -173,6 +196,7 @@ class Audit:
         return lines
 
     def findings(self) -> dict[str, Finding]:
+        """Return the finding for each row of the table, which has the most serious kind among the row's lines."""
         return {key: gravest(*(self.outcomes[x].finding for x in own)) for key, own in self.lines_by_key().items()}
 
     def _vary_scales(self) -> None:
@@ -185,7 +209,10 @@ class Audit:
             pending = self._unsettled_by(route, pending)
 
     def _unsettled_by(self, route: Route, ranges: Sequence[Range]) -> list[Range]:
-        """Score these priors with no new fit, widening their ranges as needed. Gives those that need a dearer route."""
+        """Score these priors with no new fit, widening their ranges as needed, and return those still in doubt.
+
+        They need a more costly route.
+        """
         unsettled = []
         while ranges:
             problem = along(route, replace(self._problem(ranges), settings=self.sweep.problem.settings), Shortfall())
@@ -213,7 +240,10 @@ class Audit:
                     wanted |= {own.candidate(step).key for step in outcome.doubt.imprecise}
 
     def _with_all_weak(self, problem: Problem) -> Problem:
-        """One more candidate costs a round of reweighting little, and a round of its own would cost much."""
+        """Add the scenario "all weak" to a problem as an optional candidate, if reweighting can reach it.
+
+        One more candidate adds little to a round of reweighting, and a round of its own would cost much.
+        """
         if self.weak is None or self.sample is None or not is_within_reach(self.weak, self.base, self.sample):
             return problem
         return replace(
@@ -221,7 +251,10 @@ class Audit:
         )
 
     def _round(self, lines: Sequence[_Line], problem: Problem) -> dict[_Line, Outcome]:
-        """Score some priors. Once the time is up, those that have an outcome keep it, and none is returned."""
+        """Score some lines together, show the progress, and return the outcome of each.
+
+        Once the time is up and some outcome exists, nothing is scored or returned, and earlier outcomes stand.
+        """
         if self._clock.is_up and self.outcomes:
             self._clock.miss("round")
             return {}
@@ -233,7 +266,7 @@ class Audit:
         return outcomes
 
     def _so_far(self) -> list[str]:
-        """A line for each kind of finding, with its keys."""
+        """Return the progress messages: one for each kind of finding so far, listing its keys."""
         keys: dict[str, list[str]] = {}
         for (key, found), lines in zip(self.findings().items(), self.lines_by_key().values()):
             keys.setdefault("in doubt" if self.outcomes[lines[0]].doubt.exists else found.kind.value, []).append(key)
@@ -254,7 +287,11 @@ class Audit:
         return not is_settled and range_.extend(scales, stride=1)
 
     def _sample(self) -> np.ndarray | None:
-        """Without a usable fit, and where sampling will be needed, first make the one that a user would bring."""
+        """Return (draws, parameters) from the current posterior, or None if they cannot be had.
+
+        They come from a fit of the current prior if there is one. Otherwise the current prior is scored alone, or,
+        where the check is quicker from a fit, that fit is made first, as if the user had brought it.
+        """
         sweep = self.sweep
         if not sweep.store.history(self.base).anchors_at(self.base):
             alone = replace(self._problem([]), contenders=[self.base], quantities=None)
@@ -273,6 +310,10 @@ class Audit:
         return may_choose and not self.sweep.evaluator.integrates(replace(problem, settings=settings))
 
     def _problem(self, lines: Sequence[Line]) -> Problem:
+        """Return the problem that scores these lines' candidates against the current prior.
+
+        Candidates that no line lists as ``needed`` are marked optional.
+        """
         problem, rows = self.sweep.problem, [candidate for line in lines for candidate in line.rows]
         anchors = sum(map(self._expected_fits, lines)) + (not self.sweep.store.history(self.base).fits)
         settings = replace(problem.settings, anchors=anchors)
@@ -280,17 +321,25 @@ class Audit:
         return replace(problem, contenders=rows, current=self.base, settings=settings, optional=optional)
 
     def _expected_fits(self, line: Line) -> int:
-        """For the choice of method: a fit for each scale that has not been covered, or two for a strong prior."""
+        """Estimate how many fits a line needs, for the choice of method.
+
+        Before it is scored: two for a strong prior and one for each far scale, or one for an alternative. Afterwards:
+        one for each row that still has no estimates.
+        """
         if not (outcome := self.outcomes.get(line)):
             return 2 * line.strong + len(line.far) if isinstance(line, Range) else 1
         covered = np.isfinite(outcome.data["estimate"].to_numpy()[: len(outcome.rows)]).any(axis=(1, 2))
         return len(line.rows) - int(covered.sum())
 
     def _assembled(self, line: Line, problem: Problem, scores: Scores) -> xr.Dataset:
+        """Return one line's part of a round's scores, laid out as the dataset of a sweep."""
         return dataset.assemble(problem, line.rows, scores, line.grid(), self.sweep.store.runner.asked)
 
     def _outcome(self, line: Line, problem: Problem, scores: Scores) -> Outcome:
-        """What a round says of one prior. It replaces an earlier outcome, unless that told more of the same."""
+        """Derive a line's outcome from a round's scores, store it, and return it.
+
+        An earlier outcome stays stored instead if it covers the same changes and has fewer missing parts.
+        """
         variation, excess = line.variation(), line.scale.excess if isinstance(line, Range) else 0.0
         data = _comparable(self._assembled(line, problem, scores), excess * np.log(2) * np.append(variation.steps, 0))
         found, doubt = finding(
@@ -303,7 +352,7 @@ class Audit:
         return outcome
 
     def finish(self) -> tuple[xr.Dataset, list[str], list[str]]:
-        """End the check. Gives the dataset of one round, the notes, and the doubts that deserve a warning."""
+        """End the check, and return the dataset of one round, the notes, and the doubts that deserve a warning."""
         rounds = {
             id(own): (problem, own) for problem, own in [self.first_round, *map(_its_round, self.outcomes.values())]
         }
@@ -326,13 +375,16 @@ class Audit:
         return has_cap or self._clock.max_time < np.inf or self._clock.interrupted
 
     def sweep_so_far(self, line: Line) -> tuple[xr.Dataset, list[str]]:
-        """One prior's dataset and its notes."""
+        """Return one line's dataset and its notes as they stand, with no further work."""
         outcome = self.outcomes[line]
         data = outcome.data.drop_vars(dataset.FOR_FINDINGS, errors="ignore").assign_attrs(ordered=self._ordered)
         return data, notes.unreliable(outcome.problem, outcome.scores, outcome.rows)
 
     def sweep_along(self, line: Line, progressbar: bool) -> tuple[xr.Dataset, list[str]]:
-        """The same, with any work that the finding did not need."""
+        """Return one line's dataset and its notes, after scoring it again in full if some scores are unreliable.
+
+        The finding may not have needed that work. It is skipped under integration, or if the user set a limit.
+        """
         outcome, settings = self.outcomes[line], self.sweep.problem.settings
         view = View(outcome.data)
         if view.reliable.all() or view.integrated or self.is_limited:
@@ -350,7 +402,9 @@ def _its_round(outcome: Outcome) -> tuple[Problem, Scores]:
 
 
 def _comparable(data: xr.Dataset, excess: np.ndarray) -> xr.Dataset:
-    """A prior's dataset with all that its finding reads, and NaN or infinity for what cannot be compared.
+    """Return a line's dataset with the log evidence and the errors that its finding reads.
+
+    What cannot be compared between rows is NaN, or has an infinite error.
 
     ``excess`` is the log of the integral of each row's prior.
     """

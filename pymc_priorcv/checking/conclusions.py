@@ -1,4 +1,9 @@
-"""What each conclusion rests on, from a check's dataset of scenarios."""
+"""Compute how each quantity depends on the priors, from a check's dataset of scenarios.
+
+A *step* is the power of two by which a prior's scale is multiplied. An interval's *clearance* is its distance from the
+null value in posterior sds, and is negative if it covers that value. A *tipping point* is a scale at which the
+clearance changes sign.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -14,7 +19,7 @@ from pymc_priorcv.output.estimates import COLUMNS, Moves
 
 #: The scenarios that every check has. They are its first two.
 CURRENT, WEAK = "current", "all weak"
-#: The problem of a scenario that has not been scored.
+#: The text of ``problem`` for a scenario that has not been scored.
 PENDING = "it was not computed"
 
 _FURTHEST = np.log2(policy.TIPPING_FACTOR)
@@ -26,6 +31,8 @@ _ALL_PRIOR = 1 - 2 / policy.WEAK**2
 
 
 class Role(Enum):
+    """The kind of a scenario: the current prior, all priors weak, one that the user asked for, or a variation."""
+
     CURRENT = "current"
     WEAK = "weak"
     ASKED = "asked"
@@ -36,18 +43,19 @@ class Role(Enum):
 
 
 def rows_with(data: xr.Dataset, *roles: Role) -> np.ndarray:
+    """Return the row numbers of the scenarios that have any of these roles."""
     return np.flatnonzero(np.isin(data["role"], [role.value for role in roles]))
 
 
 def estimates(data: xr.Dataset) -> pd.DataFrame:
-    """The frame of ``PriorCheck.estimates``."""
+    """Return the data frame of ``PriorCheck.estimates``, with a row for each scenario and quantity."""
     values = data["estimate"].sel(statistic=COLUMNS).to_numpy().reshape(-1, len(COLUMNS))
     labels = {name: list(map(str, data[name].values)) for name in ("scenario", "quantity")}
     return pd.DataFrame(values, pd.MultiIndex.from_product(labels.values(), names=labels), COLUMNS).reset_index()
 
 
 def table(data: xr.Dataset) -> pd.DataFrame:
-    """The frame of ``PriorCheck.conclusions``."""
+    """Return the data frame of ``PriorCheck.conclusions``, with a row for each quantity."""
     current, share, points = data["estimate"].sel(scenario=CURRENT), prior_share(data), Tipping.of(data)
     with np.errstate(divide="ignore"):
         worth = data.attrs["units"] * share / (1 - share)
@@ -58,7 +66,11 @@ def table(data: xr.Dataset) -> pd.DataFrame:
 
 
 def prior_share(data: xr.Dataset) -> np.ndarray:
-    """(quantities,): 1 - (variance now) / (variance with every prior weak). Intervals stand in for withheld sds."""
+    """Return the share of each quantity's posterior precision that comes from the priors, as (quantities,).
+
+    It is 1 - (variance now) / (variance with every prior weak). Interval widths replace sds that are withheld. It is
+    exactly 1 for a quantity that only the priors determine.
+    """
     sd = data["estimate"].sel(statistic="sd").to_numpy()[:2]
     now, weak = np.where(np.isnan(sd).any(axis=0), Moves.of(data, np.arange(2), 0).width, sd)
     with np.errstate(all="ignore"):
@@ -71,7 +83,10 @@ def prior_share(data: xr.Dataset) -> np.ndarray:
 
 
 def along(data: xr.Dataset, key: str, direction: int) -> np.ndarray:
-    """The current row, then those that narrow (-1) or widen (1) a scale, as far as no doubling is skipped."""
+    """Return the current prior's row, then the rows that narrow (-1) or widen (1) one scale, nearest first.
+
+    The list ends before the first gap of more than one doubling.
+    """
     distance = direction * data["step"].to_numpy()
     rows = np.flatnonzero((data["key"].to_numpy() == key) & (distance > 0) & (distance < _FURTHEST + _ROUNDING))
     rows = rows[np.argsort(distance[rows])]
@@ -102,7 +117,10 @@ class Tipping:
 
     @classmethod
     def of(cls, data: xr.Dataset, keys: Sequence[str] | None = None) -> "Tipping":
-        """The interval's clearance of the null value is taken as linear in the log scale between two scales."""
+        """Find each quantity's nearest tipping point along these keys, or by default along all that were varied.
+
+        Between two scored scales, the interval's clearance of the null value is taken as linear in the log scale.
+        """
         count, can_tip = data.sizes["quantity"], data["can_tip"].to_numpy()
         unknown = {name: np.full(count, np.nan) for name in ("value", "step", "near", "far")}
         found = cls(key=np.full(count, "", dtype=object), searched=np.full(count, _FURTHEST), **unknown)
@@ -133,7 +151,10 @@ def is_multiple(data: xr.Dataset, key: str) -> bool:
 
 
 def _lines(data: xr.Dataset, keys: Sequence[str] | None) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-    """Each key, each way: its rows, and the (rows, quantities) clearance, which is NaN from a withheld interval on."""
+    """Yield (key, rows, clearance) for each key, first as its scale narrows and then as it widens.
+
+    The clearance is (rows, quantities), and is NaN from the first withheld interval on.
+    """
     clearance = Moves.of(data, np.arange(data.sizes["scenario"]), 0).clearance
     for key in varied_keys(data) if keys is None else keys:
         for direction in (-1, 1):
@@ -142,7 +163,10 @@ def _lines(data: xr.Dataset, keys: Sequence[str] | None) -> Iterator[tuple[str, 
 
 
 def lines_to_follow(data: xr.Dataset, keys: Sequence[str], beyond: float) -> list[tuple[str, int]]:
-    """The keys and directions that are judged up to a power of two, for a quantity with no tipping point so far."""
+    """Return the (key, direction) pairs along which the search for tipping points should go further out.
+
+    They have an interval at the step ``beyond`` or further, for some quantity with no tipping point up to that step.
+    """
     is_open = data["can_tip"].to_numpy() & ~(np.abs(Tipping.of(data).step) <= beyond)
     lines = []
     for (key, rows, clearance), direction in zip(_lines(data, keys), (-1, 1) * len(keys)):
@@ -153,19 +177,28 @@ def lines_to_follow(data: xr.Dataset, keys: Sequence[str], beyond: float) -> lis
 
 
 def brackets(data: xr.Dataset) -> list[tuple[str, float, float]]:
-    """The keys and the pairs of steps between which tipping points lie, with those that hold most first."""
+    """Return (key, near step, far step) for each pair of scales with a tipping point between them.
+
+    The pairs that hold the tipping points of the most quantities come first.
+    """
     found = Tipping.of(data)
     counts = Counter(bracket for bracket in zip(found.key, found.near, found.far) if bracket[0])
     return [bracket for bracket, _ in counts.most_common()]
 
 
 def by_stake(data: xr.Dataset) -> np.ndarray:
-    """The quantities, with those first whose interval's ends move most under any prior that a reader is shown."""
+    """Return the quantities' numbers, ordered from the one that the priors move most.
+
+    The measure is the largest move of an end of its interval, in sds, under any scenario that a reader is shown.
+    """
     moves = Moves.of(data, shown_rows(data), 0)
     ends = np.fmax(np.abs(moves.lower - moves.lower[0]), np.abs(moves.upper - moves.upper[0])) / moves.spread
     return np.argsort(-np.nan_to_num(ends).max(axis=0), kind="stable")
 
 
 def shown_rows(data: xr.Dataset) -> np.ndarray:
-    """The scenarios that a reader is shown: all but the scales that were scored only for a gain or a tipping point."""
+    """Return the rows of the scenarios that a reader is shown.
+
+    Those are all but the scales that were scored only for a gain or a tipping point.
+    """
     return np.flatnonzero(data["shown"])

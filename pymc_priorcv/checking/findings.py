@@ -1,4 +1,7 @@
-"""What the sweep along one prior's scale says about that prior."""
+"""Classify one prior from the sweep along its scale: conflict, change, sensitive, unknown or harmless.
+
+A *neighbour* is a variation of the prior whose estimates count for the finding, such as half or twice its scale.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -18,7 +21,7 @@ from .scales import Neighbour, Scales, Variation
 
 
 class Kind(Enum):
-    """In the order in which a summary lists them."""
+    """The kinds of finding, from the most serious to the least, which is the order in which a summary lists them."""
 
     CONFLICT = "conflict"
     CHANGE = "change"
@@ -29,7 +32,7 @@ class Kind(Enum):
 
 @dataclass(frozen=True)
 class Finding:
-    """One row of ``PriorCheck.table``."""
+    """What the check found about one prior: one row of ``PriorCheck.table``."""
 
     kind: Kind
     #: The largest move of any quantity when the scale is halved or doubled, in sds, and its Monte Carlo error.
@@ -52,7 +55,7 @@ class Finding:
 
     @property
     def gaps(self) -> int:
-        """How many of its parts are missing."""
+        """How many of the kind, the shift and the gain are unknown."""
         return (self.kind is Kind.UNKNOWN) + int(np.isnan([self.shift, self.gain]).sum())
 
 
@@ -67,7 +70,7 @@ class Doubt:
     is_material
         Whether a part is missing, or a smaller error could decide if the prior is harmless.
     imprecise
-        The steps whose errors are too large to decide that.
+        The steps whose errors are too large to decide if the prior is harmless.
     """
 
     exists: bool = False
@@ -76,7 +79,7 @@ class Doubt:
 
 
 def gravest(first: Finding, *others: Finding) -> Finding:
-    """The figures of the first of some findings on one prior, with the kind and the advice of the gravest."""
+    """Merge some findings on one prior: keep the first one's figures, with the kind and advice of the most serious."""
     worst = min(first, *others, key=lambda found: (list(Kind).index(found.kind), -found.support)) if others else first
     if worst.kind is Kind.HARMLESS:
         return first
@@ -84,9 +87,10 @@ def gravest(first: Finding, *others: Finding) -> Finding:
 
 
 def ordered(findings: Mapping[str, Finding]) -> dict[str, Finding]:
-    """The conflicts by falling evidence, and then the rest by falling shift.
+    """Sort the findings: conflicts by falling log Bayes factor, and then the rest by falling shift.
 
-    A noise swells to cover for a coefficient that is shut out, so its own prior then conflicts too, but by less.
+    Each conflict after the first gets a caution in its advice. When a prior holds a coefficient far from the data, the
+    noise scale grows to make up for it, so the noise's own prior then conflicts too, but by less.
     """
     conflicts = [key for key, found in findings.items() if found.kind is Kind.CONFLICT]
     conflicts.sort(key=lambda key: -findings[key].support)
@@ -99,14 +103,20 @@ def ordered(findings: Mapping[str, Finding]) -> dict[str, Finding]:
 
 
 def unbinding(view: View) -> Finding:
-    """The finding on a Uniform whose bounds cut nothing off. Within them, a wider one is the same prior."""
+    """Return the finding "harmless" for a Uniform whose bounds cut nothing off.
+
+    Within those bounds, a wider Uniform is the same prior.
+    """
     advice = "harmless: its bounds cut off nothing that the data ask for. Its flat shape was not varied"
     gain = 0.0 if view.kind.predictive else np.nan
     return Finding(Kind.HARMLESS, 0.0, 0.0, 0.0, "", gain, gain, gain, advice)
 
 
 def finding(view: View, variation: Variation, unscored: Sequence[str] = ()) -> tuple[Finding, Doubt]:
-    """The finding on a prior, from the rows of a variation, and what is not yet known of it.
+    """Return the finding on a prior, from the scores of its variations, and what is still in doubt about it.
+
+    The rules are applied to the numbers as they are, and again with each moved up and down by its numerical error. Any
+    other kind that results is a rival.
 
     ``unscored`` has the terms that the prior reaches, if it reaches no scored one.
     """
@@ -152,7 +162,9 @@ def finding(view: View, variation: Variation, unscored: Sequence[str] = ()) -> t
 
 @dataclass(frozen=True)
 class _Reading:
-    """The rules of the findings. Each number is first moved by so many ``errors`` towards a graver finding.
+    """Applies the rules of the findings to one prior's scales.
+
+    Each number is first moved by ``errors`` times its numerical error, towards a more serious finding.
 
     An error counts only if it is above the share ``least_error`` of the limit that its number is held against.
     """
@@ -163,6 +175,7 @@ class _Reading:
     least_error: float = 0.0
 
     def _allowance(self, error: np.ndarray, limit: float) -> np.ndarray:
+        """Return the amount to add to each number: ``errors`` times its error, or 0 if that error does not count."""
         counts = np.isfinite(error) & (error > self.least_error * limit)
         return self.errors * np.where(counts, error, 0)
 
@@ -181,11 +194,16 @@ class _Reading:
 
     @property
     def may_gain(self) -> bool:
+        """Whether the best scale gains enough to mention, and by more than one standard error over data sets."""
         return self._gains_by(1)
 
     @property
     def prediction_judged(self) -> bool:
-        """No gain is no comfort while a neighbour that the data allow is unjudged."""
+        """Whether enough gains are known to say if another scale predicts better.
+
+        The current scale must be judged. Unless some scale gains, so must each neighbour one step away that the data
+        allow, since the absence of a gain proves nothing while one of those is unjudged.
+        """
         judged, rows = self.scales.judged, [n.row for n in self._plausible if abs(n.step) == 1]
         return bool(judged[self.scales.current]) and (self.may_gain or bool(judged[rows].all()))
 
@@ -207,7 +225,7 @@ class _Reading:
         return [n for n in self.scales.neighbours if not (worse[n.row] or supports[n.row] < n.least_support)]
 
     def judge(self) -> tuple[Kind, str]:
-        """The first finding that applies, with its advice."""
+        """Return the kind and the advice of the first rule that applies."""
         view, blind = self.scales.view, ""
         if self.unscored:
             blind = f"it reaches no scored data, only {listing(map(repr, self.unscored))}: to score that, use var_names"
@@ -238,13 +256,13 @@ class _Reading:
         )
 
     def _left_open(self, neighbour: Neighbour) -> str:
-        """Why a neighbour is not ruled out."""
+        """Say in words why the data do not rule out a neighbour."""
         if self.scales.judged[neighbour.row] or not self.scales.view.kind.predictive:
             return "the data cannot decide"
         return "it is not known which predicts better (select_prior works harder on that)"
 
     def _conflict(self) -> str:
-        """The advice if a wider prior has far more evidence, and otherwise an empty string."""
+        """Return the advice for a conflict if a wider prior has far more evidence, and otherwise an empty string."""
         scales, for_wider = self.scales, self.for_wider
         if for_wider.max() <= policy.CONFLICT:
             return ""
@@ -267,7 +285,7 @@ class _Reading:
         return f"worth changing for prediction: {self.scales.view.name(self.scales.best)} {effects}"
 
     def _largest_move(self, row: int) -> str:
-        """What a scale does to the estimates, or an empty string if that is not known."""
+        """Say in words what the scale in this row does to the estimates, or return "" if that is not known."""
         moves = self.scales.moves_to(row)
         if np.nanmax(moves.size, initial=0) > policy.SLIGHT_MOVE:
             most = int(np.nanargmax(moves.size))
@@ -280,7 +298,11 @@ class _Reading:
         return ""
 
     def _effect(self, neighbour: Neighbour) -> str:
-        """The largest change that matters, in words, or an empty string."""
+        """Say in words how a neighbour changes a conclusion, or return "" if it does not.
+
+        The tests are, in order: a large move, a change in whether an interval covers the null value, and a large change
+        in an interval's width.
+        """
         moves = neighbour.moves
         shifts = np.nan_to_num(neighbour.shifts + self._allowance(neighbour.shift_errors, policy.LARGE_MOVE))
         if shifts.max() > policy.LARGE_MOVE:

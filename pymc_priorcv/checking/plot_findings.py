@@ -19,7 +19,7 @@ _ROOM_FOR_NAME = 1.35
 
 
 def plot_findings(findings: Mapping[str, Finding], ax: Any) -> np.ndarray:
-    """A row for each prior: a bar for its shift on the left, and a dot for its gain on the right."""
+    """Plot a row for each prior: a bar for its shift on the left, and a dot for its gain on the right."""
     if not findings:
         raise ValueError("No prior of this model has a scale or a bound, so there is no finding to plot.")
     keys = list(findings)[:_SHOWN]
@@ -56,6 +56,7 @@ def plot_findings(findings: Mapping[str, Finding], ax: Any) -> np.ndarray:
 
 
 def _bar_label(finding: Finding) -> str:
+    """Return the text beside a bar: the quantity that moves most, marked if the shift is only a lower bound."""
     if not finding.quantity:
         return "not known" if np.isnan(finding.shift) else ""
     return f"at least, {finding.quantity}" if np.isnan(finding.shift) else finding.quantity

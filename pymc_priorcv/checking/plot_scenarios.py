@@ -25,7 +25,7 @@ _WIDEST = 6
 
 
 def _places(data: xr.Dataset, names: Sequence[str]) -> list[int]:
-    """The quantities with these labels, or of these variables."""
+    """Return the numbers of the quantities that have these labels, or that belong to these variables."""
     labels, owners, places = list(data["quantity"].values), list(data["owner"].values), []
     for name in names:
         if not (own := [place for place, both in enumerate(zip(labels, owners)) if name in both]):
@@ -35,7 +35,7 @@ def _places(data: xr.Dataset, names: Sequence[str]) -> list[int]:
 
 
 def plot_scenarios(data: xr.Dataset, quantities: Sequence[str] | None, ax: Any) -> Any:
-    """A forest for each quantity, with a line for each scenario."""
+    """Draw a forest plot for each quantity, with its mean and interval under each scenario."""
     places = _places(data, quantities) if quantities else conclusions.by_stake(data)[:_QUANTITIES].tolist()
     rows = _rows(data, places)
     moves, y = Moves.of(data, rows, 0), -np.arange(len(rows))
@@ -59,7 +59,7 @@ def plot_scenarios(data: xr.Dataset, quantities: Sequence[str] | None, ax: Any) 
 
 
 def _rows(data: xr.Dataset, places: Sequence[int]) -> np.ndarray:
-    """All the whole priors, and the variations that move these quantities most."""
+    """Return the rows to plot: of the other scales, those that move these quantities most, and all other scenarios."""
     shown = conclusions.shown_rows(data)
     scales = np.intersect1d(shown, conclusions.rows_with(data, Role.SCALE))
     moves = Moves.of(data, np.append(0, scales), 0)
@@ -68,7 +68,10 @@ def _rows(data: xr.Dataset, places: Sequence[int]) -> np.ndarray:
 
 
 def _limit_to_the_narrow(panel: Any, lower: np.ndarray, upper: np.ndarray) -> None:
-    """A far wider interval would squeeze the rest, and so runs off the panel instead, unless it then would not show."""
+    """Set the x limits to fit the intervals, leaving out any that contains the current one and is far wider.
+
+    Such an interval would squeeze the rest. It runs off the panel instead, and still shows.
+    """
     is_wide = upper - lower > _WIDEST * (upper[0] - lower[0])
     fits = np.isfinite(upper) & ~(is_wide & (lower < lower[0]) & (upper > upper[0]))
     low, high = lower[fits].min(), upper[fits].max()
@@ -81,7 +84,7 @@ def _shortened(name: str) -> str:
 
 
 def plot_tipping(data: xr.Dataset, quantity: str | None, key: str | None, ax: Any) -> Any:
-    """One quantity's mean and interval along one prior's scale."""
+    """Plot one quantity's mean and interval along one prior's scale, and mark any tipping point."""
     keys = conclusions.varied_keys(data)
     if not keys:
         raise ValueError("No prior of this model has a scale to plot along. Use plot_scenarios.")
@@ -113,6 +116,6 @@ def plot_tipping(data: xr.Dataset, quantity: str | None, key: str | None, ax: An
 
 
 def _reach(data: xr.Dataset, key: str, place: int) -> float:
-    """How far halving or doubling a scale moves the ends of a quantity's interval."""
+    """Return how far the two ends of a quantity's interval move, in sum, between half and twice a scale."""
     moves = Moves.of(data, np.flatnonzero((data["key"] == key) & (np.abs(data["step"]) == 1)), 0)
     return float(np.nan_to_num(np.ptp(moves.lower[:, place]) + np.ptp(moves.upper[:, place])))

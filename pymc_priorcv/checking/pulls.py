@@ -1,4 +1,4 @@
-"""Where the data would take a parameter, were its own prior not there.
+"""Estimate where the data would take a parameter if it had no prior of its own. This is called the data's *pull*.
 
 A prior that is far too tight looks flat nearby, since halving or doubling it changes nothing. The slope g and the
 curvature h of the rest of the log posterior still show it. For w ~ N(m, s²), the log evidence at the scale s exceeds
@@ -6,8 +6,8 @@ that at s = 0 by about
 
     g² s² / (2 (1 + h s²)) - log(1 + h s²) / 2,    which peaks at s² = (g² - h) / h².
 
-Both are taken along the line on which the other parameters follow w, as a slope follows an uncentred intercept.
-That only says where to look: what it finds is then scored.
+Both are taken along the line on which the other parameters adjust to w, as a slope adjusts to an uncentred intercept.
+The estimate only says which scale to try: that scale is then scored like any other.
 """
 
 import contextlib
@@ -27,14 +27,14 @@ from pymc_priorcv.model.editing.clone import added_transform
 from pymc_priorcv.model.graph.layout import join
 from pymc_priorcv.model.graph.program import building
 
-#: From (points, parameters) to an array of the same shape.
+#: A function from (points, parameters) to an array of the same shape.
 Field = Callable[[np.ndarray], np.ndarray]
 
 #: The regressions take so many draws for each parameter, but at least the second number.
 _DRAWS_PER_PARAMETER, _FEWEST_DRAWS = 10, 100
 #: The curvature is read at so many draws, over a step of so many posterior sds.
 _CURVATURE_DRAWS, _STEP = 16, 0.1
-#: Of more entries than this, only those with the most steady slope are followed.
+#: Of more entries than this, only those whose mean slope is largest relative to its sd are examined.
 _MOST_ENTRIES = 300
 #: Collinear scores are what the regressions are for, so only directions that are lost in rounding are dropped.
 _ROUNDING = 1e-13
@@ -42,15 +42,17 @@ _ROUNDING = 1e-13
 
 @dataclass(frozen=True)
 class Pull:
-    """For each entry of a variable, on its own scale. Those that were not followed have NaN.
+    """The slope and curvature of the log posterior without a variable's own prior, for each entry of the variable.
+
+    All are on the variable's own (constrained) scale. Entries that were not examined have NaN.
 
     Attributes
     ----------
     mean, sd
-        Of the posterior.
+        The posterior mean and sd.
     slope, curvature
-        g and h. The curvature is negative far out, where a noise swells to cover for the entry, and for the scale of
-        effects that the data find larger than their noise.
+        g and h. The curvature is negative far out, where a noise scale grows to make up for the entry, and for the
+        scale of effects that the data find larger than their noise.
     held_still
         The curvature where the other parameters do not follow.
     """
@@ -63,12 +65,15 @@ class Pull:
 
     @property
     def _notable(self) -> float:
-        """The z² from which an entry would gain enough in likelihood, given how many were tried."""
+        """The threshold of z² above which an entry's gain in likelihood counts, allowing for the number of entries."""
         return 2 * (policy.PULL + np.log(len(self.mean)))
 
     @property
     def information(self) -> np.ndarray:
-        """|h|, or for a scale, whose slope at zero says nothing, the information of its effects."""
+        """The data's information on each entry, which is |h|.
+
+        For a scale, whose slope at zero says nothing, it is the information of its effects, ``held_still``.
+        """
         has_slope = self.slope**2 > self._notable * np.abs(self.curvature)
         return np.where((self.curvature > 0) | has_slope, np.abs(self.curvature), self.held_still)
 
@@ -81,14 +86,17 @@ class Pull:
         return float(np.max(np.sqrt(excess) / self.information / self.sd, where=notable, initial=1))
 
     def passes(self, bound: np.ndarray, outwards: int) -> np.ndarray:
-        """(entries,): whether the likelihood still rises notably at a bound, going outwards."""
+        """Return whether the likelihood still rises notably at a bound, going outwards, as (entries,)."""
         slope_there = outwards * (self.slope + self.curvature * (self.mean - bound))
         return (slope_there > 0) & (slope_there**2 > self._notable * self.information)
 
 
 @np.errstate(all="ignore")
 def pulls(candidate: Candidate, sample: np.ndarray, names: Sequence[str]) -> dict[str, Pull]:
-    """For each of some continuous variables, from (draws, parameters). It is empty if there is no gradient."""
+    """Estimate the data's pull on each of some continuous variables, from (draws, parameters) of the posterior.
+
+    The result is by name. It is empty if there is no gradient, or if too few draws have a finite one.
+    """
     density, size = candidate.density, sample.shape[1]
     if not names or not (scores := _scores(candidate, names)):
         return {}
@@ -103,7 +111,7 @@ def pulls(candidate: Candidate, sample: np.ndarray, names: Sequence[str]) -> dic
     natural = partial(_natural, candidate)
 
     def slopes(points: np.ndarray, total: np.ndarray) -> np.ndarray:
-        """Of all but each parameter's own prior, in its value on its own scale."""
+        """Return the slope of the log posterior less each parameter's own log prior, on that parameter's own scale."""
         return (total - own_score(points)) * 2 * steps / (natural(points + steps) - natural(points - steps))
 
     spans = {name: density.layout.slices[_place(candidate, name)] for name in names}
@@ -118,7 +126,7 @@ def pulls(candidate: Candidate, sample: np.ndarray, names: Sequence[str]) -> dic
     moves = (natural(start + steps) - natural(start))[:, entries]
 
     def curvatures(followers: np.ndarray) -> np.ndarray:
-        """Minus the change in the slope along each entry's line, over the entry's move."""
+        """Return h for each entry by finite differences: minus the change in slope along its line, over its move."""
         moved = start - moves.T[..., None] * followers[:, None]
         moved[np.arange(len(entries)), :, entries] += steps[entries, None]
         flat = moved.reshape(-1, size)
@@ -137,7 +145,10 @@ def pulls(candidate: Candidate, sample: np.ndarray, names: Sequence[str]) -> dic
 
 
 def _regressions(scores: np.ndarray, slopes: np.ndarray, entries: np.ndarray) -> np.ndarray:
-    """(entries, parameters): B, from the regression of each entry's (draws,) slopes on the others' scores.
+    """Regress each entry's (draws,) slopes on the other parameters' scores, and return the coefficients B.
+
+    A score here is the gradient of the log posterior. B is (entries, parameters), and is zero if there are fewer than
+    two draws for each parameter.
 
     For a normal posterior it is exact: as the entry grows by one, the others fall by B.
     """
@@ -153,18 +164,22 @@ def _regressions(scores: np.ndarray, slopes: np.ndarray, entries: np.ndarray) ->
 
 
 def _place(candidate: Candidate, name: str) -> int:
+    """Return a variable's position among the model's free variables."""
     return [item.name for item in candidate.density.natural_layout.entries].index(name)
 
 
 def _natural(candidate: Candidate, points: np.ndarray) -> np.ndarray:
-    """The points on their own scale, but for the variables whose transforms mix their entries."""
+    """Transform unconstrained points to each variable's own scale, except where a transform mixes the entries."""
     density, model = candidate.density, candidate.variant.terms.model
     pairs = zip(model.free_RVs, density.natural(points, candidate.hyper), density.layout.split(points))
     return join([x if x.shape == u.shape and added_transform(model, rv) is None else u for rv, x, u in pairs])
 
 
 def _scores(candidate: Candidate, names: Sequence[str]) -> tuple[Field, Field] | None:
-    """The gradient of the log posterior, and that of each named variable's own prior, in the continuous parameters."""
+    """Return functions for the gradient of the log posterior, and for that of each named variable's own log prior.
+
+    Both are in the continuous parameters. The result is None if a derivative is not available.
+    """
     density = candidate.density
     continuous = [x for x in density.values if x.dtype.startswith("float")]
 

@@ -16,7 +16,7 @@ _PLAIN = ("untested", "indirect", "notes", "priors", "provenance")
 
 @dataclass(frozen=True)
 class Record:
-    """A check that has ended.
+    """The results of a finished check, as plain data.
 
     Attributes
     ----------
@@ -51,13 +51,14 @@ class Record:
         return {key: found for key, found in self.findings.items() if found.kind is kind}
 
     def as_dataset(self) -> xr.Dataset:
-        """The scenarios, with all but ``overall`` in their attributes."""
+        """Return the dataset of scenarios, with every other field but ``overall`` as JSON in its attributes."""
         findings = {key: asdict(found) for key, found in self.findings.items()}
         texts = {name: json.dumps(getattr(self, name)) for name in _PLAIN}
         return self.scenarios.assign_attrs(texts, findings=json.dumps(findings, default=lambda kind: kind.value))
 
     @classmethod
     def of_dataset(cls, data: xr.Dataset, overall: xr.Dataset) -> "Record":
+        """Rebuild a record from the result of :meth:`as_dataset`, whose JSON attributes are removed in place."""
         findings = {}
         for key, own in json.loads(data.attrs.pop("findings")).items():
             kept = {field.name: own[field.name] for field in fields(Finding)}  # Some files hold more.

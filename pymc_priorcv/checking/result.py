@@ -58,6 +58,7 @@ class PriorCheck:
 
     @cached_property
     def _complete(self) -> Record:
+        """The record, after the scenario "all weak" and the search for tipping points have been completed."""
         if self._rest:
             self._record = self._rest.completed(self._record)
             self.notes = list(self._record.notes)
@@ -256,6 +257,7 @@ class PriorCheck:
         write_check(file, self._complete, self._saved_sweeps())
 
     def _saved_sweeps(self) -> list[storage.Saved]:
+        """Return the dataset and notes of each prior's sweep as they stand, in the order of the findings."""
         sweeps: list[storage.Saved] = []
         for key in self._complete.findings:
             if key in self._sweeps or not self._rest:
@@ -265,7 +267,7 @@ class PriorCheck:
         return sweeps
 
     def __reduce__(self) -> tuple:
-        """A pickle holds what :meth:`save` keeps."""
+        """Pickle only what :meth:`save` keeps."""
         sweeps = {key: PriorSelection(*sweep) for key, sweep in zip(self._complete.findings, self._saved_sweeps())}
         return PriorCheck, (self._complete, sweeps)
 

@@ -15,7 +15,10 @@ _NOISE_OF_END, _NOISE_OF_WIDTH = 2, 3
 
 @dataclass(frozen=True)
 class Change:
-    """A step whose estimates count for a finding, unless its log Bayes factor is below ``least_support``."""
+    """A variation of a prior whose estimates count for its finding, with the ``phrase`` that names it in advice.
+
+    It does not count if its log Bayes factor against the current prior is below ``least_support``.
+    """
 
     step: int
     phrase: str
@@ -24,9 +27,11 @@ class Change:
 
 @dataclass(frozen=True)
 class Variation:
-    """How one prior was varied. Each row has its scale times two to a step, or else step 1 is another prior.
+    """A description of how one prior was varied.
 
-    ``remedy`` is for a conflict, and ``tried`` for no finding. It is ``blind`` if far scales could not be looked for.
+    Each row has the prior's scale times two to one of the ``steps``. Unless ``is_scale``, step 1 is another prior.
+    ``remedy`` is the advice for a conflict, and ``tried`` the text for a harmless prior. ``blind`` is true if far
+    scales could not be looked for.
     """
 
     steps: list[int]
@@ -39,7 +44,9 @@ class Variation:
 
 @dataclass(frozen=True)
 class Neighbour:
-    """A change, compared with the current prior. Each array has an entry for each quantity.
+    """How the estimates under one :class:`Change` differ from those under the current prior.
+
+    Each array has an entry for each quantity.
 
     Attributes
     ----------
@@ -67,7 +74,9 @@ class Neighbour:
 
 
 class Scales:
-    """From the rows of a variation. Each array has an entry for each of its steps.
+    """Compares each scale that was tried for one prior with the current one, in prediction, evidence and estimates.
+
+    Each array has an entry for each of the variation's steps.
 
     Attributes
     ----------
@@ -90,7 +99,7 @@ class Scales:
         self.log_bayes_factors = evidence - evidence[self.current]
         self.evidence_errors = rows["log_evidence_mcse"].to_numpy()
         self.neighbours = list(map(self._neighbour, variation.changes))
-        #: Those that ``shift`` is measured on.
+        #: The neighbours one step away, on which a finding's ``shift`` is measured.
         self.nearest = [neighbour for neighbour in self.neighbours if abs(neighbour.step) == 1]
 
         self.gain_errors = rows["gain_mcse"].to_numpy()
@@ -113,7 +122,7 @@ class Scales:
 
     @property
     def evidence_still_rises(self) -> bool:
-        """Whether it may go on to a conflict, beyond the widest scale at which it is known."""
+        """Whether the evidence still rises at the widest scale at which it is known, and may reach a conflict."""
         known = np.flatnonzero(np.isfinite(self.log_bayes_factors))
         if not self.variation.is_scale or len(known) < 2 or known[-1] <= self.current:
             return False
@@ -121,15 +130,19 @@ class Scales:
         return _may_rise_to(policy.CONFLICT, steps, self.log_bayes_factors[known], error)
 
     def gain_still_rises(self, direction: int) -> bool:
-        """Whether it is promising at the narrowest (-1) or the widest (1) scale, and may go on to matter."""
+        """Whether the gain is promising at the narrowest (-1) or widest (1) scale, and may grow enough to matter."""
         steps, gains, errors = (np.asarray(x)[::direction] for x in (self.steps, self.gains, self.gain_errors))
         return bool(gains[-1] > policy.PROMISING) and _may_rise_to(policy.CLEARLY_WORSE, steps, gains, errors[-1])
 
     def moves_to(self, row: int) -> Moves:
+        """Return the quantities under the current prior and under this row's, in sds of the current posterior."""
         return Moves.of(self.view.data, np.array([self.current, row]), self.current)
 
     def _neighbour(self, change: Change) -> Neighbour:
-        """Where the two scales share their draws, the errors are those of the differences themselves."""
+        """Compare the estimates under one change with the current ones, and work out the errors of the comparison.
+
+        Where the two scales share their draws, the errors are those of the differences themselves.
+        """
         row = self.steps.index(change.step)
         data, moves = self.view.data, self.moves_to(row)
         means, p_above = (data["estimate"].sel(statistic=name)[[self.current, row]] for name in ("mean", "p_above"))
@@ -153,7 +166,7 @@ class Scales:
         )
 
     def imprecise(self) -> list[int]:
-        """The steps at which some error is above the share ``policy.PRECISE_SHARE`` of its limit."""
+        """Return the steps at which some finite error is above the share ``policy.PRECISE_SHARE`` of its limit."""
         shares = np.fmax(self.gain_errors / policy.CLEARLY_WORSE, self.evidence_errors / policy.CONFLICT)
         shares[self.gains + policy.DECISIVE * self.gain_errors < policy.CLEARLY_WORSE] = 0
         for neighbour in self.neighbours:
@@ -164,6 +177,7 @@ class Scales:
         return [step for step, share in zip(self.steps, shares) if np.inf > share > policy.PRECISE_SHARE]
 
     def why_unjudged(self) -> str:
+        """Say in words why the gain of the current scale or of a neighbour is not known."""
         rows = [self.current, *(neighbour.row for neighbour in self.neighbours if not self.judged[neighbour.row])]
         return next((why for why in self.view.problems[rows] if why), "its numerical error is too large; raise draws")
 

@@ -38,7 +38,10 @@ _FAR_OUT, _STRETCHED = (30, 1000), 100
 
 @dataclass(frozen=True)
 class Scenario:
-    """A whole prior. One that varies a ``key`` has its scale times two to the ``step``, and the key at ``value``.
+    """One setting of all the model's priors, with the estimates under it.
+
+    One that varies a ``key`` has its scale times two to the ``step``, which takes the key from ``present`` to
+    ``value``.
 
     ``summary`` is (quantities, statistics), and None until it has been scored. ``problem`` says why any is NaN.
     """
@@ -54,14 +57,17 @@ class Scenario:
 
     @property
     def gaps(self) -> float:
-        """How many quantities lack an interval, and then how many statistics are missing."""
+        """How incomplete the estimates are, for comparing two summaries. It is infinite before scoring.
+
+        It is the number of quantities with no interval, plus the share of all statistics that are missing.
+        """
         if self.summary is None:
             return np.inf
         return np.isnan(self.summary[:, STATISTICS.index("upper")]).sum() + np.isnan(self.summary).mean()
 
 
 def asked_for(space: Space, scenarios: Any) -> tuple[dict[str, Candidate], list[str]]:
-    """The candidates of the user's ``scenarios``, and the notes on them. Graphs are built."""
+    """Check the user's ``scenarios``, and return their candidates by name and any notes. This builds graphs."""
     scenarios = {} if scenarios is None else scenarios
     is_valid = isinstance(scenarios, Mapping) and all(
         isinstance(name, str) and hasattr(values, "keys") and len(values) for name, values in scenarios.items()
@@ -81,16 +87,19 @@ def asked_for(space: Space, scenarios: Any) -> tuple[dict[str, Candidate], list[
 
 
 class Scenarios:
-    """By name, the scenarios of a finished audit. Its rounds have scored the variations that the findings needed."""
+    """Collects and scores the scenarios of a finished audit, which it keeps by name in ``named``.
+
+    The audit's rounds have already scored the variations that the findings needed.
+    """
 
     def __init__(self, audit: Audit, asked: Mapping[str, Candidate]) -> None:
         self.audit, self.sweep = audit, audit.sweep
         self.named = {CURRENT: Scenario(Role.CURRENT, audit.base), WEAK: Scenario(Role.WEAK, audit.weak)}
         self.named |= {name: Scenario(Role.ASKED, candidate) for name, candidate in asked.items()}
-        #: One that needs only the posterior.
+        #: A criterion that needs only the whole posterior, with nothing left out.
         self._criterion = WAIC if self.sweep.problem.observations.count > 1 else FREE_ENERGY
         self._can_tip = self._reaches_null()
-        # The integrated come first, since they are the more precise.
+        # Outcomes from integration come first, since they are more precise.
         for line, outcome in sorted(audit.outcomes.items(), key=lambda pair: not View(pair[1].data).integrated):
             if isinstance(line, Range):
                 names = [self._variation(line, step) for step in outcome.variation.steps]
@@ -100,20 +109,21 @@ class Scenarios:
         self._take_from(*audit.first_round, [CURRENT, WEAK])
 
     def _add(self, name: str, scenario: Scenario) -> str:
+        """Add a scenario unless it is there already, and return its name, with a suffix if the user took that name."""
         while name in self.named and self.named[name].role is Role.ASKED:
             name += " (tried)"
         self.named.setdefault(name, scenario)
         return name
 
     def _variation(self, range_: Range, step: float) -> str:
-        """The name of a scale, which is added if it is new."""
+        """Return the name of the scenario for one step of a range, and add that scenario if it is new."""
         if not step:
             return CURRENT
         scenario = Scenario(Role.SCALE, None, range_.scale.key, step, range_.position(step), range_.position(0))
         return self._add(range_.name(step), scenario)
 
     def _take(self, names: Iterable[str], summaries: Iterable[np.ndarray], problems: Iterable[object]) -> None:
-        """Keep each summary that tells more than the one before."""
+        """Store each scenario's new summary, if it has fewer gaps than the one that is stored."""
         for name, summary, problem in zip(names, summaries, problems):
             new = replace(self.named[name], summary=summary, problem="")
             if new.gaps >= 1:
@@ -122,7 +132,11 @@ class Scenarios:
                 self.named[name] = new
 
     def _reaches_null(self) -> np.ndarray:
-        """(quantities,): whether each can lie on both sides of its null value."""
+        """Return whether each quantity can equal its null value or lie on both sides of it, as (quantities,).
+
+        It is tried at some draws, at their negatives, and at the draws stretched far from their mean. With no draws,
+        every quantity is taken to be able to.
+        """
         quantities, sample = self.sweep.problem.quantities, self.audit.sample
         assert quantities is not None
         if sample is None:
@@ -136,7 +150,10 @@ class Scenarios:
         return has_atom | ((excess > 0).any(axis=0) & (excess < 0).any(axis=0))
 
     def _score(self, names: Sequence[str], *, fits: bool, required: bool = True) -> None:
-        """Score those that lack estimates. If they are not ``required``, no second method or repeated fit is tried."""
+        """Score those of the named scenarios that lack estimates, with new fits only if ``fits``.
+
+        If they are not ``required``, no second method or repeated fit is tried.
+        """
         lacking = {name: self.named[name].candidate for name in dict.fromkeys(names) if self.named[name].gaps >= 1}
         for name in [name for name, candidate in lacking.items() if candidate is None]:
             self.named[name] = replace(self.named[name], problem="the model is not valid under it")
@@ -157,14 +174,17 @@ class Scenarios:
         self._take_from(problem, scores, list(candidates))
 
     def _take_from(self, problem: Problem, scores: Scores, names: Sequence[str]) -> None:
-        """Take those of some scenarios that a round has scored."""
+        """Store a round's estimates for those of the named scenarios that it scored."""
         place_of = {candidate.key: place for place, candidate in enumerate(problem.candidates)}
         places = {name: place_of[c.key] for name in names if (c := self.named[name].candidate) and c.key in place_of}
         problems = [scores.columns[self._criterion].status[place] for place in places.values()]
         self._take(places, scores.details["estimate"].to_numpy()[list(places.values())], problems)
 
     def score_first(self) -> None:
-        """The user's scenarios. Beside the user's fit, a new one for "all weak" waits unless all looks harmless."""
+        """Score the user's scenarios, and "all weak" unless that can wait until it is asked for.
+
+        It may need a new fit, so it waits if the check started from a fit and some finding is not harmless.
+        """
         self._score([name for name, own in self.named.items() if own.role is Role.ASKED], fits=True)
         has_fit = self.sweep.problem.settings.warm_start
         if not has_fit or all(found.kind is Kind.HARMLESS for found in self.audit.findings().values()):
@@ -187,7 +207,7 @@ class Scenarios:
         self._score(self._variations(steps), fits=fits, required=False)
 
     def _variations(self, steps: Sequence[tuple[Range, float]]) -> list[str]:
-        """The names of some scales, with their candidates made."""
+        """Add a scenario with its candidate for each (range, step), and return their names."""
         names = [self._variation(range_, step) for range_, step in steps]
         with building():
             for name, (range_, step) in zip(names, steps):
@@ -196,7 +216,10 @@ class Scenarios:
         return names
 
     def dataset(self) -> xr.Dataset:
-        """docs/reference/files.md describes its variables. The variations come last, by key and in order."""
+        """Return all the scenarios as one dataset, whose variables docs/reference/files.md describes.
+
+        The variations of scales come last, sorted by key and step.
+        """
         quantities, observations = self.sweep.problem.quantities, self.sweep.problem.observations
         assert quantities is not None
         scales = sorted((own.key, own.step, name) for name, own in self.named.items() if own.role is Role.SCALE)

@@ -24,6 +24,7 @@ _SLIGHT_SHARE = 0.05
 
 
 def lines(record: Record) -> list[Line]:
+    """Return the printed summary of a check, as (heading, text) lines."""
     view = record.view
     checked = ("Checked", f"{counted(len(record.findings), 'prior')} {words.basis(view)}")
     result = [*_on_conclusions(record), checked, *words.stop_line(view), *remarks.lines(view), *_on_findings(record)]
@@ -37,6 +38,7 @@ def lines(record: Record) -> list[Line]:
 
 
 def _on_findings(record: Record) -> list[Line]:
+    """Return the lines on the findings: first those that call for attention, and then the harmless priors."""
     alarms = []
     for kind, heading in _HEADINGS.items():
         alarms += [(heading, f"{key}: {found.advice}") for key, found in record.of_kind(kind).items()]
@@ -55,6 +57,7 @@ def _on_findings(record: Record) -> list[Line]:
 
 
 def _on_conclusions(record: Record) -> list[Line]:
+    """Return the lines on the quantities that the priors move most, the user's scenarios, and "all weak"."""
     data, conflicts = record.scenarios, list(record.of_kind(Kind.CONFLICT))
     leading = conclusions.by_stake(data)[:_QUANTITIES]
     result = [("Estimate", conclusion(data, quantity, conflicts)) for quantity in leading]
@@ -74,7 +77,7 @@ def _on_conclusions(record: Record) -> list[Line]:
 
 
 def under_scenario(data: xr.Dataset, row: int, quantity: int) -> str:
-    """One quantity's estimate under one of the user's scenarios, and whether that changes the conclusion."""
+    """Describe one quantity's estimate under one of the user's scenarios, and whether that changes the conclusion."""
     text = f"{data['scenario'].values[row]}: {data['quantity'].values[quantity]} {_is(data, row, quantity)}"
     moves = Moves.of(data, np.array([0, row]), 0)
     now, then = moves.clearance[:, quantity]
@@ -84,7 +87,7 @@ def under_scenario(data: xr.Dataset, row: int, quantity: int) -> str:
 
 
 def conclusion(data: xr.Dataset, quantity: int, conflicts: list[str]) -> str:
-    """One quantity's estimate, and what it rests on."""
+    """Describe one quantity: its estimate, how much of its precision the priors give, and any tipping point."""
     now = estimate(data, 0, quantity).replace("(", f"({policy.INTERVAL:.0%} interval ")
     sentences = [f"{data['quantity'].values[quantity]} is {now}"]
     moves, share = Moves.of(data, np.arange(2), 0), conclusions.prior_share(data)[quantity]
@@ -109,7 +112,10 @@ def conclusion(data: xr.Dataset, quantity: int, conflicts: list[str]) -> str:
 
 
 def _place(data: xr.Dataset, tipping: Tipping, quantity: int) -> str:
-    """Until the search has looked between two scales that are a doubling apart, it names the further one."""
+    """Say where a quantity's tipping point lies, as "if <key> were <value> (it is <current value>)".
+
+    Until the search has looked between two scales that are a doubling apart, this names the further one.
+    """
     key, steps = tipping.key[quantity], (tipping.near[quantity], tipping.far[quantity])
     times = "×" if conclusions.is_multiple(data, key) else ""
     far = data.isel(scenario=np.flatnonzero((data["key"] == key) & (data["step"] == steps[1]))[0])
@@ -120,7 +126,7 @@ def _place(data: xr.Dataset, tipping: Tipping, quantity: int) -> str:
 
 
 def estimate(data: xr.Dataset, row: int, quantity: int) -> str:
-    """The mean with its interval. The median stands in for a mean that does not exist."""
+    """Format a quantity's mean and interval under one scenario. The median replaces a mean that does not exist."""
     mean, median, lower, upper = data["estimate"][row, quantity].sel(statistic=["mean", "median", "lower", "upper"])
     centre = number_label(mean) if np.isfinite(mean) else f"median {number_label(median)}"
     if np.isnan(median):

@@ -1,6 +1,6 @@
-"""Read the current draws for signs of harm that no nearby scale would show: a bound that binds, and light tails.
+"""Look in the current draws for faults that no nearby scale would show: a bound that cuts off mass, or light tails.
 
-Each sign names another prior for one variable. That is then scored, and only its score can raise an alarm.
+Each sign of a fault suggests another prior for one variable. That is then scored, and only its score decides a finding.
 """
 
 from collections.abc import Container, Iterator, Mapping, Sequence
@@ -42,7 +42,10 @@ _FAVOURING = 0.1
 
 @dataclass(frozen=True, eq=False)
 class Alternative:
-    """A variable's present prior, and then any other one. ``change`` says how that differs."""
+    """Another prior to try for one variable.
+
+    ``rows`` has the current prior, and then the other one, if any. ``change`` says how that differs.
+    """
 
     name: str
     rows: Sequence[Candidate]
@@ -64,7 +67,10 @@ class Alternative:
 
 
 class Suspicions:
-    """From (draws, parameters) of the current posterior. It must be used while graphs may be built."""
+    """Proposes moved bounds and heavier tails, from (draws, parameters) of the current posterior.
+
+    It builds graphs, and so must be used inside ``building()``.
+    """
 
     def __init__(self, space: Space, priors: CheckedPriors, sample: np.ndarray) -> None:
         assert space.source.keys is not None
@@ -77,6 +83,7 @@ class Suspicions:
         self._crowded = [bound for bound in every if self._share_near(bound).max() > policy.NEAR_A_BOUND]
 
     def _share_near(self, bound: Bound) -> np.ndarray:
+        """Return, for each entry of a bound's variable, the share of the draws that lie near the bound."""
         draws = self.draws[bound.rv]
         return (np.abs(draws - bound.value) <= _NEAR * draws.std(axis=0)).mean(axis=0)
 
@@ -86,6 +93,7 @@ class Suspicions:
         return [bound.rv.name for bound in self._crowded if not bound.value.any()]
 
     def present(self, name: str) -> Candidate:
+        """Return the current prior as a candidate whose row leaves this variable's prior as it is."""
         return replace(self.base, row={name: KEPT})
 
     def fills_its_range(self, name: str) -> bool:
@@ -94,9 +102,10 @@ class Suspicions:
         return len(shares) == 2 and bool((np.minimum(*shares) > policy.NEAR_A_BOUND).any())
 
     def of_bounds(self, pulls: Mapping[str, Pull], strong: Container[str]) -> Iterator[Alternative]:
-        """A bound of zero is often meant, as in a ``strong`` prior that says what the data cannot.
+        """Yield an alternative that moves a bound, for each bound that seems to cut off posterior mass.
 
-        It is questioned where the data pull through it, or where they outweigh the prior and leave the sign open.
+        A bound of zero is often intended, as in a ``strong`` prior that says what the data cannot. It is questioned
+        only where the likelihood still rises beyond it, or where the data outweigh the prior and leave the sign open.
         """
         for bound in self._crowded:
             name, share = bound.rv.name, self._share_near(bound)
@@ -113,9 +122,10 @@ class Suspicions:
                 yield Alternative(name, rows, change, remedy, moves_a_bound=True)
 
     def _released(self, bound: Bound, binds: np.ndarray) -> Candidate | None:
-        """The widest release under which the likelihood is defined. Without one, the bound is the likelihood's own.
+        """Return the candidate with the bound moved as far as the likelihood stays defined, or None.
 
-        Nor is there one if the posterior is its own mirror image, as where only a parameter's square is used.
+        It is None if the likelihood is undefined beyond the bound, which then belongs to the likelihood. It is also
+        None if the posterior is symmetric in the variable's sign, as where only its square is used.
         """
         draws = {rv: values[:: max(1, len(values) // _TRIED)] for rv, values in self.draws.items()}
         inside = draws[bound.rv]
@@ -131,6 +141,7 @@ class Suspicions:
         return None
 
     def of_tails(self) -> Iterator[Alternative]:
+        """Yield a Student-t alternative for each Normal prior with several entries whose draws favour heavy tails."""
         for rv in self._priors:
             is_eligible = family_name(rv) == "Normal" and self.draws[rv][0].size >= _FEWEST_ENTRIES
             if not (is_eligible and can_replace(self.keys, rv) and self._favours_heavy_tails(rv)):
@@ -155,7 +166,7 @@ class Suspicions:
         return bool(np.mean(heavy - stats.norm.logpdf(z).sum(axis=1) > policy.TAIL_EVIDENCE) > _FAVOURING)
 
     def _at_draws(self, expression: Variable, draws: Mapping[Variable, np.ndarray]) -> np.ndarray:
-        """(draws, entries): an expression of the model's variables."""
+        """Evaluate an expression of the model's variables at each draw, as (draws, entries)."""
         inputs = {rv: placeholder(self.keys.start[rv]) for rv in self.keys.start}
         graphs = as_tensors(substitute([expression], {rv: _like(rv, x) for rv, x in inputs.items()}))
         data = [self.keys.start[rv] for rv in self.keys.model.observed_RVs]
@@ -163,11 +174,12 @@ class Suspicions:
 
 
 def _log_posterior(candidate: Candidate, draws: Mapping[Variable, np.ndarray]) -> np.ndarray:
-    """(draws,): at values on their own scale."""
+    """Return a candidate's log posterior density as (draws,), at draws that are given on the variables' own scales."""
     with np.errstate(all="ignore"):
         points = candidate.density.unconstrained(join(list(draws.values())), candidate.hyper)
         return probing.log_posterior(candidate, points)
 
 
 def _like(rv: Variable, tensor: Variable) -> Variable:
+    """Give a tensor the named dimensions of a random variable, if that has any."""
     return with_dims(tensor, getattr(rv.type, "dims", None))

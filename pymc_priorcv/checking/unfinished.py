@@ -23,12 +23,14 @@ _PACKAGES = ("pymc_priorcv", "pymc", "pytensor", "nutpie", "arviz", "numpy", "sc
 
 @dataclass(frozen=True)
 class Unfinished:
+    """The models and fits of a check, kept to compute on request its tipping points, "all weak" and full sweeps."""
+
     audit: Audit
     scenarios: Scenarios
     progressbar: bool
 
     def record(self, seed: str, notes: Sequence[str]) -> tuple[Record, list[str]]:
-        """End the audit. Gives the record, and the doubts in its notes that deserve a warning."""
+        """End the audit, and return its record and the doubts in its notes that deserve a warning."""
         audit, data = self.audit, self.scenarios.dataset()
         overall, remarks, doubts = audit.finish()
         by_design = {note for own in audit.ranges for note in audit.keys.held_fixed(own.scale.key, [])}
@@ -48,7 +50,10 @@ class Unfinished:
         return record, doubts
 
     def completed(self, record: Record) -> Record:
-        """The record with "all weak" and the tipping points. A check that was stopped stays as it is."""
+        """Score "all weak", search for tipping points, and return the record with them.
+
+        The record of a check that was stopped is returned as it is.
+        """
         sweep = self.audit.sweep
         if "stopped" in record.overall.attrs:
             return record
@@ -61,17 +66,19 @@ class Unfinished:
         return replace(record, scenarios=data, notes=list(notes))
 
     def sweep_so_far(self, key: str, notes: Sequence[str]) -> tuple[xr.Dataset, list[str]]:
+        """Return the dataset and notes of one key's sweep as they stand, with no further work."""
         data, own = self.audit.sweep_so_far(self.audit.lines_by_key()[key][0])
         return data, list(dict.fromkeys([*notes, *own]))
 
     def sweep_along(self, key: str, notes: Sequence[str]) -> tuple[xr.Dataset, list[str], Sweep, Sequence[Candidate]]:
-        """All that makes a ``PriorSelection`` of one row of the table."""
+        """Complete one key's sweep, and return the arguments that make a ``PriorSelection`` of it."""
         line = self.audit.lines_by_key()[key][0]
         data, own = self.audit.sweep_along(line, self.progressbar)
         return data, list(dict.fromkeys([*notes, *own])), self.audit.sweep, self.audit.outcomes[line].rows
 
 
 def _unjudged(data: xr.Dataset, role: Role) -> list[str]:
+    """Return a note for each scenario of this role that lacks estimates, unless it has yet to be scored."""
     rows = conclusions.rows_with(data, role)
     problems = zip(data["scenario"].values[rows], data["problem"].values[rows])
     return [f"The scenario {name!r} lacks estimates: {why}." for name, why in problems if why and why != PENDING]

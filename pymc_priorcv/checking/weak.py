@@ -1,4 +1,7 @@
-"""The scenario in which every prior is weak at once. Where the data fix only a sum, no single prior matters."""
+"""Build the scenario in which every prior is weak at once.
+
+Varying one prior at a time is not enough: where the data fix only a sum, no single prior seems to matter.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -19,7 +22,10 @@ from .suspicions import Alternative
 
 
 def all_weak(space: Space, ranges: Sequence[Range], alternatives: Sequence[Alternative]) -> Candidate | None:
-    """Every scale is wide, and every bound that is in question is moved. Graphs are built."""
+    """Return the candidate with every scale widened, and every bound that is in question moved.
+
+    It is None if the model is not valid under it. This builds graphs.
+    """
     keys = space.source.keys
     assert keys is not None
     row: Row = {}
@@ -30,6 +36,7 @@ def all_weak(space: Space, ranges: Sequence[Range], alternatives: Sequence[Alter
 
 
 def _beyond_the_furthest(range_: Range, factor: float) -> float | np.ndarray:
+    """Return the key's value at ``factor`` times the widest far scale, or times the current one if none is far."""
     return range_.value(max(range_.far, default=0) + np.log2(factor))
 
 

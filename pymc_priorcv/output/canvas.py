@@ -24,7 +24,7 @@ def ink() -> Any:
 
 
 def panels(ax: Any, count: int, columns: int = 3, size: tuple[float, float] = (4.0, 3.0), **options: Any) -> np.ndarray:
-    """``count`` axes as a flat array: the user's, or those of a new figure in which each has ``size`` in inches."""
+    """Return ``count`` axes as a flat array: the user's ``ax``, or those of a new figure with ``size`` inches each."""
     if ax is not None:
         axes = np.ravel(np.asarray(ax, dtype=object))
         if len(axes) < count:
@@ -42,7 +42,7 @@ def panels(ax: Any, count: int, columns: int = 3, size: tuple[float, float] = (4
 
 
 def returned(axes: np.ndarray) -> Any:
-    """What a plot gives back: a single axes as itself, and several as an array."""
+    """Return a single axes as itself, and several as an array, as every public plot does."""
     return axes[0] if len(axes) == 1 else axes
 
 
@@ -58,6 +58,7 @@ def scale_x(ax: Any, name: str, positions: np.ndarray, labels: np.ndarray) -> np
 
 
 def log_axis(ax: Any, positions: np.ndarray) -> None:
+    """Put the x axis on a log scale with plain numbers, and with extra ticks if the positions span few decades."""
     ax.set_xscale("log")
     decades = np.log10(positions.max() / positions.min())
     ax.xaxis.set_major_locator(LogLocator(subs=(1,) if decades > _FEW_DECADES else (1, 2, 5)))
@@ -66,17 +67,17 @@ def log_axis(ax: Any, positions: np.ndarray) -> None:
 
 
 def along(ax: Any, view: View, rows: np.ndarray, axis: int) -> np.ndarray:
-    """:func:`scale_x` for some rows of a result, along one axis of its grid."""
+    """Set up an x axis for some rows of a result along one axis of its grid, and return their places on it."""
     return scale_x(ax, view.axes[axis], view.positions[rows, axis], view.labels[rows, axis])
 
 
 def line_style(view: View, axis: int) -> str:
-    """Only values that have an order are joined by a line."""
+    """Return a solid line style if the values along this axis have an order, and otherwise no line."""
     return "-" if view.ordered(axis) else "none"
 
 
 def pick_axis(view: View, key: str | None) -> int:
-    """The axis that a key names; by default the one with the most values."""
+    """Return the number of the grid's axis that a key names, or by default of the one with the most values."""
     if key is None:
         return max(range(len(view.axes)), key=lambda axis: len(view.line(axis)))
     for axis, name in enumerate(view.axes):
@@ -87,6 +88,7 @@ def pick_axis(view: View, key: str | None) -> int:
 
 
 def mark_best(ax: Any, view: View, rows: np.ndarray, x: np.ndarray) -> None:
+    """Draw a dotted vertical line at the best candidate, if it is reliable and among these rows."""
     if view.decided and view.best in rows:
         ax.axvline(x[rows == view.best][0], color=ink(), linestyle=":", linewidth=1, label=view.title)
 
@@ -117,7 +119,7 @@ def legend_beside(ax: Any) -> None:
 
 
 def legend(axes: np.ndarray) -> None:
-    """One legend for some axes: under the figure if they fill it and it can make room, or else on the first axes."""
+    """Draw one legend for some axes: under the figure if they fill it and it can make room, or else on the first."""
     handles = {}
     for ax in axes:
         for handle, label in zip(*ax.get_legend_handles_labels()):

@@ -51,14 +51,14 @@ class Items:
 
 @dataclass(frozen=True)
 class Table:
-    """Its first row is the head."""
+    """A table of text, whose first row is the header."""
 
     rows: Sequence[Sequence[str]]
 
 
 @dataclass(frozen=True)
 class Figure:
-    """``draw`` makes a new figure and gives its axes. Only HTML has figures."""
+    """A plot with a caption, which appears only in HTML. ``draw`` makes a new figure and returns its axes."""
 
     draw: Callable[[], Any]
     caption: str
@@ -74,6 +74,7 @@ def escaped(text: str) -> str:
 
 
 def as_markdown(blocks: Sequence[Block]) -> str:
+    """Render the blocks as Markdown, leaving out the figures."""
     parts = []
     for block in blocks:
         match block:
@@ -90,7 +91,7 @@ def as_markdown(blocks: Sequence[Block]) -> str:
 
 
 def as_html(title: str, blocks: Sequence[Block]) -> str:
-    """A page that fetches nothing."""
+    """Render the blocks as one self-contained page of HTML, with its style and pictures inside."""
     head = f'<meta charset="utf-8"><meta name="viewport" content="width=device-width">{_tag("title", title)}'
     head += f'<link rel="icon" href="data:,"><style>{_STYLE}</style>'
     body = "\n".join(map(_element, blocks))
@@ -102,6 +103,7 @@ def _tag(name: str, text: str) -> str:
 
 
 def _element(block: Block) -> str:
+    """Render one block as HTML."""
     match block:
         case Heading(text, level):
             return _tag(f"h{level}", text)
@@ -118,7 +120,10 @@ def _element(block: Block) -> str:
 
 
 def _picture(draw: Callable[[], Any]) -> str:
-    """In matplotlib's own style, which suits a white page whatever the user's is."""
+    """Draw a figure and return it as a PNG in base64.
+
+    It has matplotlib's default style, which suits a white page whatever the user's style is.
+    """
     buffer = io.BytesIO()
     with plt.style.context("default"), plt.ioff():
         figure = np.ravel(draw())[0].figure
@@ -128,14 +133,14 @@ def _picture(draw: Callable[[], Any]) -> str:
 
 
 def table_of(frame: pd.DataFrame) -> Table:
-    """A data frame with its index, and its numbers to four digits."""
+    """Convert a data frame, with its index, to a table whose numbers have four significant digits."""
     flat = frame.reset_index()
     cells = flat.map(lambda x: ("" if np.isnan(x) else number_label(x, 4)) if isinstance(x, float) else str(x))
     return Table([list(map(str, flat.columns)), *cells.to_numpy().tolist()])
 
 
 def report_file(path: str | os.PathLike | None) -> Path | None:
-    """The file for a report, if any, after checking that its suffix names a format that is written."""
+    """Return the path for a report, or None, after checking that it is writable and that its suffix is supported."""
     if path is None:
         return None
     file = files.writable(path)

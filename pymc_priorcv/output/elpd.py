@@ -13,7 +13,7 @@ from .view import View
 
 
 def elpd_data(view: View, row: int, pareto_k: np.ndarray | None = None) -> Any:
-    """One candidate's pointwise scores, as ArviZ's ``ELPDData``."""
+    """Return one candidate's pointwise scores as ArviZ's ``ELPDData``."""
     data, attrs = view.data, view.data.attrs
     if "pointwise" not in data or not view.kind.predictive:
         raise ValueError(f"{view.criterion!r} has no pointwise predictive scores. Use criterion='loo', or cv=.")
@@ -32,7 +32,10 @@ def elpd_data(view: View, row: int, pareto_k: np.ndarray | None = None) -> Any:
 
 
 def _like_observations(data: xr.Dataset, scores: np.ndarray) -> xr.DataArray:
-    """(units,) scores in the observed variable's shape where they fill it, since ArviZ pairs models' by position."""
+    """Reshape (units,) scores like the observed variable if it has several dimensions and they fill it.
+
+    Otherwise they are labelled by unit. The shape matters since ArviZ pairs the scores of two models by position.
+    """
     units, shape = data["unit"].to_numpy(), json.loads(data.attrs.get("shape", "[]"))
     each_tested_once = np.prod(shape) == len(scores) == len(set(units))
     if len(shape) > 1 and each_tested_once:

@@ -25,7 +25,7 @@ _MOST_DIGITS = 6
 
 
 def table(view: View) -> pd.DataFrame:
-    """The frame of ``PriorSelection.estimates``."""
+    """Return the data frame of ``PriorSelection.estimates``, with a row for each candidate and quantity."""
     if "estimate" not in view.data:
         raise ValueError(
             "This result has no estimates: it has no posterior, is too large to have them unasked, or is from a "
@@ -66,7 +66,10 @@ class Moves:
 
     @classmethod
     def of(cls, data: xr.Dataset, rows: np.ndarray, reference: int) -> "Moves":
-        """From any dataset with an ``estimate`` for each of some priors."""
+        """Collect the estimates in these ``rows`` of a dataset, with the ``reference`` row's sds as the unit.
+
+        Any dataset with an ``estimate`` for each of some priors will do.
+        """
 
         def statistic(name: str) -> np.ndarray:
             return data["estimate"].sel(statistic=name).to_numpy()
@@ -92,19 +95,19 @@ class Moves:
 
     @property
     def size(self) -> np.ndarray:
-        """(quantities,): the range of the centres, in standard deviations."""
+        """How far each quantity moves: the range of its centres over the priors, in sds, as (quantities,)."""
         return value_range(self.centre) / self.spread
 
     @property
     def widening(self) -> np.ndarray:
-        """(quantities,): the widest interval over the narrowest, or 1 where that is undefined."""
+        """Each quantity's widest interval over its narrowest, or 1 where that is undefined, as (quantities,)."""
         with np.errstate(all="ignore"):
             log_ratio = value_range(np.log(self.width))
             return np.exp(np.nan_to_num(log_ratio, posinf=0))
 
     @property
     def clearance(self) -> np.ndarray:
-        """(rows, quantities): by how many sds the interval clears the null value. It is negative if it covers it."""
+        """Each interval's distance from the null value in sds, negative if it covers it, as (rows, quantities)."""
         return np.maximum(self.lower - self.null, self.null - self.upper) / self.spread
 
     def null_label(self, quantity: int) -> str:
@@ -112,13 +115,19 @@ class Moves:
 
     @property
     def changes_sign(self) -> np.ndarray:
-        """(quantities,): whether the centre is above the null value under some priors and below it under others."""
+        """Whether each quantity's centre is above the null value under some priors and below it under others.
+
+        A move that is slight, or within the Monte Carlo error, does not count. The shape is (quantities,).
+        """
         both_signs = (self.centre > self.null).any(axis=0) & (self.centre < self.null).any(axis=0)
         return both_signs & (self.size > SLIGHT_MOVE + _ERRORS_OF_CENTRE * self.noise)
 
     @property
     def changes_cover(self) -> np.ndarray:
-        """(quantities,): whether the interval covers the null value under some priors and not under others."""
+        """Whether each quantity's interval covers the null value under some priors and not under others.
+
+        A move that is slight, or within the Monte Carlo error, does not count. The shape is (quantities,).
+        """
         covers, excludes = self.clearance <= 0, self.clearance > 0
         move_of_ends = np.fmax(value_range(self.lower), value_range(self.upper)) / self.spread
         return covers.any(axis=0) & excludes.any(axis=0) & (move_of_ends > SLIGHT_MOVE + _ERRORS_OF_END * self.noise)
@@ -138,7 +147,10 @@ def value_range(values: np.ndarray) -> np.ndarray:
 
 
 def _unit_of_moves(sd: np.ndarray, median: np.ndarray, rows: np.ndarray, reference: int) -> np.ndarray:
-    """(quantities,): the reference's sd, or the largest of the rows' where the reference holds a quantity constant."""
+    """Return the sd in which each quantity's moves are measured, as (quantities,).
+
+    It is the reference prior's sd, or the largest among the rows where the reference holds the quantity constant.
+    """
     constant = sd[reference] <= _ROUNDING * np.abs(median[reference])
     unit = np.where(constant, np.fmax.reduce(sd[rows], axis=0), sd[reference])
     magnitude = np.fmax.reduce(np.abs(median[[*rows, reference]]), axis=0)
@@ -146,7 +158,10 @@ def _unit_of_moves(sd: np.ndarray, median: np.ndarray, rows: np.ndarray, referen
 
 
 def _error_of_difference(errors: np.ndarray) -> np.ndarray:
-    """(quantities,): the root of the sum of the squares of the two largest of (rows, quantities) errors."""
+    """Return the largest error of a difference between two independent rows, as (quantities,).
+
+    It is the root of the sum of the squares of the two largest of the (rows, quantities) errors.
+    """
     # A median has no mcse of its own, and is about as noisy as the other means.
     errors = np.where(np.isnan(errors), np.nanmax(errors, initial=0), errors)
     two_largest = np.sort(errors, axis=0)[-2:]

@@ -7,7 +7,7 @@ _CELL_STYLE = 'style="text-align:left;padding:1px 8px"'
 
 
 def page(lines: list[tuple[str, str]], title: str, table: Sequence[Sequence[str]], notes: Sequence[str]) -> str:
-    """Headings with their text, then a folded table whose first row is its head, then the folded notes."""
+    """Return a result's HTML: its summary lines, a collapsed table whose first row is the header, and any notes."""
     summary = [[_cell("th", heading), _cell("td", text)] for heading, text in lines if heading != "Notes"]
     head = [_cell("th", text) for text in table[0]]
     body = [[_cell("td", text) for text in row] for row in table[1:]]

@@ -20,12 +20,12 @@ class Remark(NamedTuple):
 
 
 def lines(view: View) -> list[tuple[str, str]]:
-    """The remarks, as lines of a verdict."""
+    """Return the remarks as (heading, text) lines of a printed summary, each with its advice."""
     return [(remark.heading, f"{remark.fact}. {remark.advice}") for remark in remarks(view)]
 
 
 def remarks(view: View) -> list[Remark]:
-    """Those that apply. A file from before the attribute ``scope`` has none."""
+    """Return the remarks that apply to a result. A file that lacks the attribute ``scope`` has none."""
     if "scope" not in view.data.attrs:
         return []
     scope = json.loads(view.data.attrs["scope"])

@@ -31,11 +31,15 @@ def write(path: str | os.PathLike, data: xr.Dataset, notes: Sequence[str]) -> No
 
 
 def stamped(data: xr.Dataset, notes: Sequence[str]) -> xr.Dataset:
+    """Return a sweep's dataset with the file format, its version and the notes added as attributes."""
     return data.assign_attrs(format=FORMAT, format_version=VERSIONS[FORMAT], notes=json.dumps(list(notes)))
 
 
 def write_groups(path: Path, groups: Mapping[str, xr.Dataset]) -> None:
-    """The file is made in memory, since HDF5 does not survive a write that fails."""
+    """Write some datasets as the groups of one netCDF file, with checksums on the numbers.
+
+    The file is built in memory first, since HDF5 does not survive a write that fails.
+    """
     buffer = io.BytesIO()
     with h5netcdf.File(buffer, "w") as file:
         for group, data in groups.items():
@@ -49,7 +53,7 @@ def write_groups(path: Path, groups: Mapping[str, xr.Dataset]) -> None:
 
 @contextlib.contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Any failure to read what every file has means that this one is damaged."""
+    """Check that a file exists, and report any failure to read it inside this context as damage to the file."""
     if not path.is_file():
         raise FileNotFoundError(f"There is no file {path}.")
     try:
@@ -65,6 +69,7 @@ def read_group(path: Path, group: str) -> xr.Dataset:
 
 
 def unstamp(path: Path, data: xr.Dataset, expected: str) -> None:
+    """Remove the format and version from a dataset's attributes, and raise unless this release can read them."""
     if data.attrs.pop("format", None) != expected:
         raise ValueError(f"{path} is a netCDF file, but not one written by a save method of pymc_priorcv.")
     version = data.attrs.pop("format_version", None)
@@ -80,7 +85,7 @@ def format_of(path: str | os.PathLike) -> str | None:
 
 
 def read(path: str | os.PathLike, group: str = "/") -> tuple[xr.Dataset, list[str]]:
-    """The dataset and the notes of a result of any version so far, in the present layout."""
+    """Read the dataset and notes of a saved result, and convert those of an older version to the present layout."""
     path = Path(path).expanduser()
     data = read_group(path, group)
     unstamp(path, data, FORMAT)
@@ -96,14 +101,17 @@ def read(path: str | os.PathLike, group: str = "/") -> tuple[xr.Dataset, list[st
 
 
 def _with_null_of_zero(data: xr.Dataset) -> xr.Dataset:
-    """Version 2 has no ``null``, and so no ``p_above``."""
+    """Add what a file of version 2 lacks: a ``null`` of zero, and ``p_above`` as a copy of ``p_positive``."""
     statistics = list(data["statistic"].values)
     data = data.sel(statistic=[*statistics, "p_positive"]).assign_coords(statistic=[*statistics, "p_above"])
     return data.assign(null=("quantity", np.zeros(data.sizes["quantity"])))
 
 
 def _check_criteria(path: Path, data: xr.Dataset) -> None:
-    """A file has only the names of its criteria, and the verdict needs their properties."""
+    """Raise if the file names a criterion that is not registered.
+
+    A file has only the names of its criteria, and the verdict needs their properties.
+    """
     for name in data.indexes.get("criterion", ()):
         if name not in CRITERIA:
             raise ValueError(
@@ -113,7 +121,11 @@ def _check_criteria(path: Path, data: xr.Dataset) -> None:
 
 
 def _over_test_points(data: xr.Dataset, notes: list[str]) -> tuple[xr.Dataset, list[str]]:
-    """A file without ``tested`` has the generalization loss scaled to the training set. Undo that."""
+    """Rescale the generalization loss of an older file from the size of the training set to that of the test set.
+
+    Such a file lacks the attribute ``tested``. If the size of its test set cannot be told, the loss gets no differences
+    in nats, and a note says so.
+    """
     column = {"criterion": "generalization"}
     if data.attrs["criterion"] != "generalization" or "pointwise" not in data:
         data["nats_per_score"].loc[column] = np.nan

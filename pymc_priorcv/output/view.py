@@ -1,4 +1,4 @@
-"""Questions that tables, verdicts and plots all ask of a result's dataset."""
+"""Read a result's dataset as arrays, and answer the questions that tables, verdicts and plots share."""
 
 import json
 from collections.abc import Mapping
@@ -55,7 +55,7 @@ class View:
 
     @cached_property
     def priors(self) -> np.ndarray:
-        """A number for each row, which rows with the same prior share."""
+        """An identifying number for each row's prior. Rows with the same prior have the same number."""
         return self.data["prior"].to_numpy()
 
     @cached_property
@@ -86,7 +86,7 @@ class View:
         return rows[np.lexsort((self.gap[rows], rows != self.best, ~self.reliable[rows]))]
 
     def total_error(self, parts: np.ndarray) -> np.ndarray:
-        """The standard error over data sets of the total of each row of (rows, units) parts."""
+        """Return the standard error over data sets of each row's total, from its (rows, units) pointwise values."""
         clusters = self.data["cluster"].to_numpy() if "cluster" in self.data else None
         return total_error(parts, clusters, int(self.data.attrs.get("horizon", 0)))
 
@@ -103,7 +103,7 @@ class View:
         return values
 
     def name(self, row: int, most: int = 4) -> str:
-        """A candidate in words, with ``most`` axes at most."""
+        """Name a candidate by its values, as in "mu.sigma = 1", along no more than ``most`` axes."""
         if row == self.current:
             return "current prior"
         parts = [f"{axis} = {label}" for axis, label in zip(self.axes, self.labels[row])]
@@ -116,10 +116,11 @@ class View:
         return bool(np.isfinite(self.positions[: self.count, axis]).all())
 
     def in_order(self, rows: np.ndarray, axis: int) -> np.ndarray:
+        """Sort some rows by their position along an axis."""
         return rows[np.argsort(self.positions[rows, axis], kind="stable")]
 
     def line(self, axis: int) -> np.ndarray:
-        """The rows that differ from the central one along this axis only, in order."""
+        """Return the rows that differ from the row ``center`` along this axis only, sorted along it."""
         as_at_center = self.labels[self.rows] == self.labels[self.center]
         on_line = np.delete(as_at_center, axis, axis=1).all(axis=1)
         return self.in_order(self.rows[on_line], axis)
@@ -169,7 +170,7 @@ class View:
         return self.data["trusted"].sel(criterion=criterion).to_numpy()
 
     def gaps(self, criterion: str) -> np.ndarray:
-        """Nats worse than that criterion's own best, and NaN where it is not trusted."""
+        """Return how many nats worse each row is than the grid's best by this criterion, or NaN if untrusted."""
         if criterion not in self.criteria:
             raise unknown("column of this result", criterion, self.criteria)
         totals = np.where(self.trusted(criterion), self.totals(criterion), np.nan)
@@ -212,7 +213,7 @@ class View:
 
 
 def plain(text: str) -> str:
-    """Text that matplotlib will not read as mathematics."""
+    """Escape the dollar signs in a text, so that matplotlib does not read it as mathematics."""
     return text.replace("$", r"\$")
 
 
@@ -234,6 +235,7 @@ def _names(data: xr.Dataset, dimension: str) -> list[str]:
 
 
 def _is_same(stored: Any, asked: Any) -> bool:
+    """Whether a value that the user gave matches a stored one: numbers up to rounding, and text or None exactly."""
     both_numeric = not isinstance(stored, str | None) and np.asarray(asked).dtype.kind in "biuf"
     if not both_numeric:
         return bool(isinstance(asked, str | None) and stored == asked)

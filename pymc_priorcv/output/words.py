@@ -33,12 +33,13 @@ METHODS_IN_WORDS = {
 
 
 def on_nats(lines: list[Line]) -> list[Line]:
-    """A line that explains the unit, if these lines use it."""
+    """Return a line that explains what nats are, if any of these lines mentions them."""
     meaning = "the unit of ArviZ's elpd, which is the log predictive density of all that is held out"
     return [("Nats", meaning)] if any(" nats" in text for _, text in lines) else []
 
 
 def as_text(lines: list[Line]) -> str:
+    """Join (heading, text) lines into a printable summary, with the texts aligned."""
     return printable("\n".join(f"{heading + ':':<9} {text}" for heading, text in lines))
 
 
@@ -48,7 +49,7 @@ def nats(value: float) -> str:
 
 
 def basis(view: View) -> str:
-    """The criterion, what it was computed on, and with what effort."""
+    """Say how the scores were made, as in "by loo on 10 observations, with integration and no sampling"."""
     fits = int(view.data.attrs["fits"])
     if view.integrated:
         effort = f"integration and {counted(fits, 'fit') if fits else 'no sampling'}"
@@ -72,6 +73,7 @@ def tested(view: View) -> str:
 
 
 def _tests_in_folds(view: View) -> str:
+    """Say how many tests were made in how many folds, or how many forecasts from how many origins."""
     # The score is a mean over the tested observations, so its factor to nats is their number.
     observations = int(view.data["nats_per_score"].sel(criterion=view.criterion))
     tests = int(view.data.attrs.get("tests", observations))
@@ -90,7 +92,7 @@ def stop_line(view: View) -> list[Line]:
 
 
 def time_line(view: View) -> list[Line]:
-    """A line on forecasts, if the data look ordered in time."""
+    """Return a line that advises scoring forecasts, if the data look ordered in time."""
     sign = view.data.attrs.get("ordered")
     if not sign:
         return []
@@ -99,24 +101,29 @@ def time_line(view: View) -> list[Line]:
 
 
 def worth_reading(view: View, notes: Sequence[str]) -> list[str]:
-    """The notes, without those on columns that have no say in the verdict."""
+    """Return the notes, without those on criteria that the verdict ignores."""
     beginnings = tuple(criterion.note("") for criterion in without_a_say(view))
     return [note for note in notes if not note.startswith(beginnings)]
 
 
 def without_a_say(view: View) -> list[Criterion]:
-    """The columns that the user did not ask for, and that only approximate prediction or do not aim at it."""
+    """Return the criteria that the verdict ignores.
+
+    They are the default columns that the user did not ask for, and that only approximate prediction or do not aim at
+    it.
+    """
     asked = [view.criterion, *view.data.attrs.get("asked", "").split()]
     unasked = [criterion for criterion in CRITERIA.values() if criterion.default and criterion.name not in asked]
     return [criterion for criterion in unasked if criterion.asymptotic or not criterion.predictive]
 
 
 def criterion_in_words(view: View) -> str:
+    """Name the ranking criterion as a paper would, such as "leave-one-out cross-validation"."""
     words = _CRITERIA_IN_WORDS.get(view.criterion, view.kind.title)
     by_group = view.kind.mean_over is MeanOver.UNITS and view.data.attrs["unit_noun"] == "group"
     return words.replace("one-out", "one-group-out") if by_group else words
 
 
 def capitalised(text: str) -> str:
-    """As a sentence."""
+    """Turn a phrase into a sentence, with a capital letter and a full stop."""
     return f"{text[0].upper()}{text[1:]}."

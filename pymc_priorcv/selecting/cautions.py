@@ -16,7 +16,7 @@ _ROUNDING = 1e-9
 
 
 def cautions(view: View) -> list[str]:
-    """One sentence or two for each doubt."""
+    """Return a short warning for each doubt about the winner, such as its lying at the edge of the grid."""
     if not view.decided:
         problems = [problem for problem in view.problems[[view.best, *view.rows]] if problem]
         reason = problems[0] if problems else "no score is finite"
@@ -41,6 +41,7 @@ def cautions(view: View) -> list[str]:
 
 
 def _beside_unreliable(view: View) -> list[str]:
+    """Return a warning if the best candidate is next to an unreliable one along an ordered axis."""
     names = [
         name for axis, name in enumerate(view.axes) if view.ordered(axis) and len(view.unreliable_neighbours(axis))
     ]
@@ -60,6 +61,7 @@ def _beside_unreliable(view: View) -> list[str]:
 
 
 def _no_winner(view: View) -> str:
+    """Return the warning that unreliable candidates leave the winner open, with advice on what to do."""
     unjudged = view.unreliable_rows
     reason = f"{len(unjudged)} of {counted(len(view.rows), 'candidate')} could not be judged"
     if "stopped" in view.data.attrs:
@@ -77,7 +79,10 @@ def _no_winner(view: View) -> str:
 
 
 def _at_edge(view: View) -> list[str]:
-    """Advice to extend the grid, where the best is at its edge and the curve still falls there."""
+    """Return advice to extend the grid, if the best is at its edge and the loss still falls there.
+
+    For a search that ends at a bound where the loss is flat, say that instead.
+    """
     falling, flat = [], []
     for axis, name in enumerate(view.axes):
         grid = np.unique(view.positions[: view.count, axis])
@@ -122,7 +127,7 @@ def _is_flat(view: View, axis: int, grid: np.ndarray) -> bool:
 
 
 def _further_end(grid: np.ndarray, upwards: bool) -> float:
-    """A new end for sorted values: a factor further on a log scale, and otherwise as far again as they span."""
+    """Suggest a new end for sorted values: a factor further on a log scale, or else as far again as they span."""
     positive = grid[0] > 0
     if not upwards:
         # Positive values stay positive, however they are spaced.

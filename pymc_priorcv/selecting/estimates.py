@@ -7,7 +7,7 @@ from pymc_priorcv.core.policy import AS_GOOD, CLEARLY_WORSE, INTERVAL
 from pymc_priorcv.output.estimates import Moves
 from pymc_priorcv.output.view import View
 
-#: A move of this many sds is that of a value which each prior fixes, and is not worth stating in sds.
+#: A move of this many sds means that each prior holds the quantity constant. It is then not stated in sds.
 _FIXED = 1e6
 
 
@@ -24,6 +24,7 @@ def estimate_line(view: View) -> list[tuple[str, str]]:
 
 
 def _in_words(moves: Moves) -> str:
+    """Say which quantity moves most, and whether any changes its sign or its interval's cover of the null value."""
     if np.isnan(moves.size).all():
         return "none can be trusted"
     most = int(np.nanargmax(moves.size))

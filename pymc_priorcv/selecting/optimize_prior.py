@@ -22,7 +22,7 @@ from pymc_priorcv.model.space import Space
 from .result import PriorSelection, conclude
 from .search import Found, search, tolerance
 
-#: Where there is no gradient: the points per axis of the grid that stands in, by number of axes.
+#: Where there is no gradient: the points per axis of the grid that replaces the search, by number of axes.
 _STAND_IN = {1: 25, 2: 7}
 
 
@@ -146,14 +146,17 @@ def optimize_prior(
 
 
 def _has_gradient(space: Space) -> bool:
-    """Whether one density serves the whole box, with the keys as real inputs of the prior alone."""
+    """Whether a descent by gradient is possible over the whole box.
+
+    All candidates must share one differentiable density, whose keys are real-valued inputs of the prior alone.
+    """
     first = space.candidates[0]
     shared = len({(candidate.variant, candidate.block) for candidate in space.candidates}) == 1
     return shared and first.density.differentiable and all(value.dtype.kind == "f" for value in first.hyper)
 
 
 def _points_of_stand_in(box: Box) -> np.ndarray:
-    """An even grid over the unit cube, to score where no descent is possible."""
+    """Return an even grid over the unit cube, which is scored in place of a search where there is no gradient."""
     if box.size not in _STAND_IN:
         raise ValueError(
             "These keys have no usable gradient: they belong to a model function, reach the likelihood or move a "

@@ -22,7 +22,7 @@ _ROUNDING = 1e-9
 
 
 def blocks(view: View, draw: Callable[[], Any]) -> list[Block]:
-    """The paragraph, the table, and the plot that ``draw`` makes, if any candidate is reliable."""
+    """Return a sweep's report: a paragraph, a table, and the plot from ``draw`` if any candidate is reliable."""
     figures = [Figure(draw, "How much worse than the best each prior predicts.")] if view.decided else []
     return [" ".join([*_method(view), *_outcome(view)]), _table(view), *figures]
 
@@ -61,6 +61,7 @@ def _outcome(view: View) -> list[str]:
 
 
 def _table(view: View) -> Table:
+    """Return the sensitivity table: some priors, their differences from the best, and the estimates under each."""
     current = _row_of_current(view)
     rows = _rows_shown(view, current)
     names, differences = [], []
@@ -90,7 +91,7 @@ def _row_of_current(view: View) -> int | None:
 
 
 def _rows_shown(view: View, current: int | None) -> np.ndarray:
-    """Reliable rows spread evenly along the first axis, with the best and the current among them."""
+    """Choose the table's rows: reliable ones spread evenly along the first axis, with the best and the current."""
     reliable = view.in_order(view.rows[view.reliable[view.rows]], 0)
     places = np.linspace(0, len(reliable) - 1, min(len(reliable), _ROWS)).round().astype(int)
     essential = [row for row in (view.best, current) if row is not None and view.reliable[row]]
@@ -98,7 +99,7 @@ def _rows_shown(view: View, current: int | None) -> np.ndarray:
 
 
 def _columns_of_estimates(view: View, rows: np.ndarray) -> dict[str, list[str]]:
-    """By heading, a column for each of the quantities that move most."""
+    """Return a column of means and intervals for each of the quantities that move most, by its heading."""
     moves = estimates.Moves.of(view.data, rows, view.best)
     moving_most = np.argsort(-np.nan_to_num(moves.size), kind="stable")[:_QUANTITIES]
     summaries = view.data["estimate"].sel(statistic=["mean", "lower", "upper"]).to_numpy()

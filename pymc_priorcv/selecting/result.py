@@ -540,7 +540,7 @@ class PriorSelection:
         storage.write(path, self._view.data, self._notes)
 
     def __reduce__(self) -> tuple:
-        """A pickle holds what :meth:`save` keeps."""
+        """Pickle only what :meth:`save` keeps."""
         return PriorSelection, (self._view.data, self._notes)
 
     def __repr__(self) -> str:
@@ -551,7 +551,7 @@ class PriorSelection:
         return verdict.as_html(self._view, lines, words.worth_reading(self._view, self._notes))
 
     def _find(self, candidate: Which) -> int:
-        """The row that the user means."""
+        """Return the row of the candidate that the user named. Raise for "best" if no candidate is reliable."""
         if isinstance(candidate, str) and candidate == "best" and not self._view.decided:
             raise ValueError(cautions(self._view)[0])
         if isinstance(candidate, Mapping):
@@ -574,7 +574,7 @@ class PriorSelection:
         return space.model(chosen), [keys.target(key).variable.name for key in chosen.row]
 
     def _live(self) -> Sweep:
-        """The sweep, for what needs a model."""
+        """Return the sweep that holds the models and fits. Raise for a loaded result, which has none."""
         if self._sweep is None:
             raise ValueError("A loaded result holds no model. Put the values of best into your own, and sample it.")
         return self._sweep
@@ -583,7 +583,10 @@ class PriorSelection:
 def conclude(
     sweep: Sweep, rows: Sequence[Candidate], data: xr.Dataset, notes: list[str], doubts: list[str]
 ) -> PriorSelection:
-    """Warn of each doubt, from the user's own line, and wrap the dataset."""
+    """Warn of each doubt and each caution about the winner, and return the result.
+
+    The warnings point at the user's own line of code.
+    """
     doubts = doubts + cautions(View(data))
     for doubt in doubts:
         warnings.warn(doubt, PriorSelectionWarning, stacklevel=3)

@@ -1,4 +1,7 @@
-"""Minimise a criterion over a box of hyperparameters."""
+"""Minimise a criterion over a box of hyperparameters.
+
+The *profiles* of a point are the points that differ from it in one hyperparameter only.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -20,7 +23,11 @@ _NEIGHBOURHOOD = 1.5
 
 @dataclass(frozen=True)
 class Found:
-    """Scores at some (points, hyperparameters). If it ``has_optimum``, that is the first, and the rest its profiles."""
+    """The result of a search: some (points, hyperparameters), and their scores.
+
+    If ``has_optimum``, the first point is the optimum and the rest are its profiles. ``limited`` is true if the search
+    stopped where the criterion ceases to be reliable.
+    """
 
     points: np.ndarray
     problem: Problem
@@ -31,12 +38,15 @@ class Found:
 
 
 def tolerance(hyperparameters: int) -> float:
-    """An optimum stands unless a point on its profiles is better by this many nats."""
+    """Return the nats by which a point on an optimum's profiles must be better in order to replace it."""
     return policy.SEARCH_TOLERANCE * hyperparameters**0.5
 
 
 def search(evaluator: Evaluator, surface: Surface) -> Found:
-    """Descend from each valley of a coarse pass, then again from any better point on the optimum's profiles.
+    """Find the hyperparameters in a box that minimise the criterion, and score them and their profiles.
+
+    Score a coarse design, descend from its best local minima, and then descend again from any better point on the
+    optimum's profiles.
 
     If the time runs out, the last of these passes that was scored stands.
     """
@@ -73,11 +83,12 @@ def search(evaluator: Evaluator, surface: Surface) -> Found:
 
 
 def _losses(problem: Problem, scores: Scores) -> np.ndarray:
+    """Return each contender's loss by the ranking criterion."""
     return scores.columns[problem.settings.criterion].losses[problem.places(problem.contenders)]
 
 
 def _as_grid(design: np.ndarray, coarse: Problem, scores: Scores) -> Found:
-    """The coarse pass, with empty columns for the criteria that it did not need."""
+    """Return the coarse pass as a result, with empty columns for the criteria that it did not need."""
     settings = coarse.settings
     for need in Need:
         if need is not settings.criterion.need and settings.columns_with(need):
@@ -86,7 +97,7 @@ def _as_grid(design: np.ndarray, coarse: Problem, scores: Scores) -> Found:
 
 
 def _best_descent(evaluator: Evaluator, method: Method, surface: Surface, starts: np.ndarray) -> np.ndarray:
-    """The best of the points to which descents from these starts lead."""
+    """Descend from each start, and return the best among the end points and the first start."""
     ends = np.array([*(_descend(evaluator, method, surface, start) for start in starts), starts[0]])
     # In one dimension, the profile through a single end already shows any better point.
     if len(starts) == 1 and surface.box.size == 1:
@@ -97,6 +108,7 @@ def _best_descent(evaluator: Evaluator, method: Method, surface: Surface, starts
 
 
 def _descend(evaluator: Evaluator, method: Method, surface: Surface, start: np.ndarray) -> np.ndarray:
+    """Run one descent within the time limit, record how long it took, and return its end point."""
     clock = evaluator.clock
     began = clock.elapsed
     with clock.limit():
@@ -106,7 +118,10 @@ def _descend(evaluator: Evaluator, method: Method, surface: Surface, start: np.n
 
 
 def _valleys(design: np.ndarray, losses: np.ndarray) -> list[int]:
-    """The best few points that no neighbour beats. Where none is trusted, the last, which is the weakest prior."""
+    """Return the numbers of the design's best few local minima, which are the points that no neighbour beats.
+
+    Where no loss is trusted, return the last point, which is the weakest prior.
+    """
     distances = np.linalg.norm(design[:, None] - design, axis=2)
     to_the_nearest = np.sort(distances, axis=1)[:, 1:2]
     nearest = distances <= _NEIGHBOURHOOD * to_the_nearest

@@ -20,7 +20,7 @@ _DIAGNOSTICS = (*_OF_SAMPLING, "nodes", "approximation", "free_energy_mcse", "sh
 
 
 def table(view: View) -> pd.DataFrame:
-    """The frame of ``PriorSelection.table``."""
+    """Return the data frame of ``PriorSelection.table``: each candidate's keys, scores and difference from the best."""
     columns = dict(zip(view.criteria, view.data["score"].to_numpy().T))
     for name in ("elpd_diff", "dse", "mcse", "reliable"):
         columns[name] = view.data[name].to_numpy()
@@ -28,7 +28,7 @@ def table(view: View) -> pd.DataFrame:
 
 
 def diagnostics(view: View) -> pd.DataFrame:
-    """The frame of ``PriorSelection.diagnostics``."""
+    """Return the data frame of ``PriorSelection.diagnostics``: each candidate's keys, checks and any problem."""
     columns = {}
     for name in _DIAGNOSTICS:
         if name in view.data:
@@ -45,7 +45,7 @@ def diagnostics(view: View) -> pd.DataFrame:
 
 
 def _beside_keys(view: View, columns: dict[str, np.ndarray]) -> pd.DataFrame:
-    """The grid's keys, then the columns. A key with the name of a column gets the suffix "_value"."""
+    """Return a data frame of the grid's keys and then these columns. A key named like a column gets "_value" added."""
     keys = pd.DataFrame([view.values(row) for row in range(view.count)])
     keys = keys.rename(columns={key: f"{key}_value" for key in view.keys if key in columns})
     in_grid = pd.DataFrame({name: values[: view.count] for name, values in columns.items()})

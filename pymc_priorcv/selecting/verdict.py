@@ -23,7 +23,7 @@ _LEADING = 10
 
 
 def verdict(view: View, notes: Sequence[str]) -> list[Line]:
-    """The lines of a printed result."""
+    """Return the printed summary of a sweep or a search, as (heading, text) lines."""
     scored = "a search" if view.tuned else counted(view.count, "candidate")
     has_winner = view.decided and not view.by_elimination
 
@@ -49,13 +49,13 @@ def verdict(view: View, notes: Sequence[str]) -> list[Line]:
 
 
 def _with_a_say(view: View) -> list[str]:
-    """The names of the table's other columns, the ranking criterion among them."""
+    """Return the names of the criteria that the verdict takes into account, the ranking one among them."""
     silent = without_a_say(view)
     return [name for name in view.criteria if CRITERIA[name] not in silent]
 
 
 def _best(view: View) -> str:
-    """The winner, and how many others lie within two numerical errors of it."""
+    """Name the winner, and say how many others lie within two numerical errors of it."""
     others = view.rows[view.rows != view.best]
     ties = int((view.reliable[others] & (np.abs(view.gap[others]) < 2 * view.mcse[others])).sum())
     if not ties:
@@ -70,6 +70,7 @@ def is_clearly_worse(gap: np.ndarray | float, dse: np.ndarray | float) -> np.nda
 
 
 def _good_and_bad(view: View) -> list[Line]:
+    """Return the lines "As good" and "Avoid": the candidates that predict as well as the best, and clearly worse."""
     if len(view.rows) > 1 and view.as_good[view.rows].all() and not view.tuned:
         text = f"every candidate, to within {AS_GOOD} nats: within this grid, the prior does not matter for prediction"
         return [("As good", text), ("Avoid", "none")]
@@ -82,7 +83,7 @@ def _good_and_bad(view: View) -> list[Line]:
 
 
 def _describe(view: View, chosen: np.ndarray) -> str:
-    """The candidates of a (rows,) mask, by their values along each axis through the best."""
+    """Describe the candidates of a (rows,) mask in words, by their values along each axis through the best."""
     parts = []
     for axis, name in enumerate(view.axes):
         if runs := _runs(view, axis, chosen):
@@ -119,6 +120,7 @@ def _current(view: View) -> list[Line]:
 
 
 def _advice_on_current(view: View, row: int) -> str:
+    """Say how the current prior compares with the best, and whether to keep or change it."""
     if not view.reliable[row]:
         return f"could not be compared: {view.problems[row] or 'it has no score'}"
 
@@ -144,7 +146,7 @@ def _advice_on_current(view: View, row: int) -> str:
 
 
 def _other_criteria(view: View) -> list[Line]:
-    """Which other columns agree with the choice, which prefer another candidate, and which cannot tell."""
+    """Return a line on which other criteria agree with the choice, which prefer another, and which cannot tell."""
     agreeing, undecided = [], []
     preferring: dict[int, list[str]] = {}
     for name in _with_a_say(view):
@@ -186,6 +188,7 @@ def _can_agree(view: View, criterion: str, gaps: np.ndarray) -> bool:
 
 
 def _caveats(view: View) -> str:
+    """Say that the winner's score is optimistic, and name any criteria that do not aim at prediction."""
     text = "the winner's score is optimistic, since these data chose it"
     not_predictive = [name for name in _with_a_say(view) if not CRITERIA[name].predictive]
     if not_predictive:
@@ -195,7 +198,7 @@ def _caveats(view: View) -> str:
 
 
 def as_html(view: View, lines: list[tuple[str, str]], notes: Sequence[str]) -> str:
-    """The page of a sweep, whose table has the leading candidates."""
+    """Return a sweep's HTML for notebooks: the verdict's lines, a table of the leading candidates, and the notes."""
     table = [["candidate", "elpd_diff", "dse", "mcse", "reliable"]]
     for row in view.ranked[:_LEADING]:
         numbers = [f"{x:.3f}" for x in (0.0 - view.gap[row], view.dse[row], view.mcse[row])]

@@ -12,7 +12,10 @@ from .samples import Part, Samples
 
 
 def summaries(samples: Samples) -> tuple[np.ndarray, np.ndarray]:
-    """(quantities, statistics) for the whole posterior, and (posteriors, quantities, statistics) for the others."""
+    """Summarise each quantity under the whole posterior, and under each held-out posterior.
+
+    The shapes are (quantities, statistics) and (posteriors, quantities, statistics). What cannot be trusted is NaN.
+    """
     quantities = samples.problem.quantities
     assert quantities is not None
     values_at = partial(quantities.at, samples.candidate)
@@ -35,6 +38,7 @@ def summaries(samples: Samples) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _draws_of(part: Part, row: int) -> np.ndarray:
+    """Return the draws for one posterior of a part: the original ones, with only its unit's own parameters redrawn."""
     assert part.before is not None
     draws = part.before.copy()
     draws[:, part.own[row]] = part.draws[:, part.own[row]]
@@ -42,7 +46,10 @@ def _draws_of(part: Part, row: int) -> np.ndarray:
 
 
 def _errors(sources: np.ndarray | None, influence: np.ndarray, _whole: np.ndarray) -> np.ndarray:
-    """(rows,): standard errors, were the draws of different sources independent."""
+    """Return the Monte Carlo standard errors of some estimates as (rows,), from each draw's ``influence`` on them.
+
+    Draws of one source are summed first, and different sources are taken as independent.
+    """
     if sources is not None:
         influence = (scatter(sources, sources[-1] + 1) @ influence.T).T
     return np.linalg.norm(influence, axis=1)

@@ -34,6 +34,7 @@ _BAND = 0.95
 def _by_variable(
     draw: Callable[[Any, pd.DataFrame], None], tests: xr.Dataset, names: Sequence[str] | None, ax: Any
 ) -> Any:
+    """Call ``draw`` on a panel for each variable, with its predictions that are trusted and are not categories."""
     cells = tests.to_dataframe()
     cells = cells[cells["trusted"] & cells["mean"].notna() & ~cells["nominal"]]
     if cells.empty:
@@ -50,6 +51,7 @@ def _by_variable(
 
 
 def _chosen(asked: Sequence[str] | None, options: list[str], noun: str) -> Sequence[str]:
+    """Return the names that were asked for, after checking them, or by default the first few options."""
     for name in asked or ():
         if name not in options:
             raise unknown(noun, name, options)
@@ -57,11 +59,15 @@ def _chosen(asked: Sequence[str] | None, options: list[str], noun: str) -> Seque
 
 
 def plot_predictions(tests: xr.Dataset, names: Sequence[str] | None, ax: Any) -> Any:
-    """Forecasts, whose ``tests`` have a time, are shown along it."""
+    """Plot each variable's held-out predictions against its observations, or along time for forecasts."""
     return _by_variable(_against_observed, tests.assign(nominal=tests["nominal"] | tests["angle"]), names, ax)
 
 
 def _against_observed(ax: Any, cells: pd.DataFrame) -> None:
+    """Draw one variable's predictive means and intervals, coloured by whether they cover the observed value.
+
+    Binary data get histograms of the predicted probability instead, one for each outcome.
+    """
     if cells["zero_or_one"].all():
         for value in (0, 1):
             chances = cells["mean"][cells["observed"] == value]
@@ -89,11 +95,14 @@ def _against_observed(ax: Any, cells: pd.DataFrame) -> None:
 
 
 def plot_calibration(tests: xr.Dataset, names: Sequence[str] | None, ax: Any) -> Any:
+    """Plot the calibration of each variable's held-out predictions."""
     return _by_variable(_calibration, tests, names, ax)
 
 
 def _calibration(ax: Any, cells: pd.DataFrame) -> None:
-    """The share of the observations below each predicted quantile, less its level.
+    """Draw the share of the observations below each predicted quantile, minus that quantile's probability.
+
+    Binary data get a reliability diagram instead.
 
     A discrete value's rank is spread evenly from P(X < y) to P(X ≤ y), and a censored one's over the ranks that it may
     have had. The band is the range of the curve when each cluster's part in it takes a random sign. It is at least
@@ -117,13 +126,16 @@ def _calibration(ax: Any, cells: pd.DataFrame) -> None:
 
 
 def _random_signs(cells: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-    """The wild cluster bootstrap: (cells,) the number of each one's cluster, and (simulated, clusters) signs."""
+    """Draw the signs of a wild cluster bootstrap.
+
+    Return each cell's cluster number as (cells,), and the signs as (simulated, clusters).
+    """
     cluster, distinct = pd.factorize(cells["cluster"])
     return cluster, np.random.default_rng(0).choice(np.array([-1, 1], np.int8), (_SIMULATED, len(distinct)))
 
 
 def _reliability(ax: Any, cells: pd.DataFrame, band: dict[str, Any]) -> None:
-    """The increasing curve that best gives the share of ones from their predicted chance.
+    """Draw a reliability diagram: the isotonic regression of binary outcomes on their predicted probabilities.
 
     The band holds the curves of outcomes drawn from those chances, and of residuals with a random sign per cluster.
     """
@@ -144,7 +156,10 @@ def _reliability(ax: Any, cells: pd.DataFrame, band: dict[str, Any]) -> None:
 
 
 def plot_scores(table: pd.DataFrame, ax: Any) -> Any:
-    """A group's elpd is divided by its size, which would otherwise be all that the plot shows."""
+    """Plot each unit's elpd per observation, and mark the units that cannot be trusted.
+
+    A group's elpd is divided by its size, which would otherwise be all that the plot shows.
+    """
     [panel], places, is_reliable = panels(ax, 1), np.arange(len(table)), table["reliable"].to_numpy()
     elpd = (table["elpd"] / table["observations"]).to_numpy()
     panel.plot(places[is_reliable], elpd[is_reliable], "o", markersize=4)
@@ -157,6 +172,7 @@ def plot_scores(table: pd.DataFrame, ax: Any) -> Any:
 
 
 def plot_influence(moves: pd.DataFrame, quantities: list[str], names: Sequence[str] | None, ax: Any) -> Any:
+    """Plot how far each quantity moves, in sds, when each unit is left out, with a panel for each quantity."""
     if not quantities:
         raise ValueError("There are no quantities. Name some in quantities=.")
     names = _chosen(names, quantities, "quantity")
@@ -177,6 +193,7 @@ def plot_influence(moves: pd.DataFrame, quantities: list[str], names: Sequence[s
 
 
 def _name_units(ax: Any, labels: list[str], values: np.ndarray, sizes: np.ndarray, room: int) -> None:
+    """Label every unit on the x axis if there is ``room``, and else annotate the few with the largest ``sizes``."""
     if len(labels) <= room:
         ax.set_xticks(range(len(labels)), list(map(plain, labels)), rotation=60, ha="right", size="small")
         return

@@ -62,8 +62,11 @@ class Observed:
 
 
 class Predictor:
-    """``cells`` has a row for each: its ``variable``'s number, its ``position`` in the scored data and its ``place`` in
-    the whole variable, its ``observed`` value, and the numbers of its ``observation``, ``test`` and ``posterior``."""
+    """Draws held-out predictions of the scored values under one candidate.
+
+    ``cells`` has a row for each cell: its ``variable``'s number, its ``position`` in the scored data and its ``place``
+    in the whole variable, its ``observed`` value, and the numbers of its ``observation``, ``test`` and ``posterior``.
+    """
 
     def __init__(self, problem: Problem, candidate: Candidate) -> None:
         self.problem, self.candidate, self.variables = problem, candidate, []
@@ -98,7 +101,9 @@ class Predictor:
         self._drawers: dict[int, Drawer] = {}
 
     def predict(self, parts: Iterable[Part], count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """(count, cells) draws, and (cells,) whether the weights that they came from can be trusted.
+        """Draw ``count`` predictions of each cell from its held-out posterior.
+
+        Return the (count, cells) draws, and as (cells,) whether the weights that they came from can be trusted.
 
         The posteriors of a part share replicates. Those are made at draws that are resampled by their largest weight
         under any of the posteriors, and are then resampled for each.
@@ -122,7 +127,7 @@ class Predictor:
         return result, trusted
 
     def _replicates(self, points: np.ndarray, cells: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """(points, cells). They are NaN for a variable that cannot be drawn."""
+        """Simulate these cells once at each point, as (points, cells). A variable that cannot be drawn gets NaN."""
         density, hyper, own = self.candidate.density, self.candidate.hyper, self.cells.iloc[cells]
         if isinstance(density, ConditionalDensity):
             distinct = self.problem.splits if self.problem.scheme else None
@@ -138,7 +143,7 @@ class Predictor:
     def _drawn(
         self, number: int, points: np.ndarray, positions: np.ndarray, posteriors: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
-        """(points, positions): draws of the variable of this number, censored at the bounds that are known ahead."""
+        """Simulate one variable at each point, as (points, positions), censored at any bounds known in advance."""
         variable, density, hyper = self.variables[number], self.candidate.density, self.candidate.hyper
         if number not in self._drawers:
             with building():
@@ -153,7 +158,7 @@ class Predictor:
 
     @property
     def joint(self) -> np.ndarray:
-        """(cells,): whether each is drawn jointly with all that is held out beside it.
+        """Whether each cell is drawn jointly with all that is held out beside it, as (cells,).
 
         A state-space model draws each time given the observed past, even where that is held out too.
         """
@@ -162,7 +167,7 @@ class Predictor:
         return ~(is_filtered[self.cells["variable"].to_numpy(int)] & (times > 1))
 
     def certain(self, points: np.ndarray) -> np.ndarray:
-        """(cells,): whether each could have no other value, as a count with no exposure cannot.
+        """Return whether each cell has only one possible value, like a count with no exposure, as (cells,).
 
         Its likelihood is then one at all these (points, parameters), and at the model's starting point.
         """
@@ -180,7 +185,10 @@ class Predictor:
         return [own.ravel() for own in values if own.size == len(variable.censoring.side)]
 
     def as_dataset(self, draws: np.ndarray) -> xr.Dataset:
-        """From (count, cells) draws. A value that several folds test takes its draws from each of them in turn."""
+        """Lay out (count, cells) draws as a dataset, in the variables' own shapes and with ``chain`` and ``draw``.
+
+        A value that several folds test takes its draws from each of them in turn.
+        """
         count, arrays = len(draws), {}
         chains = 1 if count % _CHAINS else _CHAINS
         by_value = self.cells.groupby(["variable", "place"])["test"]

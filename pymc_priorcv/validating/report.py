@@ -22,7 +22,10 @@ def blocks(
     scores: pd.DataFrame,
     plot: Callable[[str], Any] | None,
 ) -> list[Block]:
-    """From the summary's ``lines`` and the two tables. ``plot`` draws a kind of plot, if there are predictions."""
+    """Return a validation's report as document blocks, from the summary's ``lines`` and the two tables.
+
+    ``plot`` draws a kind of plot, and is None if there are no predictions to show.
+    """
     method = (
         f"We assessed the model by {words.criterion_in_words(view)}, on {words.tested(view)}, with pymc_priorcv. "
         "The elpd is the sum of the log predictive densities of what was held out, so that higher is better. "

@@ -65,6 +65,7 @@ class Validation:
         self.notes = list(notes)
 
     def _part(self, name: str) -> xr.Dataset:
+        """Return the dataset "tests", "influence", "pareto_k" or "predictions", from the file or computed once."""
         if name not in self._parts:
             if self._live is None:
                 raise ValueError(f"This file has no {name}: there were none, or too many to save.")
@@ -255,6 +256,7 @@ class Validation:
         write_validation(writable(path), self._view.data, self.notes, self._saved_parts())
 
     def _saved_parts(self) -> dict[str, xr.Dataset]:
+        """Return the datasets that a file keeps, computing those that are missing and not too large."""
         parts = self._parts
         if live := self._live:
             names = ["pareto_k", "tests", *(["influence"] if live.influence_rows <= policy.MAX_INFLUENCE else [])]
@@ -264,11 +266,14 @@ class Validation:
         return parts
 
     def __reduce__(self) -> tuple:
-        """A pickle holds what :meth:`save` keeps."""
+        """Pickle only what :meth:`save` keeps."""
         return Validation, (self._view.data, self.notes, self._saved_parts())
 
     def _lines(self) -> list[words.Line]:
-        """What is large, or follows a call that was stopped, is not computed for a summary."""
+        """Return the printed summary, as (heading, text) lines.
+
+        Scores and influence are not computed for it if they are large, or if the call was stopped.
+        """
         live, is_stopped = self._live, "stopped" in self._view.data.attrs
         scores = moves = None
         if "tests" in self._parts or (live and not is_stopped and live.size <= _PRINTED_VALUES):
@@ -292,7 +297,7 @@ def _warn(message: str) -> None:
 
 
 def validate(sweep: Sweep, problem: Problem, progressbar: bool) -> Validation:
-    """Validate a problem's one contender, and warn of each doubt from the user's own line."""
+    """Cross-validate a problem's one contender, and return the result. Warnings point at the user's line of code."""
     with sweep.store.runner.showing(progressbar):
         live = Validator(sweep, problem)
     for doubt in live.doubts:

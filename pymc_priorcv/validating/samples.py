@@ -1,12 +1,12 @@
 """Weighted draws of all the parameters from each held-out posterior: that without a unit, or that of a fold.
 
-Each posterior takes the first of these that serves it well.
+Each posterior takes the first of these ways that is accurate for it.
 
 1. The draws of the whole posterior, weighted by 1 / p(what is left out | draw).
 2. The same, with the unit's own parameters drawn again without it.
 3. New draws of all that a conditional integrates out, given the training data, at resampled points.
 
-The scores have been checked already. So weights serve only if they give the same score again.
+The scores have been checked already. So weights are used only if they reproduce the same score.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -28,9 +28,9 @@ from pymc_priorcv.numerics import tails
 from pymc_priorcv.numerics.folds.splits import Splits
 from pymc_priorcv.numerics.pooling import normalise
 
-#: The plain log ratios of all the posteriors are kept at as many draws as make this many values.
+#: Draws are thinned so that the (posteriors, draws) log ratios have about this many values at most.
 _KEPT_VALUES = 25_000_000
-#: Weights give a score again if they are off by less than this many nats, plus so many standard errors.
+#: Weights reproduce a score if they are off by less than this many nats, plus so many standard errors.
 _AGREEMENT, _ERRORS = 0.1, 3
 #: A conditional draws at no fewer points than this. If that takes over so many seconds in all, it is not used.
 _FEWEST_POINTS, _MOST_SECONDS = 64, 120
@@ -40,12 +40,14 @@ _PER_VALUE = 1e-8
 
 @dataclass(frozen=True)
 class Part:
-    """The posteriors with these ``numbers``, as (posteriors, draws) log weights on shared (draws, parameters).
+    """Some held-out posteriors that share one set of draws, each with its own weights.
+
+    ``numbers`` says which posteriors. ``draws`` is (draws, parameters), and ``log_weights`` is (posteriors, draws).
 
     Attributes
     ----------
     trusted
-        (posteriors,): whether the weights can be.
+        (posteriors,): whether each posterior's weights can be trusted.
     sources
         (draws,): draws with the same number are not independent.
     before, own
@@ -61,19 +63,19 @@ class Part:
     own: Sequence[list[int]] = field(default_factory=list)
 
     def weights(self) -> Iterator[tuple[slice, np.ndarray]]:
-        """Some rows at a time, normalised."""
+        """Yield (rows, their normalised weights) for a few posteriors at a time, to bound memory."""
         for rows in chunks(len(self.numbers), len(self.draws)):
             yield rows, np.nan_to_num(normalise(self.log_weights[rows])[0])
 
 
 def systematic(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """(count,) numbers in order, each as often as its weight asks, to within one."""
+    """Draw ``count`` indices by systematic resampling: in order, each as often as its weight asks, to within one."""
     totals = np.cumsum(weights)
     return totals[:-1].searchsorted(totals[-1] * (np.arange(count) + rng.random()) / count)
 
 
 class Samples:
-    """For the ``wanted`` among one candidate's ``posteriors``, or for all of them.
+    """Makes weighted draws from the ``wanted`` held-out posteriors of one candidate, or by default from all.
 
     ``draws`` and ``weights`` are a sample of the whole posterior.
     """
@@ -98,7 +100,10 @@ class Samples:
         self._log_means = posteriors.tilted(self.basis).values[0, : self.count]
 
     def parts(self) -> Iterator[Part]:
-        """Each wanted posterior is in one. Those that nothing serves well come last, with their plain weights."""
+        """Yield the draws and weights of the wanted posteriors, each posterior in exactly one part.
+
+        Those for which no way is accurate come last, with their plain importance weights.
+        """
         yield from self._shared
         left = np.setdiff1d(np.flatnonzero(self.wanted), np.concatenate([part.numbers for part in self._shared]))
         if self._conditional and len(left) and (size := self._affordable_points(len(left))):
@@ -108,16 +113,18 @@ class Samples:
             terms = self.posteriors.terms
             was_plain = ~np.isin(left, terms.integrated) & bool(terms.integrated or not self._conditional)
             log_weights = self._plain_log_weights[left]
-            yield Part(left, self.draws, log_weights, was_plain & _serve(log_weights, self._log_means[left], 0, np.inf))
+            yield Part(
+                left, self.draws, log_weights, was_plain & _are_accurate(log_weights, self._log_means[left], 0, np.inf)
+            )
 
     @cached_property
     def _shared(self) -> list[Part]:
-        """The parts whose draws serve many posteriors."""
+        """The parts in which many posteriors share draws: by plain weights, or with units' own parameters redrawn."""
         least = policy.COVERAGE * min(float(tails.effective_size(self.weights)), self.problem.settings.total_draws)
-        is_served = _serve(self._plain_log_weights, self._log_means, least, self.problem.goal.most_k)
-        served, hard = np.flatnonzero(self.wanted & is_served), np.flatnonzero(self.wanted & ~is_served)
-        log_weights = self._plain_log_weights[served] if len(served) < self.count else self._plain_log_weights
-        parts = [Part(served, self.draws, log_weights, np.ones(len(served), bool))]
+        is_accurate = _are_accurate(self._plain_log_weights, self._log_means, least, self.problem.goal.most_k)
+        easy, hard = np.flatnonzero(self.wanted & is_accurate), np.flatnonzero(self.wanted & ~is_accurate)
+        log_weights = self._plain_log_weights[easy] if len(easy) < self.count else self._plain_log_weights
+        parts = [Part(easy, self.draws, log_weights, np.ones(len(easy), bool))]
         may_integrate = self.problem.settings.integrates_own or self._conditional
         if len(hard) and may_integrate and self.basis is Basis.LEAVE_OUT:
             parts += self._with_own_parameters(hard.tolist())
@@ -125,7 +132,10 @@ class Samples:
 
     @cached_property
     def _plain_log_weights(self) -> np.ndarray:
-        """(posteriors, draws)."""
+        """The log importance weights from the whole posterior to each held-out one, as (posteriors, draws).
+
+        Each is the draw's own log weight minus log p(what is left out | draw), with no smoothing.
+        """
         result = np.empty((self.count, len(self.draws)))
         for part in chunks(len(self.draws), self.problem.observations.layout.size):
             if self.problem.scheme:
@@ -139,6 +149,10 @@ class Samples:
     # --- A unit's own parameters.
 
     def _with_own_parameters(self, hard: list[int]) -> Iterator[Part]:
+        """Yield parts for the ``hard`` units, in which each unit's own parameters are redrawn without its data.
+
+        A hard unit is one whose plain weights are not accurate enough. It is skipped if the new weights fail too.
+        """
         rng = np.random.default_rng(0)
         points, count = self.posteriors.points, self.problem.settings.total_draws
         of_scores = points.own.get(self.candidate.density) if isinstance(points, Draws) else None
@@ -153,11 +167,11 @@ class Samples:
         held_out, redrawn = conditional.redrawn(self.candidate, draws)
         units, log_weights = np.array(conditional.units), -held_out.T - np.log(len(draws))
         least = policy.LEAVE_OUT_COVERAGE * self.problem.settings.total_draws
-        is_served = _serve(log_weights, self._log_means[units], least, self.problem.goal.most_k)
+        is_accurate = _are_accurate(log_weights, self._log_means[units], least, self.problem.goal.most_k)
         if not self._conditional:
-            is_served |= np.isin(units, self.posteriors.terms.integrated)
+            is_accurate |= np.isin(units, self.posteriors.terms.integrated)
         row_of = {unit: row for row, unit in enumerate(conditional.units)}
-        for layer in _layers({unit: redrawn[unit] for unit in units[is_served & np.isin(units, hard)].tolist()}):
+        for layer in _layers({unit: redrawn[unit] for unit in units[is_accurate & np.isin(units, hard)].tolist()}):
             moved = draws.copy()
             for unit in layer:
                 moved[:, list(redrawn[unit])] = np.transpose(list(redrawn[unit].values()))
@@ -168,14 +182,14 @@ class Samples:
 
     @cached_property
     def _conditional(self) -> Conditional | None:
-        """That of the scores, if it integrates anything out, for no task but drawing."""
+        """A conditional of the kind that gave the scores, set up only to draw, or None if nothing is integrated out."""
         if (kind := self.posteriors.terms.conditional_kind) is None:
             return None
         conditional = kind(replace(self.problem, scheme=None, quantities=None), [self.candidate])
         return conditional if len(conditional.inner) else None
 
     def _affordable_points(self, posteriors: int) -> int:
-        """For each of so many posteriors, or zero if even the fewest take too long."""
+        """Return how many points there is time to solve for each of so many posteriors, or 0 if too few."""
         assert self._conditional is not None
         solving = posteriors * self._conditional.costs.solve
         predicting = posteriors * policy.SCORED_DRAWS * self.problem.observations.layout.size * _PER_VALUE
@@ -184,7 +198,11 @@ class Samples:
         return int(np.clip(policy.NODE_SECONDS / solving, _FEWEST_POINTS, policy.SCORED_DRAWS // 2))
 
     def _drawn_anew(self, conditional: Conditional, number: int, weights: np.ndarray, size: int) -> Part:
-        """From the (points,) weights of one posterior: antithetic pairs of draws, at no more than ``size`` points."""
+        """Draw one held-out posterior anew: resample the outer parameters, and draw the inner ones given them.
+
+        ``weights`` is (points,), and at most ``size`` distinct points are used. The inner draws are antithetic pairs,
+        given the training data. If too many points cannot be solved, the plain weights are returned, as untrusted.
+        """
         rng = np.random.default_rng(number)
         chosen = systematic(weights, size if np.count_nonzero(weights) > size else policy.SCORED_DRAWS, rng)
         locations = self.posteriors.points.locations[chosen][:, conditional.outer]
@@ -204,8 +222,12 @@ class Samples:
         return Part(np.array([number]), draws, log_weights[None], np.ones(1, bool), sources)
 
 
-def _serve(log_weights: np.ndarray, log_means: np.ndarray, least: float, most_k: float) -> np.ndarray:
-    """(posteriors,): whether the weights have enough effective draws, a light tail, and the sum that they should."""
+def _are_accurate(log_weights: np.ndarray, log_means: np.ndarray, least: float, most_k: float) -> np.ndarray:
+    """Return whether each posterior's importance weights are accurate enough to use, as (posteriors,).
+
+    They need an effective sample size of ``least``, a Pareto k of at most ``most_k`` unless every weight is slight, and
+    a log sum that agrees with ``log_means``, which the scores imply.
+    """
     result = np.zeros(len(log_weights), bool)
     for rows in chunks(*log_weights.shape):
         weights, log_totals = normalise(log_weights[rows])
@@ -218,7 +240,10 @@ def _serve(log_weights: np.ndarray, log_means: np.ndarray, least: float, most_k:
 
 
 def _layers(places: Mapping[int, Mapping[int, object]]) -> list[list[int]]:
-    """The units in sets that share none of their own parameters, and so can share one array of draws."""
+    """Split the units into sets within which no two have an own parameter in common.
+
+    The units of a set can then share one array of draws.
+    """
     layers: list[tuple[list[int], set[int]]] = []
     for unit, own in places.items():
         layer = next((layer for layer in layers if layer[1].isdisjoint(own)), None)

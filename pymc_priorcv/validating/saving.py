@@ -24,7 +24,7 @@ from pymc_priorcv.output.storage import (
 
 
 def write_validation(path: Path, data: xr.Dataset, notes: Sequence[str], parts: Mapping[str, xr.Dataset]) -> None:
-    """The group ``units`` is laid out as a saved result. Each of the parts is a further group."""
+    """Write a validation to one netCDF file: a group ``units`` like a saved result, and a group for each part."""
     attrs = {
         "format": VALIDATION_FORMAT,
         "format_version": VERSIONS[VALIDATION_FORMAT],
@@ -35,6 +35,7 @@ def write_validation(path: Path, data: xr.Dataset, notes: Sequence[str], parts: 
 
 
 def read_validation(path: str | os.PathLike) -> tuple[xr.Dataset, list[str], dict[str, xr.Dataset]]:
+    """Read a saved validation, and return its dataset of units, its notes and its parts by name."""
     path = Path(path).expanduser()
     root = read_group(path, "/")
     unstamp(path, root, VALIDATION_FORMAT)
@@ -48,7 +49,10 @@ def read_validation(path: str | os.PathLike) -> tuple[xr.Dataset, list[str], dic
 
 
 def _with_obstacles(tests: xr.Dataset) -> xr.Dataset:
-    """Version 1 does not describe the kind of each value. It took a mean whose error rivals the CRPS for none."""
+    """Add to the ``tests`` of a file of version 1 the variables that describe each value, which it lacks.
+
+    That version took a predictive mean not to exist if its Monte Carlo error rivals the CRPS.
+    """
     is_false = xr.zeros_like(tests["nominal"])
     has_no_mean = tests["sd"] ** 2 / tests.attrs["draws"] > 0.05 * tests["crps"] ** 2
     is_undrawn = tests["variable"].isin(tests["variable"][tests["mean"].isnull()])
@@ -59,8 +63,11 @@ def _with_obstacles(tests: xr.Dataset) -> xr.Dataset:
 
 
 def _with_plain_names(draws: xr.Dataset) -> xr.Dataset:
-    """Variables and dimensions are numbered, since a name may have a slash. Dates become numbers, and other labels that
-    are no numbers become text. Attributes keep the names and the dates' types."""
+    """Return the draws with names and labels that netCDF can store.
+
+    Variables and dimensions are numbered, since a name may have a slash. Dates become numbers, and other labels that
+    are not numbers become text. Attributes keep the names and the dates' types.
+    """
     names = {name: f"name_{number}" for number, name in enumerate([*draws.data_vars, *draws.dims])}
     plain, dates = draws.rename(names), {}
     for dim, labels in plain.indexes.items():
@@ -73,7 +80,7 @@ def _with_plain_names(draws: xr.Dataset) -> xr.Dataset:
 
 
 def _zone_name(dates: pd.DatetimeIndex) -> str:
-    """The name or the offset of their time zone, or UTC for one that has neither."""
+    """Return the name or the offset of these dates' time zone, or "UTC" for one that has neither."""
     try:
         return pa.array(dates).type.tz
     except (pa.ArrowException, TypeError, ValueError):
@@ -81,6 +88,7 @@ def _zone_name(dates: pd.DatetimeIndex) -> str:
 
 
 def _with_own_names(plain: xr.Dataset) -> xr.Dataset:
+    """Restore the names and the dates that :func:`_with_plain_names` replaced."""
     names = json.loads(plain.attrs.pop("names"))
     for dim, (unit, zone) in json.loads(plain.attrs.pop("dates")).items():
         dates = pd.DatetimeIndex(plain[dim].to_numpy().astype(f"datetime64[{unit}]"))
@@ -93,7 +101,7 @@ def _with_own_names(plain: xr.Dataset) -> xr.Dataset:
 
 
 def first_draws(saved: xr.Dataset, count: int) -> xr.Dataset:
-    """A copy of so many of some saved draws."""
+    """Return a copy of ``count`` of the saved draws: the first of each chain, or in one chain if they do not divide."""
     chains, length = saved.sizes["chain"], saved.sizes["draw"]
     if count > chains * length:
         raise ValueError(f"This file has {chains * length:,} draws of each prediction. Pass draws={chains * length}.")

@@ -20,6 +20,7 @@ _VARIABLES = 4
 
 
 def _largest_move(data: xr.Dataset) -> str:
+    """Say which unit's removal moves the leading quantity most, and by how many sds."""
     moves = influence(data)
     own = moves[moves["quantity"] == by_interest(data)[0]]
     if own["shift"].isna().all():
@@ -32,7 +33,7 @@ def _largest_move(data: xr.Dataset) -> str:
 
 
 def lines(view: View, scored: pd.DataFrame | None, moves: xr.Dataset | None, doubts: list[str]) -> list[Line]:
-    """The summary. It has scores and influence where they are given."""
+    """Return a validation's printed summary as (heading, text) lines, with scores and influence if they are given."""
     frame, fits = table(view), int(view.data.attrs["fits"])
     counts = Counter(frame["how"]).most_common()
     ways = ", ".join(f"{how} for {count:,}" for how, count in counts) if len(counts) > 1 else counts[0][0]
@@ -55,6 +56,7 @@ def lines(view: View, scored: pd.DataFrame | None, moves: xr.Dataset | None, dou
 
 
 def _scores_in_words(name: object, row: pd.Series) -> str:
+    """Format one variable's row of the table of scores as a line of text."""
     if not row["reliable"]:
         return f"{name}: they cannot be trusted"
     names = {"brier": "Brier"} if np.isfinite(row["brier"]) else {"rmse": "RMSE", "mae": "MAE", "crps": "CRPS"}

@@ -19,6 +19,7 @@ _NOISY_MEAN = 0.05
 
 
 def table(view: View) -> pd.DataFrame:
+    """Return the data frame of ``Validation.table``: each unit's elpd, its error, and how it was computed."""
     data = view.data
     columns = {"elpd": -data["pointwise"][0], "mcse": data["unit_mcse"], "reliable": data["unit_reliable"]}
     frame = pd.DataFrame({name: values.to_numpy() for name, values in columns.items()})
@@ -28,12 +29,12 @@ def table(view: View) -> pd.DataFrame:
 
 
 def _clusters(data: xr.Dataset) -> np.ndarray:
-    """(units,) labels. The values of units with the same label may be correlated."""
+    """Return each unit's cluster, as (units,). The values of units in the same cluster may be correlated."""
     return data["cluster"].to_numpy() if "cluster" in data else np.arange(data.sizes["unit"])
 
 
 def for_plots(view: View, tests: xr.Dataset) -> xr.Dataset:
-    """The tests that could have had other values get their ``cluster``, and those of forecasts their ``time``.
+    """Prepare the tests for plots: drop those with one possible value, and add ``cluster`` and any ``time``.
 
     Forecasts of h steps have correlated errors within h - 1 times of each other, so a cluster spans 2 h - 1 times.
     """
@@ -49,7 +50,7 @@ def for_plots(view: View, tests: xr.Dataset) -> xr.Dataset:
 
 
 def losses(tests: xr.Dataset) -> pd.DataFrame:
-    """A row for each observed value, with its ``variable`` and ``unit``, and the means of its losses over its tests."""
+    """Return a row for each observed value, with its ``variable`` and ``unit``, and its mean losses over its tests."""
     cells = tests.to_dataframe()
     error = cells["mean"] - cells["observed"]
     is_covered = cells["observed"].between(cells["lower"], cells["upper"])
@@ -72,7 +73,7 @@ def losses(tests: xr.Dataset) -> pd.DataFrame:
 
 
 def scores(view: View, tests: xr.Dataset) -> pd.DataFrame:
-    """The frame of ``Validation.scores``."""
+    """Return the data frame of ``Validation.scores``: each variable's scores, with their standard errors."""
     data, by_value, rows = view.data, losses(tests), {}
     clusters, obstacles = _clusters(data), dict(zip(tests["variable"].values, tests["obstacle"].values))
     horizon, variable_of = int(data.attrs["horizon"]), data["unit_variable"].to_numpy()
@@ -111,7 +112,10 @@ def _suited_scores(own: pd.DataFrame, obstacle: str) -> tuple[list[str], str]:
 
 
 def influence(data: xr.Dataset) -> pd.DataFrame:
-    """The frame of ``Validation.influence``. A median and an interval stand in for a mean and an sd that are NaN."""
+    """Return the data frame of ``Validation.influence``: each quantity's posterior with each unit left out.
+
+    For the shift, the median replaces a mean that is NaN, and a quarter of the interval's width replaces such an sd.
+    """
     whole, without = (data[name].to_dataset("statistic") for name in ("whole", "without"))
     spread = whole["sd"].fillna((whole["upper"] - whole["lower"]) / 4)
     move = (without["mean"] - whole["mean"]).fillna(without["median"] - whole["median"])
@@ -120,8 +124,10 @@ def influence(data: xr.Dataset) -> pd.DataFrame:
 
 
 def by_interest(data: xr.Dataset) -> list[str]:
-    """The quantities, with the largest move first. A variable with an entry for most units comes last, since each
-    unit is bound to move its own."""
+    """Return the quantities' labels, ordered by the largest move that leaving out a unit causes.
+
+    The entries of a variable that has one for most units come last, since each unit is bound to move its own.
+    """
     moves, owners = influence(data), data["owner"].to_series()
     order = pd.DataFrame({"is_by_unit": 2 * owners.map(owners.value_counts()) > max(2, data.sizes["unit"])})
     order["move"] = -moves["shift"].abs().groupby(moves["quantity"]).max()

@@ -11,12 +11,14 @@ from pymc_priorcv.numerics import censoring, scoring_rules
 
 from .predictions import Observed, Predictor
 
-#: Censoring depends on a predictor when its test statistic is beyond this, as by chance once in a thousand.
+#: Censoring depends on a predictor when its test statistic is beyond this, which has a chance of 1 in 1,000.
 _DEPENDENT = 3.3
 
 
 def described(predictor: Predictor, draws: np.ndarray, points: np.ndarray) -> pd.DataFrame:
-    """A row for each cell, from its (draws, cells) predictions and a few (points, parameters) of the posterior.
+    """Summarise each cell's predictions beside its observed value, as a data frame with a row for each cell.
+
+    ``draws`` is (draws, cells), and ``points`` is a few (points, parameters) of the posterior.
 
     ``obstacle`` says why its variable has no score but the elpd, and is otherwise empty.
     """
@@ -42,6 +44,7 @@ def described(predictor: Predictor, draws: np.ndarray, points: np.ndarray) -> pd
 
 
 def _obstacle(variable: Observed, cells: pd.DataFrame, variables: Sequence[Observed]) -> str:
+    """Say why no score but the elpd suits a variable, or return an empty string if the others do."""
     if cells["nominal"].any():
         return "its values are categories"
     if variable.is_angle:
@@ -55,7 +58,10 @@ def _obstacle(variable: Observed, cells: pd.DataFrame, variables: Sequence[Obser
 
 
 def _under_censoring(cells: pd.DataFrame, draws: np.ndarray, predictors: Sequence[np.ndarray]) -> pd.DataFrame:
-    """The cells with a score that is proper under censoring. A censored value's rank is known on one side only."""
+    """Return a censored variable's cells with a CRPS that is proper under censoring, or with why there is none.
+
+    A censored value's rank is known on one side only, so ``below`` becomes 0 or ``at_most`` becomes 1.
+    """
     side = cells["censored"].to_numpy()
     is_drawn = cells["mean"].notna()
     cells = cells.assign(

@@ -21,12 +21,15 @@ from .predictions import Predictor
 from .samples import Samples
 from .tested import described
 
-#: What could have no other value is told from about so many draws of the posterior.
+#: About so many posterior draws are used to tell whether an observation has only one possible value.
 _TRIAL_POINTS = 8
 
 
 class Validator:
-    """``data`` is laid out as a sweep of one candidate, with more on each unit. The rest is computed on request."""
+    """Scores each unit under one prior, and computes its predictions and influence on request.
+
+    ``data`` is laid out as a sweep of one candidate, with more variables on each unit.
+    """
 
     def __init__(self, sweep: Sweep, problem: Problem) -> None:
         self.problem, [self.candidate], target = problem, problem.contenders, problem.settings.target
@@ -57,7 +60,7 @@ class Validator:
             )
 
     def _unit_of_observations(self) -> np.ndarray:
-        """(observations,): the row of each in the table, or -1 if it is not tested."""
+        """Return each observation's row in the table of units, or -1 if it is not tested, as (observations,)."""
         if not self.problem.scheme:
             return self.problem.observations.unit_of
         result = np.full(self.problem.observations.layout.size, -1)
@@ -65,7 +68,7 @@ class Validator:
         return result
 
     def _variable_of_units(self) -> np.ndarray:
-        """(units,): the name of the variable to which each belongs, or an empty string if it spans several."""
+        """Return the name of each unit's variable, or "" for a unit that spans several, as (units,)."""
         layout, unit_of = self.problem.observations.layout, self._unit_of_observations()
         result, seen = np.full(units.count(self.problem), "", dtype=object), np.zeros(units.count(self.problem), bool)
         for item, span in zip(layout.entries, layout.slices):
@@ -75,7 +78,10 @@ class Validator:
 
     @cached_property
     def _samples(self) -> list[Samples]:
-        """One for each source. Only units are ever shared out among several, and never folds."""
+        """The held-out draws: one ``Samples`` for each set of posteriors from which some scores were taken.
+
+        Units may be divided among several sets, but folds never are. The list is empty if no score is reliable.
+        """
         result = []
         for posteriors, own in self.found.sources if self.reliable.any() else ():
             # The first scores had no need of the quantities.
@@ -102,14 +108,17 @@ class Validator:
 
     @np.errstate(all="ignore")
     def _predicted(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """(count, cells) draws, and (cells,) whether they can be trusted."""
+        """Return (count, cells) held-out predictions, and as (cells,) whether they can be trusted."""
         rng = np.random.default_rng(self.problem.settings.stream(Stream.PREDICTIONS))
         parts = (part for samples in self._samples for part in samples.parts())
         draws, trusted = self._predictor.predict(parts, count, rng)
         return draws, trusted & self.reliable[self._unit_of_observations()[self._predictor.cells["observation"]]]
 
     def predictions(self, count: int) -> xr.Dataset:
-        """The attribute ``missing`` is the number of tests whose draws are NaN."""
+        """Return ``count`` held-out draws of each scored variable, with NaN for those that cannot be trusted.
+
+        The attribute ``missing`` is the number of tests whose draws are NaN.
+        """
         if not self.has_data:
             raise ValueError("Only Potentials are scored, and they have no values to draw. Use table or elpd().")
         if count * (size := self.size) > policy.MAX_PREDICTED:
@@ -122,7 +131,10 @@ class Validator:
         return self._predictor.as_dataset(draws).assign_attrs(missing=int(np.isnan(draws).any(axis=0).sum()))
 
     def tests(self) -> xr.Dataset:
-        """Along ``cell``: all that the scores and plots need of the predictions. Past the size limit, that is NaN."""
+        """Summarise each held-out prediction for the scores and plots, as a dataset along ``cell``.
+
+        If there are too many values to draw, the summaries are NaN.
+        """
         cells, count = self._predictor.cells, min(policy.SCORED_DRAWS, policy.MAX_PREDICTED // self.size)
         draws, trusted = np.full((2, len(cells)), np.nan), np.ones(len(cells), bool)
         if count >= policy.FEWEST_SCORED_DRAWS:
@@ -143,11 +155,13 @@ class Validator:
 
     @property
     def influence_rows(self) -> int:
+        """The number of rows of the table of influence: held-out posteriors times quantities."""
         assert self.problem.quantities is not None
         return len(self._posterior_labels) * len(self.problem.quantities.owners)
 
     @cached_property
     def _posterior_labels(self) -> list[str]:
+        """A label for each held-out posterior: its unit, its fold's number, or the first time that it forecasts."""
         scheme = self.problem.scheme
         if scheme is None:
             return list(self.problem.observations.labels)
@@ -160,7 +174,7 @@ class Validator:
 
     @np.errstate(all="ignore")
     def influence(self) -> xr.Dataset:
-        """``whole`` is each quantity's summary under all the data, and ``without`` that with each unit left out."""
+        """Summarise each quantity under all the data (``whole``), and with each unit left out (``without``)."""
         if self.influence_rows > policy.MAX_INFLUENCE:
             raise ValueError(
                 f"The influence of every unit on every quantity has {self.influence_rows:,} rows, and the limit is "

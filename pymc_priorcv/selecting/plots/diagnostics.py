@@ -16,7 +16,7 @@ _WEAKEST = 1e-6
 
 
 def plot_diagnostics(view: View, key: str | None, ax: Any) -> Any:
-    """A panel for each kind of diagnostic that the result has."""
+    """Plot the diagnostics along one key, with a panel for each kind that the result has."""
     axis = pick_axis(view, key)
     rows = view.line(axis)
     drawers = []
@@ -41,6 +41,7 @@ def plot_diagnostics(view: View, key: str | None, ax: Any) -> Any:
 
 
 def _sample_size(ax: Any, view: View, rows: np.ndarray, x: np.ndarray, style: str) -> None:
+    """Plot the effective sample size of each candidate's weights, and mark those that were fitted or are unreliable."""
     ess = view.data["ess"].to_numpy()[rows]
     ax.plot(x, ess, color="C0", linestyle=style, marker=".", label="weights")
     fitted, unreliable = view.data["fits"].to_numpy()[rows] > 0, ~view.reliable[rows]
@@ -53,6 +54,7 @@ def _sample_size(ax: Any, view: View, rows: np.ndarray, x: np.ndarray, style: st
 
 
 def _pareto_k(ax: Any, view: View, rows: np.ndarray, x: np.ndarray, style: str) -> None:
+    """Plot the Pareto k of each candidate's weights, and the worst among its leave-out weights, against the limit."""
     for column, color, label in (("pareto_k", "C0", "weights"), ("loo_pareto_k", "C1", "worst left out")):
         k = view.data[column].to_numpy()[rows]
         if not np.isnan(k).all():
@@ -64,7 +66,7 @@ def _pareto_k(ax: Any, view: View, rows: np.ndarray, x: np.ndarray, style: str) 
 
 
 def _integration(ax: Any, view: View, rows: np.ndarray, x: np.ndarray, style: str) -> None:
-    """The whole error of each difference from the best, and the size of the corrections to each candidate's level."""
+    """Plot the whole error of each difference from the best, and the size of the corrections to each score itself."""
     approximation = view.data["approximation"].to_numpy()[rows]
     ax.plot(x, view.mcse[rows], color="C0", linestyle=style, marker=".", label="against the best")
     ax.plot(x, approximation, color="C1", linestyle=style, marker=".", label="of the score itself")
@@ -76,6 +78,7 @@ def _integration(ax: Any, view: View, rows: np.ndarray, x: np.ndarray, style: st
 
 
 def _expansion(ax: Any, view: View, rows: np.ndarray, x: np.ndarray, style: str) -> None:
+    """Plot each prior's shift and curvature as shares of WAICR's limits, and mark where WAICR is reliable."""
     for column, limit, color in (("shift", MAX_SHIFT, "C0"), ("curvature", MAX_CURVATURE, "C1")):
         strength = view.data[column].to_numpy()[rows] / limit
         ax.plot(x, strength.clip(min=_WEAKEST), color=color, linestyle=style, marker=".", label=column)

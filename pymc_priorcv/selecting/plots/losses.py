@@ -28,7 +28,10 @@ _FINE_GRID, _NEAR_BEST = 8, 8.0
 
 
 def plot_losses(view: View, criteria: Sequence[str], ax: Any) -> Any:
-    """A heat map for a grid over two keys, a dot plot for values without an order, and otherwise a curve per key."""
+    """Plot how many nats worse than the best each candidate is, with further ``criteria`` overlaid.
+
+    A grid over two keys gives a heat map, values without an order a dot plot, and anything else a curve per key.
+    """
     overlays = {name: view.gaps(name) for name in criteria if name != view.criterion}
     sizes = [len(set(view.labels[view.rows, axis])) for axis in range(len(view.axes))]
     varied = [axis for axis, size in enumerate(sizes) if size > 1] or [0]
@@ -55,12 +58,12 @@ def _numerical_error_label(view: View) -> str:
 
 
 def _overlay_color(number: int) -> str:
-    """The first two colours of the cycle are those of the ranking criterion and of its numerical error."""
+    """Return an overlaid criterion's colour. The cycle's first two are for the ranking criterion and its error."""
     return f"C{number + 2}"
 
 
 def _largest_gap_shown(view: View, rows: np.ndarray) -> float:
-    """An end for the loss axis that shows the shape near the best, however bad the worst is.
+    """Return an upper limit for the loss axis that shows the shape near the best, however bad the worst is.
 
     It is a few times the typical gap, so that most candidates show and so does the runner-up. On a fine grid
     it is lower still, as long as the four best stay well inside. It never goes far past the worst.
@@ -79,7 +82,7 @@ def _largest_gap_shown(view: View, rows: np.ndarray) -> float:
 
 
 def _curves(ax: Any, view: View, varied: list[int], overlays: Overlays) -> np.ndarray:
-    """A panel for each of the ``varied`` axes, all on one scale of loss."""
+    """Draw a panel for each of the ``varied`` axes, all on one scale of loss, and return the panels."""
     if len(varied) > _LARGE_PANELS:
         axes = panels(ax, len(varied), columns=6, size=(2.6, 2.0))
     else:
@@ -99,12 +102,13 @@ def _curves(ax: Any, view: View, varied: list[int], overlays: Overlays) -> np.nd
 
 
 def _profile(view: View, axis: int) -> np.ndarray:
-    """For each value along an axis, its best row; a reliable one if there is any."""
+    """Return the best row for each value along an axis, in order. A reliable row is preferred."""
     _, first = np.unique(view.labels[view.ranked, axis].astype(str), return_index=True)
     return view.in_order(np.sort(view.ranked[first]), axis)
 
 
 def _curve(ax: Any, view: View, rows: np.ndarray, axis: int, overlays: Overlays, top: float) -> None:
+    """Draw the loss of these rows along one axis, up to ``top``, with error bands and marks for best and current."""
     x, ordered = along(ax, view, rows, axis), view.ordered(axis)
     reliable = view.reliable[rows]
     gap = np.where(reliable, view.gap[rows], np.nan)
@@ -138,7 +142,7 @@ def _curve(ax: Any, view: View, rows: np.ndarray, axis: int, overlays: Overlays,
 
 
 def _band(ax: Any, x: np.ndarray, gap: np.ndarray, error: np.ndarray, ordered: bool, **style: Any) -> None:
-    """``gap ± error``, shaded along ordered values and as bars at others. Nothing where there is no error."""
+    """Draw ``gap ± error``, shaded along ordered values and as bars at others. Draw nothing if there is no error."""
     if np.nansum(error) <= 0:
         return
     if ordered:
@@ -153,7 +157,7 @@ def _arrows(ax: Any, x: np.ndarray, height: float, **style: Any) -> None:
 
 
 def _dots(ax: Any, view: View, overlays: Overlays) -> None:
-    """The leading candidates one under another, and then the current prior."""
+    """Draw a dot plot of the losses: the leading candidates one under another, and then the current prior."""
     rows = view.ranked[:_DOTS]
     one_key = len(view.axes) == 1
     names = [view.labels[row, 0] if one_key else view.name(row) for row in rows]
@@ -197,7 +201,7 @@ def _dots(ax: Any, view: View, overlays: Overlays) -> None:
 
 
 def _heat_map(ax: Any, view: View, vertical: int, horizontal: int) -> None:
-    """A cell for each candidate, over two axes of the grid."""
+    """Draw the losses as a heat map over two axes of the grid, with a cell for each candidate."""
     y, current_y = _side_of_heat_map(ax.yaxis, view, vertical)
     x, current_x = _side_of_heat_map(ax.xaxis, view, horizontal)
     reliable = view.reliable[view.rows]

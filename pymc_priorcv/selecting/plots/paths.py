@@ -58,7 +58,7 @@ class _Paths:
 
 
 def plot_paths(view: View, var_names: Sequence[str] | None, key: str | None, ax: Any) -> Any:
-    """A panel for each variable, with a line for each of its entries."""
+    """Plot the posterior along one key, with a panel for each variable and a line for each of its entries."""
     if "posterior_mean" not in view.data:
         raise ValueError(
             "Posterior paths need draws, and this result has none. Use a sampled criterion, such as 'loo'."
@@ -85,6 +85,7 @@ def plot_paths(view: View, var_names: Sequence[str] | None, key: str | None, ax:
 
 
 def _find(name: str, sources: Sequence[_Paths]) -> _Paths:
+    """Return the paths of a variable or scalar from the first source that has it, or raise."""
     for source in sources:
         paths = source.named(name)
         if paths.labels:
@@ -93,6 +94,7 @@ def _find(name: str, sources: Sequence[_Paths]) -> _Paths:
 
 
 def _quantities(view: View, rows: np.ndarray) -> _Paths:
+    """Return the mean and interval of each quantity at these rows."""
     estimates = view.data["estimate"]
     mean, lower, upper = (estimates.sel(statistic=name).to_numpy()[rows] for name in ("mean", "lower", "upper"))
     labels, owners = list(view.data["quantity"].values), list(view.data["owner"].values)
@@ -100,6 +102,7 @@ def _quantities(view: View, rows: np.ndarray) -> _Paths:
 
 
 def _parameters(view: View, rows: np.ndarray) -> _Paths:
+    """Return the mean ± 1 sd of each parameter at these rows, with NaN where the posterior cannot be trusted."""
     labels = [str(label) for label in view.data["parameter"].to_numpy()]
     owners = [label[: label.rfind("[")] if label.endswith("]") else label for label in labels]
     # WAIC is in every sampled table and needs only the full posterior, so that is sound wherever WAIC is trusted.
@@ -110,7 +113,7 @@ def _parameters(view: View, rows: np.ndarray) -> _Paths:
 
 
 def _lines(panel: Any, x: np.ndarray, paths: _Paths, ordered: bool) -> None:
-    """Of many lines, those that move most get a colour, a band and a label, and the rest are grey."""
+    """Draw each scalar's path. Of many, only those that move most get a colour, a band and a label."""
     count = len(paths.labels)
     picked = list(range(count))
     if count > _SHADED:
@@ -149,7 +152,7 @@ def _label_ends(panel: Any, ends: list[tuple[float, str, str]]) -> None:
 
 
 def _marks(panel: Any, view: View, rows: np.ndarray, x: np.ndarray, axis: int) -> None:
-    """Lines at the best and the current prior, and a strip along the bottom under those that predict as well."""
+    """Mark the best and the current prior with lines, and those that predict as well with a strip along the bottom."""
     mark_best(panel, view, rows, x)
     if view.ordered(axis):
         mark_current(panel, view, axis, x)

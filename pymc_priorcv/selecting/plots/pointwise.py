@@ -19,7 +19,10 @@ _DENSE = 2000
 
 
 def plot_pointwise(view: View, first: Any, second: Any, ax: Any) -> Any:
-    """A point for each unit, or for each time of a forecast. It is above zero where ``first`` predicts better."""
+    """Plot the difference between two candidates' log predictive densities, for each unit or each forecast time.
+
+    A point is above zero where ``first`` predicts better.
+    """
     if np.isnan(view.gap).all():
         raise ValueError("No candidate was scored, so there is nothing to compare. See notes.")
     if "pointwise" not in view.data:
@@ -60,7 +63,7 @@ def plot_pointwise(view: View, first: Any, second: Any, ax: Any) -> Any:
 
 
 def _default_rival(view: View, row: int) -> int:
-    """The current prior, or the worst candidate if there is none or ``row`` is that prior."""
+    """Return the row to compare with ``row``: the current prior, or the worst if there is none or ``row`` is it."""
     if view.current is not None and view.priors[view.current] != view.priors[row]:
         return view.current
     return int(view.rows[np.nan_to_num(view.gap[view.rows]).argmax()])

@@ -1,1 +1,1 @@
-"""``simulation_study``: how such a choice varies between data sets."""
+"""``simulation_study``: how the choice of a prior varies between simulated data sets."""

@@ -30,7 +30,7 @@ _QUANTILES_SHOWN = (0.005, 0.99)
 
 
 def plot_study(data: xr.Dataset, reference: int, ax: Any) -> np.ndarray:
-    """A panel for each criterion, of its differences from the ``reference`` candidate."""
+    """Plot a panel for each criterion, with each data set's curve of differences from the ``reference`` candidate."""
     data = data.assign(score=data["score"] - data["score"].isel(candidate=reference))
     data = data.isel(candidate=np.argsort(data["position"].to_numpy(), kind="stable"))
     improper = data["improper"].to_numpy()
@@ -60,7 +60,7 @@ def _criteria_shown(data: xr.Dataset) -> list[Criterion]:
 
 
 def _curves(panel: Any, x: np.ndarray, curves: xr.DataArray) -> None:
-    """A line for each row of (dataset, candidate) curves, fainter the more there are, and their mean."""
+    """Draw a line for each row of (dataset, candidate) curves, fainter the more there are, and their mean."""
     alpha = float(np.clip(12 / curves.sizes["dataset"], 0.05, 0.5))
     panel.plot(x, curves.T, color="C0", alpha=alpha, linewidth=0.7)
     panel.plot([], [], color="C0", linewidth=0.7, label="one data set")

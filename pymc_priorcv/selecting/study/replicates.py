@@ -26,7 +26,7 @@ from pymc_priorcv.model.editing.keys import Keys
 
 
 def checked_data(keys: Keys, data: Any) -> Arrays:
-    """One simulated data set, in the shapes and types of the model's own."""
+    """Check one simulated data set, and return it in the shapes and types of the model's own data."""
     if not isinstance(data, Mapping) or not data:
         raise TypeError("simulate must return a dict from observed variables or pm.Data names to arrays.")
     aligned = alignment.for_data(keys, data, "simulate")
@@ -37,6 +37,7 @@ def checked_data(keys: Keys, data: Any) -> Arrays:
 
 
 def _checked_values(keys: Keys, name: str, values: Any) -> np.ndarray:
+    """Check that one variable's simulated values are finite and fit the model, and convert them to its type."""
     model, variable = keys.model, keys.named(name)
     if variable in model.observed_RVs:
         shape = keys.start[variable].shape
@@ -70,6 +71,7 @@ class Replicate:
 
 
 def draw_replicate(simulate: Callable[[np.random.Generator], Any], keys: Keys, seed: int, tests: int) -> Replicate:
+    """Simulate one training set, and then ``tests`` test sets, from one seed."""
     rng = np.random.default_rng(seed)
     train = checked_data(keys, simulate(rng))
     return Replicate(seed, train, [checked_data(keys, simulate(rng)) for _ in range(tests)])
@@ -84,9 +86,10 @@ class Plan:
 
 
 def run_replicate(plan: Plan, replicate: Replicate) -> Arrays:
-    """``nats`` and ``trusted`` as (candidates, criteria), with the generalization loss last.
+    """Score every candidate on one simulated data set, and return a dict of arrays.
 
-    That loss is for a test set as large as the training set. ``data`` identifies the replicate.
+    ``nats`` and ``trusted`` are (candidates, criteria), with the generalization loss last. That loss is for a test set
+    as large as the training set. ``data`` has the checksums that identify the replicate.
     """
     space, settings = plan.problem.space, plan.problem.settings
     include = (*settings.include, GENERALIZATION)
@@ -109,12 +112,12 @@ def run_replicate(plan: Plan, replicate: Replicate) -> Arrays:
 
 
 def _criteria(plan: Plan) -> list[Criterion]:
-    """The columns of a replicate's arrays."""
+    """Return the criteria in the order of the columns of a replicate's arrays."""
     return [*plan.problem.settings.columns, GENERALIZATION]
 
 
 def collect(plan: Plan, grid: Grid, results: dict[int, Arrays], reference: int) -> xr.Dataset:
-    """The results of :func:`run_replicate`, by number of data set, as one labelled dataset."""
+    """Combine the results of :func:`run_replicate`, given by number of data set, into one labelled dataset."""
     problem = plan.problem
     factors = [nats_per_score(problem, criterion) for criterion in problem.settings.columns]
     factors.append(problem.observations.layout.size)

@@ -169,7 +169,10 @@ def simulation_study(
 def _open_checkpoint(
     path: PathLike | None, space: Space, settings: Settings, example: Arrays, test_size: int
 ) -> tuple[Checkpoint | None, Settings]:
-    """A study's checkpoint. It knows the user's functions by what they return, of which ``example`` is one."""
+    """Open a study's checkpoint, if there is a path, and return it with the settings to use.
+
+    The checkpoint recognises the user's functions by what they return. ``example`` is one result of ``simulate``.
+    """
     log_integrals = [float(space.log_integral(candidate, settings.log_normalizer)[0]) for candidate in space.candidates]
     functions = {"simulate": [checksum(example[name]) for name in sorted(example)], "log_normalizer": log_integrals}
     return open_checkpoint(path, space, settings, ["study", test_size], functions)
@@ -178,7 +181,10 @@ def _open_checkpoint(
 def _run_in_batches(
     task_for: Callable[[int], Task], datasets: int, runner: Runner, stored: Checkpoint | None
 ) -> dict[int, Arrays]:
-    """The scores of each data set that did not fail, by its number."""
+    """Score the data sets a batch at a time until the time is up, and return the results by number of data set.
+
+    Data sets that failed are left out.
+    """
     results = {}
     for first in range(0, datasets, _AT_ONCE):
         if runner.clock.is_up:
@@ -195,7 +201,11 @@ def _run_in_batches(
 
 
 def _check_stored(stored: Checkpoint, tasks: Sequence[Task]) -> None:
-    """Two simulators may agree on one data set, so each stored result names its own. Format 1 did so by a digest."""
+    """Raise if a stored result was computed on other data than its task has now.
+
+    Two simulators may agree on one data set, so each stored result identifies its own: by checksums, or in format 1 by
+    a digest.
+    """
     for task in tasks:
         replicate = task.job
         if (data := (stored.get(task.name) or {}).get("data")) is None:
@@ -206,7 +216,10 @@ def _check_stored(stored: Checkpoint, tasks: Sequence[Task]) -> None:
 
 
 def _check_scores(stored: Checkpoint, tasks: Iterable[Task]) -> None:
-    """Score the first stored data set again, by the quickest method. Format 1 has no other sign of its model."""
+    """Score the first stored data set again, by the quickest method, and raise if its scores have changed.
+
+    A checkpoint of format 1 has no other record of which model it was made with.
+    """
     for task in tasks:
         if (before := stored.get(task.name)) is None:
             continue
@@ -222,6 +235,7 @@ def _check_scores(stored: Checkpoint, tasks: Iterable[Task]) -> None:
 
 
 def _notes(data: xr.Dataset) -> list[str]:
+    """Return a note that names the criteria that were never reliable, if there are any."""
     notes = []
     never = [str(name) for name in data["criterion"].to_numpy() if not data["trusted"].sel(criterion=name).any()]
     if never and data.sizes["dataset"]:
@@ -246,6 +260,7 @@ def _reference_row(reference: Any, space: Space) -> int:
 
 
 def _row_with(values: Mapping[str, Any], space: Space) -> int | None:
+    """Return the first row of the grid that has these keys and values, or None."""
     for number, candidate in enumerate(space.candidates):
         if candidate.row.keys() == values.keys() and all(_is_same(candidate.row[key], values[key]) for key in values):
             return number

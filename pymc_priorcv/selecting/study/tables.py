@@ -37,7 +37,7 @@ def choices(data: xr.Dataset) -> pd.DataFrame:
 
 
 def _best_on_average(loss: np.ndarray) -> int:
-    """From (data sets, candidates) losses: the one with the least total, among those scored on most data sets."""
+    """Return the candidate with the least total of (data sets, candidates) losses, among those scored most often."""
     times_scored = np.isfinite(loss).sum(axis=0)
     totals = np.where(times_scored == times_scored.max(), np.nansum(loss, axis=0), np.inf)
     return int(totals.argmin())
@@ -49,7 +49,7 @@ def _value_columns(data: xr.Dataset) -> list[str]:
 
 
 def summary(data: xr.Dataset, chosen: pd.DataFrame) -> pd.DataFrame:
-    """The frame of :func:`choices`, summed up for each criterion."""
+    """Summarise the data frame of :func:`choices` over the data sets, with a row for each criterion."""
     by_criterion = chosen.groupby("criterion", sort=False)
     columns = {
         "datasets": by_criterion.size(),
