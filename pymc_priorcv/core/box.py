@@ -63,14 +63,17 @@ class Box:
         return np.log(values, out=values.copy(), where=self._on_log_scale)
 
     def values(self, point: np.ndarray) -> np.ndarray:
-        """The hyperparameters at a point. On a face of the cube they are the user's bounds, without rounding."""
+        """Return the hyperparameters' values at a point of the unit cube.
+
+        On a face of the cube they are the user's bounds, without rounding.
+        """
         scaled = self._origin + point * self._width
         values = np.exp(scaled, out=scaled, where=self._on_log_scale)
         values = np.where(point >= 1, self.high, values)
         return np.where(point <= 0, self.low, values)
 
     def row(self, point: np.ndarray) -> Row:
-        """A point as ``{key: value}``."""
+        """Return the candidate at a point of the unit cube, as ``{key: value}``."""
         ends = np.cumsum([math.prod(shape) for shape in self.shapes])
         row: Row = {}
         for keys, shape, entries in zip(self.groups, self.shapes, np.split(self.values(point), ends)):
@@ -79,7 +82,7 @@ class Box:
         return row
 
     def pull_back(self, point: np.ndarray, slopes: Mapping[str, np.ndarray]) -> np.ndarray:
-        """A gradient in the keys as a gradient in the cube, by the chain rule.
+        """Convert a gradient in the keys' values to a gradient in the cube's coordinates, by the chain rule.
 
         A coordinate's slope is d value / du times the sum of the slopes of all entries that take its value,
         whether by sharing or by broadcasting.
@@ -91,7 +94,10 @@ class Box:
         return np.concatenate(in_values) * derivative_of_values
 
     def design(self) -> np.ndarray:
-        """(points, size) to start from: the diagonal, and for a few hyperparameters a spread over the cube."""
+        """Return the (points, size) at which a search starts: the cube's diagonal, and some Sobol points.
+
+        The Sobol points are added only for two to ``_FEW`` hyperparameters.
+        """
         steps = np.linspace(0, 1, _ALONG_ONE if self.size == 1 else _ON_DIAGONAL)
         diagonal = np.repeat(steps[:, None], self.size, axis=1)
         if self.size == 1 or self.size > _FEW:
@@ -101,7 +107,7 @@ class Box:
         return np.concatenate([diagonal, spread])
 
     def profiles(self, center: np.ndarray) -> np.ndarray:
-        """(points, size): the centre, then each hyperparameter moved alone."""
+        """Return ``center``, followed by points at which one hyperparameter alone is moved, as (points, size)."""
         points = [center]
         for axis, here in enumerate(center):
             for position in self._along_profile(here):
@@ -112,12 +118,13 @@ class Box:
         return np.array(points)
 
     def _along_profile(self, here: float) -> np.ndarray:
+        """Return one profile's positions: all of [0, 1], or with many hyperparameters only those near ``here``."""
         if self.size > _FEW:
             return np.unique(np.clip(here + _NEARBY_MOVES, 0, 1))
         return np.linspace(0, 1, _ALONG_ONE if self.size == 1 else _ON_PROFILE)
 
     def grid(self, points: np.ndarray, current: Sequence[Any]) -> Grid:
-        """The points as a grid. ``current`` has the present value of each group's first key."""
+        """Return the points as a grid of candidates. ``current`` has the present value of each group's first key."""
         values = np.array([self.values(point) for point in points])
         present = np.concatenate([_entries(value, shape) for value, shape in zip(current, self.shapes)])
         axes = [
@@ -128,7 +135,7 @@ class Box:
 
 
 def _shared_range(keys: tuple[str, ...], pair: Any, align: Align) -> tuple[np.ndarray, np.ndarray]:
-    """The range of some keys that share a value, in the order of the model's labels."""
+    """Return the checked (low, high) of some keys that share a value, in the order of the model's labels."""
     name = " = ".join(keys)
     ends = list(pair) if np.iterable(pair) else []
     first, *others = (_checked_range(name, tuple(align(key, end) for end in ends) or pair) for key in keys)
@@ -138,7 +145,7 @@ def _shared_range(keys: tuple[str, ...], pair: Any, align: Align) -> tuple[np.nd
 
 
 def _checked_range(name: str, pair: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The user's (low, high), as two arrays of one shape."""
+    """Check the user's (low, high), and return them as two arrays of one shape."""
     try:
         low, high = np.broadcast_arrays(*(np.asarray(end, dtype=float) for end in pair))
     except (TypeError, ValueError) as error:
@@ -162,7 +169,7 @@ def _sum_to(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _entries(value: Any, shape: tuple[int, ...]) -> np.ndarray:
-    """A key's present value with one entry for each of its coordinates, or NaN if it is not in that form."""
+    """Flatten a key's present value to one entry for each of its coordinates, or NaN if it does not fit ``shape``."""
     size = math.prod(shape)
     if is_numeric(value):
         if len(np.unique(value)) == 1:

@@ -27,8 +27,8 @@ from types import FrameType, MappingProxyType
 
 from .errors import counted
 
-#: Points are of no use until they are scored. So scoring may go on for this share of ``max_time`` after it, or for
-#: this many seconds if that is more.
+#: The *grace* is the time for which scoring may go on after ``max_time``: this share of it, or this many seconds if
+#: that is more. Draws and nodes are of no use until they are scored.
 _GRACE_SHARE, _LEAST_GRACE = 0.2, 2.0
 #: Durations are given in seconds up to this many, then in minutes up to this many, and then in hours.
 _MOST_UNITS = 120
@@ -39,7 +39,10 @@ _LIMITS: ContextVar[Mapping["Clock", bool]] = ContextVar("limits", default=Mappi
 
 
 class OutOfTime(BaseException):
-    """Like KeyboardInterrupt it is no Exception, so that it is never taken for a failure of the model."""
+    """Raised to stop work when the time is up.
+
+    Like KeyboardInterrupt it is no Exception, so that it is never taken for a failure of the model.
+    """
 
 
 def check_time() -> None:
@@ -50,7 +53,10 @@ def check_time() -> None:
 
 
 class Clock:
-    """Starts when it is made. ``missed`` counts the work that was left undone, by its noun."""
+    """The time limit of one call, with a record of the work that was finished and of that left undone.
+
+    It starts when it is made. ``missed`` counts the work that was left undone, by its noun, such as "fit".
+    """
 
     def __init__(self, max_time: float | None = None) -> None:
         self.max_time = math.inf if max_time is None else _checked(max_time)
@@ -78,7 +84,10 @@ class Clock:
 
     @property
     def grace_is_over(self) -> bool:
-        """Ctrl-C does not shorten the grace, since the user can press it again."""
+        """Whether the extra time for scoring after ``max_time`` has passed too.
+
+        Ctrl-C does not shorten the grace, since the user can press it again.
+        """
         return self.elapsed >= self.max_time + self._grace
 
     @contextlib.contextmanager
@@ -91,7 +100,10 @@ class Clock:
             _LIMITS.reset(token)
 
     def reserve(self, seconds: float) -> None:
-        """End new work early, if scoring it is expected to take so many seconds and the grace is shorter."""
+        """Set time aside for scoring that is expected to take ``seconds``.
+
+        New work then ends early, by as much as that exceeds the grace.
+        """
         self._reserved = max(self._reserved, seconds - self._grace)
 
     @contextlib.contextmanager
@@ -124,12 +136,15 @@ class Clock:
         self.missed[noun] += count
 
     def cost(self, noun: str) -> float | None:
-        """The seconds that one such piece took, if any was finished. The first may have compiled, so others prevail."""
+        """Return the mean seconds that one piece of this kind of work took, or None if none was finished.
+
+        The first record may include compilation, so it is left out if there are others.
+        """
         durations = self._durations[noun]
         return fmean(durations[1:] or durations) if durations else None
 
     def warnings(self) -> list[str]:
-        """A message, if any work was left undone."""
+        """Return a list with one message on the work left undone and its likely cost, or an empty list if none was."""
         missed = +self.missed
         if not missed:
             return []

@@ -39,6 +39,8 @@ _BASES = {MeanOver.TOTAL: Basis.EVIDENCE, MeanOver.FOLDS: Basis.FOLDS, MeanOver.
 
 @dataclass(frozen=True)
 class Criterion:
+    """A criterion by which priors are scored, and the properties that decide how it is computed and shown."""
+
     name: str
     title: str
     need: Need = Need.POSTERIOR
@@ -53,11 +55,12 @@ class Criterion:
     searchable: bool = True
 
     def __reduce__(self) -> tuple:
-        """A worker gets the table's own object."""
+        """Pickle by name, so that a worker process gets the object in its own ``CRITERIA``."""
         return named, (self.name,)
 
     @property
     def basis(self) -> Basis:
+        """Which posteriors the draws or nodes must cover for this criterion to be trusted."""
         return Basis.LEAVE_OUT if self.leaves_out else _BASES.get(self.mean_over, Basis.POSTERIOR)
 
     @property
@@ -70,7 +73,10 @@ class Criterion:
         return self.need is Need.EXPANSION
 
     def note(self, state: str) -> str:
-        """A note on its column. Saved results keep notes as text, so the verdict knows these by how they begin."""
+        """Return the note "<name> is <state>" on this criterion's column.
+
+        Saved results keep notes as text, so the verdict knows these by how they begin.
+        """
         return f"{self.name} is {state}"
 
 

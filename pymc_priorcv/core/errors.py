@@ -41,7 +41,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def unknown(what: str, name: object, options: Iterable[str]) -> ValueError:
-    """The error for a name that is not among the options, with the nearest one."""
+    """Return the error for a name that is not among the options. It suggests the nearest one."""
     options = list(options)
     near = get_close_matches(str(name), options, n=1, cutoff=_SIMILAR)
     hint = f" Did you mean {near[0]!r}?" if near else ""

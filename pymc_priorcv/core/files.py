@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def writable(path: str | os.PathLike) -> Path:
-    """The path, after checking that a file can stand there."""
+    """Return the path with ``~`` expanded. Raises ValueError if it is a folder, or its folder does not exist."""
     path = Path(path).expanduser()
     if path.is_dir() or not path.parent.is_dir():
         raise ValueError(f"Cannot save to {path}: name a file in a folder that exists.")
@@ -15,7 +15,7 @@ def writable(path: str | os.PathLike) -> Path:
 
 
 def write(path: Path, content: bytes) -> None:
-    """Write a scratch file, and move it into place once it is on disk.
+    """Write a file atomically: write a scratch file, and move it into place once it is on disk.
 
     A link is followed, and a file that is replaced keeps its permissions. A device is written to, never replaced.
     """

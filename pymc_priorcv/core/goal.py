@@ -1,4 +1,4 @@
-"""What a question wants to know, and how precisely. It is all that the engine is told of who asks."""
+"""What a call wants to find out, and how precisely. The engine knows nothing else about its caller."""
 
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -19,7 +19,10 @@ class Reference(Enum):
 
 @dataclass(frozen=True)
 class Goal:
-    """With a ``threshold`` in nats, a difference is wanted only until it is known to lie above or below that."""
+    """What the losses are compared with, and how precisely the differences are wanted.
+
+    With a ``threshold`` in nats, a difference is wanted only until it is known to lie above or below that.
+    """
 
     reference: Reference
     threshold: float | None = None

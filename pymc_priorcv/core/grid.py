@@ -1,4 +1,4 @@
-"""What the user typed, turned into validated candidates."""
+"""Parse and validate the user's grid of hyperparameter values, and label its candidates."""
 
 import itertools
 import math
@@ -101,6 +101,7 @@ def is_numeric(value: Any) -> bool:
 
 
 def is_kept(value: Any) -> bool:
+    """Whether a grid value is ``KEPT``, which asks for a variable's prior as it stands."""
     return isinstance(value, str) and value == KEPT
 
 
@@ -117,7 +118,7 @@ def number_label(value: Any, digits: int = 3) -> str:
 
 
 def as_given(key: str, value: Any) -> Any:
-    """The ``Align`` for values that are read by position."""
+    """Return the value unchanged. This is the ``Align`` for values that are read by position."""
     return value
 
 
@@ -128,7 +129,7 @@ def parse(
     kept: Callable[[str], Any],
     align: Align = as_given,
 ) -> Grid:
-    """Validate a grid.
+    """Validate the user's grid, which is a dict, a list of dicts or a table, and expand it into its candidates.
 
     ``current`` gives a key's present value, or None, and ``label`` names a non-numeric value.
     ``kept`` gives the value of a key that a candidate leaves out, and ``align`` puts a value in the model's order.
@@ -145,7 +146,7 @@ def parse(
 
 
 def _product(grid: Mapping, current: Callable[[str], Any], label: Callable[[Any], str], align: Align) -> Grid:
-    """Every combination of the keys' values, with the last key changing fastest."""
+    """Build the grid of every combination of the keys' values, with the last key changing fastest."""
     known_lengths = [len(values) for values in grid.values() if isinstance(values, Sized) and np.iterable(values)]
     _check_size(math.prod(known_lengths))
     columns = [_column(keys, values, current, label, align) for keys, values in zip(key_groups(grid), grid.values())]
@@ -163,7 +164,7 @@ def _product(grid: Mapping, current: Callable[[str], Any], label: Callable[[Any]
 def _listed(
     grid: Sequence, current: Callable[[str], Any], label: Callable[[Any], str], kept: Callable[[str], Any], align: Align
 ) -> Grid:
-    """One candidate for each dict."""
+    """Build the grid that has one candidate for each dict of a list."""
     _check_size(len(grid))
     if not all(isinstance(row, Mapping) for row in grid):
         raise TypeError("A grid given as a list must hold one dict per candidate: [{'beta.sigma': 1}, ...].")
@@ -178,7 +179,7 @@ def _listed(
 
 
 def _completed(rows: Sequence[Mapping], kept: Callable[[str], Any]) -> list[Row]:
-    """The rows with their tuples of keys written out, and with every key that any of them has."""
+    """Give every row all the keys that any row has, filled in by ``kept``, and write out tuples of keys."""
     given = []
     for row in rows:
         groups = key_groups(row) if row else []
@@ -207,6 +208,7 @@ def key_groups(grid: Mapping) -> list[tuple[str, ...]]:
 def _column(
     keys: tuple[str, ...], values: Any, current: Callable[[str], Any], label: Callable[[Any], str], align: Align
 ) -> _Column:
+    """Validate and label the values of one key, or of a tuple of keys that share them, and build their axis."""
     name = " = ".join(keys)
     present = {key: current(key) for key in keys}
     if isinstance(values, Times):
@@ -246,7 +248,7 @@ def _number_labels(values: Sequence[float]) -> list[str]:
 
 
 def _tell_apart(labels: list[str], values: list[Any]) -> list[str]:
-    """Number the labels that different arrays share."""
+    """Append " #2", " #3" and so on to labels, where different arrays would otherwise share one."""
     seen: dict[str, list[bytes]] = {}
     result = []
     for text, value in zip(labels, values):
@@ -259,6 +261,7 @@ def _tell_apart(labels: list[str], values: list[Any]) -> list[str]:
 
 
 def _as_list(name: str, values: Any) -> list[Any]:
+    """Return a key's values as a list. Raises unless they are a collection that is neither empty nor too large."""
     # The rows of a table keep their labels.
     if isinstance(values, pd.DataFrame):
         values = (row for _, row in values.iterrows())
@@ -274,7 +277,10 @@ def _as_list(name: str, values: Any) -> list[Any]:
 
 
 def _clean(name: str, value: Any) -> Any:
-    """Numbers become Python numbers, arrays float64; anything else passes through."""
+    """Convert a number to a Python number and a numeric array to float64, and return anything else as it is.
+
+    Raises for a ragged array, a number that is not finite, or a ``times()``.
+    """
     if isinstance(value, Times):
         raise TypeError(f"times() stands for all the values of a key: write {{{name!r}: times([...])}}.")
     if isinstance(value, bool | np.bool_):

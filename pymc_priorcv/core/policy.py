@@ -1,4 +1,10 @@
-"""Every threshold and budget, with its reason. Losses and errors are in nats."""
+"""Every threshold and budget, with its reason. Losses and errors are in nats.
+
+An *anchor* is a fit of one candidate to all the data, whose draws are reweighted to other candidates. A *block* is a
+set of candidates that share fits. *Coverage* is an effective sample size, as a share of one fit's draws. A unit is
+*hard* when importance sampling alone cannot leave it out. In integration, x is the *inner* parameters, which are
+integrated out at each node, and the nodes are values of the *outer* ones.
+"""
 
 # --- Size limits.
 
@@ -47,7 +53,7 @@ ESTIMATE_ERROR, ESTIMATE_BIAS = LARGE_MOVE / 2, LARGE_MOVE / 4
 #: Its sd is withheld when its relative error is above the first number, or when mass beyond the draws may add the
 #: second as a share to its variance.
 SD_ERROR, UNSEEN_VARIANCE = 0.06, 0.1
-#: A smaller move is not worth a word, whatever it does to a sign.
+#: A smaller move is not reported, even if it changes a sign.
 SLIGHT_MOVE = 0.1
 #: A prior conflicts with the data when a wider one raises the log evidence this much. One normal parameter must
 #: lie 3.1 standard deviations out for that.
@@ -57,7 +63,8 @@ PULL = 1.0
 #: A bound is in question when this share of the draws is within half an sd of it. A normal that is cut off 1.7 sds
 #: out has as many there, and is moved by a tenth of an sd.
 NEAR_A_BOUND = 0.05
-#: With this share, it is cut off 1.1 sds out, and is moved by a third of an sd.
+#: With this share near a bound at zero, a parameter's sign is in question. A normal with as many there is cut off 1.1
+#: sds out, and is moved by a third of an sd.
 SIGN_IS_OPEN = 0.11
 #: Heavier tails have so many degrees of freedom. They are tried where the draws favour them by so many nats.
 HEAVY_TAILS, TAIL_EVIDENCE = 4, 2.0
@@ -68,7 +75,7 @@ MAX_SCENARIOS = 50
 #: A number is clearly on one side of a limit when it is this many errors from it. Nearer than that, it is computed
 #: again while its error is above this share of the limit, in at most so many rounds.
 DECISIVE, PRECISE_SHARE, REFINEMENTS = 2, 0.25, 1
-#: A check judges the reach of the current posterior on this many of its draws.
+#: A check uses this many draws of the current posterior to judge how far they can be reweighted.
 RESAMPLED = 1000
 #: A check halves a scale at most this often, while the current posterior keeps this share of effective draws.
 MOST_HALVINGS, WITHIN_REACH = 14, 0.4
@@ -102,11 +109,11 @@ RHAT_NOTE = 1.01
 TUNE, TUNE_WHITENED, TUNE_LONG = 400, 200, 1000
 #: The usual limit on the depth of a trajectory's tree, and the least that a short fit gets.
 DEPTH, LEAST_DEPTH = 10, 6
-#: The least target_accept at each level of care.
+#: The least target_accept of a first fit, and of each more careful repeat.
 ACCEPT = (0.0, 0.95, 0.99)
 #: A fit that mixes slowly is run once more, this many times as long, and thinned.
 LONGER = 5
-#: A fit to part of the data serves few terms of the loss, so it gets this share of the draws, down to a least number.
+#: A fit to part of the data enters few terms of the loss, so it gets this share of the draws, down to a least number.
 #: So does one that only has to settle a finding, beside the user's own fit.
 PARTIAL_SHARE, PARTIAL_DRAWS = 0.25, 250
 #: A sweep that may need no more iterations than this starts on NumPy, which has nothing to compile.
@@ -124,7 +131,7 @@ KEPT_VALUES = 60_000_000
 COVERAGE, LEAVE_OUT_COVERAGE = 0.15, 0.02
 #: A fold's posterior enters the loss of each of its tests, and so needs more than a leave-out posterior.
 FOLD_COVERAGE = 0.1
-#: A candidate with this much is well served: control variates may be centred on it, and it needs no fit of its own.
+#: With this much coverage, a candidate needs no fit of its own, and control variates may be centred on it.
 WELL_SERVED = 0.4
 #: A posterior rests on each fit whose draws hold this share of its weights, and reports the R-hat of those with more.
 RESTS, REPORTS = 0.01, 0.05
@@ -152,9 +159,9 @@ WAIC_VARIANCE = 0.4
 #: They are sought only while that takes at most this many values of terms: a few seconds.
 PROBED_TERMS = 300_000_000
 #: They are integrated at as many draws as take this many values, but at no fewer than the second number.
-#: At most so many units that share parameters are served.
+#: At most so many units that share parameters are integrated.
 OWN_VALUES, OWN_DRAWS, MAX_TURNS = 15_000_000, 500, 6
-#: A validation has one prior to spend them on, and needs the level of its score.
+#: The larger budget of values for a validation, which has only one prior and needs its absolute score.
 THOROUGH_VALUES = 60_000_000
 #: A Gaussian part is integrated at as many draws as take so many seconds, but at no fewer than the second number.
 GAUSSIAN_SECONDS, FEWEST_GAUSSIAN_DRAWS = 1.0, 200
@@ -167,7 +174,7 @@ FOLLOWED_UNITS, LINE_VALUES = 40, 2_000_000
 
 #: Anchors per block, and the unusable ones after which the model, not the place, is at fault.
 MAX_ANCHORS, MAX_BAD_ANCHORS = 16, 4
-#: Anchors are placed with this margin of coverage, so that candidates stay served when more fits join the pool.
+#: Anchors are placed with this margin of coverage, so that candidates stay covered when more fits join the pool.
 ANCHOR_MARGIN = 1.3
 #: With most of its mass in another mode, a candidate gets an anchor only while its block has fewer fits than this.
 FITS_ACROSS_MODES = 4
@@ -184,8 +191,8 @@ MAX_EXTRA = 4
 #: The contenders are resolved when no rival's expected gain over the best exceeds REGRET, and those
 #: that are as good have errors below PRECISION.
 REGRET, PRECISION = 0.001, AS_GOOD / 10
-#: Fits are planned on this many candidates of a block. Of a larger one they are planned on a sample,
-#: which the leading and the doubted then join, for some rounds.
+#: Fits are planned on this many candidates of a block. Of a larger one they are planned on a sample of the second size.
+#: The best of the rest, and about the third number of those whose scores are withheld, then join it, for some rounds.
 WORKING, WORKING_SAMPLE, PROMOTED, MAX_PROMOTIONS = 128, 48, 16, 2
 #: Modes are sought under this many candidates of a block, and under more once one of this mass is found.
 SEARCHED, SEARCHED_AFTER_A_FIND, FIND = 3, 24, 1e-7
@@ -196,7 +203,7 @@ KEPT_POOLS = 4
 
 #: The most Gaussian parameters, whose precision is factorised densely, and the most entries of their design matrix.
 MAX_LATENT, MAX_DESIGN = 3000, 30_000_000
-#: The most other parameters that a lattice serves. Beyond it draws are the nodes, and each family needs its own fits.
+#: The most other parameters that a lattice covers. Beyond it draws are the nodes, and each family needs its own fits.
 MAX_OUTER, MAX_DRAWN_FAMILIES = 12, 2
 #: With this many parameters or fewer, a lattice can cover them all, and none need be Gaussian.
 PLAIN_DIMENSIONS = 3
@@ -212,13 +219,15 @@ RIDGE_TRIALS, RIDGE_PATCHES, RIDGE_MASS = 3, 6, -8.0
 #: A place is unsampled when a node there would hold this share of any posterior's mass, or of a parameter's variance.
 #: On a line, no ridge can slip between nodes, so the variance gets the second limit. It spares a log scale's long tail.
 UNSAMPLED_SHARE, UNSAMPLED_SHARE_ON_A_LINE = 0.5, 2.0
-#: A unsampled place needs no lattice if all the region around it holds less than this share, as the neck of a funnel does.
+#: An unsampled place needs no lattice if all the region around it holds less than this share, as the neck of a funnel
+#: does.
 SLIGHT_REGION = 0.01
 #: The most patches along all of a family's ridges. A candidate with mass on a further one gets no estimates.
 MAX_PATCHES = 44
 #: An integrated score is trusted while its error is no worse than sampling's: this, plus a share of its gap.
 INTEGRATION_ERROR, INTEGRATION_SHARE = 0.3 * AS_GOOD, 0.05
-#: Lattices double until the error is a tenth of that. In many dimensions, once nodes are dear, a contender's suffices.
+#: Lattices double until the error is a tenth of that. In many dimensions, once nodes are costly, the precision asked of
+#: a contender suffices.
 CUBATURE_ERROR, CUBATURE_SHARE, DEAR_CUBATURE_ERROR = INTEGRATION_ERROR / 10, INTEGRATION_SHARE / 10, PRECISION
 #: Up to this many dimensions, nodes lie so densely that no ridge slips between them.
 DENSE_DIMENSIONS = 2
@@ -228,7 +237,8 @@ MAX_NODES, NODE_VALUES, NODE_SECONDS = 8192, 10_000_000, 4.0
 LAST_RESORT = 8
 #: Lattices give no estimates while the error in an outer parameter's mean is above this share of its sd.
 UNSETTLED = 0.04
-#: Lattices double while a mass above zero may be off by the first number, and withhold it from the second.
+#: Lattices double while the probability of a positive value may be off by the first number. From an error of the
+#: second, that probability is withheld.
 FINE, COARSE = 0.01, 0.025
 #: The fewest draws that serve as nodes, and the fewest effective nodes, per dimension plus one, that a posterior needs.
 FEWEST_DRAWN, FEWEST_NODES = 800, 1.5
@@ -250,7 +260,8 @@ CORRECTED_PAIRS = 60_000
 #: The share of that correction that counts as error, and the size from which its series has failed for a unit. Up to
 #: that size a held-out score was within 0.08 nats of exact, on rare events. At four times the size it was off by 3.
 CORRECTION_DOUBT, LARGE_CORRECTION = 0.5, 0.03
-#: Its level may be off by this much more, times the root of the number of observations: a tenth of its data error.
+#: The absolute score, unlike a difference, may be off by this much more, times the root of the number of observations:
+#: a tenth of its data error.
 LEVEL_ERROR = 0.05
 #: Draws of the inner parameters over all the nodes, for paths and estimates: as many as a usual fit has.
 INNER_DRAWS = 4096

@@ -35,7 +35,10 @@ class Stream(IntEnum):
 
 @dataclass(frozen=True)
 class Settings:
-    """See :func:`pymc_priorcv.select_prior` for the meaning of each field."""
+    """The checked options of one call, with the settings that the package derives from them.
+
+    See :func:`pymc_priorcv.select_prior` for the meaning of each field.
+    """
 
     criterion: Criterion = LOO
     include: tuple[Criterion, ...] = ()
@@ -71,17 +74,20 @@ class Settings:
         return self.method == "auto"
 
     def by_sampling(self) -> "Settings":
-        """The same, where an automatic choice has fallen on reweighting."""
+        """Return these settings with ``method="auto"`` replaced by ``"reweight"``. Any other method is kept."""
         return replace(self, method="reweight") if self.automatic else self
 
     @property
     def total_draws(self) -> int:
-        """The size of one fit."""
+        """The number of draws in one fit, over all its chains."""
         return self.chain_length * self.chains
 
     @property
     def chain_length(self) -> int:
-        """Beside a full fit of the current prior, short ones suffice for a comparison with it."""
+        """The number of draws in each chain of a fit.
+
+        Chains are short where a full fit of the current prior is at hand, and the goal is a comparison with it.
+        """
         return self.short_draws if self.warm_start and self.goal.compares_with_current else self.draws
 
     @property
@@ -91,11 +97,15 @@ class Settings:
 
     @property
     def asked(self) -> tuple[Criterion, ...]:
+        """The criteria that were asked for, with the ranking one first."""
         return self.criterion, *self.include
 
     @property
     def columns(self) -> list[Criterion]:
-        """Those asked for, and the default ones that the method can give. The loss on held-out data comes last."""
+        """The criteria in the result's table: those asked for, and the default ones that the method can give.
+
+        The default ones are left out where each unit's own score is wanted. The loss on held-out data comes last.
+        """
         usual = [c for c in CRITERIA.values() if c.default and (self.needs_posterior or c.asymptotic)]
         chosen = [c for c in CRITERIA.values() if c in self.asked or (c in usual and not self.goal.wants_each_unit)]
         return sorted(chosen, key=lambda criterion: criterion is GENERALIZATION)
@@ -105,11 +115,11 @@ class Settings:
 
     @property
     def target(self) -> Criterion:
-        """Of the criteria that need a posterior, the one on which effort is spent."""
+        """The criterion on which effort is spent: the first one asked for that needs a posterior, or else LOO."""
         return next((c for c in self.asked if not c.asymptotic), LOO)
 
     def stream(self, use: Stream, *path: int) -> int:
-        """A seed of its own for each use and path."""
+        """Derive a seed from the call's seed, a different one for each ``use`` and each ``path`` of integers."""
         return int(np.random.SeedSequence([self.seed, int(use), *path]).generate_state(1)[0])
 
 
@@ -123,7 +133,7 @@ def make_settings(
     has_quantities: bool = False,
     **options: Any,
 ) -> Settings:
-    """Check the user's options. An option that is None takes its default."""
+    """Check the user's options, and return them as ``Settings``. An option that is None takes its default."""
     include = (include,) if isinstance(include, str) else tuple(include or ())
     criterion = (CV if has_folds else LOO).name if criterion is None else criterion
     for name in (criterion, *include):
@@ -155,7 +165,7 @@ def make_settings(
 
 
 def _checked(options: dict[str, Any]) -> dict[str, Any]:
-    """The options that are not None."""
+    """Validate the options, and return those that are not None."""
     given = {name: value for name, value in options.items() if value is not None}
     for name, least in _LEAST.items():
         if name in given:
@@ -169,12 +179,14 @@ def _checked(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def whole_number(name: str, value: Any, least: int) -> int:
+    """Return the option as an int. Raises ValueError unless it is an integer of at least ``least``."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number of at least {least}; got {value!r}.")
     return int(value)
 
 
 def _seed(random_seed: Any) -> int:
+    """Turn the user's ``random_seed`` into an integer of 56 bits. None gives a fresh one."""
     if random_seed is None:
         return int.from_bytes(os.urandom(7))
     try:

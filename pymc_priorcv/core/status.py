@@ -5,6 +5,8 @@ from enum import Enum
 
 
 class Reason(Enum):
+    """A reason to reject a fit or withhold a score. Calling it with the details of its text gives a ``Doubt``."""
+
     # Fits.
     SAMPLER_FAILED = "the sampler failed"
     NOT_FINITE = "its log-likelihood is not finite at some draws"
@@ -66,7 +68,7 @@ class Reason(Enum):
 
 @dataclass(frozen=True)
 class Doubt:
-    """A reason with its particulars."""
+    """Why one fit or score is not trusted: a ``Reason``, with the details that fill in its text."""
 
     reason: Reason
     details: tuple[object, ...] = ()

@@ -29,7 +29,7 @@ _LEAST_LOG, _LEAST_SUM = -350.0, 1e-130
 
 @dataclass(frozen=True)
 class Weights:
-    """(candidates, points) weights that sum to one, and the log of each row's former sum.
+    """Normalised (candidates, points) weights, with their logs and the log of each row's sum before normalising.
 
     The ``logs`` are kept, because a point whose weight underflows can still carry a leave-out posterior.
     """
@@ -40,23 +40,32 @@ class Weights:
 
     @classmethod
     def normalised(cls, logs: np.ndarray) -> "Weights":
+        """Build the weights from unnormalised (candidates, points) log weights."""
         values, log_total = normalise(logs)
         return cls(values, logs - log_total[:, None], log_total)
 
     def tilted(self, rows: np.ndarray, log_ratio: np.ndarray) -> np.ndarray:
-        """(rows, points): some rows of weights times the (points,) ratios, normalised again."""
+        """Multiply some rows of weights by exp(log_ratio), and normalise them again.
+
+        ``log_ratio`` is (points,), and the result is (rows, points).
+        """
         if not np.ptp(log_ratio) <= WIDE_SPAN:
             return normalise(self.logs[rows] + log_ratio)[0]
         products = self.values[rows] * np.exp(log_ratio - log_ratio.max())
         return products / products.sum(axis=1, keepdims=True)
 
     def centred(self, weighted: np.ndarray) -> np.ndarray:
-        """v - w Σv, for (candidates, points) weighted values v: what is left of them after self-normalisation."""
+        """Subtract the part of weighted values that self-normalisation cancels.
+
+        The result is v - w Σv, for (candidates, points) weighted values v and the weights w.
+        """
         return weighted - self.values * weighted.sum(axis=1, keepdims=True)
 
 
 class LogMeans:
-    """The (candidates, columns) ``values`` log E[r], for r = exp(power × f) and a stream of f, at any range.
+    """The log posterior mean of r = exp(power × f), for each candidate and each column of a stream of f.
+
+    ``values`` holds log E[r], as (candidates, columns). Sums are taken in logs, so f may have any range.
 
     Each column also defines a tilted posterior, with weights w r / E[r]. Where f is a unit's log-likelihood
     and the power is -1, that is the posterior without the unit. ``strata`` are the first points of some
@@ -69,7 +78,7 @@ class LogMeans:
         self.values = reduce(np.logaddexp, self._by_stratum)
 
     def _log_sums(self, order: int) -> list[np.ndarray]:
-        """log Σ (w r)^order within each stratum."""
+        """Return log Σ (w r)^order within each stratum, as one (candidates, columns) array for each."""
         sums: dict[int, np.ndarray] = {}
         for part, f in self._stream():
             stratum = bisect_right(self._strata, part.start)
@@ -79,21 +88,21 @@ class LogMeans:
 
     @cached_property
     def shares(self) -> np.ndarray:
-        """(candidates, columns, strata): the part of each tilted posterior that lies in each stratum."""
+        """The share of each tilted posterior's mass in each stratum, as (candidates, columns, strata)."""
         return normalise(np.stack(self._by_stratum, axis=-1))[0]
 
     @cached_property
     def effective_sizes(self) -> np.ndarray:
-        """(candidates, columns): Kish's effective number of points, (Σ w r)² / Σ (w r)²."""
+        """Kish's effective sample size of each tilted posterior, (Σ w r)² / Σ (w r)², as (candidates, columns)."""
         return np.exp(2 * self.values - reduce(np.logaddexp, self._log_sums(2)))
 
     @cached_property
     def largest_weights(self) -> np.ndarray:
-        """(candidates, columns): an upper bound on the largest tilted weight, which is their 4-norm."""
+        """An upper bound on each tilted posterior's largest weight: the weights' 4-norm, as (candidates, columns)."""
         return np.exp(reduce(np.logaddexp, self._log_sums(4)) / 4 - self.values)
 
     def influence(self, multiples: np.ndarray | None = None) -> np.ndarray:
-        """(candidates, points): the derivative of Σⱼ mⱼ log E[rⱼ] in each point's log weight.
+        """Return the derivative of Σⱼ mⱼ log E[rⱼ] in each point's log weight, as (candidates, points).
 
         That is Σⱼ mⱼ w (rⱼ / E[rⱼ] - 1). The (columns,) multiples m are 1 by default.
         """
@@ -110,7 +119,9 @@ class LogMeans:
 
 
 class BoundedLogMeans:
-    """:class:`LogMeans` of a stream whose columns have known bounds, by plain matrix products, which are far faster.
+    """Log posterior means as in :class:`LogMeans`, for a stream whose columns lie between ``low`` and ``high``.
+
+    The known bounds allow plain matrix products, which are far faster than sums in logs.
 
     ``effective_sizes`` and ``largest_weights`` are measured only where the bounds leave them in doubt. A narrow
     column gets values that pass any test, and a wide one values that fail.
@@ -136,7 +147,10 @@ class BoundedLogMeans:
         return ((part, f[:, self._wide]) for part, f in self._stream())
 
     def _ratios(self, f: np.ndarray, columns: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """r about the columns' centres. Those of the wide columns are clipped, and not used."""
+        """Return r = exp(power × (f - centre)), where each column's centre is the midpoint of its bounds.
+
+        The ratios of the wide columns are clipped, and not used.
+        """
         exponents = f[:, columns] - self._centre[columns]
         if self._single:
             # Four times faster, and its rounding is the same for every candidate.
@@ -145,7 +159,10 @@ class BoundedLogMeans:
 
     @cached_property
     def _norms(self) -> tuple[np.ndarray, np.ndarray]:
-        """(candidates, columns): the 2-norm and the 4-norm of the tilted weights."""
+        """The 2-norm and the 4-norm of the tilted weights, each (candidates, columns).
+
+        A narrow column gets 0 for both, and a wide one gets 1.
+        """
         squares, fourths = np.zeros((2, len(self._sums), len(self._measured)))
         if len(self._measured):
             for part, f in self._stream():
@@ -168,7 +185,7 @@ class BoundedLogMeans:
         return self._norms[1]
 
     def influence(self) -> np.ndarray:
-        """(candidates, points): the derivative of Σⱼ log E[rⱼ] in each point's log weight."""
+        """Return the derivative of Σⱼ log E[rⱼ] in each point's log weight, as (candidates, points)."""
         scales = 1 / self._sums
         scales[:, self._wide] = 0
         result = np.empty_like(self.weights.values)
@@ -225,12 +242,15 @@ class Moments:
         self.variance = second - np.square(first)
 
     def mean_influence(self) -> np.ndarray:
-        """(candidates, points): the derivative of Σⱼ E[lⱼ] in each point's log weight."""
+        """Return the derivative of the summed means Σⱼ E[lⱼ] in each point's log weight, as (candidates, points)."""
         totals = np.concatenate([(m - self._origin).sum(axis=1) for _, m in self._means()])
         return self.weights.centred(self.weights.values * totals)
 
     def variance_influence(self) -> np.ndarray:
-        """(candidates, points): the same for Σⱼ V[lⱼ], to which a point adds Σⱼ (mⱼ - E[lⱼ])² + vⱼ."""
+        """Return the derivative of the summed variances Σⱼ V[lⱼ] in each point's log weight.
+
+        The result is (candidates, points). A point adds Σⱼ (mⱼ - E[lⱼ])² + vⱼ to that sum.
+        """
         added, shifts = np.empty_like(self.weights.values), self.mean - self._origin
         for part, m in self._means():
             offsets = m - self._origin
@@ -241,9 +261,10 @@ class Moments:
 
 
 def log_product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """log(exp(left) @ exp(right)) for (rows, k) and (k, columns), at any range of values.
+    """Multiply two matrices that are given as logs: return log(exp(left) @ exp(right)), at any range of values.
 
-    One scaled matrix product serves, but for the entries that underflow in it.
+    ``left`` is (rows, k) and ``right`` is (k, columns). One scaled matrix product gives most entries, and those that
+    underflow in it are computed again in logs.
     """
     if not right.size:
         return np.full((len(left), right.shape[1]), -np.inf)
@@ -263,6 +284,9 @@ def log_product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
 
 
 def _exponentiated(logs: np.ndarray, scales: np.ndarray) -> np.ndarray:
-    """exp(logs - scales), in place: the arrays are large, and new memory costs as much as the arithmetic."""
+    """Overwrite ``logs`` with exp(logs - scales), floored at exp(_LEAST_LOG), and return it.
+
+    The arrays are large, and new memory costs as much as the arithmetic.
+    """
     logs -= scales
     return np.exp(np.maximum(logs, _LEAST_LOG, out=logs), out=logs)

@@ -25,7 +25,10 @@ _BATCHES = 20
 
 
 class _Proposal:
-    """A normal over the continuous coordinates, times independent tables over the discrete ones."""
+    """The proposal distribution of bridge sampling, fitted to (draws, parameters) posterior draws.
+
+    It is a normal over the continuous coordinates, times an independent frequency table for each discrete one.
+    """
 
     def __init__(self, draws: np.ndarray, discrete: np.ndarray) -> None:
         self.continuous = ~discrete
@@ -39,7 +42,7 @@ class _Proposal:
         self.root = np.linalg.cholesky(kept * covariance + (1 - kept) * variances)
 
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
-        """(count, parameters) independent draws."""
+        """Return (count, parameters) independent draws from the proposal."""
         points = np.empty((count, len(self.continuous)))
         points[:, self.continuous] = self.mean + rng.standard_normal((count, len(self.mean))) @ self.root.T
         for j, (values, counts) in self.tables.items():
@@ -47,7 +50,7 @@ class _Proposal:
         return points
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
-        """(points,): the normalised log density at (points, parameters)."""
+        """Return the proposal's normalised log density at (points, parameters), as (points,)."""
         scaled = solve_triangular(self.root, (points[:, self.continuous] - self.mean).T, lower=True)
         result = -(np.square(scaled).sum(0) + len(self.mean) * np.log(2 * np.pi)) / 2
         result -= np.log(np.diag(self.root)).sum()
@@ -60,7 +63,9 @@ class _Proposal:
 def log_evidence(
     draws: np.ndarray, log_density: Callable[[np.ndarray], np.ndarray], discrete: np.ndarray, rng: np.random.Generator
 ) -> tuple[float, float]:
-    """The estimate and its standard error, from (chain, draw, parameter) posterior draws.
+    """Estimate the log evidence by bridge sampling, and return it with its standard error.
+
+    ``draws`` are (chain, draw, parameter) posterior draws. If the equation below has no root, the result is (NaN, ∞).
 
     The first half of each chain fits the proposal, and the second half is bridged to it.
 
@@ -92,7 +97,10 @@ def log_evidence(
 
 
 def _standard_error(proposal_terms: np.ndarray, posterior_terms: np.ndarray) -> float:
-    """The error of the log of the ratio of the two sides' means. Their squared relative errors add."""
+    """Return the standard error of log Z, from the terms on the two sides of the bridge's equation.
+
+    It is the error of the log of the ratio of the two sides' means. Their squared relative errors add.
+    """
     batch_means = np.array([batch.mean() for batch in np.array_split(posterior_terms, _BATCHES)])
     from_proposal = proposal_terms.var() / proposal_terms.mean() ** 2 / len(proposal_terms)
     from_posterior = batch_means.var(ddof=1) / posterior_terms.mean() ** 2 / _BATCHES

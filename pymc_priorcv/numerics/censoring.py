@@ -13,19 +13,21 @@ right-censored event times.
 import numpy as np
 from scipy.stats import rankdata
 
-#: The score ends where fewer than this share of the values are still followed, so that no weight is above its inverse.
+#: The score's integral ends where G falls below this, so that no weight is above its inverse.
 _LEAST_FOLLOWED = 0.1
 
 
 def _still_followed(y: np.ndarray, is_censored: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct bounds that were reached, and Kaplan and Meier's estimate of G at each."""
+    """Return the distinct censoring bounds that were reached, and the Kaplan-Meier estimate of G at each."""
     bounds, counts = np.unique(y[is_censored], return_counts=True)
     at_risk = len(y) - np.sort(y).searchsorted(bounds)
     return bounds, np.cumprod(1 - counts / at_risk)
 
 
 class WeightedCrps:
-    """The Brier score of T ≤ t, integrated over t, with each known answer weighted by 1 / P(it is known):
+    """The CRPS of right-censored values, with inverse probability of censoring weights.
+
+    It is the Brier score of T ≤ t, integrated over t, with each known answer weighted by 1 / P(it is known):
 
         ∫ F(t)² 1{t < y} / G(t) + (1 - F(t))² 1{y ≤ t, not censored} / G(y) dt.
 
@@ -42,16 +44,17 @@ class WeightedCrps:
         self._areas = np.append(0, np.cumsum(np.diff(self._knots) / self._followed[:-1]))
 
     def _stretch(self, t: np.ndarray) -> np.ndarray:
+        """Return the index of the interval between knots that holds each t. G is constant on each interval."""
         return (self._knots.searchsorted(t, "right") - 1).clip(0)
 
     def _area(self, t: np.ndarray) -> np.ndarray:
-        """H(t) = ∫ ds / G(s), up to t or the end."""
+        """Return the integrated weight H(t) = ∫ ds / G(s), up to t or the end of the score's range if sooner."""
         t = np.minimum(t, self._end)
         stretch = self._stretch(t)
         return self._areas[stretch] + (t - self._knots[stretch]) / self._followed[stretch]
 
     def __call__(self, draws: np.ndarray, y: np.ndarray, is_censored: np.ndarray) -> np.ndarray:
-        """(values,), from (m, values) draws of T.
+        """Return the (values,) scores of the observed ``y``, from (m, values) predictive draws of T.
 
         F² is the distribution of the larger of two draws, and 1 - (1 - F)² that of the smaller. So the two parts are
         E[(H(y) - H(larger))⁺] and E[(smaller - y)⁺] / G(y).
@@ -64,7 +67,10 @@ class WeightedCrps:
 
 
 def dependence(y: np.ndarray, is_censored: np.ndarray, predictor: np.ndarray) -> float:
-    """The score test of Cox's model for C, on the ranks of a predictor: a standard normal if they are independent."""
+    """Return a z statistic for whether censoring depends on a predictor.
+
+    It is the score test of Cox's model for C, on the predictor's ranks: a standard normal if they are independent.
+    """
     order = np.argsort(-y, kind="stable")
     ranks = rankdata(predictor) / len(y) - 0.5
     at_risk = len(y) - np.sort(y).searchsorted(y[is_censored])

@@ -20,7 +20,10 @@ _LEAST_PIVOT = 1e-9
 
 
 def spanning(weights: np.ndarray, most: int) -> np.ndarray:
-    """The numbers of at most ``most`` rows of (candidates, points) weights that best span the rest, by pivoted QR."""
+    """Return the indices of at most ``most`` rows of (candidates, points) weights that best span the rest.
+
+    They are chosen by pivoted QR.
+    """
     gram = weights @ weights.T
     norms = np.sqrt(np.diag(gram))
     triangle, order = qr(gram / np.outer(norms, norms), mode="r", pivoting=True)
@@ -29,7 +32,9 @@ def spanning(weights: np.ndarray, most: int) -> np.ndarray:
 
 
 def stein(weights: np.ndarray, points: np.ndarray, likelihood_score: np.ndarray, score: np.ndarray) -> np.ndarray:
-    """(4, points): weighted terms w (div g + g · ∇log p), whose sums have expectation zero under one candidate.
+    """Return four control variates for one candidate's posterior p, as (4, points) weighted terms.
+
+    The terms are w (div g + g · ∇log p), and each row's sum has expectation zero. ``score`` is ∇log p.
 
     Let Σ be the posterior covariance, and K = Σ times the likelihood's mean curvature: the share of the precision
     that the data give. Three fields are g(x) = M (x - mean), for M = I, K and K². The fourth is the constant

@@ -7,7 +7,10 @@ _LARGEST = 1e100
 
 
 def stencil(size: int, step: float) -> np.ndarray:
-    """(k (k + 1), k) steps: along each axis, then along the sum of each pair of axes, then all of those reversed."""
+    """Return the offsets at which to evaluate a function of k = ``size`` variables for its central differences.
+
+    They are (k (k + 1), k): along each axis, then along the sum of each pair of axes, then all of those reversed.
+    """
     axes = np.eye(size)
     first, second = np.triu_indices(size, 1)
     forward = step * np.concatenate([axes, axes[first] + axes[second]])
@@ -15,7 +18,9 @@ def stencil(size: int, step: float) -> np.ndarray:
 
 
 def derivatives(differences: np.ndarray, size: int, step: float) -> tuple[np.ndarray, np.ndarray]:
-    """The (..., k) gradient and (..., k, k) negative Hessian H, from the (..., steps) changes on the stencil.
+    """Estimate a function's (..., k) gradient and (..., k, k) negative Hessian H by central differences.
+
+    ``differences`` is (..., steps): the change in the function at each offset of :func:`stencil`.
 
     The curvature along eᵢ + eⱼ is Hᵢᵢ + Hⱼⱼ + 2 Hᵢⱼ, which gives the entries off the diagonal.
     """

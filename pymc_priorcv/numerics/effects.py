@@ -2,7 +2,7 @@
 
 An effect u has a standard normal prior. Its rule is the trapezoid rule in s, for u = centre + width sinh s. The points
 are close together at the centre, where the likelihood changes fast, and still span the whole prior. So one rule
-serves the effect's posterior with all of its data, with part of them, and with none.
+integrates the effect's posterior with all of its data, with part of them, and with none.
 """
 
 from collections.abc import Callable
@@ -21,20 +21,24 @@ _REACH = 7.5
 _MOVES, _HEAVIEST = 10, 0.2
 #: It is also moved while an outermost point has more than this.
 _AT_EDGE = 1e-6
-#: A moved rule's width is this multiple of the posterior's sd, or of a share of the gap in which that was lost.
+#: A moved rule's width is the first number times the posterior's sd. That sd is taken as at least the second number
+#: times the spacing of the nodes, since a posterior that falls between two nodes seems to have no width.
 _WIDTH, _SHARE_OF_GAP = 1.5, 0.2
 
 
 @dataclass(frozen=True)
 class Rule:
-    """(rows, points, effects) values of u, with the width of each one's cell."""
+    """A quadrature rule for each effect: its nodes u in ``values``, and the width of each node's cell in ``gaps``.
+
+    Both are (rows, points, effects).
+    """
 
     values: np.ndarray
     gaps: np.ndarray
 
     @classmethod
     def around(cls, centre: np.ndarray, width: np.ndarray) -> Self:
-        """From (rows, effects) arrays."""
+        """Build rules with nodes u = centre + width sinh s that span the prior, from (rows, effects) arrays."""
         first = np.arcsinh((-_REACH - centre.clip(0)) / width)
         last = np.arcsinh((_REACH - centre.clip(max=0)) / width)
         s, step = np.linspace(first, last, POINTS, axis=1), (last - first) / (POINTS - 1)
@@ -46,7 +50,10 @@ class Rule:
         return np.log(self.gaps) - (np.square(self.values) + np.log(2 * np.pi)) / 2
 
     def quantiles(self, weights: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-        """At (rows, draws, effects) probabilities, with each point's weight spread evenly over its cell."""
+        """Return the quantiles of u under ``weights``, at (rows, draws, effects) probabilities.
+
+        Each point's weight is spread evenly over its cell.
+        """
         cdf = np.cumsum(weights, axis=1)
         cell = (cdf[:, None, :-1] < probabilities[:, :, None]).sum(axis=2)
         value, gap, weight, top = (np.take_along_axis(x, cell, 1) for x in (self.values, self.gaps, weights, cdf))
@@ -58,9 +65,11 @@ def fitted_rule(
     by_effect: Callable[[np.ndarray], np.ndarray],
     width: np.ndarray,
 ) -> tuple[Rule, np.ndarray]:
-    """Rules that resolve each posterior, and the (rows, points, terms) log-likelihood at their points.
+    """Move and resize each effect's quadrature rule until it resolves that effect's posterior.
 
-    ``terms`` gives that for the numbers of some rows and their values of u, and ``by_effect`` sums it by effect.
+    Return the rules, and the (rows, points, terms) log-likelihood at their points.
+
+    ``terms`` gives that for the indices of some rows and their values of u, and ``by_effect`` sums it by effect.
     ``width`` is (rows, effects): a first guess at the distance over which the likelihood changes.
     """
     rows, centre, width = np.arange(len(width)), np.zeros(width.shape), width.copy()

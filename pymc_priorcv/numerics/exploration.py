@@ -1,8 +1,11 @@
 """Points away from a sample, with weights that estimate the mass that the sample has missed.
 
 Importance weights say nothing of places where there are no draws. So points are proposed there: draws stretched
-outwards, and draws around any other mode that a climb finds. Their proposal density is known, so a sum of their
+outwards, and draws around any other mode that an optimiser finds. Their proposal density is known, so a sum of their
 weights estimates the mass that they can reach. It errs upwards where several moves reach one place.
+
+The argument ``level`` is a function that gives the log density, and ``slope`` one that gives its gradient. A point's
+*volume* is its weight in an integral: ∫ f ≈ Σ volume × f(point).
 
 References
 ----------
@@ -34,13 +37,15 @@ _ALONG_REGRESSION = 0.5
 #: Keeps a parameter that never moves from dividing zero by zero.
 _TINY = 1e-300
 
-#: Rounds of a climb. Doubling from its first step to the scale of the starts takes 20.
+#: The iterations of a search for a mode, and its first step as a share of the scale. Doubling from that step to the
+#: scale of the starts takes 20 iterations.
 _ROUNDS, _FIRST_STEP = 60, 1e-6
 #: After its first overshoot a parameter is near its peak, and its steps grow only by this factor.
 _CAUTIOUS_GROWTH = 1.3
 #: With no gradient, the first step is this share of the scale, and one that fails is multiplied by the second number.
 _FIRST_TRIAL, _AFTER_FAILURE = 0.3, -0.6
-#: Such a climb moves one parameter at a time. It gets the rounds of at most this many, which bounds its cost.
+#: A search with no gradient moves one parameter at a time. It gets the iterations of at most this many parameters,
+#: which bounds its cost.
 _MOST_TRIAL_PARAMETERS = 3
 
 #: Where on a segment the density is read, to find a dip. A narrow mode's dip is close to its end.
@@ -59,7 +64,9 @@ _CURVATURES = (1e-4, 1e2)
 
 
 def box(points: np.ndarray, discrete: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The range of each of (points, parameters), with a margin unless the parameter is discrete.
+    """Return the lower and upper limits of the region that a sample of (points, parameters) covers.
+
+    That is each parameter's range, with a margin unless the parameter is discrete.
 
     A normal posterior always has a little mass beyond its draws, and over many parameters that adds up. So the box
     reaches at least as far as it takes to hold nearly all of one.
@@ -73,7 +80,9 @@ def box(points: np.ndarray, discrete: np.ndarray) -> tuple[np.ndarray, np.ndarra
 def stretch(
     draws: np.ndarray, axes: np.ndarray, discrete: np.ndarray, count: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Move ``count`` of the (draws, parameters) outwards, each along one of the ``axes``, which are parameters' places.
+    """Propose ``count`` points in the tails, by moving random draws outwards along one parameter each.
+
+    ``draws`` is (draws, parameters), and ``axes`` has the indices of the parameters that may be chosen.
 
     A continuous parameter's distance from the mean is multiplied by a random factor, and a discrete one takes a
     random step. If x' comes from a draw x of p, then volume f(x') / p(x) is its term in an integral of f, where
@@ -86,7 +95,7 @@ def stretch(
 
     Returns
     -------
-    The (count, parameters) new points, the (count,) numbers of their draws, and their (count,) log volumes.
+    The (count, parameters) new points, the (count,) indices of their draws, and their (count,) log volumes.
     """
     axis = np.resize(rng.permutation(axes), count)
     source = rng.integers(len(draws), size=count)
@@ -106,7 +115,10 @@ def stretch(
 
 
 def _directions(offsets: np.ndarray, axis: np.ndarray, discrete: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """(moves, parameters): 1 on each move's axis, and elsewhere 0 or the slope of a regression on that axis."""
+    """Return the direction in which each draw is moved, as (moves, parameters).
+
+    It is 1 on the move's own axis, and elsewhere 0 or the slope of a regression on that axis.
+    """
     draws, parameters = offsets.shape
     directions = np.zeros((len(axis), parameters))
     if draws > _DRAWS_PER_PARAMETER * parameters:
@@ -120,14 +132,20 @@ def _directions(offsets: np.ndarray, axis: np.ndarray, discrete: np.ndarray, rng
 
 
 def _share_of_factor(reach: np.ndarray, factor: np.ndarray) -> np.ndarray:
-    """Each factor's share of a place ``reach`` standard deviations out: its chance of landing there, were p normal."""
+    """Return the share of a point's weight that belongs to the stretch factor that produced it.
+
+    The point is ``reach`` standard deviations out. Each factor's share is in proportion to its chance of landing there,
+    were p normal.
+    """
     own = norm.pdf(reach / factor) / factor
     total = (norm.pdf(reach[:, None] / _STRETCHES) / _STRETCHES).sum(1)
     return (own / total.clip(_TINY)).clip(_TINY)
 
 
 def climb(slope: Field, starts: np.ndarray, scale: np.ndarray) -> np.ndarray:
-    """Go uphill from all the (starts, parameters) at once, by the signs of the gradient (Rprop).
+    """Maximise the log density from all the (starts, parameters) at once, and return the end points.
+
+    The steps use only the signs of the gradient (Rprop).
 
     Steps begin tiny, so that a start inside a spike stays in it, and double until they overshoot.
     After an overshoot a parameter rests for one round, and its step is halved.
@@ -148,7 +166,9 @@ def climb(slope: Field, starts: np.ndarray, scale: np.ndarray) -> np.ndarray:
 
 
 def climb_by_trial(level: Field, starts: np.ndarray, scale: np.ndarray, discrete: np.ndarray) -> np.ndarray:
-    """Go uphill with no gradient: try a step along one parameter, then lengthen it, or shorten and reverse it.
+    """Maximise the log density from all the starts with no gradient, and return the end points.
+
+    Try a step along one parameter. Lengthen it if it gains, and else shorten and reverse it.
 
     The starts and the result are (starts, parameters). ``scale`` and ``discrete`` are (parameters,).
     """
@@ -170,7 +190,10 @@ def climb_by_trial(level: Field, starts: np.ndarray, scale: np.ndarray, discrete
 
 
 def dips(level: Field, ends: np.ndarray, home: np.ndarray, discrete: np.ndarray) -> np.ndarray:
-    """(ends,): whether the density falls below both ends on the way from each of (ends, parameters) to ``home``."""
+    """Return whether a dip in the density separates each of (ends, parameters) from ``home``, as (ends,).
+
+    A dip is a place on the segment between the two where the log density is over ``_LEAST_DIP`` below that at both.
+    """
     fractions = np.array([0, 1, *_ALONG])
     path = ends + fractions[:, None, None] * (home - ends)
     path = np.where(discrete, path.round(), path)
@@ -193,7 +216,7 @@ class Bump(Frame):
         return near & ~moved_held
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Those of ``count`` draws that are in that ellipsoid, and their log volumes -log(count × density)."""
+        """Make ``count`` draws, and return those in the 95% ellipsoid, with their log volumes -log(count × density)."""
         white = rng.standard_normal((count, len(self.root)))
         points = np.tile(self.centre, (count, 1))
         points[:, self.free] += white @ self.root.T
@@ -203,7 +226,9 @@ class Bump(Frame):
 
 
 def bump_at(level: Field, slope: Field | None, peak: np.ndarray, scale: np.ndarray, free: np.ndarray) -> Bump:
-    """A normal approximation at a peak, whose width along each axis is where the density has fallen by half a nat.
+    """Fit a normal approximation at the mode ``peak``.
+
+    Its width along each axis is the distance at which the log density has fallen by half a nat.
 
     With a gradient, its differences over those widths give the correlations, and a Newton step.
     ``peak``, ``scale`` and the mask ``free`` are (parameters,).

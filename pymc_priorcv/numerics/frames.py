@@ -7,7 +7,9 @@ import numpy as np
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """The coordinates z of x = centre + root z. Under a normal approximation, z is standard normal.
+    """A location and scale, which define standardised coordinates z by x = centre + root z.
+
+    Under a normal approximation, ``root`` is a square root of the covariance and z is standard normal.
 
     ``centre`` is (..., k), and ``root`` is (..., k, k).
     """
@@ -16,7 +18,7 @@ class Frame:
     root: np.ndarray
 
     def at(self, z: np.ndarray) -> np.ndarray:
-        """The points x with these (..., k) coordinates."""
+        """Return the points x = centre + root z, for (..., k) coordinates z."""
         return self.centre + times(self.root, z)
 
     def coordinates(self, points: np.ndarray) -> np.ndarray:
@@ -27,10 +29,11 @@ class Frame:
         return np.linalg.solve(self.root, offsets[..., None])[..., 0]
 
     def distance(self, points: np.ndarray) -> np.ndarray:
-        """(...,): the Mahalanobis distance |z| of some points from the centre."""
+        """Return the Mahalanobis distance |z| of each of the (..., k) points from the centre, as (...,)."""
         return np.linalg.norm(self.coordinates(points), axis=-1)
 
 
 def times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    """Many products of tiny matrices and vectors, which are fastest column by column."""
-    return sum(matrices[..., k] * vectors[..., k, None] for k in range(matrices.shape[-1]))  # type: ignore[return-value]
+    """Multiply each of (..., k, k) matrices by its (..., k) vector. For tiny ones, column by column is fastest."""
+    size = matrices.shape[-1]
+    return sum(matrices[..., k] * vectors[..., k, None] for k in range(size))  # type: ignore[return-value]

@@ -2,7 +2,7 @@
 
 One Metropolis step from a true draw gives a pair whose order cannot be told, so the change in any
 statistic is symmetric about zero. From other draws the step drifts towards the density. This needs
-no gradient, and holds at kinks and walls.
+no gradient, and holds at kinks and at the bounds of the support.
 """
 
 from collections.abc import Callable
@@ -58,7 +58,9 @@ def _drifts(
     steps: tuple[float, ...],
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """(batch, step, statistic): the mean change under a proposal that keeps a Gaussian fitted to ``others``.
+    """Take a Metropolis step from each draw, and return the mean change in some statistics, by batch of draws.
+
+    The result is (batch, step, statistic). The proposal leaves invariant a Gaussian that is fitted to ``others``.
 
     The statistics are the log ratio of the density to that Gaussian, which exposes Gaussian
     approximations, the log-density, and each whitened parameter and its square.
@@ -89,7 +91,10 @@ def _drifts(
 
 
 def _correlation_root(standard: np.ndarray) -> np.ndarray | None:
-    """The Cholesky factor of the correlations, shrunk as far as there are too few draws to know them."""
+    """Return the Cholesky factor of the correlations of standardised draws, or None past ``_DENSE`` parameters.
+
+    The correlations are shrunk towards zero where there are too few draws to estimate them.
+    """
     count, size = standard.shape
     if size > _DENSE:
         return None

@@ -24,7 +24,10 @@ def summarise_mixtures(
     errors: Callable[[np.ndarray], np.ndarray],
     null: np.ndarray | float = 0,
 ) -> np.ndarray:
-    """As :func:`summarise`, for Σ w N(m, s²) with (rows, nodes) weights w, and (nodes, quantities) m and s.
+    """Return the posterior summaries of :func:`summarise` for quantities that are mixtures of normals.
+
+    Each is Σ w N(m, s²), with (rows, nodes) weights w, and (nodes, quantities) m and s. The result is
+    (rows, quantities, statistics). A *line* is one pair of a row and a quantity.
 
     ``errors`` gives the (lines, terms) error of sums from their (lines, nodes) influences.
     """
@@ -60,7 +63,9 @@ def summarise_mixtures(
 
 @np.errstate(all="ignore")
 def _quantiles(w: np.ndarray, m: np.ndarray, s: np.ndarray) -> np.ndarray:
-    """(3, lines): where F(x) = Σ w Φ((x - m) / s) reaches each probability p, for standardised mixtures.
+    """Return the interval's lower end, the median and the upper end of standardised mixtures, as (3, lines).
+
+    Each is the x at which F(x) = Σ w Φ((x - m) / s) reaches its probability p.
 
     Newton's method solves Φ⁻¹(F(x)) = Φ⁻¹(p), which is nearly linear. A step that would leave the root's bracket, or
     is over half of the last, is replaced by bisection. The first bracket is Cantelli's inequality.
@@ -85,7 +90,10 @@ def _quantiles(w: np.ndarray, m: np.ndarray, s: np.ndarray) -> np.ndarray:
 
 
 def _tail_index(w: np.ndarray, m: np.ndarray, s: np.ndarray, reach: np.ndarray) -> np.ndarray:
-    """(lines,): Hill's mean of log(|x| / reach) beyond the reach. Its sum is ∫ P(|x| > reach eᵘ) du over u > 0."""
+    """Return Hill's tail index of each mixture of normals, as (lines,).
+
+    It is the mean of log(|x| / reach) over |x| > reach. Its numerator is ∫ P(|x| > reach eᵘ) du over u > 0.
+    """
     limits = (np.exp(_LOG_MULTIPLES)[:, None] * reach)[..., None]
     beyond = (w * (ndtr((m - limits) / s) + ndtr((-m - limits) / s))).sum(axis=2)
     return np.trapezoid(beyond, _LOG_MULTIPLES, axis=0) / np.maximum(beyond[0], TAIL)

@@ -24,11 +24,11 @@ _OFF_CENTRE = 0.1
 _RANK_TRIALS, _RANK_STEP = 3, 0.3
 #: The search is restarted with a new Hessian at most this many times.
 _ROUNDS = 6
-#: L-BFGS runs until rounding stops it, or until a new Hessian would serve it better.
+#: L-BFGS runs until rounding stops it, or until it is time to restart it with a new Hessian.
 _LBFGS_OPTIONS = {"maxiter": 200, "ftol": 1e-15, "gtol": 1e-10}
 #: Losses and gradients are capped here, so that the line search does not overflow.
 _LARGEST = 1e10
-#: Where the loss is not finite, L-BFGS sees a bowl this steep around its start.
+#: Where the loss is not finite, L-BFGS is given a quadratic penalty around its start, with this coefficient.
 _PENALTY = 1e3
 #: There are at most this many Newton steps. In standard errors, each must be shorter than the first limit, for the
 #: loss to be quadratic, and the last shorter than the second.
@@ -60,7 +60,7 @@ class Likelihood:
     discrete: bool = False
 
     def blame(self, direction: np.ndarray) -> str:
-        """The variables that a direction mostly moves."""
+        """List, for an error message, the names of the variables that a direction mostly moves."""
         large = np.flatnonzero(np.abs(direction) >= _NAMED_SHARE * np.abs(direction).max())
         return listing(dict.fromkeys(repr(self.names[i]) for i in large))
 
@@ -68,9 +68,11 @@ class Likelihood:
 def find_mle(
     likelihood: Likelihood, start: np.ndarray, log_jacobian: Callable[[np.ndarray], tuple[float, np.ndarray]]
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The MLE (d,), with J and F (d, d) there. Raises NotRegularError unless it is finite, unique and smooth.
+    """Find the MLE, and return it (d,) with J and F (d, d) there.
 
-    ``log_jacobian`` gives the value and gradient of that of the parameters' transforms.
+    Raises NotRegularError unless it is finite, unique and smooth.
+
+    ``log_jacobian`` gives the log-Jacobian of the parameters' transforms, and its gradient.
     """
     point, root = _identified(likelihood, start)
     try:
@@ -93,7 +95,10 @@ def find_mle(
 
 
 def _search(likelihood: Likelihood, point: np.ndarray, root: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The MLE, J and F from a (d,) point, by descents in coordinates that the last Hessian whitens."""
+    """Search for the MLE from a (d,) point, and return it with J and F, or raise NotRegularError.
+
+    Each round runs L-BFGS in coordinates that the last Hessian whitens, and then Newton's method.
+    """
     for _ in range(_ROUNDS):
         point = _descend(likelihood, point, root)
         J = likelihood.hessian(point)
@@ -120,14 +125,20 @@ def _search(likelihood: Likelihood, point: np.ndarray, root: np.ndarray) -> tupl
 
 
 def _inverse_root(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The eigenvalues (d,) of a matrix M scaled to unit diagonal, and R (d, d) with RᵀMR = I as far as M allows."""
+    """Return the eigenvalues (d,) of a matrix M scaled to unit diagonal, and an inverse square root R (d, d) of M.
+
+    RᵀMR = I where M is positive definite. Otherwise R uses the eigenvalues' absolute values, with a floor.
+    """
     scale = 1 / np.sqrt(np.where(np.diag(matrix) == 0, 1, np.abs(np.diag(matrix))))
     eigenvalues, vectors = np.linalg.eigh(matrix * scale * scale[:, None])
     return eigenvalues, scale[:, None] * vectors / np.sqrt(np.maximum(np.abs(eigenvalues), _SINGULAR))
 
 
 def _identified(likelihood: Likelihood, start: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A (d,) point where F has full rank, and F's inverse root. That fails at once for most irregular models."""
+    """Find a (d,) point near ``start`` where F has full rank, and return it with F's inverse root.
+
+    Raises NotRegularError if none is found, which rejects most irregular models at once.
+    """
     rng, point = np.random.default_rng(0), start
     for _ in range(_RANK_TRIALS):
         outer = likelihood.outer_scores(point)
@@ -150,7 +161,10 @@ def _identified(likelihood: Likelihood, start: np.ndarray) -> tuple[np.ndarray, 
 
 
 def _descend(likelihood: Likelihood, start: np.ndarray, root: np.ndarray) -> np.ndarray:
-    """The (d,) minimum that L-BFGS finds over start + root @ z. Where values are not finite, it is pushed back."""
+    """Minimise the loss over start + root @ z by L-BFGS, and return the (d,) point found.
+
+    Where the loss is not finite, a penalty pushes the search back towards the start.
+    """
     start_loss, _ = likelihood.value_and_slope(start)
 
     def objective(z: np.ndarray) -> tuple[float, np.ndarray]:
@@ -178,7 +192,7 @@ def _newton(likelihood: Likelihood, point: np.ndarray, root: np.ndarray) -> np.n
 
 
 def _check_shape(likelihood: Likelihood, point: np.ndarray, root: np.ndarray) -> None:
-    """The log-likelihood must fall away from the MLE, as its Hessian says it does.
+    """Raise NotRegularError unless the log-likelihood falls away from the MLE as its Hessian says it does.
 
     With Σ = J⁻¹ / n, it is tried along Σ_j / √Σ_jj for each parameter j. That step moves the parameter by one
     standard error and the others to their conditional optimum, so the total curvature along it should be 1.

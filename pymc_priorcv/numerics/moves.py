@@ -24,7 +24,10 @@ def move_errors(
     reference_values: np.ndarray,
     errors: Callable[[np.ndarray], np.ndarray],
 ) -> np.ndarray:
-    """(rows, quantities, moves), from (rows, draws) and (draws,) weights, each with its (draws, quantities) values.
+    """Return the Monte Carlo errors of how far each quantity's mean and log interval width move from a reference.
+
+    The result is (rows, quantities, moves). ``weights`` is (rows, draws) and ``reference_weights`` is (draws,), each
+    with its (draws, quantities) values.
 
     ``errors`` gives the (rows,) errors of estimates from their (rows, draws) influences.
     """
@@ -36,7 +39,9 @@ def move_errors(
 
 
 def _influences(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """(rows, moves, draws): each draw's part in the error of the mean, and of the log of the interval's width.
+    """Return each draw's contribution to the error of the mean, and of the log of the interval's width.
+
+    The result is (rows, moves, draws).
 
     The first is w (x - mean). A draw moves an end of the interval outwards by w (1 if it is beyond, less the
     tail's mass), over the density there.

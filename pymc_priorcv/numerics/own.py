@@ -27,11 +27,11 @@ LogDensity = Callable[[np.ndarray], np.ndarray]
 #: By m: the number of points of a Korobov lattice, and its generator.
 _LATTICES = {1: (9, 1), 2: (13, 5), 3: (31, 12), 4: (31, 12)}
 LARGEST_BLOCK = max(_LATTICES)
-#: Newton's method takes at most so many rounds, and ends once this share of each block's proposals has settled.
-#: Each of the others gives a ratio that is mostly too small, and now and then huge.
+#: Newton's method takes at most so many rounds, and ends once this share of each block's proposals has converged. Each
+#: of the others gives a ratio that is mostly too small, and now and then huge.
 _ROUNDS, _SETTLED_SHARE = 10, 0.995
-#: A proposal has settled once it has taken a step below so many sds, and changed its precision by less than this
-#: factor. The next change would be far smaller, and heavy tails forgive that.
+#: A proposal has converged once it has taken a step below so many sds, and changed its precision by less than this
+#: factor. The next change would be far smaller, and the proposal's heavy tails allow for it.
 _SETTLED_STEP, _SETTLED_FACTOR = 2, 8
 #: In one round the precision changes by at most this factor, since the curvature may be near zero by chance.
 _LARGEST_FACTOR = 400
@@ -52,12 +52,18 @@ def probabilities(proposal: Frame, u: np.ndarray) -> np.ndarray:
 
 
 def evaluations(size: int) -> int:
-    """About how often a density of so many parameters is evaluated: in three rounds of fitting, and on a lattice."""
+    """Return about how many evaluations of the density one integral over ``size`` parameters costs.
+
+    It counts three rounds of fitting the proposal, and one lattice.
+    """
     return 3 * (1 + len(stencil(size, 1))) + _LATTICES[size][0]
 
 
 class Integral:
-    """``log_value`` is log Ẑ, on the lattice that has a point at the probabilities ``through``."""
+    """An importance sampling estimate Ẑ of ∫ f du, on a lattice. ``log_value`` is log Ẑ.
+
+    The lattice is shifted so that it has a point at the probabilities ``through``.
+    """
 
     def __init__(self, log_f: LogDensity, proposal: Frame, through: np.ndarray) -> None:
         self._proposal, self._through = proposal, through
@@ -71,6 +77,7 @@ class Integral:
         self.log_value = log_sum - np.log(count) + np.linalg.slogdet(proposal.root)[1]
 
     def _point(self, number: int | np.ndarray) -> np.ndarray:
+        """Return the lattice's point of this index, in the proposal's Student t coordinates."""
         size = self._through.shape[-1]
         count, generator = _LATTICES[size]
         step = generator ** np.arange(size) % count / count
@@ -78,13 +85,13 @@ class Integral:
         return (2 * p - 1) / np.sqrt(2 * p * (1 - p))
 
     def draw(self, rng: np.random.Generator) -> np.ndarray:
-        """One of the lattice's points, with a chance in proportion to f / q. With the weight Ẑ, it is a draw of f."""
+        """Pick one of the lattice's points, with a chance in proportion to f / q. Weighted by Ẑ, it is a draw of f."""
         numbers = (self._shares.cumsum(axis=0) < rng.random(self._shares.shape[1:])).sum(axis=0)
         return self._proposal.at(self._point(numbers[..., None]))
 
 
 def fitted(log_f: LogDensity, proposal: Frame) -> Frame:
-    """Move a proposal to the peak of f and give it the curvature there, by Newton's method.
+    """Return the proposal moved to the mode of f and scaled to the curvature there, by Newton's method.
 
     The derivatives are differences over one standard deviation, which suit a skewed f better than exact ones.
     """

@@ -3,6 +3,9 @@
 Fit k has nₖ draws of an unnormalised density pₖ. Together they are a sample of the mixture Σₖ nₖ pₖ / Zₖ. The
 unknown constants Zₖ follow from MBAR, which is also known as reverse logistic regression.
 
+A fit's *responsibility* for a point is the probability that the point came from that fit. The sum of these over the
+points, weighted by their masses, is the number of draws that the fit *claims*.
+
 References
 ----------
 Shirts and Chodera (2008), Statistically optimal analysis of samples from multiple equilibrium
@@ -47,7 +50,7 @@ _MOST_GAIN = 10
 
 
 def normalise(log_weights: np.ndarray, axis: int = -1) -> tuple[np.ndarray, np.ndarray]:
-    """Weights that sum to one along an axis, and the log of their former sum."""
+    """Turn log weights into weights that sum to one along an axis, and return those and the log of the former sum."""
     peak = log_weights.max(axis, keepdims=True)
     if not np.isfinite(peak).all():
         peak = np.nan_to_num(peak, neginf=0.0)
@@ -60,7 +63,7 @@ def normalise(log_weights: np.ndarray, axis: int = -1) -> tuple[np.ndarray, np.n
 
 
 def antithetic_share(log_density: np.ndarray, log_reflected: np.ndarray) -> np.ndarray:
-    """(draws,): the part of each draw's weight that goes to its reflection x', p(x') / (p(x) + p(x')).
+    """Return the share of each draw's weight that goes to its reflection x': p(x') / (p(x) + p(x')), as (draws,).
 
     Rounding extreme shares to 0 or 1 treats both points alike, so the sample stays exact.
     """
@@ -71,7 +74,9 @@ def antithetic_share(log_density: np.ndarray, log_reflected: np.ndarray) -> np.n
 
 @dataclass(frozen=True)
 class Design:
-    """Where each point comes from. A draw gives one point, or an antithetic pair. Fits follow in order.
+    """The draw, batch and fit that each point of a pooled sample comes from.
+
+    A draw gives one point, or an antithetic pair. Fits follow in order.
 
     A *batch* is a stretch of one fit's draws, long enough to be nearly independent of the others.
     """
@@ -82,16 +87,19 @@ class Design:
 
     @cached_property
     def _sum_by_draw(self) -> sparse.csr_array:
-        """(draws, points): 1 where the point comes from the draw."""
+        """The (draws, points) matrix that sums points by draw: it is 1 where the point comes from the draw."""
         return _indicator(self.draw_of_point)
 
     @cached_property
     def counts(self) -> np.ndarray:
-        """(fits,): the number of draws of each."""
+        """The number of draws of each fit, as (fits,)."""
         return np.bincount(self.fit_of_draw)
 
     def by_draw(self, values: np.ndarray, divisor: np.ndarray | None = None) -> np.ndarray:
-        """Sum (points, columns) within draws and divide, then take off the mean of each fit."""
+        """Sum (points, columns) values within each draw, and centre the sums within each fit.
+
+        Before centring, they are divided by the (draws,) ``divisor``, if one is given.
+        """
         summed = self._sum_by_draw @ values
         if divisor is not None:
             summed /= divisor[:, None]
@@ -111,7 +119,7 @@ class Design:
 
 
 def resistance(overlap: np.ndarray) -> np.ndarray:
-    """(fits, fits): the inverse Laplacian R of a network whose conductances are the (fits, fits) overlaps.
+    """Return the (fits, fits) inverse Laplacian R of a network whose conductances are the overlaps between fits.
 
     The resistance between two fits, Rᵢᵢ + Rⱼⱼ - 2 Rᵢⱼ, bounds the variance of log(Zᵢ / Zⱼ) for independent draws.
     """
@@ -119,11 +127,13 @@ def resistance(overlap: np.ndarray) -> np.ndarray:
 
 
 def _indicator(labels: np.ndarray) -> sparse.csr_array:
-    """(labels, items): 1 where the item has the label, so that a product with it sums by label."""
+    """Return the (labels, items) matrix that is 1 where the item has the label. A product with it sums by label."""
     return sparse.csr_array((np.ones(len(labels)), (labels, np.arange(len(labels)))))
 
 
 class _Calibration(NamedTuple):
+    """How control variates have reweighted a pool's draws."""
+
     #: (draws, controls): an orthonormal basis of the controls.
     basis: np.ndarray
     #: (draws,): what each draw's mass was multiplied by.
@@ -160,11 +170,13 @@ class Pool:
         self._calibration: _Calibration | None = None
 
     def _mixture(self, log_z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each fit's share (fits, points) of the mixture Σₖ nₖ pₖ / Zₖ, and the mixture's log (points,)."""
+        """Return each fit's share (fits, points) of the mixture Σₖ nₖ pₖ / Zₖ, and the mixture's log (points,)."""
         return normalise(self.log_density + (np.log(self.counts) - log_z)[:, None], axis=0)
 
     def _solve(self, log_z: np.ndarray) -> np.ndarray:
-        """(fits,): the log Z that minimises the convex MBAR objective, Σ mass log(mixture) + Σₖ nₖ log Zₖ.
+        """Solve for the (fits,) log normalising constants, starting from ``log_z``.
+
+        They minimise the convex MBAR objective, Σ mass log(mixture) + Σₖ nₖ log Zₖ.
 
         At the minimum each fit *claims* its own number of draws: Σ mass responsibilityₖ = nₖ. The search is
         Newton's method, after fixed-point steps while a fit is far off.
@@ -202,22 +214,25 @@ class Pool:
 
     @cached_property
     def log_z_covariance(self) -> np.ndarray:
-        """(fits, fits): the inverse Hessian of the objective. It carries errors in the claims to errors in log Z."""
+        """The (fits, fits) inverse Hessian of the MBAR objective. It turns errors in claims into errors in log Z."""
         return resistance(self.overlap)
 
     def _by_draw(self, values: np.ndarray) -> np.ndarray:
-        """(draws, rows): centred sums of (rows, points), at the masses that the draws had before any calibration."""
+        """Sum (rows, points) values within each draw and centre them within each fit, giving (draws, rows).
+
+        The sums are at the masses that the draws had before any calibration.
+        """
         if self._calibration is None:
             return self.design.by_draw(values.T)
         return self.design.by_draw(values.T, self._calibration.factor)
 
     @cached_property
     def _claims(self) -> np.ndarray:
-        """(draws, fits): the mass of each draw that each fit claims, less its mean over the draw's own fit."""
+        """The mass of each draw that each fit claims, less its mean over the draw's own fit, as (draws, fits)."""
         return self._by_draw(self.responsibility * self.mass)
 
     def influence(self, direct: np.ndarray) -> np.ndarray:
-        """(draws, estimates): each draw's part in the error of some estimates, by the delta method.
+        """Return each draw's contribution to the error of some estimates, by the delta method, as (draws, estimates).
 
         ``direct`` is (estimates, points), each point's part when the constants are taken as known. A draw
         also moves the constants through its claims, and they move each estimate.
@@ -228,7 +243,11 @@ class Pool:
         return self._by_draw(direct) + self._claims @ (self.log_z_covariance @ slope_in_log_z)
 
     def errors(self, direct: np.ndarray) -> np.ndarray:
-        """(estimates, batches). The norm of a row, or of a difference of rows, is a standard error."""
+        """Return the terms of each estimate's Monte Carlo error, from ``direct`` as in :meth:`influence`.
+
+        The result is (estimates, batches), with twice the columns after calibration. The norm of a row, or of a
+        difference of rows, is a standard error.
+        """
         influence = self.influence(direct)
         uncalibrated = self.design.by_batch(influence).T
         if self._calibration is None:
@@ -242,7 +261,9 @@ class Pool:
         return _MARGIN * np.concatenate([jackknife, uncalibrated / _MOST_GAIN], axis=1)
 
     def calibrated(self, controls: np.ndarray) -> "Pool":
-        """The pool with its draws reweighted so that sums whose expectation is zero come out zero.
+        """Return the pool with its draws reweighted so that the control variates sum to their expectation, zero.
+
+        The pool is returned unchanged if some sum is too far from zero for that to be its expectation.
 
         ``controls`` is (controls, points). This is the regression estimator with control variates,
         applied once for every quantity that the pool will be asked for.
@@ -261,7 +282,9 @@ class Pool:
 
 
 def _cancelling_factors(basis: np.ndarray, sums: np.ndarray) -> np.ndarray:
-    """(draws,): the factors f nearest to one with sums + (f - 1) basis = 0, for a (draws, controls) basis.
+    """Return the (draws,) factors for the draws' masses that bring the controls' sums to zero.
+
+    They are the f nearest to one with sums + (f - 1) basis = 0, for a (draws, controls) basis.
 
     Masses must stay positive. Factors that reach the floor are held there, and the rest make up for it.
     """

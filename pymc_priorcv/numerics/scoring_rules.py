@@ -1,4 +1,4 @@
-"""What is scored of a forecast that is given as draws.
+"""Summaries and scores, such as the CRPS, of a forecast that is given as draws.
 
 References
 ----------
@@ -13,7 +13,10 @@ _TAIL_DRAWS, _TAIL_SHARE = 50, 0.25
 
 
 def describe(draws: np.ndarray, observed: np.ndarray, mass: float) -> dict[str, np.ndarray]:
-    """For each column of (m, values) draws: the mean, sd, central interval, shares below the value, CRPS and tail.
+    """Summarise and score each column of (m, values) predictive draws against its observed value.
+
+    The result has the mean, the sd, the ends of the central interval of this ``mass``, the shares of draws below and at
+    most the observed value, the CRPS and the tail index. All are NaN for a column with a NaN.
 
     The CRPS is E|X - y| - E|X - X'| / 2. With the draws in order, the second term is Σ (2i - m - 1) xᵢ / (m (m - 1)).
     """
@@ -34,7 +37,9 @@ def describe(draws: np.ndarray, observed: np.ndarray, mass: float) -> dict[str, 
 
 
 def _tail_index(ordered: np.ndarray) -> np.ndarray:
-    """(values,): Hill's estimate for the distances from the median. From an index of one on there is no mean.
+    """Return Hill's tail index of each column's distances from its median, as (values,).
+
+    The draws must be sorted. With an index of one or more, the distribution has no mean.
 
     Draws at the median itself, such as the zeros of a rare count, are no part of the tail.
     """

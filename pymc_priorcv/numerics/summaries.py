@@ -32,7 +32,10 @@ _CACHED = 60_000
 
 
 def summarise(weights: np.ndarray, values: np.ndarray, errors: Errors, null: np.ndarray | float = 0) -> np.ndarray:
-    """(rows, quantities, statistics), from normalised (rows, points) weights and (points, quantities) values.
+    """Return the posterior ``STATISTICS`` of each quantity under each row of weights.
+
+    The result is (rows, quantities, statistics), from normalised (rows, points) weights and (points, quantities)
+    values.
 
     ``p_above`` is the mass above each quantity's ``null``.
 
@@ -47,7 +50,10 @@ def summarise(weights: np.ndarray, values: np.ndarray, errors: Errors, null: np.
 
 
 def _summarise(weights: np.ndarray, values: np.ndarray, errors: Errors, null: np.ndarray) -> np.ndarray:
-    """``values`` is (quantities, points), and is overwritten. Each statistic is (rows, quantities)."""
+    """Compute :func:`summarise` for one batch of quantities.
+
+    ``values`` is (quantities, points), and is overwritten. Each statistic is (rows, quantities).
+    """
     undefined = _replace_non_finite(weights, values)
     is_whole = (values == values.round()).all(1)
 
@@ -97,7 +103,10 @@ def trusted_only(summary: np.ndarray, tail_index: np.ndarray, sd_error: np.ndarr
 
 
 def _replace_non_finite(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Overwrite them with their quantity's first finite value. Returns the (rows, quantities) where they had mass."""
+    """Overwrite the values that are not finite with their quantity's first finite value.
+
+    Return a (rows, quantities) mask of where they held more than a negligible mass.
+    """
     non_finite = ~(np.abs(values) < _HUGE)
     if not non_finite.any():
         return np.zeros((len(weights), len(values)), dtype=bool)
@@ -108,14 +117,17 @@ def _replace_non_finite(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 def _tail_index(weights: np.ndarray, offsets: np.ndarray, reach: float) -> float:
-    """Hill's estimate: the mean of log(|offset| / reach) over the mass beyond the interval's further end."""
+    """Return Hill's tail index of one quantity, from its weighted offsets from the median.
+
+    It is the mean of log(|offset| / reach) over the mass beyond ``reach``, the distance to the interval's further end.
+    """
     beyond = np.abs(offsets) > reach
     log_excess = np.log(np.abs(offsets[beyond]) / reach)
     return float(weights[beyond] @ log_excess / max(weights[beyond].sum(), TAIL))
 
 
 def _quantiles(weights: np.ndarray, values: np.ndarray, has_atoms: np.ndarray) -> np.ndarray:
-    """(4, rows, quantities): the interval's lower end, the median, its upper end, and the mass above zero.
+    """Return the interval's lower end, the median, the upper end and the mass above zero, as (4, rows, quantities).
 
     A distribution with atoms is read as it is. Any other is interpolated on the probit scale, where a normal's
     distribution function is straight, since a few nodes of a quadrature may stand for all of it.
@@ -137,7 +149,11 @@ def _quantiles(weights: np.ndarray, values: np.ndarray, has_atoms: np.ndarray) -
 
 
 def _read(levels: np.ndarray, cdf: np.ndarray, interpolate: bool) -> np.ndarray:
-    """The same, from (quantities, levels) distinct values in order, and the (rows, quantities, levels) mass to each."""
+    """Read the four statistics of :func:`_quantiles` off distribution functions, as (4, rows, quantities).
+
+    ``levels`` is (quantities, levels): each quantity's distinct values, in order. ``cdf`` is
+    (rows, quantities, levels): the mass up to and including each.
+    """
     shape, count = cdf.shape[:2], levels.shape[1]
     # From here on there is a line for each pair of a row and a quantity.
     cdf, quantity = cdf.reshape(-1, count), np.tile(np.arange(shape[1]), shape[0])[:, None]
@@ -165,7 +181,7 @@ def _read(levels: np.ndarray, cdf: np.ndarray, interpolate: bool) -> np.ndarray:
 
 
 def _probit(cdf: np.ndarray, at: np.ndarray) -> np.ndarray:
-    """Φ⁻¹ of the mass below each of some (lines, m) levels, with half of the level's own."""
+    """Return Φ⁻¹ of the mass below each of the values at the (lines, m) indices ``at``, plus half of its own mass."""
     lines = np.arange(len(cdf))[:, None]
     below = cdf[lines, at - 1] * (at > 0)
     return ndtri(((cdf[lines, at] + below) / 2).clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY))

@@ -43,12 +43,12 @@ def effective_size(weights: np.ndarray) -> np.ndarray:
 
 
 def k_limit(draws: float) -> float:
-    """The largest Pareto k that S draws can bear: min(1 - 1 / log₁₀ S, 0.7), with S at least 100."""
+    """Return the largest Pareto k that is reliable with S draws: min(1 - 1 / log₁₀ S, 0.7), with S at least 100."""
     return min(1 - 1 / np.log10(max(draws, _FEWEST_DRAWS)), FINITE_MEAN)
 
 
 def smooth(weights: np.ndarray) -> tuple[np.ndarray | None, float]:
-    """The factor by which Pareto smoothing changes each of (points,) weights, and k.
+    """Pareto-smooth (points,) weights, and return the factor by which each changes, and the Pareto k.
 
     Constant or tied weights have no tail, and give (None, 0). A few weights that hold everything give (None, ∞).
     """
@@ -75,12 +75,15 @@ def smooth(weights: np.ndarray) -> tuple[np.ndarray | None, float]:
 
 
 def stands_out(weights: np.ndarray) -> bool:
-    """Whether max w² / Σ w² is above ``SHARE``, for normalised (points,) weights."""
+    """Whether the largest of the normalised (points,) weights dominates: max w² / Σ w² is above ``SHARE``."""
     return bool(weights.max() ** 2 * effective_size(weights) > SHARE)
 
 
 def danger(weights: np.ndarray) -> float:
-    """Pareto k of normalised (points,) weights, or NaN when their tail is too light to matter."""
+    """Return the Pareto k of normalised (points,) weights, or NaN when their tail is too light to matter.
+
+    Weights that are not finite give infinity.
+    """
     if not np.isfinite(weights[0]):
         return np.inf
     if not stands_out(weights):
@@ -90,11 +93,11 @@ def danger(weights: np.ndarray) -> float:
 
 
 def hill(weights: np.ndarray, sampled: int | None = None) -> tuple[np.ndarray, np.ndarray]:
-    """Hill's estimate of Pareto k for each row of normalised weights, and the mass that such a tail hides.
+    """Return Hill's estimate of Pareto k for each row of normalised weights, and the tail mass that the sample misses.
 
     With w₁ ≥ w₂ ≥ …, k = mean log(wⱼ / wₘ) over the m largest. Its variance is a quarter of that of
     the fit in PSIS, which passes one tail in six whose true k is 1. A shorter tail is read too,
-    for when a few weights tower over a flat rest.
+    for when a few weights are far larger than the rest, which are nearly equal.
 
     The largest weight is expected near wₘ mᵏ, and a Pareto tail exceeds that by the mass wₘ mᵏ k / (1 - k).
     The hidden mass is half of this: a typical sample lacks that much.
@@ -116,6 +119,7 @@ def hill(weights: np.ndarray, sampled: int | None = None) -> tuple[np.ndarray, n
 
 
 def _hill_estimate(ascending_logs: np.ndarray, count: int) -> np.ndarray:
+    """Return the mean excess of each row's ``count`` largest logs over the least of those."""
     return ascending_logs[:, -count:].mean(1) - ascending_logs[:, -count]
 
 

@@ -86,6 +86,7 @@ def infer_shape(node: Apply, input_shapes: Sequence[tuple | None]) -> list[tuple
 
 
 def numba_mode() -> Mode:
+    """Return PyTensor's numba mode, without any rewrite that never stops."""
     return get_mode("NUMBA").excluding(*_ENDLESS)
 
 
@@ -154,7 +155,10 @@ def elpd_data(
     forecast: tuple[int, int] | None,
     pareto_k: xr.DataArray | None = None,
 ) -> object:
-    """What ``az.compare`` takes. With no ``folds`` it is a leave-one-out; a ``forecast`` has a start and a horizon."""
+    """Wrap pointwise elpd values in the result class that the installed ``az.compare`` takes.
+
+    With no ``folds`` it is a leave-one-out. A ``forecast`` has a start and a horizon.
+    """
     total = float(pointwise.sum(skipna=False))
     shared = {"n_samples": 0, "n_data_points": pointwise.size, "warning": warning}
     if not ARVIZ_1:

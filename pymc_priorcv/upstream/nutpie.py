@@ -24,7 +24,10 @@ EXPAND_TYPE = types.int64(types.uint64, types.uint64, _VECTOR, _VECTOR, types.vo
 def compiled_model(
     density: CFunc, expand: CFunc, size: int, settings: np.ndarray, start: Callable[[int], np.ndarray]
 ) -> "CompiledModel":
-    """A model of one vector, ``v``. Both C functions get a pointer to a copy of ``settings``."""
+    """Build a nutpie model from compiled C functions for the log density and for expanding a draw.
+
+    Its only variable is one vector, ``v``. Both C functions get a pointer to a copy of ``settings``.
+    """
     fields = dict.fromkeys(field.name for field in dataclasses.fields(CompiledPyMCModel))
     used = {
         "compiled_logp_func": density,

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class OptionalClass:
+    """A class that is named by its module and name, so that it need not be imported."""
+
     module: str
     name: str
 
     def matches(self, value: object) -> bool:
-        """``isinstance``. Until the module is imported, nothing can be an instance."""
+        """Whether ``value`` is an instance of the class. Until its module is imported, nothing can be one."""
         return isinstance(value, getattr(sys.modules.get(self.module), self.name, ()))
 
 

@@ -27,7 +27,10 @@ def step_methods_for(model: Model) -> set[type[BlockedStep]]:
 
 
 def mahalanobis(residual: Variable, scale: Variable) -> tuple[Variable, Variable, Variable]:
-    """The squared distance, half the log determinant of the scale matrix, and whether that is positive definite."""
+    """Return graphs of the squared Mahalanobis distance of a residual, and of two properties of its scale matrix.
+
+    Those are half its log determinant, and whether it is positive definite.
+    """
     return quaddist_chol(residual, 0, scale)
 
 
@@ -47,5 +50,5 @@ def competence(step: type[BlockedStep], rv: Variable) -> int:
 
 
 def is_logit_normal(op: Op) -> bool:
-    """PyMC makes a new class for each LogitNormal, so they share only a name and a base."""
+    """Whether the operation is a LogitNormal. PyMC makes a new class for each, so they share only a name and a base."""
     return isinstance(op, CustomSymbolicDistRV) and type(op).__name__ == "LogitNormal"

@@ -7,7 +7,7 @@ from pytensor.compile import Function
 
 
 def jitted(function: Function) -> tuple[Dispatcher, str | None]:
-    """The numba function inside one that was compiled in numba mode, and its key in the disk cache, if any."""
+    """Return the numba function inside a PyTensor function compiled in numba mode, and its disk cache key, if any."""
     from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS
 
     inner = function.vm.jit_fn
@@ -15,7 +15,10 @@ def jitted(function: Function) -> tuple[Dispatcher, str | None]:
 
 
 def from_source(source: str, name: str, scope: dict[str, object], cache_key: str | None) -> Callable:
-    """The function ``name`` that ``source`` defines. With a key, numba can keep it in PyTensor's disk cache."""
+    """Compile ``source``, and return the function ``name`` that it defines.
+
+    With a key, numba can keep it in PyTensor's disk cache.
+    """
     from pytensor.link.numba.cache import compile_numba_function_src
 
     return compile_numba_function_src(source, name, scope, cache_key=cache_key)

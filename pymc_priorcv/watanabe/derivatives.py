@@ -32,7 +32,9 @@ _QUOTED = 120
 
 
 class Derivatives:
-    """Derivatives in the parameters that the likelihood uses. Imputed missing values are set aside.
+    """The derivatives of a model's log-likelihood and log prior, in the parameters that the likelihood uses.
+
+    Those are the *active* parameters. Imputed missing values are set aside.
 
     ``pointwise`` and ``data`` replace the density's likelihood by one with further inputs. An argument ``flat``
     is a vector (d,) of the active parameters, as ``layout`` orders them.
@@ -63,7 +65,7 @@ class Derivatives:
         self.width = density.observations.layout.size
 
     def point(self, flat: np.ndarray) -> list[np.ndarray]:
-        """All the density's variables, with these values for the active ones."""
+        """Return the values of all the density's variables: ``flat`` for the active ones, and else the start."""
         start = self.density.start
         values = self.density.layout.split(np.broadcast_to(start, (*flat.shape[:-1], len(start))))
         for i, value in zip(self.active, self.layout.split(flat)):
@@ -71,12 +73,16 @@ class Derivatives:
         return values
 
     def active_part(self, point: np.ndarray) -> np.ndarray:
-        """(d,): the active parameters of one of the density's points."""
+        """Extract the (d,) active parameters from one of the density's points."""
         values = self.density.layout.split(point)
         return join([values[i] for i in self.active], 0)
 
     def program(self, make: Callable[[], list[Variable]], more: Sequence[Variable] = ()) -> Program:
-        """The graphs that ``make`` builds, as a function of the point, the hyperparameters, any data, and ``more``."""
+        """Turn the graphs that ``make`` builds into a callable program.
+
+        Its inputs are the point, the hyperparameters, any data, and ``more``. If its values at a trial point are not
+        finite, the graphs are first rewritten to be numerically stable.
+        """
         with building():
             try:
                 outputs = make()
@@ -103,7 +109,10 @@ class Derivatives:
 
     @cached_property
     def _units(self) -> list[Variable]:
-        """The l_i, as one or more arrays. An array that no parameter reaches is left out."""
+        """The graphs of the units' log-likelihoods l_i, as one or more arrays.
+
+        An array that depends on no parameter is left out.
+        """
         units, group_of = self.pointwise, self.density.observations.group_of
         if group_of is not None:
             flat = pt.concatenate([x.ravel() for x in self.pointwise])
@@ -112,36 +121,39 @@ class Derivatives:
 
     @cached_property
     def _slopes(self) -> list[Variable]:
-        """∇L."""
+        """The graphs of the total log-likelihood's gradient, ∇L."""
         return plain_gradient(total(self.pointwise), self.values)
 
     @cached_property
     def _scores(self) -> list[Variable]:
-        """The D_v l_i, in the shapes of ``_units``."""
+        """The graphs of each unit's directional derivative D_v l_i, in the shapes of ``_units``."""
         return [self._directional(x) for x in self._units]
 
     def _directional(self, graph: Variable) -> Variable:
-        """D_v of each entry of the graph."""
+        """Return the derivative D_v of each entry of the graph along the direction v."""
         return compat.pushforward(graph, self.values, self.directions)
 
     @cached_property
     def _curvature(self) -> list[Variable]:
-        """∇²L v."""
+        """The graphs of the total log-likelihood's Hessian times the direction, ∇²L v."""
         return plain_gradient(self.along(self._slopes), self.values)
 
     @cached_property
     def _first(self) -> Program:
-        """L and ∇L."""
+        """The program for the total log-likelihood L and its gradient ∇L."""
         return self.program(lambda: [total(self.pointwise), *self._slopes])
 
     @cached_property
     def second(self) -> Program:
-        """∇²L v: the total log-likelihood's Hessian times a direction."""
+        """The program for the total log-likelihood's Hessian times a direction, ∇²L v."""
         return self.program(lambda: self._curvature, self.directions)
 
     @cached_property
     def _outer(self) -> Program:
-        """Σ ∇l_i ∇l_iᵀ v. This is the gradient of Σ s_i l_i, with the s_i = D_v l_i held constant."""
+        """The program for the summed outer products of the units' gradients times a direction, Σ ∇l_i ∇l_iᵀ v.
+
+        This is the gradient of Σ s_i l_i, with the s_i = D_v l_i held constant.
+        """
 
         def make() -> list[Variable]:
             weighted = [unit * disconnected_grad(score) for unit, score in zip(self._units, self._scores)]
@@ -151,7 +163,10 @@ class Derivatives:
 
     @cached_property
     def third(self) -> Program:
-        """The gradient of Σ (D_v l_i)² / 2 + weight D_v D_v L. Its last inputs are v and the weight."""
+        """The program for the third-order term of the tensor C, along one direction v.
+
+        It is the gradient of Σ (D_v l_i)² / 2 + weight D_v D_v L. Its last inputs are v and the weight.
+        """
         weight = pt.dscalar()
 
         def make() -> list[Variable]:
@@ -163,7 +178,7 @@ class Derivatives:
     def _rows(
         self, program: Program, flat: np.ndarray, hyper: Hyper, directions: np.ndarray, *more: np.ndarray
     ) -> np.ndarray:
-        """(rows, d): the program's value over n, for each row of ``directions`` and of the further inputs."""
+        """Evaluate a program at each row of ``directions`` and of the further inputs, and divide by n: (rows, d)."""
         fixed = [*self.point(flat), *hyper]
         results = []
         if len(directions) <= _FEW_ROWS:
@@ -176,7 +191,10 @@ class Derivatives:
         return np.concatenate(results) / self.count
 
     def likelihood(self, hyper: Hyper) -> Likelihood:
-        """-L / n with its gradient, its Hessian J = -∇²L / n, and F = Σ ∇l_i ∇l_iᵀ / n."""
+        """Return the mean negative log-likelihood and its derivatives, as the functions that ``find_mle`` needs.
+
+        They are -L / n with its gradient, its Hessian J = -∇²L / n, and F = Σ ∇l_i ∇l_iᵀ / n.
+        """
         axes = np.eye(self.layout.size)
 
         def value_and_slope(flat: np.ndarray) -> tuple[float, np.ndarray]:
@@ -199,7 +217,7 @@ class Derivatives:
         )
 
     def third_order(self, flat: np.ndarray, hyper: Hyper, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """(d,): the sum of ``third`` / n over the directions in ``rows``, each with its weight."""
+        """Return the (d,) sum of ``third`` / n over the directions in ``rows``, each with its weight."""
         return self._rows(self.third, flat, hyper, rows, weights).sum(0)
 
     @cached_property
@@ -219,12 +237,12 @@ class Derivatives:
 
     @cached_property
     def _prior_first(self) -> Program:
-        """∇ψ."""
+        """The program for the log prior's gradient, ∇ψ."""
         return self.program(lambda: self._prior_slopes)
 
     @cached_property
     def _prior_second(self) -> Program:
-        """∇²ψ v."""
+        """The program for the log prior's Hessian times a direction, ∇²ψ v."""
         return self.program(lambda: plain_gradient(self.along(self._prior_slopes), self.values), self.directions)
 
     def prior_terms(self, flat: np.ndarray, hypers: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -239,7 +257,7 @@ class Derivatives:
         return slope, hessian.reshape(rows, size, size)
 
     def prior_values(self, flats: np.ndarray, hypers: list[np.ndarray]) -> np.ndarray:
-        """(rows of hyperparameters, points): the log prior."""
+        """Evaluate the log prior at each point under each row of stacked hyperparameters, as (rows, points)."""
         rows = len(hypers[0]) if hypers else 1
         repeated = [np.repeat(x, len(flats), axis=0) for x in hypers]
         points = self.point(np.tile(flats, (rows, 1)))
@@ -248,7 +266,10 @@ class Derivatives:
 
     @cached_property
     def _hyper(self) -> Program:
-        """The gradient in the hyperparameters of c D_v ψ + D_w D_v ψ. Its last inputs are v, w and c."""
+        """The program for the gradient in the hyperparameters of c D_v ψ + D_w D_v ψ.
+
+        Its last inputs are v, w and c.
+        """
         w, c = [x.type() for x in self.values], pt.dscalar()
 
         def make() -> list[Variable]:
@@ -268,7 +289,7 @@ class Derivatives:
 
     @cached_property
     def _own_scale(self) -> Program:
-        """Each active variable on its own scale, then D_v of each, then D_v D_v of each."""
+        """The program for each active variable on its constrained scale, then D_v of each, then D_v D_v of each."""
 
         def make() -> list[Variable]:
             naturals = [self.density.backward[i] for i in self.active]
@@ -295,7 +316,11 @@ class Derivatives:
 
 
 def _active(density: Density) -> list[int]:
-    """The variables that the likelihood uses. Any others, but for imputed data, mean a hierarchy."""
+    """Return the indices of the variables that the likelihood uses.
+
+    Raises NotRegularError if one of them is discrete, or if there are others. But for imputed data, any others mean a
+    hierarchical model.
+    """
     names = [item.name for item in density.natural_layout.entries]
     active, unused = [], []
     for i, (name, value) in enumerate(zip(names, density.values)):

@@ -38,7 +38,7 @@ class Simulation:
             )
 
     def draw(self, candidate: Candidate, mle: np.ndarray, count: int, seed: int) -> list[np.ndarray]:
-        """For each observed variable, ``count`` draws of its data given the MLE, along a new first axis."""
+        """Simulate ``count`` data sets at the MLE: an array for each observed variable, with a new first axis."""
         density = self.derivatives.density
         point = join(self.derivatives.point(mle), 0)
         naturals = [x[0] for x in density.natural(point[None], candidate.hyper)]
@@ -56,14 +56,17 @@ class Simulation:
         return data
 
     def information(self, candidate: Candidate, mle: np.ndarray, data: list[np.ndarray]) -> np.ndarray:
-        """(d, d): J, the negative Hessian of a unit's log-likelihood, averaged over units and data sets."""
+        """Estimate the (d, d) Fisher information J from simulated data.
+
+        It is the negative Hessian of a unit's log-likelihood, averaged over units and data sets.
+        """
         J = -self._mean(self.derivatives.second, candidate, mle, data, np.eye(len(mle)))
         return (J + J.T) / 2
 
     def third_order(
         self, candidate: Candidate, mle: np.ndarray, data: list[np.ndarray], directions: np.ndarray
     ) -> np.ndarray:
-        """(d,): :meth:`Derivatives.third_order`, averaged over data sets. F equals J, so every weight is 1."""
+        """Return :meth:`Derivatives.third_order` averaged over data sets, as (d,). F equals J, so every weight is 1."""
         weight = np.float64(1)
         return self._mean(self.derivatives.third, candidate, mle, data, directions, weight).sum(0)
 
@@ -76,7 +79,7 @@ class Simulation:
         directions: np.ndarray,
         *more: np.float64,
     ) -> np.ndarray:
-        """(rows, d): the program's value for each row of ``directions``, averaged over units and data sets."""
+        """Evaluate a program for each row of ``directions``, averaged over units and data sets, as (rows, d)."""
         derivatives, sets = self.derivatives, len(data[0])
         fixed = [*derivatives.point(mle), *candidate.hyper]
         totals = np.zeros(directions.shape)

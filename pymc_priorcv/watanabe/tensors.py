@@ -15,7 +15,7 @@ from scipy.linalg import eigh
 
 @dataclass(frozen=True)
 class Expansion:
-    """The prior-free tensors at the MLE, in unconstrained coordinates.
+    """The tensors A, B and C of the expansion, at the MLE in unconstrained coordinates. They involve no prior.
 
     ``directions`` has columns v with vᵀJv = 1 and F v = kappa J v. ``C`` includes the
     log-Jacobian's cross term, so that "flat" means flat in the model's own parameters.
@@ -31,16 +31,19 @@ class Expansion:
 
     @property
     def A(self) -> np.ndarray:
-        """(d, d): J⁻¹ / 2."""
+        """The (d, d) tensor of the term that is quadratic in the log prior's gradient: J⁻¹ / 2."""
         return self.directions @ self.directions.T / 2
 
     @property
     def B(self) -> np.ndarray:
-        """(d, d): (J⁻¹ + J⁻¹ F J⁻¹) / 2."""
+        """The (d, d) tensor that multiplies the log prior's Hessian: (J⁻¹ + J⁻¹ F J⁻¹) / 2."""
         return (self.directions * (1 + self.kappa) / 2) @ self.directions.T
 
     def relation(self, slope: np.ndarray, curvature: np.ndarray) -> np.ndarray:
-        """M = gᵀAg + tr(BH) + Cᵀg, from the gradient g (..., d) and Hessian H (..., d, d) of the log prior."""
+        """Return M, which is to leading order n² times a prior's effect on the mean cross-validation loss.
+
+        M = gᵀAg + tr(BH) + Cᵀg, from the gradient g (..., d) and Hessian H (..., d, d) of the log prior.
+        """
         return ((slope @ self.A) * slope).sum(-1) + (curvature * self.B).sum((-1, -2)) + slope @ self.C
 
     def shift(self, slope: np.ndarray) -> np.ndarray:
@@ -48,7 +51,10 @@ class Expansion:
         return np.linalg.norm(slope @ self.directions, axis=-1) / np.sqrt(self.count)
 
     def relative_curvature(self, curvature: np.ndarray) -> np.ndarray:
-        """(..., d, d): the prior's Hessian H in units of the likelihood's, VᵀHV / n with V the directions."""
+        """Return the log prior's Hessian H in units of the log-likelihood's, as (..., d, d).
+
+        It is VᵀHV / n, with V the directions.
+        """
         return self.directions.T @ curvature @ self.directions / self.count
 
 
@@ -59,7 +65,7 @@ def expand(
     third: Callable[[np.ndarray, np.ndarray], np.ndarray],
     jacobian_slope: np.ndarray,
 ) -> Expansion:
-    """Build the tensors with no d³ array.
+    """Build the tensors of the expansion from the likelihood's derivatives at the MLE, with no d³ array.
 
     ``third(V, w)`` is the sum over the rows v of V of the gradient of
     mean((D_v l)² / 2 + w D_v D_v l), with l the pointwise log-likelihood.

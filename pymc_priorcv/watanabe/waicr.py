@@ -85,12 +85,16 @@ class PriorTerms:
 
 
 def derivatives_of(space: Space, density: Density) -> Derivatives:
+    """Return the density's ``Derivatives``, which are built once and cached in the space."""
     return space.derived((Derivatives, density), lambda: Derivatives(density))
 
 
 @contextlib.contextmanager
 def _failure_is_refusal() -> Iterator[None]:
-    """An operation may raise anything when it is differentiated further than a sampler needs."""
+    """Turn any exception in the block into a NotRegularError.
+
+    An operation may raise anything when it is differentiated further than a sampler needs.
+    """
     try:
         yield
     except NotRegularError:
@@ -127,7 +131,10 @@ def _remainder_steps(covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 class Asymptotics:
-    """The expansion of one likelihood. Raises NotRegularError where it does not hold."""
+    """The MLE and Watanabe's expansion of one likelihood, from which the candidates' priors are scored.
+
+    Raises NotRegularError where the expansion does not hold.
+    """
 
     @_failure_is_refusal()
     def __init__(self, candidates: Sequence[Candidate], space: Space) -> None:
@@ -189,18 +196,26 @@ class Asymptotics:
         return terms
 
     def _largest_curvature(self, hessian: np.ndarray) -> np.ndarray:
-        """(rows,): the largest absolute eigenvalue of (n J)⁻¹ H, for (rows, d, d) Hessians H of log priors."""
+        """Return each log prior's largest curvature as a share of the log-likelihood's, as (rows,).
+
+        It is the largest absolute eigenvalue of (n J)⁻¹ H, for (rows, d, d) Hessians H of log priors.
+        """
         relative = np.nan_to_num(self.expansion.relative_curvature(hessian), posinf=0, neginf=0)
         return np.abs(np.linalg.eigvalsh(relative)).max(1)
 
     def _remainder(self, changes: np.ndarray, slope: np.ndarray, hessian: np.ndarray) -> np.ndarray:
-        """(rows,): the largest |change - gᵀs - sᵀHs / 2| over the steps s, as a share of what is allowed there."""
+        """Return how far each log prior departs from its quadratic approximation at the MLE, as (rows,).
+
+        It is the largest |change - gᵀs - sᵀHs / 2| over the steps s, as a share of what is allowed there.
+        """
         quadratic = slope @ self._steps.T + (self._steps @ hessian * self._steps).sum(-1) / 2
         return (np.abs(changes - quadratic) / self._allowed).max(1)
 
     @_failure_is_refusal()
     def self_averaged(self, candidates: Sequence[Candidate], seed: int, tolerance: float) -> list[Expansion]:
-        """Independent estimates of the expansion under the fitted model. Their spread is their error.
+        """Return independent estimates of the expansion from data simulated at the MLE, for WAICRS.
+
+        Their spread is their error.
 
         A first round measures the error. If it is above ``tolerance``, in nats, a second round takes its place,
         with as many data sets as an error that falls like 1 / √sets calls for and the budget allows.
@@ -232,7 +247,10 @@ class Asymptotics:
         return tensors.expand(self.count, J, J, third_order, self._jacobian_slope)
 
     def _simulation_error(self, candidates: Sequence[Candidate], expansions: Sequence[Expansion]) -> float:
-        """The largest standard error, in nats, of the gap between the best trusted candidate and one about as good."""
+        """Return the error that simulation leaves in the ranking of the best candidates, in nats.
+
+        It is the largest standard error of the gap between the best trusted candidate and one about as good.
+        """
         probes = candidates[:: max(1, len(candidates) // _PROBES)]
         terms = self.prior_terms(probes, expansions)
         trusted = [not doubt for doubt in terms.status()]
@@ -245,9 +263,9 @@ class Asymptotics:
 
     @property
     def peak(self) -> tuple[Candidate, np.ndarray, np.ndarray] | None:
-        """Where the data are so many that a fit should start at the MLE: a candidate, the MLE, and R with RᵀR = Σ.
+        """A start for fits to large data: a candidate, the MLE, and R with RᵀR = Σ, or None if the data are few.
 
-        Σ = J⁻¹ / n is the MLE's covariance. With imputed data, the MLE is no complete point, and there is none.
+        Σ = J⁻¹ / n is the MLE's covariance. It is None with imputed data too, since the MLE is then no complete point.
         """
         size = len(self.mle)
         large = self.derivatives.width * size >= policy.START_AT_MLE
@@ -280,7 +298,7 @@ class Asymptotics:
 
 
 def _batches(candidates: Sequence[Candidate], size: int) -> Iterator[tuple[Density, list[int]]]:
-    """Each density with the places of its candidates, at most ``size`` at a time."""
+    """Yield each density with the indices of its candidates, at most ``size`` at a time."""
     for density in dict.fromkeys(c.density for c in candidates):
         places = [i for i, c in enumerate(candidates) if c.density is density]
         for first in range(0, len(places), size):

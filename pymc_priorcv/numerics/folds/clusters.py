@@ -19,7 +19,7 @@ _TINY = 1e-300
 
 
 def total_error(parts: np.ndarray, clusters: np.ndarray | None = None, horizon: int = 0) -> np.ndarray:
-    """(rows,): the standard error of the sum of each row of (rows, parts).
+    """Return the cluster-robust standard error of the sum of each row of (rows, parts), as (rows,).
 
     With s the sums of the centred parts within clusters, it is √(Σ s²). A single cluster gives NaN.
 
@@ -47,7 +47,9 @@ def total_error(parts: np.ndarray, clusters: np.ndarray | None = None, horizon: 
 
 
 def _long_run_variance(series: np.ndarray, horizon: int) -> np.ndarray:
-    """(rows,): the variance of the sum of each centred (rows, times) series, by Newey and West after prewhitening.
+    """Estimate the variance of the sum of each centred, autocorrelated (rows, times) series, as (rows,).
+
+    This is Newey and West's estimate, after prewhitening.
 
     With r the residuals of an AR(1) of slope ρ, and a window of L lags in T times, it is
 

@@ -27,7 +27,11 @@ _REFACTORISE_FROM = 3
 
 @dataclass(frozen=True)
 class Elliptical:
-    """(rows, n) residuals r, their (rows, n, n) scale matrix, and (rows, 1) degrees of freedom or None for a normal."""
+    """A batch of multivariate normals or Student-t's, which gives the density of some entries given the others.
+
+    It holds (rows, n) residuals r, their (rows, n, n) scale matrix, and (rows, 1) degrees of freedom or None for a
+    normal.
+    """
 
     residual: np.ndarray
     scale: np.ndarray
@@ -56,7 +60,10 @@ class Elliptical:
         return log_gamma_ratio - (size * np.log(np.pi * spread) + log_det + tail) / 2
 
     def _of_shocks(self, loadings: np.ndarray) -> np.ndarray:
-        """What each independent unit shock adds to an entry's variance, from (rows, entries, shocks) loadings."""
+        """Return what each independent unit shock adds to an entry's variance: the square of its loading.
+
+        The loadings are (rows, entries, shocks). :class:`Replicated` overrides this to make draws.
+        """
         return np.square(loadings)
 
     def _marginal(
@@ -74,7 +81,7 @@ class Elliptical:
         return solved.covariance, Qr, (Qr * self.residual).sum(1, keepdims=True)
 
     def singly(self) -> np.ndarray:
-        """(rows, n): each entry's log density given all the others.
+        """Return each entry's leave-one-out log density, given all the others, as (rows, n).
 
         For a normal, entry i is (Q r)ᵢ / Qᵢᵢ from its conditional mean, and has the variance 1 / Qᵢᵢ.
         """
@@ -98,7 +105,11 @@ class Elliptical:
         return joint[:, 0], marginal
 
     def on_splits(self, splits: Splits) -> tuple[np.ndarray, np.ndarray]:
-        """Log densities given each fold's training entries: (rows, folds) of all the rest, and (rows, tests)."""
+        """Return the log densities of held-out entries, given each fold's training entries.
+
+        The first result is (rows, folds), for all that a fold drops, jointly. The second is (rows, tests), for each
+        tested entry alone.
+        """
         if splits.nested:
             return self._on_nested_splits(splits)
         dropped = np.empty((len(self.residual), splits.count))
@@ -115,7 +126,9 @@ class Elliptical:
         return dropped, predicted
 
     def _on_nested_splits(self, splits: Splits) -> tuple[np.ndarray, np.ndarray]:
-        """The same from one Cholesky factor L, with the entries in the order in which they join the training set.
+        """Compute :meth:`on_splits` for nested training sets, from one Cholesky factor L.
+
+        The entries are put in the order in which they join the training set.
 
         Write r = L z. Knowing the first m entries is knowing the first m of z. The rest then have the distance
         Σ zⱼ², and entry i has the error Σ Lᵢⱼ zⱼ and the variance Σ Lᵢⱼ², where each sum is over j ≥ m.
@@ -144,7 +157,9 @@ class Elliptical:
 
 @dataclass(frozen=True)
 class Replicated(Elliptical):
-    """In place of each single entry's log density, it gives a draw of that entry less its observed value.
+    """An :class:`Elliptical` that simulates held-out entries from their conditional distribution.
+
+    In place of each single entry's log density, it gives a draw of that entry less its observed value.
 
     The entries that are held out together share their shocks, and so are drawn jointly.
     """
@@ -152,13 +167,16 @@ class Replicated(Elliptical):
     rng: np.random.Generator = field(default_factory=np.random.default_rng)
 
     def _of_shocks(self, loadings: np.ndarray) -> np.ndarray:
-        """What a draw of each shock adds to an entry."""
+        """Draw each shock, and return what it adds to each entry."""
         return loadings * self.rng.standard_normal((len(loadings), 1, loadings.shape[2]))
 
     def _marginal(
         self, error: np.ndarray, noise: np.ndarray, given_distance: np.ndarray, given_size: np.ndarray | int
     ) -> np.ndarray:
-        """A Student-t is the normal over the root of one χ² variable, which a row's entries share."""
+        """Return a draw of each entry less its observed value, from its normal ``noise``.
+
+        A Student-t is the normal over the root of one χ² variable, which a row's entries share.
+        """
         if self.freedom is None:
             return noise - error
         chi_squared = chdtri(self.freedom + given_size, self.rng.random((len(error), 1)))
@@ -178,6 +196,6 @@ def _factorise_and_whiten(scales: np.ndarray, residuals: np.ndarray) -> None:
 
 
 def _suffix_sums(values: np.ndarray) -> np.ndarray:
-    """(..., n + 1): entry m is the sum of values[..., m:]."""
+    """Return the sums from each position to the end, as (..., n + 1): entry m is the sum of values[..., m:]."""
     sums = np.cumsum(values[..., ::-1], axis=-1)[..., ::-1]
     return np.concatenate([sums, 0 * values[..., :1]], axis=-1)

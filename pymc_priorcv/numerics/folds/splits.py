@@ -20,7 +20,10 @@ from scipy import sparse
 
 @dataclass(frozen=True, eq=False)
 class Splits:
-    """A *test* is an observation that one fold predicts. Several folds may test the same observation."""
+    """The training set of each fold, and the observations that it predicts.
+
+    A *test* is an observation that one fold predicts. Several folds may test the same observation.
+    """
 
     #: (folds, observations): a mask of each fold's training set.
     trained: np.ndarray
@@ -40,7 +43,7 @@ class Splits:
 
     @property
     def owners(self) -> np.ndarray:
-        """(width,): the fold of each of those posteriors."""
+        """The fold that each of the ``width`` posteriors belongs to, as (width,)."""
         return np.concatenate([np.arange(self.count), self.fold_of])
 
     @cached_property
@@ -51,17 +54,22 @@ class Splits:
 
     @cached_property
     def _changes(self) -> sparse.csr_array:
-        """(folds, observations): 1 where a fold drops what the one before it did not, and -1 for the reverse."""
+        """How each fold's dropped set differs from that of the fold before it, as (folds, observations).
+
+        It is 1 where a fold drops what the one before it did not, and -1 for the reverse.
+        """
         is_dropped = (~self.trained).view(np.int8)
         return sparse.csr_array(np.diff(is_dropped, axis=0, prepend=np.int8(0)))
 
     def dropped(self, terms: np.ndarray) -> np.ndarray:
-        """(rows, folds): the sums of finite (rows, observations) terms outside each training set."""
+        """Sum finite (rows, observations) terms over the observations that each fold drops, giving (rows, folds)."""
         # Neighbouring folds differ in few observations, so adding up the changes is cheap.
         return np.cumsum(self._changes @ terms.T, axis=0).T
 
     def log_ratios(self, dropped: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-        """(rows, width): the log ratio of each posterior to that of all the data, up to a constant.
+        """Return the log ratio of each of the ``width`` posteriors to that of all the data, up to a constant.
+
+        The result is (rows, width).
 
         ``dropped`` is the (rows, folds) log D, and ``predicted`` the (rows, tests) log p(y | parameters).
         """
@@ -69,28 +77,31 @@ class Splits:
 
     @cached_property
     def first_tests(self) -> np.ndarray:
-        """(tested observations,): the first test of each, in the observations' order."""
+        """The index of each tested observation's first test, in the observations' order."""
         return np.unique(self.tested, return_index=True)[1]
 
     @cached_property
     def _averaging(self) -> sparse.csr_array:
-        """(tested observations, tests): 1 / m at each of an observation's m tests."""
+        """The (tested observations, tests) matrix that averages over tests: 1 / m at each of an observation's m."""
         _, row, repeats = np.unique(self.tested, return_inverse=True, return_counts=True)
         return sparse.csr_array((1 / repeats[row], (row, np.arange(len(row)))))
 
     def losses(self, log_means: np.ndarray) -> np.ndarray:
-        """(rows, tested observations): their losses, from the (rows, width) logs of those ratios' posterior means."""
+        """Return each tested observation's loss, averaged over its tests, as (rows, tested observations).
+
+        ``log_means`` is (rows, width): the logs of the posterior means of the ratios in :meth:`log_ratios`.
+        """
         by_test = log_means[:, self.fold_of] - log_means[:, self.count :]
         return np.ascontiguousarray((self._averaging @ by_test.T).T)
 
     @cached_property
     def multiples(self) -> np.ndarray:
-        """(width,): the coefficient of each of those logs in the total loss."""
+        """The coefficient in the total loss of each log mean that :meth:`losses` takes, as (width,)."""
         shares = self._averaging.sum(axis=0)
         return np.concatenate([np.bincount(self.fold_of, shares, minlength=self.count), -shares])
 
     def runs(self, most: int) -> list["Run"]:
-        """The folds in consecutive runs, each of which can be predicted from a fit to its first fold.
+        """Group the folds into consecutive runs, each of which can be predicted from a fit to its first fold.
 
         Nested folds share a run while they add or test at most ``most`` observations. Other folds are alone.
         """
@@ -111,7 +122,10 @@ class Splits:
         return runs
 
     def _longest_run(self, first: int, tests_of_fold: list[np.ndarray], most: int) -> tuple[int, np.ndarray]:
-        """The fold after the run that starts at ``first``, and the observations that the run adds or tests."""
+        """Find the longest run that starts at fold ``first``, and adds or tests at most ``most`` observations.
+
+        Return the index of the fold after it, and those observations. A run always holds its first fold.
+        """
         involved = np.zeros(self.trained.shape[1], bool)
         involved[self.tested[tests_of_fold[first]]] = True
         stop = first + 1
@@ -127,7 +141,10 @@ class Splits:
 
 @dataclass(frozen=True)
 class Run:
-    """Some folds and their tests. ``part`` states them on the observations in ``involved`` alone."""
+    """Consecutive folds that are predicted from one fit, with their tests.
+
+    ``part`` states them on the observations in ``involved`` alone.
+    """
 
     folds: slice
     tests: np.ndarray

@@ -23,14 +23,17 @@ _FEWEST_PARAMETERS, _LEAST_SHARE = 24, 1 / 3
 
 @dataclass(frozen=True)
 class Arrow:
-    """The numbers of the hubs and of the leaves."""
+    """A split of the parameters into hubs and leaves, as the indices of each."""
 
     hubs: np.ndarray
     leaves: np.ndarray
 
     @classmethod
     def of(cls, links: sparse.csr_array) -> "Arrow | None":
-        """From the (d, d) places at which a precision may have entries. Those with fewest links become leaves first."""
+        """Choose the leaves from a precision's (d, d) sparsity pattern, or return None if that would save no time.
+
+        The parameters with the fewest links become leaves first.
+        """
         size = links.shape[0]
         if size < _FEWEST_PARAMETERS:
             return None
@@ -46,7 +49,7 @@ class Arrow:
 
     @cached_property
     def rank(self) -> np.ndarray:
-        """(d,): each parameter's row."""
+        """Each parameter's row in the arrow, where the hubs come first, as (d,)."""
         return np.argsort(np.append(self.hubs, self.leaves))
 
     @property
@@ -55,7 +58,10 @@ class Arrow:
         return len(self.rank) * len(self.hubs) + len(self.leaves)
 
     def places(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        """Where the entries of pairs of parameters are packed, on or below the diagonal. Two leaves give -1."""
+        """Return the index in the packed vector of each pair of parameters' entry, on or below the diagonal.
+
+        Two different leaves have no entry, and give -1.
+        """
         h, ranks = len(self.hubs), (self.rank[first], self.rank[second])
         row, column = np.maximum(*ranks), np.minimum(*ranks)
         on_diagonal = np.where(row == column, len(self.rank) * h + row - h, -1)
@@ -63,7 +69,10 @@ class Arrow:
 
 
 class ArrowGaussian:
-    """As :class:`Gaussian`, from a (nodes, length) packed precision, of which H has only its lower triangle."""
+    """A batch of normals whose precision is an arrow, with the same methods as :class:`Gaussian`.
+
+    It is built from a (nodes, length) packed precision, of which H has only its lower triangle.
+    """
 
     def __init__(self, arrow: Arrow, precision: np.ndarray, shift: np.ndarray) -> None:
         self.arrow, h = arrow, len(arrow.hubs)
@@ -81,7 +90,11 @@ class ArrowGaussian:
         self.log_det = self._marginal.log_det + np.log(D).sum(axis=1)
 
     def _with_leaves(self, hubs: np.ndarray, white_leaves: np.ndarray) -> np.ndarray:
-        """(nodes, rows, d), from (nodes, rows, h) hubs, and the leaves' own (nodes, rows, r) parts in their sds."""
+        """Complete values of the hubs with those of the leaves given them, as (nodes, rows, d).
+
+        ``hubs`` is (nodes, rows, h). ``white_leaves`` is (nodes, rows, r): the part of each leaf that does not depend
+        on the hubs, in its conditional standard deviations.
+        """
         leaves = (white_leaves - hubs @ self._white.mT) * self._sd[:, None]
         return np.concatenate([hubs, leaves], axis=2)[..., self.arrow.rank]
 
@@ -98,7 +111,7 @@ class ArrowGaussian:
 
     @cached_property
     def packed(self) -> np.ndarray:
-        """(nodes, length): the covariance, at the places where the precision has entries."""
+        """The covariance at the places where the precision has entries, packed as (nodes, length)."""
         (nodes, r, h), of_hubs = self._white.shape, self._marginal.covariance
         crossed = self._white @ of_hubs
         variances = np.square(self._sd) * (1 + np.einsum("brh,brh->br", crossed, self._white))

@@ -1,6 +1,8 @@
 """Find the peaks and ridges of a log density in a few dimensions, from its values alone.
 
-A *climber* is one run of Newton's method. Many run at once, because the density is cheapest in batches.
+A *peak* is a mode with its normal approximation. A *patch* is a normal approximation to one stretch of a ridge. The
+argument ``level`` is a function that gives the log density. A *run* is Newton's method from one start. Many are made at
+once, because the density is cheapest in batches.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,10 +13,10 @@ import numpy as np
 from pymc_priorcv.numerics.differences import derivatives, stencil
 from pymc_priorcv.numerics.frames import Frame
 
-#: Given the numbers of some climbers and a (climbers, points, k) array, the (climbers, points) log densities.
+#: Given the indices of some runs and a (runs, points, k) array, the (runs, points) log densities.
 Level = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
-# Lengths are in the standard deviations of a climber's own normal approximation, and gains are in nats.
+# Lengths are in the standard deviations of a run's own normal approximation, and gains are in nats.
 
 #: The step of the finite differences. It is long, so that noise in the log density matters little.
 _DIFFERENCE_STEP = 0.5
@@ -26,14 +28,14 @@ _LONGEST_STEP = 10
 _STEP_MULTIPLES = np.array([4.0, 1.0, 0.2])
 #: In one round a standard deviation changes by a factor between these, since the curvature is only local.
 _MOST_SHRINKAGE, _MOST_GROWTH = 0.1, 3
-#: A climber that gains this much is far below its peak. The curvature there says little of the peak's width, so
+#: A run that gains this much is far below its peak. The curvature there says little of the peak's width, so
 #: its standard deviations may shrink only by the second number.
 _LARGE_GAIN, _MOST_SHRINKAGE_FAR_BELOW = 30, 0.7
 #: Where the differences reach outside the support, they shrink by this factor.
 _SHRINKAGE_AT_EDGE = 0.2
-#: A climber has converged when it gains no more than this, and no log standard deviation changes by more than this.
+#: A run has converged when it gains no more than this, and no log standard deviation changes by more than this.
 _CONVERGED_GAIN, _CONVERGED_LOG_RESIZE = 0.05, 0.7
-#: Climbers that are closer than this are on the same peak.
+#: Runs that are closer than this are on the same peak.
 _SAME_PEAK = 1.5
 #: Patches along a ridge aim this far apart. One that ends up nearer than the second has slid back: the ridge ends.
 _STRIDE, _SHORTEST_STRIDE = 4.0, 1
@@ -48,7 +50,10 @@ _PATCH_LENGTH = 0.25
 
 
 def rays_from(peak: Frame, axes: np.ndarray | slice = slice(None)) -> np.ndarray:
-    """(distances, rays, k) points, ever further out both ways on these axes: with the others following, and held."""
+    """Return points at the distances ``RAY`` from a mode, both ways along each of these axes, as (distances, rays, k).
+
+    On one ray the other parameters follow their regression on the axis, and on another they are held fixed.
+    """
     sds = np.linalg.norm(peak.root, axis=1)
     steps = peak.root[axes] @ peak.root.T / sds[axes, None]
     if len(sds) > 1:
@@ -59,7 +64,7 @@ def rays_from(peak: Frame, axes: np.ndarray | slice = slice(None)) -> np.ndarray
 def ascend(
     level: Level, starts: Sequence[Frame], owners: np.ndarray, rounds: int = 60
 ) -> list[tuple[int, Frame, float]]:
-    """Climb from all the starts at once by Newton's method.
+    """Find the modes that Newton's method reaches from all the starts at once, with their normal approximations.
 
     Each round takes finite differences in the coordinates z of x = centre + root z, steps uphill, and rescales
     the root so that the curvature in z becomes the identity. A start where the density is not finite is dropped.
@@ -67,7 +72,7 @@ def ascend(
     Parameters
     ----------
     owners
-        (starts,) labels. Climbers with the same label are on the same density, and merge when they meet.
+        (starts,) labels. Runs with the same label are on the same density, and merge when they meet.
 
     Returns
     -------
@@ -118,13 +123,16 @@ def ascend(
 
 
 def _has_collapsed(roots: np.ndarray) -> np.ndarray:
-    """(climbers,): whether rounding has lost some direction, whatever the parameters' units."""
+    """Whether rounding has made each run's root singular, whatever the parameters' units, as (runs,)."""
     scaled = np.nan_to_num(roots / np.linalg.norm(roots, axis=2, keepdims=True))
     return np.linalg.matrix_rank(scaled) < roots.shape[1]
 
 
 def _newton_step(slope: np.ndarray, eigenvalues: np.ndarray, axes: np.ndarray, roots: np.ndarray) -> np.ndarray:
-    """(climbers, k), in the original coordinates. With absolute eigenvalues it leads uphill at a saddle too."""
+    """Return each run's Newton step in the original coordinates, as (runs, k), with its length limited.
+
+    It uses the absolute eigenvalues, and so leads uphill at a saddle too.
+    """
     slope_on_axes = np.einsum("bk,bkj->bj", slope, axes)
     least = np.abs(slope_on_axes) / _LONGEST_STEP + _LEAST_CURVATURE
     step_on_axes = slope_on_axes / np.maximum(np.abs(eigenvalues), least)
@@ -132,7 +140,10 @@ def _newton_step(slope: np.ndarray, eigenvalues: np.ndarray, axes: np.ndarray, r
 
 
 def _resizing(eigenvalues: np.ndarray, at_edge: np.ndarray, gain: np.ndarray) -> np.ndarray:
-    """(climbers, k): the factor 1 / √curvature for the standard deviation along each axis, within limits."""
+    """Return the factor by which to rescale each run's standard deviation along each axis, as (runs, k).
+
+    It is 1 / √curvature, within limits.
+    """
     factors = (np.abs(eigenvalues) + _LEAST_CURVATURE) ** -0.5
     factors[at_edge] = _SHRINKAGE_AT_EDGE
     least = np.where(gain > _LARGE_GAIN, _MOST_SHRINKAGE_FAR_BELOW, _MOST_SHRINKAGE)
@@ -140,7 +151,7 @@ def _resizing(eigenvalues: np.ndarray, at_edge: np.ndarray, gain: np.ndarray) ->
 
 
 def follow_ridge(level: Level, start: Frame, towards: np.ndarray, least: float, most: int) -> list[Frame]:
-    """At most ``most`` normal patches along the ridge that leaves a peak towards a (k,) point.
+    """Follow the ridge that leaves a mode towards a (k,) point, and return at most ``most`` normal patches along it.
 
     Each patch is the peak of the density times a normal penalty, which holds it a stride beyond the last patch and
     leaves it free to move sideways. So it lies on the ridge, has the ridge's width there, and is about one standard
@@ -167,9 +178,12 @@ def follow_ridge(level: Level, start: Frame, towards: np.ndarray, least: float, 
 
 
 def profiles(level: Level, peak: Frame) -> np.ndarray:
-    """(points, k) on the crests that leave a peak: the highest places, with one parameter held ever further out.
+    """Return (points, k) along each parameter's profile, in both directions from a mode.
 
-    Each crest is followed until it has fallen well below the peak. ``level`` must be the same for all climbers.
+    A profile holds one parameter ever further out, and maximises the density over the others.
+
+    Each such path, a *crest*, is followed until it has fallen well below the peak.
+    ``level`` must be the same for all runs.
     """
     size, covariance = len(peak.centre), peak.root @ peak.root.T
     axes = np.tile(np.arange(size), 2)
@@ -181,9 +195,9 @@ def profiles(level: Level, peak: Frame) -> np.ndarray:
     places = last + np.concatenate([steps, -steps])
     least = level(np.zeros(1, int), peak.centre[None, None])[0, 0] - _PROFILE_DEPTH
 
-    def with_one_held(crests: np.ndarray, climbers: np.ndarray, free: np.ndarray) -> np.ndarray:
-        points = np.repeat(places[crests[climbers], None], free.shape[1], axis=1)
-        np.put_along_axis(points, others[crests[climbers], None], free, axis=2)
+    def with_one_held(crests: np.ndarray, runs: np.ndarray, free: np.ndarray) -> np.ndarray:
+        points = np.repeat(places[crests[runs], None], free.shape[1], axis=1)
+        np.put_along_axis(points, others[crests[runs], None], free, axis=2)
         return level(np.zeros(len(points), int), points)
 
     crests, found = np.arange(2 * size), []
@@ -203,10 +217,10 @@ def profiles(level: Level, peak: Frame) -> np.ndarray:
 
 
 def patch_at(level: Level, peak: Frame, target: np.ndarray) -> Frame | None:
-    """A normal patch over the plateau or ridge on which a (k,) point lies, far from a peak.
+    """Fit a normal patch to the plateau or ridge on which a (k,) point lies, far from a mode, or return None.
 
-    A penalty holds a climber at that distance, where it finds the crest and its width. The patch is then drawn out
-    along the crest, whose direction is Σ a for the climber's covariance Σ and the penalty's direction a.
+    A penalty holds Newton's method at that distance, where it finds the ridge's top and its width. The patch is then
+    lengthened along the ridge, whose direction is Σ a for the run's covariance Σ and the penalty's direction a.
     """
     heading = np.linalg.solve(peak.root, target - peak.centre)
     distance = np.linalg.norm(heading)
@@ -222,5 +236,8 @@ def patch_at(level: Level, peak: Frame, target: np.ndarray) -> Frame | None:
 
 
 def _penalised(level: Level, target: np.ndarray, along: np.ndarray, rows: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """log p(x) - ((x - target) · along)² / 2."""
+    """Return the log density less a penalty that holds x near ``target`` in one direction.
+
+    It is log p(x) - ((x - target) · along)² / 2.
+    """
     return level(rows, points) - ((points - target) @ along) ** 2 / 2

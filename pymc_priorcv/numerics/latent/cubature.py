@@ -24,8 +24,8 @@ class _Rule(NamedTuple):
     scale: float
 
 
-#: By dimension. The last serves all higher ones. The generators keep the shortest dual vector longest over all counts
-#: up to _PERIOD. The Student-t's gave the least error for the variance of normal and log-gamma densities.
+#: By dimension. The last is used for all higher ones. The generators keep the shortest dual vector longest over all
+#: counts up to _PERIOD. The Student-t's gave the least error for the variance of normal and log-gamma densities.
 _RULES = {
     1: _Rule(generator=1, freedom=4, scale=2.5),
     2: _Rule(generator=3997, freedom=4, scale=2.5),
@@ -38,9 +38,9 @@ _RULES = {
 _PERIOD = 8192
 #: The binary digits of a point's number. A lattice repeats itself after 2 ** _DIGITS points.
 _DIGITS = 16
-#: A lattice's points fall into this many equal sub-lattices, whose disagreement gives the error.
+#: A lattice's points fall into this many equal sub-lattices, the *cosets*, whose disagreement gives the error.
 COSETS = 8
-#: Lattices share a place by this power of their densities, so that none answers for where its points are sparse.
+#: Where lattices overlap, each is weighted by this power of its density, so that it counts little where it is sparse.
 _POWER = 4
 #: Up to this many dimensions a lattice is far better than its cosets are. Beyond it they are as good as independent.
 _FEW_DIMENSIONS = 2
@@ -73,7 +73,10 @@ class Lattice:
         return _RULES[min(len(self.shift), max(_RULES))]
 
     def points(self, first: int = 0) -> np.ndarray:
-        """(count - first, k). Doubling the count keeps the earlier points."""
+        """Return the lattice's points from index ``first`` on, as (count - first, k).
+
+        Doubling the count keeps the earlier points.
+        """
         rule = self._rule
         generating_vector = [pow(rule.generator, axis, _PERIOD) for axis in range(len(self.shift))]
         cube = (_radical_inverse(np.arange(first, self.count))[:, None] * generating_vector + self.shift) % 1
@@ -81,30 +84,30 @@ class Lattice:
         return self.peak.centre + white @ self.peak.root.T
 
     def _log_students(self, points: np.ndarray) -> np.ndarray:
-        """(k, points): the log of the Student-t's density along each axis, per standard deviation."""
+        """Return the log of the Student-t's density along each axis, per standard deviation, as (k, points)."""
         white = np.linalg.solve(self.peak.root, (points - self.peak.centre).T)
         _, freedom, scale = self._rule
         log_peak = -np.log(scale * np.sqrt(freedom)) - betaln(freedom / 2, 0.5)
         return log_peak - (freedom + 1) / 2 * np.log1p(np.square(white / scale) / freedom)
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
-        """(points,): the log of the number of its points per unit volume."""
+        """Return the log of the number of the lattice's nodes per unit volume at each point, as (points,)."""
         return self._log_students(points).sum(0) - np.linalg.slogdet(self.peak.root)[1] + np.log(self.count)
 
     def has_gaps(self, points: np.ndarray) -> np.ndarray:
-        """(points,): whether each is far out, where the lattice's rows are over a standard deviation apart."""
+        """Whether each point lies far out, where the lattice's rows are over one sd apart, as (points,)."""
         rows = self.count ** (1 / len(self.shift))
         return (self.peak.distance(points) > _OUTSKIRTS) & (rows * np.exp(self._log_students(points).min(0)) < 1)
 
 
 def _radical_inverse(numbers: np.ndarray) -> np.ndarray:
-    """Binary digits reflected in the point: 0, 1, 2, 3, 4 give 0, 1/2, 1/4, 3/4, 1/8."""
+    """Reflect each integer's binary digits about the radix point: 0, 1, 2, 3, 4 give 0, 1/2, 1/4, 3/4, 1/8."""
     digits = (numbers[:, None] >> np.arange(_DIGITS)) & 1
     return digits @ 0.5 ** np.arange(1, _DIGITS + 1)
 
 
 def log_volumes(lattices: Sequence[Lattice], points: np.ndarray, owners: np.ndarray) -> np.ndarray:
-    """(points,): the log of each point's weight in an integral. ``owners`` numbers the lattice that it belongs to.
+    """Return each point's log quadrature weight, as (points,). ``owners`` has the index of each point's lattice.
 
     With qₗ the number of lattice l's points per unit volume, one of its points has the volume 1 / qₗ, of which
     it keeps the share qₗ⁴ / Σₘ qₘ⁴. This is the power heuristic of multiple importance sampling.
@@ -115,12 +118,17 @@ def log_volumes(lattices: Sequence[Lattice], points: np.ndarray, owners: np.ndar
 
 
 def log_spacings(lattices: Sequence[Lattice], points: np.ndarray) -> np.ndarray:
-    """(points,): -log Σₗ qₗ, the log of the volume that a node would have at each place."""
+    """Return the log of the volume that a node would have at each point, -log Σₗ qₗ, as (points,).
+
+    qₗ is the number of lattice l's nodes per unit volume.
+    """
     return -np.logaddexp.reduce([lattice.log_density(points) for lattice in lattices])
 
 
 def contrasts(size: int) -> np.ndarray:
-    """(cosets, terms): maps the cosets' parts of an integral over ``size`` dimensions to the terms of its error.
+    """Return the (cosets, terms) matrix that turns the cosets' parts of an integral into the terms of its error.
+
+    ``size`` is the integral's number of dimensions.
 
     The error is the norm of the terms. In many dimensions they are the cosets' deviations from their mean.
     In few, mostly the gap between the lattice's two halves counts.
@@ -134,7 +142,9 @@ def contrasts(size: int) -> np.ndarray:
 
 
 def outskirts(lattices: Sequence[Lattice], points: np.ndarray, owners: np.ndarray) -> np.ndarray:
-    """(points, terms): further terms of the error in a plane, which count the far points as independent draws.
+    """Return a (points, terms) matrix for further terms of the error, which count far points as independent draws.
+
+    Only an integral in two dimensions has such terms.
 
     Far out, a lattice's points lie in rows with wide gaps, and both of its halves may have the same gaps. Each term
     sums those points' parts with random signs, so that the squared norm estimates the sum of their squares.

@@ -23,11 +23,12 @@ _CACHED = 60_000
 
 @dataclass(frozen=True)
 class Dense:
-    """``values`` is (nodes, n, d), with one node where A is the same at all."""
+    """A dense design matrix A at each node. ``values`` is (nodes, n, d), with one node where A is the same at all."""
 
     values: np.ndarray
 
     def take(self, nodes: np.ndarray) -> "Dense":
+        """Return the matrix at these nodes only."""
         if len(self.values) == 1:
             return self
         return replace(self, values=self.values[nodes])
@@ -51,11 +52,11 @@ class Dense:
         return [slice(first, first + _STRIP) for first in range(0, max(1, self.values.shape[1]), _STRIP)]
 
     def rows(self, index: np.ndarray | slice) -> np.ndarray:
-        """(nodes, *index, d): some rows of A."""
+        """Return some rows of A, as (nodes, *index, d)."""
         return self.values[:, index]
 
     def variances(self, gaussian: Normal) -> np.ndarray:
-        """(nodes, n): the diagonal of A Σ Aᵀ."""
+        """Return the variance of each entry of η, the diagonal of A Σ Aᵀ, as (nodes, n)."""
         root, (_, n, d) = gaussian.root, self.values.shape
         values, result = np.broadcast_to(self.values, (len(root), n, d)), np.empty((len(root), n))
         step = max(1, _CACHED // max(1, n * d))
@@ -66,7 +67,10 @@ class Dense:
         return result
 
     def blocks(self, gaussian: Normal, index: np.ndarray) -> np.ndarray:
-        """(nodes, blocks, m, m): the parts of A Σ Aᵀ for the rows in each of the (blocks, m) index."""
+        """Return the covariance of η within each block of sites, as (nodes, blocks, m, m).
+
+        These are the parts of A Σ Aᵀ for the rows in each of the (blocks, m) index.
+        """
         white = self.values[:, index.ravel()] @ gaussian.root
         white = white.reshape(len(gaussian.root), *index.shape, -1)
         return white @ white.mT
@@ -74,7 +78,7 @@ class Dense:
 
 @dataclass(frozen=True)
 class Pattern:
-    """The (n, k) columns in which each row of A may have entries, out of ``size``.
+    """The sparsity pattern of A: the (n, k) columns in which each row may have entries, out of ``size``.
 
     A column may be repeated. A slot that is ``empty`` holds zero, whichever column it names.
     """
@@ -85,23 +89,26 @@ class Pattern:
 
     @cached_property
     def sum_by_column(self) -> sparse.csr_array:
-        """(d, n k): adds each entry into its column."""
+        """The (d, n k) matrix that adds each entry of A into its column."""
         return scatter(self.columns, self.size)
 
     @cached_property
     def sum_by_pair(self) -> sparse.csr_array:
-        """(d², n k²): adds each product of two entries of a row into their pair of columns."""
+        """The (d², n k²) matrix that adds each product of two entries of a row into their pair of columns."""
         return scatter(self.columns[:, :, None] * self.size + self.columns[:, None], self.size**2)
 
     @property
     def filled(self) -> sparse.csr_array:
-        """(n, d): 1 where A may have an entry."""
+        """The (n, d) matrix that is 1 where A may have an entry."""
         rows, slots = np.nonzero(~np.broadcast_to(self.empty, self.columns.shape))
         return sparse.csr_array((np.ones(len(rows)), (rows, self.columns[rows, slots])), (len(self.columns), self.size))
 
 
 class Packing:
-    """Where a sparse design and a sparse prior fall in the arrow that they form. No row may repeat a column."""
+    """The indices that map a sparse design and a sparse prior into a packed arrow precision (see ``arrows``).
+
+    No row may repeat a column.
+    """
 
     def __init__(self, arrow: Arrow, design: Pattern, prior: Pattern) -> None:
         self.arrow = arrow
@@ -116,42 +123,49 @@ class Packing:
 
     @classmethod
     def of(cls, design: Pattern | None, prior: Pattern | None) -> "Packing | None":
+        """Build the packing, or return None unless both matrices are sparse and form an arrow that saves time."""
         if design is None or prior is None:
             return None
         arrow = Arrow.of((design.filled.T @ design.filled + prior.filled + prior.filled.T).tocsr())
         return cls(arrow, design, prior) if arrow else None
 
     def _products(self, values: np.ndarray) -> np.ndarray:
-        """(nodes, pairs, n): the products of two entries of each row, from the design's (nodes, n, k) values."""
+        """Multiply each pair of entries in each row of the design's (nodes, n, k) values, giving (nodes, pairs, n)."""
         by_slot = np.ascontiguousarray(values.mT)
         return by_slot[:, self._first] * by_slot[:, self._second]
 
     def precision(self, prior: np.ndarray, values: np.ndarray, t: np.ndarray) -> np.ndarray:
-        """(nodes, length): the prior's precision plus Aᵀ diag(t) A, packed. Both are given by their values."""
+        """Return the posterior precision, the prior's plus Aᵀ diag(t) A, packed as (nodes, length).
+
+        ``prior`` and ``values`` are the stored entries of the prior's precision and of A.
+        """
         products = (self._products(values) * t[:, None]).reshape(len(t), -1)
         packed = np.array([self._sum_products @ own for own in products])
         packed[:, self._prior_places] += prior[:, self._in_lower]
         return packed
 
     def variances(self, values: np.ndarray, gaussian: ArrowGaussian) -> np.ndarray:
-        """(nodes, n): the diagonal of A Σ Aᵀ. Each pair of different slots counts twice."""
+        """Return the variances of η, the diagonal of A Σ Aᵀ, as (nodes, n). A pair of different slots counts twice."""
         terms = gaussian.packed.take(self._places, axis=1) * self._products(values)
         return np.where(self._first == self._second, 1.0, 2.0) @ terms
 
 
 def scatter(places: np.ndarray, size: int) -> sparse.csr_array:
-    """(size, items): 1 at each item's place, so that a product with it sums the items by place."""
+    """Return the (size, items) matrix with 1 at each item's place. A product with it sums the items by place."""
     return sparse.csr_array((np.ones(places.size), (places.ravel(), np.arange(places.size))), (size, places.size))
 
 
 def summed(adder: sparse.csr_array, items: np.ndarray) -> np.ndarray:
-    """(nodes, size): each node's items, flattened and summed by a matrix from ``scatter``."""
+    """Flatten each node's items and sum them by a matrix from :func:`scatter`, giving (nodes, size)."""
     return (adder @ items.reshape(len(items), -1).T).T
 
 
 @dataclass(frozen=True)
 class Sparse(Dense):
-    """``values`` is (nodes, n, k), at the pattern's columns. Each method gives what it does for the dense matrix."""
+    """A sparse design matrix A at each node, whose methods give the same results as those of :class:`Dense`.
+
+    ``values`` is (nodes, n, k), at the pattern's columns.
+    """
 
     pattern: Pattern
     packing: Packing | None = None
@@ -186,7 +200,7 @@ class Sparse(Dense):
 
 
 def weighted_products(values: np.ndarray, t: np.ndarray) -> np.ndarray:
-    """(nodes, n, k, k): tᵢ aᵢ aᵢᵀ for each row aᵢ of the (nodes, n, k) values."""
+    """Return the weighted outer product tᵢ aᵢ aᵢᵀ of each row aᵢ of (nodes, n, k) values, as (nodes, n, k, k)."""
     return (values * t[..., None])[..., None] * values[:, :, None]
 
 
@@ -202,7 +216,7 @@ def _distinct_by_row(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _dense_rows(values: np.ndarray, columns: np.ndarray, size: int) -> np.ndarray:
-    """(nodes, ..., size), from (nodes, ..., k) values at (..., k) columns."""
+    """Expand sparse rows to dense (nodes, ..., size) ones, from (nodes, ..., k) values at (..., k) columns."""
     rows = np.zeros((*values.shape[:-1], size))
     row_index = np.indices(columns.shape[:-1])
     for slot in range(columns.shape[-1]):
@@ -219,7 +233,10 @@ class _Posterior(NamedTuple):
 
 @dataclass
 class Latent:
-    """The prior exp(shift · x - xᵀ precision x / 2), and the predictor η = design x + offset."""
+    """The Gaussian part of a model at each node: the prior of x, and the linear predictor η = design x + offset.
+
+    The prior is proportional to exp(shift · x - xᵀ precision x / 2).
+    """
 
     precision: Dense
     shift: np.ndarray

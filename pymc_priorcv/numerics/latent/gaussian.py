@@ -13,7 +13,10 @@ _SMALL, _MANY_FOR_EACH_ROW = 12, 8
 
 @dataclass(frozen=True)
 class Gaussian:
-    """``mean`` is (nodes, d), and ``root`` @ ``root``ᵀ the covariance. All is NaN at a node that has none.
+    """A multivariate normal at each node, held as its mean and a square root of its covariance.
+
+    ``mean`` is (nodes, d), and ``root`` @ ``root``ᵀ the covariance. All is NaN at a node whose precision is not
+    positive definite.
 
     ``log_det`` is that of the precision. ``condition`` is the largest variance inflation factor, maxᵢ Σᵢᵢ Σ⁻¹ᵢᵢ.
     It is within a factor d² of the condition number of the precision at a unit diagonal.
@@ -40,30 +43,33 @@ class Gaussian:
         return cls(_times_covariance(root, shift), root, log_det, condition)
 
     def deviations(self, normals: np.ndarray) -> np.ndarray:
-        """(nodes, rows, d) draws less the mean, from standard normal ones."""
+        """Turn (nodes, rows, d) standard normal draws into draws of this normal, less its mean."""
         return normals @ self.root.mT
 
     def times_covariance(self, rows: np.ndarray) -> np.ndarray:
-        """(nodes, rows, d) vectors times the covariance."""
+        """Multiply (nodes, rows, d) vectors by the covariance."""
         return self.deviations(rows @ self.root)
 
     def submatrices(self, index: np.ndarray) -> np.ndarray:
-        """(nodes, sets, m, m): the rows and columns of the covariance in each of the (sets, m) index."""
+        """Return the covariance of each set of parameters in the (sets, m) index, as (nodes, sets, m, m)."""
         return self.covariance[:, index[:, :, None], index[:, None]]
 
     @property
     def variances(self) -> np.ndarray:
-        """(nodes, d)."""
+        """The marginal variances, as (nodes, d)."""
         return np.einsum("bij,bij->bi", self.root, self.root)
 
     @cached_property
     def covariance(self) -> np.ndarray:
-        """(nodes, d, d)."""
+        """The covariance matrices, as (nodes, d, d)."""
         return self.root @ self.root.mT
 
 
 def _inverse_roots(matrices: np.ndarray) -> np.ndarray:
-    """L⁻ᵀ for each of the (nodes, d, d) matrices L Lᵀ, or NaN if it is not positive definite. It may overwrite them."""
+    """Return the inverse transposed Cholesky factor L⁻ᵀ of each of the (nodes, d, d) matrices L Lᵀ.
+
+    It is NaN for a matrix that is not positive definite. The matrices may be overwritten.
+    """
     count, size, _ = matrices.shape
     if size <= _SMALL and count >= _MANY_FOR_EACH_ROW * size:
         return _inverse_roots_together(matrices)
@@ -81,7 +87,10 @@ def _inverse_roots(matrices: np.ndarray) -> np.ndarray:
 
 
 def _inverse_roots_together(matrices: np.ndarray) -> np.ndarray:
-    """The same, by Cholesky's outer products on [M | I]. Eliminating below the diagonal leaves [Lᵀ | L⁻¹]."""
+    """Return L⁻ᵀ for many small matrices M = L Lᵀ at once, or NaN for one that is not positive definite.
+
+    It uses the outer product form of Cholesky's method on [M | I]. Eliminating below the diagonal leaves [Lᵀ | L⁻¹].
+    """
     count, size, _ = matrices.shape
     rows = np.zeros((size, 2 * size, count))
     rows[:, :size], rows[:, size:] = matrices.transpose(1, 2, 0), np.eye(size)[..., None]
@@ -96,5 +105,5 @@ def _inverse_roots_together(matrices: np.ndarray) -> np.ndarray:
 
 
 def _times_covariance(root: np.ndarray, vector: np.ndarray) -> np.ndarray:
-    """(nodes, d): root rootᵀ vector."""
+    """Multiply each node's vector by its covariance root rootᵀ, giving (nodes, d)."""
     return (root @ (vector[:, None] @ root).mT)[..., 0]

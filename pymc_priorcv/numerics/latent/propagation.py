@@ -26,7 +26,7 @@ from pymc_priorcv.numerics.pooling import normalise
 
 from .designs import Latent
 
-#: Given the numbers of some nodes and (nodes, points, sites) predictors, each term's log-likelihood.
+#: Given the indices of some nodes and (nodes, points, sites) predictors, each term's log-likelihood.
 Terms = Callable[[np.ndarray, np.ndarray], np.ndarray]
 #: Points z and log weights, with ∫ f(z) dz ≈ Σ weight f(z) for an f that is roughly a standard normal density.
 Rule = tuple[np.ndarray, np.ndarray]
@@ -35,7 +35,8 @@ Rule = tuple[np.ndarray, np.ndarray]
 _ROUNDS, _SETTLED, _UNSETTLED = 40, 2e-3, 0.05
 #: The evidence is stationary in the factors, so for it alone they may stop sooner.
 _SETTLED_FOR_EVIDENCE = 0.03
-#: It serves only to find peaks, so a node is given up after so many rounds at short steps that brought no progress.
+#: A run for the evidence alone is used only to find modes. So it gives a node up after so many rounds without progress,
+#: at steps shorter than the second number.
 _PATIENCE, _SHORT_STEP = 4, 0.25
 #: Simultaneous updates can oscillate. They have stalled if a round moves more than this share of the one before.
 _STALLED = 0.9
@@ -55,7 +56,7 @@ _STRETCHED_RANGE = 2.5
 
 #: Stands for the log-likelihood of an impossible value. Its square is finite, so a weight of zero cancels it.
 _IMPOSSIBLE = -1e150
-#: A standard deviation below this share of its mean is lost in rounding. The second number serves a mean of zero.
+#: A standard deviation below this share of its mean is lost in rounding. The second number is for a mean of zero.
 _RESOLUTION, _LEAST_VARIANCE = 1e-12, 1e-100
 #: One update narrows a marginal's variance by at most this factor, so that t stays finite.
 _MOST_NARROWING = 1e-12
@@ -63,7 +64,10 @@ _MOST_NARROWING = 1e-12
 
 @cache
 def hermite(count: int) -> Rule:
-    """The Gauss-Hermite rule: exact for a standard normal density times a polynomial of degree below 2 count."""
+    """Return the Gauss-Hermite rule of ``count`` points.
+
+    It is exact for a standard normal density times a polynomial of degree below 2 count.
+    """
     z, weights = hermegauss(count)
     return z, np.log(weights) + z**2 / 2
 
@@ -87,11 +91,14 @@ class Tilted:
     log_integral: np.ndarray
 
     def mean(self, values: np.ndarray) -> np.ndarray:
-        """(nodes, sites): the expectation of (nodes, points, sites) values."""
+        """Return the expectation of (nodes, points, sites) values under each tilted density, as (nodes, sites)."""
         return np.einsum("bqn,bqn->bn", self.weights, values)
 
     def hermite_means(self, v: np.ndarray) -> np.ndarray:
-        """(4, nodes, sites): E[Heₖ(z)] for k = 1 to 4, where z = u / √v."""
+        """Return the means of the first four Hermite polynomials under each tilted density, as (4, nodes, sites).
+
+        They are E[Heₖ(z)] for k = 1 to 4, where z = u / √v. All are zero if the density equals its Gaussian marginal.
+        """
         z = self.offsets / np.sqrt(v)[:, None]
         weighted, moments = self.weights.copy(), []
         for _ in range(4):
@@ -102,7 +109,10 @@ class Tilted:
 
 
 def floored(variance: np.ndarray, mean: np.ndarray) -> np.ndarray:
-    """The variance, raised to one that rounding cannot tell from zero where no parameter reaches the predictor."""
+    """Return the variance, raised to a tiny positive floor that is at the scale of rounding in the mean.
+
+    A predictor that depends on no parameter would otherwise have the variance zero.
+    """
     return np.maximum(variance, np.square(_RESOLUTION * mean) + _LEAST_VARIANCE)
 
 
@@ -151,7 +161,10 @@ def tilt(
 
 
 def _refit(weights: np.ndarray, z: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """(nodes, sites): whether the rule misses the density, and the move in z and the change of width that would fit."""
+    """Return whether each rule misses its density, and the move in z and the factor on its width that would fit.
+
+    Each result is (nodes, sites).
+    """
     mean = z @ weights
     sd = np.sqrt((z**2 @ weights - mean**2).clip(0))
     misplaced = (np.abs(mean) > _FURTHEST_MEAN) | (sd < _LEAST_SD) | (sd > _MOST_SD)
@@ -162,7 +175,9 @@ def _refit(weights: np.ndarray, z: np.ndarray) -> tuple[np.ndarray, np.ndarray, 
 def matched(
     tilted: Tilted, e: np.ndarray, v: np.ndarray, t: np.ndarray, g: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The factors (t', ν') that give each marginal the mean m and variance s² that u has under the tilted density.
+    """Return the updated factors (t', ν'), by matching moments.
+
+    They give each marginal the mean m and variance s² that u has under the tilted density.
 
     With c the cavity's precision, t' = 1 / s² - c and ν' = g + m (c + t') + t' e. A negative t' is held at zero,
     and then only the mean is matched.
@@ -184,12 +199,14 @@ def propagate(
     rule: Rule,
     roughly: bool = False,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Update the factors all at once, with damping, until they settle. Each node stops on its own.
+    """Run expectation propagation: update all the factors at once, with damping, until they converge.
+
+    Each node stops on its own.
 
     Parameters
     ----------
     approximated
-        The numbers of the sites whose factors are updated. ``terms`` gives the log-likelihood of just these.
+        The indices of the sites whose factors are updated. ``terms`` gives the log-likelihood of just these.
     active
         A mask of the approximated sites that enter the fit. The factors of the rest go to zero.
     t, nu
@@ -199,7 +216,7 @@ def propagate(
 
     Returns
     -------
-    The (nodes, n) t and ν, and (nodes,) whether they settled.
+    The (nodes, n) t and ν, and (nodes,) whether they converged.
     """
     t, nu = t.copy(), nu.copy()
     tolerance = _SETTLED_FOR_EVIDENCE if roughly else _SETTLED
@@ -244,5 +261,8 @@ def propagate(
 
 
 def _largest_move(e: np.ndarray, v: np.ndarray, last_e: np.ndarray, last_v: np.ndarray) -> np.ndarray:
-    """(nodes,): the largest change in any marginal's mean, in standard deviations, or in its log standard deviation."""
+    """Return the largest change in any marginal since the last round, as (nodes,).
+
+    A change is that of the mean, in standard deviations, or that of the log standard deviation.
+    """
     return np.maximum(np.abs(e - last_e) / np.sqrt(v), np.abs(np.log(v / last_v)) / 2).max(1)

@@ -21,7 +21,9 @@ FACTORIALS = np.array([1.0, 2, 6, 24])
 
 
 def hermite_moments(shift: np.ndarray, excess: np.ndarray | float = 0.0) -> list[np.ndarray]:
-    """E[Heₖ(z)] for k = 1 to 4, where z is normal with the mean ``shift`` and the variance 1 + ``excess``.
+    """Return the means of the Hermite polynomials under a normal: E[Heₖ(z)] for k = 1 to 4.
+
+    z has the mean ``shift`` and the variance 1 + ``excess``.
 
     An excess of -1 gives the polynomials themselves.
     """
@@ -44,7 +46,7 @@ class Sites:
 
 @dataclass(frozen=True)
 class Partners:
-    """The sites whose marginals are followed while others are removed."""
+    """The sites whose marginals are tracked while other sites are left out, for the first-order corrections."""
 
     index: np.ndarray
     #: (nodes, n, partners): the covariance of every site's η with theirs.
@@ -52,12 +54,16 @@ class Partners:
 
     @classmethod
     def of(cls, sites: Sites, index: np.ndarray) -> "Partners":
+        """Take the sites in ``index`` as the partners, and compute their covariance with every site."""
         covariance_with_x = sites.gaussian.times_covariance(sites.design.rows(index)).mT
         return cls(index, sites.design.times(covariance_with_x))
 
 
 class Blocks:
-    """Expectations of the product f = exp(gᵀu - uᵀT u / 2) of a block's factors, for (blocks, m) sets of sites.
+    """Leave blocks of sites out of a Gaussian posterior in closed form, and give each block's held-out density.
+
+    The blocks are (blocks, m) sets of sites. All results follow from expectations of the product f =
+    exp(gᵀu - uᵀT u / 2) of a block's factors.
 
     Under the posterior u is N(0, C), and T is the diagonal of the block's t. With M = T C,
 
@@ -88,14 +94,20 @@ class Blocks:
             self._remove(M=t * C, g=g, Cg=C @ g)
 
     def _remove(self, M: np.ndarray, g: np.ndarray, Cg: np.ndarray) -> None:
-        """``M`` is (nodes, blocks, m, m), and the vectors are (nodes, blocks, m, 1)."""
+        """Compute and store each block's held-out log density, and (I - M)⁻¹.
+
+        ``M`` is (nodes, blocks, m, m), and the vectors are (nodes, blocks, m, 1).
+        """
         self._M, self._g, self._Cg = M, g, Cg
         self._inverse, log_mean_inverse = self._log_mean(power=-1)
         #: The log density of each block given all other sites.
         self.held_out = -log_mean_inverse
 
     def _log_mean(self, power: int) -> tuple[np.ndarray, np.ndarray]:
-        """(I + power M)⁻¹ and log E[f ** power], for a power of ±1. The log is NaN if the determinant is negative."""
+        """Return (I + power M)⁻¹ and log E[f ** power], for a power of ±1.
+
+        The log is NaN if the determinant is negative.
+        """
         identity = np.eye(self._M.shape[-1])
         matrix = identity + power * self._M
         if len(identity) == 1:
@@ -110,18 +122,23 @@ class Blocks:
 
     @property
     def inflation(self) -> np.ndarray:
-        """The most by which removal widens the posterior's variance, and so magnifies rounding."""
+        """The largest factor by which leaving out each block widens a variance, and so magnifies rounding."""
         return np.abs(np.diagonal(self._inverse, axis1=2, axis2=3)).max(2)
 
     def moments(self) -> np.ndarray:
-        """(3, nodes, blocks): E[log f] = -tr M / 2, V[log f] = gᵀC g + tr M² / 2, and log E[f]."""
+        """Return the posterior mean and variance of each block's log f, and log E[f], as (3, nodes, blocks).
+
+        E[log f] = -tr M / 2, and V[log f] = gᵀC g + tr M² / 2.
+        """
         mean = -np.trace(self._M, axis1=2, axis2=3) / 2
         variance = (self._Cg * self._g).sum((2, 3)) + (self._M * self._M.mT).sum((2, 3)) / 2
         _, log_mean = self._log_mean(power=1)
         return np.array([mean, variance, log_mean])
 
     def effect(self, partners: Partners) -> tuple[np.ndarray, np.ndarray]:
-        """(nodes, blocks, partners): how far removal moves each partner's mean, and how much variance it adds.
+        """Return how far leaving out each block moves each partner's mean, and how much variance it adds.
+
+        Both are (nodes, blocks, partners).
 
         With c the covariance of the block with the partner, these are -cᵀ(I - M)⁻¹ g and cᵀ(I - M)⁻¹ T c.
         """
@@ -142,7 +159,7 @@ def _product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 class Nesting:
-    """Groups of sites that each reach few parameters, as under a sparse design with effects for each group."""
+    """The few parameters that each group of sites depends on, as under a sparse design with effects for each group."""
 
     def __init__(self, pattern: Pattern, group_of: np.ndarray) -> None:
         # The distinct pairs of a group and a column that it reaches, in the order of the groups.
@@ -158,18 +175,20 @@ class Nesting:
 
     @cached_property
     def sum_by_slot(self) -> sparse.csr_array:
-        """Adds each entry of the design into its group and slot."""
+        """The matrix that adds each entry of the design into its group and slot."""
         return scatter(self._places, self.used.size)
 
     @cached_property
     def sum_by_pair(self) -> sparse.csr_array:
-        """Adds each product of two entries of a row into their group and pair of slots."""
+        """The matrix that adds each product of two entries of a row into their group and pair of slots."""
         slots = self.used.shape[1]
         return scatter(self._places[:, :, None] * slots + self._slots[:, None], self.used.size * slots)
 
 
 class NestedBlocks(Blocks):
-    """The same for groups of any sizes at once, each in the few parameters that it reaches. It has no ``effect``.
+    """Leave out groups of sites of any sizes at once, each in the few parameters that it depends on.
+
+    It gives the results of :class:`Blocks`, but has no ``effect``.
 
     With A a group's rows of the design, Aᵀg and AᵀT A take the places of g and T, and C is the parameters' covariance.
     """
@@ -222,14 +241,14 @@ class Corrections:
 
     @cached_property
     def _pairs(self) -> np.ndarray:
-        """(nodes, n, partners): each pair's part of ``by_site``, by Horner's rule."""
+        """Each pair of sites' part of ``by_site``, by Horner's rule, as (nodes, n, partners)."""
         result = np.zeros(self._rho.shape)
         for own, source in zip(self._h[::-1], self.sources[::-1]):
             result = (result + own[..., None] * source) * self._rho
         return result
 
     def held_out(self, blocks: Blocks) -> np.ndarray:
-        """(nodes, blocks): the correction to ``blocks.held_out``.
+        """Return the first-order correction to the held-out log densities ``blocks.held_out``, as (nodes, blocks).
 
         That is the log evidence with the block less that without it. The first has the pairs that involve the block.
         In the second the other sites' marginals have moved, so that each adds a term of its own.
@@ -245,7 +264,10 @@ class Corrections:
         return (with_block - np.where(in_block, 0, without_block)).sum(2)
 
     def _singly(self, sites: Sites) -> np.ndarray:
-        """(nodes, n): the same for each site alone. A partner's E[Heₖ] is then ρᵏ times that of the site's cavity."""
+        """Return the correction to each single site's held-out log density, as (nodes, n).
+
+        A partner's E[Heₖ] is then ρᵏ times that of the site's cavity.
+        """
         inflation = 1 / (1 - sites.t * sites.v)
         of_cavity = hermite_moments(-sites.g * np.sqrt(sites.v) * inflation, sites.t * sites.v * inflation)
         return self.by_site - (self.felt * of_cavity).sum(axis=0)
