@@ -1,1 +1,1 @@
-"""What is integrated out at a point, and what is then known of each test."""
+"""Ways to integrate some parameters out given the rest, and to compute each test's log-density with them out."""

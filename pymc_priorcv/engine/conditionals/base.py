@@ -1,4 +1,4 @@
-"""What every conditional is.
+"""The base class of conditionals, and the solutions that they return.
 
 A conditional splits the parameters into *inner* ones, x, which it integrates out, and *outer* ones, θ.
 At any value of θ it gives the evidence p(y | θ), and each test's log-density. It does not know where
@@ -20,7 +20,7 @@ from pymc_priorcv.model.candidate import Candidate
 
 @dataclass(frozen=True)
 class Solution:
-    """Arrays with a row for each value of θ.
+    """The result of integrating x out, as arrays with a row for each value of θ.
 
     Below, lᵢ is a unit's log-likelihood, and E and V are the mean and variance over x, given y and θ.
 
@@ -42,7 +42,7 @@ class Solution:
         Where the draws of x are Gaussian and its posterior is not: the largest skewness of a predictor, and
         the (points, draws) log ratios of the true density to the Gaussian, which are zero where not computed.
     other_order
-        Where the solution is approximate: the same to another order. The difference shows the error.
+        Where the solution is approximate: the solution to another order. The difference shows the error.
     """
 
     log_evidence: np.ndarray
@@ -60,6 +60,7 @@ class Solution:
 
     @classmethod
     def joined(cls, parts: Sequence["Solution"]) -> "Solution":
+        """Concatenate solutions along their axis of points."""
         return parts[0] if len(parts) == 1 else cls._combined(np.concatenate, parts)
 
     def take(self, rows: np.ndarray) -> "Solution":
@@ -67,6 +68,7 @@ class Solution:
 
     @classmethod
     def _combined(cls, combine: Callable[[list[np.ndarray]], np.ndarray], parts: Sequence["Solution"]) -> "Solution":
+        """Build a solution by applying ``combine`` to the parts' arrays, field by field."""
         combined: dict = {}
         for name in (field.name for field in fields(cls)):
             values = [getattr(part, name) for part in parts]
@@ -78,7 +80,10 @@ class Solution:
 
     @property
     def failed(self) -> np.ndarray:
-        """(points,): where a value is not finite, or is lost in rounding. A held-out point may be impossible."""
+        """A (points,) mask of the solves that failed: a value is not finite, or is lost in rounding.
+
+        ``holdout`` is not checked, since a held-out point may really be impossible.
+        """
         failed = ~np.isfinite(self.log_evidence)
         if self.rounding is not None:
             failed |= ~(self.rounding < policy.MOST_ROUNDING)
@@ -90,21 +95,26 @@ class Solution:
 
 @dataclass(frozen=True)
 class Costs:
-    """Rough seconds on one core, from sizes alone: of a solve at one point, and of a sampler's leapfrog step."""
+    """Approximate seconds on one core for a solve at one point, and for a sampler's leapfrog step.
+
+    They are predicted from the model's sizes alone.
+    """
 
     solve: float = 1e-4
     leapfrog: float = 1e-5
-    #: Whether solves settle quickly from any start, as they do where every term is concave in x.
+    #: Whether solves converge quickly from any start, as they do where every term is concave in x.
     settles: bool = True
     #: The overhead of a call, whatever its number of points, as a multiple of that of a model with few variables.
     overhead: float = 1.0
 
 
 class Conditional(ABC):
-    """For some candidates with one density. Making one raises NotLatentError, with the reason, at an obstacle.
+    """Integrates the inner parameters x out at given outer parameters θ, for some candidates with one density.
 
-    ``inner`` and ``outer`` are places in the model's vector of unconstrained parameters, and ``start`` is one such
-    vector at which the density is finite. Places that are in neither integrate to one, and are never drawn.
+    The constructor raises NotLatentError, with the reason, if the model does not have the structure that it needs.
+
+    ``inner`` and ``outer`` are indices into the model's vector of unconstrained parameters, and ``start`` is one such
+    vector at which the density is finite. Parameters that are in neither integrate to one, and are never drawn.
     """
 
     inner: np.ndarray
@@ -117,7 +127,7 @@ class Conditional(ABC):
     #: Whether x is normal given θ, and is only ever read one entry at a time. In place of draws, a solution then has
     #: each entry's mean plus and minus its standard deviation.
     gives_marginals = False
-    #: With marginals, (quantities,): the place of each that is an entry of x, and -1 for the others.
+    #: With marginals, (quantities,): the index of each that is an entry of x, and -1 for the others.
     estimated_entries: np.ndarray = np.zeros(0, int)
 
     def __init__(self, problem: Problem, candidates: Sequence[Candidate]) -> None:
@@ -130,33 +140,37 @@ class Conditional(ABC):
 
     @abstractmethod
     def outer_log_prior(self, candidate: Candidate, outer: np.ndarray) -> np.ndarray:
-        """(points,): log p(θ) at (points, k) values, and minus infinity where it is undefined."""
+        """Return the (points,) log prior log p(θ) at (points, k) values, and minus infinity where it is undefined."""
 
     @abstractmethod
     def solve(self, candidate: Candidate, outer: np.ndarray, normals: np.ndarray) -> Solution:
-        """At (points, k) values of θ. The draws of x are made from the (points, draws, d) standard ``normals``."""
+        """Integrate x out at (points, k) values of θ, and return the evidence, each test's terms and draws of x.
+
+        The draws of x are made from the (points, draws, d) standard ``normals``.
+        """
 
     def outer_log_priors(self, candidates: Sequence[Candidate], outer: np.ndarray) -> np.ndarray:
-        """(candidates, points): :meth:`outer_log_prior` of each."""
+        """Return :meth:`outer_log_prior` for each candidate, as (candidates, points)."""
         return np.array([self.outer_log_prior(candidate, outer) for candidate in candidates])
 
     def solve_each(self, candidates: Sequence[Candidate], outer: np.ndarray, normals: np.ndarray) -> Solution:
-        """:meth:`solve` for each in turn. The candidates have one likelihood."""
+        """Solve for each candidate in turn, and join the solutions. The candidates must have one likelihood."""
         return Solution.joined([self.solve(candidate, outer, normals) for candidate in candidates])
 
     @cached_property
     def undrawn(self) -> np.ndarray:
-        """The places that are neither inner nor outer."""
+        """The indices of the parameters that are neither inner nor outer."""
         return np.setdiff1d(np.arange(len(self.start)), np.append(self.inner, self.outer))
 
     def family(self, candidate: Candidate) -> str:
-        """Names the candidates that differ only in p(θ), and so share every solve."""
+        """Return a key that is equal for candidates that differ only in p(θ), and so share every solve."""
         return candidate.key
 
     def log_posterior(self, candidates: Sequence[Candidate], outer: np.ndarray, fold: int | None = None) -> np.ndarray:
-        """(points,): log p(θ) p(y | θ), with a candidate for each point. y is all the data, or a fold's training set.
+        """Return the (points,) unnormalised log posterior log p(θ) p(y | θ), with a candidate for each point.
 
-        It serves only to find peaks, so a conditional may give a quicker and rougher value.
+        y is all the data, or a fold's training set. The value is used only to find modes, so a conditional may give a
+        quicker and less accurate one.
         """
         result = np.empty(len(outer))
         for candidate in dict.fromkeys(candidates):
@@ -174,23 +188,29 @@ class Conditional(ABC):
     def draws_given(
         self, trained: np.ndarray, candidate: Candidate, outer: np.ndarray, normals: np.ndarray
     ) -> np.ndarray:
-        """As ``Solution.inner``, given the observations in a mask alone. NaN where they cannot be drawn."""
+        """Return (points, draws, d) draws of x, given θ and only the observations in the mask ``trained``.
+
+        They are as in ``Solution.inner``, and NaN where they cannot be drawn.
+        """
         return np.full(normals.shape, np.nan)
 
     def doubt(self, candidate: Candidate, outer: np.ndarray, weights: np.ndarray) -> Status:
-        """Why the solutions at (points, k) values of θ cannot be trusted, given (posteriors, points) weights."""
+        """Return why the solutions at (points, k) values of θ cannot be trusted, or None if they can.
+
+        ``weights`` is (posteriors, points).
+        """
         return None
 
     def skewness(self, candidate: Candidate, outer: np.ndarray) -> np.ndarray | float:
-        """(quantities,): the skewness that the draws of x lack, at one value of θ."""
+        """Return the (quantities,) posterior skewness that the draws of x lack, at one value of θ."""
         return 0.0
 
     def describe_outer(self) -> str:
-        """The outer variables, for a message."""
+        """Describe the outer parameters in a phrase, for a message to the user."""
         return f"{len(self.outer)} parameters are not integrated out"
 
     def parameters(self, outer: np.ndarray, inner: np.ndarray) -> np.ndarray:
-        """(points, draws, parameters), from (points, k) values of θ and (points, draws, d) values of x."""
+        """Assemble (points, draws, parameters) vectors from (points, k) values of θ and (points, draws, d) of x."""
         result = np.tile(self.start, (len(outer), inner.shape[1], 1))
         result[..., self.outer] = outer[:, None]
         result[..., self.inner] = inner

@@ -15,7 +15,10 @@ CONDITIONALS: list[type[Conditional]] = [Plain, LatentGaussian, Effects]
 
 
 def conditionals_for(problem: Problem, candidates: Sequence[Candidate]) -> list[Conditional]:
-    """All that apply to some candidates with one density. If none does, the first NotLatentError is raised."""
+    """Build every conditional that applies to some candidates with one density.
+
+    If none does, the first NotLatentError is raised.
+    """
     conditionals, obstacles = [], []
     for kind in CONDITIONALS:
         try:

@@ -36,7 +36,10 @@ _ROUNDING = 1e-6
 
 
 class Effects(Structured):
-    """The effects are the model's largest Gaussian variable. A *cell* is the terms that one unit has of one effect."""
+    """Integrates out conditionally independent effects, each by one-dimensional quadrature.
+
+    The effects are the model's largest Gaussian variable. A *cell* is the terms that one unit has of one effect.
+    """
 
     #: The other order has half the points, and the error falls exponentially with their number.
     order_doubt = 0.1
@@ -81,7 +84,10 @@ class Effects(Structured):
         )
 
     def _line(self, program: Program, batch: Batch, effect_of: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The (points, outputs) c and a of a program that computes c + a xⱼ. The slope is NaN where it does not."""
+        """Return the (points, outputs) intercepts c and slopes a of a program that computes c + a xⱼ.
+
+        ``effect_of`` gives each output's j. The slope is NaN where the program does not have this form.
+        """
         uneven = np.random.default_rng(0).uniform(1, 2, len(self.inner))
         directions = np.array([np.zeros(len(uneven)), np.ones(len(uneven)), uneven])
         values = batch.run(program, _FAR * directions[None], width=len(effect_of))
@@ -89,17 +95,20 @@ class Effects(Structured):
         return values[:, 0], np.where(np.isclose(again, slope * uneven[effect_of], _ROUNDING, 0), slope, np.nan)
 
     def _coefficients(self, batch: Batch) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Each effect's prior mean and standard deviation, and each term's c and a."""
+        """Return each effect's prior mean and standard deviation, and each term's intercept c and slope a."""
         pull, curvature = self._line(self.structure.prior_slope, batch, np.arange(len(self.inner)))
         sd = np.where(curvature < 0, -curvature, np.nan) ** -0.5
         return pull * sd**2, sd, *self._line(self.likelihood.predictor, batch, self.effect_of)
 
     def _by_effect(self, terms: np.ndarray) -> np.ndarray:
-        """The sums of the trained terms, which are on the last axis."""
+        """Sum the training observations' terms for each effect, along the last axis."""
         return _summed(np.where(self.trained, terms, 0), self.effect_of, len(self.inner))
 
     def _quadrature(self, batch: Batch) -> tuple[effects.Rule, np.ndarray, np.ndarray, tuple[np.ndarray, np.ndarray]]:
-        """The rules, the terms at their points, the log of the prior's integral, and the prior's means and sds."""
+        """Fit a quadrature rule to each effect's posterior.
+
+        Return the rules, the terms at their nodes, the log of the prior's integral, and the prior's means and sds.
+        """
         mean, sd, offset, slope = self._coefficients(batch)
         offset, slope = offset + slope * mean[:, self.effect_of], slope * sd[:, self.effect_of]
         at_predictors = self.likelihood.terms(batch)
@@ -133,13 +142,16 @@ class Effects(Structured):
     def _quantiles(
         self, rule: effects.Rule, terms: np.ndarray, prior: tuple[np.ndarray, np.ndarray], normals: np.ndarray
     ) -> np.ndarray:
-        """The effects at the probabilities that these normal draws have."""
+        """Turn standard normal draws into posterior draws of the effects, by matching their quantiles."""
         mean, sd = prior
         weights, _ = normalise(rule.log_prior + self._by_effect(terms), axis=1)
         return mean[:, None] + sd[:, None] * rule.quantiles(weights, ndtr(normals))
 
     def _integrals(self, log_prior: np.ndarray, terms: np.ndarray, log_constant: np.ndarray, x: np.ndarray) -> Solution:
-        """Cells of different effects are independent, so a unit's logs, means and variances are sums over its cells."""
+        """Compute the evidence and each unit's terms by quadrature, and return them as a solution with the draws x.
+
+        Cells of different effects are independent, so a unit's logs, means and variances are sums over its cells.
+        """
         log_joint = log_prior + self._by_effect(terms)
         weights, log_evidence = normalise(log_joint, axis=1)
         cells = _summed(terms, self.cell_of, len(self.effect_of_cell))
@@ -153,6 +165,7 @@ class Effects(Structured):
         return Solution(log_constant + log_evidence.sum(axis=1), *by_unit, x, folds)  # type: ignore[call-arg, arg-type]
 
     def _of_folds(self, log_prior: np.ndarray, terms: np.ndarray, log_evidence: np.ndarray) -> np.ndarray:
+        """Return the (points, width) ``Splits.log_ratios``, by quadrature over each fold's training set."""
         splits = self.problem.splits
         dropped, predicted = np.empty((len(terms), splits.count)), np.empty((len(terms), len(splits.tested)))
         for fold, trained in enumerate(splits.trained):
@@ -166,10 +179,11 @@ class Effects(Structured):
 
 
 def _log_integral(log_masses: np.ndarray) -> np.ndarray:
+    """Return the log of the sum of the masses over the quadrature nodes, which are on axis 1."""
     return normalise(log_masses, axis=1)[1]
 
 
 def _summed(values: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
-    """Sums along the last axis, for each of so many labels."""
+    """Sum the values that share a label along the last axis, for each of ``count`` labels."""
     rows = values.reshape(-1, len(labels))
     return (scatter(labels, count) @ rows.T).T.reshape(*values.shape[:-1], count)

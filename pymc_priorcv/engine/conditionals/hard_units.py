@@ -1,4 +1,4 @@
-"""What integrates some parameters out at each draw, for the units that importance sampling cannot leave out."""
+"""The base class for leaving out *hard* units, for which plain importance sampling fails, by integrals at each draw."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -16,7 +16,11 @@ from .base import Conditional
 
 @dataclass(frozen=True)
 class Subsample:
-    """Each point's chance of being chosen, the ``places`` of those that were, and their (places, units) values."""
+    """A subsample of a fit's points, with the units' leave-out log-densities there.
+
+    ``chances`` has each point's probability of being chosen, ``places`` the indices of those that were, and
+    ``held_out`` their (places, units) values.
+    """
 
     chances: np.ndarray
     places: np.ndarray
@@ -24,17 +28,19 @@ class Subsample:
 
 
 class UnitConditional(ABC):
-    """For candidates with one density. With u integrated and r the rest, E[1 / p(unit | u, r)] is the same as
-    E[1 / p(unit | r, the other units)], whose terms vary far less.
+    """Integrates some parameters out at each draw, to steady the leave-out weights of some units.
+
+    It is for candidates with one density. With u the integrated parameters and r the rest, E[1 / p(unit | u, r)] is the
+    same as E[1 / p(unit | r, the other units)], whose terms vary far less.
 
     Attributes
     ----------
     units
-        Those that it serves.
+        The units that it can leave out.
     most_points
         The number of draws at which it can be afforded.
     reaching
-        The places of the hyperparameters that enter the integrals.
+        The indices of the hyperparameters that enter the integrals.
     kind
         The conditional that does the work, if the same parameters are integrated for every unit.
     """
@@ -48,13 +54,14 @@ class UnitConditional(ABC):
         self._solved: dict[tuple[str, Fit], Subsample] = {}
 
     def family(self, candidate: Candidate) -> str:
-        """Names the candidates that share the integrals."""
+        """Return a key that is equal for candidates that share the integrals."""
         return digest([candidate.hyper[place] for place in self.reaching])
 
     def at_fit(self, candidate: Candidate, fit: Fit, chances: np.ndarray, integrate: bool) -> Subsample:
-        """At a systematic sample of a fit's points, with these (points,) chances of being in it.
+        """Return the units' leave-out log-densities at a systematic sample of a fit's points.
 
-        An earlier sample stands, unless these weights would make it less than half as precise.
+        ``chances`` has the (points,) inclusion probabilities. Without ``integrate``, the plain log-likelihood is
+        returned. An earlier sample is reused, unless these weights would make it less than half as precise.
         """
         places = np.flatnonzero(np.diff(np.floor(np.cumsum(chances) + 0.5), prepend=0))
         if not integrate:
@@ -65,9 +72,12 @@ class UnitConditional(ABC):
         return self._solved[key]
 
     def predicted(self, candidate: Candidate, points: np.ndarray) -> np.ndarray:
-        """As :meth:`held_out`, for the unit that these points were drawn without."""
+        """Return the same log-densities as :meth:`held_out`, at draws of a fit that left the unit out."""
         return self.held_out(candidate, points)
 
     @abstractmethod
     def held_out(self, candidate: Candidate, points: np.ndarray) -> np.ndarray:
-        """(points, ``units``): log p(unit | r, the other units) under a candidate's prior, at draws of a posterior."""
+        """Return log p(unit | r, the other units) under a candidate's prior, at draws of a posterior.
+
+        The result is (points, ``units``).
+        """

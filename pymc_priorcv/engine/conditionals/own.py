@@ -37,14 +37,17 @@ _VERIFIED = 64
 #: A unit is nearly hard from this posterior variance of its log-likelihood on, as a normal one of leverage 0.4 has.
 #: That is read from so many draws.
 _INFLUENTIAL, _READ = 0.3, 200
-#: From this variance on, plain weights are slightly optimistic, which adds up in the level of a score.
+#: From this variance on, plain weights are slightly optimistic, which adds up in a score's absolute value.
 _NOTICEABLE = 0.05
 #: Moving a block's parameter costs about as much as evaluating so many terms.
 _TERMS_PER_PARAMETER = 5
 
 
 class Reach:
-    """Which terms each parameter enters, found by moving it. The terms are the observations', then the prior's."""
+    """Finds which terms each parameter enters, by moving it and seeing which change.
+
+    The terms are the observations' log-likelihoods, followed by the entries of the log prior.
+    """
 
     def __init__(self, candidate: Candidate, draws: np.ndarray) -> None:
         self.candidate, self.density, self.draws = candidate, candidate.density, draws
@@ -69,13 +72,13 @@ class Reach:
 
     @cached_property
     def variances(self) -> np.ndarray:
-        """(units,): the posterior variance of each one's log-likelihood, which shows how nearly hard it is."""
+        """The (units,) posterior variance of each unit's log-likelihood, which is large for hard units."""
         return probing.unit_terms(self.candidate, self.draws[:: max(1, len(self.draws) // _READ)]).var(axis=0)
 
     def blocks(self, units: Sequence[int]) -> list[list[int]]:
-        """The own parameters of some units, in blocks that share no term.
+        """Return the indices of some units' own parameters, grouped into blocks that share no term.
 
-        Those that reach fewest units are taken first. One is passed over if it would join blocks into too large a one.
+        The parameters that enter the fewest units are taken first. One is skipped if it would make a block too large.
         """
         observations = self.density.observations
         by_unit = scatter(observations.unit_of, observations.count)
@@ -97,11 +100,11 @@ class Reach:
 
 
 class OwnParameters(UnitConditional):
-    """The conditional for some hard units, the hardest first.
+    """Leaves out some ``hard`` units, given the hardest first, by integrating over their own parameters at each draw.
 
     A *cell* is the terms that one unit has in one block. Each *turn* leaves out one cell of every block. A turn costs
-    the same however many blocks take part, so other units fill the places that are left. A ``thorough`` one
-    serves more units at more draws, as the level of a score needs.
+    the same however many blocks take part, so other units fill the places that are left. With ``thorough`` it handles
+    more units at more draws, as the absolute value of a score needs.
     """
 
     def __init__(self, reach: Reach, hard: Sequence[int], thorough: bool = False) -> None:
@@ -123,13 +126,17 @@ class OwnParameters(UnitConditional):
             self.most_points, self.reaching = self._affordable(thorough), self._hyperparameters()
 
     def serving(self, hard: Sequence[int]) -> "OwnParameters":
-        """This conditional, with the integrals that it has, unless a new one would serve more of these units."""
+        """Return a new conditional if it would handle hard units that this one does not, and else this one.
+
+        Keeping this one keeps the integrals that it has computed.
+        """
         if not (unserved := set(hard) - set(self.units)):
             return self
         new = OwnParameters(self.reach, hard, self._thorough)
         return new if unserved & set(new.units) else self
 
     def _take_turns(self, hard: Sequence[int]) -> None:
+        """Fill ``units`` and ``_turns``: assign the hard units to turns, then others to the places left free."""
         blocks_of: dict[int, set[int]] = {}
         for unit, block in zip(self.density.observations.unit_of.tolist(), self._block_of.tolist()):
             if block >= 0:
@@ -160,16 +167,21 @@ class OwnParameters(UnitConditional):
 
     @cached_property
     def _places(self) -> np.ndarray:
-        """(blocks, m). A smaller block is padded with -1, which stands for a standard normal that nothing reads."""
+        """The (blocks, m) indices of each block's parameters.
+
+        A smaller block is padded with -1, which stands for a standard normal that nothing reads.
+        """
         size = max(map(len, self.blocks))
         return np.array([block + [-1] * (size - len(block)) for block in self.blocks])
 
     def _affordable(self, thorough: bool) -> int:
+        """Return the number of draws at which the integrals can be afforded."""
         width = len(self._block_of) + _TERMS_PER_PARAMETER * self._places.size
         values = own.evaluations(self._places.shape[1]) * (1 + len(self._turns)) * width
         return max(policy.OWN_DRAWS, (policy.THOROUGH_VALUES if thorough else policy.OWN_VALUES) // values)
 
     def _hyperparameters(self) -> list[int]:
+        """Return the indices of the hyperparameters in the prior terms that the blocks' variables enter."""
         density, places = self.density, self._places.ravel()
         spans = density.layout.slices
         values = [x for x, at in zip(density.values, spans) if ((places >= at.start) & (places < at.stop)).any()]
@@ -185,7 +197,11 @@ class OwnParameters(UnitConditional):
     def redrawn(
         self, candidate: Candidate, points: np.ndarray, of_a_refit: bool = False
     ) -> tuple[np.ndarray, dict[int, dict[int, np.ndarray]]]:
-        """:meth:`held_out`, and for each unit, by place: (points,) draws of its own parameters without it."""
+        """Return :meth:`held_out`, and draws of each unit's own parameters from the posterior without that unit.
+
+        The draws are (points,) arrays, keyed by unit and then by the parameter's index. ``of_a_refit`` says that the
+        points come from a fit without the unit.
+        """
         rng, column = np.random.default_rng(0), {unit: place for place, unit in enumerate(self.units)}
         result = np.empty((len(points), len(self.units)))
         drawn, choices = np.empty((len(self._turns), len(points), *self._places.shape)), np.random.default_rng(1)
@@ -209,7 +225,7 @@ class OwnParameters(UnitConditional):
     def _integrals(
         self, candidate: Candidate, points: np.ndarray, rng: np.random.Generator, of_a_refit: bool
     ) -> Iterator[own.Integral]:
-        """For every point and block: ∫ Π_B p du, and then for each turn ∫ Π_(B − cell) p du.
+        """Yield ∫ Π_B p du and then, for each turn, ∫ Π_(B − cell) p du, each for every point and block.
 
         The lattice passes through the point in the integral whose integrand the point was drawn from.
         """
@@ -238,7 +254,10 @@ class OwnParameters(UnitConditional):
             yield own.Integral(without, wider, own.probabilities(wider, drawn) if of_a_refit else rng.random(shape))
 
     def _adders(self, turn: dict[int, int]) -> tuple[sparse.csr_array, sparse.csr_array]:
-        """(blocks, terms), of the likelihood and of the prior. They sum each block's, but for the unit left out."""
+        """Return the matrices that sum each block's terms, without those of the unit that it leaves out in this turn.
+
+        Both are (blocks, terms): one for the likelihood's terms, and one for the prior's.
+        """
         unit_of = self.density.observations.unit_of
         left_out = np.array([turn.get(block, -1) for block in range(len(self.blocks))])
         kept = self._block_of >= 0
@@ -261,5 +280,5 @@ def _prior_terms(candidate: Candidate, points: np.ndarray) -> np.ndarray:
 
 
 def _differ(after: np.ndarray, before: np.ndarray) -> np.ndarray:
-    """A term that has become undefined differs."""
+    """Return a mask of the finite terms that changed by more than rounding, or that have become undefined."""
     return np.isfinite(before) & ~(np.abs(after - before) <= _ROUNDING * (1 + np.abs(before)))

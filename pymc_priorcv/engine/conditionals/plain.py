@@ -1,6 +1,6 @@
 """Integrate nothing out: every parameter is an outer one, and a solve is one evaluation of the density.
 
-That serves a joint likelihood, whose Gaussian part the model has already integrated out, and a model with so few
+That suits a joint likelihood, whose Gaussian part the model has already integrated out, and a model with so few
 parameters that nodes can cover them all, whatever the posterior's shape.
 """
 
@@ -22,6 +22,8 @@ from .structured import Structured, structure_of
 
 
 class Plain(Structured):
+    """The conditional with no inner parameters, whose solution is the log-likelihood at each point."""
+
     @staticmethod
     def suits(problem: Problem, candidates: Sequence[Candidate]) -> bool:
         structure = structure_of(problem, candidates)
@@ -36,7 +38,10 @@ class Plain(Structured):
 
     @property
     def costs(self) -> Costs:
-        """A joint term costs two Cholesky factors for all the data, and more for the folds."""
+        """The predicted seconds of a solve and of a leapfrog step.
+
+        A joint term costs two Cholesky factors for all the data, and more for the folds.
+        """
         n = len(self.trained)
         if self.density.factorised:
             return Costs(solve=1e-5 + 1e-7 * self.problem.width, leapfrog=3e-6 + 3e-8 * n)
@@ -57,7 +62,10 @@ class Plain(Structured):
         return result
 
     def _trained_log_likelihood(self, hyper: Hyper, points: np.ndarray) -> np.ndarray:
-        """(points, 1): the log-likelihood of all, less that of the rest given the trained observations."""
+        """Return the (points, 1) log-likelihood of the training observations.
+
+        It is that of all the data, less that of the rest given the training observations.
+        """
         total = self.density.total_log_likelihood(points, hyper)[:, None]
         if self.trained.all():
             return total

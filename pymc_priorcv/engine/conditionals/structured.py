@@ -1,4 +1,4 @@
-"""What the conditionals share that read the model's graph as a latent Gaussian :class:`Structure`."""
+"""The base class of the conditionals that read the model's graph as a latent Gaussian :class:`Structure`."""
 
 import copy
 from abc import abstractmethod
@@ -18,13 +18,15 @@ from .base import Conditional, Solution
 from .gaussian.batch import Batch
 from .gaussian.structure import Structure
 
-#: Points are solved in chunks of about this many values, which stay in the cache, or more if calls are dear.
+#: Points are solved in chunks of about this many values, which stay in the cache, or more if calls are costly.
 _CHUNK = 1_500_000
 #: Candidates' priors are read together while their points hold about this many values of the parameters.
 _PRIOR_VALUES = 100_000
 
 
 class Structured(Conditional):
+    """A conditional that takes its inner and outer parameters from a :class:`Structure`, and solves in batches."""
+
     def __init__(self, problem: Problem, candidates: Sequence[Candidate]) -> None:
         super().__init__(problem, candidates)
         self.structure = structure = self._structure(candidates)
@@ -44,6 +46,7 @@ class Structured(Conditional):
         return structure_of(self.problem, candidates)
 
     def trained_on(self, trained: np.ndarray) -> Self:
+        """Return a shallow copy that conditions only on the observations in this mask."""
         other = copy.copy(self)
         other.trained = trained
         return other
@@ -55,7 +58,10 @@ class Structured(Conditional):
         return self._families[candidate.key]
 
     def batch(self, candidates: Sequence[Candidate], outer: np.ndarray) -> Batch:
-        """The points are in equal stretches, one for each candidate."""
+        """Pair (points, k) values of θ with the candidates' hyperparameters, as a :class:`Batch`.
+
+        The points are split into equal consecutive runs, one for each candidate.
+        """
         numbers = {candidate: number for number, candidate in enumerate(dict.fromkeys(candidates))}
         of_point = np.repeat([numbers[candidate] for candidate in candidates], len(outer) // len(candidates))
         hypers = []
@@ -101,7 +107,7 @@ class Structured(Conditional):
         return np.concatenate([own._draws(batch.take(part), normals[part]) for part in self._chunks(len(batch))])
 
     def _draws(self, batch: Batch, normals: np.ndarray) -> np.ndarray:
-        """(points, draws, d) values of x, given the trained observations. This serves where x is empty."""
+        """Return (points, draws, d) draws of x, given the training observations. This default is for an empty x."""
         return normals
 
     def describe_outer(self) -> str:
@@ -114,6 +120,7 @@ class Structured(Conditional):
         return np.where(np.isfinite(values), values, -np.inf)
 
     def _chunks(self, count: int) -> list[slice]:
+        """Split ``count`` points into slices that are each small enough to solve at once."""
         step = max(1, int(_CHUNK * self.costs.overhead) // (self._values_per_point + self.problem.width))
         return [slice(first, first + step) for first in range(0, count, step)]
 
@@ -124,18 +131,20 @@ class Structured(Conditional):
 
     @abstractmethod
     def _log_evidence(self, batch: Batch) -> np.ndarray:
-        """(points,): log p(y | θ) for the trained observations, with no corrections."""
+        """Return the (points,) log evidence log p(y | θ) of the training observations, with no corrections."""
 
     @abstractmethod
-    def _solve(self, candidate: Candidate, batch: Batch, normals: np.ndarray) -> Solution: ...
+    def _solve(self, candidate: Candidate, batch: Batch, normals: np.ndarray) -> Solution:
+        """Integrate x out at one chunk of points. See :meth:`Conditional.solve`."""
 
 
 def _differ(values: Sequence[np.ndarray]) -> bool:
+    """Return whether the arrays are not all equal."""
     return not np.array_equal(values, np.broadcast_to(values[0], (len(values), *values[0].shape)))
 
 
 def structure_of(problem: Problem, candidates: Sequence[Candidate]) -> Structure:
-    """For candidates with one density. Raises NotLatentError where it has none."""
+    """Return the cached :class:`Structure` of candidates with one density. Raises NotLatentError if there is none."""
     middle = candidates[len(candidates) // 2]
     structure = problem.space.derived((Structure, middle.density), lambda: _structure_or_obstacle(middle))
     if isinstance(structure, str):
@@ -144,7 +153,10 @@ def structure_of(problem: Problem, candidates: Sequence[Candidate]) -> Structure
 
 
 def _structure_or_obstacle(candidate: Candidate) -> Structure | str:
-    """An obstacle is returned and not raised, so that it is remembered too."""
+    """Return the candidate's structure, or the reason why it has none.
+
+    The reason is returned and not raised, so that it is cached too.
+    """
     try:
         with building():
             return Structure(candidate)

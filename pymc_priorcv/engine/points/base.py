@@ -1,4 +1,8 @@
-"""What every kind of points is. A posterior is a set of weighted points, at each of which some terms are known."""
+"""The base classes for the weighted points that represent a posterior: lattice nodes, or pooled draws.
+
+``Points`` gives each candidate's weights. ``PointTerms`` gives the *terms*, which are the log-likelihood values at each
+point from which the criteria are computed.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -31,14 +35,16 @@ LARGEST = 1e150
 
 @dataclass(frozen=True)
 class Review:
-    """What the points say of their own fitness. Each array and list has an entry for each candidate.
+    """The diagnosis of whether a set of points is adequate for each candidate.
+
+    Each array and list has an entry for each candidate.
 
     Attributes
     ----------
     doubts
-        By basis, why it is not covered. A doubt under ``Basis.POSTERIOR`` holds for every basis.
+        By basis, why the points do not cover it. A doubt under ``Basis.POSTERIOR`` holds for every basis.
     bias
-        By basis, (candidates, terms) nats that what the points lack may add to a loss.
+        By basis, (candidates, terms): how many nats the mass that the points miss may add to a loss.
     needs
         What the planner must know to place further points.
     """
@@ -50,7 +56,10 @@ class Review:
 
 
 class PointTerms(ABC):
-    """What is known of the data at each point. The streams are those of a conditional's ``Solution``."""
+    """The log-likelihood values at each point, from which the criteria are computed.
+
+    Six methods stream them in chunks of points. Each is named after the matching field of a conditional's ``Solution``.
+    """
 
     #: (units,): the largest mean log-likelihood at any point.
     highest: np.ndarray
@@ -62,25 +71,35 @@ class PointTerms(ABC):
     conditional_kind: type[Conditional] | None = None
 
     @abstractmethod
-    def held_out(self) -> Chunks: ...
+    def held_out(self) -> Chunks:
+        """Yield each unit's log-density given the point and the other units, in (points, units) chunks."""
 
     @abstractmethod
-    def log_mean(self) -> Chunks: ...
+    def log_mean(self) -> Chunks:
+        """Yield log E[exp l] at each point, for each unit's log-likelihood l, in (points, units) chunks."""
 
     @abstractmethod
-    def mean(self) -> Chunks: ...
+    def mean(self) -> Chunks:
+        """Yield the mean of each unit's log-likelihood at each point, in (points, units) chunks."""
 
     @abstractmethod
-    def variance(self) -> Chunks: ...
+    def variance(self) -> Chunks:
+        """Yield the variance of each unit's log-likelihood at each point, or nothing if it is zero everywhere."""
 
     @abstractmethod
-    def folds(self) -> Chunks: ...
+    def folds(self) -> Chunks:
+        """Yield the log ratios of :meth:`Splits.log_ratios` at each point, in (points, width) chunks."""
 
     @abstractmethod
-    def holdout(self) -> Chunks: ...
+    def holdout(self) -> Chunks:
+        """Yield the log predictive density of each holdout observation at each point, in (points, tests) chunks."""
 
     def log_ratios(self, basis: Basis, columns: Sequence[int], points: int) -> Iterator[tuple[int, np.ndarray]]:
-        """For each of these columns: the (points,) log ratio of one of a basis's posteriors to that of all the data."""
+        """Yield each of these columns with its (points,) log importance ratios.
+
+        A column is one of the basis's posteriors, such as that without one unit. The ratio is of that posterior to the
+        one given all the data.
+        """
         stream = {Basis.LEAVE_OUT: self.held_out, Basis.FOLDS: self.folds, Basis.HOLDOUT: self.holdout}[basis]
         sign = -1 if basis is Basis.LEAVE_OUT else 1
         step = max(1, _GATHERED // points)
@@ -90,34 +109,42 @@ class PointTerms(ABC):
             yield from zip(chosen, sign * gathered)
 
     def log_sampling_factors(self, unit: int) -> np.ndarray | float:
-        """(points,): the part of a unit's log ratio that only makes up for its being known at a subsample."""
+        """Return the part of a unit's (points,) log ratios that only corrects for subsampling the points."""
         return 0.0
 
     def with_integrals(self, plain: Means) -> Means:
-        """The leave-out means of all the units, from those of the ``held_out`` stream."""
+        """Return the leave-out means of all the units, given the ``plain`` ones of the ``held_out`` stream.
+
+        Only those of the ``integrated`` units are replaced.
+        """
         return plain
 
     def serves(self, candidate: Candidate) -> bool:
-        """Whether a candidate with the same likelihood has these terms too."""
+        """Return whether these terms also hold for another candidate with the same likelihood."""
         return True
 
     def review(self, posteriors: "Posteriors") -> Review:
-        """What is wrong with the terms, wherever the points came from."""
+        """Diagnose faults in the terms themselves, regardless of how the points were placed."""
         return Review()
 
     def doubt(self, posteriors: "Posteriors") -> Status:
-        """The result of a check that is too slow to repeat while points are being placed."""
+        """Return why the terms cannot be trusted, or None, by a check too slow to repeat while points are placed."""
         return None
 
     @property
     def other_order(self) -> "tuple[PointTerms, float] | None":
-        """For approximate terms: the same to another order, and the share of the difference that counts as error."""
+        """The terms to another order of approximation, and the share of the difference that counts as error.
+
+        It is None for exact terms.
+        """
         return None
 
 
 @dataclass(frozen=True)
 class Sample:
-    """(draws, parameters) values of all the parameters, with (candidates, draws) weights, for estimates.
+    """A weighted sample of all the parameters, from which estimates are computed.
+
+    ``draws`` is (draws, parameters), and ``weights`` is (candidates, draws).
 
     Attributes
     ----------
@@ -145,22 +172,24 @@ class Sample:
 
 
 class Points(ABC):
-    """Points that some candidates share. They never change: refining them gives new ones.
+    """Weighted points that represent the posteriors of several candidates.
+
+    They never change: refining them gives new ones.
 
     Attributes
     ----------
     name
         Errors from points with one name are paired, and largely cancel in differences.
     example
-        One of the candidates that they serve.
+        One of the candidates that share them.
     count
         The number of points.
     fit_size
-        The effective number of points of a posterior that they serve well.
+        The effective number of points of a posterior that they cover well.
     strata
-        The first point of each stretch that has a source of its own.
+        The index of the first point from each source, such as a fit.
     undrawn
-        The places of the parameters that the draws hold at arbitrary values.
+        The indices of the parameters that the draws hold at arbitrary values.
     """
 
     problem: Problem
@@ -173,38 +202,43 @@ class Points(ABC):
     undrawn: np.ndarray = np.zeros(0, int)
 
     def families(self, candidates: Sequence[Candidate]) -> Iterator[tuple[Self, Sequence[Candidate]]]:
-        """The candidates in sets that have the same terms, each with these points under its terms."""
+        """Split the candidates into sets that have the same terms, and yield (points under those terms, set)."""
         yield self, candidates
 
     def reference_weights(self) -> np.ndarray | None:
-        """(draws,): in a check, the weights of the current prior, if these points are random and serve it too."""
+        """Return the current prior's (draws,) weights in a check, if these are random draws that cover it, or None."""
         return None
 
     @abstractmethod
     def log_weights(self, candidates: Sequence[Candidate]) -> np.ndarray:
-        """(candidates, points), not normalised."""
+        """Return each candidate's unnormalised log weight at each point, as (candidates, points)."""
 
     @abstractmethod
     def errors(self, influence: np.ndarray) -> np.ndarray:
-        """(rows, terms), from each of (rows, points) derivatives of some estimates in the log weights.
+        """Return the (rows, terms) components of the numerical error of some estimates.
+
+        ``influence`` is (rows, points): the derivatives of each estimate in the log weights.
 
         The norm of a row, or of the difference of two rows, is a standard error.
         """
 
     @abstractmethod
     def log_evidence(self, posteriors: "Posteriors") -> tuple[np.ndarray, np.ndarray]:
-        """(candidates,): log ∫ prior × likelihood, and the (candidates, terms) error of that."""
+        """Return the (candidates,) log evidence, log ∫ prior × likelihood, and its (candidates, terms) error."""
 
     @abstractmethod
     def review(self, posteriors: "Posteriors", basis: Basis) -> Review:
-        """Whether they cover each candidate. ``basis`` is the one that further points would be placed for."""
+        """Diagnose whether the points cover each candidate's posteriors.
+
+        ``basis`` is the one that further points would be placed for.
+        """
 
     @abstractmethod
     def with_terms(self, terms: PointTerms) -> Self:
-        """The same points under other terms."""
+        """Return a copy of these points that has other terms."""
 
     def smoothed_leave_out(self, posteriors: "Posteriors") -> np.ndarray:
-        """(candidates, units) leave-out losses, with heavy tails smoothed where the points are random."""
+        """Return the (candidates, units) leave-out losses, Pareto smoothed where the points are random draws."""
         return posteriors.leave_out.values
 
     # --- Draws of all the parameters.
@@ -212,34 +246,38 @@ class Points(ABC):
     @property
     @abstractmethod
     def draws(self) -> np.ndarray:
-        """(draws, parameters), of which each belongs to one point."""
+        """The (draws, parameters) values of all the parameters. Each draw belongs to one point."""
 
     @abstractmethod
     def draw_weights(self, weights: np.ndarray) -> np.ndarray:
-        """(rows, draws), from (rows, points) weights."""
+        """Convert (rows, points) weights of the points into (rows, draws) weights of their draws."""
 
     def draw_log_weights(self, logs: np.ndarray) -> np.ndarray:
-        """The same in logs, and not normalised. This serves where the points are the draws."""
+        """Convert log weights of the points into unnormalised log weights of their draws.
+
+        This default holds where the points are the draws.
+        """
         return logs
 
     def draw_means(self, weights: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """(rows, columns): the means of (draws, columns) values, under (rows, points) weights."""
+        """Return the (rows, columns) means of (draws, columns) values, under (rows, points) weights."""
         return self.draw_weights(weights) @ values
 
     def apart(self, posteriors: "Posteriors") -> Iterator[tuple[np.ndarray, "Posteriors"]]:
-        """The candidates that have the same draws, and so one :meth:`sample`: their rows, and their posteriors."""
+        """Split the candidates into sets that share draws, and so one :meth:`sample`. Yield (rows, posteriors)."""
         yield np.arange(len(posteriors.candidates)), posteriors
 
     @abstractmethod
     def by_point(self, values: np.ndarray) -> np.ndarray:
-        """(rows, points): the sums of (rows, draws) values."""
+        """Sum (rows, draws) values over the draws of each point, giving (rows, points)."""
 
     @abstractmethod
-    def sample(self, posteriors: "Posteriors") -> Sample: ...
+    def sample(self, posteriors: "Posteriors") -> Sample:
+        """Return a weighted sample of all the parameters, for the estimates under these posteriors."""
 
     @cached_property
     def tracked(self) -> np.ndarray:
-        """(draws, values): the parameters on their own scale, then the small Deterministics."""
+        """The (draws, values) of the parameters on their own scale, followed by the small Deterministics."""
         density, hyper = self.example.density, self.example.hyper
         width = density.natural_layout.size + density.derived_layout.size
         values = probing.guarded(lambda draws: density.tracked(draws, hyper), self.draws, width)
@@ -250,8 +288,11 @@ class Points(ABC):
     @property
     @abstractmethod
     def locations(self) -> np.ndarray:
-        """(points, parameters), at which the part of the prior that is in the weights can be evaluated."""
+        """A parameter vector for each point, as (points, parameters).
+
+        The part of the prior that is in the weights can be evaluated at these.
+        """
 
     @abstractmethod
     def moved_to(self, candidate: Candidate) -> Self:
-        """Points at the same places, solved again for a candidate that their terms do not serve."""
+        """Return points at the same locations, solved again for a candidate that the present terms do not hold for."""

@@ -13,7 +13,9 @@ from .base import Points
 
 
 class Posteriors:
-    """Each expectation has a row for each candidate, and is computed when it is first asked for.
+    """The posteriors of some candidates, as weights on shared points, with the expectations that criteria need.
+
+    Each expectation has a row for each candidate, and is computed when it is first asked for.
 
     Below, θ is a point and lᵢ a unit's log-likelihood. A search turns ``smoothing`` off, since Pareto
     smoothing has no derivative.
@@ -26,7 +28,7 @@ class Posteriors:
 
     @cached_property
     def leave_out(self) -> Means:
-        """log E[1 / p(yᵢ | the other units, θ)], which is -log p(yᵢ | the other units)."""
+        """Each unit's leave-out loss, -log p(yᵢ | the other units) = log E[1 / p(yᵢ | the other units, θ)]."""
         return self.terms.with_integrals(self._over_units(self.terms.held_out, power=-1))
 
     @cached_property
@@ -36,12 +38,12 @@ class Posteriors:
 
     @cached_property
     def moments(self) -> Moments:
-        """E[lᵢ] and V[lᵢ]."""
+        """The posterior mean E[lᵢ] and variance V[lᵢ] of each unit's log-likelihood."""
         return Moments(self.weights, self.terms.mean, self.terms.variance, self.terms.highest)
 
     @cached_property
     def folds(self) -> LogMeans:
-        """log E[r], for each of the ratios r of :meth:`Splits.log_ratios`."""
+        """The log of the posterior mean, log E[r], of each importance ratio r of :meth:`Splits.log_ratios`."""
         return LogMeans(self.weights, self.terms.folds, strata=self.points.strata)
 
     @cached_property
@@ -50,14 +52,17 @@ class Posteriors:
         return LogMeans(self.weights, self.terms.holdout)
 
     def tilted(self, basis: Basis) -> Means:
-        """The means whose tilted posteriors are those of a basis."""
+        """Return the means of a basis's importance ratios: ``leave_out``, ``folds`` or ``holdout``.
+
+        Reweighting (tilting) by those ratios gives the posteriors of the basis.
+        """
         if basis is Basis.LEAVE_OUT:
             return self.leave_out
         return self.folds if basis is Basis.FOLDS else self.holdout
 
     @cached_property
     def log_evidence(self) -> tuple[np.ndarray, np.ndarray]:
-        """See :meth:`Points.log_evidence`."""
+        """Each candidate's log evidence and its error. See :meth:`Points.log_evidence`."""
         return self.points.log_evidence(self)
 
     @cached_property
@@ -66,7 +71,7 @@ class Posteriors:
 
     @cached_property
     def heaviest_draw(self) -> int:
-        """Under the first candidate."""
+        """The index of the draw that has the largest weight under the first candidate."""
         return int(self.points.draw_weights(self.weights.values[:1]).argmax())
 
     @cached_property
@@ -79,6 +84,7 @@ class Posteriors:
         return origin + shift, np.sqrt(variance.clip(0))
 
     def _over_units(self, stream: Stream, power: float) -> Means:
+        """Return log E[exp(power × term)] for each unit of a stream, using the terms' bounds if there are any."""
         if self.terms.bounds is None:
             return LogMeans(self.weights, stream, power)
         return BoundedLogMeans(self.weights, stream, power, *self.terms.bounds)

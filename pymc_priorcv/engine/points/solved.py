@@ -24,7 +24,11 @@ _BETWEEN_FAMILIES = 1e9
 
 
 class Solved(PointTerms):
-    """A family's solutions at the (points, k) values ``outer``. Where a solve ``failed``, the nearest one stands in.
+    """The terms that a conditional's ``solution`` gives at the (points, k) values ``outer`` of the outer parameters.
+
+    Where a solve ``failed``, the solution at the nearest point that did not fail is used.
+
+    With several ``families``, each has an equal run of consecutive points, and ``candidate`` belongs to the first.
 
     Several ``families`` have an equal stretch of the points each, and the ``candidate`` is of the first.
     """
@@ -88,7 +92,7 @@ class Solved(PointTerms):
         return self.conditional.family(candidate) == self.conditional.family(self.candidate)
 
     def review(self, posteriors: Posteriors) -> Review:
-        """The mass at failed points, and rounding."""
+        """Withhold scores that have too much weight on failed points, and report the bias from those and rounding."""
         weights = posteriors.weights.values
         lost = weights @ self.failed
         doubts = {Basis.POSTERIOR: _where_lost(lost)}
@@ -104,7 +108,10 @@ class Solved(PointTerms):
         )
 
     def doubt(self, posteriors: Posteriors) -> Status:
-        """The conditional's own check. It is made once, under the first and last of the first candidates to ask."""
+        """Run the conditional's own check of its solutions, and return its objection or None.
+
+        It runs once, with the weights of the first and last candidate of the first call. Later calls reuse the result.
+        """
         if not self._doubt:
             weights = posteriors.weights.values[[0, -1]]
             self._doubt.append(self.conditional.doubt(self.candidate, self.outer, weights))
@@ -118,11 +125,15 @@ def without_draws(solution: Solution) -> Solution:
 
 
 def _where_lost(masses: np.ndarray) -> list[Status]:
+    """Return a doubt for each candidate whose mass at failed points is too large, and None for the others."""
     return [None if mass < policy.LOST else Reason.FAILED_NODES() for mass in masses]
 
 
 def _nearest_sound(outer: np.ndarray, failed: np.ndarray, families: int) -> np.ndarray:
-    """(points,): each point's own number, or if it failed that of the nearest that did not, in interquartile ranges."""
+    """Return (points,) indices: each point's own, or if its solve failed, that of the nearest that did not.
+
+    Distances are measured in interquartile ranges.
+    """
     lower, upper = np.percentile(outer, [25, 75], axis=0)
     family = np.arange(families).repeat(len(outer) // families)
     scaled = np.column_stack([outer / (upper - lower + 1e-300), _BETWEEN_FAMILIES * family])

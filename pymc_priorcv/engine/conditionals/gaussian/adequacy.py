@@ -35,7 +35,7 @@ _AGREEMENT, _LEAST_SIZE = 1e-6, 100
 def is_the_models_density(
     conditional: "LatentGaussian", batch: Batch, latent: Latent, gaussian: Normal, x: np.ndarray
 ) -> np.ndarray:
-    """(points,): whether the model's own log-density at a draw x is the one that its structure implies.
+    """Return a (points,) mask of where the model's own log-density at a draw x is the one its structure implies.
 
     The structure was read at one value of θ, and a switch in the graph could break it at another.
     """
@@ -93,7 +93,7 @@ def has_second_mode(
 
 
 def _settles_elsewhere(conditional: "LatentGaussian", candidate: Candidate, outer: np.ndarray) -> bool:
-    """Whether expectation propagation finds another fixed point of some weight, at one value of θ.
+    """Return whether expectation propagation has another fixed point of non-negligible evidence, at one θ.
 
     Row 0 is the usual fit. Each other row restarts from a few random sites, each centred on its own peak.
     """
@@ -123,9 +123,10 @@ def _settles_elsewhere(conditional: "LatentGaussian", candidate: Candidate, oute
 
 
 def skewness(conditional: "LatentGaussian", candidate: Candidate, outer: np.ndarray) -> np.ndarray:
-    """(quantities,): |Σᵢ γᵢ ρᵢ³| at one value of θ: the skewness, to first order, that the Gaussian lacks.
+    """Return the (quantities,) skewness, to first order, that the Gaussian approximation lacks at one value of θ.
 
-    γᵢ is the skewness of site i's tilted density, and ρᵢ its predictor's correlation with the quantity.
+    It is |Σᵢ γᵢ ρᵢ³|, where γᵢ is the skewness of site i's tilted density, and ρᵢ its predictor's correlation with
+    the quantity.
     """
     quantities = conditional.problem.quantities
     assert quantities is not None

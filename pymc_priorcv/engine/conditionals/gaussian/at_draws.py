@@ -18,9 +18,10 @@ from .latent import LatentGaussian
 
 
 class GaussianPart(UnitConditional):
-    """It serves every unit, also those that share their parameters, as the steps of a random walk do.
+    """Leaves units out by integrating out all the Gaussian parameters, exactly, at each draw of the others.
 
-    Making one raises NotLatentError where the model has no such part.
+    It handles every unit, also those that share their parameters, as the steps of a random walk do. The constructor
+    raises NotLatentError where the model has no such part, or one that is too large.
     """
 
     kind = LatentGaussian
@@ -34,7 +35,7 @@ class GaussianPart(UnitConditional):
         seconds = LatentGaussian(self._problem, candidates[:1]).costs.solve
         if seconds * policy.FEWEST_GAUSSIAN_DRAWS > policy.NODE_SECONDS:
             raise NotLatentError("its Gaussian part is too large")
-        #: The places of the parameters that are not integrated out.
+        #: The indices of the parameters that are not integrated out.
         self.outer = structure.outer
         self.units = list(range(problem.observations.count))
         self.most_points = max(policy.FEWEST_GAUSSIAN_DRAWS, int(policy.GAUSSIAN_SECONDS / seconds))
@@ -42,7 +43,10 @@ class GaussianPart(UnitConditional):
         self.reaching = [place for place, x in enumerate(hypers) if depends(structure.prior.outputs, [x])]
 
     def held_out(self, candidate: Candidate, points: np.ndarray) -> np.ndarray:
-        """Where a solve fails, the unit's plain log-likelihood stands, whose mean is the same."""
+        """Return each unit's leave-out log-density at each draw, with the Gaussian part integrated out.
+
+        Where a solve fails, the unit's plain log-likelihood is used, whose importance ratio has the same mean.
+        """
         conditional = LatentGaussian(self._problem, [candidate])
         normals = np.zeros((len(points), 1, len(conditional.inner)))
         solution = conditional.solve(candidate, points[:, conditional.outer], normals)

@@ -29,7 +29,10 @@ _FEW_ROWS = 2
 
 @dataclass(frozen=True)
 class Batch:
-    """(nodes, k) values of the outer parameters. The hyperparameters that are ``varying`` have a row for each node."""
+    """Values of the outer parameters and hyperparameters at many nodes, at which programs can be run.
+
+    ``outer`` is (nodes, k). The hyperparameters that are ``varying`` have a row for each node.
+    """
 
     structure: Structure
     outer: np.ndarray
@@ -46,7 +49,7 @@ class Batch:
         return [hyper[nodes] if varies else hyper for hyper, varies in zip(self.hypers, self.varying)]
 
     def points(self, x: np.ndarray) -> np.ndarray:
-        """(nodes, rows, parameters), from (nodes or 1, rows, d) values of x."""
+        """Assemble (nodes, rows, parameters) vectors of all the parameters, from (nodes or 1, rows, d) values of x."""
         points = np.tile(self.structure.start, (len(self), x.shape[1], 1))
         points[..., self.structure.outer] = self.outer[:, None]
         points[..., self.structure.latent] = x
@@ -55,7 +58,7 @@ class Batch:
     def run(
         self, program: Program, x: np.ndarray | None, more: Sequence[np.ndarray] = (), width: int = 1
     ) -> np.ndarray:
-        """(nodes, rows, values): the program's outputs, end to end.
+        """Evaluate a program at each node and row, and return its concatenated outputs as (nodes, rows, values).
 
         Parameters
         ----------
@@ -77,7 +80,7 @@ class Batch:
         return self._run_at_once(program, points, more, rows)
 
     def _run_at_once(self, program: Program, points: np.ndarray, more: Sequence[np.ndarray], rows: int) -> np.ndarray:
-        """One call, with every row of every node as a point of its own."""
+        """Evaluate the program in one call, with every row of every node as a point of its own."""
         layout = self.structure.density.layout
         values = layout.split(np.broadcast_to(points, (len(self), rows, layout.size)).reshape(-1, layout.size))
         hypers = self._hypers_at(np.repeat(np.arange(len(self)), rows))
@@ -88,7 +91,7 @@ class Batch:
     def _run_by_node(
         self, program: Program, points: np.ndarray, more: Sequence[np.ndarray], x_varies: bool
     ) -> np.ndarray:
-        """One call for each node, in which only x and the further inputs have rows."""
+        """Evaluate the program in one call for each node, in which only x and the further inputs have rows."""
         layout = self.structure.density.layout
         has_rows = [x_varies and part.start in self.structure.latent for part in layout.slices]
         batched = [*has_rows, *(False for _ in self.hypers), *(True for _ in more)]
@@ -101,7 +104,7 @@ class Batch:
 
 
 def _map(program: Program, arguments: Sequence[np.ndarray], batched: Sequence[bool]) -> np.ndarray:
-    """(rows, values): the outputs end to end, over the leading axis of the arguments that are ``batched``."""
+    """Map a program over the leading axis of the ``batched`` arguments, and join its outputs as (rows, values)."""
     return join(program.map(*([argument] for argument in arguments), over=np.flatnonzero(batched).tolist()))
 
 
@@ -131,7 +134,7 @@ class Linear:
         self._last: tuple[Dense, np.ndarray] | None = None
 
     def _reached(self, example: Batch, offset: np.ndarray) -> sparse.csr_array:
-        """(d, n): the rows in which each column of A may have an entry."""
+        """Return a sparse (d, n) mask of the rows in which each column of A may have a nonzero entry."""
         # An entry that is zero at one node need not be at another. NaN shows all that a column can reach.
         probes = np.diag(np.full(self.size, _FAR if self.constant else np.nan))
         parts = []
@@ -141,7 +144,7 @@ class Linear:
         return sparse.vstack(parts, format="csr")
 
     def __call__(self, batch: Batch) -> tuple[Dense, np.ndarray]:
-        """A, and the (nodes, n) offset c."""
+        """Return the matrix A and the (nodes, n) offset c at a batch's nodes."""
         if not self.constant:
             self._last = self._read(batch)
         elif self._last is None:
@@ -150,6 +153,7 @@ class Linear:
         return design, np.broadcast_to(offset, (len(batch), self.width))
 
     def _read(self, batch: Batch) -> tuple[Dense, np.ndarray]:
+        """Evaluate the program at zero and at the probes, and return A and c from the differences."""
         values = batch.run(self.program, self.probes[None], width=self.width)
         entries = np.ascontiguousarray((values[:, 1:] - values[:, :1]).mT) / _FAR
         design = Dense(entries) if self.pattern is None else Sparse(entries, self.pattern)

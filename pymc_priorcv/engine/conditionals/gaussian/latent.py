@@ -3,6 +3,9 @@
 Term i of the likelihood reads x through ηᵢ = aᵢᵀx + cᵢ. A Gaussian *factor* exp(νᵢ ηᵢ - tᵢ ηᵢ² / 2) stands in for
 it: exactly for a Normal term, and by expectation propagation for others. The posterior of x is then normal,
 with precision Q + Aᵀ diag(t) A, where Q is the prior's.
+
+A site's *cavity* is the distribution of its ηᵢ without its factor, and its *tilted* density is the cavity times the
+true term. Its *height* is the log of its scaled factor at the posterior mean of ηᵢ.
 """
 
 from collections.abc import Sequence
@@ -42,11 +45,18 @@ _SHORT_RUN = 24
 
 
 class LatentGaussian(Structured):
-    """Only the last factors are kept between calls, as a start for the next."""
+    """Integrates out the Gaussian parameters x: exactly for Normal terms, and else by expectation propagation.
+
+    Only the last factors are kept between calls, as a start for the next.
+    """
 
     @staticmethod
     def suits(problem: Problem, candidates: Sequence[Candidate]) -> bool:
-        """Terms that are not concave can give x a plateau or a second mode. A small model is spared that risk."""
+        """Return whether the model has Gaussian variables, and either has only concave terms or is not small.
+
+        Terms that are not concave can give x a plateau or a second mode. A small model is spared that risk, since nodes
+        can cover all of its parameters.
+        """
         structure = structure_of(problem, candidates)
         return bool(structure.x) and (all(site.concave for site in structure.sites) or not structure.is_small)
 
@@ -90,9 +100,11 @@ class LatentGaussian(Structured):
 
     @property
     def _marginals_suffice(self) -> bool:
-        """Whether the path of every parameter and Deterministic is that of an entry of x, or does not depend on x.
+        """Whether the marginal mean and sd of each entry of x can replace draws of x.
 
-        One candidate alone is asked for draws. Over several outer parameters, draws cost less than mixtures would.
+        Every parameter and Deterministic must be either a variable of x itself, or independent of x. Draws are still
+        used for a single candidate, which is asked for them, and over several outer parameters, where they cost less
+        than mixtures would.
         """
         if len(self.outer) > 1 or len(self.problem.candidates) == 1:
             return False
@@ -101,7 +113,10 @@ class LatentGaussian(Structured):
 
     @property
     def _longest_run(self) -> int:
-        """A run costs the square of its length, so it is kept short where the next costs little to start."""
+        """The most observations that a run of folds, which shares one solve, may add or test.
+
+        A run costs the square of its length, so it is kept short where the next costs little to start.
+        """
         if not self.updates_folds:
             return policy.RUN
         horizon = int(np.bincount(self.problem.splits.fold_of).max())
@@ -109,7 +124,7 @@ class LatentGaussian(Structured):
 
     @property
     def active(self) -> np.ndarray:
-        """(sites,): those of the trained observations, and all that stand for priors."""
+        """A (sites,) mask of those in the fit: the sites of the training data, and all that stand for priors."""
         return np.append(self.trained, np.ones(self.likelihood.size - len(self.trained), dtype=bool))
 
     @property
@@ -125,7 +140,9 @@ class LatentGaussian(Structured):
 
     @property
     def costs(self) -> Costs:
-        """A solve forms and factorises the precision for each round of updates and each run of folds.
+        """The predicted seconds of a solve and of a leapfrog step.
+
+        A solve forms and factorises the precision for each round of updates and each run of folds.
 
         The constants are seconds per operation, fitted to timings.
         """
@@ -144,6 +161,7 @@ class LatentGaussian(Structured):
         return Costs(solve * (1 + 0.6 * len(self.runs)), leapfrog, self.likelihood.concave, overhead)
 
     def doubt(self, candidate: Candidate, outer: np.ndarray, weights: np.ndarray) -> Status:
+        """Return a doubt if x has a plateau or a second mode, which only terms that are not concave can cause."""
         if self.likelihood.concave:
             return None
         if any(adequacy.has_plateau(self, candidate, outer[place]) for place in np.unique(weights.argmax(axis=1))):
@@ -158,7 +176,7 @@ class LatentGaussian(Structured):
     # --- The factors.
 
     def latent(self, batch: Batch) -> Latent:
-        """The prior of x and the design, at each point."""
+        """Return the Gaussian prior of x, and the design matrix and offset of the predictors, at each point."""
         slopes, shift = self.prior_slope(batch)
         design, offset = self.predictor(batch)
         if isinstance(design, Sparse):
@@ -166,7 +184,10 @@ class LatentGaussian(Structured):
         return Latent(replace(slopes, values=-slopes.values), shift, design, offset)
 
     def factors(self, batch: Batch, latent: Latent, near: Factors | None = None, roughly: bool = False) -> Factors:
-        """t and ν, with NaN where they do not settle. They start ``near``, then as they last were, then afresh."""
+        """Return the (points, sites) t and ν of the Gaussian factors, with NaN in t where they do not converge.
+
+        Expectation propagation starts from ``near``. Points that fail are tried from the last factors, then afresh.
+        """
         t, nu = (np.where(self.active, values, 0) for values in self.likelihood.exact_factors(batch))
         if self.exact:
             return t, nu
@@ -191,13 +212,16 @@ class LatentGaussian(Structured):
         return t, nu
 
     def propagate(self, batch: Batch, latent: Latent, t: np.ndarray, nu: np.ndarray, roughly: bool = False) -> tuple:
-        """Expectation propagation from these factors. Gives t, ν, and whether they settled at each point."""
+        """Run expectation propagation from these factors. Return t, ν, and whether it converged at each point."""
         approximated, rule = self.likelihood.approximated, self.likelihood.rules[0]
         terms = self.likelihood.non_gaussian.terms(batch)
         return propagate(latent, terms, approximated, self.active[approximated], t, nu, rule, roughly)
 
     def _fresh_factors(self, batch: Batch) -> Factors:
-        """Those that match a standard normal cavity. Under a wide prior the first step would overshoot."""
+        """Return starting factors for the approximated sites, by matching moments under a standard normal cavity.
+
+        Under a wide prior the first step would overshoot.
+        """
         zero = np.zeros((len(batch), len(self.likelihood.approximated)))
         standard = (zero, zero + 1, zero, zero)
         terms = self.likelihood.non_gaussian.terms(batch)
@@ -217,7 +241,10 @@ class LatentGaussian(Structured):
     # --- The evidence: log p(y | θ) = log volume + Σᵢ heightᵢ.
 
     def heights(self, batch: Batch, sites: Sites, e: np.ndarray) -> np.ndarray:
-        """(points, sites): the log of each factor at e, scaled so that it has the term's integral over the cavity."""
+        """Return the (points, sites) log of each factor at the predictor's mean e.
+
+        Each factor is scaled so that it has the same integral over the cavity as the true term.
+        """
         heights = self.likelihood.values(batch, e)
         if self.exact:
             return heights
@@ -229,16 +256,20 @@ class LatentGaussian(Structured):
         return heights
 
     def log_prior(self, batch: Batch, x: np.ndarray) -> np.ndarray:
-        """(points,): log p(x | θ), at (points, d) values."""
+        """Return the (points,) Gaussian log prior log p(x | θ), at (points, d) values of x."""
         return batch.run(self.structure.prior, x[:, None])[:, 0, 0]
 
     def log_volume(self, batch: Batch, gaussian: Normal) -> np.ndarray:
-        """(points,): log p(x̂ | θ) + ½ d log 2π - ½ log |precision|, at the posterior mean x̂."""
+        """Return the (points,) part of the log evidence that is not the sites' heights.
+
+        It is log p(x̂ | θ) + ½ d log 2π - ½ log |precision|, at the posterior mean x̂, and NaN where the precision is
+        too ill-conditioned.
+        """
         volume = self.log_prior(batch, gaussian.mean) + (len(self.inner) * np.log(2 * np.pi) - gaussian.log_det) / 2
         return np.where(gaussian.condition < policy.WORST_CONDITION, volume, np.nan)
 
     def evidence(self, batch: Batch, sites: Sites, e: np.ndarray) -> np.ndarray:
-        """(points,): the log evidence of the active sites, with no corrections."""
+        """Return the (points,) log evidence of the active sites, with no corrections."""
         return self.log_volume(batch, sites.gaussian) + self.heights(batch, sites, e)[:, self.active].sum(axis=1)
 
     def _log_evidence(self, batch: Batch) -> np.ndarray:
@@ -252,7 +283,7 @@ class LatentGaussian(Structured):
         return log_evidence
 
     def refine(self, batch: Batch, sites: Sites, e: np.ndarray) -> tuple[np.ndarray, Corrections, Tilted]:
-        """By the finer quadrature rule: the heights, the first-order corrections, and the tilted densities."""
+        """Return the heights, the first-order corrections and the tilted densities, by the finer quadrature rule."""
         likelihood = self.likelihood
         tilted = tilt(likelihood.terms(batch), np.arange(len(batch)), e, sites.v, sites.t, sites.g, likelihood.rules[1])
         departures = tilted.hermite_means(sites.v)
@@ -324,7 +355,10 @@ class LatentGaussian(Structured):
         return self.problem.quantities is not None and values <= policy.REWEIGHTED_VALUES
 
     def _log_ratios(self, batch: Batch, sites: Sites, e: np.ndarray, heights: np.ndarray, x: np.ndarray) -> np.ndarray:
-        """(points, draws): the log of the true terms over their factors, at (points, draws, d) values of x."""
+        """Return (points, draws) log importance ratios from the Gaussian approximation to the true posterior of x.
+
+        Each is the log of the true terms over their factors, at (points, draws, d) values of x.
+        """
         approximated = self.likelihood.approximated
         height, g, t, mean = (values[:, None, approximated] for values in (heights, sites.g, sites.t, e))
         u = sites.design.times((x - sites.gaussian.mean[:, None]).mT)[:, approximated].mT
@@ -333,9 +367,10 @@ class LatentGaussian(Structured):
 
 
 def _partners(approximated: np.ndarray, departures: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """All the approximated sites, or a systematic sample in proportion to their departures from normality.
+    """Choose the sites over which each site's correction is summed, and return them with their weights.
 
-    Each comes with its Horvitz-Thompson weight, the inverse of its chance of being chosen.
+    They are all the approximated sites or, beyond ``count``, a systematic sample in proportion to their departures from
+    normality. The Horvitz-Thompson weight of each is the inverse of its chance of being chosen.
     """
     if len(approximated) <= count:
         return approximated, np.ones(len(approximated))

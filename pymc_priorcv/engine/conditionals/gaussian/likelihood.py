@@ -1,4 +1,4 @@
-"""Some sites laid end to end: their predictor η, and their terms as functions of it."""
+"""Evaluate the log-likelihood terms of some sites, concatenated, as functions of their linear predictor η."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -31,7 +31,7 @@ class SiteTerms:
         self.density, self.sites = density, list(sites)
         sizes = [site.size for site in sites]
         self.size = sum(sizes)
-        #: The places of the terms that are not quadratic.
+        #: The indices of the terms that are not quadratic.
         self.approximated = np.flatnonzero(np.repeat([not site.gaussian for site in sites], sizes))
         self.concave = all(site.concave for site in sites)
         self.predictor = density.program([site.predictor for site in sites])
@@ -39,7 +39,7 @@ class SiteTerms:
 
     @cached_property
     def non_gaussian(self) -> "SiteTerms":
-        """The approximated sites alone."""
+        """The terms of only those sites that are not quadratic, and so are approximated."""
         return SiteTerms(self.density, [site for site in self.sites if not site.gaussian])
 
     @property
@@ -48,15 +48,15 @@ class SiteTerms:
         return next(rules for most, rules in _RULES.items() if len(self.approximated) <= most)
 
     def terms(self, batch: Batch) -> Terms:
-        """The terms as a function of the numbers of some of the batch's nodes, and (nodes, points, n) predictors."""
+        """Return a function that evaluates the terms, given indices of nodes and (nodes, points, n) predictors."""
         return lambda nodes, eta: self._run(self._values, batch.take(nodes), eta)
 
     def values(self, batch: Batch, eta: np.ndarray) -> np.ndarray:
-        """(nodes, n): the terms at one predictor for each node."""
+        """Return the (nodes, n) terms at one vector of predictors for each node."""
         return self._run(self._values, batch, eta[:, None])[:, 0]
 
     def exact_factors(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
-        """(nodes, n) t and ν of the quadratic terms, whose slope is ν - t η. They are zero for the others."""
+        """Return the (nodes, n) t and ν of the quadratic terms, whose slope is ν - t η, and zero for the others."""
         if len(self.approximated) == self.size:
             return np.zeros((len(batch), self.size)), np.zeros((len(batch), self.size))
         eta = np.broadcast_to([[0], [_FAR]], (len(batch), 2, self.size))
@@ -66,13 +66,14 @@ class SiteTerms:
 
     @cached_property
     def _quadratic_slopes(self) -> Program:
+        """A program for the derivative of each quadratic term in its predictor."""
         stand_ins = [site.stand_in for site in self.sites]
         with building():
             slopes = plain_gradient(total([site.graph for site in self.sites if site.gaussian]), stand_ins)
         return self.density.program(slopes, stand_ins)
 
     def _run(self, program: Program, batch: Batch, eta: np.ndarray) -> np.ndarray:
-        """(nodes, points, n): a program of the stand-ins, at (nodes, points, n) predictors."""
+        """Evaluate a program of the sites' stand-ins at (nodes, points, n) predictors, giving the same shape."""
         boundaries = np.cumsum([site.size for site in self.sites[:-1]], dtype=int)
         parts = np.split(eta, boundaries, axis=2)
         shaped = [part.reshape(*eta.shape[:2], *site.stand_in.type.shape) for part, site in zip(parts, self.sites)]

@@ -43,7 +43,9 @@ def holdout_likelihood(conditional: "LatentGaussian", density: Density, hyper: H
 def of_holdout(
     conditional: "LatentGaussian", candidate: Candidate, batch: Batch, sites: Sites, corrections: Corrections | None
 ) -> np.ndarray:
-    """(points, orders, tests): log ∫ p(y | η) N(η | e, v) dη, for each held-out point's predictor η.
+    """Return the log predictive density of each holdout observation, as (points, orders, tests).
+
+    It is log ∫ p(y | η) N(η | e, v) dη, for the observation's predictor η.
 
     The second order adds Σⱼ Σₖ hₖ hⱼₖ ρⱼᵏ / k!, as a further site would add to the evidence.
     """
@@ -80,7 +82,7 @@ def _log_mean_factor(t: np.ndarray, g: np.ndarray, v: np.ndarray) -> np.ndarray:
 def of_folds(
     conditional: "LatentGaussian", batch: Batch, latent: Latent, factors: "Factors", log_evidence: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """(points, orders, width) ``Splits.log_ratios``, and (points,) factors by which they magnify rounding.
+    """Return the folds' (points, orders, width) ``Splits.log_ratios``, and how much they magnify rounding, (points,).
 
     ``factors`` and the (points, orders) ``log_evidence`` belong to all the data. No fold is reached by taking factors
     out, which loses digits.
@@ -109,7 +111,10 @@ def of_folds(
 def _approximately(
     conditional: "LatentGaussian", batch: Batch, latent: Latent, factors: "Factors", run: Run
 ) -> tuple[np.ndarray, np.ndarray]:
-    """One fold's (points, orders) log evidence and (points, orders, tests) log densities, from its own factors."""
+    """Return one fold's log evidence and its tests' log densities, from its own approximate factors.
+
+    They are (points, orders) and (points, orders, tests).
+    """
     sites, e = conditional.sites(latent, *factors)
     # A site that is not active has no factor, so its height is its predictive density.
     heights, corrections, _ = conditional.refine(batch, sites, e)
@@ -134,7 +139,7 @@ class _Fit(NamedTuple):
 
 
 def _fresh_fits(conditional: "LatentGaussian", batch: Batch, latent: Latent, factors: "Factors") -> Iterator[_Fit]:
-    """Each run's fit, solved anew."""
+    """Yield the fit to the first fold of each run of folds, solving each from scratch."""
     t, nu = factors
     for run in conditional.runs:
         active, index = conditional.trained_on(conditional.problem.splits.trained[run.folds.start]).active, run.involved
@@ -145,7 +150,7 @@ def _fresh_fits(conditional: "LatentGaussian", batch: Batch, latent: Latent, fac
 
 
 def _updated_fits(conditional: "LatentGaussian", batch: Batch, latent: Latent, factors: "Factors") -> Iterator[_Fit]:
-    """Each run's fit, for nested folds: that of the run before it, with the observations added since.
+    """Yield the fit to the first fold of each run of nested folds, by adding observations to the previous fit.
 
     Write x = x̂ + δ, about the mean under all the data. A fold's log density is c + sᵀδ - δᵀP δ / 2, to which a site
     adds its height, g a and t a aᵀ. The fold's mean is then x̂ + P⁻¹s, and its log evidence
@@ -174,7 +179,9 @@ def _updated_fits(conditional: "LatentGaussian", batch: Batch, latent: Latent, f
 
 
 def _exactly(fit: _Fit, design: Dense, run: Run) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """From the fit to a run's first fold: its folds' log evidence, its tests' log densities, and the size of sums.
+    """Return the exact log evidence of a run's folds and its tests' log densities, from the fit to its first fold.
+
+    The third result is the magnitude of the sums involved, which bounds their rounding.
 
     A factor exp(g u - t u² / 2) is, up to a constant, the density of a reading z = g / √t of √t u, with unit
     noise. The readings that the run adds or tests are jointly N(0, I + √T C √T), where C is the covariance of

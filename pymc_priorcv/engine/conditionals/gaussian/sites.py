@@ -50,7 +50,7 @@ class Site:
 
 
 class Graphs:
-    """A density's terms at fixed shapes, and a point at which to check what the graphs suggest."""
+    """Simplifies a density's graphs, and checks their form numerically at a point near the model's start."""
 
     def __init__(self, density: Density, hyper: Hyper, start: np.ndarray) -> None:
         self.density, self.hyper = density, hyper
@@ -66,7 +66,10 @@ class Graphs:
         return fix_shapes([*self.density.values, *self.density.hypers], graphs, self._arguments(self.start))
 
     def unsampled(self, raw: Sequence[Variable]) -> list[Variable]:
-        """The graphs simplified, and without PyMC's checks of parameters, which spoil every term when one fails."""
+        """Return the graphs simplified, with constant shapes, and without PyMC's checks of parameters.
+
+        Those checks would spoil every term when one fails.
+        """
         if not raw:
             return []
         return self.fixed(simplify(unchecked(raw)))
@@ -75,7 +78,7 @@ class Graphs:
         return self.density.program([graph])(*self._arguments(self.start))[0].shape
 
     def _terms_at(self, graph: Variable, stand_in: Variable, predictors: Iterable[Any]) -> np.ndarray:
-        """(predictors, terms): the graph at some values of its stand-in, each a scalar or a flat array."""
+        """Evaluate the graph at some values of its stand-in, each a scalar or a flat array: (predictors, terms)."""
         program, arguments = self.density.program([graph], [stand_in]), self._arguments(self.start)
         shaped = (np.resize(predictor, stand_in.type.shape) for predictor in predictors)
         return np.array([program(*arguments, predictor)[0].ravel() for predictor in shaped])
@@ -95,10 +98,13 @@ class Graphs:
         return True
 
     def site(self, term: Variable, x: Sequence[Variable]) -> Site | None:
-        """The term as a function of the earliest variable that is linear in x and that it reads entry by entry."""
+        """Write a term as a :class:`Site`, or return None if it has no such form.
+
+        The predictor is the earliest variable of its graph that is linear in x and that it reads entry by entry.
+        """
         shape = self._shape_at_start(term)
         degree = degrees([term], x)
-        if term not in degree:  # It does not depend on x, so any predictor serves.
+        if term not in degree:  # It does not depend on x, so any predictor will do.
             return Site(pt.zeros(shape), placeholder(np.zeros(shape)), term, gaussian=True, concave=True)
         for predictor in bottlenecks(term, x):
             if degree[predictor] != 1:
@@ -111,6 +117,7 @@ class Graphs:
     def _site_through(
         self, predictor: Variable, term: Variable, term_shape: tuple[int, ...], x: Sequence[Variable]
     ) -> Site | None:
+        """Return the term as a site with this predictor, or None if the shapes or numerical checks rule that out."""
         shape = self._shape_at_start(predictor)
         broadcasts = len(shape) == len(term_shape) and all(own in (1, full) for own, full in zip(shape, term_shape))
         if not broadcasts and np.prod(shape) != np.prod(term_shape):
@@ -121,7 +128,7 @@ class Graphs:
             [graph] = substitute([term], {predictor: stand_in}, retype=True)
             if self._is_entrywise(graph, stand_in) and self.is_polynomial(predictor, x, 1):
                 gaussian = self._is_quadratic(graph, stand_in)
-                if not gaussian and self._seems_level(graph, stand_in):
+                if not gaussian and self._seems_flat(graph, stand_in):
                     return None
                 if shape != stand_in.type.shape:
                     predictor = pt.broadcast_to(predictor, stand_in.type.shape)
@@ -149,7 +156,7 @@ class Graphs:
         four_points = np.arange(-1.0, 3)
         return all(_highest_difference_vanishes(self._terms_at(graph, stand_in, step * four_points)) for step in _STEPS)
 
-    def _seems_level(self, graph: Variable, stand_in: Variable) -> bool:
+    def _seems_flat(self, graph: Variable, stand_in: Variable) -> bool:
         """Whether the terms are the same far out on both sides and near zero, as beside a narrow bump."""
         values = self._terms_at(graph, stand_in, _CONCAVITY_GRID[[0, len(_CONCAVITY_GRID) // 2, -1]])
         return bool((np.abs(values - values[0]) <= _RELATIVE_ROUNDING * np.abs(values[0])).all())
@@ -163,7 +170,10 @@ class Graphs:
 
 
 def _separating_masks(size: int) -> np.ndarray:
-    """(masks, size): each binary digit of the entries' numbers, and its complement. Any two entries differ in some."""
+    """Return (masks, size) masks such that any two entries differ in some mask.
+
+    They are each binary digit of the entries' indices, and its complement.
+    """
     digits = np.arange(max(1, size - 1).bit_length())
     masks = ((np.arange(size) >> digits[:, None]) & 1).astype(bool)
     return np.concatenate([masks, ~masks])

@@ -36,14 +36,16 @@ class _Choice(NamedTuple):
 
 
 class Structure:
-    """A density as a latent Gaussian model. Raises NotLatentError where it is none.
+    """A density written as a latent Gaussian model: its Gaussian variables x, its outer parameters and its sites.
+
+    The constructor raises NotLatentError if the density has no such form.
 
     Attributes
     ----------
     latent, outer
-        The places of x and of the outer parameters in a point.
+        The indices of x and of the outer parameters in the vector of parameters.
     idle
-        The places of imputed values that nothing depends on. They integrate to one, and are in neither.
+        The indices of imputed values that nothing depends on. They integrate to one, and are in neither.
     sites
         The scored terms, followed by any others that x enters and that are not Gaussian in it.
     obstacles
@@ -86,6 +88,7 @@ class Structure:
         self._adopt(choice)
 
     def _adopt(self, choice: _Choice) -> None:
+        """Set the attributes that follow from a choice of the variables in x."""
         self.sites, self._quadratic, self._latent_names = choice.sites, choice.quadratic, choice.names
         self.x = [value for name, value in self._values.items() if name in choice.names]
         self.outer_names = [name for name in self._used if name not in choice.names]
@@ -94,15 +97,16 @@ class Structure:
 
     @cached_property
     def of_largest(self) -> "Structure":
-        """The same density, with only the largest of x's variables as x."""
+        """The structure of this density in which x is only the largest of the Gaussian variables."""
         return self._restricted(self._latent_names[:1])
 
     @cached_property
     def of_none(self) -> "Structure":
-        """The same density, with every parameter an outer one."""
+        """The structure of this density in which x is empty, and every parameter is an outer one."""
         return self._restricted([])
 
     def _restricted(self, names: list[str]) -> "Structure":
+        """Return the structure of this density in which x has only the named variables."""
         if names == self._latent_names:
             return self
         other = copy.copy(self)
@@ -115,7 +119,10 @@ class Structure:
     def _read_terms(
         self, candidate: Candidate
     ) -> tuple[dict[str, Variable], list[tuple[Variable, str]], dict[str, Variable]]:
-        """The prior terms by name, the scored terms with their names, and each variable on its own scale."""
+        """Return simplified graphs: the prior terms, the scored terms, and each variable on its own scale.
+
+        The first and last are keyed by name, and the scored terms are paired with their names.
+        """
         density, terms = self.density, candidate.variant.terms
         # The raw graphs come in that same order.
         raw = iter(density.raw)
@@ -137,7 +144,7 @@ class Structure:
         )
 
     def _read_entrywise_priors(self, model: Model) -> dict[str, Variable]:
-        """The terms of the prior that may become sites, before their sums: the log-concave ones, and unscored data."""
+        """Return the unsummed prior terms that may become sites: log-concave priors, and unscored data."""
         names = {rv.name for rv in model.observed_RVs}
         for rv in model.free_RVs:
             if type(getattr(rv.owner.op, "core_op", rv.owner.op)) in _SITE_PRIORS:
@@ -157,12 +164,12 @@ class Structure:
         return not depends([*scored, *other_priors], [self._values[name]])
 
     def _places_of(self, names: Collection[str]) -> np.ndarray:
-        """The places of some variables in a point, in ascending order."""
+        """Return the indices of the named variables in the vector of parameters, in ascending order."""
         places = [own for name, own in self._places.items() if name in names]
         return np.concatenate([np.zeros(0, int), *places])
 
     def _choose(self, names: list[str]) -> tuple[_Choice, dict[str, str]]:
-        """As many of these variables as can be in x together, and the obstacle to each of the rest.
+        """Put as many of these variables in x as can be there together. Return that, and why each other one cannot.
 
         If not all can be, they are taken one at a time, the largest first.
         """
@@ -184,7 +191,10 @@ class Structure:
         return choice, obstacles
 
     def _with_latent(self, names: list[str]) -> _Choice:
-        """Sort the terms with these variables as x. Raises NotLatentError if one is neither a site nor Gaussian."""
+        """Sort the terms into sites and Gaussian prior terms, with the named variables as x.
+
+        Raises NotLatentError if a term is neither.
+        """
         x = [self._values[name] for name in names]
         quadratic, unscored = [], {}
         for name, term in self._priors.items():
@@ -200,7 +210,10 @@ class Structure:
 
     @cached_property
     def prior(self) -> Program:
-        """Two outputs: x's Gaussian log prior, and for a check the model's own sum of all the terms that x enters."""
+        """A program with two outputs: x's Gaussian log prior, and the model's own sum of the terms that x enters.
+
+        The second is used to check the structure.
+        """
         inner = [self.density.priors[name] for name, term in self._priors.items() if depends([term], self.x)]
         return self.density.program([total(self._quadratic), total([*inner, *self.density.fitted])])
 
@@ -223,7 +236,7 @@ def _is_linear(graph: Variable, value: Variable) -> bool:
 
 
 def _pieces(steps: Variable) -> list[Variable]:
-    """The stretches that were joined into one series' terms. Its start and the rest have different formulas."""
+    """Split the concatenated terms of a time series into their parts, since its start has a formula of its own."""
     if steps.ndim != 1 or steps.owner is None or not isinstance(steps.owner.op, Join):
         return [steps]
     joined = [part for part in steps.owner.inputs if part.ndim]  # A scalar input is the axis.

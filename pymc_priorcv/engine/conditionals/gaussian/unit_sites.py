@@ -15,7 +15,11 @@ _LEAST_FACTOR = 0.05
 
 @dataclass(frozen=True)
 class UnitTerms:
-    """(points, orders, units) arrays, as in :class:`Solution`, and the (points,) sum of ``Blocks.inflation``."""
+    """Each unit's leave-out log-density and the moments of its log-likelihood.
+
+    They are (points, orders, units) arrays, named as in :class:`Solution`. ``inflation`` is the (points,) sum of
+    ``Blocks.inflation``, by which removing units magnifies rounding.
+    """
 
     held_out: np.ndarray
     mean: np.ndarray
@@ -25,7 +29,7 @@ class UnitTerms:
 
 
 class UnitSites:
-    """The sites of each unit. Units of one size are removed from the posterior together."""
+    """Groups the sites by unit, to remove each unit from the posterior. Units of one size are handled together."""
 
     def __init__(self, observations: Observations, pattern: Pattern | None, exact: bool, sites: int) -> None:
         self.observations, unit_of = observations, observations.unit_of
@@ -44,13 +48,15 @@ class UnitSites:
                 self.nesting = nesting
 
     def values(self, parameters: int) -> int:
-        """About how many values their removal needs at one point."""
+        """Return about how many array values the removal of the units needs at one point."""
         return sum(index.size * min(index.shape[1], parameters) for _, index in self.by_size)
 
     def terms(
         self, sites: Sites, heights: np.ndarray, corrections: Corrections | None, tilted: Tilted | None
     ) -> UnitTerms:
-        """From the factors' (points, orders, sites) ``heights``. An exact fit has no corrections or tilted densities.
+        """Compute each unit's leave-out log-density and the moments of its log-likelihood.
+
+        The factors' ``heights`` are (points, orders, sites). An exact fit has no corrections or tilted densities.
 
         A unit's log-likelihood is the sum of its heights, plus a quadratic in x whose integrals ``Blocks`` gives.
         """
@@ -79,7 +85,9 @@ class UnitSites:
 
 
 def _excess(sites: Sites, heights: np.ndarray, corrections: Corrections, tilted: Tilted) -> np.ndarray:
-    """(3, points, orders, sites): what each true term's E[l], V[l] and log E[exp l] add to its factor's.
+    """Return how much each true term's E[l], V[l] and log E[exp l] exceed those of its Gaussian factor.
+
+    The result is (3, points, orders, sites).
 
     The first order averages over the tilted density, and the second over that times 1 + Σₖ feltₖ Heₖ.
     """

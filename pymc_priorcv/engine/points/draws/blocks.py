@@ -23,24 +23,27 @@ from .pooled import Pooled
 
 #: Control variates are centred on a few of about this many candidates.
 _CONSIDERED = 64
-#: Climbs start from where at most this many unusable chains ended.
+#: The search for modes starts from where at most this many unusable chains ended.
 _CHAIN_ENDS = 16
 
 
 class Block:
-    """The pool, and the modes found besides those of its draws."""
+    """The cache of one block: its pooled draws, its conditionals, and the modes found besides those of the draws."""
 
     def __init__(self) -> None:
         self.modes: list[Mode] = []
         self._pooled: Pooled | None = None
-        #: The candidates under which modes were sought, and how many unusable fits were climbed from.
+        #: The candidates under which modes were sought, and how many unusable fits have given starting points.
         self._searched: set[str] = set()
         self._followed = 0
         self._conditionals: dict[Density, UnitConditional] = {}
         self._lines: Lines | None = None
 
     def pooled(self, history: History) -> Pooled | None:
-        """The usable fits. Failing those, a bad one, whose scores are shown but never trusted."""
+        """Return the pool of the usable fits, or None if there is nothing to pool.
+
+        With no usable fit, it holds the last unusable fit to all the data, whose scores are shown but never trusted.
+        """
         fits = history.fits or [fit for fit in history.unusable if fit.state.fold.whole][-1:]
         if not fits:
             return None
@@ -49,7 +52,7 @@ class Block:
         return self._pooled
 
     def calibrate(self, history: History, candidates: Sequence[Candidate], draws: int) -> None:
-        """Give the pool control variates, which the first candidates to ask decide."""
+        """Give the pool control variates, chosen for these candidates, unless it has been calibrated already."""
         pooled = self.pooled(history)
         if pooled and not pooled.calibrated:
             self._pooled = pooled.with_controls(candidates[:: max(1, len(candidates) // _CONSIDERED)], draws)
@@ -57,7 +60,10 @@ class Block:
     def conditional(
         self, problem: Problem, candidate: Candidate, history: History, hard: Sequence[int]
     ) -> UnitConditional:
-        """For some hard units and a candidate's density: the Gaussian part, or else the units' own parameters."""
+        """Return the conditional with which to leave out some hard units, under a candidate's density.
+
+        It integrates out the Gaussian part, or else the units' own parameters.
+        """
         density = candidate.density
         if density not in self._conditionals:
             self._conditionals[density] = _first_conditional(problem, candidate, history.fits[0].draws, hard)
@@ -66,7 +72,7 @@ class Block:
         return self._conditionals[density]
 
     def lines(self, problem: Problem, history: History) -> Lines | None:
-        """In a check: through the first fit of the current prior, if that is of this block."""
+        """Return the :class:`Lines` through the current prior's first fit, if this is a check and the block has one."""
         fits = history.anchors_at(problem.current) if problem.current and problem.goal.compares_with_current else []
         if fits and self._lines is None:
             self._lines = Lines(fits[0])
@@ -79,9 +85,10 @@ class Block:
         self._pooled, self._conditionals, self._lines = None, {}, None
 
     def seek_modes(self, problem: Problem, history: History, candidates: Sequence[Candidate], count: int) -> bool:
-        """Search under so many candidates spread over the list, and under one of each density. Tells if any is found.
+        """Search for modes that no chain has visited, add them to ``modes``, and return whether any was found.
 
-        Climbs also start from where unusable chains ended, since those may have been in another mode.
+        The search runs under ``count`` candidates spread over the list, and under one of each density, up to a limit.
+        It also starts from where unusable chains ended, since those may have been in another mode.
         """
         ends = [end for fit in history.unusable[self._followed :] for end in fit.arrays["points"][:, -1]]
         spread = [candidates[i] for i in np.linspace(0, len(candidates) - 1, count).round().astype(int)]
@@ -106,7 +113,10 @@ class Block:
 def _first_conditional(
     problem: Problem, candidate: Candidate, draws: np.ndarray, hard: Sequence[int]
 ) -> UnitConditional:
-    """The Gaussian part, unless most of the hard units have parameters of their own outside it."""
+    """Choose and build what is integrated out for the hard units of one density.
+
+    It is the Gaussian part, if there is one, unless most of the hard units have parameters of their own outside it.
+    """
     gaussian = None
     with contextlib.suppress(NotLatentError):
         gaussian = GaussianPart(problem, [candidate])

@@ -40,18 +40,18 @@ _CLOSE_FITS = 4
 
 @dataclass(frozen=True)
 class FitNeeds:
-    """Where one candidate lacks fits.
+    """What further fits one candidate needs, for the planner.
 
     Attributes
     ----------
     covered
-        Whether its own posterior is served, whatever holds for those that leave something out.
+        Whether the draws cover its own posterior, whatever holds for those that leave something out.
     in_modes
         The relative mass of the modes that no fit has visited.
     heavy
         Pareto k of the units whose leave-out weights cannot be trusted.
     bounds_a_parameter
-        Whether impossible parameters become likely without some unit, which no fit can mend.
+        Whether impossible parameters become likely without some unit, which no further fit can correct.
     bridges
         For the units whose leave-out fit is poorly linked to the rest: the fits that would link it.
     unreached, noisiest
@@ -60,7 +60,8 @@ class FitNeeds:
     distance
         In a check: how far its posterior is from the current one. For close priors it is the sd of their log ratio.
     followed
-        In a check: for those of some units that rest on plain importance sampling, see :meth:`Lines.changes`.
+        In a check: a function that gives :meth:`Lines.changes` for those of some units that rest on plain
+        importance sampling.
     """
 
     covered: bool = False
@@ -75,7 +76,9 @@ class FitNeeds:
 
 
 class Draws(Points):
-    """``history`` has every attempt at a fit, and ``modes`` are those that a search found besides the draws' own.
+    """The pooled MCMC draws of one block's fits, as points that importance weights take to each candidate.
+
+    ``history`` has every attempt at a fit, and ``modes`` are those that a search found besides the draws' own.
 
     With a ``conditional`` for the family of ``example``, the weights stay those of the full draws, and the
     terms are solved at their outer parameters. Fits to part of the data then add nothing. Without one, the hard
@@ -125,6 +128,7 @@ class Draws(Points):
                 yield self, members
 
     def reference_weights(self) -> np.ndarray | None:
+        """Return the current prior's weights, if this is a check and these draws include a fit of that prior."""
         current = self.problem.current
         if not (self.problem.goal.compares_with_current and current and current.block == self.example.block):
             return None
@@ -148,7 +152,10 @@ class Draws(Points):
         return Levels(self.pooled)
 
     def smoothed_leave_out(self, posteriors: Posteriors) -> np.ndarray:
-        """The first candidates to ask decide the smoothing, so that it is the same for all."""
+        """Return the (candidates, units) leave-out losses after Pareto smoothing.
+
+        The candidates of the first call decide the smoothing, so that it is the same for all.
+        """
         if self._smoothing is None:
             self._smoothing = Smoothing(self.pooled, posteriors)
         return self._smoothing.losses(posteriors)
@@ -179,7 +186,11 @@ class Draws(Points):
     # --- Whether the draws suffice.
 
     def review(self, posteriors: Posteriors, basis: Basis) -> Review:
-        """Judge the weights of each posterior by their tails and links, then look for mass that they cannot show."""
+        """Diagnose whether the draws cover each candidate's posteriors, and say which further fits it needs.
+
+        The weights of each posterior are judged by their tails and by the overlap of the fits. Probes then look for
+        mass where there are no draws.
+        """
         pooled, weights, plain = self.pooled, posteriors.weights.values, self.conditional is None
         coverage = pooled.coverage(posteriors.candidates, weights, self.fit_size)
         leave_out = review_leave_out(pooled, posteriors, coverage.covered)
@@ -229,14 +240,17 @@ class Draws(Points):
         return Review(doubts, bias, self._diagnostics(posteriors, coverage, leave_out), needs)
 
     def _distances(self, posteriors: Posteriors) -> np.ndarray:
-        """(candidates,): the root of the Jeffreys divergence from the current posterior, Σ (w - w₀) log(w / w₀)."""
+        """Return each candidate's distance from the current posterior, or infinity without reference weights.
+
+        It is the root of the Jeffreys divergence, Σ (w - w₀) log(w / w₀).
+        """
         if (reference := self.reference_weights()) is None:
             return np.full(len(posteriors.candidates), np.inf)
         log_ratios = posteriors.weights.logs - np.log(reference.clip(np.finfo(float).tiny))
         return np.sqrt(np.abs(((posteriors.weights.values - reference) * log_ratios).sum(axis=1)))
 
     def _bias(self, unseen: Unseen, leave_out: LeaveOutReview, folds: FoldReview) -> dict[Basis, np.ndarray]:
-        """By basis: the effect of unseen mass, and that which heavy tails hide.
+        """Return, by basis, the (candidates, 2) nats that unseen mass and heavy tails may add to a loss.
 
         These are biases, and so enter the error with one sign for all candidates.
         """
@@ -251,6 +265,7 @@ class Draws(Points):
         }
 
     def _leave_out_doubt(self, heavy: Mapping[int, float], bounding: Sequence[int]) -> Status:
+        """Return why a leave-out score is withheld, given the units with heavy tails or that bound a parameter."""
         labels = self.problem.observations.labels
         if bounding:
             return Reason.BOUNDS_A_PARAMETER(listing([labels[unit] for unit in bounding]))
@@ -263,6 +278,7 @@ class Draws(Points):
         return Reason.LEAVE_OUT_FIT(names, faults[0]) if faults else Reason.HEAVY_TAILS(names)
 
     def _fold_doubt(self, unreached: Sequence[int], hidden: float) -> Status:
+        """Return why a score on folds is withheld, given the untrusted columns and the nats that the draws may hide."""
         if not unreached:
             return Reason.UNSEEN_MASS() if hidden > policy.UNSEEN_EFFECT + policy.CLEARLY_WORSE else None
         folds = counted(len(np.unique(self.problem.splits.owners[unreached])), "fold")
@@ -274,7 +290,10 @@ class Draws(Points):
     def _diagnostics(
         self, posteriors: Posteriors, coverage: Coverage, leave_out: LeaveOutReview
     ) -> dict[str, np.ndarray]:
-        """R-hat and divergences are those of the fits on which a candidate's weights rest."""
+        """Return each candidate's diagnostics by name, such as its effective sample size and Pareto k.
+
+        R-hat and divergences are those of the fits on which a candidate's weights rest.
+        """
         shares = posteriors.weights.values @ self.pooled.pool.responsibility.T
         rests = shares >= np.minimum(policy.REPORTS, np.nan_to_num(shares).max(axis=1, keepdims=True))
         rhats, divergences = np.array([(fit.rhat, fit.divergences) for fit in self.pooled.fits]).T
@@ -292,8 +311,11 @@ class Draws(Points):
         return diagnostics
 
     def _comparable_evidence(self, posteriors: Posteriors) -> tuple[np.ndarray, np.ndarray]:
-        """The log evidence up to a constant that all the candidates share, and the error of its difference from the
-        current prior's. The pool gives it if it has them all and is linked. Otherwise bridge sampling is needed."""
+        """Return each candidate's log evidence, and the standard error of its difference from the current prior's.
+
+        The values are up to a constant that all the candidates share. The pool gives them if it has all the candidates
+        and its fits are linked. Otherwise bridge sampling is needed.
+        """
         pooled, weights, reference = self.pooled, posteriors.weights, self.reference_weights()
         anchors = np.eye(len(pooled.fits))[[fit.state.fold.whole for fit in pooled.fits]]
         linked = pooled.variance_between(anchors, anchors[0]).max() <= policy.LINK_VARIANCE
@@ -306,23 +328,31 @@ class Draws(Points):
 def _followed(
     lines: Lines | None, candidate: Candidate, served: Container[int], units: Sequence[int]
 ) -> Mapping[int, float]:
+    """Return :meth:`Lines.changes` for the units that are not in ``served``, or infinities without ``lines``.
+
+    The ``served`` units have a fit or an integral of their own, and do not rest on plain importance sampling.
+    """
     plain = [unit for unit in units if unit not in served]
     return lines.changes(candidate, plain) if lines else dict.fromkeys(plain, np.inf)
 
 
 def fit_size(problem: Problem, pooled: Pooled, thinned: bool) -> float:
-    """The size of one fit. Thinned fits share one budget, of which each posterior gets less as they spread."""
+    """Return the number of draws that counts as one fit, against which effective sample sizes are judged.
+
+    Thinned fits share one budget of draws, of which each posterior gets less as the fits become more numerous.
+    """
     if not thinned:
         return problem.settings.total_draws
     return len(pooled.points) * min(1, np.sqrt(_CLOSE_FITS / len(pooled.fits)))
 
 
 def heaviest_first(heavy: Mapping[int, float]) -> list[int]:
+    """Return the units in descending order of their Pareto k."""
     return sorted(heavy, key=lambda unit: -heavy[unit])
 
 
 def unserved(history: History, candidate: Candidate) -> Status:
-    """Why no fit serves a candidate."""
+    """Return the reason why no fit covers a candidate's posterior."""
     if own := history.tried.get(State(candidate)):
         return Reason.OWN_FIT(own)
     if history.fits:

@@ -1,4 +1,4 @@
-"""The log evidence of pooled draws: differences come from the pool, and the level from bridge sampling."""
+"""Estimate the log evidence from pooled draws: differences by the pool, and absolute values by bridge sampling."""
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
@@ -10,7 +10,9 @@ from .pooled import Pooled
 
 
 class Levels:
-    """Fits that overlap well form a set. Bridge sampling is run once in each, on the fit with most effective draws.
+    """Converts the pool's relative normalising constants into absolute log evidence.
+
+    Fits that overlap well form a set. Bridge sampling is run once in each, on the fit with most effective draws.
 
     A candidate c then has log Z(c) = log Z(bridged fit) + the log ratio of their constants in the pool.
     """
@@ -27,7 +29,10 @@ class Levels:
         self.weights = Weights.normalised(self.pool.log_density[bridged] + self.pool.log_base)
 
     def log_evidence(self, weights: Weights) -> tuple[np.ndarray, np.ndarray]:
-        """(candidates,) values, and their (candidates, terms) errors: the pool's batches, then each bridge."""
+        """Return the (candidates,) log evidence and its (candidates, terms) error.
+
+        The terms are those of the pool's batches, then one for each run of bridge sampling.
+        """
         own = self.set_of_fit[(np.nan_to_num(weights.values) @ self.pool.responsibility.T).argmax(axis=1)]
         values = self.log_z[own] + weights.log_total - self.weights.log_total[own]
         of_pool = self.pool.errors(np.nan_to_num(weights.values - self.weights.values[own]))

@@ -1,4 +1,4 @@
-"""Whether pooled draws reach each fold.
+"""Check whether importance weights can take the pooled draws to the posterior of each fold.
 
 A test's loss is log E[r] - log E[r p], where r turns the posterior into its fold's, and p is its likelihood.
 Each of the two is a column of ``Splits.log_ratios``, with weights that must be checked.
@@ -30,8 +30,11 @@ _NEGLIGIBLE_MASS = 1e-4
 
 @dataclass(frozen=True)
 class FoldReview:
-    """For each candidate: the columns that cannot be trusted, the worst first; the nats that its sample hides;
-    and the folds with fewest effective draws for each test."""
+    """The diagnosis of the folds' importance weights, with an entry for each candidate.
+
+    ``unreached`` has the columns that cannot be trusted, the worst first. ``hidden`` is the nats by which heavy tails
+    and unseen mass may bias the loss. ``noisiest`` has the folds with the fewest effective draws per test.
+    """
 
     unreached: list[list[int]]
     hidden: np.ndarray
@@ -41,9 +44,10 @@ class FoldReview:
 def review_folds(
     pooled: Pooled, posteriors: Posteriors, covered: np.ndarray, modes: Sequence[Mode], probe: bool
 ) -> FoldReview:
-    """A column needs enough effective draws and a light tail, unless that very posterior was fitted.
+    """Find the columns of ``Splits.log_ratios`` whose importance weights cannot be trusted, for each candidate.
 
-    It also needs linked fits, and with ``probe`` no mass beyond their range.
+    A column needs enough effective draws and a light tail, unless that very posterior was fitted. It also needs linked
+    fits, and with ``probe`` no mass beyond their range.
     """
     if not posteriors.problem.scheme:
         return FoldReview([[] for _ in covered], np.zeros(len(covered)), [[] for _ in covered])
@@ -68,7 +72,7 @@ def review_folds(
     bad[:, tests] |= ~(to_own_fold <= policy.LINK_VARIANCE)
     unseen = _unseen(pooled, posteriors, modes) if probe else np.zeros(sizes.shape)
     bad |= unseen > policy.UNSEEN
-    # A fit to a fold often serves its tests too, so those wait.
+    # A fit to a fold often covers its tests too, so those wait.
     bad[:, tests] &= ~bad[:, splits.fold_of]
 
     return FoldReview(
@@ -79,7 +83,7 @@ def review_folds(
 
 
 def _fitted(pooled: Pooled, splits: Splits, candidates: Sequence[Candidate]) -> np.ndarray:
-    """(candidates, columns): whether that very posterior was fitted, which bounds its weights."""
+    """Return a (candidates, columns) mask of the posteriors that were themselves fitted, which bounds their weights."""
     fitted, sizes = np.zeros((len(candidates), splits.width), dtype=bool), splits.trained.sum(axis=1)
     for state in {fit.state for fit in pooled.fits if fit.state.fold.unit is None}:
         trained = state.fold.weights(state.candidate.density.observations) > 0
@@ -92,7 +96,10 @@ def _fitted(pooled: Pooled, splits: Splits, candidates: Sequence[Candidate]) -> 
 
 
 def _unseen(pooled: Pooled, posteriors: Posteriors, modes: Sequence[Mode]) -> np.ndarray:
-    """(candidates, columns): the most mass, relative to that seen, that any probes find beyond a column's fits."""
+    """Estimate the mass of each column's posterior that lies beyond its fits, relative to the mass seen.
+
+    The result is (candidates, columns), and is the largest that any one set of probes finds.
+    """
     splits, means = posteriors.problem.splits, posteriors.folds
     rests, largest = means.shares >= policy.RESTS, np.zeros(means.values.shape)
     fits = [k for k, fit in enumerate(pooled.fits) if fit.state.fold.unit is None]

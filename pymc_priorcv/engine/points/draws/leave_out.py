@@ -23,7 +23,7 @@ _WIDE_GAP = 1 / 3
 
 @dataclass(frozen=True)
 class LeaveOutReview:
-    """Each member but the last has an entry for each candidate.
+    """The diagnosis of the leave-out importance weights. Each member but the last has an entry for each candidate.
 
     Attributes
     ----------
@@ -45,9 +45,11 @@ class LeaveOutReview:
 
 
 def review_leave_out(pooled: Pooled, posteriors: Posteriors, covered: np.ndarray) -> LeaveOutReview:
-    """Check the weights w / p(yᵢ) of each covered candidate, for each unit that a cheap screen suspects.
+    """Find the units whose leave-out weights w / p(yᵢ) cannot be trusted, for each covered candidate.
 
-    They are trusted if their tail is light and enough draws are effective, or if that very posterior was fitted.
+    Only the units that a cheap screen suspects, or that have a fit of their own, are examined.
+
+    Weights are trusted if their tail is light and enough draws are effective, or if that very posterior was fitted.
     Either way the fits on which they rest must be linked to those of the candidate's own posterior.
     """
     candidates, weights, count = posteriors.candidates, posteriors.weights, len(covered)
@@ -92,13 +94,15 @@ def is_hard(k: np.ndarray, effective_size: np.ndarray, posteriors: Posteriors) -
 
 
 def _suspects(posteriors: Posteriors) -> np.ndarray:
-    """(candidates, units): the leave-out weights that may have a heavy tail or too few draws."""
+    """Return a (candidates, units) mask of the leave-out weights that may have a heavy tail or too few draws."""
     means, fewest = posteriors.leave_out, policy.LEAVE_OUT_COVERAGE * posteriors.points.fit_size
     return ~((means.largest_weights <= tails.SLIGHT) & (means.effective_sizes >= fewest))
 
 
 def _bridge(pooled: Pooled, unit: int, whole: np.ndarray, without: np.ndarray) -> list[State]:
-    """Tempered fits that would link two posteriors, given as their (fits,) shares: with and without a unit.
+    """Return the tempered fits that would link the posteriors with and without a unit.
+
+    ``whole`` and ``without`` are the (fits,) shares of those posteriors' weights.
 
     The unit's log-likelihood enters with a weight from 0 to 1. Each wide gap between the weights that have
     been fitted is split at its geometric mean. There are none unless ``without`` rests on a leave-out fit.
@@ -141,7 +145,7 @@ class Smoothing:
         )
 
     def losses(self, posteriors: Posteriors) -> np.ndarray:
-        """(candidates, units)."""
+        """Return the (candidates, units) leave-out losses, smoothed for the units whose weights have a heavy tail."""
         losses = posteriors.leave_out.values.copy()
         for unit, log_ratio in posteriors.terms.log_ratios(Basis.LEAVE_OUT, self.units, len(self.log_weights)):
             smoothed = smoothed_loss(posteriors.weights.values, self.log_weights, log_ratio, policy.FINITE_VARIANCE)
@@ -151,7 +155,11 @@ class Smoothing:
 
 
 def smoothed_loss(weights: np.ndarray, leader: np.ndarray, log_ratio: np.ndarray, least_k: float) -> np.ndarray | None:
-    """(candidates,) for one unit, or None where its k under the ``leader``'s log weights is below ``least_k``."""
+    """Return one unit's Pareto-smoothed leave-out loss under each of the (candidates, points) weights.
+
+    The smoothing is fitted under the log weights ``leader``. The result is None if its k is below ``least_k``, if no
+    weight stands out, or if the log ratios span too wide a range.
+    """
     if np.ptp(log_ratio) > WIDE_SPAN:
         return None
     tilted, _ = normalise(leader + log_ratio)

@@ -1,4 +1,4 @@
-"""Follow the posterior without a hard unit to where no draw is, to see what a gain may have missed there.
+"""Estimate how a change of prior changes a hard unit's leave-out loss, using points beyond the range of the draws.
 
 Leaving a unit out frees mainly one direction: Σ a, where a is the gradient of its log-likelihood and Σ is the posterior
 covariance. Through each of some draws, nodes are laid on a line in that direction. With p the posterior's density and
@@ -45,7 +45,7 @@ class _Nodes:
 
 
 class Lines:
-    """Through the draws of one fit."""
+    """Quadrature nodes on lines through some draws of one fit, which reach the posterior without a hard unit."""
 
     def __init__(self, fit: Fit) -> None:
         self.fit, self.candidate = fit, fit.state.candidate
@@ -56,7 +56,7 @@ class Lines:
         self._changes: dict[tuple[str, int], float] = {}
 
     def changes(self, candidate: Candidate, units: Sequence[int]) -> dict[int, float]:
-        """How much each unit's leave-out loss grows under another prior, or infinity if that is too dear to tell.
+        """Return how much each unit's leave-out loss grows under another prior, or infinity if too costly to tell.
 
         With r the ratio of the priors, it is log E[r | without the unit] - log E[r].
         """
@@ -78,23 +78,27 @@ class Lines:
         return float(normalise(nodes.without + log_ratio)[1] - normalise(nodes.whole + log_ratio)[1])
 
     def _lay(self, unit: int) -> _Nodes:
+        """Place nodes on a line through each draw, and weight them for the posteriors with and without the unit."""
         lines = self._draws[:, None] + _NODES[:, None] * self._direction(unit)
         points = lines.reshape(-1, lines.shape[2])
-        level, own = probing.log_priors([self.candidate], points)[0], np.empty(len(points))
+        log_mass, own = probing.log_priors([self.candidate], points)[0], np.empty(len(points))
         for part in chunks(len(points), self.fit.density.observations.layout.size):
             terms = probing.unit_terms(self.candidate, points[part])
-            level[part] += probing.summed(self.candidate, points[part], terms)
+            log_mass[part] += probing.summed(self.candidate, points[part], terms)
             own[part] = terms[:, unit]
-        level = np.where(np.isfinite(level), level, -np.inf).reshape(lines.shape[:2])
-        level += np.log(np.gradient(_NODES))
-        whole = (level - logsumexp(level, axis=1, keepdims=True)).ravel() - np.log(len(lines))
+        log_mass = np.where(np.isfinite(log_mass), log_mass, -np.inf).reshape(lines.shape[:2])
+        log_mass += np.log(np.gradient(_NODES))
+        whole = (log_mass - logsumexp(log_mass, axis=1, keepdims=True)).ravel() - np.log(len(lines))
         without = np.where(whole > -np.inf, whole - own, -np.inf)
         without -= logsumexp(without)
         kept = np.maximum(whole, without) > _NEGLIGIBLE
         return _Nodes(points[kept], whole[kept], without[kept])
 
     def _direction(self, unit: int) -> np.ndarray:
-        """Σ a, one posterior sd long. The gradient is taken at the draw that fits the unit worst."""
+        """Return the direction Σ a in which leaving the unit out frees the posterior, one posterior sd long.
+
+        The gradient a is taken at the draw that fits the unit worst.
+        """
 
         def own_term(points: np.ndarray) -> np.ndarray:
             parts = chunks(len(points), self.fit.density.observations.layout.size)
@@ -108,7 +112,11 @@ class Lines:
 
     @cached_property
     def _covariance(self) -> np.ndarray:
-        """Σ, or its diagonal. For a normal posterior x - E[x] = -Σ ∇ log p, so a regression gives it with no noise."""
+        """The posterior covariance Σ or, with too few draws for each parameter, the diagonal of an approximation.
+
+        For a normal posterior x - E[x] = -Σ ∇ log p, so a regression on the gradients gives Σ with no noise. The
+        diagonal is 1 / V[∇ log p], which for a normal posterior is each parameter's variance given the others.
+        """
         fit = self.fit
         scores = np.nan_to_num(probing.slopes([self.candidate], fit.draws), posinf=0, neginf=0) * fit.spread
         if fit.count < _DRAWS_PER_PARAMETER * len(fit.spread):

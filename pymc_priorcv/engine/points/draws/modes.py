@@ -1,4 +1,8 @@
-"""Look for modes that no chain has visited, by climbing from each candidate's own prior."""
+"""Look for modes that no chain has visited, by maximising each candidate's log posterior from scattered starts.
+
+A *climb* is one such local maximisation. A *spike* is an end of a climb that is far higher than the draws suggest. The
+mass of a mode is estimated by importance sampling, from *probes* drawn around it.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -38,7 +42,10 @@ _MANY_PROBES = 2048
 
 @dataclass(frozen=True)
 class Mode:
-    """A peak other than the one that a ``candidate``'s draws surround, with probes whose weights are absolute."""
+    """A mode other than the one that a ``candidate``'s draws surround.
+
+    ``bump`` is its normal approximation. The weights of the ``probes`` are absolute, not relative to a fit.
+    """
 
     bump: exploration.Bump
     probes: Probes
@@ -46,7 +53,10 @@ class Mode:
 
     @cached_property
     def many_probes(self) -> Probes:
-        """The first among many more. One that was heavy by luck is diluted, and real mass stays."""
+        """The original probes pooled with many more, for a more precise estimate of the mode's mass.
+
+        A probe that was heavy by luck is diluted, and real mass stays.
+        """
         more = _probes(self.candidate, self.bump, _MANY_PROBES - _PROBES, np.random.default_rng(0))
         return self.probes.pooled_with(more, _PROBES / _MANY_PROBES)
 
@@ -62,9 +72,10 @@ def find_modes(
     known: Sequence[Mode],
     rng: np.random.Generator,
 ) -> list[Mode]:
-    """The modes besides the ``known`` ones, under each candidate, which is given with its plain model.
+    """Search for modes under each candidate, and return those that are not already ``known``.
 
-    ``further_starts`` is (starts, parameters).
+    ``models`` gives each candidate's plain model, whose prior is drawn from. ``further_starts`` is
+    (starts, parameters).
     """
     draws = {
         candidate: pooled.points[rng.choice(len(weights), _RESAMPLED, p=weights)]
@@ -92,18 +103,23 @@ def find_modes(
 
 
 def _new(candidate: Candidate, ends: np.ndarray, known: Sequence[Mode]) -> np.ndarray:
-    """The ends of climbs, but for those that lie within a known mode, if it is no higher or wider under this prior."""
-    level = partial(probing.log_posterior, candidate)
+    """Return the ends of climbs, without those that a known mode accounts for.
+
+    An end is dropped if it lies within such a mode, unless under this prior the end is much higher than the mode's
+    centre, or the mode is much wider than its probes.
+    """
+    log_density = partial(probing.log_posterior, candidate)
     for mode in known:
         if (within := mode.bump.holds(ends)).any() and len(mode.probes.points):
-            [centre] = level(mode.bump.centre[None])
-            if centre - level(mode.probes.points).mean() >= _LEAST_FALL * len(mode.bump.root):
-                within[within] = level(ends[within]) < centre + _SPIKE_NATS
+            [centre] = log_density(mode.bump.centre[None])
+            if centre - log_density(mode.probes.points).mean() >= _LEAST_FALL * len(mode.bump.root):
+                within[within] = log_density(ends[within]) < centre + _SPIKE_NATS
                 ends = ends[~within]
     return ends
 
 
 def _starts(candidate: Candidate, model: Any, draws: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return starting points for climbs: prior draws, crosses of prior and posterior draws, and far-out points."""
     density, own, size = candidate.density, draws[:_STARTS], draws.shape[1]
     naturals = prior_draws(model, 2 * _STARTS, rng)
     prior = probing.guarded(partial(density.unconstrained, hyper=candidate.hyper), naturals, size)
@@ -119,10 +135,13 @@ def _starts(candidate: Candidate, model: Any, draws: np.ndarray, rng: np.random.
 def _modes_among(
     candidate: Candidate, ends: np.ndarray, draws: np.ndarray, scale: np.ndarray, rng: np.random.Generator
 ) -> list[Mode]:
-    """The highest ends of climbs that a dip parts from the draws, or that stand higher than the draws' peak would."""
-    density, level = candidate.density, partial(probing.log_posterior, candidate)
+    """Return the highest few ends of climbs that are separate modes, each with its probes.
+
+    An end counts if a dip in the density parts it from the draws, or if it is higher than the draws' peak would be.
+    """
+    density, log_density = candidate.density, partial(probing.log_posterior, candidate)
     ends = np.where(density.periodic, np.arctan2(np.sin(ends), np.cos(ends)), ends)
-    heights, usual = level(ends), level(draws[:_READ])
+    heights, usual = log_density(ends), log_density(draws[:_READ])
     order = np.argsort(-heights)
     order = order[heights[order] > usual.min() - policy.NEGLIGIBLE]
     order = order[probing.has_digits(candidate, ends[order])]
@@ -130,13 +149,13 @@ def _modes_among(
         return []
     ends, heights = ends[order], heights[order]
     spikes = heights > usual.mean() + _SPIKE_VARIANCES * usual.var() + _SPIKE_NATS
-    ends = ends[spikes | exploration.dips(level, ends, draws[usual.argmax()], density.discrete)]
+    ends = ends[spikes | exploration.dips(log_density, ends, draws[usual.argmax()], density.discrete)]
     slope = partial(probing.slopes, [candidate]) if density.differentiable else None
     modes: list[Mode] = []
     while len(ends) and len(modes) < _MODES:
         highest, ends = ends[0], ends[1:]
-        bump = exploration.bump_at(level, slope, highest, scale, ~density.discrete)
+        bump = exploration.bump_at(log_density, slope, highest, scale, ~density.discrete)
         modes.append(Mode(bump, _probes(candidate, bump, _PROBES, rng), candidate))
         if len(ends):
-            ends = ends[exploration.dips(level, ends, highest, density.discrete)]
+            ends = ends[exploration.dips(log_density, ends, highest, density.discrete)]
     return modes

@@ -36,9 +36,12 @@ class Coverage:
 
 
 class Pooled:
-    """A point x has the weight prior(x) / Σₖ nₖ pₖ(x) / Zₖ, over the fits k. The likelihood that they share cancels.
+    """The draws of several fits, combined into one importance sample from the mixture of their posteriors.
 
-    ``firsts`` has each fit's first point.
+    A point x has the weight prior(x) / Σₖ nₖ pₖ(x) / Zₖ, over the fits k. The likelihood that they share cancels. Fits
+    are *linked* if they overlap enough for the ratios of their constants Zₖ to be well estimated.
+
+    ``firsts`` has the index of each fit's first point.
     """
 
     def __init__(self, fits: Sequence[Fit]) -> None:
@@ -53,7 +56,7 @@ class Pooled:
         self.refitted = {fit.state.fold.unit for fit in fits if fit.state.fold.unit is not None}
 
     def _log_densities(self) -> np.ndarray:
-        """(fits, points): each fit's log posterior, less the log-likelihood of all the data."""
+        """Return each fit's log posterior at each point, less the log-likelihood of all the data: (fits, points)."""
         candidates = {fit.state.candidate.key: fit.state.candidate for fit in self.fits}
         priors = dict(zip(candidates, self.log_prior(list(candidates.values()))))
         result = np.array([priors[fit.state.candidate.key] for fit in self.fits])
@@ -66,23 +69,26 @@ class Pooled:
         return np.concatenate([fit.log_prior(candidates) for fit in self.fits], axis=1)
 
     def log_weights(self, candidates: Sequence[Candidate]) -> np.ndarray:
-        """(candidates, points). Each row sums to the candidate's normalising constant, on the pool's scale."""
+        """Return each candidate's unnormalised log importance weights, as (candidates, points).
+
+        The weights of a row sum to the candidate's normalising constant, on the pool's scale.
+        """
         return self.log_prior(candidates) + self.pool.log_base
 
     def weights(self, candidates: Sequence[Candidate]) -> np.ndarray:
-        """(candidates, points), normalised."""
+        """Return each candidate's normalised importance weights, as (candidates, points)."""
         return normalise(self.log_weights(candidates))[0]
 
     def dropped(self, folds: Sequence[Fold]) -> np.ndarray:
-        """(folds, points): the log-likelihood of what each fold drops."""
+        """Return the log-likelihood of the data that each fold drops, as (folds, points)."""
         return np.concatenate([fit.dropped(folds) for fit in self.fits], axis=1)
 
     def within(self, points: np.ndarray) -> np.ndarray:
-        """(fits, points): whether each fit's range holds each point."""
+        """Return a (fits, points) mask of whether each fit's range holds each of these points."""
         return np.array([fit.holds(points) for fit in self.fits])
 
     def in_bump(self, bump: Bump) -> np.ndarray:
-        """(points,): whether each lies in a bump's ellipsoid."""
+        """Return a (points,) mask of the pooled draws that lie in the ellipsoid of a mode's normal approximation."""
         if bump not in self._in_bumps:
             self._in_bumps[bump] = bump.holds(self.points)
         return self._in_bumps[bump]
@@ -90,7 +96,7 @@ class Pooled:
     # --- How well the fits are linked. Their constants Zₖ are known only as well as they overlap.
 
     def shares(self, weights: np.ndarray) -> np.ndarray:
-        """(rows, fits): the part of each row of weights that lies on each fit's points."""
+        """Sum (rows, points) weights over each fit's points, giving the (rows, fits) shares."""
         return np.add.reduceat(weights, self.firsts, axis=1)
 
     def variance_between(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -105,14 +111,18 @@ class Pooled:
 
     @cached_property
     def _log_z_covariance(self) -> np.ndarray:
-        """As the pool's, with the draws of slow chains discounted: ten of them may be one visit."""
+        """The covariance of the estimates of log Zₖ, from the overlap of the fits.
+
+        The draws of slowly mixing chains are discounted, since ten of them may be one visit.
+        """
         worth = np.array([min(1, fit.ess / fit.count / _MIXES_WELL) for fit in self.fits])
         return resistance(self.pool.overlap * np.minimum.outer(worth, worth))
 
     def coverage(self, candidates: Sequence[Candidate], weights: np.ndarray, draws: float) -> Coverage:
-        """A candidate is covered by a fit of its own, or by enough effective draws with a light tail.
+        """Judge whether each candidate's (candidates, points) importance weights can be trusted.
 
-        Either way the fits on which it rests must be linked. ``draws`` is the size of one fit.
+        A candidate is covered by a fit of its own, or by enough effective draws with a light tail. Either way the fits
+        that hold its weight must be linked. ``draws`` is the size of one fit.
         """
         sizes, ks = tails.effective_size(weights), np.full(len(weights), np.nan)
         sound = sizes >= policy.COVERAGE * draws
@@ -127,7 +137,10 @@ class Pooled:
         return Coverage((fitted | sound) & linked & self.pool.solved, sizes, ks)
 
     def with_controls(self, candidates: Sequence[Candidate], draws: int) -> Self:
-        """The same points, calibrated by control variates at a few of these candidates that span the rest."""
+        """Return a copy whose weights are calibrated by control variates, where the model and the fits allow it.
+
+        They are centred on a few of these candidates that span the rest.
+        """
         pooled = copy.copy(self)
         pooled.calibrated = True
         unsuited = any(fit.has_edge or fit.fault or not fit.density.differentiable for fit in self.fits)
@@ -147,7 +160,10 @@ class Pooled:
         return pooled
 
     def frame(self, state: State) -> Guess:
-        """Coordinates that whiten a posterior for the sampler: from its weights, or else from the nearest fit."""
+        """Return coordinates that whiten a posterior for the sampler.
+
+        They come from its importance weights, or from the nearest fit if too few draws are effective.
+        """
         fold, whole = state.fold, Weights.normalised(self.log_weights([state.candidate]))
         [weights] = whole.values
         if not fold.whole:
@@ -168,7 +184,7 @@ class Pooled:
 
 
 def _design(fits: Sequence[Fit]) -> Design:
-    """The fits' draws and batches, numbered on from one fit to the next."""
+    """Label the pooled points by draw, and the draws by batch and fit, numbering on from one fit to the next."""
     batches = [fit.batches() for fit in fits]
     first_draws = np.cumsum([0, *(fit.count for fit in fits)])
     first_batches = np.cumsum([0, *(labels[-1] + 1 for labels in batches)])

@@ -19,13 +19,16 @@ from .pooled import Pooled
 _HOLDOUT_CHUNK = 2_000_000
 #: This share of a subsample is spread evenly, since a point may weigh far more once a unit is left out.
 _EVENLY = 0.2
-#: It has at least so many points of each fit. Where a family has less than this share of its weight on a fit, their
-#: plain log-likelihood serves.
+#: A subsample has at least so many points of each fit. Where a family has less than this share of its weight on a
+#: fit, the plain log-likelihood is used there in place of integrals.
 _FEWEST_POINTS, _NO_WEIGHT = 20, 0.01
 
 
 class PlainTerms(PointTerms):
-    """They are streamed from the fits, which keep them only if there is room."""
+    """Each unit's log-likelihood at the pooled draws, with nothing integrated out.
+
+    The values are streamed from the fits, which keep them only if there is room.
+    """
 
     def __init__(self, problem: Problem, pooled: Pooled) -> None:
         self.problem, self.pooled = problem, pooled
@@ -33,6 +36,7 @@ class PlainTerms(PointTerms):
         self.bounds = np.min([fit.low for fit in pooled.fits], axis=0), self.highest
 
     def _by_fit(self, stream: Callable[[Fit], Iterable[tuple[slice, np.ndarray]]]) -> Chunks:
+        """Yield each fit's chunks in turn, with their slices shifted to index the pooled draws."""
         for first, fit in zip(self.pooled.firsts, self.pooled.fits):
             for part, values in stream(fit):
                 yield slice(first + part.start, first + part.stop), values
@@ -62,9 +66,9 @@ class PlainTerms(PointTerms):
 
 
 class IntegratedTerms(PlainTerms):
-    """The same, but that some units are left out with a conditional, under one family's prior.
+    """The terms at the pooled draws, where some units are left out by a conditional, under one family's prior.
 
-    Integrals are dear, so they are taken at a subsample. A point's chance of being in it follows its largest weight
+    Integrals are costly, so they are taken at a subsample. A point's chance of being in it follows its largest weight
     under any of the family, and its weight is divided by that chance. A unit with a fit of its own needs no integral.
     """
 
@@ -107,6 +111,7 @@ class IntegratedTerms(PlainTerms):
         return self._at_subsample(self._log_factors) if unit in self.integrated else 0.0
 
     def _at_subsample(self, logs: np.ndarray) -> np.ndarray:
+        """Expand log values at the subsample to all the points, with minus infinity at the others."""
         result = np.full(len(self.pooled.points), -np.inf)
         result[self._places] = logs
         return result

@@ -1,4 +1,8 @@
-"""How much of each posterior, with and without each unit, lies where no fit has been."""
+"""Estimate how much of each posterior, with and without each unit, lies where no fit has draws.
+
+The estimates come from *probes*: importance-weighted points beyond a fit's range, or around a mode that it missed. A
+posterior *rests* on the fits that hold a sizeable share of its weight.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,8 +23,8 @@ from .pooled import Pooled
 
 #: A probe whose log weight is below this, even without its worst unit, is not worth a pass over the data.
 _NEGLIGIBLE_LOG_WEIGHT = -14.0
-#: A unit is a wall if, without it, points that it makes impossible add this relative mass.
-_WALL_MASS = 0.01
+#: A unit bounds a parameter if, without it, points that it makes impossible add this relative mass.
+_BOUNDING_MASS = 0.01
 #: Relative masses are clipped to this log, so that their sums are finite.
 _LARGEST_LOG_MASS = 50
 #: A mode's mass counts as unseen only where it exceeds this multiple of the pool's there, since both are noisy.
@@ -32,7 +36,7 @@ _NOTICEABLE_MASS = 0.001
 
 @dataclass(frozen=True)
 class Unseen:
-    """Masses relative to those that the pool has seen. Each array has one row per candidate.
+    """The posterior mass that the draws miss, relative to the mass that they cover, with a row for each candidate.
 
     ``beyond`` is outside the fits' range, and ``in_modes`` at peaks that they lack. ``without`` is
     (candidates, units), for the leave-out posteriors. ``bounding`` marks the units without which
@@ -47,15 +51,19 @@ class Unseen:
 
 
 def relative_mass(log_mass: np.ndarray) -> np.ndarray:
+    """Exponentiate log masses, clipping large ones and turning NaN into zero."""
     return np.nan_to_num(np.exp(log_mass.clip(max=_LARGEST_LOG_MASS)))
 
 
 def weighted_probes(
     pooled: Pooled, posteriors: Posteriors, fits: Sequence[int], modes: Sequence[Mode]
 ) -> Iterator[tuple[Probes, np.ndarray, np.ndarray | None]]:
-    """The probes of some fits, then of the modes, with (candidates, probes) log weights relative to the mass seen.
+    """Yield (probes, log weights, mask) for each of some fits, and then for each mode.
 
-    Those of a fit come with a (fits, probes) mask of the fits whose range holds them.
+    The (candidates, probes) log weights are relative to the mass seen. A mode's are lowered for the part of its mass
+    that the draws already have.
+
+    The (fits, probes) mask marks the fits whose range holds each probe. It is None for a mode.
     """
     candidates, weights = posteriors.candidates, posteriors.weights
     for k in fits:
@@ -74,7 +82,10 @@ def weighted_probes(
 
 
 def _of_mode(mode: Mode, posteriors: Posteriors) -> tuple[Probes, np.ndarray]:
-    """Its probes and their log weights. It is weighed again if one probe has most of a mass that would matter."""
+    """Return a mode's probes and their (candidates, probes) log weights, relative to the mass seen.
+
+    Many more probes are used if a single one has most of a mass that would matter.
+    """
     log_seen, _ = posteriors.log_evidence
 
     def weighed(probes: Probes) -> tuple[Probes, np.ndarray]:
@@ -89,7 +100,9 @@ def _of_mode(mode: Mode, posteriors: Posteriors) -> tuple[Probes, np.ndarray]:
 def unseen_mass(
     pooled: Pooled, posteriors: Posteriors, modes: Sequence[Mode], refitted: Mapping[int, np.ndarray]
 ) -> Unseen:
-    """The largest finding of any anchor's probes or any mode's.
+    """Estimate the mass that the draws miss, with all the data and without each unit, and its effect on the loss.
+
+    Each figure is the largest that the probes of any one anchor or mode give.
 
     Probes of total weight m add m to a posterior's mass, and mᵢ to that without unit i. That unit's
     loss then changes by log(1 + mᵢ) - log(1 + m). ``refitted`` is as in :class:`LeaveOutReview`.
@@ -107,11 +120,11 @@ def unseen_mass(
             in_modes = np.fmax(in_modes, mass)
         else:
             beyond = np.fmax(beyond, mass)
-        masses, found_walls = _without_each_unit(pooled, posteriors, probes, log_weights, within, refitted)
+        masses, found_bounding = _without_each_unit(pooled, posteriors, probes, log_weights, within, refitted)
         # Probes know nothing of an integral, which has covered the places where the plain leave-out posterior lies.
         integrated = list(posteriors.terms.integrated)
-        masses[:, integrated], found_walls[:, integrated] = mass[:, None], False
-        without, bounding = np.fmax(without, masses), bounding | found_walls
+        masses[:, integrated], found_bounding[:, integrated] = mass[:, None], False
+        without, bounding = np.fmax(without, masses), bounding | found_bounding
         effect = np.fmax(effect, np.abs((np.log1p(masses) - np.log1p(mass)[:, None]).sum(axis=1)))
     if modes:  # Without the evidence, a mode cannot be weighed.
         in_modes[~np.isfinite(posteriors.log_evidence[0])] = np.inf
@@ -119,7 +132,7 @@ def unseen_mass(
 
 
 def unseen_points(pooled: Pooled, posteriors: Posteriors, modes: Sequence[Mode]) -> tuple[np.ndarray, np.ndarray]:
-    """The probes that have any weight, and their (candidates, probes) weights relative to the mass seen.
+    """Return the probes of non-negligible weight, and their (candidates, probes) weights relative to the mass seen.
 
     Each anchor's probes estimate the same mass, and so count as much as the candidate rests on that anchor.
     """
@@ -145,7 +158,11 @@ def _without_each_unit(
     within: np.ndarray | None,
     refitted: Mapping[int, np.ndarray],
 ) -> tuple[np.ndarray, np.ndarray]:
-    """(candidates, units): mᵢ = Σ w exp(-lᵢ - lossᵢ) over the probes, and whether the unit is a wall."""
+    """Return the relative mass that these probes add to the posterior without each unit, and a mask of units.
+
+    Both are (candidates, units). The mass is mᵢ = Σ w exp(-lᵢ - lossᵢ) over the probes. The mask marks the units that
+    bound a parameter: without them, impossible points become likely.
+    """
     losses = posteriors.leave_out.values
     masses, bounding = np.zeros(losses.shape), np.zeros(losses.shape, dtype=bool)
     at_most = log_weights - probes.worst - losses.min(axis=1, keepdims=True)
@@ -162,5 +179,5 @@ def _without_each_unit(
                 log_sums[:, unit] = logsumexp(new - terms[:, unit], axis=1)
         added = relative_mass(log_sums - losses)
         masses += added
-        bounding |= impossible.any(axis=0) & (added > _WALL_MASS)
+        bounding |= impossible.any(axis=0) & (added > _BOUNDING_MASS)
     return masses, bounding

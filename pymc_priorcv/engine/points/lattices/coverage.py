@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class NodeNeeds:
-    """Where one candidate lacks nodes.
+    """Where one candidate needs further nodes, for the planner.
 
     Attributes
     ----------
@@ -34,9 +34,10 @@ class NodeNeeds:
     ridge_hints
         The nodes that are heavy although far from every centre, with their weight in effective nodes.
     unsampled
-        The trial nodes at unsampled places, with the share of a posterior's mass or variance that a node there would hold.
+        The trial nodes that show mass where no lattice has nodes, each with the share of a posterior's mass or
+        variance that an ordinary node would hold there.
     unsettled
-        By lattice, the largest error of a mean, an sd or a mass above zero, as a multiple of what estimates can bear.
+        By lattice, the largest error of a mean, an sd or a mass above zero, as a multiple of the estimates' tolerance.
     """
 
     thinnest: float
@@ -48,7 +49,11 @@ class NodeNeeds:
 
 
 def review(points: "Lattices", posteriors: Posteriors, basis: Basis) -> Review:
-    """Every posterior needs a few effective nodes for each dimension, and no mass at a unsampled place."""
+    """Diagnose whether the nodes cover each candidate's posteriors, and say where it needs more.
+
+    Every posterior needs a few effective nodes for each dimension, and no trial node may show mass that the lattices
+    miss.
+    """
     problem, weights = points.problem, points.by_node(posteriors.weights.values)
     sizes = {Basis.POSTERIOR: tails.effective_size(weights)[:, None]}
     sizes[Basis.LEAVE_OUT] = posteriors.leave_out.effective_sizes
@@ -79,13 +84,14 @@ def review(points: "Lattices", posteriors: Posteriors, basis: Basis) -> Review:
 
 
 def _thinnest(sizes: Mapping[Basis, np.ndarray]) -> list[tuple[float, Basis, int]]:
-    """For each candidate: the least of its effective sizes, and the basis and column that have it."""
+    """Return, for each candidate, its smallest effective number of nodes, and the basis and column that have it."""
     known = {kind: np.nan_to_num(values, nan=np.inf) for kind, values in sizes.items()}
     by_basis = [[(row.min(), kind, int(row.argmin())) for row in values] for kind, values in known.items()]
     return [min(own, key=lambda least: least[0]) for own in zip(*by_basis)]
 
 
 def _too_few(problem: Problem, basis: Basis, thin: np.ndarray) -> Status:
+    """Return a doubt that names the posteriors marked as ``thin``, with too few effective nodes, or None if none is."""
     if not thin.any():
         return None
     if basis is Basis.LEAVE_OUT:
@@ -97,7 +103,11 @@ def _too_few(problem: Problem, basis: Basis, thin: np.ndarray) -> Status:
 
 
 def _ridge_hints(nodes: Nodes, weights: np.ndarray) -> list[dict[int, float]]:
-    """Few nodes fall on a curved ridge, so the lattice's error does not show it. Those that do are heavy."""
+    """Return, for each candidate, the heavy nodes far from every lattice's centre, which suggest a curved ridge.
+
+    Each comes with its weight in effective nodes. Few nodes fall on such a ridge, so the lattice's error does not show
+    it, but those that do are heavy.
+    """
     if nodes.outer.shape[1] <= policy.DENSE_DIMENSIONS:
         return [{} for _ in weights]
     distances = np.min([lattice.peak.distance(nodes.outer) for lattice in nodes.lattices], axis=0)

@@ -1,4 +1,4 @@
-"""Draws of the inner parameters at each node, for what has no closed form."""
+"""Draws of the inner parameters at each node, for the estimates that have no closed form."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
@@ -29,7 +29,9 @@ _HEAVY = 0.25
 
 @dataclass(frozen=True)
 class InnerDraws:
-    """(draws, parameters) ``values``, each with its ``node`` and its ``share`` of that node's weight.
+    """Draws of the inner parameters at the nodes, each stored as a vector of all the parameters.
+
+    ``values`` is (draws, parameters). Each draw has its ``node``, and its ``share`` of that node's weight.
 
     They come in antithetic pairs, which ``pair`` numbers. ``log_ratio`` takes a draw from the conditional's
     Gaussian to the true posterior at its node.
@@ -42,13 +44,13 @@ class InnerDraws:
     log_ratio: np.ndarray
 
     def followed_by(self, more: Self) -> Self:
-        """``more`` numbers its own nodes and pairs from zero."""
+        """Return these draws with those of further nodes appended. ``more`` numbers its nodes and pairs from zero."""
         offsets = {"node": self.node[-1] + 1, "pair": len(self.pair) // 2}
         names = (field.name for field in fields(self))
         return type(self)(*(np.concatenate([getattr(self, x), getattr(more, x) + offsets.get(x, 0)]) for x in names))
 
     def replaced_at(self, nodes: np.ndarray, more: Self) -> Self:
-        """With ``more`` in place of the draws at some nodes, which it numbers from zero."""
+        """Return these draws with those at some nodes replaced by ``more``, which numbers those nodes from zero."""
         more = replace(more, node=nodes[more.node], pair=more.pair + self.pair.max() + 1)
         kept = ~np.isin(self.node, nodes)
         order = np.argsort(np.append(self.node[kept], more.node), kind="stable")
@@ -56,16 +58,19 @@ class InnerDraws:
         return type(self)(*(np.concatenate([getattr(self, x)[kept], getattr(more, x)])[order] for x in names))
 
     def weights(self, of_nodes: np.ndarray) -> np.ndarray:
-        """(rows, draws) normalised weights, from those of the nodes."""
+        """Convert (rows, nodes) weights of the nodes into normalised (rows, draws) weights of the draws."""
         result = of_nodes[:, self.node] * self.share
         return result / result.sum(axis=1, keepdims=True)
 
     def by_node(self, values: np.ndarray) -> np.ndarray:
-        """(rows, nodes): the sums of (rows, draws) values."""
+        """Sum (rows, draws) values over the draws of each node, giving (rows, nodes)."""
         return np.add.reduceat(values, np.searchsorted(self.node, np.arange(self.node[-1] + 1)), axis=1)
 
     def reweighted(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """(rows, draws) weights under the true posterior where enough draws stay effective, and where that is."""
+        """Correct (rows, draws) weights from the Gaussian approximation to the true posterior, by importance ratios.
+
+        A row is corrected only if enough draws stay effective. Return the weights, and a mask of the corrected rows.
+        """
         if not self.log_ratio.any():
             return weights, np.zeros(len(weights), dtype=bool)
         ratios = np.exp(np.nan_to_num(self.log_ratio, nan=-np.inf).clip(max=_LARGEST_LOG))
@@ -77,11 +82,11 @@ class InnerDraws:
         return np.where(usable[:, None], true, weights), usable
 
     def errors(self, kept: np.ndarray, of_nodes: Callable[[np.ndarray], np.ndarray], heaviest: float) -> Errors:
-        """The standard errors of means over the ``kept`` draws. Three variances add up.
+        """Return a function that gives the standard errors of means over the ``kept`` draws.
 
-        One is the lattice's, which ``of_nodes`` gives, and one that between the pairs at a node. The third is
-        for a quantity with whole values: its step can fall anywhere between two nodes, and sub-lattices may
-        agree by luck, so it may be off by the weight of the ``heaviest`` node.
+        Three variances add up. The first is the lattice's, which ``of_nodes`` gives, and the second is that between
+        the pairs at a node. The third is for a quantity with integer values: its step can fall anywhere between two
+        nodes, and sub-lattices may agree by luck, so it may be off by the weight of the ``heaviest`` node.
         """
         used, first, pair = np.unique(self.pair[kept], return_index=True, return_inverse=True)
         by_pair, by_node = scatter(pair, len(used)), scatter(self.node[kept[first]], self.node[-1] + 1)

@@ -1,4 +1,4 @@
-"""The nodes of some lattices, solved for one family or for a few neighbouring ones.
+"""Quadrature over the outer parameters: the nodes of some lattices, solved for one family or a few similar ones.
 
 A family's candidates differ only in the prior of the outer parameters, and share every solve. A node θ has the
 weight p(θ) p(y | θ) × volume, where the volume is the inverse of the density of nodes there.
@@ -35,14 +35,14 @@ from .nodes import Nodes
 
 @dataclass(eq=False)
 class Lattices(Points):
-    """The ``terms`` at the ``nodes``, for each family in turn.
+    """Lattice nodes as weighted points. ``terms`` has the solutions at the ``nodes``, for each family in turn.
 
     Attributes
     ----------
     inner, extremes
         For each family: its draws of the inner parameters, and a few candidates whose priors span its own.
     uncovered
-        The patches of ridges that were found, but could not be afforded.
+        Normal approximations to parts of ridges that were found, but for which no lattice could be afforded.
     cleared
         The trial nodes whose region proved to have no real mass.
     """
@@ -70,7 +70,7 @@ class Lattices(Points):
         lattices: Sequence[Lattice],
         places: Sequence[np.ndarray] = (),
     ) -> Self:
-        """Solve the nodes of some lattices, with trial nodes on their rays and at further ``places``."""
+        """Build the points by solving the nodes of some lattices, with trial nodes on their rays and at ``places``."""
         nodes, examples = (
             Nodes.of(lattices, [*trials.rays(conditional, extremes, lattices), *places]),
             _first(extremes),
@@ -79,7 +79,10 @@ class Lattices(Points):
         return cls(_solved(conditional, examples, nodes, solution), nodes, inner, extremes)
 
     def refined(self, lattices: Sequence[Lattice]) -> Self:
-        """With some lattices doubled, and others appended. Only the new nodes are solved."""
+        """Return points for ``lattices``, which are these with some doubled and others appended.
+
+        Only the new nodes are solved.
+        """
         conditional, examples = self.conditional, _first(self.extremes)
         nodes = self.nodes.refined(lattices, trials.rays(conditional, self.extremes, lattices[len(self.lattices) :]))
         added = nodes.outer[len(self.nodes) :]
@@ -116,17 +119,17 @@ class Lattices(Points):
         return {self.conditional.family(example): number for number, example in enumerate(_first(self.extremes))}
 
     def family_of(self, candidates: Sequence[Candidate]) -> np.ndarray:
-        """(candidates,): the number of each one's family."""
+        """Return the index of each candidate's family, as (candidates,)."""
         if len(self.extremes) == 1:
             return np.zeros(len(candidates), int)
         return np.array([self._numbers[self.conditional.family(candidate)] for candidate in candidates])
 
     def by_family(self, values: np.ndarray) -> np.ndarray:
-        """(families, nodes, ...), from (points, ...) values."""
+        """Reshape (points, ...) values to (families, nodes, ...)."""
         return values.reshape(len(self.extremes), len(self.nodes), *values.shape[1:])
 
     def by_node(self, values: np.ndarray) -> np.ndarray:
-        """(rows, nodes), from (rows, points) values that are zero outside one family, as weights are."""
+        """Reduce (rows, points) values to (rows, nodes). Each row must be zero outside one family, as weights are."""
         return values.reshape(len(values), len(self.extremes), -1).sum(axis=1)
 
     def of_family(self, number: int) -> Self:
@@ -156,7 +159,7 @@ class Lattices(Points):
         return result.reshape(len(candidates), -1)
 
     def log_priors(self, candidates: Sequence[Candidate]) -> np.ndarray:
-        """(candidates, nodes)."""
+        """Return each candidate's log prior of the outer parameters at each node, as (candidates, nodes)."""
         known = [self._log_priors.get(candidate, np.zeros(0)) for candidate in candidates]
         result, first = np.empty((len(candidates), len(self.nodes))), min(map(len, known))
         result[:, :first] = [values[:first] for values in known]
@@ -188,7 +191,7 @@ class Lattices(Points):
 
     @cached_property
     def _shares(self) -> np.ndarray:
-        """(draws,): each one's share of its point's weight. Those at a failed point have none."""
+        """Each draw's share of its point's weight, as (draws,). The draws at a failed point have none."""
         shares = np.concatenate([draws.share for draws in self.inner])
         return np.where(self.terms.failed[self._point_of_draw], 0, shares)
 
@@ -198,9 +201,10 @@ class Lattices(Points):
 
     @cached_property
     def signs(self) -> list[np.ndarray]:
-        """Two (points, 2 × quantities) masks of what is positive, and then of what is above its null value.
+        """Whether each quantity is positive, and above its null value, at two antithetic draws of each point.
 
-        One is at each point's first draw, and the other at its opposite.
+        There are two (points, 2 × quantities) masks: one at each point's first draw, and one at its opposite. The
+        columns for being positive come first.
         """
         quantities = self.problem.quantities
         assert quantities is not None
@@ -222,7 +226,7 @@ class Lattices(Points):
 
     @cached_property
     def _averaging(self) -> sparse.csr_array:
-        """(points, draws): takes the mean of each point's draws, which are consecutive."""
+        """The sparse (points, draws) matrix that takes the mean of each point's draws, which are consecutive."""
         starts = np.searchsorted(self._point_of_draw, np.arange(self.count + 1))
         return sparse.csr_array((self._shares, np.arange(starts[-1]), starts))
 
@@ -234,7 +238,7 @@ class Lattices(Points):
 
 
 def _first(extremes: Sequence[Sequence[Candidate]]) -> list[Candidate]:
-    """A candidate of each family."""
+    """Return the first candidate of each family."""
     return [own[0] for own in extremes]
 
 
@@ -244,6 +248,7 @@ def _solved(conditional: Conditional, examples: Sequence[Candidate], nodes: Node
 
 
 def _pairs_per_node(conditional: Conditional, lattices: Sequence[Lattice]) -> int:
+    """Return how many antithetic pairs of inner draws each node gets from the budget of draws."""
     if conditional.gives_marginals:
         return 1
     return max(1, policy.INNER_DRAWS // (2 * max(1, sum(lattice.count for lattice in lattices))))

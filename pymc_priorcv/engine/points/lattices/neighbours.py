@@ -10,7 +10,7 @@ from pymc_priorcv.numerics.frames import Frame
 from .peaks import Family, Landmarks
 
 #: A neighbour's peak is within so many standard deviations of the first one's, and its widths within this factor.
-#: A lattice is over twice as wide as its peak, so it serves them all about as well as their own would.
+#: A lattice is over twice as wide as its peak, so it covers them all about as well as their own would.
 _FURTHEST, _MOST_RESIZE = 1.0, 1.3
 #: The weights have a row for each candidate and a column for each family's nodes, so larger sets would cost more.
 _MOST_CANDIDATES = 32
@@ -19,7 +19,10 @@ _MOST_CANDIDATES = 32
 def neighbours(
     conditional: Conditional, families: Sequence[Family], landmarks: Sequence[Landmarks], most: int
 ) -> list[list[int]]:
-    """The numbers of the families, in runs of at most so many that have one likelihood and nearly the same peak."""
+    """Group consecutive families that can share lattices, and return the indices in each group.
+
+    A group has at most ``most`` families, which have one likelihood and nearly the same mode.
+    """
     runs: list[list[int]] = []
     candidates = 0
     for number, family in enumerate(families):
@@ -37,11 +40,13 @@ def neighbours(
 
 
 def _are_near(first: Landmarks, second: Landmarks) -> bool:
+    """Return whether two families each have one mode and no background lattice, and those modes are alike."""
     if any(len(own.peaks) != 1 or own.backgrounds for own in (first, second)):
         return False
     return _is_like(first.peaks[0], second.peaks[0])
 
 
 def _is_like(peak: Frame, other: Frame) -> bool:
+    """Return whether two normal approximations have nearly the same centre and widths."""
     resizes = np.linalg.svd(np.linalg.solve(peak.root, other.root), compute_uv=False)
     return peak.distance(other.centre[None])[0] < _FURTHEST and np.abs(np.log(resizes)).max() < np.log(_MOST_RESIZE)

@@ -13,7 +13,10 @@ from pymc_priorcv.numerics.latent.cubature import COSETS, Lattice
 
 @dataclass(frozen=True)
 class Nodes:
-    """(nodes, k) values, each with the number of its lattice and its rank in that. A trial node's rank is -1.
+    """The nodes of some lattices, and the trial nodes.
+
+    ``outer`` has their (nodes, k) values, ``lattice`` the index of each one's lattice, and ``rank`` its index within
+    that. A trial node's rank is -1.
 
     With no outer parameters there are no lattices, and one node.
     """
@@ -31,7 +34,10 @@ class Nodes:
         return none.refined(lattices, trials)
 
     def refined(self, lattices: Sequence[Lattice], trials: Sequence[np.ndarray]) -> Self:
-        """These nodes, then those that some lattices have gained, then trial nodes at some (points, k) places."""
+        """Return these nodes, followed by those that ``lattices`` have gained, and by new trial nodes.
+
+        Each array in ``trials`` has (points, k) locations.
+        """
         outer, owners, ranks = [self.outer], [self.lattice], [self.rank]
         for number, lattice in enumerate(lattices):
             first = self.lattices[number].count if number < len(self.lattices) else 0
@@ -51,22 +57,26 @@ class Nodes:
 
     @cached_property
     def log_volumes(self) -> np.ndarray:
-        """(nodes,). A trial node has no volume."""
+        """The log of the volume that each node stands for in a sum, as (nodes,). A trial node has no volume."""
         if not self.lattices:
             return np.zeros(1)
         return np.where(self.rank < 0, -np.inf, cubature.log_volumes(self.lattices, self.outer, self.lattice))
 
     @cached_property
     def log_spacings(self) -> np.ndarray:
-        """(nodes,): the log of the volume that an ordinary node has at each one's place."""
+        """The log of the volume that an ordinary node would have at each node's location, as (nodes,)."""
         return cubature.log_spacings(self.lattices, self.outer)
 
     def errors(self, influence: np.ndarray) -> np.ndarray:
-        """(rows, terms), from (rows, nodes) influences: each lattice's terms in turn, which contrast its cosets."""
+        """Return the (rows, terms) components of the quadrature error of estimates with (rows, nodes) influences.
+
+        Each lattice's terms come in turn. They contrast its cosets, which are interleaved sub-lattices.
+        """
         return influence @ self._contrasts
 
     @cached_property
     def _contrasts(self) -> np.ndarray:
+        """The (nodes, terms) matrix that takes influences to the components of their error."""
         if not self.lattices:
             return np.zeros((1, 0))
         counts = np.array([lattice.count for lattice in self.lattices])
@@ -79,4 +89,5 @@ class Nodes:
 
 
 def doubled(lattices: Sequence[Lattice], numbers: Sequence[int]) -> list[Lattice]:
+    """Return the lattices, with twice as many nodes in those whose index is in ``numbers``."""
     return [replace(x, count=2 * x.count) if number in numbers else x for number, x in enumerate(lattices)]

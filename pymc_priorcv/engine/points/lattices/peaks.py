@@ -1,4 +1,9 @@
-"""Where to centre lattices: on the peaks of the outer parameters' posterior, where cover is thin, and along ridges."""
+"""Choose where to centre lattices: on the modes of the outer parameters, where nodes are few, and along ridges.
+
+A *peak* is a mode with its normal approximation, and to *climb* is to maximise the log posterior from a start. A
+*summit* of a scan is a point of it that is higher than its neighbours. A *patch* is a normal approximation to part of a
+ridge or plateau.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -23,21 +28,21 @@ from pymc_priorcv.numerics.latent.ascent import Level, ascend, follow_ridge, pat
 from .lattices import Lattices
 from .scans import Scan, Scanner
 
-#: In unconstrained units: a climber's first guess at the posterior's width, and how far out some climbers start.
+#: In unconstrained units: a climb's first guess at the posterior's width, and how far out some climbs start.
 _FIRST_WIDTH, _FAR = 0.3, 4.0
 #: In standard deviations. Peaks are distinct beyond the first distance, and a centre is taken within the second.
 _DISTINCT, _TAKEN = 2.0, 0.1
 #: With fewer effective nodes than this, a posterior's weighted moments mean nothing, and its peak is climbed to.
 _FEWEST_FOR_MOMENTS = 3
 
-#: So many of a candidate's peaks get lattices. So many summits of a dense scan are climbed from, and put on trial.
+#: So many of a candidate's peaks get lattices. So many summits of a dense scan start a climb, or are trial nodes.
 _MOST_PEAKS, _CLIMBED_SUMMITS, _CHECKED_SUMMITS = 8, 16, 32
 #: So many summits of the first, quick scan are climbed from.
 _FIRST_SUMMITS = 2
-#: Under the grid's two ends, crests are followed from so many peaks, in up to so many dimensions. More would cost
+#: Under the grid's two ends, ridges are followed from so many peaks, in up to so many dimensions. More would cost
 #: more than the nodes.
 _PROFILED_PEAKS, _MOST_PROFILED = 2, 4
-#: The evidence is mostly level if it is so at this share of a scan's points.
+#: The evidence counts as mostly flat if it is flat at this share of a scan's points.
 _MOSTLY = 0.5
 
 Family = Sequence[Candidate]
@@ -46,7 +51,7 @@ Summits = dict[Frame, float]
 
 
 class _Effort(NamedTuple):
-    """A scan has as many points as about so many seconds allow, within limits."""
+    """The budget of a scan: as many points as about ``seconds`` allow, between ``fewest`` and ``most``."""
 
     seconds: float
     fewest: int
@@ -61,7 +66,7 @@ _QUICK, _DENSE = _Effort(0.005, 16, 256), _Effort(0.3, 256, 16384)
 
 @dataclass(frozen=True)
 class Landmarks:
-    """Where a family's first nodes go.
+    """The results of the search for modes, which say where a family's first nodes go.
 
     Attributes
     ----------
@@ -70,7 +75,7 @@ class Landmarks:
     places
         (k,) points that become trial nodes.
     ignored
-        The outer parameters along which the evidence was level wherever it was read.
+        The outer parameters along which the evidence was flat wherever it was evaluated.
     """
 
     peaks: list[Frame] = field(default_factory=list)
@@ -80,7 +85,10 @@ class Landmarks:
 
 
 def find_peaks(conditional: Conditional, families: Sequence[Family]) -> list[Landmarks]:
-    """For each family, under all the data and under the fold that has least of them."""
+    """Search for the modes of the outer parameters' posterior, and return each family's :class:`Landmarks`.
+
+    The search uses all the data. Under ``cv`` it is repeated for the fold with the smallest training set.
+    """
     landmarks = _landmarks(conditional, families, None)
     if not conditional.problem.scheme:
         return landmarks
@@ -97,7 +105,9 @@ def find_peaks(conditional: Conditional, families: Sequence[Family]) -> list[Lan
 
 
 def _landmarks(conditional: Conditional, families: Sequence[Family], fold: int | None) -> list[Landmarks]:
-    """Search under the grid's middle and ends.
+    """Return each family's :class:`Landmarks`, given all the data or one fold's training set.
+
+    The search runs under the grid's middle and ends.
 
     Every family then climbs from all the peaks found, since one that is slight at one end may lead at the other.
     """
@@ -119,7 +129,7 @@ def _landmarks(conditional: Conditional, families: Sequence[Family], fold: int |
 
 
 class _Search:
-    """The peaks ``reached`` so far under each of a few candidates, and the other :class:`Landmarks`."""
+    """A search for modes under a few candidates. It holds the peaks ``reached`` and the other :class:`Landmarks`."""
 
     def __init__(self, conditional: Conditional, candidates: Sequence[Candidate], fold: int | None) -> None:
         self.conditional, self.fold = conditional, fold
@@ -132,7 +142,11 @@ class _Search:
 
     @property
     def may_hide_peaks(self) -> bool:
-        """Whether several parameters showed nothing, or many peaks were reached. Two are common: signal or noise."""
+        """Whether there are signs of further modes, so that a dense scan of all the parameters is worthwhile.
+
+        The signs are that the evidence was flat along several parameters, or that many peaks were reached. Two peaks
+        are common: one explains the data as signal, and one as noise.
+        """
         peaks = max((len(_apart(list(own), [])) for own in self.reached.values()), default=0)
         return peaks > min(2, len(self.conditional.outer)) or len(self.ignored) > 1
 
@@ -156,7 +170,7 @@ class _Search:
     def along(self, axis: int) -> None:
         """Scan one parameter densely, if a quick scan shows that narrow peaks may lie between its points.
 
-        They may where the posterior has several, as for a period, and where the evidence is mostly level, as for
+        They may where the posterior has several, as for a period, and where the evidence is mostly flat, as for
         the place of a bump that a vague prior seldom puts among the data.
         """
 
@@ -164,8 +178,8 @@ class _Search:
             return {c: self._scanners[c].along(axis, next(iter(own)), count) for c, own in self.reached.items() if own}
 
         quick = scans(_QUICK.points(self.conditional)).values()
-        is_rough = any(len(scan.summits) > 1 for scan in quick)
-        if not quick or not (is_rough or all(scan.level > _MOSTLY for scan in quick)):
+        is_multimodal = any(len(scan.summits) > 1 for scan in quick)
+        if not quick or not (is_multimodal or all(scan.level > _MOSTLY for scan in quick)):
             return
         dense = scans(_DENSE.points(self.conditional))
         if all(scan.level == 1 for scan in dense.values()):
@@ -174,16 +188,21 @@ class _Search:
             self._take_in(dense)
 
     def densely(self) -> None:
+        """Scan all the outer parameters densely over their prior, and climb from the highest summits."""
         scans = {c: scanner.everywhere(_DENSE.points(self.conditional)) for c, scanner in self._scanners.items()}
         self._take_in(scans)
 
     def on_crests(self) -> None:
-        """Under the grid's ends. A narrow crest that curves is missed by nodes, and by straight rays."""
+        """Add trial nodes along the ridges that leave the heaviest peaks, under the grid's two ends.
+
+        A narrow ridge that curves is missed by ordinary nodes, and by straight rays.
+        """
         for candidate, own in list(self.reached.items())[-2:]:
             for peak in _weighty(own)[:_PROFILED_PEAKS]:
-                self.places += list(profiles(_level(self.conditional, [candidate], self.fold), peak))
+                self.places += list(profiles(_log_posterior(self.conditional, [candidate], self.fold), peak))
 
     def _take_in(self, scans: Mapping[Candidate, Scan]) -> None:
+        """Climb from the scans' highest summits, and keep their regions as backgrounds and summits as trial nodes."""
         self._climb_from({c: [*self.reached.get(c, []), *scan.summits[:_CLIMBED_SUMMITS]] for c, scan in scans.items()})
         self.backgrounds += [scan.region for scan in scans.values()]
         self.places += [summit.centre for scan in scans.values() for summit in scan.summits[:_CHECKED_SUMMITS]]
@@ -194,11 +213,12 @@ class _Search:
 
 
 def middle_and_ends(candidates: Sequence[Candidate]) -> list[Candidate]:
+    """Return the middle, first and last candidates, without repeats."""
     return list(dict.fromkeys([candidates[len(candidates) // 2], candidates[0], candidates[-1]]))
 
 
 def _far_starts(home: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
-    """The model's own start, then far out with every parameter large, every one small, and some of each."""
+    """Return starts for climbs: the model's own, then far out with every parameter large, small, and some of each."""
     starts, signs = [home, home + _FAR, home - _FAR], rng.choice([-1, 1], len(home))
     if np.ptp(signs):
         starts.append(home + _FAR * signs)
@@ -206,7 +226,7 @@ def _far_starts(home: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
 
 
 def _prior_draw(conditional: Conditional, candidate: Candidate, rng: np.random.Generator) -> np.ndarray:
-    """(k,): the outer parameters from their prior, and at the start where it cannot be drawn from."""
+    """Return a (k,) prior draw of the outer parameters. Any that cannot be drawn keep their starting values."""
     with building():
         naturals = prior_draws(conditional.problem.space.model(candidate), 1, rng)
     unconstrain = partial(candidate.density.unconstrained, hyper=candidate.hyper)
@@ -214,23 +234,25 @@ def _prior_draw(conditional: Conditional, candidate: Candidate, rng: np.random.G
     return np.where(np.isfinite(drawn), drawn, conditional.start)[conditional.outer]
 
 
-def _level(conditional: Conditional, candidates: Sequence[Candidate], fold: int | None = None) -> Level:
-    """The log posterior of the outer parameters, for climbers with a candidate each."""
+def _log_posterior(conditional: Conditional, candidates: Sequence[Candidate], fold: int | None = None) -> Level:
+    """Return the outer parameters' log posterior as a function for ``ascend``, with a candidate for each climb."""
 
-    def level(climbers: np.ndarray, points: np.ndarray) -> np.ndarray:
+    def log_posterior(climbers: np.ndarray, points: np.ndarray) -> np.ndarray:
         each = [candidates[climber] for climber in climbers for _ in range(points.shape[1])]
         return conditional.log_posterior(each, points.reshape(len(each), -1), fold).reshape(points.shape[:2])
 
-    return level
+    return log_posterior
 
 
 def _climb(
     conditional: Conditional, starts: Mapping[Candidate, Sequence[Frame]], fold: int | None = None
 ) -> list[Summits]:
-    """Climb from each candidate's starts, to its peaks."""
+    """Maximise each candidate's log posterior from its starts, and return its peaks with their log masses."""
     candidates = [candidate for candidate, own in starts.items() for _ in own]
     owners = np.repeat(np.arange(len(starts)), [len(own) for own in starts.values()])
-    reached = ascend(_level(conditional, candidates, fold), [peak for own in starts.values() for peak in own], owners)
+    reached = ascend(
+        _log_posterior(conditional, candidates, fold), [peak for own in starts.values() for peak in own], owners
+    )
     summits: list[Summits] = [{} for _ in starts]
     for owner, peak, log_mass in sorted(reached, key=lambda result: -result[2]):
         summits[owner][peak] = log_mass
@@ -238,12 +260,13 @@ def _climb(
 
 
 def _weighty(summits: Summits) -> list[Frame]:
+    """Return the heaviest few peaks, without those whose mass is negligible beside the heaviest."""
     heaviest = max(summits.values(), default=0)
     return [peak for peak, log_mass in summits.items() if log_mass > heaviest - policy.NEGLIGIBLE][:_MOST_PEAKS]
 
 
 def _apart(peaks: Sequence[Frame], known: Sequence[Frame]) -> list[Frame]:
-    """Those of the peaks that are distinct from the known ones, and from each other."""
+    """Return those of the peaks that are distinct from the ``known`` ones, and from each other."""
 
     def gap(first: Frame, second: Frame) -> float:
         return max(first.distance(second.centre[None])[0], second.distance(first.centre[None])[0])
@@ -256,7 +279,11 @@ def _apart(peaks: Sequence[Frame], known: Sequence[Frame]) -> list[Frame]:
 
 
 def centre_for(points: Lattices, candidate: Candidate, basis: Basis, column: int) -> Frame:
-    """For a further lattice over a thinly covered posterior: its weighted mean and covariance, or else its peak."""
+    """Return the centre and spread of a further lattice, for a posterior that has too few effective nodes.
+
+    They are its weighted mean and covariance. Where the candidate has too few nodes even for those, they are those of
+    its mode, unless a lattice is centred there already.
+    """
     points = points.of_family(points.family_of([candidate])[0])
     own = Posteriors(points, [candidate]).weights
     [weights] = own.values
@@ -278,25 +305,31 @@ def centre_for(points: Lattices, candidate: Candidate, basis: Basis, column: int
 
 
 def ridge_patches(points: Lattices, candidate: Candidate, node: int) -> list[Frame]:
-    """New patches along a curved ridge through this node, as where only a product of parameters is well known."""
+    """Follow a curved ridge through this node, and return the patches along it that are not yet known.
+
+    Such a ridge arises where only a product of parameters is well determined.
+    """
     towards, covered = points.nodes.outer[node], [lattice.peak for lattice in points.lattices]
     start = min(covered, key=lambda peak: peak.distance(towards[None])[0])
     least = Posteriors(points, [candidate]).weights.log_total[0] + policy.RIDGE_MASS
-    patches = follow_ridge(_level(points.conditional, [candidate]), start, towards, least, policy.RIDGE_PATCHES)
+    patches = follow_ridge(_log_posterior(points.conditional, [candidate]), start, towards, least, policy.RIDGE_PATCHES)
     return _apart(patches, [*covered, *points.uncovered])
 
 
 def patches_for(points: Lattices, candidate: Candidate, node: int, is_multimodal: bool) -> list[Frame]:
-    """For a unsampled place: a patch over it and, if the posterior is ``rough``, any new peak to which it leads."""
+    """Return the centres and spreads of lattices that would cover the missed mass at a trial node.
+
+    They are a patch over the node and, if ``is_multimodal``, any new peak that a climb from it reaches.
+    """
     place, known = points.nodes.outer[node], [lattice.peak for lattice in points.lattices]
     nearest = known[points.nodes.lattice[node]]
     [summits] = _climb(points.conditional, {candidate: [Frame(place, nearest.root)]}) if is_multimodal else [{}]
-    patch = patch_at(_level(points.conditional, [candidate]), nearest, place)
+    patch = patch_at(_log_posterior(points.conditional, [candidate]), nearest, place)
     return _apart(list(summits), known) + ([patch] if patch else [])
 
 
 def in_nodes(points: Lattices, candidate: Candidate, node: int, patches: Sequence[Frame]) -> float:
-    """The patches' mass by Laplace's approximation, as a multiple of an ordinary node's at this trial node."""
+    """Return the patches' mass, by Laplace's approximation, as a multiple of an ordinary node's at this trial node."""
     places = np.array([points.nodes.outer[node], *(patch.centre for patch in patches)])
     heights = points.conditional.log_posterior([candidate] * len(places), places)
     log_volumes = [np.linalg.slogdet(np.sqrt(2 * np.pi) * patch.root)[1] for patch in patches]

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 #: The outer parameters decide a sign if opposite draws of the inner ones differ in it with less than this chance.
 _DECIDED = 0.15
-#: An sd can bear twice the error of a mean.
+#: An sd is allowed twice the error of a mean.
 _SD_WEIGHT = 0.5
 
 
@@ -22,7 +22,9 @@ def moments(weights: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.nda
 
 
 def of_moments(points: "Lattices", weights: np.ndarray) -> np.ndarray:
-    """(rows, lattices): the error in the worst outer parameter's mean or sd, as a multiple of what estimates can bear.
+    """Return the quadrature error in the worst outer parameter's mean or sd, as a multiple of the tolerance.
+
+    The result is (rows, lattices), with the part of the error that is due to each lattice.
 
     The weights w are (rows, nodes). A node z standard deviations out has the influence w z on the mean, and
     w (z² - 1) / 2 on the sd, both in sds.
@@ -41,7 +43,9 @@ def of_moments(points: "Lattices", weights: np.ndarray) -> np.ndarray:
 
 
 def of_signs(points: "Lattices", weights: np.ndarray) -> np.ndarray:
-    """(rows, lattices, signs): the error in the mass p of each of :attr:`Lattices.signs`, under (rows, points) weights.
+    """Return the quadrature error in the probability p of each of :attr:`Lattices.signs`.
+
+    The weights are (rows, points), and the result is (rows, lattices, signs).
 
     Where the outer parameters alone decide the sign, a node falls wholly on one side. The error is then about
     4 p (1 - p) times the heaviest node's weight. The nodes of a single line are regular, and can be interpolated.

@@ -22,6 +22,10 @@ _WEIGHTLESS = 1e-9
 
 
 def sample(points: "Lattices", posteriors: Posteriors) -> Sample:
+    """Return one family's draws as a weighted sample, with its errors and flags for what it may have missed.
+
+    Heavy nodes get more draws if they need them, and draws of negligible weight are dropped.
+    """
     [inner], outer = points.inner, points.nodes.outer
     sound = np.where(points.terms.failed, 0, posteriors.weights.values)
     if not points.conditional.gives_marginals:
@@ -51,7 +55,10 @@ def sample(points: "Lattices", posteriors: Posteriors) -> Sample:
 
 
 def _from_marginals(points: "Lattices", masses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The numbers of the quantities that are entries of x, and their summaries under (rows, nodes) masses."""
+    """Summarise the quantities that are entries of x as mixtures of normals, under (rows, nodes) masses.
+
+    Return their indices and their summaries.
+    """
     entries = points.conditional.estimated_entries
     numbers = np.flatnonzero(entries >= 0)
     above, below = points.draws[::2, entries[numbers]], points.draws[1::2, entries[numbers]]
@@ -61,7 +68,7 @@ def _from_marginals(points: "Lattices", masses: np.ndarray) -> tuple[np.ndarray,
 
 
 def _misses_a_ridge(points: "Lattices", posteriors: Posteriors) -> np.ndarray:
-    """(candidates,): whether an uncovered patch has some mass under it, by Laplace's approximation."""
+    """Return whether each candidate has mass on a part of a ridge that has no lattice, by Laplace's approximation."""
     if not points.uncovered:
         return np.zeros(len(posteriors.candidates), dtype=bool)
     centres = np.array([patch.centre for patch in points.uncovered])
@@ -71,7 +78,11 @@ def _misses_a_ridge(points: "Lattices", posteriors: Posteriors) -> np.ndarray:
 
 
 def _under_other_order(terms: Solved, weights: np.ndarray, nodes: np.ndarray) -> np.ndarray | None:
-    """The (rows, draws) weights of draws at these nodes, with the doubted share of the change in their evidence."""
+    """Return the (rows, draws) weights as they would be if the approximate evidence were off by its error.
+
+    That error is a share of the difference between the two orders of approximation, at each draw's node in ``nodes``.
+    The result is None for exact terms.
+    """
     if terms.other_order is None:
         return None
     other, share = terms.other_order
@@ -82,7 +93,11 @@ def _under_other_order(terms: Solved, weights: np.ndarray, nodes: np.ndarray) ->
 def _skewness(
     points: "Lattices", posteriors: Posteriors, masses: np.ndarray, reweighted: np.ndarray
 ) -> np.ndarray | None:
-    """Measured at a candidate's heaviest node, if its predictors are skewed and its draws were not reweighted."""
+    """Return the (candidates, quantities) skewness that Gaussian draws of x lack, or None if that does not apply.
+
+    It is measured at a candidate's heaviest node, if its predictors are skewed and its draws were not reweighted.
+    Otherwise it is zero.
+    """
     of_predictors, quantities = points.terms.solution.skewness, points.problem.quantities
     if of_predictors is None or quantities is None:
         return None

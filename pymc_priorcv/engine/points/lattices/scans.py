@@ -1,4 +1,4 @@
-"""Read the posterior of the outer parameters all over their prior, to find where a climb should start.
+"""Evaluate the outer parameters' posterior all over their prior, to find starts for the search for modes.
 
 References
 ----------
@@ -17,24 +17,24 @@ from pymc_priorcv.model.candidate import Candidate
 from pymc_priorcv.numerics.frames import Frame
 from pymc_priorcv.numerics.latent.ascent import ascend
 
-#: A prior's peak is climbed to for so many rounds. A flat prior has none, and its width triples in each.
+#: A prior's mode is sought for so many rounds. A flat prior has none, and its width triples in each.
 _PRIOR_ROUNDS = 24
 #: The points spread this much wider than the prior's normal approximation, since its tails may be heavier.
 _WIDENING = 1.5
-#: In nats. The evidence is level where it is this close to its median.
+#: In nats. The evidence counts as flat where it is this close to its median.
 _LEVEL = 1e-3
 
 
 @dataclass(frozen=True)
 class Scan:
-    """What the points that were spread over a ``region`` show.
+    """The result of evaluating the log posterior at points spread over a ``region``.
 
     Attributes
     ----------
     summits
         The points that stand above their neighbours, highest first, each as wide as its gap to the nearest.
     level
-        The share of the points at which the evidence is level.
+        The share of the points at which the evidence is flat.
     """
 
     region: Frame
@@ -44,7 +44,7 @@ class Scan:
 
 @dataclass(frozen=True)
 class Scanner:
-    """For one candidate, under all the data or under one ``fold``."""
+    """Scans one candidate's posterior of the outer parameters, given all the data or one ``fold``'s training set."""
 
     conditional: Conditional
     candidate: Candidate
@@ -55,17 +55,18 @@ class Scanner:
     def prior(self) -> Frame:
         """The normal approximation to the outer parameters' prior. It needs no draws, and takes in any Potential."""
 
-        def level(_: np.ndarray, points: np.ndarray) -> np.ndarray:
+        def log_prior(_: np.ndarray, points: np.ndarray) -> np.ndarray:
             return self.conditional.outer_log_prior(self.candidate, points[0])[None]
 
         start = Frame(self.conditional.start[self.conditional.outer], np.eye(len(self.conditional.outer)))
-        return next((peak for _, peak, _ in ascend(level, [start], np.zeros(1, int), _PRIOR_ROUNDS)), start)
+        return next((peak for _, peak, _ in ascend(log_prior, [start], np.zeros(1, int), _PRIOR_ROUNDS)), start)
 
     def everywhere(self, count: int) -> Scan:
+        """Scan all the outer parameters over their prior, at about ``count`` points."""
         return self._scan(self.prior, np.arange(len(self.prior.centre)), count)
 
     def along(self, axis: int, peak: Frame, count: int) -> Scan:
-        """Over the prior of one parameter, with the others held at a peak."""
+        """Scan one parameter over its prior, with the others held at a mode."""
         is_axis = np.arange(len(peak.centre)) == axis
         sds = np.linalg.norm(np.where(is_axis[:, None], self.prior.root, peak.root), axis=1)
         return self._scan(
@@ -73,7 +74,10 @@ class Scanner:
         )
 
     def _scan(self, region: Frame, axes: np.ndarray, count: int) -> Scan:
-        """At about ``count`` quasi-random points, which spread along these axes of the region."""
+        """Evaluate the log posterior at about ``count`` quasi-random points, and find the local maxima among them.
+
+        The points spread along these ``axes`` of the region.
+        """
         normals = qmc.MultivariateNormalQMC(np.zeros(len(axes)), rng=self.rng)
         white = _WIDENING * normals.random(2 ** round(np.log2(count)))
         points = region.centre + white @ region.root[:, axes].T

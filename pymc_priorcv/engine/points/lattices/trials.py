@@ -2,7 +2,7 @@
 
 Nodes say nothing of places where none falls. So some *trial* nodes lie far out. They have no volume, but show what
 weight a node would have there. While that is small everywhere, the lattices miss little and their errors are honest.
-A place where it is large is *unsampled*, and needs a lattice of its own.
+Where it is large, the lattices miss real mass. Such a region is called *unsampled*, and needs a lattice of its own.
 """
 
 from collections.abc import Mapping, Sequence
@@ -34,11 +34,15 @@ _FALLEN = 40
 def rays(
     conditional: Conditional, families: Sequence[Sequence[Candidate]], lattices: Sequence[Lattice]
 ) -> list[np.ndarray]:
-    """For each lattice, the (points, k) places on its peak's rays at which any of these candidates may have mass."""
+    """Return, for each lattice, the (points, k) locations of trial nodes on straight rays from its centre.
+
+    Only those at which one of these candidates may have mass are kept.
+    """
     return [_worth_trying(conditional, families, lattice.peak) for lattice in lattices]
 
 
 def _worth_trying(conditional: Conditional, families: Sequence[Sequence[Candidate]], peak: Frame) -> np.ndarray:
+    """Return the points on a mode's rays, except where every prior, or every posterior on the ray, is negligible."""
     places, candidates = rays_from(peak), [candidate for family in families for candidate in family]
     priors = conditional.outer_log_priors(candidates, np.vstack([peak.centre, *places]))
     rise = (priors[:, 1:] - priors[:, :1]).reshape(len(candidates), *places.shape[:2])
@@ -55,7 +59,9 @@ def _worth_trying(conditional: Conditional, families: Sequence[Sequence[Candidat
 
 @dataclass(frozen=True)
 class Shares:
-    """(candidates, trials) shares that an ordinary node would hold, were it at one of the trial ``nodes``.
+    """The shares of a posterior's mass and variance that an ordinary node would hold at each of the trial ``nodes``.
+
+    The arrays are (candidates, trials).
 
     ``of_mass`` is the largest among the posteriors of each basis, and ``of_variance`` among the outer parameters.
     """
@@ -66,14 +72,19 @@ class Shares:
     most_variance: float = policy.UNSAMPLED_SHARE
 
     def lacks_mass(self, basis: Basis) -> np.ndarray:
+        """Return whether each candidate has a trial node with too large a share of the mass, on this basis."""
         return np.asarray((self.of_mass[basis] > policy.UNSAMPLED_SHARE).any(axis=1))
 
     @property
     def lacks_variance(self) -> np.ndarray:
+        """Whether each candidate has a trial node with too large a share of an outer parameter's variance."""
         return np.asarray((self.of_variance > self.most_variance).any(axis=1))
 
     def unsampled(self, basis: Basis) -> list[dict[int, float]]:
-        """For each candidate, by node: the unsampled places that matter to its estimates or to its score on this basis."""
+        """Return, for each candidate, the trial nodes that show missed mass, each with its largest share.
+
+        Only those count that matter to its estimates, or to its score on this basis.
+        """
         of_mass = [shares for kind, shares in self.of_mass.items() if kind in (Basis.POSTERIOR, basis)]
         largest = np.fmax.reduce([np.zeros(self.of_variance.shape), *of_mass])
         is_unsampled = (largest > policy.UNSAMPLED_SHARE) | (self.of_variance > self.most_variance)
@@ -82,10 +93,13 @@ class Shares:
 
 
 def shares(points: "Lattices", posteriors: Posteriors, without_data: bool = True) -> Shares:
-    """With qₗ a lattice's density of nodes, a node at θ would have the weight ω = p(θ | y) / Σₗ qₗ.
+    """Compute the share of each posterior's mass and variance that an ordinary node would hold at each trial node.
+
+    With qₗ a lattice's density of nodes, a node at θ would have the weight ω = p(θ | y) / Σₗ qₗ.
 
     Without some data that is ω r / E[r], for the ratio r of the two posteriors. At z standard deviations from a
-    parameter's mean, its share of the variance is ω z². A failed node shows nothing.
+    parameter's mean, its share of the variance is ω z². A failed node shows nothing. The posteriors that leave
+    data out are included only if ``without_data`` is set.
     """
     on_trial = points.nodes.rank < 0
     on_trial[list(points.cleared)] = False
