@@ -1,1 +1,1 @@
-"""Compute posteriors and their scores, for any question. Start at ``sweep``, and then ``routes``."""
+"""Compute posteriors and their scores, for any goal. Start at ``sweep``, and then ``planning/routes``."""

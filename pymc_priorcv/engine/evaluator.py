@@ -40,7 +40,7 @@ class _Outcome:
 
 
 class Evaluator:
-    """The methods of one sweep, over one store of fits. ``notes`` tell of those that failed."""
+    """Chooses among the methods of one sweep, which share a store of fits. ``notes`` report those that failed."""
 
     def __init__(self, store: FitStore) -> None:
         options = Options()
@@ -51,7 +51,7 @@ class Evaluator:
         self.notes: list[str] = []
 
     def _wanted(self, settings: Settings, need: Need) -> list[Method]:
-        """In order of preference: the methods for a need that ``method=`` allows."""
+        """Return the methods for a need that ``method=`` allows, in order of preference."""
         allowed = [m for m in self.methods if settings.automatic or not m.names or settings.method in m.names]
         return [method for method in allowed if method.need is need]
 
@@ -63,9 +63,10 @@ class Evaluator:
         return False
 
     def best(self, problem: Problem, need: Need) -> tuple[Method | None, Scores]:
-        """The first method that can judge every contender, or else the one that judges most, with its scores.
+        """Return the first method that can judge every contender, or else the one that judges most, with its scores.
 
-        Raises only where none gives any, and the question cannot do without them.
+        If no method gives scores, raise where the problem cannot do without them, and otherwise return empty columns.
+        The columns are also empty if the time ran out.
         """
         settings, outcome = problem.settings, self._tried(problem, need, self._wanted(problem.settings, need))
         if outcome.scores is None and outcome.stopped:
@@ -111,7 +112,10 @@ class Evaluator:
         return min(reversed(results), key=lambda result: result[1].badness)
 
     def _by_route(self, route: Route, problem: Problem) -> Scores | None:
-        """The best scores by a route's methods. One that follows another gives None if they all fail."""
+        """Return the best scores that a route's methods give.
+
+        Integration and refits are tried only after another route, so they return None if all their methods fail.
+        """
         if route is Route.OWN_PARAMETERS:  # No draws are added for the estimates' sake.
             problem = replace(problem, quantities=None)
         if route in (Route.OWN_PARAMETERS, Route.ANY_METHOD):
@@ -122,6 +126,7 @@ class Evaluator:
         return outcome.scores
 
     def _note(self, errors: Sequence[Exception]) -> None:
+        """Add a note on each method's error, without repeating any."""
         notes = (f"One method failed, and another's results are given: {one_line(error)}." for error in errors)
         self.notes = list(dict.fromkeys([*self.notes, *notes]))
 
@@ -165,7 +170,11 @@ class Evaluator:
 
 
 def _shortfall(problem: Problem, found: UnitScores) -> Shortfall:
-    """Where folds or all the units are in doubt, the number of fits that they need is not known."""
+    """Return what the units' scores lack: how many refits they may need, and whether they are imprecise.
+
+    Each unreliable unit counts as one refit. Where folds or all the units are in doubt, the number is not known, and
+    ``max_refits`` stands for it.
+    """
     doubted = int((~found.reliable).sum())
     is_known = not doubted or (found.reliable.any() and not problem.scheme)
     return Shortfall(
@@ -174,14 +183,14 @@ def _shortfall(problem: Problem, found: UnitScores) -> Shortfall:
 
 
 def unreached(problem: Problem, need: Need) -> Scores:
-    """The columns of a need for which there was no time."""
+    """Return empty columns for the criteria of a need, marked as unscored because the time ran out."""
     if need is Need.POSTERIOR:
         return gathered(problem, [Score.unreached(candidate) for candidate in problem.candidates])
     return Scores.unreached(problem, problem.settings.columns_with(need))
 
 
 def winner(nats: np.ndarray, trusted: np.ndarray, contending: np.ndarray, head_start: float = 0.0) -> int:
-    """The row with the least trusted loss, or failing that the least finite one.
+    """Return the contending row with the least trusted loss or, if none is trusted, the least finite loss.
 
     A trusted first row stands unless another beats it by more than ``head_start``.
     """

@@ -33,7 +33,7 @@ class Problem:
     current
         The model's own prior, scored only for comparison.
     tests
-        Gives a candidate's held-out data.
+        Returns a candidate's density on the holdout data.
     peak
         A centre, and (parameters, parameters) rows whose products are a covariance, if the likelihood's are known.
     scheme
@@ -62,12 +62,12 @@ class Problem:
 
     @cached_property
     def candidates(self) -> list[Candidate]:
-        """What is scored: each prior once."""
+        """The candidates to score: the contenders and the current prior, each distinct prior once."""
         return distinct([*self.contenders, *([self.current] if self.current else [])])
 
     @cached_property
     def contending(self) -> np.ndarray:
-        """(candidates,): whether each may win."""
+        """A (candidates,) mask of the candidates that may win."""
         keys = {c.key for c in self.contenders}
         return np.array([c.key in keys for c in self.candidates])
 
@@ -97,24 +97,26 @@ class Problem:
         return self.observations.count + (self.splits.width if self.scheme else 0)
 
     def places(self, candidates: Sequence[Candidate]) -> np.ndarray:
-        """Where each of these has its scores."""
+        """Return each given candidate's index in ``self.candidates``, which is its row in the scores."""
         place = {c.key: i for i, c in enumerate(self.candidates)}
         return np.array([place[c.key] for c in candidates])
 
     def only(self, contenders: Sequence[Candidate]) -> "Problem":
+        """Return the problem with only these contenders, no current prior and nothing to estimate."""
         return replace(self, contenders=contenders, current=None, quantities=None)
 
     def log_integral(self, candidate: Candidate) -> tuple[float, Status]:
+        """Return the log normalising constant of a candidate's prior, and any reason why it is unknown."""
         return self.space.log_integral(candidate, self.settings.log_normalizer)
 
 
 def distinct(candidates: Sequence[Candidate]) -> list[Candidate]:
-    """Each candidate once, in an order that does not depend on the grid's."""
+    """Return the candidates without duplicates, in an order that does not depend on the grid's."""
 
     labels: dict[int, str] = {}
 
     def rank(value: Any) -> tuple:
-        """Numbers come first, by size, and then distributions, by their labels, which are slow to write."""
+        """Return a sort key: numbers first, by size, then distributions, by their labels, which are slow to write."""
         if is_numeric(value):
             return (0, *np.ravel(value).tolist())
         if id(value) not in labels:

@@ -19,21 +19,25 @@ _UNDEFINED = 1e12
 
 @dataclass(frozen=True)
 class Surface:
-    """The candidates of ``problem`` share one density, whose hyperparameters range over ``box``."""
+    """Maps points of the unit cube to candidates, so that a criterion can be minimised over the cube.
+
+    The candidates of ``problem`` share one density, whose hyperparameters range over ``box``.
+    """
 
     problem: Problem
     box: Box
 
     def candidate(self, point: np.ndarray) -> Candidate:
+        """Return the candidate whose hyperparameters this point of the cube stands for."""
         row = self.box.row(point)
         return replace(self.problem.contenders[0].with_values(row), row=row)
 
     def at(self, points: np.ndarray) -> Problem:
-        """The problem of scoring these (points, hyperparameters) alone."""
+        """Return the problem of scoring only the candidates at these (points, hyperparameters) of the cube."""
         return self.problem.only([self.candidate(point) for point in points])
 
     def pull_back(self, point: np.ndarray, slopes: Sequence[np.ndarray]) -> np.ndarray:
-        """A gradient in the density's hyperparameters, as one in the cube."""
+        """Convert a gradient in the density's hyperparameters to a gradient in the cube's coordinates."""
         return self.box.pull_back(point, dict(zip(self.problem.contenders[0].variant.terms.hypers, slopes)))
 
 
@@ -43,7 +47,11 @@ def minimise(
     steps: int,
     least_gain: float = 1e-11,
 ) -> np.ndarray:
-    """Follow an objective's gradient within the cube, until a step's relative gain is below ``least_gain``."""
+    """Minimise an objective over the unit cube by L-BFGS-B, and return the point that is reached.
+
+    ``objective`` returns a value and its gradient. The search takes at most ``steps`` iterations, and stops once a
+    step's relative gain is below ``least_gain``.
+    """
 
     def stretched(x: np.ndarray) -> tuple[float, np.ndarray]:
         with np.errstate(all="ignore"):

@@ -50,7 +50,7 @@ def check_grid(source: Source, rows: Sequence[Row], settings: Settings, var_name
 def open_checkpoint(
     path: PathLike | None, space: Space, settings: Settings, more: Sequence[Any], parts: dict[str, Any] | None = None
 ) -> tuple[Checkpoint | None, Settings]:
-    """The checkpoint at ``path``, and the settings with its seed.
+    """Open or create the checkpoint at ``path``, and return it and the settings with its seed.
 
     ``more`` has further settings that a later call must share, and ``parts`` is as in :class:`Checkpoint`.
     """
@@ -117,7 +117,7 @@ class Sweep:
                 self.lean_on_fit()
 
     def lean_on_fit(self) -> None:
-        """If the current prior has a usable fit, further ones start from it."""
+        """If the current prior has a usable fit, change the settings so that further fits start from it."""
         current = self.space.current
         if current and (fits := self.store.history(current).anchors_at(current)):
             self.store.settings = _beside_a_fit(self.problem.settings, fits[0].arrays)
@@ -126,9 +126,10 @@ class Sweep:
     def finish(
         self, problem: Problem, scores: Scores, grid: Grid, head_start: float = 0.0
     ) -> tuple[xr.Dataset, list[str], list[str]]:
-        """End the sweep, and give its dataset, its notes, and the doubts that deserve a warning.
+        """End the sweep, and return its dataset, its notes, and the doubts that deserve a warning.
 
-        Only a search's first row has a head start. A check or a validation says for itself what it could not judge.
+        The first row wins unless another leads it by more than ``head_start`` nats, which only a search sets. Where the
+        goal has a threshold or is each unit's score, the caller itself reports what could not be judged.
         """
         runner = self.store.runner
         data = dataset.assemble(problem, problem.contenders, scores, grid, runner.asked, head_start)
@@ -150,7 +151,7 @@ class Sweep:
         return data, remarks, doubts
 
     def validation_of(self, candidate: Candidate) -> Problem:
-        """The problem of validating one candidate, on the sweep's folds or units and with its fits."""
+        """Return the problem of scoring each unit under one candidate, on the sweep's folds and with its fits."""
         problem, settings = self.problem, self.problem.settings
         method = settings.method if settings.needs_posterior else "auto"
         settings = replace(settings, criterion=CV if problem.scheme else LOO, include=(), method=method)
@@ -164,22 +165,22 @@ class Sweep:
         return result
 
     def release(self) -> None:
-        """A result keeps the draws, but neither what was derived from them nor the executor."""
+        """Drop the executor and all that was derived from the draws, so that a result keeps only the draws."""
         self.store.runner = Runner()
         self.evaluator = Evaluator(self.store)
         for fit in self.store.fits:
             fit.forget()
 
     def idata(self, candidate: Candidate) -> tuple[Any, Status]:
-        """A candidate's posterior, from an anchor or a new fit, and what is wrong with it."""
+        """Return a candidate's posterior for ArviZ, from an existing or a new fit, and any fault of that fit."""
         fit = self.store.fit_apart(candidate)
         return traces.to_idata(candidate, fit.arrays), fit.fault
 
 
 def _beside_a_fit(settings: Settings, given: Arrays) -> Settings:
-    """Further fits take steps as careful as those that the user's sampler settled on.
+    """Return the settings for further fits, adapted to the sampler statistics of the user's fit.
 
-    Their trajectories may be about twice as long as its were.
+    The target acceptance rate is raised to what that fit achieved, and trajectories may be about twice as long.
     """
     accepted = float(given["accepted"].mean()) if "accepted" in given else 0.0
     target_accept = max(settings.target_accept, min(accepted, policy.ACCEPT[-1]))
@@ -189,6 +190,7 @@ def _beside_a_fit(settings: Settings, given: Arrays) -> Settings:
 
 
 def _checked(space: Space, idata: Any) -> Arrays:
+    """Return the draws of the user's ``idata``, and raise unless it is a fit of the current prior."""
     if space.current is None:
         raise ValueError(
             "idata must be a fit of the model's current prior, and this model has none that can be scored. "
@@ -198,7 +200,10 @@ def _checked(space: Space, idata: Any) -> Arrays:
 
 
 def _own_fit(space: Space) -> tuple[Arrays | None, list[str]]:
-    """The fit that came with the model's object. Nobody asked for it, so a fault in it is only a warning."""
+    """Return the draws of any fit that came with the model's object, and a warning if it cannot be used.
+
+    The user did not pass that fit, so a fault in it raises no error.
+    """
     if space.source.fit is None or space.current is None:
         return None, []
     try:

@@ -1,4 +1,8 @@
-"""Rough costs in seconds on one core, from sizes alone, so that the choice of method never depends on timing."""
+"""Approximate costs in seconds on one core, from sizes alone, so that the choice of method never depends on timing.
+
+A *solve* integrates the inner parameters out at one value of the outer ones. A *family* is the candidates that differ
+only in the prior of the outer parameters, and so share their solves.
+"""
 
 import numpy as np
 
@@ -9,9 +13,9 @@ from pymc_priorcv.engine.problem import Problem
 
 #: However slow its solves, a family may have this many times the nodes of a first lattice.
 _LEAST_GROWTH = 16
-#: A family usually ends with this many times the nodes of a first lattice. A climb to a peak takes about this many
+#: A family usually ends with this many times the nodes of a first lattice. Finding a mode takes about this many
 #: rounds of Newton's method.
-_USUAL_GROWTH, _CLIMB = 3, 30
+_USUAL_GROWTH, _NEWTON_ROUNDS = 3, 30
 #: Where terms are not concave, factors settle this many times more slowly, if at all.
 _UNSETTLED = 10
 #: Seconds besides the solves: for each family, and for each of its sets of held-out data.
@@ -28,7 +32,7 @@ _FIRST_COMPILING = 10
 
 
 def most_nodes(conditional: Conditional, families: int) -> tuple[int, int]:
-    """The most nodes for one family that time and memory allow: as a rule, and where sampling would come next."""
+    """Return two limits on one family's nodes, from time and memory: the usual one, and the last before sampling."""
     in_time = policy.NODE_SECONDS / conditional.costs.solve / families
     in_memory = policy.NODE_VALUES / conditional.problem.width
     usual = min(policy.MAX_NODES, max(in_time, _LEAST_GROWTH * first_nodes(len(conditional.outer))))
@@ -37,33 +41,37 @@ def most_nodes(conditional: Conditional, families: int) -> tuple[int, int]:
 
 
 def most_neighbours(conditional: Conditional) -> int:
-    """The most families that share their lattices."""
+    """Return the largest number of families that may share their lattices."""
     costs, nodes = conditional.costs, first_nodes(len(conditional.outer)) if len(conditional.outer) else 1
     return max(1, int(_SHARED_SECONDS * costs.overhead / (nodes * costs.solve)))
 
 
 def most_draws(conditional: Conditional) -> int:
-    """The most draws to solve at, where those are the points."""
+    """Return the largest number of draws at which to solve, where draws take the place of lattice nodes."""
     problem = conditional.problem
     in_time = max(policy.FEWEST_DRAWN, policy.NODE_SECONDS / conditional.costs.solve)
     return int(min(in_time, problem.settings.total_draws, policy.NODE_VALUES / problem.width))
 
 
 def integration(conditional: Conditional, families: int) -> float:
-    """Each family's nodes and its climb to a peak, and one search for the peaks."""
+    """Estimate the seconds that integration takes: one search for the modes, then each family's mode and nodes."""
     problem, costs, size = conditional.problem, conditional.costs, len(conditional.outer)
-    solves = _USUAL_GROWTH * first_nodes(size) + _CLIMB * size if size else 1
+    solves = _USUAL_GROWTH * first_nodes(size) + _NEWTON_ROUNDS * size if size else 1
     if not costs.settles:
         solves *= _UNSETTLED
     test_sets = len(problem.tests(problem.contenders[0])) if problem.tests else 0
-    search = _CLIMB * size * (size + 4) * costs.solve
+    search = _NEWTON_ROUNDS * size * (size + 4) * costs.solve
     together = most_neighbours(conditional) if conditional.solves_families_together else 1
     handling = _PER_NEIGHBOUR + (_PER_FAMILY + _PER_TEST_SET * test_sets) / together
     return search + families * (handling + solves * costs.solve)
 
 
 def sampling(problem: Problem, conditional: Conditional) -> float:
-    """Compiling, the anchors of each block, and a fit for each unit or fold that has a parameter nearly to itself."""
+    """Estimate the seconds that sampling takes.
+
+    That covers compiling, each block's fits to all the data, and a fit for each unit or fold that has a parameter
+    nearly to itself.
+    """
     settings = problem.settings
     fits = len({c.block for c in problem.candidates}) * (settings.anchors + _refits(problem, len(conditional.inner)))
     leapfrogs = (settings.total_draws + settings.chains * policy.TUNE) * _LEAPFROGS
@@ -72,10 +80,11 @@ def sampling(problem: Problem, conditional: Conditional) -> float:
 
 
 def _refits(problem: Problem, parameters: int) -> float:
-    """A guess at the number of fits to part of the data, from the leverage of what is left out.
+    """Estimate the number of fits to part of the data, from the leverage of what is left out.
 
-    A unit's mean leverage is parameters / units, and its fit is half as long as an anchor. A fold's leverage
-    is its share of the parameters. Many folds serve each other, so that their fits grow only as a root.
+    A unit's mean leverage is parameters / units, and its fit is half as long as one to all the data. A fold's leverage
+    is its share of the parameters. Among many folds one's fit can be reweighted to others, so that the number of fits
+    grows only as a square root.
     """
     units, settings, refits = problem.observations.count, problem.settings, 0.0
     if settings.target.leaves_out:

@@ -1,4 +1,8 @@
-"""Descend a criterion in the hyperparameters, on fixed points, and renew the points when the search leaves them."""
+"""Minimise a criterion in the hyperparameters by reweighting fixed points, and renew the points as the search moves.
+
+The points' *reach* at a candidate is their effective number, as a share of that of a well-covered posterior. A penalty
+keeps each descent where the reach is large enough.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -14,7 +18,7 @@ from pymc_priorcv.engine.surface import Surface, minimise
 from pymc_priorcv.model.candidate import Candidate
 from pymc_priorcv.numerics import tails
 
-#: A descent that the penalty stopped ends just below the reach, so a free one is told by ending a little above it.
+#: A descent that ends with more reach than this was not stopped by the penalty, which acts just below SEARCH_REACH.
 WITHIN_REACH = 1.05 * policy.SEARCH_REACH
 #: The penalty, in nats, on the squared log of the shortfall in effective points.
 _STIFFNESS = 5
@@ -28,7 +32,11 @@ _LEAST_GAIN = 1e-4
 
 
 def descend(surface: Surface, start: np.ndarray, points_near: Callable[[Candidate], Points | None]) -> np.ndarray:
-    """A point of the unit cube near ``start`` where the criterion is least."""
+    """Return a point of the unit cube near ``start`` where the criterion is least.
+
+    Each round gets points for the present candidate, and minimises the penalised criterion on them. The rounds end once
+    the search stalls, or stops without being held back by the penalty.
+    """
     point = start
     for _ in range(policy.SEARCH_MOVES):
         points, before = points_near(surface.candidate(point)), point
@@ -37,8 +45,8 @@ def descend(surface: Surface, start: np.ndarray, points_near: Callable[[Candidat
         if _has_gradient(surface, points):
             point = minimise(partial(objective, surface, points), point, _STEPS)
         else:
-            level = _penalised(surface, points, point)
-            point = minimise(partial(_by_differences, surface, points, level), point, _STEPS, _LEAST_GAIN)
+            baseline = _penalised(surface, points, point)
+            point = minimise(partial(_by_differences, surface, points, baseline), point, _STEPS, _LEAST_GAIN)
         stalled = np.abs(point - before).max() < _DIFFERENCE
         if stalled or _reach(_posterior(surface, points, point)) > WITHIN_REACH:
             break
@@ -55,22 +63,24 @@ def _has_gradient(surface: Surface, points: Points) -> bool:
 
 
 def _posterior(surface: Surface, points: Points, point: np.ndarray) -> Posteriors:
+    """Return the points weighted for the candidate at this point of the cube, without Pareto smoothing."""
     candidate = surface.candidate(point)
     own = points if points.terms.serves(candidate) else points.moved_to(candidate)
     return Posteriors(own, [candidate], smoothing=False)
 
 
 def _reach(posterior: Posteriors) -> float:
-    """The effective number of points, as a share of that of a well-served posterior."""
+    """Return the effective number of points, as a share of that of a well-covered posterior."""
     return float(tails.effective_size(posterior.weights.values[0])) / posterior.points.fit_size
 
 
 def _shortfall(posterior: Posteriors) -> float:
+    """Return the log of the factor by which the reach falls short of ``policy.SEARCH_REACH``, or zero."""
     return max(0.0, np.log(policy.SEARCH_REACH) - np.log(_reach(posterior)))
 
 
 def objective(surface: Surface, points: Points, point: np.ndarray) -> tuple[float, np.ndarray]:
-    """The criterion in nats plus a penalty beyond the points' reach, and the gradient of that in the cube.
+    """Return the criterion in nats plus the penalty for too few effective points, and its gradient in the cube.
 
     The gradient is Σₛ influenceₛ ∇ log prior(θₛ). The penalty is c max(0, log(wanted / n))², where n = 1 / Σ w²,
     and the derivative of log n in a point's log weight is 2 (w - n w²).
@@ -85,16 +95,17 @@ def objective(surface: Surface, points: Points, point: np.ndarray) -> tuple[floa
 
 
 def _penalised(surface: Surface, points: Points, point: np.ndarray) -> float:
+    """Return the value of :func:`objective`, without its gradient."""
     posterior = _posterior(surface, points, point)
     loss = ESTIMATORS[surface.problem.settings.criterion](posterior)
     return loss.parts.sum() + _STIFFNESS * _shortfall(posterior) ** 2
 
 
-def _by_differences(surface: Surface, points: Points, level: float, point: np.ndarray) -> tuple[float, np.ndarray]:
-    """The same objective less a ``level``, with its gradient by central differences within the cube."""
+def _by_differences(surface: Surface, points: Points, baseline: float, point: np.ndarray) -> tuple[float, np.ndarray]:
+    """Return the penalised criterion less ``baseline``, and its gradient by central differences within the cube."""
     gradient = np.empty(len(point))
     for axis, step in enumerate(_DIFFERENCE * np.eye(len(point))):
         above, below = (point + step).clip(0, 1), (point - step).clip(0, 1)
         rise = _penalised(surface, points, above) - _penalised(surface, points, below)
         gradient[axis] = rise / (above[axis] - below[axis])
-    return _penalised(surface, points, point) - level, gradient
+    return _penalised(surface, points, point) - baseline, gradient

@@ -1,4 +1,4 @@
-"""The expansion as a method."""
+"""The method that scores WAICR and WAICRS, by Watanabe's asymptotic expansion about the maximum likelihood estimate."""
 
 from collections.abc import Sequence
 
@@ -66,7 +66,7 @@ class Expanding(Method):
         return Descent(surface, *self._expansions(surface.problem, surface.problem.settings.criterion))
 
     def _expansions(self, problem: Problem, criterion: Criterion) -> tuple[Asymptotics, Sequence[Expansion]]:
-        """WAICR's one expansion, from the observed data, or WAICRS's several, from simulated data."""
+        """Return the asymptotics with WAICR's one expansion, from the data, or WAICRS's several, from simulations."""
         asymptotics, settings = self._asymptotics, problem.settings
         assert asymptotics is not None
         if criterion is WAICR:
@@ -77,6 +77,7 @@ class Expanding(Method):
         return asymptotics, self._simulated
 
     def _score(self, problem: Problem, criterion: Criterion) -> Scores:
+        """Score every candidate by WAICR or WAICRS. WAICR also gives each prior's shift and curvature as details."""
         asymptotics, expansions = self._expansions(problem, criterion)
         scored = _comparable(problem)
         terms = asymptotics.prior_terms(scored, expansions)
@@ -94,7 +95,10 @@ class Expanding(Method):
 
 
 def _column(terms: PriorTerms, expansion: Expansion, is_own: np.ndarray) -> Column:
-    """The candidates' losses M / n, with their errors. ``is_own`` is False where a stand-in was scored."""
+    """Return the column of the candidates' losses M / n, with their errors.
+
+    ``is_own`` is False where a stand-in was scored, and that loss is withheld.
+    """
     count, batches = expansion.count, terms.relation.shape[1]
     nats = terms.relation.mean(1) / count
     # Scaled so that the norm of a row, or of the difference of two, is the standard error of the batches' mean.
@@ -111,18 +115,25 @@ def _column(terms: PriorTerms, expansion: Expansion, is_own: np.ndarray) -> Colu
 
 
 def refusal(criterion: Criterion, why: str) -> NotRegularError:
+    """Return the error to raise where the expansion behind a criterion does not hold for the model."""
     return NotRegularError(f"{criterion.name!r} does not hold for this model: {why}. Use criterion='loo'.")
 
 
 def _comparable(problem: Problem) -> list[Candidate]:
-    """The candidates, with a stand-in for a current prior whose likelihood or support would make the expansion fail."""
+    """Return the candidates, with a contender standing in for a current prior of another likelihood or support.
+
+    Such a prior would make the expansion fail.
+    """
     blocks = {c.block for c in problem.contenders}
     stand_in = problem.candidates[int(problem.contending.argmax())]
     return [c if c.block in blocks else stand_in for c in problem.candidates]
 
 
 def _check_work(problem: Problem) -> None:
-    """Refuse an expansion that nobody asked for, where it would hold up the criterion that was."""
+    """Raise NotRegularError for an expansion that is too slow or of no use, unless the user asked for it.
+
+    It would only hold up the criterion that was asked for. That of a state-space model is always refused.
+    """
     if problem.contenders[0].variant.terms.filtered:
         raise NotRegularError("it is a state-space model, whose filter has no third derivative that can be afforded")
     if any(criterion.asymptotic for criterion in problem.settings.asked):

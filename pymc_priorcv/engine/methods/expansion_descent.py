@@ -1,4 +1,4 @@
-"""Follow the expansion over a box, and stay where it is reliable."""
+"""Minimise WAICR or WAICRS over a box of hyperparameters, within the region where the expansion is reliable."""
 
 from collections.abc import Sequence
 
@@ -20,7 +20,7 @@ _STEPS = 300
 _RETREATS = np.concatenate([[0], np.geomspace(0.002, 1, 30)])
 #: A limit holds the search back if the loss still falls by more than this, in nats per side of the cube, and a step
 #: of this share of a side downhill cannot be trusted.
-_LEVEL, _STEP_BEYOND = 1e-2, 0.02
+_LEAST_SLOPE, _STEP_BEYOND = 1e-2, 0.02
 
 
 class Descent:
@@ -33,7 +33,7 @@ class Descent:
         self.C = np.mean([e.C for e in expansions], axis=0)
 
     def run(self, start: np.ndarray) -> np.ndarray:
-        """The minimum from this start, or the best point on the line back to the start that can be trusted."""
+        """Return the minimum found from ``start`` or, if it is untrusted, the best trusted point on the line back."""
         point = minimise(self.objective, start, _STEPS)
         # The penalties know nothing of a prior's kinks and spikes, so the minimum may lie near one.
         path = start + (1 - _RETREATS)[:, None] * (point - start)
@@ -45,7 +45,7 @@ class Descent:
         """Whether the loss goes on falling from this point into priors for which the expansion is unreliable."""
         _, slope = self.objective(point, stiffness=0)
         steepest = np.abs(slope).max()
-        if not steepest > _LEVEL:  # Or it is NaN.
+        if not steepest > _LEAST_SLOPE:  # Or it is NaN.
             return False
         beyond = (point - _STEP_BEYOND * slope / steepest).clip(0, 1)
         return not self._is_trusted(beyond)
@@ -54,12 +54,12 @@ class Descent:
         return bool(np.isfinite(self._losses(point[None])[0]))
 
     def _losses(self, points: np.ndarray) -> np.ndarray:
-        """(points,): M, or infinity where it cannot be trusted."""
+        """Return M at each point of the cube, as (points,), or infinity where it cannot be trusted."""
         terms = self.asymptotics.prior_terms(self.surface.at(points).contenders, self.expansions)
         return np.where([bool(doubt) for doubt in terms.status()], np.inf, terms.relation.mean(1))
 
     def objective(self, point: np.ndarray, stiffness: float = _STIFFNESS) -> tuple[float, np.ndarray]:
-        """M / n plus the penalties, and its gradient in the cube.
+        """Return M / n plus the penalties for too strong a prior, and its gradient in the cube.
 
         The value depends on the hyperparameters only through the log prior's gradient g (d,) and Hessian H (d, d)
         at the MLE. So its derivatives in g and H are found here, and PyTensor completes the chain rule.
@@ -79,7 +79,10 @@ class Descent:
 
 
 def _shift_penalty(expansion: Expansion, slope: np.ndarray, stiffness: float) -> tuple[float, np.ndarray]:
-    """stiffness times the squared excess of the shift s = √(2 gᵀAg / n) over its limit, and the derivative in g."""
+    """Return the penalty on a prior that moves the mode too far, and its derivative in the prior's gradient g.
+
+    It is ``stiffness`` times the squared excess of the shift s = √(2 gᵀAg / n) over its limit.
+    """
     shift = expansion.shift(slope)
     excess = float(shift - _INSIDE * MAX_SHIFT)
     if excess > 0:
@@ -89,7 +92,10 @@ def _shift_penalty(expansion: Expansion, slope: np.ndarray, stiffness: float) ->
 
 
 def _curvature_penalty(expansion: Expansion, hessian: np.ndarray, stiffness: float) -> tuple[float, np.ndarray]:
-    """stiffness times the summed squared excess of the eigenvalues of VᵀHV / n, and the derivative in H."""
+    """Return the penalty on a prior that is too curved, and its derivative in the prior's Hessian H.
+
+    It is ``stiffness`` times the summed squared excess of the eigenvalues of VᵀHV / n over their limit.
+    """
     eigenvalues, eigenvectors = np.linalg.eigh(expansion.relative_curvature(hessian))
     excess = np.sign(eigenvalues) * (np.abs(eigenvalues) - _INSIDE * MAX_CURVATURE).clip(min=0)
     # The derivative in H of the eigenvalue with eigenvector u is (V u)(V u)ᵀ / n.

@@ -35,7 +35,7 @@ from pymc_priorcv.numerics.latent.cubature import Lattice
 from . import costs
 
 #: The doubts that a further fit might remove.
-_MENDABLE = (Reason.OUT_OF_REACH, Reason.UNSEEN_MASS, Reason.HEAVY_TAILS, Reason.FOLD_TAILS)
+_REMOVABLE_DOUBTS = (Reason.OUT_OF_REACH, Reason.UNSEEN_MASS, Reason.HEAVY_TAILS, Reason.FOLD_TAILS)
 #: However many fits share the budget of solves, each keeps this many draws.
 _FEWEST_THINNED = 200
 #: Where nodes are cheap, a background gets this multiple of the first nodes. Few would miss its peaks, and agree.
@@ -43,7 +43,11 @@ _BACKGROUND_SHARE = 8
 
 
 class Group(ABC):
-    """``scores`` are those of the ``working`` candidates, and ``final`` the completed ones of all the ``members``."""
+    """Candidates that are scored from the same points.
+
+    ``scores`` are those of the ``working`` candidates, for which the points are placed, and ``final`` the completed
+    ones of all the ``members``.
+    """
 
     def __init__(self, problem: Problem, members: Sequence[Candidate]) -> None:
         self.problem, self.members = problem, members
@@ -61,11 +65,12 @@ class Group(ABC):
         """The points as they are now, if there are any."""
 
     @abstractmethod
-    def progress(self) -> Progress: ...
+    def progress(self) -> Progress:
+        """Return the state of the group, as the planner reads it."""
 
     @abstractmethod
     def _withheld(self, candidate: Candidate) -> Score:
-        """The score where there are no points."""
+        """Return the withheld score that a candidate gets where there are no points."""
 
     def _common_progress(self) -> dict[str, Any]:
         return {"working": self.working, "scores": self.scores, "rest": self._rest, "promotions": self._promotions}
@@ -74,6 +79,7 @@ class Group(ABC):
         self.scores, self.final, self._rest, self._assessments = None, None, None, []
 
     def assess(self) -> None:
+        """Score the working candidates by the target criterion, from the present points."""
         if points := self.points():
             self._assessments = list(assessments(points, self.working))
             self.scores = [score for assessment in self._assessments for score in assessment.scores]
@@ -81,11 +87,13 @@ class Group(ABC):
             self.scores = [self._withheld(candidate) for candidate in self.working]
 
     def _complete_working(self) -> None:
+        """Add the other criteria and the estimates to the working candidates' scores."""
         if self._assessments:
             self.scores = [score for assessment in self._assessments for score in assessment.completed()]
             self._assessments = []
 
     def finish(self) -> None:
+        """Complete the scores of all the members, including those outside the working set, in ``final``."""
         self._complete_working()
         assert self.scores is not None
         working = set(self.working)
@@ -107,20 +115,22 @@ class Group(ABC):
             self.finish()
 
     def promote(self, candidates: Sequence[Candidate]) -> None:
-        """The final scores stand unless this leads to more points."""
+        """Add candidates to the working set. The final scores stand unless this leads to more points."""
         self.working, self.scores = [*self.working, *candidates], None
         self._rest = [score for score in self._rest or [] if score.candidate not in candidates]
         self._promotions += 1
 
     def results(self) -> list[Score]:
+        """Return each member's final score, or an empty one where the time ran out first."""
         final = self.final or {}
         return [final.get(candidate) or Score.unreached(candidate) for candidate in self.members]
 
 
 class LatticeGroup(Group):
-    """A family or a few neighbouring ones, on lattices that start at their ``landmarks``.
+    """One family, or a few neighbouring ones, scored on lattices that are first laid at their ``landmarks``.
 
-    So many ``families`` in all share the budget of nodes. ``best`` is the least loss of the contenders before them.
+    ``families`` is the number of families in all that share the budget of nodes. ``best`` is the least loss of the
+    contenders that were scored earlier.
     """
 
     def __init__(
@@ -150,7 +160,7 @@ class LatticeGroup(Group):
             self._points = None if laid.terms.failed.all() else laid
 
     def _lattice(self, peak: Frame, share: float = 1) -> Lattice:
-        """Randomly shifted, with this share of the usual first nodes."""
+        """Return a randomly shifted lattice about ``peak``, with ``share`` times the usual first number of nodes."""
         return Lattice(peak, self._rng.random(self.dimensions), int(share * first_nodes(self.dimensions)))
 
     def points(self) -> Lattices | None:
@@ -176,11 +186,13 @@ class LatticeGroup(Group):
         self._points_changed()
 
     def add_lattice(self, work: AddLattice) -> None:
+        """Add a lattice centred on the posterior that ``work`` names."""
         assert self._points is not None
         centre = peaks.centre_for(self._points, work.candidate, work.basis, work.column)
         self._replace_points(self._points.refined([*self._points.lattices, self._lattice(centre)]))
 
     def cover_unsampled(self, work: CoverUnsampled) -> None:
+        """Add lattices over the region around a trial node, or clear that node if the region's share is slight."""
         points, self._followed = self._points, self._followed | {work.node}
         assert points is not None
         patches = peaks.patches_for(points, work.candidate, work.node, self._is_multimodal)
@@ -196,7 +208,11 @@ class LatticeGroup(Group):
         self._replace_points(self._points.refined(doubled(self._points.lattices, work.lattices)))
 
     def follow_ridge(self, work: FollowRidge) -> None:
-        """A ridge that cannot be afforded is recorded, and costs the estimates of the candidates with mass on it."""
+        """Add small lattices along the first ridge that is found from the nodes in ``work.hints``.
+
+        A ridge that cannot be afforded is recorded as uncovered, and the candidates with mass on it lose their
+        estimates.
+        """
         points, self._ridges_sought = self._points, True
         assert points is not None
         for node, candidate in work.hints:
@@ -212,7 +228,10 @@ class LatticeGroup(Group):
                 return
 
     def results(self) -> list[Score]:
-        """Lattices are checked by refining them, so none of their scores is trusted unless that came to its end."""
+        """Return the members' scores, all marked as untrusted if the time ran out.
+
+        Lattices are checked by refining them, so no score is trusted unless the refinement came to its end.
+        """
         scores = super().results()
         if not self.stopped:
             return scores
@@ -220,9 +239,10 @@ class LatticeGroup(Group):
 
 
 class FitGroup(Group):
-    """A block, on the draws of its fits. With a ``conditional`` it is one family, on the thinned draws of its anchors.
+    """A block of candidates, scored by reweighting the pooled draws of its fits.
 
-    Attempts from number ``since`` on count against the budget. A ``frugal`` group frees its memory after each use.
+    With a ``conditional`` it is one family, scored on the thinned draws of its fits to all the data. Attempts from
+    number ``since`` on count against the budget. A ``frugal`` group frees its memory after each use.
     """
 
     def __init__(
@@ -248,6 +268,7 @@ class FitGroup(Group):
         self._own: dict[Density, UnitConditional] = {}
 
     def _read_history(self) -> History:
+        """Return the block's attempts at fits or, under a conditional, only this family's on all the data."""
         history, conditional = self.store.history(self.members[0], self._since), self.conditional
         if conditional is None:
             return history
@@ -278,7 +299,10 @@ class FitGroup(Group):
         )
 
     def integrate_own(self, units: Sequence[int]) -> None:
-        """The scores stand unless more units are served."""
+        """Integrate out the parameters that these units have to themselves, where they have any.
+
+        The scores stand unless this changes what is integrated out.
+        """
         self._offered = [*self._offered, units]
         examples = {candidate.density: candidate for candidate in self.members}
         found = {
@@ -290,6 +314,7 @@ class FitGroup(Group):
             self._points_changed()
 
     def _pooled(self) -> Pooled | None:
+        """Return the pooled draws of the usable fits, thinned under a conditional, or None if there are none."""
         if self.conditional is None:
             return self.block.pooled(self.history)
         if not self.history.fits:
@@ -310,7 +335,7 @@ class FitGroup(Group):
         return Score.withheld(candidate, self.name, self.obstacle or unserved(self.history, candidate), FitNeeds())
 
     def weigh(self, reach: float) -> None:
-        """Find the working candidates that lack this share of effective draws, or whose weights have a heavy tail."""
+        """Find the working candidates whose share of effective draws is below ``reach``, or whose Pareto k is high."""
         pooled = self._pooled()
         assert pooled is not None
         draws = fit_size(self.problem, pooled, thinned=self.conditional is not None) * reach / policy.COVERAGE
@@ -318,7 +343,10 @@ class FitGroup(Group):
         self._uncovered = {self.working[row]: coverage.ess[row] for row in np.flatnonzero(~coverage.covered)}
 
     def assess(self) -> None:
-        """Modes are sought first, and more widely if one is found that has any mass."""
+        """Search for modes that the chains missed, and then score the working candidates.
+
+        If such modes hold more than a trace of mass, search more widely, and score again if that finds more.
+        """
         self._assessed = True
         self._seek_modes(policy.SEARCHED)
         self._calibrate()
@@ -331,6 +359,7 @@ class FitGroup(Group):
             self._release()
 
     def _seek_modes(self, count: int) -> bool:
+        """Search for unvisited modes, and return whether any was found. If so, the points and scores are reset."""
         found = self.block.seek_modes(self.problem, self.history, self.working, count)
         if found:
             self._points = None
@@ -338,7 +367,10 @@ class FitGroup(Group):
         return found
 
     def _calibrate(self) -> None:
-        """Control variates need the gradient at every point, which is worth it only where points are cheap."""
+        """Set up the control variates, unless there is a conditional.
+
+        They need the gradient at every point, which is worth it only where points are cheap.
+        """
         if self.conditional is None:
             self.block.calibrate(self.history, self.working, self.problem.settings.total_draws)
 
@@ -358,14 +390,20 @@ class FitGroup(Group):
         self._assessed, self._uncovered = False, None
 
     def results(self) -> list[Score]:
-        """Where the time or ``max_fits`` ran out, that is named as the cause of the doubts that a fit might remove."""
+        """Return the members' scores.
+
+        Where the time or ``max_fits`` ran out, that is named as the cause of the doubts that a fit might remove.
+        """
         scores = super().results()
         if self.store.remaining and not self.stopped:
             return scores
         return [replace(s, doubts={basis: self._capped(doubt) for basis, doubt in s.doubts.items()}) for s in scores]
 
     def _capped(self, doubt: Status) -> Status:
-        if doubt and (doubt.reason in _MENDABLE or (doubt.reason is Reason.NEAREST_FIT and not self.history.tried)):
+        """Replace a doubt that a further fit might remove by the reason why none was made: time or ``max_fits``."""
+        if doubt and (
+            doubt.reason in _REMOVABLE_DOUBTS or (doubt.reason is Reason.NEAREST_FIT and not self.history.tried)
+        ):
             if self.store.remaining:
                 return UNFITTED
             return Reason.NO_FITS_LEFT(self.problem.settings.max_fits)

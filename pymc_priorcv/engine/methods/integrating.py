@@ -1,4 +1,4 @@
-"""``method="integrate"``: a conditional, at lattices if its outer parameters are few, and else at draws."""
+"""``method="integrate"``: integrate out the inner parameters, on lattices over the outer ones or, if many, at draws."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -26,13 +26,16 @@ from .loop import Engine
 
 
 class Options:
-    """The conditionals for each density of the last problem, cheapest first. Making them reads the whole design."""
+    """A cache of the conditionals that apply to each density of the last problem, cheapest first.
+
+    Making them reads the whole design.
+    """
 
     def __init__(self) -> None:
         self._last: tuple[Problem, list[list[Conditional]]] | None = None
 
     def __call__(self, problem: Problem) -> list[list[Conditional]]:
-        """Raises NotLatentError where a density has none."""
+        """Return a list of conditionals for each density. Raises NotLatentError where a density has none."""
         if self._last is None or self._last[0] is not problem:
             densities = dict.fromkeys(c.density for c in problem.candidates)
             options = [_cheapest_first(problem, [c for c in problem.candidates if c.density is d]) for d in densities]
@@ -41,9 +44,10 @@ class Options:
 
 
 class Integrating(Engine):
-    """Where several conditionals apply to a model, this takes the one of some ``rank`` by cost.
+    """Scores candidates by numerical integration.
 
-    The second serves for what the cheapest could not judge.
+    Where several conditionals apply to a model, ``rank`` picks one by cost, with 0 for the cheapest. The second is
+    tried where the cheapest leaves candidates unjudged.
     """
 
     names = ("integrate",)
@@ -51,11 +55,12 @@ class Integrating(Engine):
     def __init__(self, store: FitStore, options: Options, rank: int) -> None:
         super().__init__(store)
         self._options, self._rank = options, rank
-        #: The scores with estimates, by key. When a check of priors widens its grid, they stand.
+        #: The scores with estimates, by key. They are reused when a later problem widens the grid.
         self._known: dict[str, Score] = {}
         self._warnings: list[str] = []
 
     def check(self, problem: Problem) -> str:
+        """Return why integration does not apply or, under ``method="auto"``, does not pay; or an empty string."""
         try:
             conditionals = self._conditionals(problem)
         except NotLatentError as obstacle:
@@ -70,9 +75,8 @@ class Integrating(Engine):
             own_effects = 2 * len(conditionals[0].inner) > problem.observations.count
             return "" if own_effects and problem.settings.target.leaves_out else "it needs the same fits"
         cost = sum(costs.integration(own, len(_families(own, problem.candidates))) for own in conditionals)
-        if (
-            problem.settings.warm_start
-        ):  # A good sample is at hand, so the risk of nodes that never suffice is not taken.
+        # Where a good sample is at hand, the risk of nodes that never suffice is not taken.
+        if problem.settings.warm_start:
             cost *= 2 ** max(0, len(conditionals[0].outer) - policy.DENSE_DIMENSIONS)
         return "" if cost <= costs.sampling(problem, conditionals[0]) else "sampling is cheaper"
 
@@ -84,7 +88,7 @@ class Integrating(Engine):
         return [own[min(self._rank, len(own) - 1)] for own in options]
 
     def groups(self, problem: Problem, candidates: Sequence[Candidate]) -> Iterator[list[Group]]:
-        """A group for each family, or for a few neighbours. They come one at a time, to keep few solves in memory."""
+        """Yield a group for each family, or for a few neighbours, one at a time to keep few solves in memory."""
         best = np.inf
         for conditional in self._conditionals(problem):
             families = _families(conditional, candidates)
@@ -102,6 +106,7 @@ class Integrating(Engine):
                     best = min(best, _least_loss(problem, group.results()))
 
     def score(self, problem: Problem) -> Scores:
+        """Score the candidates, and mark as untrusted those whose integration error is too large."""
         known = self._known if problem.quantities and problem.predicts else {}
         known |= self.scores(problem, [c for c in problem.candidates if c.key not in known])
         result = gathered(problem, [known[c.key] for c in problem.candidates])
@@ -112,7 +117,7 @@ class Integrating(Engine):
 
 
 def _cheapest_first(problem: Problem, candidates: Sequence[Candidate]) -> list[Conditional]:
-    """The conditionals for candidates with one density. Raises NotLatentError where there is none."""
+    """Return the usable conditionals for candidates with one density, cheapest first, or raise NotLatentError."""
     with np.errstate(all="ignore"):
         conditionals = conditionals_for(problem, candidates)
     families = {own: len(_families(own, candidates)) for own in conditionals}
@@ -123,7 +128,10 @@ def _cheapest_first(problem: Problem, candidates: Sequence[Candidate]) -> list[C
         )
 
     def rank(own: Conditional) -> tuple[bool, float]:
-        """One that integrates nothing out has the noisiest nodes. Each dimension past the dense ones doubles those."""
+        """Return a sort key: the cost, doubled for each outer dimension beyond those that lattices fill densely.
+
+        A conditional that integrates nothing out comes last, since it has the noisiest nodes.
+        """
         sparse = max(0, len(own.outer) - policy.DENSE_DIMENSIONS)
         return not len(own.inner), costs.integration(own, families[own]) * 2**sparse
 
@@ -131,12 +139,19 @@ def _cheapest_first(problem: Problem, candidates: Sequence[Candidate]) -> list[C
 
 
 def _middle_first(runs: Sequence[list[int]]) -> list[list[int]]:
-    """A grid's middle is likelier than its ends to be near the best, and so to show which others are far behind."""
+    """Order the runs of neighbouring families from the middle of the grid outwards.
+
+    The middle is likelier than the ends to be near the best, and so to show which others are far behind.
+    """
     return [runs[place] for place in sorted(range(len(runs)), key=lambda place: abs(place - len(runs) // 2))]
 
 
 def _least_loss(problem: Problem, scores: Sequence[Score]) -> float:
-    """Of the trusted contenders. A check of priors compares with the current prior, so none is far behind there."""
+    """Return the least loss of the trusted contenders, or infinity if there are none.
+
+    It is also infinite where the goal is to compare with the current prior, since being far behind the best then
+    excuses no error.
+    """
     if problem.goal.compares_with_current:
         return np.inf
     current = problem.current and problem.current.key
@@ -144,7 +159,10 @@ def _least_loss(problem: Problem, scores: Sequence[Score]) -> float:
 
 
 def _on_ignored(conditional: Conditional, candidate: Candidate, landmarks: Landmarks) -> list[str]:
-    """A warning of the parameters that never changed the likelihood, although it reads them: a NaN in one spoils it."""
+    """Return a warning that names the parameters which the likelihood reads, but was never seen to change with.
+
+    It reads a parameter if setting that to NaN leaves it not finite.
+    """
     names = []
     for axis in sorted(landmarks.ignored):
         spoilt = np.where(np.arange(len(conditional.outer)) == axis, np.nan, landmarks.peaks[0].centre)
@@ -160,6 +178,7 @@ def _on_ignored(conditional: Conditional, candidate: Candidate, landmarks: Landm
 
 
 def _needs_draws(conditional: Conditional) -> bool:
+    """Whether the outer parameters are too many for lattices, so that they must be sampled."""
     return len(conditional.outer) > policy.MAX_OUTER
 
 
@@ -173,14 +192,20 @@ def _families(conditional: Conditional, candidates: Sequence[Candidate]) -> list
 
 
 def _imprecise(problem: Problem, column: Column) -> np.ndarray:
-    """Where the error is larger than sampling's would be: that of the level, or that against the best."""
+    """Return a mask of the candidates whose integration error is larger than sampling's would be.
+
+    Both the error of the score itself and that of its difference from the best are tested.
+    """
     allowed = policy.INTEGRATION_ERROR + policy.INTEGRATION_SHARE * np.abs(column.nats - column.losses.min())
     tested = len(problem.splits.tested) if problem.scheme else problem.observations.layout.size
-    level_holds = np.array([error.size for error in column.errors]) <= allowed + policy.LEVEL_ERROR * np.sqrt(tested)
-    best = int(np.where(level_holds & problem.contending, column.losses, np.inf).argmin())
-    return ~(level_holds & (column.mcse(best) <= allowed))
+    total_is_precise = np.array([error.size for error in column.errors]) <= allowed + policy.LEVEL_ERROR * np.sqrt(
+        tested
+    )
+    best = int(np.where(total_is_precise & problem.contending, column.losses, np.inf).argmin())
+    return ~(total_is_precise & (column.mcse(best) <= allowed))
 
 
 def _withheld_where(imprecise: np.ndarray, column: Column) -> Column:
+    """Return the column with the ``imprecise`` rows marked as untrusted, unless they already have a doubt."""
     status = [own or (Reason.IMPRECISE() if withheld else None) for own, withheld in zip(column.status, imprecise)]
     return replace(column, status=status)

@@ -41,6 +41,8 @@ _IN_GRACE = (asked.RunFits, asked.Weigh, asked.Assess, asked.Finish, asked.Promo
 
 
 class Engine(Method):
+    """The base of the methods that score from weighted points: it does the work that the planner asks for."""
+
     need = Need.POSTERIOR
 
     def __init__(self, store: FitStore) -> None:
@@ -56,13 +58,14 @@ class Engine(Method):
 
     @abstractmethod
     def groups(self, problem: Problem, candidates: Sequence[Candidate]) -> Iterator[list[Group]]:
-        """Some of a problem's candidates, in lists of groups whose points are planned together."""
+        """Split some of a problem's candidates into groups, and yield the lists of groups that are planned together."""
 
     def block(self, candidate: Candidate) -> Block:
+        """Return the :class:`Block` of the candidates that share this one's fits, making it on first use."""
         return self._blocks.setdefault(self.store.block(candidate), Block())
 
     def scores(self, problem: Problem, candidates: Sequence[Candidate]) -> dict[str, Score]:
-        """Completed scores, by key. Those for which there was no time are withheld."""
+        """Score the candidates in full, and return the scores by key. Those that the clock stopped are withheld."""
         scores: dict[str, Score] = {}
         question = _question(problem)
         with self.clock.limit(grace=True), contextlib.suppress(OutOfTime):
@@ -90,7 +93,7 @@ class Engine(Method):
             return descent.descend(surface, start, partial(self.points_near, problem))
 
     def points_near(self, problem: Problem, candidate: Candidate) -> Points | None:
-        """Points from which a search can move on from this candidate."""
+        """Return points that cover this candidate's posterior, for a search to reweight, or None if none can be had."""
         question = replace(_question(problem), needs_scores=False, needs_estimates=False, reach=descent.WITHIN_REACH)
         self.store.expect([candidate], question.splits)
         [[group]] = self.groups(problem, [candidate])
@@ -112,7 +115,7 @@ class Engine(Method):
                 self._show_leader(problem, groups)
 
     def _wrap_up(self, groups: Sequence[Group]) -> None:
-        """The time is up: score from the points that there are, while the grace lasts."""
+        """Once the time is up, score the groups from the points that they have, while the grace period lasts."""
         for group in groups:
             group.stopped = True
         with self.clock.limit(grace=True), contextlib.suppress(OutOfTime):
@@ -121,13 +124,13 @@ class Engine(Method):
                 group.wrap_up()
 
     def _record_time(self, scores: Sequence[Score]) -> None:
-        """Tell the clock how long the completed ones took. Their fits are timed by the runner."""
+        """Tell the clock how long the completed scores took. Their fits are timed by the runner."""
         if completed := sum(bool(score.totals) and score.status != UNREFINED for score in scores):
             self.clock.record("candidate", self.clock.elapsed - self._scoring_since, completed)
         self._scoring_since = self.clock.elapsed
 
     def _leading(self, scores: Sequence[Score]) -> Score | None:
-        """The best that is trusted, of these and of the groups before them."""
+        """Return the trusted score with the least loss, among these and the leader of the earlier groups."""
         trusted = [score for score in [self._leader, *scores] if score and not score.status]
         return min(trusted, key=lambda score: score.loss, default=None)
 
@@ -138,6 +141,7 @@ class Engine(Method):
             self.store.runner.show([f"Leading so far: {describe(leader.candidate.row)}"])
 
     def _budget(self, problem: Problem, since: int) -> Budget:
+        """Return how many fits of each kind are left, counting the attempts from number ``since`` on as spent."""
         fits = 0 if problem.settings.max_fits == 0 else self.store.remaining
         refits = problem.settings.max_refits
         if problem.goal.has_threshold and problem.settings.warm_start and not problem.scheme:
@@ -146,6 +150,7 @@ class Engine(Method):
         return Budget(fits, min(fits, refits), policy.MAX_EXTRA - self.store.spent(Purpose.EXTRA, since))
 
     def _perform(self, work: asked.Work, problem: Problem, question: Question, groups: Sequence[Any]) -> None:
+        """Carry out one piece of work that the planner asked for."""
         match work:
             case asked.RunFits(states, purpose):
                 once = problem.optional if problem.settings.warm_start else ()
@@ -180,7 +185,10 @@ class Engine(Method):
                 raise NotImplementedError(work)
 
     def _frame(self, problem: Problem, state: State) -> Guess | None:
-        """What earlier fits, or else the maximum of the likelihood, say of a posterior that is to be sampled."""
+        """Guess the centre and covariance of a posterior that is to be sampled, or return None.
+
+        The guess comes from earlier fits, or else from the maximum of the likelihood.
+        """
         history = self.store.history(state.candidate)
         if history.fits and (pooled := self.block(state.candidate).pooled(history)):
             return pooled.frame(state)
@@ -192,6 +200,7 @@ class Engine(Method):
 
 
 def _question(problem: Problem) -> Question:
+    """Return what the planner needs to know of a problem."""
     settings = problem.settings
     seeks_winner = settings.method != "refit" and not problem.goal.compares_with_current
     return Question(

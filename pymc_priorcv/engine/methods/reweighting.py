@@ -20,6 +20,8 @@ from .loop import Engine
 
 
 class Reweighting(Engine):
+    """Scores candidates by importance sampling from the pooled draws of some fits."""
+
     names = ("reweight", "refit")
 
     def check(self, problem: Problem) -> str:
@@ -28,7 +30,7 @@ class Reweighting(Engine):
         return ""
 
     def groups(self, problem: Problem, candidates: Sequence[Candidate]) -> Iterator[list[Group]]:
-        """One group for each block. They are planned together, since they share the budget of fits."""
+        """Yield one list with a group for each block. They are planned together, as they share a budget of fits."""
         blocks: dict[str, list[Candidate]] = {}
         for candidate in candidates:
             blocks.setdefault(self.store.block(candidate), []).append(candidate)
@@ -59,7 +61,7 @@ class Reweighting(Engine):
 
 
 def _notes(problem: Problem, grid: Sequence[Score], fits: Sequence[Fit]) -> list[str]:
-    """What a user should know about the fits in use."""
+    """Return notes on the fits in use: refits, high Pareto k, divergences, R-hat and the evidence's error."""
     labels, notes = problem.observations.labels, []
     if (blocks := len({c.block for c in problem.contenders})) > 1:
         notes.append(

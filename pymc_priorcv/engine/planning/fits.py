@@ -1,4 +1,8 @@
-"""The planner's rules for fits. An *anchor* is a fit of a candidate to all the data."""
+"""The planner's rules for fits. Each rule returns the work that it asks for, or None.
+
+An *anchor* is a fit of a candidate to all the data. A *repair* is a fit to part of the data, made where importance
+sampling cannot leave out a unit or a fold. A unit is *hard* if the Pareto k of its leave-out weights is too high.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -20,22 +24,23 @@ from pymc_priorcv.numerics.folds.splits import Splits
 from .progress import Budget, FitProgress, Progress, Question
 from .work import IntegrateOwn, RunFits, Weigh, Work
 
-#: A candidate is given up if it needs more than this multiple of the fits that are left: one fit seldom serves more.
+#: A candidate is given up if it needs more than this multiple of the fits that are left: one fit seldom covers more.
 _HOPELESS = 2
-#: Nested folds serve their neighbours, so this many are fitted at first, and one more in each round.
+#: A nested fold's fit also covers its neighbours, so this many are fitted at first, and one more in each round.
 _FIRST_NESTED = 2
 #: Other modes have most of a candidate's mass from this relative mass on.
 _MOSTLY_ELSEWHERE = 0.5
 
 
 def _fittable(groups: Sequence[Progress], budget: Budget) -> Iterator[tuple[int, FitProgress]]:
+    """Yield the groups that are scored from draws and can be fitted, with their indices, while any fits are left."""
     for number, group in enumerate(groups):
         if budget.fits and isinstance(group, FitProgress) and group.fittable:
             yield number, group
 
 
 def unanchored(history: History, candidates: Sequence[Candidate]) -> list[Candidate]:
-    """The candidates that have had no fit, while the budget of anchors lasts."""
+    """Return the candidates that have had no anchor, or none if too many anchors were made or have failed."""
     charged = history.charged(Purpose.ANCHOR) + history.charged(Purpose.EXTRA)
     anchors = {state for state in charged if state.fold.whole}
     bad = [state for state, fault in history.tried.items() if fault and state.fold.whole]
@@ -45,13 +50,17 @@ def unanchored(history: History, candidates: Sequence[Candidate]) -> list[Candid
 
 
 def first_anchors(question: Question, groups: Sequence[Progress], budget: Budget) -> Work | None:
-    """An anchor at the middle candidate of each group that has none."""
+    """Ask for an anchor at the middle candidate of each group in which no fit has been tried."""
     fresh = [group.working for _, group in _fittable(groups, budget) if not group.history.tried]
     return RunFits([State(working[len(working) // 2]) for working in fresh], Purpose.ANCHOR) if fresh else None
 
 
 def cover(question: Question, groups: Sequence[Progress], budget: Budget) -> Work | None:
-    """Before any scoring: an anchor at the candidate with fewest effective draws, until the weights reach all."""
+    """Before any scoring, ask for an anchor at the candidate with the fewest effective draws, if they are too few.
+
+    This repeats until reweighting covers every working candidate. Where the effective sample sizes are out of date, it
+    asks for those first.
+    """
     unweighed = []
     for number, group in _fittable(groups, budget):
         untried = [] if group.assessed else unanchored(group.history, group.working)
@@ -68,7 +77,7 @@ def cover(question: Question, groups: Sequence[Progress], budget: Budget) -> Wor
 
 
 def add_wanted(question: Question, groups: Sequence[Progress], budget: Budget) -> Work | None:
-    """One further fit of each candidate that the question wants one for."""
+    """Ask for one further fit of each candidate in ``question.wanted``, within the budget of extra fits."""
     states = []
     for _, group in _fittable(groups, budget):
         made = group.history.charged(Purpose.ANCHOR) + group.history.charged(Purpose.EXTRA)
@@ -78,7 +87,10 @@ def add_wanted(question: Question, groups: Sequence[Progress], budget: Budget) -
 
 
 def serve(question: Question, groups: Sequence[Progress], budget: Budget) -> Work | None:
-    """After scoring: an anchor where the score is in doubt. Scoring finds mass that the weights cannot show."""
+    """After scoring, ask for an anchor at the candidate with the fewest effective draws of those in doubt.
+
+    Scoring can find posterior mass that the importance weights alone cannot show.
+    """
     for _, group in _fittable(groups, budget):
         sizes = {s.candidate: s.diagnostics.get("ess", 0) for s in group.scores or [] if _anchor_may_help(group, s)}
         if untried := unanchored(group.history, list(sizes)):
@@ -87,7 +99,11 @@ def serve(question: Question, groups: Sequence[Progress], budget: Budget) -> Wor
 
 
 def _anchor_may_help(group: FitProgress, score: Score) -> bool:
-    """Under a conditional, an anchor is also the only way to reach what is left out."""
+    """Whether a fit of this candidate to all the data might remove the doubt about its score.
+
+    It might if the draws do not cover its posterior. Under a conditional, an anchor is also the only way to cover the
+    posteriors that leave data out.
+    """
     if score.needs.covered:
         return not group.plain and bool(score.status)
     # No chain can be relied on to cross between modes, so few fits are spent on that.
@@ -95,7 +111,11 @@ def _anchor_may_help(group: FitProgress, score: Score) -> bool:
 
 
 def worth_mending(question: Question, groups: Sequence[Progress], scores: Sequence[Score]) -> list[Score]:
-    """Of some scores, all. In a check, those whose gain is in doubt, and with them the current prior's."""
+    """Return those of the scores that are worth more work.
+
+    Where the goal has a threshold, they are those whose gain is in doubt, and with them the current prior's. Otherwise
+    all are.
+    """
     current = next((s for group in groups for s in group.scores or [] if s.candidate.key == question.current), None)
     if current is None:
         return list(scores)
@@ -104,7 +124,10 @@ def worth_mending(question: Question, groups: Sequence[Progress], scores: Sequen
 
 
 def _may_be_decided(question: Question, score: Score, current: Score) -> bool:
-    """Nothing that is left out can help a candidate whose own posterior is not covered, or that the data reject."""
+    """Whether work on left-out data could decide if this candidate's gain exceeds the threshold.
+
+    It cannot help a candidate whose own posterior is not covered, or that the data reject.
+    """
     log_bayes_factor = score.diagnostics.get("log_evidence", np.nan) - current.diagnostics.get("log_evidence", np.nan)
     if score.doubts.get(Basis.POSTERIOR) or log_bayes_factor < -policy.CONFLICT:
         return False
@@ -112,7 +135,7 @@ def _may_be_decided(question: Question, score: Score, current: Score) -> bool:
 
 
 def integrate_own(question: Question, groups: Sequence[Progress], budget: Budget) -> Work | None:
-    """Before any fit without a hard unit: integrate out the parameters that it has to itself."""
+    """Ask to integrate out the parameters that each hard unit has to itself. This precedes fits without it."""
     if not question.integrates_own or question.basis is not Basis.LEAVE_OUT:
         return None
     for number, group in enumerate(groups):
@@ -128,7 +151,10 @@ def integrate_own(question: Question, groups: Sequence[Progress], budget: Budget
 
 
 def repair(question: Question, groups: Sequence[Progress], budget: Budget) -> Work | None:
-    """Fits to part of the data, where the weights do not reach it. The group with the least loss goes first."""
+    """Ask for fits without the folds or units that reweighting cannot leave out.
+
+    The group with the least loss goes first.
+    """
     scored = [(group, group.scores) for _, group in _fittable(groups, budget) if group.scores and group.plain]
     rounds = policy.CHECK_REPAIR_ROUNDS if question.current and not question.splits else policy.REPAIR_ROUNDS
     for group, scores in sorted(scored, key=lambda pair: min(score.loss for score in pair[1])):
@@ -148,11 +174,13 @@ def repair(question: Question, groups: Sequence[Progress], budget: Budget) -> Wo
 def leave_out_fits(
     history: History, scores: Sequence[Score], most: int, worst_first: bool, current: str | None = None
 ) -> list[State]:
-    """At most so many fits without the units whose leave-out weights are heavy-tailed, or that bridge to those.
+    """Choose up to ``most`` fits that each leave out a unit whose leave-out weights are heavy-tailed.
 
-    Each unit is fitted under the best candidate that needs it or, with ``worst_first``, under the one whose
-    tail is worst: that fit often serves all the rest. Where only differences from the ``current`` prior matter,
-    that comes before the best. The link between two fits cancels in those differences, and so needs no bridge.
+    Where such a fit overlaps poorly with the rest, choose the *bridges*, the fits in between that link it to them.
+
+    Each unit is fitted under the best candidate that needs it or, with ``worst_first``, under the one whose tail is
+    worst: that fit often suffices for all the rest. Where only differences from the ``current`` prior matter, that
+    comes before the best. The link between two fits cancels in those differences, and so needs no bridge.
     """
     needy: dict[int, list[Score]] = {}
     for score in sorted(scores, key=lambda score: (score.candidate.key != current, score.loss)):
@@ -176,7 +204,10 @@ def leave_out_fits(
 
 
 def fold_fits(history: History, scores: Sequence[Score], splits: Splits, most: int, round_: int) -> list[State]:
-    """At most so many fits to the folds that are out of reach, each under the middle candidate that needs it."""
+    """Choose up to ``most`` fits to the folds that reweighting does not cover.
+
+    Each is made under the middle one of the candidates that need it.
+    """
     failed = [state.fold for state, fault in history.tried.items() if fault and state.fold.by_observation]
     if len(failed) >= policy.MAX_BAD_ANCHORS:
         return []
@@ -198,7 +229,12 @@ def fold_fits(history: History, scores: Sequence[Score], splits: Splits, most: i
 
 
 def break_ties(question: Question, groups: Sequence[Progress], budget: Budget) -> Work | None:
-    """The further fits that would most help to find the winner."""
+    """Ask for the further fits that would most help to find the winner.
+
+    The first of these that applies is fitted: the best untrusted candidate that may beat the leader; a close candidate
+    with a positive Pareto k; the leader and its strongest rival, if Monte Carlo error leaves their order in doubt; the
+    leader, if it has few effective draws.
+    """
     group_of = {
         score.candidate: group
         for _, group in _fittable(groups, budget)
@@ -217,7 +253,7 @@ def break_ties(question: Question, groups: Sequence[Progress], budget: Budget) -
     # Where a few weights stand out, still larger ones are missing, and the errors are too small.
     close = [score for score in untried if not score.status and score.loss < best.loss + policy.AS_GOOD]
     stretched = [score for score in close if score.diagnostics["pareto_k"] > 0]
-    thinly_served = best.diagnostics["ess"] < policy.WELL_SERVED * question.draws
+    has_few_draws = best.diagnostics["ess"] < policy.WELL_SERVED * question.draws
     if may_be_better:
         states = [State(min(may_be_better, key=lambda score: score.loss).candidate)]
     elif stretched:
@@ -225,7 +261,7 @@ def break_ties(question: Question, groups: Sequence[Progress], budget: Budget) -
     elif contested := _contested(best, trusted):
         states = [State(score.candidate, _noisiest(question, score, turn)) for turn, score in enumerate(contested)]
         states = [state for state in states if not group_of[state.candidate].history.tried.get(state)]
-    elif thinly_served and any(score is best for score in untried):
+    elif has_few_draws and any(score is best for score in untried):
         states = [State(best.candidate)]
     else:
         states = []
@@ -233,7 +269,7 @@ def break_ties(question: Question, groups: Sequence[Progress], budget: Budget) -
 
 
 def _contested(best: Score, trusted: Sequence[Score]) -> list[Score]:
-    """The best and its strongest rival, in turns, or none if no rival is in doubt.
+    """Return the best score and its strongest rival, in turn for each fit to make, or none if no rival is in doubt.
 
     A rival with the gap g and the error s has the expected gain E[max(0, s z - g)] = s φ(g / s) - g Φ(-g / s)
     over the best. It is in doubt if that is too large, or if it is as good as the best and s is too large.
@@ -250,7 +286,7 @@ def _contested(best: Score, trusted: Sequence[Score]) -> list[Score]:
 
 
 def _noisiest(question: Question, score: Score, turn: int) -> Fold:
-    """Where a further fit of a candidate does most good."""
+    """Return the training data for a further fit of a candidate: all of it, or under ``cv`` a noisy fold's."""
     if question.basis is not Basis.FOLDS or question.splits is None:
         return WHOLE
     return Fold.of_column(question.splits, score.needs.noisiest[turn % len(score.needs.noisiest)])

@@ -1,4 +1,4 @@
-"""The planner's rules for lattices."""
+"""The planner's rules for lattices. Each rule returns the work that it asks for, or None."""
 
 from collections.abc import Iterator, Sequence
 
@@ -25,13 +25,14 @@ def first_nodes(dimensions: int) -> int:
 
 
 def _with_lattices(groups: Sequence[Progress]) -> Iterator[tuple[int, LatticeProgress, Sequence[Score]]]:
+    """Yield the index, progress and scores of each group that has lattices and up-to-date scores."""
     for number, group in enumerate(groups):
         if isinstance(group, LatticeProgress) and group.counts and group.scores:
             yield number, group, group.scores
 
 
 def cover(question: Question, groups: Sequence[Progress], budget: Budget) -> Work | None:
-    """A further lattice for the posterior with fewest effective nodes, if they are too few."""
+    """Ask for a further lattice over the posterior with the fewest effective nodes, if they are too few."""
     for number, group, scores in _with_lattices(groups):
         count, thinnest = first_nodes(group.dimensions), min(scores, key=lambda score: score.needs.thinnest)
         affordable = len(group.counts) < policy.MAX_LATTICES and sum(group.counts) + count <= group.most
@@ -41,7 +42,11 @@ def cover(question: Question, groups: Sequence[Progress], budget: Budget) -> Wor
 
 
 def cover_unsampled(question: Question, groups: Sequence[Progress], budget: Budget) -> Work | None:
-    """A lattice over the barest place that has not been tried."""
+    """Ask for a lattice over a region that a trial node shows to lack nodes.
+
+    Of the trial nodes that have not been followed up, take the one with the largest share of a posterior's mass or
+    variance.
+    """
     for number, group, scores in _with_lattices(groups):
         unsampled = [
             CoverUnsampled(number, node, score.candidate, share)
@@ -55,7 +60,7 @@ def cover_unsampled(question: Question, groups: Sequence[Progress], budget: Budg
 
 
 def follow_ridges(question: Question, groups: Sequence[Progress], budget: Budget) -> Work | None:
-    """Try the heaviest nodes that hint at a ridge, each under the candidate that gives it most weight."""
+    """Ask to look for a ridge at the heaviest nodes that hint at one, each under the candidate that weights it most."""
     for number, group, scores in _with_lattices(groups):
         if group.ridges_sought:
             continue
@@ -72,9 +77,10 @@ def follow_ridges(question: Question, groups: Sequence[Progress], budget: Budget
 
 
 def double(question: Question, groups: Sequence[Progress], budget: Budget) -> Work | None:
-    """Double the lattices with most error, until every candidate's error is small beside its gap to the best.
+    """Ask to double the lattices with most error, until every candidate's error is small beside its gap to the best.
 
-    Past the usual budget it goes on only for a candidate that would be withheld, and that the utmost nodes could save.
+    Past the usual budget of nodes, go on only for a candidate whose score would be withheld, and that ``group.utmost``
+    nodes are expected to make precise enough.
     """
     for number, group, scores in _with_lattices(groups):
         nodes, losses = sum(group.counts), np.array([score.loss for score in scores])

@@ -17,7 +17,7 @@ _GOLDEN = (np.sqrt(5) - 1) / 2
 
 
 def next_work(question: Question, groups: Sequence[Progress], budget: Budget) -> Work | None:
-    """What the first rule that applies asks for, or None when all is done."""
+    """Return the work that the first applicable rule asks for, or None when all is done."""
     for rule in RULES:
         if work := rule(question, groups, budget):
             return work
@@ -25,7 +25,10 @@ def next_work(question: Question, groups: Sequence[Progress], budget: Budget) ->
 
 
 def working_set(members: Sequence[Candidate], always: Sequence[Candidate]) -> list[Candidate]:
-    """The candidates of a group on which its points are planned: all, or the ends, an even sample, and ``always``."""
+    """Return the candidates of a group for which its points are placed.
+
+    In a small group that is all of them. In a large one it is the two ends, an even sample, and those in ``always``.
+    """
     if len(members) <= policy.WORKING:
         return list(members)
     # Golden-ratio steps spread evenly, and do not fall in step with the rows of a product grid.
@@ -35,7 +38,10 @@ def working_set(members: Sequence[Candidate], always: Sequence[Candidate]) -> li
 
 
 def assess(question: Question, groups: Sequence[Progress], budget: Budget) -> Work | None:
-    """Bring the scores up to date. For a search, fits are placed by their weights alone."""
+    """Ask to score the groups whose scores are out of date.
+
+    A search skips this for groups of draws, whose fits it places by their importance weights alone.
+    """
     stale = [
         number
         for number, group in enumerate(groups)
@@ -45,12 +51,16 @@ def assess(question: Question, groups: Sequence[Progress], budget: Budget) -> Wo
 
 
 def finish(question: Question, groups: Sequence[Progress], budget: Budget) -> Work | None:
+    """Ask to complete the scores of all the candidates, in the groups where that is still to do."""
     unfinished = [number for number, group in enumerate(groups) if group.rest is None]
     return Finish(unfinished) if unfinished and question.needs_scores else None
 
 
 def promote(question: Question, groups: Sequence[Progress], budget: Budget) -> Work | None:
-    """Plan also for the other candidate that leads, if it beats the working ones, and for some that are doubted."""
+    """Ask to add candidates to a group's working set, so that points are placed for them too.
+
+    They are the best of the other candidates, if it beats the working ones, and a sample of those that are untrusted.
+    """
     for number, group in enumerate(groups):
         if not (group.scores and group.rest) or group.promotions >= policy.MAX_PROMOTIONS:
             continue

@@ -18,15 +18,16 @@ class Question:
     Attributes
     ----------
     basis
-        That of the criterion on which effort is spent.
+        The basis of the criterion on which effort is spent.
     splits
         The folds of ``cv``.
     contenders
-        The keys of the candidates among which a winner is sought. A check of priors seeks none.
+        The keys of the candidates among which a winner is sought. It is empty under ``method="refit"``, and where the
+        goal is to compare with the current prior.
     needs_estimates
         Whether estimates that are withheld are worth more points.
     needs_scores
-        A search needs only the points.
+        Whether the candidates are to be scored. A search needs only the points.
     reach
         The share of effective draws that every candidate should get. It is above the share that is needed,
         so that candidates stay covered when more fits join the pool.
@@ -93,7 +94,7 @@ class FitProgress(Progress):
     plain
         Whether nothing is integrated out, so that fits to part of the data can join the pool.
     uncovered
-        The effective sizes of the candidates that the weights do not reach, or None until it is up to date.
+        The effective sample sizes of the candidates that reweighting does not cover, or None until it is up to date.
     assessed
         Whether the working candidates have ever been scored.
     repair_rounds

@@ -1,6 +1,6 @@
-"""The planner's choice of route: from a problem's goal, and what the scores so far lack, to the next way to try.
+"""Choose the next route to try, from a problem's goal and from what the scores so far lack.
 
-Routes go from the cheapest to the dearest. Along each one, ``planner`` picks the pieces of work.
+Routes go from the cheapest to the most costly. Along each one, ``planner`` picks the pieces of work.
 """
 
 from dataclasses import dataclass, replace
@@ -15,15 +15,17 @@ from pymc_priorcv.engine.scoring.scores import Scores
 
 
 class Route(IntEnum):
+    """A way to get scores, as a method with a budget. The members are in order of cost."""
+
     #: Reweight the draws that are at hand.
     DRAWS = auto()
-    #: The same, with each hard unit's own parameters integrated out.
+    #: Reweight them, with each hard unit's own parameters integrated out.
     OWN_PARAMETERS = auto()
     #: Integrate numerically, if that costs less than the fits that it saves.
     INTEGRATION = auto()
     #: Make one fit without each hard unit.
     REFITS = auto()
-    #: Make those, and also the fits that link them to the rest.
+    #: Make the fits without hard units, and also the fits that link them to the rest.
     LINKED_REFITS = auto()
     #: Try each method that ``method=`` allows, integration first, until one judges every contender.
     ANY_METHOD = auto()
@@ -36,7 +38,7 @@ class Shortfall:
     Attributes
     ----------
     refits
-        The number of fits to part of the data that might mend the units which cannot be trusted.
+        The number of fits to part of the data that might make the untrusted units reliable.
     is_imprecise
         Whether some error is larger than is wanted.
     anchors
@@ -49,12 +51,13 @@ class Shortfall:
 
 
 def next_route(problem: Problem, last: Route | None, lack: Shortfall) -> Route | None:
-    """The cheapest route that is dearer than the ``last`` one and may help, or None."""
+    """Return the cheapest route after the ``last`` one that may help, or None."""
     dearer = (route for route in Route if last is None or route > last)
     return next((route for route in dearer if _may_help(route, problem, lack)), None)
 
 
 def _may_help(route: Route, problem: Problem, lack: Shortfall) -> bool:
+    """Whether a route suits the problem's goal and settings, and could supply what the scores lack."""
     settings, goal = problem.settings, problem.goal
     # A threshold is often cleared by the draws at hand alone. A unit's score is often precise enough from them.
     for_gains = settings.warm_start and goal.has_threshold and settings.method in ("auto", "reweight")
@@ -74,7 +77,7 @@ def _may_help(route: Route, problem: Problem, lack: Shortfall) -> bool:
 
 
 def along(route: Route, problem: Problem, lack: Shortfall) -> Problem:
-    """The problem, with the method and the budget of this route."""
+    """Return the problem with its method and its budget of fits set for this route."""
     settings = problem.settings
     match route:
         case Route.DRAWS:
@@ -87,20 +90,20 @@ def along(route: Route, problem: Problem, lack: Shortfall) -> Problem:
 
 
 def without_new_fits(problem: Problem) -> Problem:
-    """The problem for the draws at hand if there are any, and else for integration."""
+    """Return the problem with no new fits allowed: it reweights any draws at hand, and else integrates."""
     settings = problem.settings.by_sampling() if problem.settings.warm_start else problem.settings
     return replace(problem, settings=replace(settings, max_fits=0))
 
 
 def unjudged(problem: Problem, scores: Scores, need: Need) -> int:
-    """The number of contenders for which another method is worth trying."""
+    """Count the contenders whose score or needed estimates are in doubt, so that another method is worth trying."""
     settings, details = problem.settings, scores.details
     criterion = settings.target if need is Need.POSTERIOR else settings.columns_with(need)[0]
     doubted = ~scores.columns[criterion].trusted & problem.predicts
     if problem.goal.has_threshold and details.attrs.get("method") != "integrate" and "gain_mcse" in details:
         doubted &= np.isinf(details["gain_mcse"].to_numpy())
     if problem.goal.compares_with_current and "approximation" in details:
-        # A check is mainly of the estimates, so a lattice's own error in prediction is let stand.
+        # This goal is mainly about the estimates, so a lattice's own error in prediction is let stand.
         doubted &= details["approximation"].to_numpy() > policy.LARGE_CORRECTION
     if problem.quantities and problem.quantities.needed and "estimate" in details:
         doubted |= details["estimate"].sel(statistic=problem.quantities.needed).isnull().any("quantity").to_numpy()

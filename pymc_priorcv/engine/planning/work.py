@@ -1,4 +1,4 @@
-"""The pieces of work that the planner can ask for. A ``group`` is a place in the list that it was given."""
+"""The pieces of work that the planner can ask for. A ``group`` is an index into its list of groups."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from pymc_priorcv.model.candidate import Candidate
 
 
 class Work:
-    pass
+    """The base class of all that the planner can ask for."""
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class RunFits(Work):
 
 @dataclass(frozen=True)
 class Weigh(Work):
-    """Find the working candidates that the weights do not reach. That is far quicker than scoring them."""
+    """Find the working candidates that reweighting does not cover. That is far quicker than scoring them."""
 
     groups: Sequence[int]
 
@@ -63,7 +63,10 @@ class FollowRidge(Work):
 
 @dataclass(frozen=True)
 class CoverUnsampled(Work):
-    """Lay a lattice over the unsampled place that a trial node shows, where a node would hold this ``share``."""
+    """Lay a lattice over a region that the trial ``node`` shows to lack nodes.
+
+    A node there would hold this ``share`` of a posterior's mass or variance.
+    """
 
     group: int
     node: int
@@ -73,6 +76,8 @@ class CoverUnsampled(Work):
 
 @dataclass(frozen=True)
 class DoubleLattices(Work):
+    """Double the number of nodes in these lattices of a group."""
+
     group: int
     lattices: Sequence[int]
 

@@ -23,12 +23,15 @@ from .scope import scope
 
 #: By name, as ``xr.Dataset`` takes them: (dimensions, values), or the labels of the dimension of that name.
 Variables = dict[str, Any]
-#: The details that only a check's findings read. No result keeps them.
+#: The details that are read only to compare with the current prior. No result keeps them.
 FOR_FINDINGS = ("log_evidence", "log_evidence_mcse", "gain_mcse", "move_mcse")
 
 
 def nats_per_score(problem: Problem, criterion: Criterion) -> float:
-    """Scores are means over what is predicted, except for those that are totals."""
+    """Return the divisor that turns a criterion's total in nats into its reported score.
+
+    It is the number of things predicted, or 1 for a criterion that is reported as a total.
+    """
     if criterion.mean_over is MeanOver.UNITS:
         return float(problem.observations.count)
     if criterion.mean_over is MeanOver.TEST_POINTS:
@@ -41,9 +44,10 @@ def nats_per_score(problem: Problem, criterion: Criterion) -> float:
 def assemble(
     problem: Problem, rows: Sequence[Candidate], scores: Scores, grid: Grid, fits: int, head_start: float = 0.0
 ) -> xr.Dataset:
-    """One entry for each of ``rows``, which the grid describes, and a last one for any current prior.
+    """Build the result's dataset from the scores, and pick the winner.
 
-    The first row is the best unless another leads it by more than ``head_start`` nats.
+    It has one entry for each of ``rows``, which the grid describes, and a last one for any current prior. The first row
+    is the best unless another leads it by more than ``head_start`` nats.
     """
     settings, observations = problem.settings, problem.observations
     # For each entry, the place of its prior among those that were scored.
@@ -96,9 +100,10 @@ def assemble(
 
 
 def _criteria(problem: Problem, scores: Scores, index: np.ndarray) -> Variables:
-    """The table's columns. A score that is not trusted is NaN, unless its row is marked for that.
+    """Return the variables that hold each candidate's score under each criterion, and whether it is trusted.
 
-    So it is kept in the ranking column, and in those of the expansion, which are exact as formulas.
+    An untrusted score is NaN, except in the ranking column, whose rows are marked as unreliable, and in those of the
+    expansion, which are exact as formulas.
     """
     criteria = problem.settings.columns
     columns = [scores.columns[criterion] for criterion in criteria]
@@ -118,7 +123,7 @@ def _criteria(problem: Problem, scores: Scores, index: np.ndarray) -> Variables:
 
 
 def _units(problem: Problem) -> Variables:
-    """What each pointwise score belongs to: a held-out point, an observation or a group."""
+    """Return the label of each pointwise score: a held-out point, an observation or a group."""
     if problem.settings.criterion.mean_over is MeanOver.TEST_POINTS:
         return {"unit": _texts([f"holdout[{number}]" for number in range(problem.tested)])}
     return {"unit": _texts(list(problem.observations.labels))}
@@ -158,7 +163,10 @@ def _grid(grid: Grid, current: Candidate | None) -> Variables:
 
 
 def _values_as_json(rows: Sequence[Row], keys: Sequence[str]) -> np.ndarray:
-    """(rows, keys). A distribution or other object is given by its label, which is slow to make and so made once."""
+    """Return the grid's values as JSON texts, shaped (rows, keys).
+
+    A distribution or other object is given by its label, which is slow to make and so made once.
+    """
     labels: dict[int, str] = {}
 
     def as_json(value: Any) -> str:

@@ -20,7 +20,7 @@ _REASONS, _NAMED_PER_REASON = 4, 2
 
 
 def model_notes(problem: Problem, scores: Scores) -> list[str]:
-    """Why values are NaN, and what the scores do and do not measure."""
+    """Return the notes that say why values are NaN, and what the scores do and do not measure."""
     if not problem.settings.needs_posterior:
         return []
     notes = _on_evidence(problem, scores) if FREE_ENERGY in problem.settings.columns else []
@@ -34,6 +34,7 @@ def model_notes(problem: Problem, scores: Scores) -> list[str]:
 
 
 def _on_evidence(problem: Problem, scores: Scores) -> list[str]:
+    """Return notes on the free energy: for which candidates it is NaN and why, and what it covers."""
     grid = [candidate for candidate, contends in zip(problem.candidates, problem.contending) if contends]
     doubts = [doubt for _, doubt in map(problem.log_integral, grid)]
     notes = []
@@ -56,6 +57,7 @@ def _on_evidence(problem: Problem, scores: Scores) -> list[str]:
 
 
 def _on_likelihood(problem: Problem) -> list[str]:
+    """Return notes on joint terms that count as one observation, and on why DIC is NaN."""
     first = problem.contenders[0]
     observed = first.variant.terms.observed
     notes = []
@@ -71,6 +73,7 @@ def _on_likelihood(problem: Problem) -> list[str]:
 
 
 def _on_folds(problem: Problem) -> list[str]:
+    """Return a note if forecasts span too few horizons for ``dse`` to be accurate."""
     scheme = problem.scheme
     if not (scheme and scheme.future):
         return []
@@ -97,6 +100,7 @@ def _on_estimates(problem: Problem, scores: Scores) -> list[str]:
 
 
 def _on_waic(problem: Problem, scores: Scores) -> list[str]:
+    """Return a note if WAIC does the ranking and some pointwise variance of the log-likelihood is large."""
     if problem.settings.criterion is not WAIC or "waic_variance" not in scores.details:
         return []
     if not (scores.details["waic_variance"][problem.contending] > policy.WAIC_VARIANCE).any():

@@ -19,7 +19,10 @@ _LONG = 20
 
 
 def sign_of_time(problem: Problem, data: xr.Dataset) -> str:
-    """What suggests time, where single observations were left out and nothing else was tested; or an empty string."""
+    """Return a phrase for what suggests that the data are ordered in time, or an empty string.
+
+    It is sought only where single observations were left out, and nothing else was tested.
+    """
     tests_more = problem.observations.group_of is not None or problem.scheme or problem.tests
     if tests_more or problem.settings.criterion.mean_over is not MeanOver.UNITS:
         return ""

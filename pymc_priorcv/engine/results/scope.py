@@ -12,7 +12,7 @@ from pymc_priorcv.model.graph.program import building
 
 
 def scope(problem: Problem) -> str:
-    """The dataset's attribute ``scope``: a JSON object with these members.
+    """Describe what the scores cover, as the JSON object that is the dataset's attribute ``scope``.
 
     ``scored`` has the number of observations of each scored variable. ``trials`` has the most trials in a row, and
     ``weights`` the least and the greatest weight, of those to which that applies. ``unscored`` lists the other observed
@@ -35,7 +35,10 @@ def _as_written(model: Model, name: str) -> str:
 
 
 def _contents(candidates: list[Candidate]) -> dict[str, Any]:
-    """What is found in any structure of the model, each read at one of its candidates."""
+    """Collect the trials, weights, unscored variables and unscored Potentials of every structure of the model.
+
+    Each structure is read at one of its candidates.
+    """
     trials, weights = {}, {}
     unscored, potentials = [], []
     for candidate in {c.density: c for c in candidates}.values():

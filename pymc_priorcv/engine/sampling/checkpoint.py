@@ -26,7 +26,7 @@ _DISTANCES = (0.01, 0.1, 0.5, 1, 1, 2, 4, 8)
 
 
 def stored_seed(path: str | os.PathLike, default: int) -> int:
-    """The seed of the checkpoint at ``path``, if there is one. Opening it reports any damage."""
+    """Return the seed of the checkpoint at ``path``, or else ``default``. Opening it reports any damage."""
     try:
         return int(json.loads((Path(path).expanduser() / _MANIFEST).read_text())["seed"])
     except (OSError, ValueError, KeyError, TypeError):
@@ -94,7 +94,7 @@ class Checkpoint:
             raise self.mismatch("random_seed")
 
     def _make_folder(self) -> None:
-        """A folder with only hidden files counts as empty."""
+        """Create the folder, and refuse a path that is in use. A folder with only hidden files counts as empty."""
         if self.folder.is_file() or any(self.folder.glob("[!.]*")):
             raise ValueError(f"{self.folder} exists and is not a checkpoint. Name a new or empty folder.")
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -122,7 +122,7 @@ class Checkpoint:
         )
 
     def names(self) -> list[str]:
-        """The numbered fits that are stored."""
+        """Return the names of the stored fits' files, without their extension."""
         return [path.stem for path in self.folder.glob("[0-9]*-*-*-*-*.npz")]
 
     def get(self, name: str) -> Arrays | None:
@@ -141,7 +141,10 @@ class Checkpoint:
 
 
 def _trial_points(candidates: Sequence[Candidate]) -> dict[str, list]:
-    """For each number of parameters that the candidates have, some points about a start of finite density."""
+    """Return the points at which a model's densities are checksummed, for each number of parameters.
+
+    They are random, with a fixed seed, about a start of finite density.
+    """
     rng, points = np.random.default_rng(0), {}
     for size, candidate in {c.density.layout.size: c for c in candidates}.items():
         density = candidate.density

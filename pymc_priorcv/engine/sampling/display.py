@@ -8,7 +8,10 @@ from rich.text import Text
 
 
 class Display(Progress):
-    """Counts tasks that are called by ``noun``. ``lines`` are shown as they are, since they hold the user's names."""
+    """A progress bar that counts tasks, which it calls by ``noun``, with ``lines`` of text under it.
+
+    The lines are shown without markup, since they hold the user's names.
+    """
 
     lines: Sequence[str] = ()
 

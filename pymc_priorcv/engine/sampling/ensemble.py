@@ -1,6 +1,6 @@
 """Short fits with nothing to compile: many chains of Hamiltonian Monte Carlo, which take their steps together.
 
-A check's own fits lie close to the user's. So each chain can start at one of those draws, in coordinates that they
+Further fits lie close to the user's fit. So each chain can start at one of its draws, in coordinates that they
 whiten, and needs hardly any tuning. NumPy takes little longer for a step of all the chains than for a step of one,
 and such a fit costs about as much as one by NUTS, less the compilation. NUTS takes over if the chains do not mix.
 
@@ -47,7 +47,7 @@ _LEAST_EFFECTIVE = 0.1
 
 @dataclass(frozen=True)
 class Chains:
-    """Each chain's point, with its log posterior and gradient."""
+    """Each chain's point, with its log posterior (``level``) and the gradient of that (``slope``)."""
 
     points: np.ndarray
     level: np.ndarray
@@ -65,20 +65,29 @@ class Transition:
 
 @dataclass(frozen=True)
 class Kernel:
-    """HMC in the moves v, for which a point changes by ``root @ v``. ``root`` is as in :class:`Job`."""
+    """An HMC transition in whitened coordinates, the *moves* v, for which a point changes by ``root @ v``.
+
+    ``root`` is as in :class:`Job`.
+    """
 
     log_density: LogDensity
     root: np.ndarray
     step: float
 
     def _in_points(self, moves: np.ndarray) -> np.ndarray:
+        """Convert (chains, parameters) moves to changes in the points."""
         return moves @ self.root.T if self.root.ndim == 2 else moves * self.root
 
     def _in_moves(self, slope: np.ndarray) -> np.ndarray:
+        """Convert gradients in the points to gradients in the moves."""
         return slope @ self.root if self.root.ndim == 2 else slope * self.root
 
     def __call__(self, start: Chains, rng: np.random.Generator) -> Transition:
-        """Leapfrog steps from a normal momentum p, accepted with the chance min(1, exp(-ΔH)), H = p²/2 - log p(x)."""
+        """Advance every chain by one HMC iteration.
+
+        Leapfrog steps from a normal momentum p are accepted with the chance min(1, exp(-ΔH)), where H = p²/2 - log
+        p(x).
+        """
         steps = min(_MOST_STEPS, math.ceil(rng.uniform(0, _LONGEST_TIME) / self.step))
         first_momentum = rng.standard_normal(start.points.shape)
         momentum, end = first_momentum, start
@@ -100,19 +109,23 @@ class Kernel:
         return Transition(chains, acceptance, energy_error > _DIVERGENT)
 
     def rescaled(self, points: np.ndarray) -> "Kernel":
-        """With each move in units of its standard deviation over these points."""
+        """Return the kernel with each move in units of its standard deviation over these points."""
         moves = np.linalg.solve(self.root, points.T).T if self.root.ndim == 2 else points / self.root
         return replace(self, root=self.root * moves.std(axis=0))
 
 
 def sample(density: Density, job: Job) -> Arrays:
-    """As :func:`nuts.sample`, from the job's ``starts``. Only a result of NUTS has ``n_steps``."""
+    """Sample by many short chains from the job's ``starts``, and fall back on NUTS if they fail to mix.
+
+    The result is as from :func:`nuts.sample`, but only one by NUTS has ``n_steps``.
+    """
     with np.errstate(all="ignore"):
         arrays = _run(_log_density(density, job), job)
     return arrays if arrays and _has_mixed(arrays) else nuts.sample(density, job)
 
 
 def _log_density(density: Density, job: Job) -> LogDensity:
+    """Return the function from (chains, parameters) points to the job's log posterior and its gradient."""
     program, masks = nuts.numpy_program(density), density.observations.layout.split(job.weights)
 
     def value_and_slope(points: np.ndarray) -> np.ndarray:
@@ -126,7 +139,7 @@ def _log_density(density: Density, job: Job) -> LogDensity:
 
 
 def _run(log_density: LogDensity, job: Job) -> Arrays | None:
-    """The draws, or None if the steps would have to be too short."""
+    """Tune in two stages, sample, and return the draws, or None if the steps would have to be too short."""
     assert job.starts is not None
     rng = np.random.default_rng(job.seed)
     kernel, chains = Kernel(log_density, job.root, _FIRST_STEP), Chains(job.starts, *log_density(job.starts))
@@ -154,7 +167,10 @@ def _run(log_density: LogDensity, job: Job) -> Arrays | None:
 
 
 def _tuned(kernel: Kernel, chains: Chains, target: float, rng: np.random.Generator) -> tuple[Kernel, list[Chains]]:
-    """One stage: the kernel whose mean acceptance is near the target, and the chains after each iteration."""
+    """Run one stage of tuning the step size, towards a mean acceptance of ``target``.
+
+    Return the tuned kernel, and the chains after each iteration.
+    """
     visited, log_steps = [], []
     for _ in range(_STAGE):
         transition = kernel(chains, rng)
@@ -166,6 +182,7 @@ def _tuned(kernel: Kernel, chains: Chains, target: float, rng: np.random.Generat
 
 
 def _has_mixed(arrays: Arrays) -> bool:
+    """Whether the draws have finite densities, few divergences, a low R-hat and enough effective draws."""
     if not np.isfinite(arrays["lp"]).all() or arrays["diverging"].mean() > policy.DIVERGENT_LIMIT:
         return False
     rhat, ess = tails.convergence(np.dstack([arrays["points"], arrays["lp"]]))

@@ -44,7 +44,7 @@ _HOPELESS = 40
 
 @dataclass(frozen=True, eq=False)
 class State:
-    """A posterior: a candidate's, on a fold's training data."""
+    """Identifies a posterior: that of a candidate, given a fold's training data."""
 
     candidate: Candidate
     fold: Fold = WHOLE
@@ -110,13 +110,16 @@ class Fit:
         self._ratios: dict[Splits, list[tuple[slice, np.ndarray]]] = {}
 
     def thinned(self, count: int) -> "Fit":
-        """About so many evenly spaced draws, with no antithetic points, for when each point is dear."""
+        """Return a fit of about ``count`` evenly spaced draws and no antithetic points, for when points are costly."""
         length = min(self.length, int(np.ceil(count / self.chains)))
         kept = np.linspace(0, self.length - 1, length).astype(int)
         return Fit(self.state, {name: self.arrays[name][:, kept] for name in ("points", "diverging")}, 0, False)
 
     def _paired(self, draws: np.ndarray, centre: np.ndarray) -> tuple[np.ndarray, ...]:
-        """The draws and then their reflections: the points, their log-likelihood, log posterior and masses."""
+        """Reflect the draws about ``centre``, and return the points, their log-likelihood, log posterior and masses.
+
+        The draws come first in each array, and then their reflections.
+        """
         points = np.concatenate([draws, 2 * centre - draws])
         terms, level = self.state.evaluate(points)
         of_draws, of_reflections = np.split(level, 2)
@@ -126,12 +129,16 @@ class Fit:
         return points, terms, level, np.append(1 - share, share)
 
     def _reflections_help(self) -> bool:
+        """Whether antithetic points get enough of the weight, in a pilot sample, to be worth computing."""
         pilot = self.draws[:: max(1, self.count // _PILOT)]
         *_, mass = self._paired(pilot, self.draws.mean(axis=0))
         return bool(mass[len(pilot) :].mean() > _USEFUL_SHARE)
 
     def _make_points(self, antithetic: bool, keep: bool) -> None:
-        """One pass over the draws. With ``keep``, the log-likelihood is kept for later passes."""
+        """Compute the points, their masses and their densities, in one pass over the draws.
+
+        With ``keep``, the pointwise log-likelihood is kept for later passes.
+        """
         centre, units = self.draws.mean(axis=0), self.density.observations.count
         self.low, self.high = np.full(units, np.inf), np.full(units, -np.inf)
         self.level, kept, parts = np.empty(self.count), [], []
@@ -155,7 +162,7 @@ class Fit:
         self._cache = np.concatenate(kept) if keep else None
 
     def _monitored(self) -> np.ndarray:
-        """(chain, draw, quantity): the parameters and the log posterior, whose convergence is checked.
+        """Return the values whose convergence is checked, as (chain, draw, quantity): parameters and log posterior.
 
         The direction that leaving out frees can be stuck while every parameter mixes along others, so the
         log-likelihood of what a fold drops is checked too.
@@ -175,12 +182,12 @@ class Fit:
 
     @property
     def mixes_slowly(self) -> bool:
-        """Whether its only fault is one that longer chains may mend."""
+        """Whether its fault is a high R-hat or too few effective draws, which longer chains may cure."""
         return self.fault is not None and self.fault.reason in (Reason.CHAINS_DISAGREE, Reason.MIXES_SLOWLY)
 
     @cached_property
     def fault(self) -> Status:
-        """Why the fit cannot be used."""
+        """Why the fit cannot be used, or None if it can."""
         if not self.finite:
             return Reason.NOT_FINITE()
         if "lp" in self.arrays and not is_same_density(self.level, self.arrays["lp"].ravel()):
@@ -194,7 +201,10 @@ class Fit:
         return None
 
     def batches(self) -> np.ndarray:
-        """Each draw's batch: a stretch of one chain, long beside the autocorrelation time."""
+        """Return each draw's batch number, for batch means.
+
+        A batch is a stretch of one chain, long beside the autocorrelation time.
+        """
         shortest = max(_BATCH_DRAWS, _BATCH_TIMES * self.count / max(self.ess, 1))
         per_chain = int(np.clip(self.length // shortest, np.ceil(_FEWEST_BATCHES / self.chains), _MOST_PER_CHAIN))
         within_chain = np.arange(self.length) * per_chain // self.length
@@ -204,13 +214,15 @@ class Fit:
 
     @property
     def cached(self) -> int:
+        """The number of log-likelihood values that are kept in memory."""
         return 0 if self._cache is None else self._cache.size
 
     def forget(self) -> None:
+        """Free the kept log-likelihoods, log priors and log ratios."""
         self._cache, self._priors, self._ratios = None, {}, {}
 
     def log_prior(self, candidates: Sequence[Candidate]) -> np.ndarray:
-        """(candidates, points). The first few candidates asked for are remembered."""
+        """Return each candidate's log prior at the points, as (candidates, points). The first few are cached."""
         new = [c for c in candidates if c.key not in self._priors]
         found = self._priors | dict(zip((c.key for c in new), probing.log_priors(new, self.points)))
         if len(found) <= _REMEMBERED:
@@ -218,17 +230,17 @@ class Fit:
         return np.array([found[c.key] for c in candidates]).reshape(len(candidates), len(self.points))
 
     def _kept_terms(self, width: int = 0) -> Iterator[tuple[slice, np.ndarray | None]]:
-        """Chunks of the points, with their log-likelihood if it was kept."""
+        """Yield slices of the points, each with its pointwise log-likelihood if that was kept, and else None."""
         for part in chunks(len(self.points), max(width, self.density.observations.layout.size)):
             yield part, None if self._cache is None else self._cache[part]
 
     def unit_terms(self) -> Iterator[tuple[slice, np.ndarray]]:
-        """Chunks of the points, with their (points, units) log-likelihood."""
+        """Yield slices of the points, each with its (points, units) log-likelihood."""
         for part, terms in self._kept_terms():
             yield part, probing.unit_terms(self.state.candidate, self.points[part]) if terms is None else terms
 
     def dropped(self, folds: Sequence[Fold]) -> np.ndarray:
-        """(folds, points): the log-likelihood of what each fold drops."""
+        """Return the log-likelihood of the data that each fold leaves out, as (folds, points)."""
         if self._cache is not None and all(fold.unit is not None for fold in folds):
             return self._cache[:, [fold.dropped[0] for fold in folds]].T
         if new := [fold for fold in folds if fold not in self._dropped]:
@@ -238,7 +250,10 @@ class Fit:
         return np.array([self._dropped[fold] for fold in folds]).reshape(len(folds), len(self.points))
 
     def log_ratios(self, splits: Splits) -> Iterable[tuple[slice, np.ndarray]]:
-        """Chunks of the points, with their ``Splits.log_ratios``. A joint term's are slow to compute, and so kept."""
+        """Return slices of the points, each with its ``Splits.log_ratios``.
+
+        A joint term's are slow to compute, and so are kept.
+        """
         if splits in self._ratios:
             return self._ratios[splits]
         parts = (
@@ -252,12 +267,13 @@ class Fit:
 
     @cached_property
     def likelihood_score(self) -> np.ndarray:
+        """The gradient of the log-likelihood at each point."""
         return self.density.likelihood_score(self.points, self.hyper)
 
     # --- Its normalising constant, and what lies beyond its draws.
 
     def _rng(self) -> np.random.Generator:
-        """A generator that the draws decide, so that what is derived from a fit needs no seed of its own."""
+        """Return a generator seeded by the draws, so that what is derived from a fit needs no seed of its own."""
         return np.random.default_rng(int(digest(self.draws[:8]), 16))
 
     @cached_property
@@ -273,12 +289,15 @@ class Fit:
     @cached_property
     def log_evidence(self) -> tuple[float, float]:
         """The log normalising constant of a fit to all the data, by bridge sampling, and its standard error."""
-        level = partial(probing.log_posterior, self.state.candidate)
-        return bridge.log_evidence(self.arrays["points"], level, self.density.discrete, self._rng())
+        log_posterior = partial(probing.log_posterior, self.state.candidate)
+        return bridge.log_evidence(self.arrays["points"], log_posterior, self.density.discrete, self._rng())
 
     @cached_property
     def probes(self) -> Probes:
-        """The draws, stretched beyond their range. Their weights are relative to the fit's normalising constant."""
+        """Importance samples beyond the range of the draws, made by stretching the draws outwards.
+
+        Their weights are relative to the fit's normalising constant.
+        """
         axes, candidate, fold = np.flatnonzero(~self.density.periodic), self.state.candidate, self.state.fold
         if not len(axes):
             return Probes(self.draws[:0], np.zeros(0), np.zeros(0))
@@ -295,6 +314,6 @@ class Fit:
         return probes.take(log_weights + gained_by_leaving_out > -_HOPELESS).with_digits(candidate)
 
     def holds(self, points: np.ndarray) -> np.ndarray:
-        """Whether each point is within the range of this fit's."""
+        """Return whether each point lies in ``box``: the range of this fit's points, with a margin."""
         low, high = self.box
         return np.asarray(((points >= low) & (points <= high)).all(axis=1))

@@ -1,4 +1,4 @@
-"""Coordinates in which a posterior is nearly white, for its chains to move in."""
+"""Coordinates in which a posterior has nearly unit covariance, for its chains to move in."""
 
 from dataclasses import dataclass
 
@@ -16,7 +16,9 @@ _LEAST_EIGENVALUE = 1e-10
 
 @dataclass(frozen=True, eq=False)
 class Guess(Frame):
-    """Where a posterior lies, with a root in the form of ``Job.root``. Tuning is shorter where it is ``accurate``.
+    """A guess at a posterior's centre and covariance, the latter as a square root in the form of ``Job.root``.
+
+    Tuning is shorter where the guess is ``accurate``.
 
     ``draws`` is (draws, parameters), from about that posterior and in a random order.
     """

@@ -23,7 +23,11 @@ class Purpose(Enum):
 
 @dataclass(frozen=True)
 class Attempt:
-    """``number`` is its place in the store, and ``fit`` is None where the sampler raised."""
+    """One try at fitting a posterior.
+
+    ``number`` is its place in the store, ``fit`` is None where the sampler raised, and ``care`` indexes
+    ``policy.ACCEPT``.
+    """
 
     number: int
     state: State
@@ -33,7 +37,10 @@ class Attempt:
     care: int = 0
 
     def counts_as(self, purpose: Purpose) -> bool:
-        """A checkpoint does not say why a fit was made, so a restored one counts against each budget that it could."""
+        """Whether this attempt is charged to the budget of ``purpose``.
+
+        A checkpoint does not say why a fit was made, so a restored one counts against each budget that it could.
+        """
         if self.purpose is not Purpose.RESTORED:
             return self.purpose is purpose
         return purpose in (Purpose.EXTRA, Purpose.ANCHOR if self.state.fold.whole else Purpose.REPAIR)
@@ -41,7 +48,7 @@ class Attempt:
 
 @dataclass(frozen=True)
 class History:
-    """The attempts from number ``since`` on count against the present budget."""
+    """Every attempt at fitting one block. Those from number ``since`` on count against the present budget."""
 
     attempts: tuple[Attempt, ...] = ()
     since: int = 0
@@ -58,15 +65,19 @@ class History:
 
     @cached_property
     def tried(self) -> dict[State, Status]:
-        """How the last attempt at each state ended. A user's bad fit is no reason not to try."""
+        """Each state that was tried, with the fault of its last attempt or None.
+
+        A faulty fit from the user is left out, since it is no reason not to try.
+        """
         return {a.state: a.fault for a in self.attempts if a.purpose is not Purpose.GIVEN or not a.fault}
 
     @property
     def care(self) -> int:
-        """Raised by bad fits, so that later ones tune longer and take smaller steps."""
+        """The highest ``care`` so far. Bad fits raise it, so that later ones tune longer and take smaller steps."""
         return max((a.care for a in self.attempts), default=0)
 
     def charged(self, purpose: Purpose) -> list[State]:
+        """Return the states of the attempts that count against the present budget of ``purpose``."""
         return [a.state for a in self.attempts if a.number >= self.since and a.counts_as(purpose)]
 
     def anchors_at(self, candidate: Candidate) -> list[Fit]:

@@ -52,7 +52,7 @@ class Job:
     starts: np.ndarray | None = None
 
     def thinned(self, values: np.ndarray) -> np.ndarray:
-        """The draws that are kept of (chain, draw, ...) values: the last of each ``thin``."""
+        """Thin (chain, draw, ...) values, keeping the last of every ``thin`` draws."""
         return values[:, self.thin - 1 :: self.thin]
 
 

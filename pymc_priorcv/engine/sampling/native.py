@@ -84,7 +84,7 @@ def compiling() -> Iterator[None]:
 
 
 class Native:
-    """A compiled log density, which serves any number of fits.
+    """A log density compiled by numba, which any number of fits can use.
 
     The graphs ``value``, of length one, and ``slope`` are functions of the vectors ``point`` and ``settings``.
     """
@@ -101,13 +101,16 @@ class Native:
             self._copy = _callback(_COPY, EXPAND_TYPE, "")
 
     def model(self, settings: np.ndarray, job: Job, start: Callable[[int], np.ndarray]) -> "CompiledModel":
-        """What nutpie samples: one variable, ``v``, for which the point is ``job.centre + job.root @ v``."""
+        """Return the model that nutpie samples: one variable, ``v``, for which the point is ``centre + root @ v``."""
         numbers = join([settings, job.centre, job.root.T, job.root], 0)
         return compiled_model(self._density, self._copy, self.size, numbers, start)
 
 
 def _source(size: int, settings: int) -> str:
-    """``_DENSITY`` for numbers that are the settings, the centre, the root's columns and its rows, end to end."""
+    """Return the source code of the density's wrapper: ``_DENSITY``, with its sizes and offsets filled in.
+
+    The numbers that it reads are the settings, the centre, the root's columns and its rows, end to end.
+    """
     root = unit_root(size)
     is_dense = root.ndim == 2
     return _DENSITY.format(
@@ -123,7 +126,10 @@ def _source(size: int, settings: int) -> str:
 
 
 def _callback(source: str, c_type: Signature, key: str | None, **names: object) -> CFunc:
-    """A C function. ``key`` identifies the code in ``names``, and is None where PyTensor cannot cache it."""
+    """Compile the function ``call`` in ``source`` into a C callback.
+
+    ``key`` identifies the code in ``names``, and is None where PyTensor cannot cache it.
+    """
     names |= {"carray": numba.carray, "empty": np.empty, "float64": np.float64, "isfinite": np.isfinite}
     names["__name__"] = __name__
     cached = key is not None and pytensor.config.numba__cache

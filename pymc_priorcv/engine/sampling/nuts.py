@@ -5,7 +5,7 @@ The chains move in whitened coordinates v, the *moves*, with the point x = centr
     log p(v) = log prior(x) + Σᵢ weightᵢ log likelihoodᵢ(x),    whose gradient is rootᵀ ∇ₓ log p.
 
 The hyperparameters, the centre, the root and the weights are inputs of the density.
-So one compilation serves every candidate and every fold.
+So one compilation suffices for every candidate and every fold.
 """
 
 import contextlib
@@ -111,7 +111,7 @@ def _kept_draws(density: Density, job: Job, columns: Arrays) -> Arrays:
 
 
 def _cached(density: Density, kind: str, make: Callable[[], _Compiled]) -> _Compiled:
-    """This kind of function of the density, made only if it is not among those used last."""
+    """Return the density's function of this ``kind``, calling ``make`` only if it is not among those used last."""
     key = f"{kind} {density.signature}"
     with building():
         if key not in _COMPILED:
@@ -123,12 +123,15 @@ def _cached(density: Density, kind: str, make: Callable[[], _Compiled]) -> _Comp
 
 
 def _start(size: int) -> Callable[[int], np.ndarray]:
-    """From a chain's seed to its first v, within about one standard deviation of the centre."""
+    """Return a function from a chain's seed to its first v, within about one standard deviation of the centre."""
     return lambda seed: np.random.default_rng(seed).uniform(-1, 1, size)
 
 
 def _graph(density: Density) -> tuple[list[Variable], list[Variable]]:
-    """Inputs for each observation's weight, and the weighted log posterior followed by its gradient."""
+    """Build the graph of the log posterior with weighted observations.
+
+    Return the inputs for the weights, and the outputs: the log posterior, followed by its gradient.
+    """
     layout = density.observations.layout
     masks = [placeholder(ones) for ones in layout.split(np.ones(layout.size))]
     log_density = total([*density.priors.values(), *density.weighted(masks)])
@@ -136,7 +139,10 @@ def _graph(density: Density) -> tuple[list[Variable], list[Variable]]:
 
 
 def numpy_program(density: Density) -> Program:
-    """The log posterior and its gradient, from a point, the hyperparameters and the observations' weights."""
+    """Return a NumPy program for the log posterior and its gradient.
+
+    Its inputs are a point, the hyperparameters and the observations' weights.
+    """
 
     def make() -> Program:
         inputs, outputs = _graph(density)
@@ -146,7 +152,7 @@ def numpy_program(density: Density) -> Program:
 
 
 def _interpreted(density: Density, job: Job) -> LogDensity:
-    """The density in NumPy: nothing to compile, but slow steps."""
+    """Return the job's log density in the moves v, run by NumPy: it needs no compiling, but its steps are slow."""
     program, masks = numpy_program(density), density.observations.layout.split(job.weights)
 
     def log_density(point: np.ndarray) -> tuple[float, np.ndarray]:
@@ -157,6 +163,7 @@ def _interpreted(density: Density, job: Job) -> LogDensity:
 
 
 def _in_moves(of_point: LogDensity, job: Job) -> LogDensity:
+    """Turn a log density and gradient in the point x into one in the moves v, where x = centre + root v."""
     times = np.dot if job.root.ndim == 2 else np.multiply
 
     def log_density(moves: np.ndarray) -> tuple[float, np.ndarray]:
@@ -201,7 +208,10 @@ def _compile(density: Density, example: np.ndarray) -> Native:
 
 
 def _flat_graph(density: Density, example: np.ndarray) -> tuple[Variable, Variable, Variable, Variable]:
-    """Inputs for a point and for settings like ``example``; then the log posterior, (1,), and its gradient."""
+    """Build the log posterior's graph as a function of two vectors: a point, and settings like ``example``.
+
+    Return those two inputs, the log posterior with shape (1,), and its gradient.
+    """
     point, settings = placeholder(np.zeros(density.layout.size)), placeholder(example)
     masks, outputs = _graph(density)
     value, *slopes = substitute(outputs, _unpack(settings, [*density.hypers, *masks]) | _unpack(point, density.values))
@@ -209,7 +219,7 @@ def _flat_graph(density: Density, example: np.ndarray) -> tuple[Variable, Variab
 
 
 def _unpack(vector: Variable, inputs: list[Variable]) -> dict[Variable, Variable]:
-    """The stretch of ``vector`` that stands for each of the inputs, laid end to end."""
+    """Map each input to the slice of ``vector`` that holds it, where the inputs lie end to end."""
     parts = {}
     first = 0
     for variable in inputs:

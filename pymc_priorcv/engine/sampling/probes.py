@@ -12,9 +12,10 @@ from pymc_priorcv.model.density.joint import FLOOR, chunks
 
 @dataclass(frozen=True)
 class Probes:
-    """(probes, parameters) points. Add a candidate's log prior to ``log_base`` to get their log weights.
+    """Importance samples, as (probes, parameters) ``points``, from where no chain has been.
 
-    ``worst`` is the lowest log-likelihood of any unit at each.
+    Add a candidate's log prior to ``log_base`` to get their log weights. ``worst`` is the lowest log-likelihood of any
+    unit at each.
     """
 
     points: np.ndarray
@@ -23,7 +24,10 @@ class Probes:
 
     @classmethod
     def at(cls, candidate: Candidate, points: np.ndarray, log_volume: np.ndarray) -> Self:
-        """An impossible unit counts as ``FLOOR``, so that leaving it out restores the point."""
+        """Make probes at these points, whose ``log_base`` is the log-likelihood plus ``log_volume``.
+
+        An impossible unit's log-likelihood counts as ``FLOOR``, so that leaving it out restores the point.
+        """
         total, worst = np.zeros((2, len(points)))
         for part in chunks(len(points), candidate.density.observations.layout.size):
             terms = probing.unit_terms(candidate, points[part])
@@ -32,11 +36,11 @@ class Probes:
         return cls(points, total + log_volume, worst)
 
     def with_digits(self, candidate: Candidate) -> Self:
-        """Without those whose density is rounding. A probe with an impossible unit stays."""
+        """Drop the probes whose log posterior is lost in rounding error. A probe with an impossible unit stays."""
         return self.take((self.worst <= FLOOR) | probing.has_digits(candidate, self.points))
 
     def pooled_with(self, other: Self, share: float) -> Self:
-        """Two sets that estimate the same mass. This one had that ``share`` of all the proposals."""
+        """Merge two sets of probes that estimate the same mass. This one had that ``share`` of all the proposals."""
         return type(self)(
             np.concatenate([self.points, other.points]),
             np.append(self.log_base + np.log(share), other.log_base + np.log1p(-share)),

@@ -21,7 +21,11 @@ _DRAWS_PER_PARAMETER = 10
 
 @dataclass(frozen=True)
 class Request:
-    """``care`` indexes ``policy.ACCEPT``. A repeat of a ``failed`` fit runs ``thin`` times as long."""
+    """A posterior to sample, and how carefully.
+
+    ``care`` indexes the target acceptance rates in ``policy.ACCEPT``. A repeat of a ``failed`` fit runs ``thin`` times
+    as long. With ``once``, a bad fit is not repeated.
+    """
 
     state: State
     care: int
@@ -49,7 +53,10 @@ def frame_for(request: Request, start: np.ndarray, guesser: Guesser) -> Guess:
 
 
 def job_for(request: Request, frame: Guess, settings: Settings, seed: int, informed: bool) -> Job:
-    """``informed`` says that the frame comes from earlier draws. Whether to compile is decided later."""
+    """Turn a request into the sampler's job.
+
+    ``informed`` says that the frame comes from earlier draws. Whether to compile is decided later.
+    """
     candidate, fold = request.state.candidate, request.state.fold
     return Job(
         hyper=candidate.hyper,
@@ -70,7 +77,7 @@ def job_for(request: Request, frame: Guess, settings: Settings, seed: int, infor
 
 
 def _tuning_steps(request: Request, frame: Guess, settings: Settings) -> int:
-    """A repeated fit tunes twice as long."""
+    """Return the number of tuning iterations for a fit. A repeated fit tunes at least twice as long."""
     repeated = request.care > 0 or request.thin > 1
     if settings.tune:
         return 2 * settings.tune if repeated else settings.tune

@@ -25,6 +25,7 @@ _NAME = re.compile(r"(?P<number>\d+)-\w+-(?P<fold>\w+-[\d.]+(e-\d+)?)-(?P<care>\
 
 
 def file_name(number: int, request: Request) -> str:
+    """Return a fit's name in a checkpoint, from its number, its fold, its care and any thinning."""
     name = f"{number}-fit-{request.state.fold.name}-{request.care}"
     return f"{name}-{request.thin}" if request.thin > 1 else name
 
@@ -41,7 +42,10 @@ class Stored:
     lp: np.ndarray
 
     def misfit(self, state: State) -> float:
-        """The mean distance in nats between the state's log-density and the record, or infinity if it is another's."""
+        """Return the mean distance in nats between a state's log-density and the recorded one.
+
+        It is infinite if the fit is of another posterior.
+        """
         if state.fold.name != self.fold or state.candidate.density.layout.size != self.points.shape[1]:
             return np.inf
         _, level = state.evaluate(self.points)
@@ -49,7 +53,10 @@ class Stored:
 
 
 class Resumption:
-    """A file that is taken in waits until its candidate is known, as those of a search are only later."""
+    """Matches the fits in a checkpoint with the posteriors that a resumed run asks for.
+
+    A file that is taken in waits until its candidate is known, as those of a search are only later.
+    """
 
     def __init__(self, checkpoint: Checkpoint | None) -> None:
         self._checkpoint = checkpoint
@@ -57,7 +64,10 @@ class Resumption:
         self._waiting: list[Stored] = []
 
     def replayed(self, first: int, requests: Sequence[Request]) -> dict[int, str] | None:
-        """By place among the requests, the files that hold them. None if the checkpoint has others at their numbers."""
+        """Return the names of the files that hold these requests, by place among the requests.
+
+        The requests are numbered from ``first``. Return None if the checkpoint has other fits under those numbers.
+        """
         due = [fit for fit in self._ahead if first <= fit.number < first + len(requests)]
         if any(np.isinf(fit.misfit(requests[fit.number - first].state)) for fit in due):
             return None
@@ -70,7 +80,7 @@ class Resumption:
         return self._waiting[-1].number
 
     def restored(self, candidates: Iterable[Candidate], splits: Splits | None) -> Iterator[tuple[State, int, Arrays]]:
-        """Each waiting fit of one of these candidates: its posterior, its care and its arrays."""
+        """Yield the state, care and arrays of each waiting fit that belongs to one of these candidates."""
         folds = _folds_named({fit.fold for fit in self._waiting}, splits)
         for fit in [fit for fit in self._waiting if fit.fold in folds]:
             assert self._checkpoint is not None
@@ -81,7 +91,7 @@ class Resumption:
 
 
 def _stored_fits(checkpoint: Checkpoint) -> Iterator[Stored]:
-    """A damaged file is passed over."""
+    """Yield a short record of each fit in the checkpoint. A damaged file is passed over."""
     for name in checkpoint.names():
         if (parts := _NAME.fullmatch(name)) and (arrays := checkpoint.get(name)):
             points, lp = np.concatenate(arrays["points"]), arrays["lp"].ravel()
@@ -90,7 +100,10 @@ def _stored_fits(checkpoint: Checkpoint) -> Iterator[Stored]:
 
 
 def _folds_named(names: set[str], splits: Splits | None) -> dict[str, Fold]:
-    """The inverse of ``Fold.name``. A fold of ``cv`` is named by a digest, and so is sought among the splits."""
+    """Return folds by their ``Fold.name``, including all of ``names`` that can be recognised.
+
+    A fold of ``cv`` is named by a digest, and so is sought among the splits.
+    """
     folds = {WHOLE.name: WHOLE}
     for name in names:
         dropped, _, weight = name.partition("-")

@@ -35,7 +35,7 @@ _Outcome = Arrays | str
 
 @dataclass(frozen=True)
 class Task:
-    """``function(subject, job)``. Tasks share a large subject, and ``name`` is their file in a checkpoint."""
+    """One call of ``function(subject, job)``. Tasks share a large subject, and ``name`` is a file in a checkpoint."""
 
     name: str
     function: Callable[[Any, Any], Arrays]
@@ -44,6 +44,7 @@ class Task:
 
 
 def _attempt(function: Callable[[Any, Any], Arrays], subject: Any, job: Any) -> _Outcome:
+    """Call the function, and return its result or the text of its error."""
     try:
         return function(subject, job)
     except Exception as error:
@@ -96,7 +97,7 @@ class Runner:
 
     @contextlib.contextmanager
     def showing(self, shown: bool, total: int = 0) -> Iterator[None]:
-        """The user waits during this block: it has one progress bar, and Ctrl-C stops the clock."""
+        """Within this block, show one progress bar if ``shown``, and let Ctrl-C stop the clock."""
         self._expected = total
         with self.clock.catching_ctrl_c():
             if not shown:
@@ -121,7 +122,9 @@ class Runner:
             self._display.lines = list(lines)
 
     def run(self, tasks: Sequence[Task]) -> dict[int, Arrays | None]:
-        """By its place in the list, each task's result, or None where it failed. Those that the clock stops are absent.
+        """Run the tasks, and return each one's result by its index in the list.
+
+        The result is None where a task failed, and absent where the clock stopped it.
 
         A result comes from the checkpoint if it is there, or else from the executor, or else from this process.
         """
@@ -201,7 +204,10 @@ class Runner:
                 self.clock.record(self.noun, finished_at[-1] - start, len(finished_at))
 
     def _outcome(self, future: Future) -> _Outcome | None:
-        """None for a task that was stopped or lost. A terminal sends Ctrl-C to the workers too, which is no loss."""
+        """Return a future's outcome, or None for a task that was stopped or lost.
+
+        A terminal sends Ctrl-C to the workers too, which does not count as a loss.
+        """
         try:
             return future.result()
         except (Exception, CancelledError) as error:
@@ -213,7 +219,7 @@ class Runner:
         return None
 
     def _completed(self, pending: list[Future]) -> Iterator[Future]:
-        """Each future as it ends. Those of a Dask client that was closed never would, so they are cancelled."""
+        """Yield each future as it ends. Those of a Dask client that was closed never would, so they are cancelled."""
         while pending:
             wait(pending, timeout=_POLL, return_when=FIRST_COMPLETED)
             dask_client = getattr(self.executor, "_client", None)
@@ -236,7 +242,7 @@ class Runner:
         return token, packed
 
     def warnings(self) -> list[str]:
-        """At most one message, which sums up every failure."""
+        """Return at most one warning, which sums up the tasks that failed or that the executor lost."""
         parts = []
         if self.failures:
             commonest_first = Counter(self.failures).most_common()
@@ -251,7 +257,7 @@ class Runner:
 
 
 def as_executor(executor: Any) -> Any:
-    """Check the argument. A Dask client stands for its executor."""
+    """Check and return the ``executor=`` argument. For a Dask client, return its executor."""
     if hasattr(executor, "get_executor"):
         executor = executor.get_executor()
     if executor is not None and (isinstance(executor, type) or not hasattr(executor, "submit")):

@@ -48,7 +48,7 @@ def sample_with_pymc(subject: tuple[Density, Model], job: Job) -> Arrays:
 
 
 def _run(density: Density, model: Model, job: Job) -> Any:
-    """PyMC's trace of the free variables."""
+    """Run ``pm.sample``, and return its trace of the free variables."""
     options: dict[str, dict[str, float]] = {}
     # Beside discrete parameters, PyMC gives the continuous ones to NUTS.
     if density.discrete.any() and model.continuous_value_vars:
@@ -72,7 +72,7 @@ def _run(density: Density, model: Model, job: Job) -> Any:
 
 
 def _diverging(trace: Any, job: Job) -> np.ndarray:
-    """(chain, draw): whether any step method diverged. Some record no statistics at all."""
+    """Return a (chain, draw) mask of where any step method diverged. Some record no statistics at all."""
     shape = (job.chains, job.draws)
     stats = compat.group(trace, "sample_stats")
     if stats is None or "diverging" not in stats:

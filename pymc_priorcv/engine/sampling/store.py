@@ -57,7 +57,10 @@ class FitStore:
         self._used_nuts: set[Density] = set()
 
     def block(self, candidate: Candidate) -> str:
-        """Names the candidates that share fits: those that differ by a ratio of priors, unless each is refitted."""
+        """Return the name of the block whose fits this candidate shares.
+
+        A block's candidates differ by a ratio of priors. Under ``method="refit"`` each is a block of its own.
+        """
         return candidate.key if self.settings.method == "refit" else candidate.block
 
     def history(self, candidate: Candidate, since: int = 0) -> History:
@@ -74,7 +77,7 @@ class FitStore:
         return sys.maxsize if self.settings.max_fits is None else max(0, self.settings.max_fits - self.runner.asked)
 
     def spent(self, purpose: Purpose, since: int) -> int:
-        """The attempts from number ``since`` on that count against a budget."""
+        """Count the attempts from number ``since`` on that are charged to the budget of ``purpose``."""
         return sum(len(History(attempts, since).charged(purpose)) for attempts in self._attempts.values())
 
     def obstacle(self, candidate: Candidate) -> Status:
@@ -103,7 +106,10 @@ class FitStore:
         )
 
     def fit_apart(self, candidate: Candidate) -> Fit:
-        """An anchor, or else a fit that joins no pool and has the same seed whenever it is asked for."""
+        """Return a fit of the candidate to all the data: a stored one if it is long enough, or else a new one.
+
+        A new one joins no pool, and has the same seed whenever it is asked for.
+        """
         history, state = self.history(candidate), State(candidate)
         if obstacle := self.obstacle(candidate):
             raise ValueError(f"This candidate cannot be fitted: {obstacle}.")
@@ -119,11 +125,13 @@ class FitStore:
         return fit
 
     def _start(self, candidate: Candidate) -> tuple[np.ndarray | None, list[str]]:
+        """Return a point of finite density for the candidate's block, or None and the observations that prevent one."""
         if (block := self.block(candidate)) not in self._starts:
             self._starts[block] = feasible_start(candidate.density, candidate.hyper)
         return self._starts[block]
 
     def _record(self, state: State, purpose: Purpose, arrays: Arrays | None, care: int = 0) -> Attempt:
+        """Add an attempt to its block's history, and return it. ``arrays`` is None where the sampler failed."""
         attempt = Attempt(self.size, state, purpose, Reason.SAMPLER_FAILED(), None, care)
         if arrays is not None:
             fit = Fit(state, arrays, room=policy.KEPT_VALUES - sum(other.cached for other in self.fits))
@@ -138,11 +146,13 @@ class FitStore:
         return attempt
 
     def _restore(self) -> None:
+        """Record the checkpoint's waiting fits that belong to the expected candidates."""
         for state, care, arrays in self._resumption.restored(self._expected.values(), self._splits):
             self._record(state, Purpose.RESTORED, arrays, care)
             self.runner.asked += 1
 
     def _run(self, requests: Sequence[Request], purpose: Purpose, guesser: Guesser) -> None:
+        """Make and record the requested fits, and repeat the bad ones with more care or with longer chains."""
         requests, first = requests[: self.remaining], self._last_job + 1
         in_full = self.settings.goal.wants_each_unit and len(requests) <= policy.FULL_REFITS
         tasks = [
@@ -178,11 +188,12 @@ class FitStore:
 
     @property
     def _compiles(self) -> bool:
+        """Whether to compile the density with numba: if much sampling is expected, or its gradients are not cheap."""
         long = self._expected_iterations > policy.FEW_ITERATIONS or self._leapfrogs > policy.INTERPRETED_STEPS
         return long or not self.space.candidates[0].density.cheap_scores
 
     def _task(self, request: Request, guesser: Guesser) -> Task:
-        """The next job, under its name in a checkpoint."""
+        """Number the next job, choose its sampler, and return it as a task under its name in a checkpoint."""
         candidate = request.state.candidate
         start, _ = self._start(candidate)
         assert start is not None
@@ -201,7 +212,10 @@ class FitStore:
 
 
 def _worth_repeating(fit: Fit, care: int) -> bool:
-    """Longer tuning is tried for any fault, and still smaller steps only for divergences."""
+    """Whether to repeat a fit with more care.
+
+    Longer tuning is tried for any fault, and still smaller steps only for divergences.
+    """
     if care == 0:
         return bool(fit.fault)
     return fit.divergent and care + 1 < len(policy.ACCEPT)

@@ -1,4 +1,4 @@
-"""Between ArviZ containers and arrays of unconstrained draws."""
+"""Convert between ArviZ containers and arrays of unconstrained draws, and check a user's fit."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -43,7 +43,7 @@ _STEIN_BATCHES, _STEIN_LIMIT = 40, 5.5
 
 
 def to_idata(candidate: Candidate, arrays: Arrays) -> Any:
-    """A fit with its Deterministics, pointwise log-likelihood and data, under the model's coordinates."""
+    """Return a fit as an ArviZ container, with its Deterministics, pointwise log-likelihood, data and coordinates."""
     terms, density, hyper = candidate.variant.terms, candidate.density, candidate.hyper
     chains, draws, size = arrays["points"].shape
     points = arrays["points"].reshape(-1, size)
@@ -104,7 +104,7 @@ def from_idata(candidate: Candidate, idata: Any) -> Arrays:
 
 
 def _log_posterior(candidate: Candidate, points: np.ndarray) -> np.ndarray:
-    """(points,), up to a constant."""
+    """Return the (points,) log posterior at unconstrained points, up to a constant."""
     density, hyper = candidate.density, candidate.hyper
 
     def at(part: np.ndarray) -> np.ndarray:
@@ -114,7 +114,10 @@ def _log_posterior(candidate: Candidate, points: np.ndarray) -> np.ndarray:
 
 
 def _read_posterior(candidate: Candidate, idata: Any) -> np.ndarray:
-    """(chain, draw, values): the free variables on their own scales, end to end. Each must be there, in its shape."""
+    """Return the draws of the free variables on their own scales, end to end, as (chain, draw, values).
+
+    Raise if one is missing, or has the wrong shape.
+    """
     model, entries = candidate.variant.terms.model, candidate.density.natural_layout.entries
     posterior = compat.group(idata, "posterior")
     if posterior is None or not {"chain", "draw"} <= set(posterior.dims):
@@ -166,19 +169,22 @@ def _was_recorded(candidate: Candidate, points: np.ndarray, lp: np.ndarray, reco
     moved = (points[:, 1:] != points[:, :-1])[..., ~is_discrete].any(axis=2)
     if not moved.any():  # The test of the draws says what is wrong with these.
         return True
-    levels = [lp[:, 1:][moved]]
+    log_densities = [lp[:, 1:][moved]]
     if is_discrete.any():
-        levels.append(_log_posterior(candidate, np.where(is_discrete, points[:, :-1], points[:, 1:])[moved]))
+        log_densities.append(_log_posterior(candidate, np.where(is_discrete, points[:, :-1], points[:, 1:])[moved]))
     tolerance = _SAME_DENSITY + _DOUBLE_ROUNDING * np.abs(lp).max()
     if has_single_precision(candidate.variant.terms.model):
         tolerance += _SINGLE_ROUNDING * np.abs(lp).mean()
     # Some samplers record minus the log density.
     records = [sign * record for record in recorded[:, 1:][moved].T for sign in (1, -1)]
-    return any(np.std(level - record) < tolerance for level in levels for record in records)
+    return any(np.std(values - record) < tolerance for values in log_densities for record in records)
 
 
 def _with_offsets(model: Model, posterior: xr.Dataset) -> xr.Dataset:
-    """Bambi drops the standard normals of group effects. Each is its effect over its scale."""
+    """Return the posterior with the standard normals of group effects, which Bambi drops, restored.
+
+    Each is its effect divided by its scale.
+    """
     for rv in model.free_RVs:
         if not rv.name.endswith("_offset") or rv.name in posterior:
             continue
@@ -191,7 +197,7 @@ def _with_offsets(model: Model, posterior: xr.Dataset) -> xr.Dataset:
 
 
 def _naturals(model: Model, posterior: xr.Dataset) -> list[np.ndarray]:
-    """The free variables in the model's order of dimensions, with Bambi's intercepts centred again."""
+    """Return each free variable's draws in the model's order of dimensions, with Bambi's intercepts centred again."""
     values = {}
     for rv in model.free_RVs:
         stored_centred = rv.name in annotations(model).centring and rv.name + SUFFIX in posterior
@@ -216,9 +222,9 @@ def doubt_about(candidate: Candidate, points: np.ndarray) -> str:
 
     def log_density(at: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
-            level = _log_posterior(candidate, np.where(density.discrete, at.round(), at))
-        inside = np.isfinite(level) & (np.abs(at[:, density.periodic]) <= np.pi).all(1)
-        return np.where(inside, level, -np.inf)
+            lp = _log_posterior(candidate, np.where(density.discrete, at.round(), at))
+        inside = np.isfinite(lp) & (np.abs(at[:, density.periodic]) <= np.pi).all(1)
+        return np.where(inside, lp, -np.inf)
 
     # A chain repeats its continuous parameters only by staying where it is.
     flat = np.concatenate(points)[:, ~density.discrete]

@@ -39,13 +39,13 @@ class Score:
     noise
         The terms of the error that more points would reduce.
     needs
-        See :class:`Review`.
+        Where the candidate lacks fits or nodes: see :class:`Review`.
     misapproximated
         The units at which an approximation has failed. They are the only cause of a doubt for that reason.
     impossible
         Names the held-out points that have no finite log-likelihood.
     posteriors
-        In a validation: the weighted points that the score came from.
+        Where the goal is each unit's score: the weighted points that the score came from.
     """
 
     candidate: Candidate
@@ -69,14 +69,19 @@ class Score:
 
     @classmethod
     def withheld(cls, candidate: Candidate, source: str, why: Status, needs: Any) -> "Score":
+        """Return a score with no value, for the reason ``why``."""
         return cls(candidate, Error(source, np.full(1, np.nan)), why, doubts={Basis.POSTERIOR: why}, needs=needs)
 
     @classmethod
     def unreached(cls, candidate: Candidate) -> "Score":
+        """Return the empty score of a candidate for which the time ran out."""
         return cls.withheld(candidate, "", UNSCORED, needs=None)
 
     def provisional(self, why: Status) -> "Score":
-        """The same totals, untrusted, and without the estimates and the evidence, which are given only if trusted."""
+        """Return this score marked as untrusted for the reason ``why``.
+
+        It keeps its totals, and loses the estimates and the evidence, which are given only if trusted.
+        """
         diagnostics = {**self.diagnostics, "log_evidence": np.nan}
         doubts = {**self.doubts, Basis.POSTERIOR: why}
         return replace(self, status=why, doubts=doubts, diagnostics=diagnostics, summary=None, sample=None)
@@ -92,6 +97,7 @@ class Score:
 
 
 def _doubt(doubts: Mapping[Basis, Status], basis: Basis) -> Status:
+    """Return the doubt about the full posterior, which affects every criterion, or else the one about this basis."""
     return doubts.get(Basis.POSTERIOR) or doubts.get(basis)
 
 
@@ -108,7 +114,7 @@ def assessments(points: Points, candidates: Sequence[Candidate]) -> Iterator["As
 
 
 class Assessment:
-    """``scores`` has the target criterion for some candidates, with its error, and whether it can be trusted.
+    """Scores some candidates by the target criterion. ``scores`` has each one's loss, its error and any doubt.
 
     The error's terms are the points' own noise, then the biases that the reviews allow for.
     """
@@ -139,9 +145,11 @@ class Assessment:
             )
 
     def _noise(self, loss: Loss) -> np.ndarray:
+        """Return the (candidates, terms) error of a loss that comes from having only finitely many points."""
         return self.points.errors(loss.influence()) if loss.errors is None else loss.errors
 
     def _bias(self, basis: Basis) -> np.ndarray:
+        """Return the (candidates, terms) biases that the reviews allow for on this basis."""
         nothing = np.zeros((len(self.posteriors.candidates), 0))
         return np.column_stack([review.bias.get(basis, nothing) for review in self.reviews])
 
@@ -154,7 +162,10 @@ class Assessment:
         return doubts
 
     def completed(self) -> list[Score]:
-        """The scores with every criterion, the error of any approximation, the parameters' paths and the estimates."""
+        """Return the scores in full.
+
+        They gain every criterion, the error of any approximation, the parameters' means and sds, and the estimates.
+        """
         posteriors, problem, target = self.posteriors, self.points.problem, self.target
         losses = {
             criterion: self.loss if criterion is target else ESTIMATORS[criterion](posteriors)
@@ -172,7 +183,7 @@ class Assessment:
             "approximation": np.linalg.norm(paired, axis=1),
             "training_loss": -posteriors.predictive.values.sum(axis=1),
             "waic_variance": posteriors.moments.variance.max(axis=1),
-            "free_energy_mcse": self._level_error(losses.get(FREE_ENERGY)),
+            "free_energy_mcse": self._free_energy_error(losses.get(FREE_ENERGY)),
         }
         labels, mean, sd = parameter_paths(posteriors)
         estimates = summaries(posteriors) if problem.quantities and problem.quantities.owners else None
@@ -205,18 +216,22 @@ class Assessment:
 
     @cached_property
     def _at_other_order(self) -> Posteriors | None:
+        """The posteriors with the approximation taken to another order, or None if the terms have no other."""
         if (other_order := self.points.terms.other_order) is None:
             return None
         return Posteriors(self.points.with_terms(other_order[0]), self.posteriors.candidates)
 
     def _change(self, criterion: Criterion, loss: Loss) -> np.ndarray:
-        """(candidates, parts): how far each part of a loss moves at the approximation's other order."""
+        """Return the (candidates, parts) change in a loss when the approximation is taken to its other order."""
         if self._at_other_order is None:
             return np.zeros(loss.parts.shape)
         return ESTIMATORS[criterion](self._at_other_order).parts - loss.parts
 
     def _not_gaussian(self, basis: Basis, units: Sequence[int]) -> Status:
-        """The doubt about units whose correction is so large that its series has failed, and bounds no error."""
+        """Return the doubt that names the units at which the Gaussian approximation has failed, or None.
+
+        Their correction is so large that its series has failed, and bounds no error.
+        """
         if not units:
             return None
         if basis is Basis.LEAVE_OUT:
@@ -224,7 +239,7 @@ class Assessment:
         return Reason.NOT_GAUSSIAN(counted(len(units), "test"))
 
     def _approximation(self, criterion: Criterion, loss: Loss) -> tuple[np.ndarray, np.ndarray]:
-        """The error of approximate terms, from each part's change δ at the other order.
+        """Return the unpaired and the paired error of approximate terms, from each part's change δ at the other order.
 
         Small changes err alike under neighbouring priors, so the (candidates, 2) terms Σδ and Σ|δ| are paired
         in all differences. A large change says only that the series has failed, and (candidates,) sums of
@@ -239,8 +254,8 @@ class Assessment:
         large = (size * (size / policy.LARGE_CORRECTION).clip(max=1)).sum(axis=1)
         return large, share * np.column_stack([change.sum(axis=1), size.sum(axis=1)])
 
-    def _level_error(self, free_energy: Loss | None) -> np.ndarray:
-        """(candidates,): the standard error of the free energy itself, if it was asked for."""
+    def _free_energy_error(self, free_energy: Loss | None) -> np.ndarray:
+        """Return the (candidates,) standard error of the free energy itself, or NaN if it was not asked for."""
         if free_energy is None:
             return np.full(len(self.scores), np.nan)
         terms = [self._noise(free_energy), self._bias(Basis.EVIDENCE), *self._approximation(FREE_ENERGY, free_energy)]

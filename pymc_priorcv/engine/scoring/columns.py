@@ -18,7 +18,10 @@ from .scores import Column, Path, Scores
 
 
 def gathered(problem: Problem, scores: Sequence[Score]) -> Scores:
-    """``scores`` are completed, and follow the problem's candidates."""
+    """Gather the candidates' scores into a column for each criterion, and a dataset of details.
+
+    ``scores`` are completed, and in the order of the problem's candidates.
+    """
     details = xr.merge(
         [
             _diagnostics([score.diagnostics for score in scores]),
@@ -37,6 +40,7 @@ def gathered(problem: Problem, scores: Sequence[Score]) -> Scores:
 
 
 def _column(problem: Problem, scores: Sequence[Score], criterion: Criterion) -> Column:
+    """Return one criterion's column. Only the target's has errors and pointwise losses."""
     if criterion.mean_over is MeanOver.UNITS and problem.observations.count < 2:
         return Column(np.full(len(scores), np.nan), [Reason.ONE_TERM()] * len(scores))
     nats = np.array([score.totals.get(criterion, np.nan) for score in scores])
@@ -47,7 +51,7 @@ def _column(problem: Problem, scores: Sequence[Score], criterion: Criterion) -> 
 
 
 def _against_current(problem: Problem, scores: Sequence[Score]) -> dict[str, tuple]:
-    """For a check: the errors of each candidate's gain over the current prior, and of the moves of its estimates."""
+    """Return the errors of each candidate's gain over the current prior, and of the changes in its estimates."""
     assert problem.current is not None
     current, basis = scores[problem.places([problem.current])[0]], problem.settings.target.basis
     variables: dict[str, tuple] = {"gain_mcse": ("candidate", [gain_error(score, current, basis) for score in scores])}

@@ -44,25 +44,28 @@ Estimator = Callable[[Posteriors], Loss]
 
 
 def iscv(posteriors: Posteriors) -> Loss:
-    """log E[exp(-lᵢ)]: leave-one-out cross-validation by importance sampling."""
+    """Estimate each unit's leave-one-out loss by importance sampling: log E[exp(-lᵢ)]."""
     return Loss(posteriors.leave_out.values, posteriors.leave_out.influence)
 
 
 def loo(posteriors: Posteriors) -> Loss:
-    """``iscv``, with heavy tails smoothed."""
+    """Estimate each unit's leave-one-out loss as ``iscv`` does, with Pareto smoothing of heavy-tailed weights."""
     if not posteriors.smoothing:
         return iscv(posteriors)
     return Loss(posteriors.points.smoothed_leave_out(posteriors), posteriors.leave_out.influence)
 
 
 def waic(posteriors: Posteriors) -> Loss:
-    """V[lᵢ] - log E[exp lᵢ]."""
+    """Compute each unit's WAIC loss: V[lᵢ] - log E[exp lᵢ]."""
     moments, predictive = posteriors.moments, posteriors.predictive
     return Loss(moments.variance - predictive.values, lambda: moments.variance_influence() - predictive.influence())
 
 
 def dic(posteriors: Posteriors) -> Loss:
-    """lᵢ(E[w]) - 2 E[lᵢ], with the mean of the parameters w on their own scale. Only a smooth posterior has one."""
+    """Compute each unit's DIC loss: lᵢ(E[w]) - 2 E[lᵢ], with the mean of the parameters w on their own scale.
+
+    It is NaN unless the posterior is smooth, and so has a mean, and the likelihood factorises.
+    """
     points, moments = posteriors.points, posteriors.moments
     density, hyper = points.example.density, points.example.hyper
     if not (density.smooth and density.factorised):
@@ -83,21 +86,24 @@ def dic(posteriors: Posteriors) -> Loss:
 
 
 def free_energy(posteriors: Posteriors) -> Loss:
-    """log ∫ prior - log ∫ prior × likelihood."""
+    """Compute minus the log marginal likelihood: log ∫ prior - log ∫ prior × likelihood."""
     log_evidence, errors = posteriors.log_evidence
     log_integrals = np.array([posteriors.problem.log_integral(c)[0] for c in posteriors.candidates])
     return Loss((log_integrals - log_evidence)[:, None], lambda: -posteriors.weights.values, -errors)
 
 
 def by_folds(posteriors: Posteriors) -> Loss:
-    """The mean over an observation's tests of log E[r] - log E[r p], where r turns the posterior into the fold's
-    and p is the observation's likelihood."""
+    """Compute each tested observation's cross-validation loss under the folds of ``cv``.
+
+    It is the mean over its tests of log E[r] - log E[r p], where the ratio r turns the posterior into the fold's and p
+    is the observation's likelihood.
+    """
     splits, means = posteriors.problem.splits, posteriors.folds
     return Loss(splits.losses(means.values), lambda: means.influence(splits.multiples))
 
 
 def generalization(posteriors: Posteriors) -> Loss:
-    """-log E[p] for each held-out point, where p is its likelihood."""
+    """Compute the loss on each point of the holdout: -log E[p], where p is its likelihood."""
     means, tests = posteriors.holdout, posteriors.problem.tests
     assert tests is not None
     impossible = None

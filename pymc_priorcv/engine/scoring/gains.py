@@ -41,11 +41,12 @@ def gain_error(score: Score, current: Score, basis: Basis) -> float:
 
 
 def _has_only_hard_units(score: Score) -> bool:
+    """Whether a score is finite, comes from draws, and is in doubt at most for some units' high Pareto k."""
     sound = isinstance(score.needs, FitNeeds) and not score.doubts.get(Basis.POSTERIOR)
     return sound and not score.needs.bounds_a_parameter and bool(np.isfinite(score.loss))
 
 
 def is_in_doubt(score: Score, current: Score, basis: Basis, threshold: float) -> bool:
-    """Whether more work could decide if a candidate gains more than so many nats over the current prior."""
+    """Whether more work could decide if a candidate gains more than ``threshold`` nats over the current prior."""
     error, gain = gain_error(score, current, basis), current.loss - score.loss
     return error > policy.PRECISE_SHARE * threshold and not abs(gain - threshold) > policy.DECISIVE * error

@@ -21,12 +21,16 @@ _SHAPE = np.isin(STATISTICS, ("lower", "upper", "p_positive", "p_above"))
 
 
 def summaries(posteriors: Posteriors) -> np.ndarray:
-    """(candidates, quantities, statistics), with NaN for what cannot be trusted."""
+    """Return the posterior summaries as (candidates, quantities, statistics), with NaN for what cannot be trusted."""
     rows, parts = zip(*((rows, _summaries(own)) for rows, own in posteriors.points.apart(posteriors)))
     return np.concatenate(parts)[np.argsort(np.concatenate(rows))]
 
 
 def _summaries(posteriors: Posteriors) -> np.ndarray:
+    """Compute :func:`summaries` for candidates that share one weighted sample.
+
+    Possible biases are added to the Monte Carlo error, and a statistic that they may spoil is set to NaN.
+    """
     quantities, candidates = posteriors.problem.quantities, posteriors.candidates
     assert quantities is not None
     sample = posteriors.points.sample(posteriors)
@@ -61,7 +65,10 @@ def _summaries(posteriors: Posteriors) -> np.ndarray:
 
 
 def errors_of_moves(posteriors: Posteriors) -> np.ndarray | None:
-    """(candidates, quantities, moves): the errors of the changes from the current prior, if it shares the draws."""
+    """Return the Monte Carlo errors of the estimates' changes from the current prior.
+
+    The shape is (candidates, quantities, moves). Return None unless the current prior shares the draws.
+    """
     points, problem, candidates = posteriors.points, posteriors.problem, posteriors.candidates
     if (reference := points.reference_weights()) is None:
         return None
@@ -79,7 +86,10 @@ def errors_of_moves(posteriors: Posteriors) -> np.ndarray | None:
 
 
 def _allowing_for(shift: np.ndarray, summary: np.ndarray) -> np.ndarray:
-    """Count a (rows, quantities) bias that the means may have as error. Where it is large, nothing is given."""
+    """Add a possible (rows, quantities) bias of the means to their Monte Carlo error, in place.
+
+    Where it is large beside the sd, the whole summary becomes NaN.
+    """
     summary[..., _MCSE] = np.hypot(summary[..., _MCSE], shift)
     varies = summary[..., _SD] > _ROUNDING * np.abs(summary[..., _MEAN])
     summary[varies & (np.abs(shift) > policy.ESTIMATE_BIAS * summary[..., _SD])] = np.nan
@@ -87,7 +97,11 @@ def _allowing_for(shift: np.ndarray, summary: np.ndarray) -> np.ndarray:
 
 
 def _allowing_for_unseen(weights: np.ndarray, values: np.ndarray, summary: np.ndarray) -> np.ndarray:
-    """Mass w at a distance d from the mean, where no draw is, would add w d to the mean and w d² to the variance."""
+    """Allow in the summaries for posterior mass where no draw is, given its ``weights`` and the ``values`` there.
+
+    Mass w at a distance d from the mean would add w d to the mean, which counts as bias, and w d² to the variance.
+    Where that is large, the sd becomes NaN.
+    """
     for own_weights, own in zip(weights, summary):
         offsets = np.nan_to_num(values - own[:, _MEAN])
         own[:] = _allowing_for(own_weights @ offsets, own)
@@ -96,7 +110,7 @@ def _allowing_for_unseen(weights: np.ndarray, values: np.ndarray, summary: np.nd
 
 
 def parameter_paths(posteriors: Posteriors) -> tuple[list[str], np.ndarray, np.ndarray]:
-    """The labels of the parameters and small Deterministics, and their (candidates, labels) means and sds."""
+    """Return the labels of the parameters and small Deterministics, and their (candidates, labels) means and sds."""
     example = posteriors.points.example
     density = example.density
     mean, sd = (values.copy() for values in posteriors.parameters)
@@ -106,13 +120,16 @@ def parameter_paths(posteriors: Posteriors) -> tuple[list[str], np.ndarray, np.n
 
 
 def resampled(draws: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """A systematic sample of the weighted draws."""
+    """Return equally weighted draws, by systematic resampling of the weighted ones."""
     quantiles = (np.arange(policy.RESAMPLED) + 0.5) / policy.RESAMPLED
     return draws[np.cumsum(weights)[:-1].searchsorted(quantiles)]
 
 
 def following_undrawn(posteriors: Posteriors, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    """The columns of a function of (draws, parameters) that change with parameters that were never drawn."""
+    """Return the indices of the outputs of ``function`` that change with parameters which were never drawn.
+
+    ``function`` takes (draws, parameters), and returns a column for each output.
+    """
     points = posteriors.points
     if not len(points.undrawn):
         return np.zeros(0, int)

@@ -1,4 +1,4 @@
-"""What every method is, and what it gives."""
+"""The interface of a scoring method, and the containers for its results: errors, columns and scores."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -69,7 +69,7 @@ class Column:
         return np.where(self.trusted, self.nats, np.inf)
 
     def mcse(self, best: int) -> np.ndarray:
-        """The error of each difference from ``best``, against the exact value on these data."""
+        """Return the numerical error of each difference from row ``best``, against the exact value on these data."""
         return np.array([0.0 if i == best else e.against(self.errors[best]) for i, e in enumerate(self.errors)])
 
     def dse(self, best: int, clusters: np.ndarray | None = None, horizon: int = 0) -> np.ndarray:
@@ -84,7 +84,11 @@ class Column:
 
 @dataclass(frozen=True)
 class Scores:
-    """``details`` joins the result's dataset as it is: diagnostics and paths along ``candidate``, and the rest."""
+    """A method's results: a column for each criterion, with details, notes and warnings.
+
+    ``details`` joins the result's dataset as it is: diagnostics and posterior moments along ``candidate``, and the
+    rest.
+    """
 
     columns: Mapping[Criterion, Column] = field(default_factory=dict)
     details: xr.Dataset = field(default_factory=xr.Dataset)
@@ -94,7 +98,7 @@ class Scores:
     peak: tuple[Candidate, np.ndarray, np.ndarray] | None = None
     #: Where one candidate alone was scored: (draws, parameters) from its posterior.
     sample: np.ndarray | None = None
-    #: The first candidate's own ``Score``, for a validation.
+    #: The first candidate's own ``Score``, for where the goal is each unit's score.
     first: Any = None
 
     def __or__(self, other: "Scores") -> "Scores":
@@ -109,24 +113,24 @@ class Scores:
 
     @classmethod
     def withheld(cls, problem: Problem, criteria: Sequence[Criterion], why: str) -> "Scores":
-        """Empty columns, and a note on each."""
+        """Return columns of NaN for criteria that do not apply, with a note on each that says ``why``."""
         count = len(problem.candidates)
         column = Column(np.full(count, np.nan), [Doubt(Reason.NOT_APPLICABLE, (why,))] * count)
         return cls(dict.fromkeys(criteria, column), notes=[c.note(f"NaN: {why}.") for c in criteria])
 
     @classmethod
     def unreached(cls, problem: Problem, criteria: Sequence[Criterion]) -> "Scores":
-        """Empty columns, for which there was no time."""
+        """Return columns of NaN for criteria that there was no time to compute."""
         count = len(problem.candidates)
         column = Column(np.full(count, np.nan), [UNSCORED] * count, [Error("", np.full(1, np.nan))] * count)
         return cls(dict.fromkeys(criteria, column))
 
 
 class Method(ABC):
-    """One way of scoring. An instance serves one sweep or search, and may keep what it derives from the store."""
+    """One way of scoring. An instance lasts for one sweep or search, and may keep what it derives from the store."""
 
     need: ClassVar[Need]
-    #: The values of ``method=`` that ask for it. With none, it serves whenever its need arises.
+    #: The values of ``method=`` that ask for it. With none, it is used whenever its need arises.
     names: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, store: FitStore) -> None:
@@ -138,11 +142,11 @@ class Method(ABC):
 
     @abstractmethod
     def score(self, problem: Problem) -> Scores:
-        """A column for each criterion of the problem that has this method's ``need``."""
+        """Score the candidates, with a column for each criterion of the problem that has this method's ``need``."""
 
     @abstractmethod
     def descend(self, surface: Surface, start: np.ndarray) -> np.ndarray:
-        """A point of the unit cube near ``start`` where the ranking criterion is least."""
+        """Search from ``start``, and return a nearby point of the unit cube where the ranking criterion is least."""
 
     def is_limited(self, surface: Surface, point: np.ndarray) -> bool:
         """Whether the criterion would go on falling, were it reliable further out."""

@@ -51,6 +51,10 @@ class UnitScores:
     @classmethod
     @np.errstate(all="ignore")
     def of(cls, problem: Problem, score: Score, is_trusted: bool) -> "UnitScores":
+        """Build the record from one candidate's completed score.
+
+        A unit with a direct estimate from a fit without it takes that, if its own is unreliable or has a larger error.
+        """
         if score.posteriors is None or score.pointwise is None:
             unknown = np.full(count(problem), np.nan)
             return cls(unknown, unknown, np.zeros(len(unknown), bool), np.nan, unknown[:, None])
@@ -67,7 +71,7 @@ class UnitScores:
         return cls(elpd, np.where(reliable, mcse, np.nan), reliable, total_error, noise, bias, sources)
 
     def mended_by(self, other: "UnitScores | None") -> "UnitScores":
-        """With the other's score for each unit that is rough here, and precise there.
+        """Return a record that takes the ``other`` score for each unit that is imprecise here and precise there.
 
         Draws and integration fail at different units: draws at one that moves the posterior much, and a Gaussian
         approximation at one with few data. The errors of those that are taken may share a bias, so they are summed.
@@ -93,18 +97,21 @@ class UnitScores:
 
     @property
     def how(self) -> np.ndarray:
-        """(units,): the way in which each was computed, in words."""
+        """The way in which each unit's score was computed, in words, as (units,)."""
         return self._gathered(_how, MISSING)
 
     @property
     @np.errstate(all="ignore")
     def pareto_k(self) -> np.ndarray:
-        """(units,): that of the importance weights by which each was left out, and NaN where none were used."""
+        """The Pareto k of each unit's leave-out importance weights, as (units,), and NaN where none were used."""
         return self._gathered(_pareto_k, np.nan)
 
     @property
     def is_imprecise(self) -> bool:
-        """Whether a unit cannot be trusted, or the error is too large of the total or of a unit that was hard."""
+        """Whether a unit is unreliable, or an error is too large.
+
+        The errors that count are the total's, and those of the units whose own parameters were integrated out.
+        """
         is_precise = (
             self.total_error <= policy.TOTAL_ERROR_WANTED
             and (self.mcse[self.how == OWN] <= policy.UNIT_ERROR_WANTED).all()
@@ -113,11 +120,11 @@ class UnitScores:
 
     @property
     def badness(self) -> tuple[int, int, float]:
-        """Orders results: by the units that cannot be trusted, then by those with no score, then by the error."""
+        """A sort key, least for the best result: the counts of unreliable and of unscored units, then the error."""
         return int((~self.reliable).sum()), int(np.isnan(self.elpd).sum()), self.total_error
 
     def _gathered(self, of_source: Callable[[Posteriors], np.ndarray], missing: object) -> np.ndarray:
-        """(units,): each one's value from its own source."""
+        """Apply ``of_source`` to each source, and return the (units,) values, each from the source that scored it."""
         result = np.full(len(self.elpd), missing, dtype=float if isinstance(missing, float) else object)
         for posteriors, own in self.sources:
             result[own] = of_source(posteriors)[own]
@@ -130,12 +137,15 @@ def count(problem: Problem) -> int:
 
 
 def unit_of_tests(problem: Problem) -> np.ndarray:
-    """(tests,), under ``cv``."""
+    """Under ``cv``, return for each test the index of its observation among those tested, as (tests,)."""
     return np.unique(problem.splits.tested, return_inverse=True)[1]
 
 
 def _reliable(problem: Problem, score: Score, is_trusted: bool) -> np.ndarray:
-    """(units,). Where the only doubt is about some units' weights, it does not extend to the others."""
+    """Return a (units,) mask of the scores that can be trusted.
+
+    Where the only doubt is about some units' weights or approximations, it does not extend to the others.
+    """
     result, needs = np.full(count(problem), is_trusted), score.needs
     if is_trusted or score.doubts.get(Basis.POSTERIOR):
         return result
@@ -153,7 +163,7 @@ def _reliable(problem: Problem, score: Score, is_trusted: bool) -> np.ndarray:
 
 
 def _how(posteriors: Posteriors) -> np.ndarray:
-    """(units,): see :attr:`UnitScores.how`."""
+    """Name the way in which these points give each unit's score, as (units,), for :attr:`UnitScores.how`."""
     problem, points, terms = posteriors.problem, posteriors.points, posteriors.terms
     if not isinstance(points, Draws):
         return np.full(count(problem), INTEGRATED, dtype=object)
@@ -169,7 +179,10 @@ def _how(posteriors: Posteriors) -> np.ndarray:
 
 
 def _noise(problem: Problem, posteriors: Posteriors) -> np.ndarray:
-    """(units, terms): see :meth:`Points.errors`. The sum of some rows is that of those units' total."""
+    """Return the (units, terms) Monte Carlo error of each unit's score, in the form of :meth:`Points.errors`.
+
+    The sum of some rows has the terms of the error of those units' total.
+    """
     influences, parts = _of_tests(posteriors) if problem.scheme else _of_units(posteriors), []
     while rows := list(islice(influences, _TOGETHER)):
         parts.append(posteriors.points.errors(np.array(rows)))
@@ -178,7 +191,10 @@ def _noise(problem: Problem, posteriors: Posteriors) -> np.ndarray:
 
 
 def from_refits(posteriors: Posteriors) -> Iterator[tuple[int, float, float]]:
-    """Each unit with a fit without it and a conditional, with log E[p(unit | r, the other units)] and its error.
+    """Yield (unit, elpd, error) for each unit that has both a fit without it and a conditional.
+
+    The elpd is log E[p(unit | r, the other units)], where r is the parameters that are not integrated out. A unit whose
+    Pareto k is too high even so is skipped.
 
     The mean is over that fit alone, so it needs no link to the fit of all the data, however far apart the two are.
     """
@@ -197,19 +213,19 @@ def from_refits(posteriors: Posteriors) -> Iterator[tuple[int, float, float]]:
 
 
 def _streamed_order(posteriors: Posteriors) -> list[int]:
-    """The integrated units come last."""
+    """Return the units in the order in which their log ratios are computed: the integrated ones come last."""
     integrated = sorted(posteriors.terms.integrated)
     return [*np.setdiff1d(np.arange(posteriors.problem.observations.count), integrated).tolist(), *integrated]
 
 
 def tilted(posteriors: Posteriors, basis: Basis, columns: list[int]) -> Iterator[tuple[int, np.ndarray]]:
-    """The (points,) weights of some of a basis's posteriors."""
+    """Yield each column with the (points,) weights of its posterior, such as the one without a unit or a fold."""
     for column, log_ratio in posteriors.terms.log_ratios(basis, columns, posteriors.points.count):
         yield column, posteriors.weights.tilted(np.zeros(1, int), log_ratio)[0]
 
 
 def _of_units(posteriors: Posteriors) -> Iterator[np.ndarray]:
-    """A point's influence on a unit's score is its weight without the unit, less its weight with it."""
+    """Yield each point's influence on each unit's score: its weight without the unit, less its weight with it."""
     [whole] = posteriors.weights.values
     for unit, without in tilted(posteriors, Basis.LEAVE_OUT, _streamed_order(posteriors)):
         factors = posteriors.terms.log_sampling_factors(unit)
@@ -217,7 +233,11 @@ def _of_units(posteriors: Posteriors) -> Iterator[np.ndarray]:
 
 
 def _of_tests(posteriors: Posteriors) -> Iterator[np.ndarray]:
-    """On a test's score it is its weight in the fold with that test added, less its weight in the fold."""
+    """Under ``cv``, yield each point's influence on each tested observation's score.
+
+    For one test it is the point's weight in the fold with that test added, less its weight in the fold. An
+    observation's tests are averaged.
+    """
     splits = posteriors.problem.splits
     of_folds = dict(tilted(posteriors, Basis.FOLDS, list(range(splits.count))))
     of_tests = tilted(posteriors, Basis.FOLDS, list(range(splits.count, splits.width)))
@@ -226,7 +246,10 @@ def _of_tests(posteriors: Posteriors) -> Iterator[np.ndarray]:
 
 
 def _approximation(posteriors: Posteriors) -> np.ndarray:
-    """The share of the change at the other order that counts as error, or all of it where that is large."""
+    """Return the (units,) error of an approximation, from each score's change when it is taken to another order.
+
+    A share of that change counts as error, or all of it where it is large.
+    """
     if (other_order := posteriors.terms.other_order) is None:
         return np.zeros(count(posteriors.problem))
     terms, share = other_order
@@ -237,7 +260,10 @@ def _approximation(posteriors: Posteriors) -> np.ndarray:
 
 
 def _pareto_k(posteriors: Posteriors) -> np.ndarray:
-    """(units,): Hill's estimate, which is the one that decides whether a unit is hard."""
+    """Return the (units,) Pareto k of the leave-out weights, by Hill's estimator.
+
+    That is the estimate which decides whether a unit is hard.
+    """
     result = np.full(count(posteriors.problem), np.nan)
     if not posteriors.problem.scheme and isinstance(posteriors.points, Draws):
         weighted = np.flatnonzero(_how(posteriors) != REFITTED).tolist()

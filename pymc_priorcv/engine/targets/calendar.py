@@ -36,6 +36,7 @@ def dates(labels: Any) -> pd.DatetimeIndex | None:
 
 
 def _dates_from_text(texts: list[str]) -> pd.DatetimeIndex | None:
+    """Parse texts that are all quarters, all ISO weeks or all ISO dates, and return None for any others."""
     if all(_QUARTER.fullmatch(text) for text in texts):
         year_first = [text[2:].strip("- ") + text[:2] if text.startswith("Q") else text for text in texts]
         return pd.PeriodIndex([re.sub("[- ]", "", text) for text in year_first], freq="Q").to_timestamp()
@@ -67,7 +68,10 @@ def numbers(labels: Any) -> pd.Index | None:
 
 
 def calendar_times(labels: Any) -> pd.Index | None:
-    """The labels as dates, years or durations, or None. Of tuples, as in a stacked panel, the one part that is."""
+    """Return the labels as dates, years or durations, or None if they are none of these.
+
+    For tuples, as in a stacked panel, return the part that holds times, if exactly one does.
+    """
     if labels is None or len(labels) < 2:
         return None
     if all(isinstance(label, tuple) for label in labels):

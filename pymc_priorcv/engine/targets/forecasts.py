@@ -64,5 +64,5 @@ def future(start: int, horizon: int = 1, step: int = 1, time: Any = None, *, kno
 
 
 def split_for(cv: Any) -> Split:
-    """How joint terms of the likelihood are split. Forecasts need a term for each step of a series."""
+    """Return how to split joint terms of the likelihood for this ``cv``. Forecasts need a term for each time step."""
     return Split.SERIES if isinstance(cv, Future) else Split.SOLE

@@ -21,7 +21,7 @@ TestSet = list[tuple[Density, Hyper]]
 
 
 class Holdout:
-    """The model with test values in its ``pm.Data``."""
+    """Called with a candidate, returns the density of its model with the test values in its ``pm.Data``."""
 
     def __init__(self, space: Space, values: Mapping[str, Any]) -> None:
         if not isinstance(values, Mapping) or not values:

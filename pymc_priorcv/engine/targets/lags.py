@@ -92,7 +92,7 @@ def _check_graph(terms: Terms, horizon: int, leak: str) -> None:
 def _lagged_predictor(
     terms: Terms, name: str, ranks: np.ndarray, origins: np.ndarray, horizon: int
 ) -> np.ndarray | None:
-    """A column that predicts the variable, and was computed from its near lags outside the model, if there is one."""
+    """Return a predictor of the variable that was computed from its near lags outside the model, or None."""
     rv = terms.model.named_vars[name]
     data = observed_value(terms.model, rv)
     if data.size != len(ranks) or not (tables := predictors(terms.model, rv, data.shape)):
@@ -121,7 +121,10 @@ def made_from_near_lags(
 
 
 class _History:
-    """The lags of a series, or of a panel's. ``previous`` has each row's predecessor."""
+    """Tests whether a predictor was computed from the near lags of a series or a panel.
+
+    ``previous`` has each row's predecessor in time.
+    """
 
     def __init__(self, data: np.ndarray, previous: np.ndarray, horizon: int) -> None:
         self._data, self._previous, self._horizon = data, previous, horizon
@@ -137,17 +140,20 @@ class _History:
         self._innovations = [_normal_scores(_residuals(*pair)) for pair in zip(aspects, designs)]
 
     def explains(self, column: np.ndarray, level: float) -> bool:
-        """Whether the near lags help to predict the column, at this level.
+        """Whether the near lags help to predict the column, at the significance ``level``.
 
-        They may only tell of a season that the column shares. So they must still help, at the root of that
-        level, where many lags are given.
+        They may only reflect a season that the column shares. So they must still help, at the square root of that
+        level, in a regression that controls for many lags.
         """
         many = int(np.clip(len(column) // _ROWS_PER_LAG, _GIVEN_LAGS, policy.LONGEST_LAG))
         is_significant = self._granger(column, _GIVEN_LAGS) < level and self._granger(column, many) < level**0.5
         return is_significant and not self._is_known_earlier(column)
 
     def _granger(self, column: np.ndarray, lags: int) -> float:
-        """The p-value of the near lags, given so many lags of the column and as many far lags of the series."""
+        """Return Granger's p-value for the near lags, given ``lags`` lags of the column and as many far lags.
+
+        It is the least over the series' several innovations, with Bonferroni's correction.
+        """
         rows = _lagged_rows(self._previous, self._horizon - 1 + lags)
         now, earlier = column[rows[:, 0]], rows[:, 1:]
         near, far = earlier[:, : self._horizon - 1], earlier[:, self._horizon - 1 :]
@@ -171,6 +177,7 @@ def _normal_scores(values: np.ndarray) -> np.ndarray:
 
 
 def _residuals(responses: np.ndarray, design: np.ndarray) -> np.ndarray:
+    """Return the residuals of the least-squares regression of the responses on the design."""
     scaled = design / np.linalg.norm(design, axis=0).clip(np.finfo(float).tiny)
     return responses - scaled @ np.linalg.lstsq(scaled, responses)[0]
 
@@ -182,7 +189,9 @@ def _is_exact(response: np.ndarray, design: np.ndarray) -> bool:
 
 
 def _p_value(response: np.ndarray, given: np.ndarray, tested: np.ndarray) -> float:
-    """The least p-value of the F tests that add the first 1, 2, 3, ... ``tested`` columns, times their number.
+    """Return the p-value for adding the ``tested`` columns to a regression of the response on the ``given`` ones.
+
+    It is the least p-value of the F tests that add the first 1, 2, 3, ... columns, times the number of tests.
 
     With f residual degrees of freedom, the share that k columns of noise explain is Beta(k / 2, (f - k) / 2).
     """
@@ -198,7 +207,7 @@ def _p_value(response: np.ndarray, given: np.ndarray, tested: np.ndarray) -> flo
 
 
 def _previous_rows(ranks: np.ndarray) -> list[np.ndarray]:
-    """For each way to read the rows as series, the (observations,) row that comes one time earlier, or ``_NONE``.
+    """Find each row's predecessor in time, or ``_NONE``: one (observations,) array for each way to read the rows.
 
     In a panel sorted by time, it has the same place among its time's rows. In one sorted by series, it is the row
     above. For a single sorted series the two ways agree, and one is returned.
@@ -219,9 +228,9 @@ def _distinct(arrays: list[np.ndarray]) -> list[np.ndarray]:
 
 
 def _lagged_rows(previous: np.ndarray, most: int) -> np.ndarray:
-    """(rows, 1 + lags): evenly spaced rows that have every lag, each followed by its rows at lags 1, 2, ... ``most``.
+    """Return a (rows, 1 + lags) table of row indices: a row, and then its rows at lags 1, 2, ... ``most``.
 
-    A short series gets fewer lags.
+    The rows are evenly spaced among those that have every lag. A short series gets fewer lags.
     """
     lags = [np.arange(len(previous))]
     for lag in range(1, most + 1):
@@ -247,7 +256,7 @@ def holds_later_values(table: np.ndarray, data: np.ndarray, ranks: np.ndarray) -
 
 
 def _copies_of_past(table: np.ndarray, data: np.ndarray, ranks: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """For each column that holds earlier values: a mask of the rows that do, and the times of those values."""
+    """For each column that copies earlier observed values, yield a mask of those rows, and the values' times."""
     distinct, first_row, counts = np.unique(data, return_index=True, return_counts=True)
     for column in table.T:
         match = distinct.searchsorted(column).clip(max=len(distinct) - 1)

@@ -64,7 +64,7 @@ def _is_given_later_values(terms: Terms, name: str, ranks: np.ndarray) -> bool:
 
 
 def _slices_of_own_data(model: Model, rv: Variable, data: np.ndarray) -> list[np.ndarray]:
-    """The (entries, 1) predictors that the model computes from the container of the variable's data, as ``y[:-1]``."""
+    """Return the predictors, each (entries, 1), that the model computes from the variable's own data, as ``y[:-1]``."""
     containers = [x for x in ancestors([model.rvs_to_values[rv]]) if isinstance(x, SharedVariable) and x.ndim]
     if not containers:
         return []
@@ -89,7 +89,7 @@ def check_latent_series(space: Space) -> None:
 
 
 def _latent_series(model: Model) -> Iterator[tuple[Variable, int]]:
-    """The free variables that are time series, scans or the steps of a running sum, each with its axis of steps."""
+    """Yield the free variables that are time series, scans or the steps of a running sum, each with its time axis."""
     for rv in model.free_RVs:
         if isinstance(rv.owner.op, SERIES):
             yield rv, -rv.owner.op.ndim_supp
@@ -124,7 +124,7 @@ def check_unscored(space: Space, line: Timeline, first_tested: int) -> None:
 
 
 def _informative(model: Model, scored: list[Variable]) -> list[Variable]:
-    """The other observed variables that share free variables with the scored terms, directly or by way of others."""
+    """Return the unscored observed variables that share free variables with the scored ones, even indirectly."""
     others = [x for x in model.observed_RVs + model.potentials if x not in scored]
     if not others:
         return []
@@ -136,7 +136,7 @@ def _informative(model: Model, scored: list[Variable]) -> list[Variable]:
 
 
 def _free_parents(model: Model, term: Variable) -> set[Variable]:
-    """The free variables behind a term. Observed ones are constants, so what lies behind those does not count."""
+    """Return the free variables that a term depends on, other than through an observed variable, which is constant."""
     blockers = [rv for rv in model.observed_RVs if rv is not term]
     return set(ancestors([term], blockers)) & set(model.free_RVs)
 

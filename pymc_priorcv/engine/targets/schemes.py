@@ -43,7 +43,10 @@ class Scheme:
 
 
 def make_scheme(cv: Any, space: Space, seed: int) -> Scheme:
-    """Raises, before any work, for folds that cannot be scored. ``seed`` is for a splitter that has none."""
+    """Turn ``cv`` into folds, and raise, before any work, if they cannot be scored.
+
+    ``seed`` is for a splitter that has none.
+    """
     observations = space.observations
     if observations.count < 2:
         raise ValueError(f"cv needs several observations, and {listing(observations.labels)} is one joint term.")
@@ -53,7 +56,10 @@ def make_scheme(cv: Any, space: Space, seed: int) -> Scheme:
 
 @singledispatch
 def scheme_of(cv: Any, space: Space) -> Scheme:
-    """Each kind of fold is registered here by the type of ``cv``. The rest are splitters, or pairs of indices."""
+    """Return the folds that ``cv`` describes.
+
+    Each kind of fold is registered here by the type of ``cv``. This default handles splitters, and pairs of indices.
+    """
     scheme = from_masks(_checked(_pairs(cv, space), space.observations), space)
     rows = np.arange(space.observations.layout.size)
     origins = {int(rows[trained].max()) for trained in scheme.splits.trained}
@@ -69,10 +75,10 @@ def _looks_ahead(splits: Splits, order: np.ndarray) -> bool:
 
 
 def _check_rows_are_times(splits: Splits, space: Space, by_splitter: bool) -> None:
-    """Folds that move forward through the rows, as a ``TimeSeriesSplit``'s do, are meant as forecasts.
+    """Refuse folds that move forward through the rows, unless they are valid as forecasts.
 
-    A splitter sees only row numbers. Whoever writes out pairs may know more than the model says, so those are
-    refused only where its labels contradict them.
+    Such folds, as a ``TimeSeriesSplit``'s, are meant as forecasts, but a splitter sees only row numbers. Whoever writes
+    out pairs may know more than the model says, so those are not refused merely because the order in time is unclear.
     """
     cause = "cv trains on earlier rows and tests on later ones, as for a time series"
     try:
@@ -92,13 +98,16 @@ def _check_rows_are_times(splits: Splits, space: Space, by_splitter: bool) -> No
 
 
 def from_masks(masks: Iterable[Masks], space: Space) -> Scheme:
-    """The tests of one unit form a cluster."""
+    """Build a scheme from each fold's training and test masks. The tests of one unit form a cluster."""
     splits = _splits(masks)
     return Scheme(splits, space.observations.unit_of[splits.tested[splits.first_tests]])
 
 
 def _splits(pairs: Iterable[Masks]) -> Splits:
-    """From each fold's two masks. Tests are in the order of the observations, so that results line up."""
+    """Build the splits from each fold's two masks.
+
+    Tests are in the order of the observations, so that results line up.
+    """
     trained, tested = [], []
     for train, test in pairs:
         trained.append(train)
@@ -117,7 +126,10 @@ def _splits(pairs: Iterable[Masks]) -> Splits:
 
 @scheme_of.register
 def _k_fold(count: numbers.Integral, space: Space) -> Scheme:
-    """The units are dealt out in one fixed shuffled order, so that two models of the same data get the same folds."""
+    """Split the units into ``count`` folds.
+
+    They are dealt out in one fixed shuffled order, so that two models of the same data get the same folds.
+    """
     if isinstance(count, bool):
         raise TypeError(f"cv must be {_FORMS}; got {count!r}.")
     observations, folds = space.observations, int(count)
@@ -128,6 +140,7 @@ def _k_fold(count: numbers.Integral, space: Space) -> Scheme:
 
 
 def _pairs(cv: Any, space: Space) -> Iterable[Any]:
+    """Return the (train, test) pairs of row indices: those that a splitter makes, or ``cv`` itself."""
     if isinstance(cv, str | bytes | type) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
         raise TypeError(f"cv must be {_FORMS}; got {cv!r}.")
     if not hasattr(cv, "split"):
@@ -144,7 +157,7 @@ def _pairs(cv: Any, space: Space) -> Iterable[Any]:
 
 
 def _checked(pairs: Iterable[Any], observations: Observations) -> Iterator[Masks]:
-    """Masks over the observations, from indices or masks over the rows."""
+    """Check each (train, test) pair of indices or masks over the rows, and yield it as masks over the observations."""
     size, reached = observations.rows.size, np.zeros(observations.rows.size, bool)
     for number, pair in enumerate(pairs):
         sides = list(pair) if isinstance(pair, Iterable) and not isinstance(pair, str) else []
@@ -174,6 +187,10 @@ def _checked(pairs: Iterable[Any], observations: Observations) -> Iterator[Masks
 
 
 def _mask(indices: Any, size: int, what: str) -> np.ndarray:
+    """Convert indices or a mask to a mask of ``size`` entries, and raise if they are invalid.
+
+    Errors name them ``what``.
+    """
     given = np.asarray(list(indices) if isinstance(indices, set) else indices)
     if given.dtype == bool and given.size == size:
         return given.ravel()
@@ -189,6 +206,7 @@ def _mask(indices: Any, size: int, what: str) -> np.ndarray:
 
 @scheme_of.register
 def _forecasts(future: Future, space: Space) -> Scheme:
+    """Build a fold for each forecast origin, and refuse a model that would see data from after an origin."""
     line = timeline(space, future.time)
     ranks, labels = line.ranks, line.labels
     if future.start > ranks.max() or future.start <= ranks.min():

@@ -15,7 +15,7 @@ def is_splitter(cv: Any) -> bool:
 
 @contextmanager
 def seeded(cv: Any, seed: int) -> Iterator[Any]:
-    """A stand-in for ``cv`` whose folds, within the block, depend only on its own seed or else on ``seed``.
+    """Yield a stand-in for ``cv`` whose folds, within the block, depend only on its own seed or else on ``seed``.
 
     The user's object and NumPy's global generator are left as they were.
     """

@@ -50,7 +50,7 @@ class Timeline:
 
 
 def timeline(space: Space, time: Any = None) -> Timeline:
-    """``time`` is as in :func:`future`."""
+    """Place each observation in time, by ``time``, which is as in :func:`future`, or else by the model's labels."""
     observations = space.observations
     if time is None:
         times = _times_in_model(space)
@@ -73,7 +73,7 @@ def timeline(space: Space, time: Any = None) -> Timeline:
 
 
 def contradicted(space: Space, ranks: np.ndarray) -> list[str]:
-    """A warning if the model has a date for each observation, and none of its dates follows these times."""
+    """Return a warning if the model has dates for the observations, and no set of them agrees with these ranks."""
     observations, against = space.observations, []
     if len(observations.rows.entries) > 1:
         return []
@@ -92,7 +92,7 @@ def contradicted(space: Space, ranks: np.ndarray) -> list[str]:
 
 
 def _orderable(labels: np.ndarray) -> pd.Index:
-    """The user's times as dates or numbers. Other text would sort by its letters."""
+    """Return the user's times as dates or numbers. Other text is refused, since it would sort alphabetically."""
     for read in (dates, numbers, calendar_times):
         if (times := read(labels)) is not None:
             return times
@@ -103,7 +103,10 @@ def _orderable(labels: np.ndarray) -> pd.Index:
 
 
 def _times_in_model(space: Space) -> pd.Index:
-    """The times of all scored variables, end to end. Several variables must have a dimension in common."""
+    """Return each row's time by the model's labels, or else by its position, for all scored variables end to end.
+
+    Several variables must have a dimension in common.
+    """
     observations = space.observations
     series = space.candidates[0].variant.terms.series
     parts, time_dims = [], set()
@@ -129,7 +132,10 @@ def _times_in_model(space: Space) -> pd.Index:
 
 
 def _time_axis(variable: Entry, is_series: bool) -> int:
-    """The axis with dates; or else the last axis of a series, the axis with years, or the only long one."""
+    """Return the axis along which a variable runs in time, and raise if that is unclear.
+
+    It is the axis with dates; or else the last axis of a series, the axis with years, or the only one longer than 1.
+    """
     dated = [axis for axis, labels in enumerate(variable.coords) if is_dated(labels)]
     of_series = [len(variable.shape) - 1] if is_series else []
     with_years = [axis for axis, labels in enumerate(variable.coords) if calendar_times(labels) is not None]
@@ -181,7 +187,7 @@ def _check_no_other_order(space: Space, variable: Entry, places: np.ndarray) -> 
 
 
 def _times_elsewhere(space: Space, variable: Entry, places: np.ndarray) -> Iterator[tuple[str, Any]]:
-    """By name, a time for each entry that may be meant by a Bambi column, a ``pm.Data`` or another coordinate."""
+    """Yield (name, a time for each entry) for each Bambi column, ``pm.Data`` or coordinate that may hold times."""
     model = space.candidates[0].variant.terms.model
     keys = Keys(model)
     containers = {data.name: np.ravel(data.get_value()) for data in model.data_vars if not keys.is_observed(data)}
