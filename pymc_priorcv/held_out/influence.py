@@ -15,7 +15,7 @@ def summaries(samples: Samples) -> tuple[np.ndarray, np.ndarray]:
     quantities = samples.problem.quantities
     assert quantities is not None
     values_at = partial(quantities.at, samples.candidate)
-    [whole] = summarise(samples.weights[None], values_at(samples.draws), partial(_errors, None))
+    [whole] = summarise(samples.weights[None], values_at(samples.draws), partial(_errors, samples.sources))
     result = np.full((samples.count, len(quantities.owners), len(STATISTICS)), np.nan)
     for part in samples.parts() if samples.is_settled else ():
         values, errors = values_at(part.draws), partial(_errors, part.sources)
@@ -43,5 +43,5 @@ def _draws_of(part: Part, row: int) -> np.ndarray:
 def _errors(sources: np.ndarray | None, influence: np.ndarray, _whole: np.ndarray) -> np.ndarray:
     """(rows,): standard errors, were the draws of different sources independent."""
     if sources is not None:
-        influence = (scatter(sources, sources[-1] + 1) @ influence.T).T
+        influence = (scatter(sources, sources.max() + 1) @ influence.T).T
     return np.linalg.norm(influence, axis=1)

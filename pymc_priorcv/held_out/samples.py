@@ -11,7 +11,7 @@ The scores have been checked already. So weights serve only if they give the sam
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from ..conditionals.own import OwnParameters, Reach
 from ..criteria import Basis
 from ..model import probing
 from ..model.density.joint import chunks
-from ..numerics import tails
+from ..numerics import metropolis, tails
 from ..numerics.folds.splits import Splits
 from ..numerics.pooling import normalise
 from ..points.draws.draws import Draws
@@ -36,6 +36,8 @@ _AGREEMENT, _ERRORS = 0.1, 3
 _FEWEST_POINTS, _MOST_SECONDS = 64, 120
 #: Seconds to compute one observation's distribution at one draw.
 _PER_VALUE = 1e-8
+#: Metropolis steps mix within their number only up to so many parameters.
+_FEW_PARAMETERS = 6
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,8 @@ class Samples:
             kept = np.sort(np.random.default_rng(0).choice(kept, most, replace=False))
         self.draws, (self.weights, log_total) = draws[kept], normalise(logs[kept])
         self._log_weights = logs[kept] - log_total
+        #: For draws of chains, the batch of each. Those of one batch are not independent.
+        self.sources = posteriors.points.pooled.batches[kept] if isinstance(posteriors.points, Draws) else None
         #: (posteriors,): log E[1 / p(what is left out | draw)], as the scores have it.
         self._log_means = posteriors.tilted(self.basis).values[0, : self.count]
 
@@ -108,7 +112,8 @@ class Samples:
             terms = self.posteriors.terms
             was_plain = ~np.isin(left, terms.integrated) & bool(terms.integrated or not self._conditional)
             log_weights = self._plain_log_weights[left]
-            yield Part(left, self.draws, log_weights, was_plain & _serve(log_weights, self._log_means[left], 0, np.inf))
+            trusted = was_plain & _serve(log_weights, self._log_means[left], 0, np.inf)
+            yield Part(left, self.draws, log_weights, trusted, self.sources)
 
     @cached_property
     def _shared(self) -> list[Part]:
@@ -117,7 +122,7 @@ class Samples:
         is_served = _serve(self._plain_log_weights, self._log_means, least, policy.SMOOTH_FROM)
         served, hard = np.flatnonzero(self.wanted & is_served), np.flatnonzero(self.wanted & ~is_served)
         log_weights = self._plain_log_weights[served] if len(served) < self.count else self._plain_log_weights
-        parts = [Part(served, self.draws, log_weights, np.ones(len(served), bool))]
+        parts = [Part(served, self.draws, log_weights, np.ones(len(served), bool), self.sources)]
         may_integrate = self.problem.settings.integrates_own or self._conditional
         if len(hard) and may_integrate and self.basis is Basis.LEAVE_OUT:
             parts += self._with_own_parameters(hard.tolist())
@@ -169,6 +174,13 @@ class Samples:
         conditional = kind(replace(self.problem, scheme=None, quantities=None), [self.candidate])
         return conditional if len(conditional.inner) else None
 
+    @cached_property
+    def _corrects_skewness(self) -> bool:
+        """Whether the conditional's draws are approximate, and in few enough dimensions for Metropolis steps."""
+        values = self.count * metropolis.STEPS * policy.SCORED_DRAWS * self.problem.observations.layout.size
+        is_small = self.draws.shape[1] <= _FEW_PARAMETERS and values * _PER_VALUE < _MOST_SECONDS
+        return is_small and self.posteriors.terms.other_order is not None
+
     def _affordable_points(self, posteriors: int) -> int:
         """For each of so many posteriors, or zero if even the fewest take too long."""
         assert self._conditional is not None
@@ -193,6 +205,9 @@ class Samples:
         if copies[~is_solved].sum() > policy.LOST * copies.sum():
             return Part(np.array([number]), self.draws, self._plain_log_weights[[number]], np.zeros(1, bool))
         draws = conditional.parameters(outer[is_solved], inner[is_solved]).reshape(-1, len(conditional.start))
+        if self._corrects_skewness:
+            exact = partial(probing.weighted_log_posterior, self.candidate.density, self.candidate.hyper, 1.0 * trained)
+            draws = metropolis.moved(draws, exact, metropolis.differences, rng)
         log_weights = np.log(copies[is_solved]).repeat(inner.shape[1])
         is_resampled = np.count_nonzero(weights) > size and len(outer) > 1
         sources = np.arange(is_solved.sum()).repeat(inner.shape[1]) if is_resampled else None

@@ -8,7 +8,7 @@ import numpy as np
 from .. import policy
 from ..numerics.folds.splits import Splits
 from .candidate import Candidate
-from .density.joint import FLOOR, chunks
+from .density.joint import FLOOR, Density, Hyper, chunks
 from .folds import Fold
 
 
@@ -137,3 +137,14 @@ def slopes(candidates: Sequence[Candidate], points: np.ndarray) -> np.ndarray:
     priors = [evaluated(c.density.prior_score, c, part) for c, part in zip(candidates, parts)]
     likelihood = evaluated(candidates[0].density.likelihood_score, candidates[0], points)
     return likelihood + np.concatenate(priors)
+
+
+def weighted_log_posterior(density: Density, hyper: Hyper, weights: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """(points,): the log posterior with a weight on each observation's log-likelihood, and NaN where it raises."""
+    is_used = weights > 0
+
+    def at(part: np.ndarray) -> np.ndarray:
+        terms = density.log_likelihood_by_point(part, hyper)[:, is_used]
+        return (density.log_prior(part, [hyper])[0] + terms @ weights[is_used])[:, None]
+
+    return np.concatenate([guarded(at, points[rows], 1)[:, 0] for rows in chunks(len(points), len(weights))])

@@ -1,10 +1,12 @@
 """What a check reads from one set of draws: small integrals, the errors of differences, and what to try next."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import integrate, stats
 
-from pymc_priorcv.numerics import own
+from pymc_priorcv.numerics import metropolis, own
 from pymc_priorcv.numerics.moves import move_errors
 from pymc_priorcv.numerics.pooling import normalise
 from pymc_priorcv.presentation.scales import _may_rise_to
@@ -73,3 +75,14 @@ def test_the_error_of_a_move_is_its_spread_over_samples():
 )
 def test_a_range_grows_only_while_a_rise_may_reach_its_limit(values, may_rise):
     assert _may_rise_to(2, np.arange(len(values)), np.array(values), error=0) == may_rise
+
+
+def test_metropolis_steps_restore_a_skewed_tail_and_far_whole_values():
+    rng = np.random.default_rng(0)
+    normal = np.abs(rng.normal(2, 1, (4000, 1)))
+    skewed = metropolis.moved(normal, lambda x: stats.gamma.logpdf(x[:, 0], 2), metropolis.differences, rng)
+    assert skewed.std() == pytest.approx(2**0.5, rel=0.06)
+    masses, near = np.array([0.3, 0.3, 0.3, 0, 0, 0.1]), rng.integers(3, size=(4000, 1)).astype(float)
+    log_mass = stats.rv_discrete(values=(np.arange(6), masses)).logpmf
+    whole = metropolis.moved(near, lambda x: log_mass(x[:, 0]), partial(metropolis.jumps, np.array([True])), rng)
+    assert np.mean(whole == 5) == pytest.approx(0.1, abs=0.02)

@@ -18,7 +18,8 @@ def moving_shapes(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> se
 
     A shape stays if its type states it, or if PyTensor can infer it from shapes that stay and from constants.
     """
-    varying, moving = set(inputs), set()
+    varying: set[Variable] = set(inputs)
+    moving: set[Variable] = set()
     for node in toposort(outputs, blockers=inputs):
         reads_only_a_shape = isinstance(node.op, Shape | Shape_i) and node.inputs[0] not in moving
         if reads_only_a_shape or varying.isdisjoint(node.inputs):

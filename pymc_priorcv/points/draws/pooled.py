@@ -81,6 +81,13 @@ class Pooled:
         """(fits, points): whether each fit's range holds each point."""
         return np.array([fit.holds(points) for fit in self.fits])
 
+    @property
+    def batches(self) -> np.ndarray:
+        """(points,): a number for each stretch of a chain. Different stretches are nearly independent."""
+        numbers = [fit.batches()[fit.origin] for fit in self.fits]
+        firsts = np.cumsum([0, *(own.max() + 1 for own in numbers)])
+        return np.concatenate([first + own for first, own in zip(firsts, numbers)])
+
     def in_bump(self, bump: Bump) -> np.ndarray:
         """(points,): whether each lies in a bump's ellipsoid."""
         if bump not in self._in_bumps:
