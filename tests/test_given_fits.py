@@ -5,7 +5,7 @@ import pymc as pm
 import pytest
 from scipy import stats
 from scipy.special import logsumexp
-from support import as_fit, noted
+from support import FULL, as_fit, noted, sweep
 from test_validation import Linear, validate
 
 pytestmark = pytest.mark.filterwarnings("ignore::pymc_priorcv.PriorSelectionWarning")
@@ -76,3 +76,19 @@ def test_a_fit_with_a_discrete_parameter_is_used_only_if_it_follows_the_posterio
     )
     with pytest.raises(ValueError, match="usable idata"):
         validate(model, fit_under(0.6), max_fits=0)
+
+
+def test_a_far_switch_point_that_the_chains_missed_is_restored(no_sampling):
+    t, y = np.arange(30), np.repeat([5, 2, 1], [3, 23, 4])
+    with pm.Model() as model:
+        rate = pm.Exponential("rate", 0.3)
+        pm.Poisson("y", pm.math.switch(t < pm.DiscreteUniform("at", 1, 29), rate, rate / 3), observed=y)
+    exposure = np.array([np.where(t < at, 1, 1 / 3) for at in range(1, 30)])
+    shape, rates = 1 + y.sum(), 0.3 + exposure.sum(axis=1)
+    log_masses = np.log(exposure) @ y - shape * np.log(rates)
+    masses, rng = np.exp(log_masses - logsumexp(log_masses)), np.random.default_rng(0)
+    late = rng.choice(np.arange(15, 29), 4000, p=masses[15:] / masses[15:].sum())
+    fit = as_fit(at=late + 1, rate=rng.gamma(shape, 1 / rates[late]))
+    result = sweep(model, {"rate.lam": [0.3]}, idata=fit, max_fits=0, quantities=["at"], **FULL)
+    assert masses[:15].sum() > 0.1
+    assert result.estimates["mean"].iloc[0] == pytest.approx(masses @ np.arange(1, 30), abs=0.5)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..numerics.latent.designs import scatter
 from ..numerics.summaries import STATISTICS, summarise
-from ..scoring.quantities import following_undrawn
+from ..scoring.quantities import summaries as checked_summaries
 from .samples import Part, Samples
 
 
@@ -28,9 +28,11 @@ def summaries(samples: Samples) -> tuple[np.ndarray, np.ndarray]:
             for row, own in zip(range(rows.start, rows.stop), weights):
                 result[part.numbers[row]] = summarise(own[None], values_at(_draws_of(part, row)), errors)
         result[part.numbers[~part.trusted]] = np.nan
-    undrawn = following_undrawn(samples.posteriors, values_at)
-    whole[undrawn] = result[:, undrawn] = np.nan
-    return whole, result
+    # What is withheld for all the data, as for mass beyond the draws, is no better known without a unit.
+    [of_engine] = checked_summaries(samples.posteriors)
+    is_withheld = np.isnan(of_engine) & np.isin(STATISTICS, ("mean", "sd", "mcse"))
+    is_withheld[np.isnan(of_engine).all(axis=1)] = True
+    return np.where(is_withheld, np.nan, whole), np.where(is_withheld, np.nan, result)
 
 
 def _draws_of(part: Part, row: int) -> np.ndarray:

@@ -14,7 +14,7 @@ LogDensity = Callable[[np.ndarray], np.ndarray]
 #: From (draws, parameters) and a generator to symmetric proposals for their changes.
 Proposer = Callable[[np.ndarray, np.random.Generator], np.ndarray]
 
-STEPS = 30
+STEPS = 40
 
 
 def moved(draws: np.ndarray, log_density: LogDensity, propose: Proposer, rng: np.random.Generator) -> np.ndarray:
@@ -35,9 +35,9 @@ def differences(draws: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def jumps(is_discrete: np.ndarray, draws: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A whole jump of one discrete parameter. Its log length is uniform, up to twice the range of the draws."""
+    """A whole jump of one discrete parameter. Its log length is uniform, up to ten times the range of the draws."""
     places = rng.choice(np.flatnonzero(is_discrete), len(draws))
-    lengths = np.floor((2 * np.ptp(draws, axis=0)[places] + 2) ** rng.random(len(draws)))
+    lengths = np.floor((10 * (1 + np.ptp(draws, axis=0)[places])) ** rng.random(len(draws)))
     result = np.zeros(draws.shape)
     result[np.arange(len(draws)), places] = rng.choice([-1, 1], len(draws)) * lengths
     return result

@@ -104,7 +104,8 @@ class Sweep:
         self.notes, self.warnings = space.notes + (wanted.notes if wanted else []), space.warnings + unused
         self.warnings += scheme.warnings if scheme else []
         if given and space.current:
-            doubt = traces.doubt_about(space.current, given["points"]) or self.store.adopt(space.current, given)
+            doubt = traces.doubt_about(space.current, given["points"])
+            doubt = doubt or str(self.store.adopt(space.current, traces.with_jumps(space.current, given)) or "")
             if doubt:
                 self.warnings.append(f"idata was not used: {doubt}.")
             elif settings.auditing or settings.validating:

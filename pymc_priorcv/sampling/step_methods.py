@@ -4,7 +4,6 @@ import contextlib
 import logging
 import warnings
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,9 +19,8 @@ from ..model.editing.clone import copy_model, model_in_double
 from ..model.graph.layout import join
 from ..model.graph.program import LOCK
 from ..model.graph.rewrites import substitute
-from ..model.probing import weighted_log_posterior
-from ..numerics import metropolis
 from ..upstream.pymc import step_methods_for
+from .discrete import refreshed
 from .job import Arrays, Job
 
 #: A fit fails if one draw of the slice sampler takes more steps. Under an improper posterior it would never end.
@@ -44,9 +42,8 @@ def sample_with_pymc(subject: tuple[Density, Model], job: Job) -> Arrays:
     assert posterior is not None
     naturals = [job.thinned(posterior[entry.name].to_numpy()) for entry in density.natural_layout.entries]
     points = density.unconstrained(join(naturals, 2).reshape(job.chains * job.draws, -1), job.hyper)
-    if density.discrete.any():  # A chain of short steps seldom reaches the far values that make up a variance.
-        rng, jumps = np.random.default_rng(job.seed), partial(metropolis.jumps, density.discrete)
-        points = metropolis.moved(points, partial(weighted_log_posterior, density, job.hyper, job.weights), jumps, rng)
+    if density.discrete.any():
+        points = refreshed(density, job.hyper, job.weights, points, job.seed)
     names = [model.rvs_to_values[rv].name for rv in model.free_RVs]
     lp = [log_density(dict(zip(names, density.layout.split(point)))) for point in points]
     return {"points": points.reshape(*shape, -1), "diverging": _diverging(trace, job), "lp": np.reshape(lp, shape)}

@@ -21,6 +21,7 @@ from ..model.graph.program import Program, building
 from ..model.probing import guarded
 from ..model.quantities import labelled
 from ..numerics.invariance import is_invariant
+from .discrete import refreshed
 from .job import Arrays
 
 ADVICE = "Pass a fit of this very model, or leave idata out."
@@ -232,6 +233,16 @@ def doubt_about(candidate: Candidate, points: np.ndarray) -> str:
             "or chains that have not converged; pass a converged fit by pm.sample"
         )
     return ""
+
+
+def with_jumps(candidate: Candidate, arrays: Arrays) -> Arrays:
+    """A fit after Metropolis jumps of any discrete parameters, whose far values short steps seldom reach."""
+    density, shape = candidate.density, arrays["points"].shape
+    if not density.discrete.any():
+        return arrays
+    weights = np.ones(density.observations.layout.size)
+    points = refreshed(density, candidate.hyper, weights, np.concatenate(arrays["points"]), seed=0)
+    return arrays | {"points": points.reshape(shape), "lp": _log_posterior(candidate, points).reshape(shape[:2])}
 
 
 def _scores_vanish(candidate: Candidate, points: np.ndarray) -> bool:
