@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from pymc_priorcv.engine.scoring.quantities import following_undrawn
+from pymc_priorcv.engine.scoring.quantities import summaries as checked_summaries
 from pymc_priorcv.numerics.latent.designs import scatter
 from pymc_priorcv.numerics.summaries import STATISTICS, summarise
 
@@ -19,7 +19,7 @@ def summaries(samples: Samples) -> tuple[np.ndarray, np.ndarray]:
     quantities = samples.problem.quantities
     assert quantities is not None
     values_at = partial(quantities.at, samples.candidate)
-    [whole] = summarise(samples.weights[None], values_at(samples.draws), partial(_errors, None))
+    [whole] = summarise(samples.weights[None], values_at(samples.draws), partial(_errors, samples.sources))
     result = np.full((samples.count, len(quantities.owners), len(STATISTICS)), np.nan)
     for part in samples.parts() if samples.is_settled else ():
         values, errors = values_at(part.draws), partial(_errors, part.sources)
@@ -32,9 +32,11 @@ def summaries(samples: Samples) -> tuple[np.ndarray, np.ndarray]:
             for row, own in zip(range(rows.start, rows.stop), weights):
                 result[part.numbers[row]] = summarise(own[None], values_at(_draws_of(part, row)), errors)
         result[part.numbers[~part.trusted]] = np.nan
-    undrawn = following_undrawn(samples.posteriors, values_at)
-    whole[undrawn] = result[:, undrawn] = np.nan
-    return whole, result
+    # What is withheld for all the data, as for mass beyond the draws, is no better known without a unit.
+    [of_engine] = checked_summaries(samples.posteriors)
+    is_withheld = np.isnan(of_engine) & np.isin(STATISTICS, ("mean", "sd", "mcse"))
+    is_withheld[np.isnan(of_engine).all(axis=1)] = True
+    return np.where(is_withheld, np.nan, whole), np.where(is_withheld, np.nan, result)
 
 
 def _draws_of(part: Part, row: int) -> np.ndarray:
@@ -51,5 +53,5 @@ def _errors(sources: np.ndarray | None, influence: np.ndarray, _whole: np.ndarra
     Draws of one source are summed first, and different sources are taken as independent.
     """
     if sources is not None:
-        influence = (scatter(sources, sources[-1] + 1) @ influence.T).T
+        influence = (scatter(sources, sources.max() + 1) @ influence.T).T
     return np.linalg.norm(influence, axis=1)

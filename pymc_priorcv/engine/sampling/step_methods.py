@@ -21,6 +21,7 @@ from pymc_priorcv.model.graph.rewrites import substitute
 from pymc_priorcv.upstream import compat
 from pymc_priorcv.upstream.pymc import step_methods_for
 
+from .discrete import refreshed
 from .job import Arrays, Job
 
 #: A fit fails if one draw of the slice sampler takes more steps. Under an improper posterior it would never end.
@@ -42,6 +43,8 @@ def sample_with_pymc(subject: tuple[Density, Model], job: Job) -> Arrays:
     assert posterior is not None
     naturals = [job.thinned(posterior[entry.name].to_numpy()) for entry in density.natural_layout.entries]
     points = density.unconstrained(join(naturals, 2).reshape(job.chains * job.draws, -1), job.hyper)
+    if density.discrete.any():
+        points = refreshed(density, job.hyper, job.weights, points, job.seed)
     names = [model.rvs_to_values[rv].name for rv in model.free_RVs]
     lp = [log_density(dict(zip(names, density.layout.split(point)))) for point in points]
     return {"points": points.reshape(*shape, -1), "diverging": _diverging(trace, job), "lp": np.reshape(lp, shape)}

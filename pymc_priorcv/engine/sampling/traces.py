@@ -22,6 +22,7 @@ from pymc_priorcv.model.quantities import labelled
 from pymc_priorcv.numerics.invariance import is_invariant
 from pymc_priorcv.upstream import compat
 
+from .discrete import refreshed
 from .job import Arrays
 
 ADVICE = "Pass a fit of this very model, or leave idata out."
@@ -239,6 +240,16 @@ def doubt_about(candidate: Candidate, points: np.ndarray) -> str:
             "or chains that have not converged; pass a converged fit by pm.sample"
         )
     return ""
+
+
+def with_jumps(candidate: Candidate, arrays: Arrays) -> Arrays:
+    """A fit after Metropolis jumps of any discrete parameters, whose far values short steps seldom reach."""
+    density, shape = candidate.density, arrays["points"].shape
+    if not density.discrete.any():
+        return arrays
+    weights = np.ones(density.observations.layout.size)
+    points = refreshed(density, candidate.hyper, weights, np.concatenate(arrays["points"]), seed=0)
+    return arrays | {"points": points.reshape(shape), "lp": _log_posterior(candidate, points).reshape(shape[:2])}
 
 
 def _scores_vanish(candidate: Candidate, points: np.ndarray) -> bool:
