@@ -1,3 +1,8 @@
+import os
+
+# Tests run side by side on small models. Neither threads nor optimised machine code would pay for their start.
+os.environ |= {"OPENBLAS_NUM_THREADS": "1", "NUMBA_OPT": "0"}
+
 import matplotlib
 import matplotlib.pyplot as plt
 import numpy as np

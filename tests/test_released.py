@@ -1,4 +1,4 @@
-"""Programs, saved results and checkpoints of the release ced08d7 keep working. released.py wrote the fixtures."""
+"""Programs, saved results and checkpoints of each release keep working. The released*.py files wrote the fixtures."""
 
 import json
 import re
@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import released
+import released_0_2
 from released import DATA, SCALES, STACK, Y
 from scipy import stats
 from support import assert_exact, gaussian
 
 import pymc_priorcv as pcv
+from pymc_priorcv.engine.sampling.store import FitStore
 
 pytestmark = pytest.mark.filterwarnings("ignore::pymc_priorcv.PriorSelectionWarning")
 
@@ -94,3 +96,25 @@ def test_a_study_resumes_with_no_new_fit(tmp_path, no_sampling):
         stored = np.load(tmp_path / f"dataset-{number}.npz")["nats"]
         np.testing.assert_allclose(len(Y) * study.scores.sel(dataset=number, criterion="loo"), stored[:, 0])
         np.testing.assert_allclose(len(Y) * study.scores.sel(dataset=number, criterion="generalization"), stored[:, -1])
+
+
+@pytest.mark.parametrize("name", released_0_2.FRAMES)
+def test_a_result_of_0_2_opens_whole(name):
+    saved = json.loads((released_0_2.FOLDER / "frames.json").read_text())[name]
+    result = pcv.load(released_0_2.FOLDER / f"{name}.nc")
+    for title, columns in released_0_2.frames(name, result).items():
+        assert {column: columns[column] for column in saved[title]} == saved[title], title
+    assert str(result) and result.report() and result.plot() is not None
+
+
+@pytest.mark.parametrize("name", released_0_2.FRAMES)
+def test_a_checkpoint_of_0_2_has_every_fit_used(name, tmp_path, monkeypatch):
+    shutil.copytree(released_0_2.FOLDER / name, tmp_path, dirs_exist_ok=True)
+    used, record = [], FitStore._record
+    monkeypatch.setattr(FitStore, "_record", lambda *args: used.append(args[3]["points"]) or record(*args))
+    table = released_0_2.call(name, checkpoint=tmp_path, **released_0_2.SHORT).table
+    for file in (released_0_2.FOLDER / name).glob("*.npz"):
+        assert any(np.array_equal(np.load(file)["points"], points) for points in used), file.name
+    column = {"sweep": "loo", "check": "shift", "validation": "elpd"}[name]
+    saved = json.loads((released_0_2.FOLDER / "frames.json").read_text())[f"{name}, sampled"][column]
+    np.testing.assert_allclose(table[column], list(saved.values()), rtol=0.1)

@@ -85,7 +85,7 @@ class Validation:
 
         Examples
         --------
-        >>> tables.table["elpd"].idxmin()
+        >>> held_out.table["elpd"].idxmin()
         'y[9]'
         """
         return tables.table(self._view)
@@ -104,7 +104,7 @@ class Validation:
         >>> import arviz as az
         >>> with pm.Model() as other:
         ...     y = pm.Normal("y", pm.Normal("mu", -1, 0.1), 1, observed=model.rvs_to_values[y].data)
-        >>> az.compare({"this": summary.elpd(), "other": pcv.cross_validate(other, progressbar=False).elpd()}).index[0]
+        >>> az.compare({"this": held_out.elpd(), "other": pcv.cross_validate(other, progressbar=False).elpd()}).index[0]
         'this'
         """
         if unreliable := int((~self.table["reliable"]).sum()):
@@ -130,7 +130,7 @@ class Validation:
 
         Examples
         --------
-        >>> dict(summary.predictions()["y"].sizes)
+        >>> dict(held_out.predictions()["y"].sizes)
         {'chain': 4, 'draw': 250, 'y_dim_0': 10}
         """
         draws = whole_number("draws", draws, 1)
@@ -154,7 +154,7 @@ class Validation:
 
         Examples
         --------
-        >>> tables.scores[["elpd", "rmse", "coverage"]].round(1)
+        >>> held_out.scores[["elpd", "rmse", "coverage"]].round(1)
                   elpd  rmse  coverage
         variable
         y        -17.3   1.3       0.9
@@ -177,7 +177,7 @@ class Validation:
 
         Examples
         --------
-        >>> tables.influence[["unit", "quantity", "mean"]].tail(1).round(1)
+        >>> held_out.influence[["unit", "quantity", "mean"]].tail(1).round(1)
            unit quantity  mean
         9  y[9]       mu   0.5
         """
@@ -201,7 +201,7 @@ class Validation:
 
         Examples
         --------
-        >>> summary.plot("influence").get_title()
+        >>> held_out.plot("influence").get_title()
         'mu'
         """
         if kind not in _PLOTS:
@@ -249,8 +249,8 @@ class Validation:
 
         Examples
         --------
-        >>> summary.save("held_out.nc")
-        >>> pcv.load("held_out.nc").scores.equals(tables.scores)
+        >>> held_out.save("held_out.nc")
+        >>> pcv.load("held_out.nc").scores.equals(held_out.scores)
         True
         """
         write_validation(writable(path), self._view.data, self.notes, self._saved_parts())

@@ -110,3 +110,50 @@ def test_a_new_conditional(points, monkeypatch):
     rates = result.estimates.query("quantity == 'rate'")["mean"][: len(SCALES)]
     weights = softmax([log_prior(scale) + terms.sum(axis=1) for scale in SCALES], axis=1)
     np.testing.assert_allclose(rates, weights @ np.exp(LOGS), atol=0.03)
+
+
+def exact_elpd(terms, folds):
+    """Of each observation, given those outside its fold, under the model's own prior."""
+    result = np.empty(terms.shape[1])
+    for tested in folds:
+        trained = log_prior(1) + np.delete(terms, tested, axis=1).sum(axis=1)
+        result[tested] = logsumexp(trained[:, None] + terms[:, tested], axis=0) - logsumexp(trained)
+    return result
+
+
+def assert_check(found, terms):
+    """Its estimate of the slope, under the current prior and under half of its scale."""
+    means = found.estimates.set_index(["quantity", "scenario"])["mean"]["slope"][["current", "slope.sigma = 0.5"]]
+    exact = [softmax(log_prior(scale) + terms.sum(axis=1)) @ SLOPES for scale in (1, 0.5)]
+    np.testing.assert_allclose(means, exact, atol=0.003)
+    assert found.table["gain"].notna().all()
+
+
+def test_a_new_kind_of_fold_reaches_checks_and_validations(no_sampling):
+    schemes.scheme_of.register(folds.Stretches, folds.stretches)
+    (model, terms), options = line(), {"cv": folds.Stretches(3), "method": "auto"}
+    found = quietly(pcv.cross_validate, model, **options)
+    np.testing.assert_allclose(found.table["elpd"], exact_elpd(terms, np.arange(24).reshape(-1, 3)), atol=0.01)
+    check = quietly(pcv.check_priors, model, **options)
+    assert "24 tests in 8 folds" in str(check)
+    assert_check(check, terms)
+
+
+def test_a_new_conditional_reaches_checks_and_validations(no_sampling, monkeypatch):
+    choice.CONDITIONALS.insert(0, conditional.GammaPoisson)
+    monkeypatch.delattr(choice.LatentGaussian, "_solve")
+    with pm.Model() as model:
+        rate, slope = pm.Gamma("rate", conditional.SHAPE, conditional.RATE), pm.Normal("slope")
+        pm.Poisson("y", rate * pm.math.exp(slope * X), observed=COUNTS)
+    terms = stats.poisson.logpmf(COUNTS, np.exp(LOGS[:, None] + SLOPES[:, None] * X))
+    found = quietly(pcv.cross_validate, model, method="integrate")
+    np.testing.assert_allclose(found.table["elpd"], exact_elpd(terms, np.arange(24)[:, None]), atol=0.01)
+    assert found.scores["reliable"].all() and found.influence["mean"].notna().all()
+    assert_check(quietly(pcv.check_priors, model, quantities=["slope"], method="integrate"), terms)
+
+
+def test_a_new_criterion_leaves_a_sweeps_validation_as_it_is(no_sampling):
+    estimators.register(criterion.WAIC1, criterion.waic1)
+    model, terms = line()
+    found = sweep(model, {"slope.sigma": [1]}, criterion="waic1", method="auto").validation()
+    np.testing.assert_allclose(found.table["elpd"], exact_elpd(terms, np.arange(24)[:, None]), atol=0.01)

@@ -7,13 +7,17 @@ import numpy as np
 
 from pymc_priorcv.core import policy
 from pymc_priorcv.core.criteria import Basis
+from pymc_priorcv.core.goal import GAINS, RANKING, UNIT_SCORES
+from pymc_priorcv.core.settings import Settings
 from pymc_priorcv.core.status import Reason
 from pymc_priorcv.engine.evaluator import winner
 from pymc_priorcv.engine.planning import fits, work
 from pymc_priorcv.engine.planning.planner import next_work, working_set
 from pymc_priorcv.engine.planning.progress import Budget, FitProgress, LatticeProgress, Question
+from pymc_priorcv.engine.planning.routes import Route, Shortfall, next_route
 from pymc_priorcv.engine.points.draws.draws import FitNeeds
 from pymc_priorcv.engine.points.lattices.coverage import NodeNeeds
+from pymc_priorcv.engine.problem import Problem
 from pymc_priorcv.engine.sampling.fit import State
 from pymc_priorcv.engine.sampling.history import Attempt, History, Purpose
 from pymc_priorcv.engine.scoring.assessment import Score
@@ -168,3 +172,20 @@ def test_a_check_makes_one_further_fit_where_it_is_wanted():
     question, scores = replace(CHECK, wanted=frozenset("1")), (in_a_check(0, 10), in_a_check(1, 10))
     assert next_work(question, [scored(*scores)], AMPLE) == work.RunFits(anchors(1), Purpose.EXTRA)
     assert next_work(question, [scored(*scores, fitted=[0, 1])], AMPLE) == work.Finish([0])
+
+
+def routes_for(goal, lack, **settings):
+    problem = Problem(None, Settings(goal=goal, integrates_own=True, **settings), [])
+    routes = [None]
+    while route := next_route(problem, routes[-1], lack):
+        routes.append(route)
+    return routes[1:]
+
+
+def test_routes_go_from_the_cheapest_and_only_where_they_may_help():
+    for goal in (RANKING, GAINS, UNIT_SCORES):
+        assert routes_for(goal, Shortfall()) == [Route.ANY_METHOD]
+    assert routes_for(GAINS, Shortfall(), warm_start=True) == [Route.DRAWS, Route.OWN_PARAMETERS, Route.ANY_METHOD]
+    assert routes_for(GAINS, Shortfall(anchors=2), warm_start=True) == [Route.DRAWS, Route.ANY_METHOD]
+    assert routes_for(UNIT_SCORES, Shortfall(), warm_start=True) == [Route.OWN_PARAMETERS]
+    assert routes_for(UNIT_SCORES, Shortfall(refits=3, is_imprecise=True), warm_start=True) == list(Route)[1:5]

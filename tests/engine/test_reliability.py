@@ -33,8 +33,10 @@ def answered(*args, **options):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind, seed", [(kind, 602 + number) for number, kind in enumerate(problems.KINDS)])
-def test_generated_problems(kind, seed):
+@pytest.mark.parametrize("kind", problems.KINDS)
+def test_generated_problems(kind):
+    """The seed follows from the kind's name, so that no case changes when a kind is added."""
+    seed = 600 + sum(kind.__name__.encode()) % 100
     trial = generated.trial(kind, seed, "auto" if seed % 4 else "reweight")
     assert trial["excess"] <= generated.SLACK and trial["column_error"] <= 1
     assert trial["reliable"] > 0.5

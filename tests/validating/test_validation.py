@@ -82,7 +82,9 @@ def test_sound_weights_agree_with_arviz(no_sampling):
     groups = {"posterior": compat.group(fit, "posterior"), "log_likelihood": compat.group(as_fit(y=terms), "posterior")}
     theirs, ours = az.loo(compat.container(groups), pointwise=True, reff=1), found.elpd()
     assert set(found.table["how"]) == {"importance sampling"} and not ours.warning
-    np.testing.assert_allclose(ours.pareto_k, theirs.pareto_k, atol=1e-6)
+    # Ours is Hill's estimate, by which the units were judged. It is never negative, and is the less noisy.
+    assert ours.pareto_k.max() < 0.5 and np.abs(ours.pareto_k.values - theirs.pareto_k.values.clip(0)).mean() < 0.1
+    assert ours.pareto_k.max() == pytest.approx(theirs.pareto_k.max(), abs=0.2) and ours.pareto_k.max() > 0.15
     assert az.compare({"ours": ours, "theirs": theirs})["elpd_diff"].abs().max() < 0.15
     assert "Pareto k" in str(ours)
 

@@ -202,11 +202,11 @@ class Engine(Method):
 def _question(problem: Problem) -> Question:
     """Return what the planner needs to know of a problem."""
     settings = problem.settings
-    seeks_winner = settings.method != "refit" and not problem.goal.compares_with_current
+    breaks_ties = settings.method != "refit" and not problem.goal.compares_with_current
     return Question(
         basis=settings.target.basis,
         splits=problem.splits if problem.scheme else None,
-        contenders=frozenset(c.key for c in problem.contenders) if seeks_winner else frozenset(),
+        contenders=frozenset(c.key for c in problem.contenders) if breaks_ties else frozenset(),
         needs_estimates=bool(problem.quantities and problem.quantities.needed),
         draws=settings.total_draws,
         threshold=problem.goal.threshold or policy.CLEARLY_WORSE,

@@ -34,7 +34,7 @@ def holdout_likelihood(conditional: "LatentGaussian", density: Density, hyper: H
         x = [new for new, old in zip(density.values, structure.density.values) if old in structure.x]
         first = len(density.priors)
         with building():
-            terms = graphs.unsampled(density.raw[first : first + len(density.fitted)])
+            terms = graphs.simplified(density.raw[first : first + len(density.fitted)])
             return SiteTerms(density, sites_of(graphs, [(term, "holdout") for term in terms], x))
 
     return conditional.problem.space.derived((SiteTerms, "held out", density), make)

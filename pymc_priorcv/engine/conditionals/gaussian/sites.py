@@ -65,7 +65,7 @@ class Graphs:
         """The graphs with constant shapes."""
         return fix_shapes([*self.density.values, *self.density.hypers], graphs, self._arguments(self.start))
 
-    def unsampled(self, raw: Sequence[Variable]) -> list[Variable]:
+    def simplified(self, raw: Sequence[Variable]) -> list[Variable]:
         """Return the graphs simplified, with constant shapes, and without PyMC's checks of parameters.
 
         Those checks would spoil every term when one fails.

@@ -136,7 +136,7 @@ class Structure:
         natural_values = [next(raw) for _ in self._values]
 
         # They are simplified together, so that they go on sharing their common parts.
-        simplified = iter(self.graphs.unsampled([*priors, *scored, *natural_values]))
+        simplified = iter(self.graphs.simplified([*priors, *scored, *natural_values]))
         return (
             {name: next(simplified) for name in density.priors},
             [(next(simplified), name) for name in scored_names],
@@ -153,7 +153,7 @@ class Structure:
         for name, raw in zip(self.density.priors, self.density.raw):
             if name in names:
                 terms[name] = raw.owner.inputs[0] if isinstance(raw.owner.op, Sum) else raw
-        return dict(zip(terms, self.graphs.unsampled(list(terms.values()))))
+        return dict(zip(terms, self.graphs.simplified(list(terms.values()))))
 
     def _is_idle(self, name: str, priors: dict[str, Variable]) -> bool:
         """Whether this is an imputed value that enters no term but its own."""
