@@ -1,7 +1,7 @@
 """Vary each prior's scale in turn, sharing one store of fits, and do more work only where a finding is in doubt.
 
-A *line* is a set of priors to try for one variable: other scales (a ``Range``), or one other prior (an
-``Alternative``). A *round* is one call of the evaluator, which scores some lines together.
+A *trial* is a set of priors to try for one variable: other scales (a ``Range``), or one other prior (an
+``Alternative``). A *round* is one call of the evaluator, which scores some trials together.
 
 The user's draws are used first, and decide most findings with no new fit. Each later round scores the priors that are
 left by the cheapest method, until none is in doubt.
@@ -39,7 +39,7 @@ from pymc_priorcv.model.graph.program import building
 from pymc_priorcv.model.space import Space
 from pymc_priorcv.output.view import View
 
-from .findings import Doubt, Finding, Kind, finding, gravest, unbinding
+from .findings import Finding, Kind, OpenQuestions, finding, gravest, unbinding
 from .pulls import pulls
 from .ranges import Range
 from .scales import Scales, Variation
@@ -72,15 +72,15 @@ def criterion_for(space: Space, settings: Settings) -> Criterion:
 
 
 #: The priors that are tried for one variable: other scales, or one other prior.
-Line = Range | Alternative
-_Line = TypeVar("_Line", bound=Line)
+Trial = Range | Alternative
+_Trial = TypeVar("_Trial", bound=Trial)
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """The finding on one line, with what is still in doubt and the round (``problem``, ``scores``) that gave it.
+    """The finding on one trial, with what is still in doubt and the round (``problem``, ``scores``) that gave it.
 
-    ``variation``, ``rows``, ``grid`` and ``data`` describe the line as a sweep.
+    ``variation``, ``rows``, ``grid`` and ``data`` describe the trial as a sweep.
     """
 
     finding: Finding
@@ -90,7 +90,7 @@ class Outcome:
     rows: Sequence[Candidate]
     grid: Grid
     data: xr.Dataset
-    doubt: Doubt = field(default_factory=Doubt)
+    open: OpenQuestions = field(default_factory=OpenQuestions)
 
 
 class Audit:
@@ -108,7 +108,7 @@ class Audit:
         self.keys, self.untested = sweep.space.source.keys, dict(priors.untested)
         self.ranges: list[Range] = []
         self.alternatives: list[Alternative] = []
-        self.outcomes: dict[Line, Outcome] = {}
+        self.outcomes: dict[Trial, Outcome] = {}
         self.sample: np.ndarray | None = None
         self.weak: Candidate | None = None
         self._rounds: list[tuple[Problem, Scores]] = []
@@ -136,9 +136,9 @@ class Audit:
     def first_round(self) -> tuple[Problem, Scores]:
         return self._rounds[0]
 
-    def _variable(self, line: Line) -> str:
-        """Return the name of the variable whose prior a line changes."""
-        return self.keys.target(line.scale.key).variable.name if isinstance(line, Range) else line.name
+    def _variable(self, trial: Trial) -> str:
+        """Return the name of the variable whose prior a trial changes."""
+        return self.keys.target(trial.scale.key).variable.name if isinstance(trial, Range) else trial.name
 
     def _suspect(self, sample: np.ndarray) -> None:
         """Use the current draws to choose far scales, moved bounds and heavier tails to try.
@@ -171,33 +171,33 @@ class Audit:
             self._rounds.append((problem, self.sweep.evaluator.evaluate(problem)))
         problem, scores = self.first_round
         for name in self._clear:
-            line = Alternative(name, [replace(self.base, row={name: KEPT})])
-            data = self._assembled(line, problem, scores)
+            trial = Alternative(name, [replace(self.base, row={name: KEPT})])
+            data = self._assembled(trial, problem, scores)
             found = unbinding(View(data))
-            self.outcomes[line] = Outcome(
-                found, problem, scores, Variation([0], [], "", ""), line.rows, line.grid(), data
+            self.outcomes[trial] = Outcome(
+                found, problem, scores, Variation([0], [], "", ""), trial.rows, trial.grid(), data
             )
         with_outcome = set(map(self._variable, self.outcomes))
         for name in (name for name in self.priors.bounded if name not in with_outcome):
             self.untested.setdefault(name, "the posterior could not be computed")
 
-    def lines_by_key(self) -> dict[str, list[Line]]:
-        """Return the lines behind each row of the table, by the row's key.
+    def trials_by_key(self) -> dict[str, list[Trial]]:
+        """Return the trials behind each row of the table, by the row's key.
 
         An alternative is listed under its variable's scale, if there is one. It is left out if it has no outcome, or if
         it is harmless and its variable's prior is not a bounded one.
         """
-        lines: dict[str, list[Line]] = {own.scale.key: [own] for own in self.ranges}
+        trials: dict[str, list[Trial]] = {own.scale.key: [own] for own in self.ranges}
         key_of = {self._variable(own): own.scale.key for own in self.ranges}
-        for line, outcome in self.outcomes.items():
+        for trial, outcome in self.outcomes.items():
             is_news = outcome.finding.kind is not Kind.HARMLESS
-            if isinstance(line, Alternative) and (is_news or line.name in self.priors.bounded):
-                lines.setdefault(key_of.get(line.name, line.name), []).append(line)
-        return lines
+            if isinstance(trial, Alternative) and (is_news or trial.name in self.priors.bounded):
+                trials.setdefault(key_of.get(trial.name, trial.name), []).append(trial)
+        return trials
 
     def findings(self) -> dict[str, Finding]:
-        """Return the finding for each row of the table, which has the most serious kind among the row's lines."""
-        return {key: gravest(*(self.outcomes[x].finding for x in own)) for key, own in self.lines_by_key().items()}
+        """Return the finding for each row of the table, which has the most serious kind among the row's trials."""
+        return {key: gravest(*(self.outcomes[x].finding for x in own)) for key, own in self.trials_by_key().items()}
 
     def _vary_scales(self) -> None:
         """Score each prior's scales by the cheapest route that settles its finding."""
@@ -218,7 +218,7 @@ class Audit:
             problem = along(route, replace(self._problem(ranges), settings=self.sweep.problem.settings), Shortfall())
             outcomes = self._round(ranges, problem if self._rounds else self._with_all_weak(problem))
             for own, outcome in outcomes.items():
-                if outcome.doubt.is_material if route is Route.OWN_PARAMETERS else outcome.doubt.exists:
+                if outcome.open.is_material if route is Route.OWN_PARAMETERS else outcome.open.exists:
                     unsettled.append(own)
             ranges = [own for own, x in outcomes.items() if own not in unsettled and self._add_further_scales(own, x)]
         return unsettled
@@ -234,10 +234,10 @@ class Audit:
                 can_refine = refinements[own] and self.sweep.store.remaining and not View(outcome.data).integrated
                 if self._add_further_scales(own, outcome):
                     pending.append(own)
-                elif outcome.doubt.imprecise and can_refine:
+                elif outcome.open.imprecise and can_refine:
                     refinements[own] -= 1
                     pending.append(own)
-                    wanted |= {own.candidate(step).key for step in outcome.doubt.imprecise}
+                    wanted |= {own.candidate(step).key for step in outcome.open.imprecise}
 
     def _with_all_weak(self, problem: Problem) -> Problem:
         """Add the scenario "all weak" to a problem as an optional candidate, if reweighting can reach it.
@@ -250,8 +250,8 @@ class Audit:
             problem, contenders=[*problem.contenders, self.weak], optional=problem.optional | {self.weak.key}
         )
 
-    def _round(self, lines: Sequence[_Line], problem: Problem) -> dict[_Line, Outcome]:
-        """Score some lines together, show the progress, and return the outcome of each.
+    def _round(self, trials: Sequence[_Trial], problem: Problem) -> dict[_Trial, Outcome]:
+        """Score some trials together, show the progress, and return the outcome of each.
 
         Once the time is up and some outcome exists, nothing is scored or returned, and earlier outcomes stand.
         """
@@ -261,15 +261,15 @@ class Audit:
         start, scores = self._clock.elapsed, self.sweep.evaluator.evaluate(problem)
         self._clock.record("round", self._clock.elapsed - start)
         self._rounds.append((problem, scores))
-        outcomes = {line: self._outcome(line, problem, scores) for line in lines}
+        outcomes = {trial: self._outcome(trial, problem, scores) for trial in trials}
         self.sweep.store.runner.show(self._so_far())
         return outcomes
 
     def _so_far(self) -> list[str]:
         """Return the progress messages: one for each kind of finding so far, listing its keys."""
         keys: dict[str, list[str]] = {}
-        for (key, found), lines in zip(self.findings().items(), self.lines_by_key().values()):
-            keys.setdefault("in doubt" if self.outcomes[lines[0]].doubt.exists else found.kind.value, []).append(key)
+        for (key, found), trials in zip(self.findings().items(), self.trials_by_key().values()):
+            keys.setdefault("in doubt" if self.outcomes[trials[0]].open.exists else found.kind.value, []).append(key)
         return [f"So far {heading}: {listing(own)}" for heading, own in keys.items()]
 
     def _add_further_scales(self, range_: Range, outcome: Outcome) -> bool:
@@ -309,46 +309,46 @@ class Audit:
         may_choose = settings.automatic and settings.max_fits != 0 and bool(problem.contenders)
         return may_choose and not self.sweep.evaluator.integrates(replace(problem, settings=settings))
 
-    def _problem(self, lines: Sequence[Line]) -> Problem:
-        """Return the problem that scores these lines' candidates against the current prior.
+    def _problem(self, trials: Sequence[Trial]) -> Problem:
+        """Return the problem that scores these trials' candidates against the current prior.
 
-        Candidates that no line lists as ``needed`` are marked optional.
+        Candidates that no trial lists as ``needed`` are marked optional.
         """
-        problem, rows = self.sweep.problem, [candidate for line in lines for candidate in line.rows]
-        anchors = sum(map(self._expected_fits, lines)) + (not self.sweep.store.history(self.base).fits)
+        problem, rows = self.sweep.problem, [candidate for trial in trials for candidate in trial.rows]
+        anchors = sum(map(self._expected_fits, trials)) + (not self.sweep.store.history(self.base).fits)
         settings = replace(problem.settings, anchors=anchors)
-        optional = frozenset(c.key for c in rows) - {c.key for line in lines for c in line.needed}
+        optional = frozenset(c.key for c in rows) - {c.key for trial in trials for c in trial.needed}
         return replace(problem, contenders=rows, current=self.base, settings=settings, optional=optional)
 
-    def _expected_fits(self, line: Line) -> int:
-        """Estimate how many fits a line needs, for the choice of method.
+    def _expected_fits(self, trial: Trial) -> int:
+        """Estimate how many fits a trial needs, for the choice of method.
 
         Before it is scored: two for a strong prior and one for each far scale, or one for an alternative. Afterwards:
         one for each row that still has no estimates.
         """
-        if not (outcome := self.outcomes.get(line)):
-            return 2 * line.strong + len(line.far) if isinstance(line, Range) else 1
+        if not (outcome := self.outcomes.get(trial)):
+            return 2 * trial.strong + len(trial.far) if isinstance(trial, Range) else 1
         covered = np.isfinite(outcome.data["estimate"].to_numpy()[: len(outcome.rows)]).any(axis=(1, 2))
-        return len(line.rows) - int(covered.sum())
+        return len(trial.rows) - int(covered.sum())
 
-    def _assembled(self, line: Line, problem: Problem, scores: Scores) -> xr.Dataset:
-        """Return one line's part of a round's scores, laid out as the dataset of a sweep."""
-        return dataset.assemble(problem, line.rows, scores, line.grid(), self.sweep.store.runner.asked)
+    def _assembled(self, trial: Trial, problem: Problem, scores: Scores) -> xr.Dataset:
+        """Return one trial's part of a round's scores, laid out as the dataset of a sweep."""
+        return dataset.assemble(problem, trial.rows, scores, trial.grid(), self.sweep.store.runner.asked)
 
-    def _outcome(self, line: Line, problem: Problem, scores: Scores) -> Outcome:
-        """Derive a line's outcome from a round's scores, store it, and return it.
+    def _outcome(self, trial: Trial, problem: Problem, scores: Scores) -> Outcome:
+        """Derive a trial's outcome from a round's scores, store it, and return it.
 
         An earlier outcome stays stored instead if it covers the same changes and has fewer missing parts.
         """
-        variation, excess = line.variation(), line.scale.excess if isinstance(line, Range) else 0.0
-        data = _comparable(self._assembled(line, problem, scores), excess * np.log(2) * np.append(variation.steps, 0))
-        found, doubt = finding(
-            View(data), variation, _only_unscored(self.keys, self._variable(line), problem.space.var_names)
+        variation, excess = trial.variation(), trial.scale.excess if isinstance(trial, Range) else 0.0
+        data = _comparable(self._assembled(trial, problem, scores), excess * np.log(2) * np.append(variation.steps, 0))
+        found, questions = finding(
+            View(data), variation, _only_unscored(self.keys, self._variable(trial), problem.space.var_names)
         )
-        outcome = Outcome(found, problem, scores, variation, line.rows, line.grid(), data, doubt)
-        earlier = self.outcomes.get(line)
+        outcome = Outcome(found, problem, scores, variation, trial.rows, trial.grid(), data, questions)
+        earlier = self.outcomes.get(trial)
         if earlier is None or earlier.variation.changes != variation.changes or found.gaps <= earlier.finding.gaps:
-            self.outcomes[line] = outcome
+            self.outcomes[trial] = outcome
         return outcome
 
     def finish(self) -> tuple[xr.Dataset, list[str], list[str]]:
@@ -374,21 +374,21 @@ class Audit:
         has_cap = self.sweep.problem.settings.max_fits is not None
         return has_cap or self._clock.max_time < np.inf or self._clock.interrupted
 
-    def sweep_so_far(self, line: Line) -> tuple[xr.Dataset, list[str]]:
-        """Return one line's dataset and its notes as they stand, with no further work."""
-        outcome = self.outcomes[line]
+    def sweep_so_far(self, trial: Trial) -> tuple[xr.Dataset, list[str]]:
+        """Return one trial's dataset and its notes as they stand, with no further work."""
+        outcome = self.outcomes[trial]
         data = outcome.data.drop_vars(dataset.FOR_FINDINGS, errors="ignore").assign_attrs(ordered=self._ordered)
         return data, notes.unreliable(outcome.problem, outcome.scores, outcome.rows)
 
-    def sweep_along(self, line: Line, progressbar: bool) -> tuple[xr.Dataset, list[str]]:
-        """Return one line's dataset and its notes, after scoring it again in full if some scores are unreliable.
+    def sweep_along(self, trial: Trial, progressbar: bool) -> tuple[xr.Dataset, list[str]]:
+        """Return one trial's dataset and its notes, after scoring it again in full if some scores are unreliable.
 
         The finding may not have needed that work. It is skipped under integration, or if the user set a limit.
         """
-        outcome, settings = self.outcomes[line], self.sweep.problem.settings
+        outcome, settings = self.outcomes[trial], self.sweep.problem.settings
         view = View(outcome.data)
         if view.reliable.all() or view.integrated or self.is_limited:
-            return self.sweep_so_far(line)
+            return self.sweep_so_far(trial)
         in_full = replace(settings, goal=replace(settings.goal, threshold=None))
         problem = replace(outcome.problem, contenders=outcome.rows, settings=in_full, wanted=frozenset())
         with self.sweep.store.runner.showing(progressbar):
@@ -402,7 +402,7 @@ def _its_round(outcome: Outcome) -> tuple[Problem, Scores]:
 
 
 def _comparable(data: xr.Dataset, excess: np.ndarray) -> xr.Dataset:
-    """Return a line's dataset with the log evidence and the errors that its finding reads.
+    """Return a trial's dataset with the log evidence and the errors that its finding reads.
 
     What cannot be compared between rows is NaN, or has an infinite error.
 

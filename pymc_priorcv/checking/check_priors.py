@@ -19,10 +19,10 @@ from pymc_priorcv.model.graph.program import building
 from pymc_priorcv.model.space import Space
 
 from .audit import Audit, chosen_priors, criterion_for
+from .live import LiveCheck
 from .ranges import first_rows
 from .result import PriorCheck
 from .scenarios import Scenarios, asked_for
-from .unfinished import Unfinished
 
 
 def check_priors(
@@ -95,10 +95,8 @@ def check_priors(
     # A report states its seed, so one is drawn here if the user gave none.
     seed = secrets.randbits(31) if random_seed is None else random_seed
     settings = make_settings(
-        None,
-        (),
-        method,
-        seed,
+        method=method,
+        random_seed=seed,
         has_folds=cv is not None,
         has_quantities=True,
         max_refits=max_refits,
@@ -110,28 +108,34 @@ def check_priors(
         target_accept=target_accept,
     )
     settings = replace(settings, goal=GAINS, seeded=random_seed is not None)
-    source = Source(model, idata)
-    if source.keys is None:
-        assert source.function is not None
-        source = Source(source.function())
+    source = Source.of_one_model(model, idata)
     assert source.keys is not None
     with building():
         priors = chosen_priors(source.keys, var_names)
         space = Space(source, first_rows(source.keys, priors.scales), var_names, groups, split=split_for(cv))
         asked, notes = asked_for(space, scenarios)
     settings = replace(settings, criterion=criterion_for(space, settings))
-    sweep = Sweep(space, settings, None, idata, executor, checkpoint, cv, quantities, clock, null)
+    sweep = Sweep(
+        space,
+        settings,
+        idata=idata,
+        executor=executor,
+        checkpoint=checkpoint,
+        cv=cv,
+        quantities=quantities,
+        clock=clock,
+        null=null,
+    )
     if not (sweep.problem.quantities and sweep.problem.quantities.owners):
         raise ValueError("The model's parameters are too many to follow. Name some quantities.")
-    sweep.problem.quantities.needed = sweep.problem.quantities.needed or "median"
 
     audit = Audit(sweep, priors)
     with sweep.store.runner.showing(progressbar):
         audit.run()
-        rest = Unfinished(audit, Scenarios(audit, asked), progressbar)
-        rest.scenarios.score_first()
+        live = LiveCheck(audit, Scenarios(audit, asked), progressbar)
+        live.scenarios.score_first()
     is_known = isinstance(seed, numbers.Integral) and sweep.problem.settings.seed == settings.seed
-    record, doubts = rest.record(f"random_seed={seed}" if is_known else "from a generator or a checkpoint", notes)
+    record, doubts = live.finish(f"random_seed={seed}" if is_known else "from a generator or a checkpoint", notes)
     for doubt in doubts:
         warnings.warn(doubt, PriorSelectionWarning, stacklevel=2)
-    return PriorCheck(record, {}, rest)
+    return PriorCheck(record, sweeps={}, live=live)

@@ -60,7 +60,7 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Doubt:
+class OpenQuestions:
     """What is not yet known of a finding.
 
     Attributes
@@ -112,7 +112,7 @@ def unbinding(view: View) -> Finding:
     return Finding(Kind.HARMLESS, 0.0, 0.0, 0.0, "", gain, gain, gain, advice)
 
 
-def finding(view: View, variation: Variation, unscored: Sequence[str] = ()) -> tuple[Finding, Doubt]:
+def finding(view: View, variation: Variation, unscored: Sequence[str] = ()) -> tuple[Finding, OpenQuestions]:
     """Return the finding on a prior, from the scores of its variations, and what is still in doubt about it.
 
     The rules are applied to the numbers as they are, and again with each moved up and down by its numerical error. Any
@@ -157,7 +157,7 @@ def finding(view: View, variation: Variation, unscored: Sequence[str] = ()) -> t
         rivals=rivals,
     )
     imprecise = scales.imprecise() if may_be_harmless else ()
-    return found, Doubt(len(open_kinds) > 1 or lacks_a_part, may_be_harmless or lacks_a_part, imprecise)
+    return found, OpenQuestions(len(open_kinds) > 1 or lacks_a_part, may_be_harmless or lacks_a_part, imprecise)
 
 
 @dataclass(frozen=True)

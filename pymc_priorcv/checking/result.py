@@ -14,11 +14,11 @@ from pymc_priorcv.output import document, html, storage, words
 from pymc_priorcv.selecting.result import PriorSelection
 
 from . import appendix, conclusions, summary
+from .live import LiveCheck
 from .plot_findings import plot_findings
 from .plot_scenarios import plot_scenarios, plot_tipping
 from .record import Record
 from .saving import write_check
-from .unfinished import Unfinished
 
 
 class PriorCheck:
@@ -51,16 +51,16 @@ class PriorCheck:
     Harmless: mu.sigma (if halved or doubled, with no sign of a wrong scale, centre, tail or bound)
     """
 
-    def __init__(self, record: Record, sweeps: Mapping[str, PriorSelection], rest: Unfinished | None = None) -> None:
-        self._record, self._sweeps, self._rest = record, dict(sweeps), rest
+    def __init__(self, record: Record, sweeps: Mapping[str, PriorSelection], live: LiveCheck | None = None) -> None:
+        self._record, self._sweeps, self._live = record, dict(sweeps), live
         self.untested = dict(record.untested)
         self.notes = list(record.notes)
 
     @cached_property
     def _complete(self) -> Record:
         """The record, after the scenario "all weak" and the search for tipping points have been completed."""
-        if self._rest:
-            self._record = self._rest.completed(self._record)
+        if self._live:
+            self._record = self._live.completed(self._record)
             self.notes = list(self._record.notes)
         return self._record
 
@@ -151,8 +151,8 @@ class PriorCheck:
         """
         if key not in self._record.findings:
             raise KeyError(*unknown("key of this check", key, self._record.findings).args)
-        if key not in self._sweeps and self._rest:
-            self._sweeps[key] = PriorSelection(*self._rest.sweep_along(key, self.notes))
+        if key not in self._sweeps and self._live:
+            self._sweeps[key] = PriorSelection(*self._live.sweep_along(key, self.notes))
         return self._sweeps[key]
 
     def plot(self, *, ax: Any = None) -> np.ndarray:
@@ -260,10 +260,10 @@ class PriorCheck:
         """Return the dataset and notes of each prior's sweep as they stand, in the order of the findings."""
         sweeps: list[storage.Saved] = []
         for key in self._complete.findings:
-            if key in self._sweeps or not self._rest:
+            if key in self._sweeps or not self._live:
                 sweeps.append((self._sweeps[key]._view.data, self._sweeps[key].notes))
             else:
-                sweeps.append(self._rest.sweep_so_far(key, self.notes))
+                sweeps.append(self._live.sweep_so_far(key, self.notes))
         return sweeps
 
     def __reduce__(self) -> tuple:

@@ -100,9 +100,9 @@ class Scenarios:
         self._criterion = WAIC if self.sweep.problem.observations.count > 1 else FREE_ENERGY
         self._can_tip = self._reaches_null()
         # Outcomes from integration come first, since they are more precise.
-        for line, outcome in sorted(audit.outcomes.items(), key=lambda pair: not View(pair[1].data).integrated):
-            if isinstance(line, Range):
-                names = [self._variation(line, step) for step in outcome.variation.steps]
+        for trial, outcome in sorted(audit.outcomes.items(), key=lambda pair: not View(pair[1].data).integrated):
+            if isinstance(trial, Range):
+                names = [self._variation(trial, step) for step in outcome.variation.steps]
             else:
                 names = [CURRENT, *(self._add(describe(c.row), Scenario(Role.OTHER, c)) for c in outcome.rows[1:])]
             self._take(names, outcome.data["estimate"].to_numpy(), View(outcome.data).problems)

@@ -124,10 +124,10 @@ class Settings:
 
 
 def make_settings(
-    criterion: str | None,
-    include: Iterable[str] | str,
-    method: str,
-    random_seed: Any,
+    criterion: str | None = None,
+    include: Iterable[str] | str = (),
+    method: str = "auto",
+    random_seed: Any = None,
     has_holdout: bool = False,
     has_folds: bool = False,
     has_quantities: bool = False,

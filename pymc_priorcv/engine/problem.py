@@ -76,6 +76,15 @@ class Problem:
         return self.settings.goal
 
     @property
+    def needed_statistic(self) -> str | None:
+        """The statistic of each quantity for which a second method is tried, if the first gives none."""
+        if self.quantities is None:
+            return None
+        if self.quantities.are_named:
+            return "upper"
+        return None if self.goal.seeks_winner else "median"
+
+    @property
     def observations(self) -> Observations:
         return self.space.observations
 

@@ -69,12 +69,16 @@ def open_checkpoint(
 
 
 class Sweep:
-    """Checks a request, and holds the fits made for it."""
+    """One call's problem, with its store of fits and the evaluator that scores from them.
+
+    Making one checks the request, opens any checkpoint, and takes the user's ``idata`` as the first fit.
+    """
 
     def __init__(
         self,
         space: Space,
         settings: Settings,
+        *,
         holdout: Any = None,
         idata: Any = None,
         executor: Any = None,
@@ -131,6 +135,7 @@ class Sweep:
 
         The first row wins unless another leads it by more than ``head_start`` nats, which only a search sets. Where the
         goal has a threshold or is each unit's score, the caller itself reports what could not be judged.
+        It ends with :meth:`release`.
         """
         runner = self.store.runner
         data = dataset.assemble(problem, problem.contenders, scores, grid, runner.asked, head_start)

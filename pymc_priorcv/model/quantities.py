@@ -84,8 +84,8 @@ class Quantities:
     """
 
     def __init__(self, space: Space, asked: Any, candidates: int, informed: bool = False, null: Any = None) -> None:
-        #: If the first method gives no value for this statistic, a second method is tried.
-        self.needed = None if asked is None else "upper"
+        #: Whether the user named them.
+        self.are_named = asked is not None
         self.notes: list[str] = []
         #: Whether the user named the quantities, and no null value.
         self.lacks_null = asked is not None and null is None
@@ -165,8 +165,6 @@ class Quantities:
         """Return the index in a point of each quantity that is an entry of the variables ``x``, as (quantities,).
 
         The other quantities get -1. The result is None if any of those may depend on ``x``.
-
-        None if any other depends on the variables.
         """
         reader, density = self._reader(candidate), candidate.density
         graphs = dict(zip(reader.names, reader.program.outputs))

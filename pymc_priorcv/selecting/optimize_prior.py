@@ -128,7 +128,18 @@ def optimize_prior(
             stand_in = _points_of_stand_in(box)
             space = space_at(stand_in)
 
-    sweep = Sweep(space, settings, holdout, idata, executor, checkpoint, cv, quantities, clock, null)
+    sweep = Sweep(
+        space,
+        settings,
+        holdout=holdout,
+        idata=idata,
+        executor=executor,
+        checkpoint=checkpoint,
+        cv=cv,
+        quantities=quantities,
+        clock=clock,
+        null=null,
+    )
     with sweep.store.runner.showing(progressbar and settings.needs_posterior):
         if stand_in is None:
             found = search(sweep.evaluator, Surface(sweep.problem, box))

@@ -215,7 +215,18 @@ def select_prior(
         parsed = source.parse(grid)
         check_grid(source, parsed.rows, settings, var_names, groups)
         space = Space(source, parsed.rows, var_names, groups, split=split_for(cv))
-    sweep = Sweep(space, settings, holdout, idata, executor, checkpoint, cv, quantities, clock, null)
+    sweep = Sweep(
+        space,
+        settings,
+        holdout=holdout,
+        idata=idata,
+        executor=executor,
+        checkpoint=checkpoint,
+        cv=cv,
+        quantities=quantities,
+        clock=clock,
+        null=null,
+    )
     with sweep.store.runner.showing(progressbar and settings.needs_posterior):
         scores = sweep.evaluator.evaluate(sweep.problem)
     data, notes, doubts = sweep.finish(sweep.problem, scores, parsed)

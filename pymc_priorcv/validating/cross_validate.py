@@ -87,10 +87,8 @@ def cross_validate(
     """
     clock = Clock(max_time)
     settings = make_settings(
-        None,
-        (),
-        method,
-        random_seed,
+        method=method,
+        random_seed=random_seed,
         has_folds=cv is not None,
         has_quantities=True,
         max_refits=max_refits,
@@ -101,11 +99,18 @@ def cross_validate(
         cores=cores,
         target_accept=target_accept,
     )
-    source = Source(model, idata)
-    if source.keys is None:
-        assert source.function is not None
-        source = Source(source.function())
+    source = Source.of_one_model(model, idata)
     with building():
         space = Space(source, [{}], var_names, groups, split=split_for(cv))
-    sweep = Sweep(space, replace(settings, goal=UNIT_SCORES), None, idata, executor, checkpoint, cv, quantities, clock)
+    sweep = Sweep(
+        space,
+        replace(settings, goal=UNIT_SCORES),
+        idata=idata,
+        executor=executor,
+        checkpoint=checkpoint,
+        cv=cv,
+        quantities=quantities,
+        clock=clock,
+    )
+    # The one candidate is the current prior, so there is no other to compare it with.
     return validate(sweep, replace(sweep.problem, current=None), progressbar)

@@ -19,10 +19,10 @@ def summaries(samples: Samples) -> tuple[np.ndarray, np.ndarray]:
     quantities = samples.problem.quantities
     assert quantities is not None
     values_at = partial(quantities.at, samples.candidate)
-    [whole] = summarise(samples.weights[None], values_at(samples.draws), partial(_errors, samples.sources))
+    [whole] = summarise(samples.weights[None], values_at(samples.draws), partial(_errors, samples.batches))
     result = np.full((samples.count, len(quantities.owners), len(STATISTICS)), np.nan)
     for part in samples.parts() if samples.is_settled else ():
-        values, errors = values_at(part.draws), partial(_errors, part.sources)
+        values, errors = values_at(part.draws), partial(_errors, part.batches)
         # Other units' own parameters were drawn again too, so a quantity that reads any needs each unit's alone.
         is_shared = part.before is None or np.array_equal(values, values_at(part.before), equal_nan=True)
         for rows, weights in part.weights():
@@ -47,11 +47,11 @@ def _draws_of(part: Part, row: int) -> np.ndarray:
     return draws
 
 
-def _errors(sources: np.ndarray | None, influence: np.ndarray, _whole: np.ndarray) -> np.ndarray:
+def _errors(batches: np.ndarray | None, influence: np.ndarray, _whole: np.ndarray) -> np.ndarray:
     """Return the Monte Carlo standard errors of some estimates as (rows,), from each draw's ``influence`` on them.
 
-    Draws of one source are summed first, and different sources are taken as independent.
+    Draws of one batch are summed first, and different batches are taken as independent.
     """
-    if sources is not None:
-        influence = (scatter(sources, sources.max() + 1) @ influence.T).T
+    if batches is not None:
+        influence = (scatter(batches, batches.max() + 1) @ influence.T).T
     return np.linalg.norm(influence, axis=1)

@@ -161,7 +161,8 @@ class Validation:
         """
         frame = tables.scores(self._view, self._part("tests"))
         if not frame["reliable"].all():
-            _warn("Some of these scores cannot be trusted: see the column 'reliable'.")
+            # One level is that of the cached property.
+            _warn("Some of these scores cannot be trusted: see the column 'reliable'.", stacklevel=4)
         return frame
 
     @cached_property
@@ -292,8 +293,8 @@ class Validation:
         return html.page(self._lines(), "The units that are predicted worst", rows, self.notes)
 
 
-def _warn(message: str) -> None:
-    warnings.warn(message, PriorSelectionWarning, stacklevel=3)
+def _warn(message: str, stacklevel: int = 3) -> None:
+    warnings.warn(message, PriorSelectionWarning, stacklevel=stacklevel)
 
 
 def validate(sweep: Sweep, problem: Problem, progressbar: bool) -> Validation:

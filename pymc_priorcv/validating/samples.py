@@ -50,7 +50,7 @@ class Part:
     ----------
     trusted
         (posteriors,): whether each posterior's weights can be trusted.
-    sources
+    batches
         (draws,): draws with the same number are not independent.
     before, own
         Where units' own parameters were drawn again: the draws as they were, and each posterior's places in them.
@@ -60,7 +60,7 @@ class Part:
     draws: np.ndarray
     log_weights: np.ndarray
     trusted: np.ndarray
-    sources: np.ndarray | None = None
+    batches: np.ndarray | None = None
     before: np.ndarray | None = None
     own: Sequence[list[int]] = field(default_factory=list)
 
@@ -89,17 +89,18 @@ class Samples:
         self.wanted = np.ones(self.count, bool) if wanted is None else wanted
         sample = posteriors.points.sample(posteriors)
         self.is_settled = sample.unsettled is None or not sample.unsettled.any()
-        draws, logs = sample.draws, np.log(sample.weights[0])
         if isinstance(posteriors.points, Draws) or not self._conditional:
             # A point may have too little weight for a float, and yet carry a held-out posterior.
             draws, [logs] = posteriors.points.draws, posteriors.points.draw_log_weights(posteriors.weights.logs)
+        else:
+            draws, logs = sample.draws, np.log(sample.weights[0])
         kept = np.flatnonzero(logs > -np.inf)
         if len(kept) > (most := max(policy.FEWEST_SCORED_DRAWS, _KEPT_VALUES // self.count)):
             kept = np.sort(np.random.default_rng(0).choice(kept, most, replace=False))
         self.draws, (self.weights, log_total) = draws[kept], normalise(logs[kept])
         self._log_weights = logs[kept] - log_total
         #: For draws of chains, the batch of each. Those of one batch are not independent.
-        self.sources = posteriors.points.pooled.batches[kept] if isinstance(posteriors.points, Draws) else None
+        self.batches = posteriors.points.pooled.batches[kept] if isinstance(posteriors.points, Draws) else None
         #: (posteriors,): log E[1 / p(what is left out | draw)], as the scores have it.
         self._log_means = posteriors.tilted(self.basis).values[0, : self.count]
 
@@ -118,7 +119,7 @@ class Samples:
             was_plain = ~np.isin(left, terms.integrated) & bool(terms.integrated or not self._conditional)
             log_weights = self._plain_log_weights[left]
             trusted = was_plain & _are_accurate(log_weights, self._log_means[left], 0, np.inf)
-            yield Part(left, self.draws, log_weights, trusted, self.sources)
+            yield Part(left, self.draws, log_weights, trusted, self.batches)
 
     @cached_property
     def _shared(self) -> list[Part]:
@@ -127,7 +128,7 @@ class Samples:
         is_accurate = _are_accurate(self._plain_log_weights, self._log_means, least, self.problem.goal.most_k)
         easy, hard = np.flatnonzero(self.wanted & is_accurate), np.flatnonzero(self.wanted & ~is_accurate)
         log_weights = self._plain_log_weights[easy] if len(easy) < self.count else self._plain_log_weights
-        parts = [Part(easy, self.draws, log_weights, np.ones(len(easy), bool), self.sources)]
+        parts = [Part(easy, self.draws, log_weights, np.ones(len(easy), bool), self.batches)]
         may_integrate = self.problem.settings.integrates_own or self._conditional
         if len(hard) and may_integrate and self.basis is Basis.LEAVE_OUT:
             parts += self._with_own_parameters(hard.tolist())
@@ -231,8 +232,8 @@ class Samples:
             draws = metropolis.moved(draws, exact, metropolis.differences, rng)
         log_weights = np.log(copies[is_solved]).repeat(inner.shape[1])
         is_resampled = np.count_nonzero(weights) > size and len(outer) > 1
-        sources = np.arange(is_solved.sum()).repeat(inner.shape[1]) if is_resampled else None
-        return Part(np.array([number]), draws, log_weights[None], np.ones(1, bool), sources)
+        batches = np.arange(is_solved.sum()).repeat(inner.shape[1]) if is_resampled else None
+        return Part(np.array([number]), draws, log_weights[None], np.ones(1, bool), batches)
 
 
 def _are_accurate(log_weights: np.ndarray, log_means: np.ndarray, least: float, most_k: float) -> np.ndarray:

@@ -33,8 +33,6 @@ class Validator:
 
     def __init__(self, sweep: Sweep, problem: Problem) -> None:
         self.problem, [self.candidate], target = problem, problem.contenders, problem.settings.target
-        assert problem.quantities is not None
-        problem.quantities.needed = problem.quantities.needed or "median"
         scores, found = sweep.evaluator.unit_scores(problem)
         self.found, self.reliable = found, found.reliable
         status = None if found.reliable.all() else scores.columns[target].status[0]

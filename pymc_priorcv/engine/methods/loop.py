@@ -207,7 +207,7 @@ def _question(problem: Problem) -> Question:
         basis=settings.target.basis,
         splits=problem.splits if problem.scheme else None,
         contenders=frozenset(c.key for c in problem.contenders) if breaks_ties else frozenset(),
-        needs_estimates=bool(problem.quantities and problem.quantities.needed),
+        needs_estimates=problem.needed_statistic is not None,
         draws=settings.total_draws,
         threshold=problem.goal.threshold or policy.CLEARLY_WORSE,
         current=problem.current.key if problem.goal.has_threshold and problem.current else None,

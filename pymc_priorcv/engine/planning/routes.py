@@ -105,7 +105,7 @@ def unjudged(problem: Problem, scores: Scores, need: Need) -> int:
     if problem.goal.compares_with_current and "approximation" in details:
         # This goal is mainly about the estimates, so a lattice's own error in prediction is let stand.
         doubted &= details["approximation"].to_numpy() > policy.LARGE_CORRECTION
-    if problem.quantities and problem.quantities.needed and "estimate" in details:
-        doubted |= details["estimate"].sel(statistic=problem.quantities.needed).isnull().any("quantity").to_numpy()
+    if problem.needed_statistic and "estimate" in details:
+        doubted |= details["estimate"].sel(statistic=problem.needed_statistic).isnull().any("quantity").to_numpy()
     required = np.array([candidate.key not in problem.optional for candidate in problem.candidates])
     return int((doubted & required & problem.contending).sum())

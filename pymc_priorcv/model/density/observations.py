@@ -198,7 +198,7 @@ class Observations:
         unlabelled = missing[self.present] if len(given) == self.rows.size else missing
         if unlabelled.any():
             first = self.layout.labels[int(unlabelled.argmax())]
-            raise ValueError(f"{what} has no label for {first}. Label every one.")
+            raise ValueError(f"{what} has no label for {first}. Label every one. The text 'nan' counts as no label.")
         # Any label that is still missing belongs to a row that was not observed.
         return given[self.present] if missing.any() else given
 

@@ -66,6 +66,12 @@ class Source:
             if (fit := self.fit if idata is None else idata) is not None:
                 self.restored = holders.restore_data(self.keys.model, fit)
 
+    @classmethod
+    def of_one_model(cls, model: Any, idata: Any) -> "Source":
+        """Return the source of the model as it stands. A function is called with its defaults."""
+        source = cls(model, idata)
+        return source if source.function is None else cls(source.function(), idata)
+
     @property
     def notes(self) -> list[str]:
         """A note for the user that names the data which were reset to those of the fit, if any were."""

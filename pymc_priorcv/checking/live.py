@@ -22,14 +22,14 @@ _PACKAGES = ("pymc_priorcv", "pymc", "pytensor", "nutpie", "arviz", "numpy", "sc
 
 
 @dataclass(frozen=True)
-class Unfinished:
+class LiveCheck:
     """The models and fits of a check, kept to compute on request its tipping points, "all weak" and full sweeps."""
 
     audit: Audit
     scenarios: Scenarios
     progressbar: bool
 
-    def record(self, seed: str, notes: Sequence[str]) -> tuple[Record, list[str]]:
+    def finish(self, seed: str, notes: Sequence[str]) -> tuple[Record, list[str]]:
         """End the audit, and return its record and the doubts in its notes that deserve a warning."""
         audit, data = self.audit, self.scenarios.dataset()
         overall, remarks, doubts = audit.finish()
@@ -67,14 +67,14 @@ class Unfinished:
 
     def sweep_so_far(self, key: str, notes: Sequence[str]) -> tuple[xr.Dataset, list[str]]:
         """Return the dataset and notes of one key's sweep as they stand, with no further work."""
-        data, own = self.audit.sweep_so_far(self.audit.lines_by_key()[key][0])
+        data, own = self.audit.sweep_so_far(self.audit.trials_by_key()[key][0])
         return data, list(dict.fromkeys([*notes, *own]))
 
     def sweep_along(self, key: str, notes: Sequence[str]) -> tuple[xr.Dataset, list[str], Sweep, Sequence[Candidate]]:
         """Complete one key's sweep, and return the arguments that make a ``PriorSelection`` of it."""
-        line = self.audit.lines_by_key()[key][0]
-        data, own = self.audit.sweep_along(line, self.progressbar)
-        return data, list(dict.fromkeys([*notes, *own])), self.audit.sweep, self.audit.outcomes[line].rows
+        trial = self.audit.trials_by_key()[key][0]
+        data, own = self.audit.sweep_along(trial, self.progressbar)
+        return data, list(dict.fromkeys([*notes, *own])), self.audit.sweep, self.audit.outcomes[trial].rows
 
 
 def _unjudged(data: xr.Dataset, role: Role) -> list[str]:
