@@ -155,7 +155,5 @@ def publish(title: str, blocks: Sequence[Block], file: Path | None) -> str:
     """Give the report in Markdown, and write it to any file in the format of its suffix."""
     markdown = as_markdown(blocks)
     if file:
-        files.write(
-            file, (as_html(title, blocks) if file.suffix.lower() in _HTML_SUFFIXES else f"{markdown}\n").encode()
-        )
+        files.write(file, (as_html(title, blocks) if file.suffix.lower() in _HTML_SUFFIXES else markdown).encode())
     return Report(markdown)

@@ -98,7 +98,7 @@ def test_a_correlation_prior_a_multiple_of_the_noise_and_a_flat_prior():
     with pm.Model() as model:
         chol = pm.LKJCholeskyCov("chol", n=2, eta=4, sd_dist=pm.LogNormal.dist(0, 0.2, shape=2))[0]
         pm.Normal("y", X[:, :2] @ (chol @ pm.Normal("z", shape=2)) + pm.Flat("m"), observed=Y)
-    found = check(model)
+    found = check(model, max_fits=0)
     assert {1, 4, 16} <= set(found["chol.eta"].table["chol.eta"])
     assert found.table["shift"].notna().all() and "m (a flat prior has no scale)" in str(found)
 

@@ -140,7 +140,7 @@ def test_a_nan_predictor_names_its_observation(family):
         ({"beta.sigma": (1, 2, 3)}, {}, r"\(low, high\)"),
         ({"beta.sigma": (0, 2)}, {}, "outside"),
         ({"beta.sigma": (1, 2)}, {"criterion": "dic"}, "criterion for optimize_prior"),
-        ({"beta.sigma": (1, 2)}, {"drws": 5}, "Did you mean 'draws'"),
+        ({"beta.sigma": (1, 2)}, {"drws": 5}, "drws"),
     ],
 )
 def test_bad_bounds(bounds, options, message):

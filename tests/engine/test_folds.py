@@ -85,7 +85,7 @@ def test_folds_of_a_linear_model(cv, folds, method):
 @pytest.mark.slow
 def test_many_origins_share_few_fits_and_long_runs_restart(monkeypatch):
     assert sweep(regression(X, Y), GRID, cv=pcv.future(10), **FULL)._view.data.attrs["fits"] < 15
-    monkeypatch.setattr(pcv.policy, "RUN", 5)
+    monkeypatch.setattr("pymc_priorcv.core.policy.RUN", 5)
     check(sweep(regression(X, Y), GRID, cv=pcv.future(3, 3), method="integrate"), linear(ahead(3, 3)), "integrate")
 
 

@@ -57,3 +57,14 @@ def test_a_refusal_can_be_overruled_and_the_summary_says_what_is_assumed(no_samp
     found = quietly(pcv.cross_validate, model, cv=pcv.future(180, HORIZON, known_ahead=True), method="auto")
     assert found.table["reliable"].all()
     assert "take each predictor's future values as known" in str(found)
+
+
+@pytest.mark.parametrize("degree", [1, 2, 3])
+def test_ramps_and_splines_of_time_are_known_ahead(degree):
+    """A knot near the middle bends where the series' distance from its median does."""
+    time = np.arange(200)
+    knots = np.linspace(0, 1, 26)[1:-1]
+    ramps = np.maximum(time[:, None] / 199 - knots, 0) ** degree
+    for seed in range(5):
+        series = np.random.default_rng(seed).normal(1, 0.5, 200).cumsum()
+        assert made_from_near_lags(ramps, series, time, time - 19, 20) is None

@@ -125,8 +125,8 @@ def test_lattices_cover_then_follow_ridges_then_double():
     assert next_work(QUESTION, [on_lattices([0.001, 0.001])], AMPLE) == work.Finish([0])
 
 
-def test_the_barest_place_is_covered_once():
-    group = on_lattices([0.1, 0], bare={3: 0.7, 5: 40.0})
+def test_the_place_with_most_unsampled_mass_is_covered_once():
+    group = on_lattices([0.1, 0], unsampled={3: 0.7, 5: 40.0})
     assert next_work(QUESTION, [group], AMPLE) == work.CoverUnsampled(0, 5, CANDIDATES[0], 40.0)
     assert next_work(QUESTION, [replace(group, followed=frozenset({3, 5}))], AMPLE) == work.DoubleLattices(0, [0])
 

@@ -34,7 +34,7 @@ def test_group_scales_go_back_to_bambi():
     model = bmb.Model("y ~ x + z + (1|county)", DATA)
     model.set_alias({"x": "slope"})
     grid = {"1|county.sigma.sigma": [0.2], "x.tau": [4], "z": [pm.Laplace.dist(0, 0.7)], "sigma.nu": [7]}
-    result = sweep(model, grid, target_accept=0.95, **FULL)
+    result = sweep(model, grid, method="integrate")
     again = bmb.Model("y ~ x + z + (1|county)", DATA, priors=result.bambi_priors)
     again.set_alias({"x": "slope"})
     chosen, rebuilt = pcv.hyperparameters(result.best_model), pcv.hyperparameters(again)

@@ -82,7 +82,7 @@ def test_a_skewed_posterior(method):
 
 
 def test_an_interval_that_integration_cannot_correct_is_withheld(monkeypatch):
-    monkeypatch.setattr(pcv.policy, "REWEIGHTED_VALUES", 0)
+    monkeypatch.setattr("pymc_priorcv.core.policy.REWEIGHTED_VALUES", 0)
     with pm.Model() as model:
         pm.Bernoulli("y", logit_p=pm.Normal("beta", 0, 3), observed=np.ones(9))
         pm.Normal("other", pm.Normal("m"), observed=Y)

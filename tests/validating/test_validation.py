@@ -84,7 +84,10 @@ def test_sound_weights_agree_with_arviz(no_sampling):
     assert set(found.table["how"]) == {"importance sampling"} and not ours.warning
     # Ours is Hill's estimate, by which the units were judged. It is never negative, and is the less noisy.
     assert ours.pareto_k.max() < 0.5 and np.abs(ours.pareto_k.values - theirs.pareto_k.values.clip(0)).mean() < 0.1
-    assert ours.pareto_k.max() == pytest.approx(theirs.pareto_k.max(), abs=0.2) and ours.pareto_k.max() > 0.15
+    assert (
+        float(ours.pareto_k.max()) == pytest.approx(float(theirs.pareto_k.max()), abs=0.2)
+        and ours.pareto_k.max() > 0.15
+    )
     assert az.compare({"ours": ours, "theirs": theirs})["elpd_diff"].abs().max() < 0.15
     assert "Pareto k" in str(ours)
 

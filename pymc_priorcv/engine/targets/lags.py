@@ -147,7 +147,7 @@ class _History:
         """
         many = int(np.clip(len(column) // _ROWS_PER_LAG, _GIVEN_LAGS, policy.LONGEST_LAG))
         is_significant = self._granger(column, _GIVEN_LAGS) < level and self._granger(column, many) < level**0.5
-        return is_significant and not self._is_known_earlier(column)
+        return is_significant and not (self._is_known_earlier(column) or self._is_spline(column))
 
     def _granger(self, column: np.ndarray, lags: int) -> float:
         """Return Granger's p-value for the near lags, given ``lags`` lags of the column and as many far lags.
@@ -170,6 +170,14 @@ class _History:
         repeats = np.isclose(column[earlier], now[:, None], rtol=_ROUNDING).all(axis=0).any()
         far = self._data[earlier[:, self._horizon - 1 :]]
         return repeats or _is_exact(now, np.column_stack([np.ones(len(now)), column[earlier[:, 0]], far]))
+
+    def _is_spline(self, column: np.ndarray) -> bool:
+        """Whether the column is a polynomial of time in most of the rows where it changes, as a ramp or a spline is."""
+        recent = column[_lagged_rows(self._previous, _GIVEN_LAGS)]
+        recent = recent[recent[:, 0] != recent[:, 1]]
+        differences = (np.diff(recent, order)[:, 0] for order in range(2, recent.shape[1]))
+        change = np.abs(recent[:, 0] - recent[:, 1])
+        return bool(len(recent)) and any((np.abs(own) < _ROUNDING * change).mean() > 0.5 for own in differences)
 
 
 def _normal_scores(values: np.ndarray) -> np.ndarray:
