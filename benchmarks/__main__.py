@@ -17,6 +17,7 @@ from . import (
     samplers,
     scaling,
     speed,
+    statements,
     studies,
 )
 
@@ -32,6 +33,7 @@ PARTS = {
     "lags": lags.run,
     "samplers": samplers.run,
     "planted": planted.run,
+    "statements": lambda: statements.run(1000, 300),
     "checks": lambda: speed.run(speed.CHECKS, warm_calls=3),
     "deadlines": deadlines.run,
     "study": studies.slides,

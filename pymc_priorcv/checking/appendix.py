@@ -4,38 +4,44 @@ from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
-from pymc_priorcv.core import policy
 from pymc_priorcv.core.errors import counted
 from pymc_priorcv.core.grid import number_label
-from pymc_priorcv.output import remarks, words
+from pymc_priorcv.output import words
 from pymc_priorcv.output.document import Block, Figure, Heading, Items, Table
+from pymc_priorcv.output.estimates import interval_name, probability_label
 
-from . import conclusions, summary
-from .conclusions import CURRENT, WEAK, Role, Tipping
+from . import conclusions
 from .findings import Kind
+from .layout import WEAK, Role, rows_with, shown_rows
+from .method import method
 from .plot_findings import plot_findings
 from .plot_scenarios import plot_scenarios, plot_tipping
 from .record import Record
+from .statements import Statements, estimate, tipping_label
+from .tipping import FURTHEST, Tipping, varied_keys
 
 TITLE = "Sensitivity to the priors"
-#: So many quantities get a row, so many a table of their own, and so many a plot of their tipping point.
+#: So many quantities get a row, so many a table of their own, and so many a sentence and a plot of their tipping point.
 _LISTED, _TABULATED, _PLOTTED = 40, 6, 3
-_INTERVAL = f"{policy.INTERVAL:.0%} interval"
+#: From this share of a quantity's precision on, the report says that the priors give it.
+_LARGE_SHARE = 0.25
 
 
 def blocks(record: Record) -> list[Block]:
     """Return the appendix as a list of document blocks: the title, and then each section under its heading."""
     data, order = record.scenarios, conclusions.by_stake(record.scenarios)
+    statements = Statements(data, list(record.of_kind(Kind.CONFLICT)))
     sections: dict[str, Sequence[Block]] = {
-        "Conclusions": _conclusions(record, order),
+        "Conclusions": _conclusions(record, statements, order),
         "Priors": [Items(record.priors)],
         "What was varied": _findings(record),
         "Estimates under each scenario": _scenarios(data, order[:_TABULATED]),
-        "Tipping points": _tipping(data, order[:_LISTED]),
-        "What could not be judged": _gaps(record),
-        "Method": _method(record),
+        "Tipping points": _tipping(statements, order[:_LISTED]),
+        "What was not tested or could not be judged": _gaps(record, statements.tipping),
+        "Method": method(record),
     }
     return [Heading(TITLE, 1), *(block for title, own in sections.items() for block in (Heading(title), *own))]
 
@@ -44,36 +50,62 @@ def _number(value: float, digits: int = 2) -> str:
     return "not known" if np.isnan(value) else number_label(value, digits)
 
 
-def _probability(value: float) -> str:
-    """Format a probability to three decimals, with "< 0.001" and "> 0.999" at the ends, and "" for NaN."""
-    text = "" if np.isnan(value) else f"{value:.3f}"
-    return {"0.000": "< 0.001", "1.000": "> 0.999"}.get(text, text)
+def _yes_or_no(value: object) -> str:
+    return "not known" if value is pd.NA else "yes" if value else "no"
 
 
-def _conclusions(record: Record, order: np.ndarray) -> list[Block]:
-    """Write the section "Conclusions": a statement on each leading quantity, and a table of estimates.
-
-    ``order`` lists the quantities, with those that the priors move most first.
-    """
-    data, frame, noun = record.scenarios, conclusions.table(record.scenarios), record.scenarios.attrs["unit_noun"]
-    conflicts = list(record.of_kind(Kind.CONFLICT))
+def _conclusions(record: Record, statements: Statements, order: np.ndarray) -> list[Block]:
+    """Write the section "Conclusions": a statement on each claim and leading quantity, and the tables of both."""
+    data, shares, is_claim = record.scenarios, conclusions.prior_share(record.scenarios), statements.moves.is_claim
+    claims, others = order[is_claim[order]], order[~is_claim[order]]
+    texts = [data.attrs["fault_of_fit"].removesuffix(".")] if data.attrs["fault_of_fit"] else []
+    for quantity in [*claims[:_LISTED], *others[:_PLOTTED]]:
+        texts.append(statements.on(quantity))
+        if shares[quantity] >= _LARGE_SHARE and not statements.conflicts:
+            texts[-1] += f". The priors give about {_percent(shares[quantity])} of its precision, or more"
+    texts += [f"Under the scenario {statements.under_scenario(row, order[0])}" for row in rows_with(data, Role.ASKED)]
     kinds = "; ".join(f"{kind.value}: {len(own)}" for kind in Kind if (own := record.of_kind(kind)))
-    rows = [["Quantity", f"Mean ({_INTERVAL})", "Prior share", f"Worth, in {noun}s"]]
-    for quantity in np.sort(order[:_LISTED]):
-        share, worth = frame[["prior_share", "worth"]].to_numpy()[quantity]
-        figures = ["not known"] * 2 if np.isnan(share) else [f"{round(100 * share)}%", _number(round(worth, 1))]
-        rows.append([frame.index[quantity], summary.estimate(data, 0, quantity), *figures])
-    rest = f" The other {len(order) - _LISTED} quantities move less." if len(order) > _LISTED else ""
-    statements = [summary.conclusion(data, quantity, conflicts) for quantity in order[:_PLOTTED]]
-    for row in conclusions.rows_with(data, Role.ASKED):
-        statements.append(f"Under the scenario {summary.under_scenario(data, row, order[0])}")
     return [
-        Items([f"{statement}." for statement in statements]),
+        Items([f"{text}." for text in texts]),
         f"The check covered {counted(len(record.findings), 'prior')}{f' ({kinds})' if kinds else ''}.",
+        *(_claims(data) if len(claims) else ()),
+        *(_estimates(data, others) if len(others) else ()),
+    ]
+
+
+def _percent(share: float) -> str:
+    return "not known" if np.isnan(share) else f"{min(99, round(100 * share))}%"
+
+
+def _claims(data: xr.Dataset) -> list[Block]:
+    rows = [["Claim", "Probability", "Needs", "Holds", "Lowest", "Highest", "Robust"]]
+    for label, own in conclusions.claims(data).head(_LISTED).iterrows():
+        now, low, high = (
+            "withheld" if np.isnan(p) else probability_label(p, own["threshold"])
+            for p in own[["probability", "lowest", "highest"]]
+        )
+        rows.append(
+            [label, now, f"{own['threshold']:g}", _yes_or_no(own["holds"]), low, high, _yes_or_no(own["robust"])]
+        )
+    return [Table(rows), "A claim is robust if it holds, or fails, under all the priors tried that the data allow."]
+
+
+def _estimates(data: xr.Dataset, quantities: np.ndarray) -> list[Block]:
+    frame, noun, interval = conclusions.table(data), data.attrs["unit_noun"], interval_name(data)
+    rows = [["Quantity", f"Mean ({interval})", f"{interval} of the priors alone", "Prior share", f"Worth, in {noun}s"]]
+    for quantity in np.sort(quantities[:_LISTED]):
+        share, worth, lower, upper = frame[["prior_share", "worth", "prior_lower", "prior_upper"]].to_numpy()[quantity]
+        implied = "not known" if np.isnan(upper) else f"{number_label(lower, 2)} to {number_label(upper, 2)}"
+        rows.append(
+            [frame.index[quantity], estimate(data, 0, quantity), implied, _percent(share), _number(round(worth, 1))]
+        )
+    rest = f" The other {len(quantities) - _LISTED} quantities are left out." if len(quantities) > _LISTED else ""
+    return [
         Table(rows),
-        "Intervals are equal-tailed credible intervals. The prior share is 1 - (the posterior variance) / (that with "
-        f"every prior weak), and the worth is the number of {noun}s that would add as much precision. Both depend on "
-        f"the quantity's scale, and differ between a ratio and its logarithm. A share can be negative.{rest}",
+        "Intervals are equal-tailed credible intervals. The prior share is a lower bound on the part of the posterior "
+        f"precision that the priors give, and the worth is the number of {noun}s that would give as much. A small "
+        f"share does not show that the priors leave an estimate where it is: its range does. "
+        f"A ratio's share differs from that of its logarithm, which is the more telling.{rest}",
     ]
 
 
@@ -100,85 +132,89 @@ def _findings(record: Record) -> list[Block]:
 
 
 def _scenarios(data: xr.Dataset, quantities: np.ndarray) -> list[Block]:
-    """Write the section that defines the scenarios, and gives these quantities' estimates under each."""
-    names, labels = data["scenario"].to_numpy(), data["quantity"].to_numpy()
-    defined = conclusions.rows_with(data, Role.WEAK, Role.ASKED)
-    caption = f"Means and {_INTERVAL}s. The band is the current interval, and a dashed line the null value."
+    """Write the section that defines the scenarios, and gives their evidence and these quantities' estimates."""
+    names, labels, shown = data["scenario"].to_numpy(), data["quantity"].to_numpy(), shown_rows(data)
+    definitions = [
+        f"{names[row]}: {data['prior'].values[row] or 'not computed'}."
+        for row in rows_with(data, Role.WEAK, Role.ASKED)
+    ]
+    evidence = [["Scenario", "Log Bayes factor", "Contradicted by the data", "Counts for the ranges"]]
+    for name, own in conclusions.scenarios(data).iloc[shown[1:]].iterrows():
+        factor = "not known" if np.isnan(own["log_bayes_factor"]) else f"{own['log_bayes_factor']:.1f}"
+        evidence.append([name, factor, _yes_or_no(own["conflict"]), _yes_or_no(own["counts"])])
+    caption = f"Means and {interval_name(data)}s, or probabilities. A dashed line is the null value or the threshold."
     result: list[Block] = [
-        Items([f"{names[row]}: {data['prior'].values[row] or 'not computed'}." for row in defined]),
+        Items(definitions),
+        Table(evidence),
         Figure(partial(plot_scenarios, data, list(labels[quantities]), None), caption),
     ]
     for quantity in quantities:
-        rows = [["Scenario", f"Mean ({_INTERVAL})", f"P(above {number_label(data['null'][quantity])})"]]
-        for row in conclusions.shown_rows(data):
-            above = data["estimate"].sel(statistic="p_above")[row, quantity].item()
-            rows.append([names[row], summary.estimate(data, row, quantity), _probability(above)])
+        rows = [["Scenario", "Probability"], *([names[row], estimate(data, row, quantity)] for row in shown)]
+        if np.isnan(data["threshold"][quantity]):
+            rows[0][1:] = [f"Mean ({interval_name(data)})", f"P(above {number_label(data['null'][quantity])})"]
+            for cells, above in zip(rows[1:], data["estimate"].sel(statistic="p_above").values[shown, quantity]):
+                cells.append("" if np.isnan(above) else probability_label(above))
         result += [Heading(labels[quantity], 3), Table(rows)]
     return result
 
 
-def _tipping(data: xr.Dataset, quantities: np.ndarray) -> list[Block]:
+def _tipping(statements: Statements, quantities: np.ndarray) -> list[Block]:
     """Write the section "Tipping points": a table for these quantities, and plots for the first few that have one."""
-    tipping, labels = Tipping.of(data), data["quantity"].to_numpy()
-    now = data["estimate"].sel(scenario=CURRENT, statistic=["lower", "upper"]).to_numpy()
-    rows = [["Quantity", "Null value", "Its interval now", "Tipping point"]]
-    for quantity in np.sort(quantities[data["can_tip"].to_numpy()[quantities]]):
-        (lower, upper), null, key = now[quantity], data["null"][quantity].item(), tipping.key[quantity]
-        state = "not known" if np.isnan(upper) else "covers it" if lower <= null <= upper else "excludes it"
-        place = f"none within a factor of {number_label(2 ** tipping.searched[quantity], 2)}"
-        if key:
-            factor = number_label(2 ** tipping.step[quantity], 2)
-            value = "" if conclusions.is_multiple(data, key) else f" = {number_label(tipping.value[quantity])}"
-            place = f"{key}{value}, at {factor} times the prior's scale"
+    data, tipping, moves = statements.data, statements.tipping, statements.moves
+    rows = [["Conclusion", "Now", "Tipping point", "Its numerical error"]]
+    for quantity in quantities[data["can_tip"].to_numpy()[quantities]]:
+        holds, null = moves.holds[0, quantity], moves.null_label(quantity)
+        state = f"its interval {'excludes' if holds else 'covers'} {null}"
+        if moves.is_claim[quantity]:
+            state = "holds" if holds else "fails"
+        place, error = f"none within a factor of {number_label(2 ** tipping.searched[quantity])}", ""
+        if tipping.key[quantity]:
+            place, error = statements.place(quantity), number_label(tipping.error[quantity], 1)
         elif not tipping.searched[quantity]:
             place = "not known"
-        rows.append([labels[quantity], number_label(null), state, place])
-    if len(rows) == 1:
-        return ["No quantity can lie on both sides of its null value."]
+        rows.append([moves.labels[quantity], state if moves.is_known[0, quantity] else "not known", place, error])
+    if len(rows) == 1 or not varied_keys(data):
+        return ["No quantity can lie on both sides of its null value." if len(rows) == 1 else "No scale was varied."]
     figures = [
-        Figure(partial(plot_tipping, data, labels[q], None, None), f"{labels[q]} along {tipping.key[q]}.")
+        Figure(partial(plot_tipping, data, moves.labels[q], None, None), f"{moves.labels[q]} along {tipping.key[q]}.")
         for q in [quantity for quantity in quantities if tipping.key[quantity]][:_PLOTTED]
     ]
-    meaning = f"the nearest scale of any one prior at which the {_INTERVAL} starts or stops covering the null value"
-    return [f"A tipping point is {meaning}.", Table(rows), *figures]
+    meaning = (
+        "A tipping point is the nearest scale or mixture weight of any one prior at which a claim's probability "
+        f"crosses its threshold, or a {interval_name(data)} starts or stops covering the null value. The data may "
+        "reject it."
+    )
+    return [meaning, Table(rows), *_along_centres(data, quantities[:_PLOTTED]), *figures]
 
 
-def _gaps(record: Record) -> list[Block]:
-    """Write the section that lists the priors, scenarios and tipping points that could not be judged."""
+def _along_centres(data: xr.Dataset, quantities: np.ndarray) -> list[Block]:
+    """List these quantities' tipping points along the centres that the user asked for."""
+    texts = []
+    for key in dict.fromkeys(data["key"].values[rows_with(data, Role.CENTRE)]):
+        tipping = Tipping.of(data, [key])
+        for quantity in (quantity for quantity in quantities if tipping.key[quantity]):
+            error = f", with a numerical error of {number_label(tipping.error[quantity], 1)}"
+            texts.append(
+                f"{data['quantity'].values[quantity]} tips at {key} = {tipping_label(tipping, quantity)}{error}."
+            )
+    return [Items(texts)] if texts else []
+
+
+def _gaps(record: Record, tipping: Tipping) -> list[Block]:
+    """Write the section that lists the priors, scenarios and tipping points that were not tried or not judged."""
     data = record.scenarios
     texts = [text for _, text in words.stop_line(record.view)]
     texts += [f"{key}: {found.advice}" for key, found in record.of_kind(Kind.UNKNOWN).items()]
     texts += [f"{key}: its effect on prediction" for key, found in record.findings.items() if np.isnan(found.gain)]
-    texts += [f"{name} was not tested: {why}" for name, why in record.untested.items()]
-    for row in conclusions.shown_rows(data):
+    texts += [f"Not varied: {', '.join(names)} ({why})" for why, names in record.untested_by_reason().items()]
+    if data.attrs["not_weakened"]:
+        texts.append(f'Left as it is in "{WEAK}", since it cannot be weakened: {data.attrs["not_weakened"]}')
+    for row in shown_rows(data):
         if problem := data["problem"].values[row]:
             texts.append(f"The estimates under {data['scenario'].values[row]}: {problem}")
-    searched = Tipping.of(data).searched[np.isnan(Tipping.of(data).step)].min(initial=np.inf)
-    if round(2**searched, 6) < policy.TIPPING_FACTOR:
-        texts.append(f"Some tipping points beyond a factor of {number_label(2**searched, 2)}")
-    return [Items([f"{text}." for text in texts])] if texts else ["Nothing."]
-
-
-def _method(record: Record) -> list[Block]:
-    """Write the section "Method": how the priors were compared, the rules of the findings, versions and notes."""
-    view = record.view
-    paragraph = [
-        "Each prior's scale was varied in turn. Far scales, moved bounds and Student-t tails were tried where the "
-        f'posterior pointed to them. In "{WEAK}", every scale is {policy.WEAK} times as wide, or its prior about flat.',
-        f"Priors were compared by {words.criterion_in_words(view)}, on {words.tested(view)}.",
-        *(words.capitalised(remark.fact) for remark in remarks.remarks(view)),
-        words.METHODS_IN_WORDS[view.data.attrs["method"]],
-        f"The findings needed {counted(int(view.data.attrs['fits']), 'new fit')}.",
-    ]
-    rules = [
-        f"conflict: a wider prior raises the log marginal likelihood by over {policy.CONFLICT:g}.",
-        f"change: another scale predicts better by over {policy.CLEARLY_WORSE:g} nats.",
-        "sensitive: halving or doubling its scale, or a change that the posterior pointed to, is not rejected by the "
-        f"data and moves a quantity by over {policy.LARGE_MOVE} standard deviations, changes its interval's width by a "
-        f"factor of {policy.WIDER}, or moves it half as far and changes whether its interval covers the null value.",
-        "harmless: none of these. A scale further off can still tip a conclusion, and the scenarios do not count here.",
-    ]
-    result: list[Block] = [" ".join(paragraph), Items(rules)]
-    result.append(f"Software: {record.provenance['versions']}. Seed: {record.provenance['seed']}.")
-    notes = words.worth_reading(view, record.notes)
-    return [*result, Heading("Notes", 3), Items(notes)] if notes else result
+    # A nearer tipping point may lie along a key that could not be followed as far.
+    needed = np.fmin(np.abs(tipping.step), FURTHEST)
+    if (short := tipping.searched < needed - 1e-6).any():
+        texts.append(f"Some tipping points beyond a factor of {number_label(2 ** tipping.searched[short].min(), 2)}")
+    texts.append("The likelihood, and priors of other families than those named above")
+    return [Items([f"{text}." for text in texts])]

@@ -21,10 +21,12 @@ from pymc_priorcv.core.criteria import FREE_ENERGY, Criterion
 from pymc_priorcv.core.errors import listing
 from pymc_priorcv.core.grid import KEPT, Grid
 from pymc_priorcv.core.settings import Settings
+from pymc_priorcv.core.status import Reason
 from pymc_priorcv.engine.planning.routes import Route, Shortfall, along, next_route
 from pymc_priorcv.engine.problem import Problem
 from pymc_priorcv.engine.results import dataset, notes
-from pymc_priorcv.engine.scoring.scores import Scores
+from pymc_priorcv.engine.scoring.assessment import Score
+from pymc_priorcv.engine.scoring.columns import gathered
 from pymc_priorcv.engine.sweep import Sweep
 from pymc_priorcv.model.candidate import Candidate
 from pymc_priorcv.model.density.observations import scored_names
@@ -33,26 +35,30 @@ from pymc_priorcv.model.density.splitting import Split
 from pymc_priorcv.model.density.terms import build_terms
 from pymc_priorcv.model.editing.clone import copy_model
 from pymc_priorcv.model.editing.keys import Keys
+from pymc_priorcv.model.editing.paths import Path, Scale
 from pymc_priorcv.model.editing.roles import terms_reached
-from pymc_priorcv.model.editing.scales import CheckedPriors, find_scales
+from pymc_priorcv.model.editing.scales import CheckedPriors, centres, find_scales, unvaried
 from pymc_priorcv.model.graph.program import building
 from pymc_priorcv.model.space import Space
 from pymc_priorcv.output.view import View
 
+from .evidence import least_log_bayes_factor
 from .findings import Finding, Kind, OpenQuestions, finding, gravest, unbinding
 from .pulls import pulls
 from .ranges import Range
+from .rounds import Round, Rounds
 from .scales import Scales, Variation
 from .suspicions import Alternative, Suspicions
-from .weak import all_weak, is_within_reach
+from .weak import Weak, all_weak, is_within_reach
 
 
 def chosen_priors(keys: Keys, var_names: Sequence[str] | None) -> CheckedPriors:
     """Return the scales to vary, and what becomes of every other prior and of each Potential that is not scored."""
     scored = scored_names(keys, var_names)
-    priors = find_scales(keys, offsets(build_terms(copy_model(keys.model), {}, scored, Split.NONE)))
+    standard = offsets(build_terms(copy_model(keys.model), {}, scored, Split.NONE))
+    priors = find_scales(keys, standard)
     potentials = {x.name: "a Potential has no scale" for x in keys.model.potentials if x.name not in scored}
-    return replace(priors, untested=priors.untested | potentials)
+    return replace(priors, untested=priors.untested | potentials, unvaried=unvaried(keys, priors, standard))
 
 
 def _only_unscored(keys: Keys, key: str, var_names: Sequence[str] | None) -> list[str]:
@@ -78,19 +84,20 @@ _Trial = TypeVar("_Trial", bound=Trial)
 
 @dataclass(frozen=True)
 class Outcome:
-    """The finding on one trial, with what is still in doubt and the round (``problem``, ``scores``) that gave it.
+    """The finding on one trial, with what is still in doubt and the round that gave it.
 
-    ``variation``, ``rows``, ``grid`` and ``data`` describe the trial as a sweep.
+    ``variation``, ``rows``, ``grid`` and ``data`` describe the trial as a sweep. ``allowed`` has the steps that count
+    for the finding, and that the data allow.
     """
 
     finding: Finding
-    problem: Problem
-    scores: Scores
+    round: Round
     variation: Variation
     rows: Sequence[Candidate]
     grid: Grid
     data: xr.Dataset
     open: OpenQuestions = field(default_factory=OpenQuestions)
+    allowed: Sequence[int] = ()
 
 
 class Audit:
@@ -104,14 +111,17 @@ class Audit:
 
     def __init__(self, sweep: Sweep, priors: CheckedPriors) -> None:
         assert sweep.space.source.keys is not None
+        sweep.problem = replace(sweep.problem, spreads=priors.spreads)
         self.sweep, self.priors, self.base = sweep, priors, sweep.space.candidates[0]
         self.keys, self.untested = sweep.space.source.keys, dict(priors.untested)
         self.ranges: list[Range] = []
         self.alternatives: list[Alternative] = []
         self.outcomes: dict[Trial, Outcome] = {}
         self.sample: np.ndarray | None = None
-        self.weak: Candidate | None = None
-        self._rounds: list[tuple[Problem, Scores]] = []
+        self.weak = Weak(None, [])
+        self.rounds = Rounds()
+        #: By a candidate's key, a lower bound on its log Bayes factor, where that alone shows a conflict.
+        self._least_evidence: dict[str, float] = {}
         self._clock = sweep.store.runner.clock
         self._ordered = ""
         #: The Uniforms whose bounds cut nothing off.
@@ -120,25 +130,72 @@ class Audit:
     def run(self) -> None:
         """Get draws of the current posterior, choose from them the priors to try, and score those priors."""
         self.sample = self._sample()
-        self.ranges = [Range(self.sweep.space, scale, self.sample) for scale in self.priors.scales]
+        self.ranges = [
+            Range(self.sweep.space, path, self.sample, self._may_narrow(path)) for path in self.priors.scales
+        ]
         if self.sample is not None:
             with contextlib.suppress(OutOfTime), self._clock.limit(grace=True):
                 self._suspect(self.sample)
         with building():
-            self.weak = all_weak(self.sweep.space, self.ranges, self.alternatives)
+            self.weak = all_weak(self.sweep.space, self.priors, self.ranges, self.alternatives)
         self._vary_scales()
         for alternative in self.alternatives:
             if not self._round([alternative], self._problem([alternative])):
                 self.untested[alternative.name] = f"{alternative.remedy}, perhaps: there was no time to try"
+        if not self.rounds.all:
+            problem = replace(self._problem([]), contenders=[self.base])
+            self.rounds.add(problem, self.sweep.evaluator.evaluate(problem))
+        self.reconcile()
+        with contextlib.suppress(OutOfTime), self._clock.limit():
+            self._bound_evidence()
         self._conclude_on_uniforms()
 
-    @property
-    def first_round(self) -> tuple[Problem, Scores]:
-        return self._rounds[0]
+    def _may_narrow(self, path: Path) -> bool:
+        """Whether a far narrower prior is a model worth advising: one that shrinks many numbers, or pools groups.
+
+        On one number it would only pin that number at the prior's centre, which is arbitrary if the prior is vague.
+        """
+        rv = self.keys.target(path.key).variable
+        return self.keys.start[rv].size > 1 or (rv.name in self.priors.spreads and not centres(self.keys, rv))
+
+    def reconcile(self) -> bool:
+        """Score again each trial whose round disagrees with the best one, and return whether any round does.
+
+        A trial that still disagrees is withheld.
+        """
+        if len(self.rounds.agreeing()) == len(self.rounds.all):
+            return False
+        if self.rounds.best.integrated:
+            self.sweep.leave_fit()
+        if stale := self._stale():
+            self._round(stale, self._problem(stale))
+        for trial in self._stale():
+            problem = self._problem([trial])
+            withheld = [Score.withheld(c, "", Reason.DISAGREES(), needs=None) for c in problem.candidates]
+            self._outcome(trial, self.rounds.add(problem, gathered(problem, withheld)))
+        return True
+
+    def _stale(self) -> list[Trial]:
+        """Return the trials whose findings rest on a round that has been set aside."""
+        agreeing = self.rounds.agreeing()
+        return [trial for trial, own in self.outcomes.items() if own.round not in agreeing and len(own.rows) > 1]
+
+    def _bound_evidence(self) -> None:
+        """Where the evidence of a wider prior is not known, see whether a lower bound on it shows a conflict."""
+        for trial, outcome in list(self.outcomes.items()):
+            if self.sample is None or outcome.finding.kind is Kind.CONFLICT:
+                continue
+            wider = {change.step for change in outcome.variation.changes if change.step > 0}
+            for step, candidate, known in zip(outcome.variation.steps, outcome.rows, outcome.data["log_evidence"]):
+                if step in wider and np.isnan(known):
+                    bound = least_log_bayes_factor(self.base, candidate, self.sample)
+                    if bound > policy.CONFLICT:
+                        self._least_evidence[candidate.key] = bound
+                        self._outcome(trial, outcome.round)
 
     def _variable(self, trial: Trial) -> str:
         """Return the name of the variable whose prior a trial changes."""
-        return self.keys.target(trial.scale.key).variable.name if isinstance(trial, Range) else trial.name
+        return self.keys.target(trial.key).variable.name if isinstance(trial, Range) else trial.name
 
     def _suspect(self, sample: np.ndarray) -> None:
         """Use the current draws to choose far scales, moved bounds and heavier tails to try.
@@ -166,17 +223,12 @@ class Audit:
 
         The harmless ones need no round of their own: their sweep is the current prior alone.
         """
-        if not self._rounds:
-            problem = replace(self._problem([]), contenders=[self.base])
-            self._rounds.append((problem, self.sweep.evaluator.evaluate(problem)))
-        problem, scores = self.first_round
+        best = self.rounds.best
         for name in self._clear:
             trial = Alternative(name, [replace(self.base, row={name: KEPT})])
-            data = self._assembled(trial, problem, scores)
+            data = self._assembled(trial, best)
             found = unbinding(View(data))
-            self.outcomes[trial] = Outcome(
-                found, problem, scores, Variation([0], [], "", ""), trial.rows, trial.grid(), data
-            )
+            self.outcomes[trial] = Outcome(found, best, Variation([0], [], "", ""), trial.rows, trial.grid(), data)
         with_outcome = set(map(self._variable, self.outcomes))
         for name in (name for name in self.priors.bounded if name not in with_outcome):
             self.untested.setdefault(name, "the posterior could not be computed")
@@ -187,8 +239,8 @@ class Audit:
         An alternative is listed under its variable's scale, if there is one. It is left out if it has no outcome, or if
         it is harmless and its variable's prior is not a bounded one.
         """
-        trials: dict[str, list[Trial]] = {own.scale.key: [own] for own in self.ranges}
-        key_of = {self._variable(own): own.scale.key for own in self.ranges}
+        trials: dict[str, list[Trial]] = {own.key: [own] for own in self.ranges}
+        key_of = {self._variable(own): own.key for own in self.ranges}
         for trial, outcome in self.outcomes.items():
             is_news = outcome.finding.kind is not Kind.HARMLESS
             if isinstance(trial, Alternative) and (is_news or trial.name in self.priors.bounded):
@@ -216,7 +268,7 @@ class Audit:
         unsettled = []
         while ranges:
             problem = along(route, replace(self._problem(ranges), settings=self.sweep.problem.settings), Shortfall())
-            outcomes = self._round(ranges, problem if self._rounds else self._with_all_weak(problem))
+            outcomes = self._round(ranges, problem if self.rounds.all else self._with_all_weak(problem))
             for own, outcome in outcomes.items():
                 if outcome.open.is_material if route is Route.OWN_PARAMETERS else outcome.open.exists:
                     unsettled.append(own)
@@ -244,11 +296,10 @@ class Audit:
 
         One more candidate adds little to a round of reweighting, and a round of its own would cost much.
         """
-        if self.weak is None or self.sample is None or not is_within_reach(self.weak, self.base, self.sample):
+        weak = self.weak.candidate
+        if weak is None or self.sample is None or not is_within_reach(weak, self.base, self.sample):
             return problem
-        return replace(
-            problem, contenders=[*problem.contenders, self.weak], optional=problem.optional | {self.weak.key}
-        )
+        return replace(problem, contenders=[*problem.contenders, weak], optional=problem.optional | {weak.key})
 
     def _round(self, trials: Sequence[_Trial], problem: Problem) -> dict[_Trial, Outcome]:
         """Score some trials together, show the progress, and return the outcome of each.
@@ -260,8 +311,8 @@ class Audit:
             return {}
         start, scores = self._clock.elapsed, self.sweep.evaluator.evaluate(problem)
         self._clock.record("round", self._clock.elapsed - start)
-        self._rounds.append((problem, scores))
-        outcomes = {trial: self._outcome(trial, problem, scores) for trial in trials}
+        round_ = self.rounds.add(problem, scores)
+        outcomes = {trial: self._outcome(trial, round_) for trial in trials}
         self.sweep.store.runner.show(self._so_far())
         return outcomes
 
@@ -304,7 +355,7 @@ class Audit:
 
     def _is_quicker_from_a_fit(self) -> bool:
         """Whether a first round by integration would cost more than the short fits that can follow a full one."""
-        problem = self._problem([Range(self.sweep.space, scale, None) for scale in self.priors.scales])
+        problem = self._problem([Range(self.sweep.space, path) for path in self.priors.scales])
         settings = replace(problem.settings, warm_start=True, max_refits=policy.CHECK_REFITS)
         may_choose = settings.automatic and settings.max_fits != 0 and bool(problem.contenders)
         return may_choose and not self.sweep.evaluator.integrates(replace(problem, settings=settings))
@@ -331,38 +382,39 @@ class Audit:
         covered = np.isfinite(outcome.data["estimate"].to_numpy()[: len(outcome.rows)]).any(axis=(1, 2))
         return len(trial.rows) - int(covered.sum())
 
-    def _assembled(self, trial: Trial, problem: Problem, scores: Scores) -> xr.Dataset:
+    def _assembled(self, trial: Trial, round_: Round) -> xr.Dataset:
         """Return one trial's part of a round's scores, laid out as the dataset of a sweep."""
-        return dataset.assemble(problem, trial.rows, scores, trial.grid(), self.sweep.store.runner.asked)
+        return dataset.assemble(round_.problem, trial.rows, round_.scores, trial.grid(), self.sweep.store.runner.asked)
 
-    def _outcome(self, trial: Trial, problem: Problem, scores: Scores) -> Outcome:
+    def _outcome(self, trial: Trial, round_: Round) -> Outcome:
         """Derive a trial's outcome from a round's scores, store it, and return it.
 
-        An earlier outcome stays stored instead if it covers the same changes and has fewer missing parts.
+        An earlier outcome stays stored instead if it covers the same changes, has fewer missing parts, and still
+        stands.
         """
-        variation, excess = trial.variation(), trial.scale.excess if isinstance(trial, Range) else 0.0
-        data = _comparable(self._assembled(trial, problem, scores), excess * np.log(2) * np.append(variation.steps, 0))
-        found, questions = finding(
-            View(data), variation, _only_unscored(self.keys, self._variable(trial), problem.space.var_names)
-        )
-        outcome = Outcome(found, problem, scores, variation, trial.rows, trial.grid(), data, questions)
+        variation, data = trial.variation(), self._assembled(trial, round_)
+        excess = trial.path.excess if isinstance(trial, Range) and isinstance(trial.path, Scale) else 0.0
+        bounds = [self._least_evidence.get(candidate.key, np.nan) for candidate in [*trial.rows, self.base]]
+        data = _comparable(data, np.array(bounds), excess * np.log(2) * np.append(variation.steps, 0))
+        unscored = _only_unscored(self.keys, self._variable(trial), round_.problem.space.var_names)
+        found, questions, allowed = finding(View(data), variation, unscored)
+        outcome = Outcome(found, round_, variation, trial.rows, trial.grid(), data, questions, allowed)
         earlier = self.outcomes.get(trial)
-        if earlier is None or earlier.variation.changes != variation.changes or found.gaps <= earlier.finding.gaps:
+        is_outdated = earlier is None or earlier.variation.changes != variation.changes or earlier.round is round_
+        if is_outdated or found.gaps <= self.outcomes[trial].finding.gaps or trial in self._stale():
             self.outcomes[trial] = outcome
         return outcome
 
     def finish(self) -> tuple[xr.Dataset, list[str], list[str]]:
         """End the check, and return the dataset of one round, the notes, and the doubts that deserve a warning."""
-        rounds = {
-            id(own): (problem, own) for problem, own in [self.first_round, *map(_its_round, self.outcomes.values())]
-        }
-        every = [scores for _, scores in rounds.values()]
+        rounds = list(dict.fromkeys([self.rounds.all[0], *(outcome.round for outcome in self.outcomes.values())]))
         # The summary says that integration was used if any round used it.
-        problem, last = max(rounds.values(), key=lambda pair: pair[1].details.attrs.get("method") == "integrate")
+        chosen = max(rounds, key=lambda own: own.integrated)
+        problem = chosen.problem
         scores = replace(
-            last,
-            notes=[note for own in every for note in own.notes],
-            warnings=[doubt for own in every for doubt in own.warnings],
+            chosen.scores,
+            notes=[note for own in rounds for note in own.scores.notes],
+            warnings=[doubt for own in rounds for doubt in own.scores.warnings],
         )
         data, remarks, doubts = self.sweep.finish(problem, scores, Grid([{}] * len(problem.contenders), []))
         self._ordered = data.attrs["ordered"]
@@ -378,7 +430,7 @@ class Audit:
         """Return one trial's dataset and its notes as they stand, with no further work."""
         outcome = self.outcomes[trial]
         data = outcome.data.drop_vars(dataset.FOR_FINDINGS, errors="ignore").assign_attrs(ordered=self._ordered)
-        return data, notes.unreliable(outcome.problem, outcome.scores, outcome.rows)
+        return data, notes.unreliable(outcome.round.problem, outcome.round.scores, outcome.rows)
 
     def sweep_along(self, trial: Trial, progressbar: bool) -> tuple[xr.Dataset, list[str]]:
         """Return one trial's dataset and its notes, after scoring it again in full if some scores are unreliable.
@@ -390,26 +442,24 @@ class Audit:
         if view.reliable.all() or view.integrated or self.is_limited:
             return self.sweep_so_far(trial)
         in_full = replace(settings, goal=replace(settings.goal, threshold=None))
-        problem = replace(outcome.problem, contenders=outcome.rows, settings=in_full, wanted=frozenset())
+        problem = replace(outcome.round.problem, contenders=outcome.rows, settings=in_full, wanted=frozenset())
         with self.sweep.store.runner.showing(progressbar):
             scores = self.sweep.evaluator.evaluate(problem)
         data, remarks, doubts = self.sweep.finish(problem, scores, outcome.grid)
         return data, doubts + remarks
 
 
-def _its_round(outcome: Outcome) -> tuple[Problem, Scores]:
-    return outcome.problem, outcome.scores
-
-
-def _comparable(data: xr.Dataset, excess: np.ndarray) -> xr.Dataset:
+def _comparable(data: xr.Dataset, bounds: np.ndarray, excess: np.ndarray) -> xr.Dataset:
     """Return a trial's dataset with the log evidence and the errors that its finding reads.
 
     What cannot be compared between rows is NaN, or has an infinite error.
 
-    ``excess`` is the log of the integral of each row's prior.
+    ``bounds`` stand in for log Bayes factors that are not known, and ``excess`` is the log of the integral of each
+    row's prior. The last row is the current prior.
     """
     unknown = xr.full_like(data["dse"], np.nan)
-    evidence = data.get("log_evidence", unknown) - excess
+    evidence = data.get("log_evidence", unknown)
+    evidence = evidence.fillna(bounds + evidence[-1].item()) - excess
     gain_mcse = data["gain_mcse"]
     if data.attrs["method"] == "integrate":  # It withholds a score whose own error is in doubt.
         gain_mcse = gain_mcse.where(data["reliable"] & data["reliable"][-1], np.inf)

@@ -3,7 +3,7 @@
 import numbers
 import secrets
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Any
@@ -30,7 +30,10 @@ def check_priors(
     idata: Any = None,
     quantities: Any = None,
     *,
+    claims: Mapping[str, Callable[[Any], Any]] | None = None,
+    threshold: Any = None,
     null: Any = None,
+    ci_prob: float = 0.95,
     scenarios: Mapping[str, Mapping[str, Any]] | None = None,
     method: str = "auto",
     var_names: Sequence[str] | None = None,
@@ -62,11 +65,17 @@ def check_priors(
         An MCMC fit of the model. The check starts from its draws, which settle most priors with no new fit.
     quantities
         The conclusions: names of variables, or ``{label: name or function}``. By default, the top-level parameters.
+    claims
+        ``{label: function}``. A function gets the draws, as a quantity's does, and gives true or false for each.
+    threshold
+        The probability that a claim needs: a number, or ``{label: number}``. By default 0.95.
     null
         The value that means no effect: a number, or ``{label: number}``. By default 0.
+    ci_prob
+        The mass of every interval, which is equal-tailed.
     scenarios
         ``{name: {key: value}}``: whole priors to show beside the current one. Keys and values are those of a grid.
-        They are shown, and have no part in the findings.
+        They count for each claim's range unless the data contradict them, and have no part in the findings.
     method, var_names, groups, cv, max_time, executor, checkpoint, random_seed, progressbar
         As in :func:`select_prior`.
     max_refits, max_fits, draws, tune, chains, cores, target_accept
@@ -88,7 +97,6 @@ def check_priors(
     ...     y = pm.Normal("y", mu, 1, observed=[0.3, -0.4, 1.1, 0.6, 0.2, 0.9, -0.1, 0.5, 1.4, 2.0])
     >>> print(pcv.check_priors(model, progressbar=False))
     Estimate: mu is -0.529 (95% interval -0.86 to -0.197). It is in doubt while the prior mu.sigma is in conflict ...
-    Checked:  1 prior by loo on 10 observations, with integration and no sampling
     Conflict: mu.sigma: in conflict with the data: check its centre, or widen it. ...
     """
     clock = Clock(max_time)
@@ -99,6 +107,7 @@ def check_priors(
         random_seed=seed,
         has_folds=cv is not None,
         has_quantities=True,
+        ci_prob=ci_prob,
         max_refits=max_refits,
         max_fits=max_fits,
         draws=draws,
@@ -125,6 +134,8 @@ def check_priors(
         quantities=quantities,
         clock=clock,
         null=null,
+        claims=claims,
+        threshold=threshold,
     )
     if not (sweep.problem.quantities and sweep.problem.quantities.owners):
         raise ValueError("The model's parameters are too many to follow. Name some quantities.")

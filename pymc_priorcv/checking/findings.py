@@ -13,7 +13,7 @@ from pymc_priorcv.core import policy
 from pymc_priorcv.core.errors import listing
 from pymc_priorcv.core.grid import number_label
 from pymc_priorcv.core.status import Reason
-from pymc_priorcv.output.estimates import Moves
+from pymc_priorcv.output.estimates import Moves, probability_label, told_apart
 from pymc_priorcv.output.view import View
 from pymc_priorcv.output.words import nats
 
@@ -52,6 +52,8 @@ class Finding:
     support: float = 0.0
     #: The other findings that are within the numerical error.
     rivals: Sequence[Kind] = ()
+    #: Whether a variation that the data allow flips a claim, or an interval's cover of its null value.
+    flips: bool = False
 
     @property
     def gaps(self) -> int:
@@ -80,10 +82,16 @@ class OpenQuestions:
 
 def gravest(first: Finding, *others: Finding) -> Finding:
     """Merge some findings on one prior: keep the first one's figures, with the kind and advice of the most serious."""
-    worst = min(first, *others, key=lambda found: (list(Kind).index(found.kind), -found.support)) if others else first
+    worst = (
+        min(first, *others, key=lambda found: (list(Kind).index(found.kind), -found.flips, -found.support))
+        if others
+        else first
+    )
     if worst.kind is Kind.HARMLESS:
         return first
-    return replace(first, kind=worst.kind, advice=worst.advice, support=worst.support, rivals=worst.rivals)
+    return replace(
+        first, kind=worst.kind, advice=worst.advice, support=worst.support, rivals=worst.rivals, flips=worst.flips
+    )
 
 
 def ordered(findings: Mapping[str, Finding]) -> dict[str, Finding]:
@@ -112,8 +120,8 @@ def unbinding(view: View) -> Finding:
     return Finding(Kind.HARMLESS, 0.0, 0.0, 0.0, "", gain, gain, gain, advice)
 
 
-def finding(view: View, variation: Variation, unscored: Sequence[str] = ()) -> tuple[Finding, OpenQuestions]:
-    """Return the finding on a prior, from the scores of its variations, and what is still in doubt about it.
+def finding(view: View, variation: Variation, unscored: Sequence[str] = ()) -> tuple[Finding, OpenQuestions, list[int]]:
+    """Return the finding on a prior, what is still in doubt about it, and the steps that the data allow.
 
     The rules are applied to the numbers as they are, and again with each moved up and down by its numerical error. Any
     other kind that results is a rival.
@@ -155,9 +163,11 @@ def finding(view: View, variation: Variation, unscored: Sequence[str] = ()) -> t
         advice=advice,
         support=float(reading.for_wider.max()),
         rivals=rivals,
+        flips=any(neighbour.moves.flips.any() for neighbour in reading.plausible),
     )
     imprecise = scales.imprecise() if may_be_harmless else ()
-    return found, OpenQuestions(len(open_kinds) > 1 or lacks_a_part, may_be_harmless or lacks_a_part, imprecise)
+    questions = OpenQuestions(len(open_kinds) > 1 or lacks_a_part, may_be_harmless or lacks_a_part, imprecise)
+    return found, questions, [neighbour.step for neighbour in reading.plausible]
 
 
 @dataclass(frozen=True)
@@ -204,21 +214,22 @@ class _Reading:
         The current scale must be judged. Unless some scale gains, so must each neighbour one step away that the data
         allow, since the absence of a gain proves nothing while one of those is unjudged.
         """
-        judged, rows = self.scales.judged, [n.row for n in self._plausible if abs(n.step) == 1]
+        judged, rows = self.scales.judged, [n.row for n in self.plausible if abs(n.step) == 1]
         return bool(judged[self.scales.current]) and (self.may_gain or bool(judged[rows].all()))
 
     @property
     def withheld(self) -> list[Neighbour]:
         """The neighbours that the data allow, and that lack some estimates."""
-        return [neighbour for neighbour in self._plausible if np.isnan(neighbour.shifts).any()]
+        return [neighbour for neighbour in self.plausible if neighbour.is_withheld]
 
     @property
     def for_wider(self) -> np.ndarray:
         """The log Bayes factors of the wider priors, and zero for the others."""
-        return np.where(np.array(self.scales.steps) > 0, np.nan_to_num(self._log_bayes_factors), 0)
+        is_wider = (np.array(self.scales.steps) > 0) | self.scales.variation.either_way
+        return np.where(is_wider, np.nan_to_num(self._log_bayes_factors), 0)
 
     @property
-    def _plausible(self) -> list[Neighbour]:
+    def plausible(self) -> list[Neighbour]:
         """The neighbours that neither predict clearly worse than the current scale, nor have far less evidence."""
         worse = -self._gains > np.fmax(policy.CLEARLY_WORSE, 2 * self.scales.dse)
         supports = self._log_bayes_factors
@@ -233,10 +244,15 @@ class _Reading:
             return Kind.CONFLICT, conflict
         if self._gains_by(2):
             return Kind.CHANGE, self._worth_changing()
-        for neighbour in sorted(self._plausible, key=lambda own: -np.nanmax(own.shifts, initial=0)):
-            if effect := self._effect(neighbour):
-                advice = f"the conclusion depends on it, and {blind or self._left_open(neighbour)}."
-                return Kind.SENSITIVE, f"{advice} {neighbour.phrase} {effect}"
+        neighbours = sorted(self.plausible, key=lambda own: -np.nanmax(own.shifts, initial=0))
+        for neighbour in neighbours:
+            if flip := self._flip(neighbour):
+                advice = f"a conclusion depends on it, and {blind or self._left_open(neighbour)}."
+                return Kind.SENSITIVE, f"{advice} {neighbour.phrase} {flip}"
+        for neighbour in neighbours:
+            if move := self._move(neighbour):
+                advice = f"it moves an estimate, and {blind or self._left_open(neighbour)}."
+                return Kind.SENSITIVE, f"{advice} {neighbour.phrase} {move}{self._what_stands()}"
         if self.may_gain:
             return Kind.CHANGE, f"perhaps {self._worth_changing()}"
         for neighbour in self.withheld:
@@ -288,37 +304,61 @@ class _Reading:
         """Say in words what the scale in this row does to the estimates, or return "" if that is not known."""
         moves = self.scales.moves_to(row)
         if np.nanmax(moves.size, initial=0) > policy.SLIGHT_MOVE:
-            most = int(np.nanargmax(moves.size))
-            before, after = moves.centre[:, most]
-            return f"moves {moves.labels[most]} from {number_label(before)} to {number_label(after)}"
+            return _moving(moves, int(np.nanargmax(moves.size)))
         if moves.widening.max() > policy.WIDER:
             return _widening(moves, int(moves.widening.argmax()))
         if np.isfinite(moves.size).all():
             return f"moves no estimate by over {policy.SLIGHT_MOVE} sd"
         return ""
 
-    def _effect(self, neighbour: Neighbour) -> str:
-        """Say in words how a neighbour changes a conclusion, or return "" if it does not.
+    def _flip(self, neighbour: Neighbour) -> str:
+        """Say in words how a neighbour flips a conclusion, or return "" if it does not. Claims come first."""
+        moves = neighbour.moves
+        flipped = np.flatnonzero(neighbour.crossing + self._allowance(neighbour.crossing_errors, policy.LARGE_MOVE) > 0)
+        if not len(flipped):
+            return ""
+        first = min(
+            flipped.tolist(), key=lambda own: (not moves.is_claim[own], moves.on_threshold[0, own], -moves.size[own])
+        )
+        label, holds = moves.labels[first], moves.holds[1, first]
+        if moves.is_claim[first]:
+            before, after = (probability_label(p, moves.threshold[first]) for p in moves.centre[:, first])
+            text = f"makes {label} {'hold' if holds else 'fail'}: its probability goes from {before} to {after}"
+        else:
+            side = "above" if moves.margins[1, first, 0] > 0 else "below"
+            text = f"makes the interval of {label} {f'lie {side}' if holds else 'cover'} {moves.null_label(first)}"
+        return text + (", but it sits on its threshold as it is" if moves.on_threshold[0, first] else "")
 
-        The tests are, in order: a large move, a change in whether an interval covers the null value, and a large change
-        in an interval's width.
-        """
+    def _what_stands(self) -> str:
+        """Say that no conclusion flips, if that is known of every neighbour that the data allow."""
+        if self.withheld or not all(neighbour.moves.is_known.all() for neighbour in self.plausible):
+            return ""
+        moves = self.plausible[0].moves
+        if not moves.is_claim.any():
+            return f". No interval starts or stops covering {'its null value' if moves.null.any() else 'zero'}"
+        if not moves.holds[0, moves.is_claim].all():
+            return ". No claim changes"
+        return ". The claim holds all the same" if moves.is_claim.sum() == 1 else ". The claims hold all the same"
+
+    def _move(self, neighbour: Neighbour) -> str:
+        """Say in words how a neighbour makes a large change in an estimate or its interval's width, or return ""."""
         moves = neighbour.moves
         shifts = np.nan_to_num(neighbour.shifts + self._allowance(neighbour.shift_errors, policy.LARGE_MOVE))
         if shifts.max() > policy.LARGE_MOVE:
-            most = shifts.argmax()
-            return f"moves {moves.labels[most]} by {number_label(shifts[most], 2)} sd"
-
-        crosses = neighbour.crossing + self._allowance(neighbour.crossing_errors, policy.LARGE_MOVE) > 0
-        if (crossing := crosses & (shifts > policy.LARGE_MOVE / 2)).any():
-            first = int(crossing.argmax())
-            return f"changes whether the interval of {moves.labels[first]} covers {moves.null_label(first)}"
+            return _moving(moves, int(shifts.argmax()))
 
         limit = np.log(policy.WIDER)
         log_widening = np.log(moves.widening) + self._allowance(neighbour.width_errors, limit)
         if log_widening.max() > limit:
             return _widening(moves, int(log_widening.argmax()))
         return ""
+
+
+def _moving(moves: Moves, quantity: int) -> str:
+    before, after = told_apart(*moves.centre[:, quantity])
+    if moves.is_claim[quantity]:
+        return f"moves the probability of {moves.labels[quantity]} from {before} to {after}"
+    return f"moves {moves.labels[quantity]} from {before} to {after} ({number_label(moves.size[quantity], 2)} sd)"
 
 
 def _widening(moves: Moves, quantity: int) -> str:

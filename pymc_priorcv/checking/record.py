@@ -23,11 +23,12 @@ class Record:
     findings
         By key: conflicts first, by their evidence, and then the others by falling shift.
     scenarios
-        The estimates under each scenario.
+        The estimates under each scenario, and under the priors alone.
     overall
         The dataset of one round, which says what was scored and how.
     untested, indirect
-        By name: why a prior is not checked, or the priors that set its scale and are checked in its place.
+        By name: why a prior or a hyperparameter is not varied, or the priors that set its scale and are checked in its
+        place.
     priors
         A line for each, as it would be written.
     provenance
@@ -50,6 +51,12 @@ class Record:
     def of_kind(self, kind: Kind) -> dict[str, Finding]:
         return {key: found for key, found in self.findings.items() if found.kind is kind}
 
+    def untested_by_reason(self) -> dict[str, list[str]]:
+        groups: dict[str, list[str]] = {}
+        for name, why in self.untested.items():
+            groups.setdefault(why, []).append(name)
+        return groups
+
     def as_dataset(self) -> xr.Dataset:
         """Return the dataset of scenarios, with every other field but ``overall`` as JSON in its attributes."""
         findings = {key: asdict(found) for key, found in self.findings.items()}
@@ -61,7 +68,7 @@ class Record:
         """Rebuild a record from the result of :meth:`as_dataset`, whose JSON attributes are removed in place."""
         findings = {}
         for key, own in json.loads(data.attrs.pop("findings")).items():
-            kept = {field.name: own[field.name] for field in fields(Finding)}  # Some files hold more.
+            kept = {field.name: own[field.name] for field in fields(Finding) if field.name in own}
             kept |= {"kind": Kind(own["kind"]), "rivals": list(map(Kind, own["rivals"]))}
             findings[key] = Finding(**kept)
         return cls(findings, data, overall, **{name: json.loads(data.attrs.pop(name)) for name in _PLAIN})

@@ -1,14 +1,16 @@
 """What a check of priors returns."""
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
-from pymc_priorcv.core.errors import unknown
+from pymc_priorcv.core.errors import PriorSelectionWarning, listing, unknown
 from pymc_priorcv.core.files import writable
 from pymc_priorcv.output import document, html, storage, words
 from pymc_priorcv.selecting.result import PriorSelection
@@ -19,19 +21,20 @@ from .plot_findings import plot_findings
 from .plot_scenarios import plot_scenarios, plot_tipping
 from .record import Record
 from .saving import write_check
+from .tipping import FURTHEST, Tipping
 
 
 class PriorCheck:
     """The result of :func:`check_priors`. Print it for a summary, and index it by a key for that prior's sweep.
 
-    The first use of ``conclusions``, ``estimates``, ``report``, ``save`` or a plot of scenarios completes the
-    scenario "all weak" and the search for tipping points. That may take fits, unless the check had ``max_fits`` or
-    ``max_time``. A result from :func:`load` has everything but the models.
+    Any table but ``table`` completes the scenario "all weak". ``conclusions``, ``claims``, ``report``, ``save`` and
+    ``plot_tipping`` also complete the search for tipping points. That may take fits, unless the check had ``max_fits``
+    or ``max_time``. A result from :func:`load` has everything but the models.
 
     Attributes
     ----------
     untested : dict
-        The priors that could not be varied or that reach no data, with the reason.
+        The priors and hyperparameters that were not varied, with the reason.
     notes : list of str
         Every warning, and why any value is NaN.
 
@@ -46,23 +49,40 @@ class PriorCheck:
     ...     y = pm.Normal("y", mu, 1, observed=[0.3, -0.4, 1.1, 0.6, 0.2, 0.9, -0.1, 0.5, 1.4, 2.0])
     >>> check = pcv.check_priors(model, progressbar=False)
     >>> print(check)
-    Estimate: mu is 0.634 (95% interval 0.022 to 1.25). The priors give under 5% of its precision...
-    Checked:  1 prior by loo on 10 observations, with integration and no sampling
-    Harmless: mu.sigma (if halved or doubled, with no sign of a wrong scale, centre, tail or bound)
+    Estimate: mu is 0.634 (95% interval 0.022 to 1.25). Its mean is from 0.59 to 0.65 under the priors tried...
     """
 
     def __init__(self, record: Record, sweeps: Mapping[str, PriorSelection], live: LiveCheck | None = None) -> None:
         self._record, self._sweeps, self._live = record, dict(sweeps), live
         self.untested = dict(record.untested)
         self.notes = list(record.notes)
+        self._searched: set[str] = set()
 
-    @cached_property
+    @property
     def _complete(self) -> Record:
         """The record, after the scenario "all weak" and the search for tipping points have been completed."""
-        if self._live:
-            self._record = self._live.completed(self._record)
-            self.notes = list(self._record.notes)
+        if self._live and not self._record.scenarios.attrs["is_complete"]:
+            self._take(self._live.completed(self._record))
         return self._record
+
+    @property
+    def _with_weak(self) -> Record:
+        """The record, after the scenario "all weak" has been scored."""
+        if self._live:
+            self._take(self._live.with_weak(self._record))
+        return self._record
+
+    def _take(self, record: Record) -> None:
+        """Replace the record by one with more in it, and warn if that work has found the user's fit to be wrong."""
+        if record is self._record:
+            return
+        fault = record.scenarios.attrs["fault_of_fit"]
+        if fault and not self._record.scenarios.attrs["fault_of_fit"]:
+            warnings.warn(fault, PriorSelectionWarning, stacklevel=4)
+            self._sweeps.clear()
+        self._record, self.notes, self.untested = record, list(record.notes), dict(record.untested)
+        for name in ("table", "conclusions", "claims", "scenarios", "estimates"):
+            vars(self).pop(name, None)
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -95,11 +115,13 @@ class PriorCheck:
         Returns
         -------
         pandas.DataFrame
-            One row per quantity: its ``mean``, and its 95% interval from ``lower`` to ``upper``. ``prior_share`` is
-            1 - (its variance now) / (its variance with every prior weak), and ``worth`` is n × share / (1 - share), in
-            observations or groups. ``tipping_value`` is the nearest value of one prior's scale, ``tipping_key``, at
-            which the interval starts or stops covering ``null``. They are NaN and empty if there is none within the
-            factor ``searched``, which is 100 unless a nearer one was found or a scale could not be judged.
+            One row per quantity: its ``mean``, and its interval from ``lower`` to ``upper``. ``prior_share`` is a lower
+            bound on the share of its precision that the priors give, and ``worth`` is n × share / (1 - share), in
+            observations or groups. ``tipping_value`` is the nearest value of one prior's scale or weight,
+            ``tipping_key``, at which the interval starts or stops covering ``null``. They are NaN and empty if there is
+            none within the factor ``searched``, which is how far every scale was followed, up to
+            100. ``prior_lower`` and ``prior_upper`` are the interval that the priors alone imply. A claim has its
+            probability as its mean, and no interval or share.
 
         Examples
         --------
@@ -109,6 +131,92 @@ class PriorCheck:
         mu               0.02   0.25    mu.sigma           1.0
         """
         return conclusions.table(self._complete.scenarios)
+
+    @cached_property
+    def claims(self) -> pd.DataFrame:
+        """Whether each claim holds, and whether that depends on the priors.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One row per claim: its ``probability`` with the numerical error ``mcse``, its ``threshold``, and whether it
+            ``holds``. ``lowest`` and ``highest`` are its probabilities over the :attr:`scenarios` that count. It is
+            ``robust`` if ``holds`` is the same under all of those, which is missing where that is not known.
+            ``tipping_key`` and ``tipping_value`` are as in :attr:`conclusions`.
+
+        Examples
+        --------
+        >>> claimed = pcv.check_priors(model, claims={"up": lambda d: d["mu"] > 0}, threshold=0.9, progressbar=False)
+        >>> claimed.claims[["probability", "holds", "lowest", "robust"]].round(2)
+               probability  holds  lowest  robust
+        claim
+        up            0.98   True    0.97    True
+        """
+        return conclusions.claims(self._complete.scenarios)
+
+    @cached_property
+    def scenarios(self) -> pd.DataFrame:
+        """What the data say of each scenario.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One row per scenario: its ``log_bayes_factor`` against the current prior, its numerical error ``mcse``, and
+            whether it is in ``conflict`` with the data. Being wider is no conflict. A scenario ``counts`` for the
+            ranges and for ``robust`` if it is "all weak", one of yours, or a variation on which a finding rests, and
+            the data allow it. The others were scored only in search of a gain or a tipping point.
+
+        Examples
+        --------
+        >>> check.scenarios.loc[["mu.sigma = 1"], ["log_bayes_factor", "conflict"]].round(2)
+                      log_bayes_factor  conflict
+        scenario
+        mu.sigma = 1              0.52     False
+        """
+        return conclusions.scenarios(self._with_weak.scenarios)
+
+    def tipping(self, key: str) -> pd.Series:
+        """Find the nearest value of one hyperparameter at which each claim or interval flips.
+
+        This may take fits, unless the check had ``max_fits`` or ``max_time``. It warns if the search was cut short.
+
+        Parameters
+        ----------
+        key : str
+            A prior's scale, its centre, or a mixture's ``w``, for which the value is the first part's weight. For an
+            array it is a multiple of the current one, or what is added to a centre.
+
+        Returns
+        -------
+        pandas.Series
+            By claim and quantity. It is NaN where there is none within a factor of 100, or within 99 scales of a
+            centre.
+
+        Examples
+        --------
+        >>> check.tipping("mu.mu").round(1)
+        quantity
+        mu   -0.9
+        Name: mu.mu, dtype: float64
+        """
+        data = self._along(key)
+        found = Tipping.of(data, [key])
+        if (is_short := np.isnan(found.value) & (found.searched < FURTHEST)).any():
+            labels = listing(data["quantity"].values[is_short])
+            message = f"{key} could not be followed all the way, so a tipping point of {labels} may have been missed."
+            warnings.warn(message, PriorSelectionWarning, stacklevel=2)
+        return pd.Series(found.value, pd.Index(list(map(str, data["quantity"].values)), name="quantity"), name=key)
+
+    def _along(self, key: str) -> xr.Dataset:
+        """Return the scenarios, after a search along one key if the model is still at hand."""
+        record = self._complete
+        if self._live and key not in self._searched:
+            self._take(self._live.searched_along(record, key))
+            self._searched.add(key)
+        keys = [str(own) for own in dict.fromkeys(self._record.scenarios["key"].values) if own]
+        if key not in keys:
+            raise ValueError(f"{unknown('key of this check', key, keys)} To follow a centre, do so before saving.")
+        return self._record.scenarios
 
     @cached_property
     def estimates(self) -> pd.DataFrame:
@@ -127,7 +235,7 @@ class PriorCheck:
         0   current  0.63     0.98
         1  all weak  0.65     0.98
         """
-        return conclusions.estimates(self._complete.scenarios)
+        return conclusions.estimates(self._with_weak.scenarios)
 
     def __getitem__(self, key: str) -> PriorSelection:
         """Give the sweep along one prior's scale, or for a Uniform the priors that were tried.
@@ -192,17 +300,20 @@ class PriorCheck:
         >>> check.plot_scenarios("mu").get_title()
         'mu'
         """
-        return plot_scenarios(self._complete.scenarios, [quantities] if isinstance(quantities, str) else quantities, ax)
+        return plot_scenarios(
+            self._with_weak.scenarios, [quantities] if isinstance(quantities, str) else quantities, ax
+        )
 
     def plot_tipping(self, quantity: str | None = None, key: str | None = None, *, ax: Any = None) -> Any:
-        """Plot one quantity's interval along a prior's scale, with the tipping point marked.
+        """Plot a claim's probability or a quantity's interval along one hyperparameter, with the tipping point marked.
 
         Parameters
         ----------
         quantity : str, optional
-            A label. By default, the quantity with the nearest tipping point.
+            A label. By default, the claim or else the quantity with the nearest tipping point.
         key : str, optional
-            A scale's key. By default, that of the tipping point, or else the one that moves the quantity most.
+            As in :meth:`tipping`. By default, that of the tipping point, or else the scale that moves the quantity
+            most.
         ax : matplotlib Axes, optional
             Where to draw. By default, a new figure.
 
@@ -215,7 +326,7 @@ class PriorCheck:
         >>> check.plot_tipping("mu").get_xlabel()
         'mu.sigma'
         """
-        return plot_tipping(self._complete.scenarios, quantity, key, ax)
+        return plot_tipping(self._complete.scenarios if key is None else self._along(key), quantity, key, ax)
 
     def report(self, path: str | os.PathLike | None = None) -> str:
         """Write the sensitivity appendix of a paper.

@@ -4,6 +4,9 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+import xarray as xr
+
 from pymc_priorcv.output.storage import (
     CHECK_FORMAT,
     VERSIONS,
@@ -13,6 +16,7 @@ from pymc_priorcv.output.storage import (
     reading,
     stamped,
     unstamp,
+    with_no_claims,
     write_groups,
 )
 
@@ -33,5 +37,17 @@ def read_check(path: str | os.PathLike) -> tuple[Record, list[Saved]]:
     unstamp(path, root, CHECK_FORMAT)
     overall, _ = read(path, "overall")
     with reading(path):
-        record = Record.of_dataset(root, overall)
+        record = Record.of_dataset(root if "threshold" in root else _from_version_1(root), overall)
     return record, [read(path, f"sweep_{number}") for number in range(len(record.findings))]
+
+
+def _from_version_1(data: xr.Dataset) -> xr.Dataset:
+    """Add what a check of version 1 lacks. It has no evidence, so every scenario that it shows counts."""
+    data = with_no_claims(data)
+    unknown = xr.full_like(data["step"], np.nan)
+    marks = np.array(["×" if name.endswith("×") else "" for name in data["scenario"].values], dtype=object)
+    data = data.assign(log_bayes_factor=unknown, log_bayes_factor_mcse=unknown, conflict=unknown, counts=data["shown"])
+    data = data.assign(
+        mark=("scenario", marks), implied=xr.full_like(data["estimate"][0], np.nan).drop_vars("scenario")
+    )
+    return data.assign_attrs(not_weakened="", fault_of_fit="", methods="", from_a_fit=0, is_complete=1)

@@ -9,8 +9,8 @@ from pymc_priorcv.core import policy
 from pymc_priorcv.output.estimates import Moves
 from pymc_priorcv.output.view import View
 
-#: An interval's end is this many times noisier than a mean. So is the log of its width, where tails are heavy.
-_NOISE_OF_END, _NOISE_OF_WIDTH = 2, 3
+#: The log of an interval's width is this many times noisier than a mean, where tails are heavy.
+_NOISE_OF_WIDTH = 3
 
 
 @dataclass(frozen=True)
@@ -29,9 +29,9 @@ class Change:
 class Variation:
     """A description of how one prior was varied.
 
-    Each row has the prior's scale times two to one of the ``steps``. Unless ``is_scale``, step 1 is another prior.
+    Each row has the prior's scale times two to one of the ``steps``. Unless ``is_scale``, the steps are other priors.
     ``remedy`` is the advice for a conflict, and ``tried`` the text for a harmless prior. ``blind`` is true if far
-    scales could not be looked for.
+    scales could not be looked for. A conflict is shown by a positive step, or by any if ``either_way``.
     """
 
     steps: list[int]
@@ -40,6 +40,7 @@ class Variation:
     tried: str
     is_scale: bool = False
     blind: bool = False
+    either_way: bool = False
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,8 @@ class Neighbour:
     shift_errors, width_errors
         The errors of the move in sds, and of the log of the factor by which the interval's width changes.
     crossing, crossing_errors
-        Above zero where the interval covers the null value under just one of the two priors: by how many sds an end
-        would have to move for that to change.
+        Above zero where the conclusion differs between the two priors: by how much a margin would have to move for that
+        to change. A slight move has no error, since only a conclusion that sits on its threshold could flip by it.
     """
 
     step: int
@@ -71,6 +72,11 @@ class Neighbour:
     def shifts(self) -> np.ndarray:
         """Each quantity's move in sds, or NaN if its estimate is withheld at either scale."""
         return np.where(np.isnan(self.moves.centre).any(axis=0), np.nan, self.moves.size)
+
+    @property
+    def is_withheld(self) -> bool:
+        """Whether some estimate is not known at either scale, or a conclusion that is known at the current one."""
+        return bool(np.isnan(self.shifts).any() or (self.moves.is_known[0] & ~self.moves.is_known[1]).any())
 
 
 class Scales:
@@ -145,13 +151,14 @@ class Scales:
         """
         row = self.steps.index(change.step)
         data, moves = self.view.data, self.moves_to(row)
-        means, p_above = (data["estimate"].sel(statistic=name)[[self.current, row]] for name in ("mean", "p_above"))
+        means = data["estimate"].sel(statistic="mean")[[self.current, row]]
         of_mean, of_width = data["move_mcse"][row].to_numpy().T
         paired = np.isfinite(of_mean) & means.notnull().all("candidate").to_numpy()
 
-        outside = moves.clearance
-        differs = (outside[0] > 0) != (outside[1] > 0)
-        has_one_sign = p_above.isin([0, 1]).all("candidate").to_numpy()
+        margins = moves.margins
+        nearest = np.abs(margins).min(axis=(0, 2))
+        # An end of exactly zero is that of a count, and is not in doubt.
+        may_err = (nearest > 0) & (np.abs(margins[1] - margins[0]).max(axis=1) > policy.SLIGHT_MOVE)
         return Neighbour(
             change.step,
             change.phrase,
@@ -160,9 +167,8 @@ class Scales:
             moves,
             shift_errors=np.where(paired, of_mean / moves.spread, moves.noise),
             width_errors=np.where(np.isfinite(of_width), of_width, _NOISE_OF_WIDTH * moves.noise),
-            # An end of exactly zero is that of a count, and is not in doubt.
-            crossing=np.where(differs, 1, -1) * np.abs(outside).min(axis=0).clip(np.finfo(float).tiny),
-            crossing_errors=np.where(has_one_sign | (outside == 0).any(axis=0), 0, _NOISE_OF_END * moves.noise),
+            crossing=np.where(moves.flips[1], 1, -1) * nearest.clip(np.finfo(float).tiny),
+            crossing_errors=np.where(may_err, np.nan_to_num(moves.margin_errors).max(axis=0), 0),
         )
 
     def imprecise(self) -> list[int]:
@@ -170,7 +176,8 @@ class Scales:
         shares = np.fmax(self.gain_errors / policy.CLEARLY_WORSE, self.evidence_errors / policy.CONFLICT)
         shares[self.gains + policy.DECISIVE * self.gain_errors < policy.CLEARLY_WORSE] = 0
         for neighbour in self.neighbours:
-            of_moves = np.fmax(neighbour.shift_errors, neighbour.crossing_errors) / policy.LARGE_MOVE
+            may_cross = np.abs(neighbour.crossing) < policy.DECISIVE * neighbour.crossing_errors
+            of_moves = np.fmax(neighbour.shift_errors, may_cross * neighbour.crossing_errors) / policy.LARGE_MOVE
             of_widths = neighbour.width_errors / np.log(policy.WIDER)
             of_gain = self.gain_errors[neighbour.row] / policy.CLEARLY_WORSE
             shares[neighbour.row] = np.nanmax([shares[neighbour.row], of_gain, *of_moves, *of_widths])

@@ -44,14 +44,15 @@ _FAVOURING = 0.1
 class Alternative:
     """Another prior to try for one variable.
 
-    ``rows`` has the current prior, and then the other one, if any. ``change`` says how that differs.
+    ``rows`` has the current prior, and then the other one, if any. ``change`` says how that differs. If it moves a
+    bound, ``end`` has that bound's side and its new value, which is None if it is removed.
     """
 
     name: str
     rows: Sequence[Candidate]
     change: Change | None = None
     remedy: str = ""
-    moves_a_bound: bool = False
+    end: tuple[str, np.ndarray | None] | None = None
 
     @property
     def needed(self) -> Sequence[Candidate]:
@@ -77,9 +78,10 @@ class Suspicions:
         self.space, self.keys, self.priors, self.base = space, space.source.keys, priors, space.candidates[0]
         self.draws = dict(zip(self.keys.model.free_RVs, self.base.density.natural(sample, self.base.hyper)))
         self._priors = [rv for rv in self.draws if rv.name in priors.reaching]
-        carriers = {name for names in priors.indirect.values() for name in names}
         # The sign of a scale means nothing, so zero cuts nothing off.
-        every = [b for rv in self._priors for b in bounds(self.keys, rv) if b.value.any() or rv.name not in carriers]
+        every = [
+            b for rv in self._priors for b in bounds(self.keys, rv) if b.value.any() or rv.name not in priors.spreads
+        ]
         self._crowded = [bound for bound in every if self._share_near(bound).max() > policy.NEAR_A_BOUND]
 
     def _share_near(self, bound: Bound) -> np.ndarray:
@@ -113,16 +115,17 @@ class Suspicions:
             if name in pulls and not bound.value.any():
                 passes = pulls[name].passes(bound.value.max(), bound.outwards).reshape(binds.shape)
                 binds &= passes if name in strong else passes | (share > policy.SIGN_IS_OPEN)
-            if binds.any() and (candidate := self._released(bound, binds)):
+            if binds.any() and (released := self._released(bound, binds)):
+                candidate, end = released
                 where = f"{bound.side} bound" + (
                     f" of {number_label(bound.value.item())}" if bound.value.size == 1 else ""
                 )
                 change = Change(1, f"Moving its {where}", least_support=-np.inf)
                 rows, remedy = [self.present(name), candidate], f"they lie beyond its {where}"
-                yield Alternative(name, rows, change, remedy, moves_a_bound=True)
+                yield Alternative(name, rows, change, remedy, end=(bound.side, end))
 
-    def _released(self, bound: Bound, binds: np.ndarray) -> Candidate | None:
-        """Return the candidate with the bound moved as far as the likelihood stays defined, or None.
+    def _released(self, bound: Bound, binds: np.ndarray) -> tuple[Candidate, np.ndarray | None] | None:
+        """Return the candidate with the bound moved as far as the likelihood stays defined, and the new bound.
 
         It is None if the likelihood is undefined beyond the bound, which then belongs to the likelihood. It is also
         None if the posterior is symmetric in the variable's sign, as where only its square is used.
@@ -137,7 +140,7 @@ class Suspicions:
                     for values in (inside, -inside, beyond)
                 )
                 if np.isfinite(after).mean() > _MOST_OF_THE_WAY:
-                    return None if np.allclose(before, mirrored, rtol=0, atol=_ROUNDING) else candidate
+                    return None if np.allclose(before, mirrored, rtol=0, atol=_ROUNDING) else (candidate, end)
         return None
 
     def of_tails(self) -> Iterator[Alternative]:

@@ -43,8 +43,14 @@ FEW_PERIODS = 8
 MAX_QUANTITIES, MAX_ESTIMATES, UNASKED_ESTIMATES = 5000, 2_000_000, 20_000
 #: Past this many candidates, estimates would double a sweep's time, and are made only on request.
 UNASKED_CANDIDATES = 500
-#: The mass of the equal-tailed interval.
-INTERVAL = 0.95
+#: By default: the mass of the equal-tailed interval, and the probability that a claim needs.
+INTERVAL, THRESHOLD = 0.95, 0.95
+#: A claim sits on its threshold when its margin is below this, or two errors. At 0.95, it is 0.005 in probability.
+NARROW_MARGIN = 0.05
+#: A claim near its threshold is computed again while its margin's error is above this: 0.01 at 0.95.
+MARGIN_ERROR = 0.1
+#: The sd of an indicator is zero where its probability is 0 or 1, so its errors are held against at least this.
+LEAST_INDICATOR_SD = 0.05
 #: A conclusion depends on a prior whose halving or doubling moves it this far, or its interval's width by this factor.
 LARGE_MOVE, WIDER = 0.5, 1.3
 #: An estimate is withheld when twice its mean's error is a large move, or when a bias may be half of that error. Such
@@ -133,6 +139,9 @@ COVERAGE, LEAVE_OUT_COVERAGE = 0.15, 0.02
 FOLD_COVERAGE = 0.1
 #: With this much coverage, a candidate needs no fit of its own, and control variates may be centred on it.
 WELL_SERVED = 0.4
+#: Reweighting does not reach a prior on a hierarchy's scale if its log ratio rises by more than this over the top tenth
+#: of a fit's draws. The fit's own prior then cut off a tail, which neither Pareto k nor the effective size shows.
+RISING_RATIO = 0.5
 #: A posterior rests on each fit whose draws hold this share of its weights, and reports the R-hat of those with more.
 RESTS, REPORTS = 0.01, 0.05
 #: The largest variance of the log ratio of normalising constants between the fits that an estimate joins.
@@ -240,6 +249,8 @@ UNSETTLED = 0.04
 #: Lattices double while the probability of a positive value may be off by the first number. From an error of the
 #: second, that probability is withheld.
 FINE, COARSE = 0.01, 0.025
+#: The first of these for a claim, whose probability is held against a threshold.
+FINE_CLAIM = 0.003
 #: The fewest draws that serve as nodes, and the fewest effective nodes, per dimension plus one, that a posterior needs.
 FEWEST_DRAWN, FEWEST_NODES = 800, 1.5
 #: A peak this far below the highest cannot gain weight, even without a unit. A second mode of x must be nearer.

@@ -51,6 +51,7 @@ class Settings:
     target_accept: float = 0.8
     max_refits: int = 100
     max_fits: int | None = None
+    ci_prob: float = policy.INTERVAL
     seed: int = 0
     #: Whether the user chose the seed. If not, a checkpoint's own seed is taken over.
     seeded: bool = True
@@ -170,12 +171,19 @@ def _checked(options: dict[str, Any]) -> dict[str, Any]:
     for name, least in _LEAST.items():
         if name in given:
             given[name] = whole_number(name, given[name], least)
-    accept = given.get("target_accept", Settings.target_accept)
-    if not isinstance(accept, numbers.Real) or not 0 < float(accept) < 1:
-        raise ValueError(f"target_accept must lie between 0 and 1; got {accept!r}.")
+    for name in ("target_accept", "ci_prob"):
+        if name in given:
+            given[name] = probability(name, given[name])
     if "log_normalizer" in given and not callable(given["log_normalizer"]):
         raise TypeError("log_normalizer must be a function from a candidate's dict to the log of its prior's integral.")
     return given
+
+
+def probability(name: str, value: Any) -> float:
+    """Return the option as a float. Raises ValueError unless it lies between 0 and 1."""
+    if not isinstance(value, numbers.Real) or not 0 < float(value) < 1:
+        raise ValueError(f"{name} must lie between 0 and 1; got {value!r}.")
+    return float(value)
 
 
 def whole_number(name: str, value: Any, least: int) -> int:

@@ -57,6 +57,7 @@ class Reason(Enum):
 
     # Any method.
     OUT_OF_TIME = "the call was stopped before {}; allow more time"
+    DISAGREES = "the draws that reach it disagree with a better estimate of the current posterior; fit the model again"
     NOT_APPLICABLE = "{}"
     ONE_TERM = "one term of the likelihood leaves nothing to predict"
     UNDEFINED = "its {} is undefined"

@@ -46,6 +46,8 @@ class Problem:
         The keys of candidates whose draws are too few, and that should get a further fit.
     predicts
         Whether the scores matter at all, and not only the estimates.
+    spreads
+        The names of the variables that are known to set the scale of others, as in a hierarchy.
     """
 
     space: Space
@@ -59,6 +61,7 @@ class Problem:
     optional: frozenset[str] = frozenset()
     wanted: frozenset[str] = frozenset()
     predicts: bool = True
+    spreads: tuple[str, ...] = ()
 
     @cached_property
     def candidates(self) -> list[Candidate]:

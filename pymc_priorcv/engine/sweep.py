@@ -28,6 +28,7 @@ from .results import dataset, notes
 from .results.ordering import sign_of_time
 from .sampling import traces
 from .sampling.checkpoint import Checkpoint, stored_seed
+from .sampling.fit import Fit
 from .sampling.job import Arrays
 from .sampling.runner import Runner, as_executor
 from .sampling.store import FitStore
@@ -87,6 +88,8 @@ class Sweep:
         quantities: Any = None,
         clock: Clock | None = None,
         null: Any = None,
+        claims: Any = None,
+        threshold: Any = None,
     ) -> None:
         if checkpoint is not None and not settings.seeded:  # The folds may rest on the seed.
             settings = replace(settings, seed=stored_seed(checkpoint, settings.seed))
@@ -99,7 +102,7 @@ class Sweep:
             tests = None if holdout is None else Holdout(space, holdout)
             count = len(problem.contenders)
             wanted = (
-                Quantities(space, quantities, count, settings.goal.compares_with_current, null)
+                Quantities(space, quantities, count, settings.goal.compares_with_current, null, claims, threshold)
                 if settings.needs_posterior
                 else None
             )
@@ -113,12 +116,15 @@ class Sweep:
         self.evaluator = Evaluator(self.store)
         self.notes, self.warnings = space.notes + (wanted.notes if wanted else []), space.warnings + unused
         self.warnings += scheme.warnings if scheme else []
+        #: The user's own fit, if it is used.
+        self.given: Fit | None = None
         if given and space.current:
             doubt = traces.doubt_about(space.current, given["points"])
             doubt = doubt or str(self.store.adopt(space.current, traces.with_jumps(space.current, given)) or "")
             if doubt:
                 self.warnings.append(f"idata was not used: {doubt}.")
             else:
+                self.given = self.store.history(space.current).anchors_at(space.current)[-1]
                 self.lean_on_fit()
 
     def lean_on_fit(self) -> None:
@@ -127,6 +133,11 @@ class Sweep:
         if current and (fits := self.store.history(current).anchors_at(current)):
             self.store.settings = _beside_a_fit(self.problem.settings, fits[0].arrays)
             self.problem = replace(self.problem, settings=self.store.settings)
+
+    def leave_fit(self) -> None:
+        """Change the settings so that no further work prefers the draws at hand, or starts from them."""
+        self.store.settings = replace(self.problem.settings, warm_start=False)
+        self.problem = replace(self.problem, settings=self.store.settings)
 
     def finish(
         self, problem: Problem, scores: Scores, grid: Grid, head_start: float = 0.0

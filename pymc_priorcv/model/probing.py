@@ -105,6 +105,11 @@ def log_priors(candidates: Sequence[Candidate], points: np.ndarray) -> np.ndarra
     return result
 
 
+def log_priors_of(names: tuple[str, ...], candidate: Candidate, points: np.ndarray) -> np.ndarray:
+    """Return the log prior density of the named variables alone at each point, as (points,), or NaN where it raises."""
+    return guarded(lambda x: candidate.density.log_prior_of(names, x, candidate.hyper), points, 1)[:, 0]
+
+
 def log_prior_ratios(candidates: Sequence[Candidate], points: np.ndarray) -> np.ndarray:
     """Return each candidate's log prior minus that of the first candidate, as (candidates, points)."""
     density = candidates[0].density

@@ -5,7 +5,9 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from .summaries import PROBABILITIES, TAIL, trusted_only
+from pymc_priorcv.core import policy
+
+from .summaries import TAIL, probabilities, trusted_only
 
 #: A quantile is sought until a step is below this share of the components' typical sd, for at most so many rounds.
 _RESOLUTION, _MOST_ROUNDS = 1e-3, 100
@@ -23,6 +25,7 @@ def summarise_mixtures(
     sds: np.ndarray,
     errors: Callable[[np.ndarray], np.ndarray],
     null: np.ndarray | float = 0,
+    ci_prob: float = policy.INTERVAL,
 ) -> np.ndarray:
     """Return the posterior summaries of :func:`summarise` for quantities that are mixtures of normals.
 
@@ -42,35 +45,39 @@ def summarise_mixtures(
     mcse = np.linalg.norm(errors(w * offsets), axis=1)
     sd_error = np.linalg.norm(errors((variance_terms / np.square(sd[:, None]) - w) / 2), axis=1)
     p_positive = (w * ndtr(m / s)).sum(axis=1).clip(max=1)
-    p_above = (w * ndtr((m - np.resize(null, len(w))[:, None]) / s)).sum(axis=1).clip(max=1)
+    at_nodes = ndtr((m - np.resize(null, len(w))[:, None]) / s)
+    p_above = (w * at_nodes).sum(axis=1).clip(max=1)
+    p_mcse = np.linalg.norm(errors(w * (at_nodes - p_above[:, None])), axis=1)
 
     z, width = offsets / sd[:, None], s / sd[:, None]
     weighty = (weights > _WEIGHTLESS).any(axis=0) | np.isnan(weights).any()
-    lower, median, upper = _quantiles(w[:, weighty], z[:, weighty], width[:, weighty])
+    wanted, places = np.unique(probabilities(ci_prob).round(12), return_inverse=True)
+    quantiles = _quantiles(w[:, weighty], z[:, weighty], width[:, weighty], wanted)
+    lower, median, upper, low_tail, high_tail = quantiles[places]
 
     z2, width2 = np.square(z), np.square(width)
     heavy = ~((w * (z2 * (z2 + 6 * width2) + 3 * np.square(width2))).sum(axis=1) < _KURTOSIS)
     tail_index = np.zeros(len(w))
     if heavy.any():
-        reach = np.maximum(upper - median, median - lower)
+        reach = np.maximum(high_tail - median, median - low_tail)
         tail_index[heavy] = _tail_index(w[heavy], (z - median[:, None])[heavy], width[heavy], reach[heavy])
 
     ends = mean + sd * lower, mean + sd * upper
-    summary = np.stack([mean, sd, *ends, p_positive, mcse, mean + sd * median, p_above], axis=-1)
+    summary = np.stack([mean, sd, *ends, p_positive, mcse, mean + sd * median, p_above, p_mcse], axis=-1)
     summary[~np.isfinite(sd)] = np.nan
     return trusted_only(summary, tail_index, sd_error).reshape(*shape, summary.shape[-1])
 
 
 @np.errstate(all="ignore")
-def _quantiles(w: np.ndarray, m: np.ndarray, s: np.ndarray) -> np.ndarray:
-    """Return the interval's lower end, the median and the upper end of standardised mixtures, as (3, lines).
+def _quantiles(w: np.ndarray, m: np.ndarray, s: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    """Return the quantiles of standardised mixtures, as (probabilities, lines).
 
     Each is the x at which F(x) = Σ w Φ((x - m) / s) reaches its probability p.
 
     Newton's method solves Φ⁻¹(F(x)) = Φ⁻¹(p), which is nearly linear. A step that would leave the root's bracket, or
     is over half of the last, is replaced by bisection. The first bracket is Cantelli's inequality.
     """
-    p = PROBABILITIES[:, None] + np.zeros(len(w))
+    p = probabilities[:, None] + np.zeros(len(w))
     x = wanted = ndtri(p)
     low, high = -np.sqrt((1 - p) / p), np.sqrt(p / (1 - p))
     step, heights = 2 * (high - low), w / s

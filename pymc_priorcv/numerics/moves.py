@@ -7,14 +7,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pymc_priorcv.core import policy
-
 #: What moves, in the order of the last axis.
 MOVES = ("mean", "log_width")
 
-_TAIL = (1 - policy.INTERVAL) / 2
-#: The density at an end of the interval is read between the quantiles this much mass to either side.
-_SPAN = 0.6 * _TAIL
+#: The density at an end of the interval is read between quantiles this share of the tail's mass to either side.
+_SPAN = 0.6
 
 
 def move_errors(
@@ -23,6 +20,7 @@ def move_errors(
     reference_weights: np.ndarray,
     reference_values: np.ndarray,
     errors: Callable[[np.ndarray], np.ndarray],
+    ci_prob: float,
 ) -> np.ndarray:
     """Return the Monte Carlo errors of how far each quantity's mean and log interval width move from a reference.
 
@@ -32,13 +30,14 @@ def move_errors(
     ``errors`` gives the (rows,) errors of estimates from their (rows, draws) influences.
     """
     result = np.empty((len(weights), values.shape[1], len(MOVES)))
+    tail = (1 - ci_prob) / 2
     for quantity, (own, reference) in enumerate(zip(values.T, reference_values.T)):
-        differences = _influences(weights, own) - _influences(reference_weights[None], reference)
+        differences = _influences(weights, own, tail) - _influences(reference_weights[None], reference, tail)
         result[:, quantity] = errors(differences.reshape(-1, len(own))).reshape(len(weights), -1)
     return result
 
 
-def _influences(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
+def _influences(weights: np.ndarray, values: np.ndarray, tail: float) -> np.ndarray:
     """Return each draw's contribution to the error of the mean, and of the log of the interval's width.
 
     The result is (rows, moves, draws).
@@ -48,11 +47,12 @@ def _influences(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
     """
     values = np.nan_to_num(values, posinf=0, neginf=0)
     order = np.argsort(values)
-    probabilities = np.add.outer([_TAIL, 1 - _TAIL], [-_SPAN, 0, _SPAN])
+    span = _SPAN * tail
+    probabilities = np.add.outer([tail, 1 - tail], [-span, 0, span])
     result = np.empty((len(weights), len(MOVES), len(values)))
     for row, own in enumerate(weights):
         lower, upper = values[order[np.cumsum(own[order])[:-1].searchsorted(probabilities)]]
-        outwards = np.ptp(lower) * ((values < lower[1]) - _TAIL) + np.ptp(upper) * ((values > upper[1]) - _TAIL)
-        on_log_width = np.nan_to_num(outwards / (2 * _SPAN * (upper[1] - lower[1])), posinf=0, neginf=0)
+        outwards = np.ptp(lower) * ((values < lower[1]) - tail) + np.ptp(upper) * ((values > upper[1]) - tail)
+        on_log_width = np.nan_to_num(outwards / (2 * span * (upper[1] - lower[1])), posinf=0, neginf=0)
         result[row] = own * (values - own @ values), own * on_log_width
     return result

@@ -57,13 +57,14 @@ def scale_x(ax: Any, name: str, positions: np.ndarray, labels: np.ndarray) -> np
     return positions
 
 
-def log_axis(ax: Any, positions: np.ndarray) -> None:
-    """Put the x axis on a log scale with plain numbers, and with extra ticks if the positions span few decades."""
-    ax.set_xscale("log")
-    decades = np.log10(positions.max() / positions.min())
-    ax.xaxis.set_major_locator(LogLocator(subs=(1,) if decades > _FEW_DECADES else (1, 2, 5)))
-    ax.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{x:g}"))
-    ax.xaxis.set_minor_formatter(NullFormatter())
+def log_axis(ax: Any, positions: np.ndarray, which: str = "x") -> None:
+    """Put an axis on a log scale with plain numbers, and with extra ticks if the positions span few decades."""
+    ax.set(**{f"{which}scale": "log"})
+    axis, decades = getattr(ax, f"{which}axis"), np.log10(positions.max() / positions.min())
+    ticks = (1,) if decades > _FEW_DECADES else (1, 2, 5) if decades > 1 else (1, 1.5, 2, 3, 5, 7)
+    axis.set_major_locator(LogLocator(subs=ticks))
+    axis.set_major_formatter(FuncFormatter(lambda x, _: f"{x:g}"))
+    axis.set_minor_formatter(NullFormatter())
 
 
 def along(ax: Any, view: View, rows: np.ndarray, axis: int) -> np.ndarray:

@@ -19,7 +19,7 @@ from .view import View
 FORMAT, CHECK_FORMAT, VALIDATION_FORMAT = "pymc_priorcv result", "pymc_priorcv check", "pymc_priorcv validation"
 STUDY_FORMAT = "pymc_priorcv study"
 #: Each version adds variables and attributes, which readers take as optional.
-VERSIONS = {FORMAT: 3, CHECK_FORMAT: 1, VALIDATION_FORMAT: 2, STUDY_FORMAT: 1}
+VERSIONS = {FORMAT: 4, CHECK_FORMAT: 2, VALIDATION_FORMAT: 2, STUDY_FORMAT: 1}
 
 #: A sweep's dataset and notes.
 Saved = tuple[xr.Dataset, Sequence[str]]
@@ -44,7 +44,11 @@ def write_groups(path: Path, groups: Mapping[str, xr.Dataset]) -> None:
     with h5netcdf.File(buffer, "w") as file:
         for group, data in groups.items():
             # The checksums turn a damaged file into an error, where it would give wrong numbers.
-            numeric = [name for name, variable in data.items() if variable.dtype.kind in "fi" and variable.size]
+            numeric = [
+                name
+                for name, variable in data.items()
+                if variable.dtype.kind in "fi" and variable.size and variable.ndim
+            ]
             checksums = {name: {"fletcher32": True} for name in numeric}
             store = xr.backends.H5NetCDFStore(file if group == "/" else file.create_group(group), mode="a")
             data.drop_encoding().dump_to_store(store, encoding=checksums)
@@ -95,6 +99,8 @@ def read(path: str | os.PathLike, group: str = "/") -> tuple[xr.Dataset, list[st
         notes = json.loads(data.attrs.pop("notes"))
         if "estimate" in data and "null" not in data:
             data = _with_null_of_zero(data)
+        if "estimate" in data and "threshold" not in data:
+            data = with_no_claims(data)
         if "generalization" in data["criterion"] and "tested" not in data.attrs:
             return _over_test_points(data, notes)
         return data, notes
@@ -105,6 +111,12 @@ def _with_null_of_zero(data: xr.Dataset) -> xr.Dataset:
     statistics = list(data["statistic"].values)
     data = data.sel(statistic=[*statistics, "p_positive"]).assign_coords(statistic=[*statistics, "p_above"])
     return data.assign(null=("quantity", np.zeros(data.sizes["quantity"])))
+
+
+def with_no_claims(data: xr.Dataset) -> xr.Dataset:
+    """Add what the estimates of a sweep of version 3 or a check of version 1 lack: 95% intervals, and no claims."""
+    data = data.reindex(statistic=[*data["statistic"].values, "p_mcse"])
+    return data.assign(threshold=("quantity", np.full(data.sizes["quantity"], np.nan)), ci_prob=0.95)
 
 
 def _check_criteria(path: Path, data: xr.Dataset) -> None:

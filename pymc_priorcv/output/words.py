@@ -11,6 +11,8 @@ from .view import View
 
 #: A heading and its text.
 Line = tuple[str, str]
+#: The least width of a heading with its colon.
+_HEADING = 9
 #: From here on two significant digits round to 1 or more, and nats are shown to one decimal place.
 _ROUNDS_TO_ONE = 0.995
 
@@ -40,7 +42,8 @@ def on_nats(lines: list[Line]) -> list[Line]:
 
 def as_text(lines: list[Line]) -> str:
     """Join (heading, text) lines into a printable summary, with the texts aligned."""
-    return printable("\n".join(f"{heading + ':':<9} {text}" for heading, text in lines))
+    width = max(_HEADING, *(len(heading) + 1 for heading, _ in lines))
+    return printable("\n".join(f"{heading + ':':<{width}} {text}" for heading, text in lines))
 
 
 def nats(value: float) -> str:

@@ -3,8 +3,8 @@
 import numpy as np
 
 from pymc_priorcv.core.grid import number_label
-from pymc_priorcv.core.policy import AS_GOOD, CLEARLY_WORSE, INTERVAL
-from pymc_priorcv.output.estimates import Moves
+from pymc_priorcv.core.policy import AS_GOOD, CLEARLY_WORSE
+from pymc_priorcv.output.estimates import Moves, interval_name
 from pymc_priorcv.output.view import View
 
 #: A move of this many sds means that each prior holds the quantity constant. It is then not stated in sds.
@@ -19,11 +19,13 @@ def estimate_line(view: View) -> list[tuple[str, str]]:
     for limit, among in circles:
         rows = np.flatnonzero(view.reliable & (view.gap <= limit))
         if len(set(view.priors[rows])) > 1:
-            return [("Estimate", f"{among}, {_in_words(Moves.of(view.data, rows, view.best))}")]
+            return [
+                ("Estimate", f"{among}, {_in_words(Moves.of(view.data, rows, view.best), interval_name(view.data))}")
+            ]
     return []
 
 
-def _in_words(moves: Moves) -> str:
+def _in_words(moves: Moves, interval: str) -> str:
     """Say which quantity moves most, and whether any changes its sign or its interval's cover of the null value."""
     if np.isnan(moves.size).all():
         return "none can be trusted"
@@ -39,11 +41,12 @@ def _in_words(moves: Moves) -> str:
         parts.append(f"the {side} of {moves.labels[first]} changes{others}")
     if moves.changes_cover.any():
         first, others = _foremost(moves, moves.changes_cover)
-        interval = f"the {INTERVAL:.0%} interval of {moves.labels[first]}"
-        parts.append(f"whether {interval} covers {moves.null_label(first)} changes{others}")
+        covers = f"the {interval} of {moves.labels[first]} covers {moves.null_label(first)}"
+        holds = f"{moves.labels[first]} has a probability of {moves.threshold[first]:g}"
+        parts.append(f"whether {holds if moves.is_claim[first] else covers} changes{others}")
     if not (moves.changes_sign | moves.changes_cover).any():
         parts.append(f"no sign or cover of {'the null value' if moves.null.any() else 'zero'} changes")
-    if np.isnan(moves.centre + moves.upper).any():
+    if np.isnan(moves.centre).any() or not moves.is_known.all():
         parts.append("some estimates are withheld")
     return "; ".join(parts)
 

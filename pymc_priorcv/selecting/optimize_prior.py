@@ -38,6 +38,7 @@ def optimize_prior(
     cv: Any = None,
     quantities: Any = None,
     null: Any = None,
+    ci_prob: float = 0.95,
     holdout: Mapping[str, Any] | None = None,
     idata: Any = None,
     log_normalizer: Callable[[dict[str, Any]], float] | None = None,
@@ -65,7 +66,7 @@ def optimize_prior(
         is searched on a log scale.
     criterion
         ``loo``, ``cv``, ``iscv``, ``waic``, ``free_energy``, ``waicr`` or ``waicrs``.
-    include, method, var_names, groups, cv, quantities, null, holdout, idata
+    include, method, var_names, groups, cv, quantities, null, ci_prob, holdout, idata
         As in :func:`select_prior`.
     executor, checkpoint, random_seed, progressbar
         As in :func:`select_prior`.
@@ -101,6 +102,7 @@ def optimize_prior(
         has_folds=cv is not None,
         has_quantities=quantities is not None or null is not None,
         log_normalizer=log_normalizer,
+        ci_prob=ci_prob,
         max_refits=max_refits,
         max_fits=max_fits,
         draws=draws,

@@ -7,7 +7,7 @@ import numpy as np
 
 from pymc_priorcv.core.errors import counted
 from pymc_priorcv.core.grid import number_label
-from pymc_priorcv.core.policy import AS_GOOD, INTERVAL
+from pymc_priorcv.core.policy import AS_GOOD
 from pymc_priorcv.output import estimates, remarks, words
 from pymc_priorcv.output.document import Block, Figure, Table
 from pymc_priorcv.output.view import View
@@ -105,7 +105,10 @@ def _columns_of_estimates(view: View, rows: np.ndarray) -> dict[str, list[str]]:
     summaries = view.data["estimate"].sel(statistic=["mean", "lower", "upper"]).to_numpy()
     columns = {}
     for quantity in np.sort(moving_most):
-        heading = f"{moves.labels[quantity]}: mean ({INTERVAL:.0%} interval)"
+        if moves.is_claim[quantity]:
+            columns[f"{moves.labels[quantity]}: probability"] = list(map(_number, summaries[rows, quantity, 0]))
+            continue
+        heading = f"{moves.labels[quantity]}: mean ({estimates.interval_name(view.data)})"
         columns[heading] = [
             f"{_number(mean)} ({_number(lower)} to {_number(upper)})"
             for mean, lower, upper in summaries[rows, quantity]

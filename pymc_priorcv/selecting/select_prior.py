@@ -83,6 +83,7 @@ def select_prior(
     cv: Any = None,
     quantities: Any = None,
     null: Any = None,
+    ci_prob: float = 0.95,
     holdout: Mapping[str, Any] | None = None,
     log_normalizer: Callable[[dict[str, Any]], float] | None = None,
     idata: Any = None,
@@ -136,6 +137,8 @@ def select_prior(
     null
         The value that means no effect: a number, or ``{label: number}``. By default 0. ``estimates`` has the mass
         above it, and the verdict says where an interval's cover of it changes.
+    ci_prob
+        The mass of every interval, which is equal-tailed.
     holdout
         ``{pm.Data name: test values}``. Adds the ``generalization`` column.
     log_normalizer
@@ -202,6 +205,7 @@ def select_prior(
         has_folds=cv is not None,
         has_quantities=quantities is not None or null is not None,
         log_normalizer=log_normalizer,
+        ci_prob=ci_prob,
         max_refits=max_refits,
         max_fits=max_fits,
         draws=draws,

@@ -41,7 +41,7 @@ def verdict(view: View, notes: Sequence[str]) -> list[Line]:
     lines += [("Warning", text) for text in cautions(view)]
     lines += time_line(view)
     if has_winner:
-        lines.append(("Mind", _caveats(view)))
+        lines.append(("Caution", _caveats(view)))
     lines += on_nats(lines)
     if worth_reading(view, notes):
         lines.append(("Notes", f"{len(notes)} in .notes"))

@@ -25,6 +25,7 @@ def cross_validate(
     cv: Any = None,
     var_names: Sequence[str] | None = None,
     quantities: Any = None,
+    ci_prob: float = 0.95,
     method: str = "auto",
     max_refits: int = 100,
     max_fits: int | None = None,
@@ -54,6 +55,8 @@ def cross_validate(
         What is left out and what is scored, as in :func:`select_prior`. By default, each observation in turn.
     quantities
         What ``influence`` follows: names of variables, or ``{label: function}``. By default, the top-level parameters.
+    ci_prob
+        The mass of the equal-tailed intervals in ``influence``.
     method, max_time, executor, checkpoint, random_seed, progressbar
         As in :func:`select_prior`.
     max_refits, max_fits, draws, tune, chains, cores, target_accept
@@ -91,6 +94,7 @@ def cross_validate(
         random_seed=random_seed,
         has_folds=cv is not None,
         has_quantities=True,
+        ci_prob=ci_prob,
         max_refits=max_refits,
         max_fits=max_fits,
         draws=draws,

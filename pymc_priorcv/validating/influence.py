@@ -19,7 +19,8 @@ def summaries(samples: Samples) -> tuple[np.ndarray, np.ndarray]:
     quantities = samples.problem.quantities
     assert quantities is not None
     values_at = partial(quantities.at, samples.candidate)
-    [whole] = summarise(samples.weights[None], values_at(samples.draws), partial(_errors, samples.batches))
+    summarised = partial(summarise, ci_prob=samples.problem.settings.ci_prob)
+    [whole] = summarised(samples.weights[None], values_at(samples.draws), partial(_errors, samples.batches))
     result = np.full((samples.count, len(quantities.owners), len(STATISTICS)), np.nan)
     for part in samples.parts() if samples.is_settled else ():
         values, errors = values_at(part.draws), partial(_errors, part.batches)
@@ -27,15 +28,16 @@ def summaries(samples: Samples) -> tuple[np.ndarray, np.ndarray]:
         is_shared = part.before is None or np.array_equal(values, values_at(part.before), equal_nan=True)
         for rows, weights in part.weights():
             if is_shared:
-                result[part.numbers[rows]] = summarise(weights, values, errors)
+                result[part.numbers[rows]] = summarised(weights, values, errors)
                 continue
             for row, own in zip(range(rows.start, rows.stop), weights):
-                result[part.numbers[row]] = summarise(own[None], values_at(_draws_of(part, row)), errors)
+                result[part.numbers[row]] = summarised(own[None], values_at(_draws_of(part, row)), errors)
         result[part.numbers[~part.trusted]] = np.nan
     # What is withheld for all the data, as for mass beyond the draws, is no better known without a unit.
     [of_engine] = checked_summaries(samples.posteriors)
     is_withheld = np.isnan(of_engine) & np.isin(STATISTICS, ("mean", "sd", "mcse"))
     is_withheld[np.isnan(of_engine).all(axis=1)] = True
+    whole, result = map(quantities.without_intervals_of_claims, (whole, result))
     return np.where(is_withheld, np.nan, whole), np.where(is_withheld, np.nan, result)
 
 

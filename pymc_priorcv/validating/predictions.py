@@ -22,7 +22,7 @@ from pymc_priorcv.model.density.outcomes import Censoring
 from pymc_priorcv.model.density.replicates import Drawer, drawer
 from pymc_priorcv.model.graph.program import Program, building
 from pymc_priorcv.model.graph.rewrites import is_random
-from pymc_priorcv.model.quantities import labelled
+from pymc_priorcv.model.readers import labelled
 
 from .samples import Part, systematic
 

@@ -50,7 +50,7 @@ def lines(view: View, scored: pd.DataFrame | None, moves: xr.Dataset | None, dou
     else:
         result += [("Scores", _scores_in_words(name, row)) for name, row in scored.head(_VARIABLES).iterrows()]
     if moves is not None and moves.sizes["quantity"]:
-        result.append(("Moves", _largest_move(moves)))
+        result.append(("Influence", _largest_move(moves)))
     result += [("Warning", doubt) for doubt in doubts if doubt != view.data.attrs.get("stopped")]
     return result + words.time_line(view)
 

@@ -8,7 +8,9 @@ import xarray as xr
 
 from pymc_priorcv.core import policy
 from pymc_priorcv.core.errors import counted
+from pymc_priorcv.core.policy import INTERVAL
 from pymc_priorcv.numerics.folds.clusters import total_error
+from pymc_priorcv.output.estimates import sds_in
 from pymc_priorcv.output.view import View
 
 SCORES = ("elpd", "rmse", "mae", "crps", "brier", "coverage")
@@ -114,10 +116,11 @@ def _suited_scores(own: pd.DataFrame, obstacle: str) -> tuple[list[str], str]:
 def influence(data: xr.Dataset) -> pd.DataFrame:
     """Return the data frame of ``Validation.influence``: each quantity's posterior with each unit left out.
 
-    For the shift, the median replaces a mean that is NaN, and a quarter of the interval's width replaces such an sd.
+    For the shift, the median replaces a mean that is NaN, and the sd of a normal with the same interval replaces
+    such an sd.
     """
     whole, without = (data[name].to_dataset("statistic") for name in ("whole", "without"))
-    spread = whole["sd"].fillna((whole["upper"] - whole["lower"]) / 4)
+    spread = whole["sd"].fillna((whole["upper"] - whole["lower"]) / sds_in(data.attrs.get("ci_prob", INTERVAL)))
     move = (without["mean"] - whole["mean"]).fillna(without["median"] - whole["median"])
     columns = without[["mean", "sd", "lower", "upper"]].assign(shift=move / spread, mcse=without["mcse"])
     return columns.to_dataframe(["unit", "quantity"]).reset_index().astype({"unit": str, "quantity": str})

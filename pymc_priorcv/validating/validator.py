@@ -37,7 +37,7 @@ class Validator:
         self.found, self.reliable = found, found.reliable
         status = None if found.reliable.all() else scores.columns[target].status[0]
         column = Column(-found.elpd.sum(keepdims=True), [status], [scores.first.error], -found.elpd[None])
-        details = scores.details.drop_dims("quantity", errors="ignore")
+        details = scores.details.drop_dims("quantity", errors="ignore").drop_vars("ci_prob", errors="ignore")
         scores = replace(scores, columns={target: column}, details=details)
         data, self.notes, self.doubts = sweep.finish(problem, scores, Grid([{}], []))
 
@@ -196,4 +196,4 @@ class Validator:
             "without": (["unit", "quantity", "statistic"], without),
             "owner": ("quantity", np.array(list(self.problem.quantities.owners.values()), dtype=object)),
         }
-        return xr.Dataset(variables, coords)
+        return xr.Dataset(variables, coords, {"ci_prob": self.problem.settings.ci_prob})

@@ -55,9 +55,9 @@ def test_share_worth_and_tipping_point(found):
 def test_the_summary_says_which_way_it_tips_and_which_scenario_flips_it(found):
     tipping = brentq(lambda scale: posterior(scale).ppf(0.025), 0.1, 10)
     assert found.conclusions["tipping_key"].all()
-    said = re.search(r"if effect.sigma were above (\S+) \(it is 0.2\)", str(found))
+    said = re.search(r"once effect.sigma rises to (\S+) \(it is 0.2\)", str(found))
     assert float(said[1]) == pytest.approx(tipping, rel=0.05)
-    assert "so the interval excludes" in str(found) and "Under the scenario hopeful" in found.report()
+    assert "so the interval lies above 1" in str(found) and "Under the scenario hopeful" in found.report()
     assert "pass null=1" in str(check(quantities={"ratio": lambda draws: np.exp(draws["effect"])}))
 
 

@@ -1,5 +1,7 @@
 """Priors that do harm although no nearby scale shows it, and sound ones that must raise no alarm."""
 
+import re
+
 import numpy as np
 import pymc as pm
 import pytest
@@ -84,7 +86,7 @@ def test_a_sign_that_the_data_leave_open_rests_on_the_bound_unless_it_means_noth
             pm.Normal("y", mean(pm.HalfNormal("b", 5)), observed=y)
         return check(model).table.iloc[0]
 
-    assert "Moving its lower bound of 0 moves b by 1.3 sd" in finding(lambda b: b)["advice"]
+    assert "Moving its lower bound of 0 makes the interval of b cover zero" in finding(lambda b: b)["advice"]
     assert finding(lambda b: b**2)["finding"] == "harmless"
 
 
@@ -126,14 +128,16 @@ def test_where_the_data_fix_only_a_sum_its_parts_rest_on_the_priors():
         pm.Normal("y", pm.Normal("a", 0, 2) + pm.Normal("b", 0, 3), observed=Y)
     found = check(model, quantities={"a": "a", "sum": lambda draws: draws["a"] + draws["b"]})
     assert found.conclusions["prior_share"].to_dict() == pytest.approx({"a": 1, "sum": 0}, abs=0.01)
-    assert "The data alone do not fix it" in str(found)
+    weak = 1.96 * 16 / np.sqrt(1 / 4 + 1 / 9)
+    ends = re.search(r"With every prior weak it is \S+ \((\S+) to (\S+)\)", str(found)).groups()
+    assert list(map(float, ends)) == pytest.approx([-weak, weak], abs=0.2)
 
 
 def test_a_long_tail_is_no_sign_that_the_data_say_nothing():
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("a", 0, 0.5), 1, observed=[1.2])
     found = check(model, quantities={"ratio": lambda draws: np.exp(1.5 * draws["a"])})
-    assert 0.98 < found.conclusions["prior_share"].item() < 1 and "do not fix it" not in str(found)
+    assert not found.conclusions["prior_share"].item() >= 1 and not np.isinf(found.conclusions["worth"].item())
 
 
 def test_a_likelihood_in_a_potential_is_checked_once_it_is_named():

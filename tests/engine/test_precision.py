@@ -15,7 +15,7 @@ from pymc_priorcv.model.density.splitting import Split
 from pymc_priorcv.model.density.terms import build_terms
 from pymc_priorcv.model.editing.source import Source
 from pymc_priorcv.model.graph.program import Program, building
-from pymc_priorcv.model.quantities import labelled
+from pymc_priorcv.model.readers import labelled
 from pymc_priorcv.model.space import Space
 from pymc_priorcv.upstream import compat
 

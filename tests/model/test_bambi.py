@@ -5,7 +5,7 @@ import pandas as pd
 import pymc as pm
 import pytest
 from scipy import stats
-from support import FULL, assert_exact, gaussian, quietly, regression_data, sweep
+from support import assert_exact, gaussian, quietly, regression_data, sweep
 
 import pymc_priorcv as pcv
 from pymc_priorcv.model import exports

@@ -29,7 +29,7 @@ def summary(values, weights=None, errors=exactly):
 def exact_summary(distribution):
     lower, upper = distribution.interval(0.95)
     above = distribution.sf(0)
-    return [distribution.mean(), distribution.std(), lower, upper, above, 0, distribution.median(), above]
+    return [distribution.mean(), distribution.std(), lower, upper, above, 0, distribution.median(), above, 0]
 
 
 def test_each_row_and_quantity_has_its_own_summary():
@@ -89,7 +89,7 @@ def student_as_mixture(freedom):
 def test_a_mixture_of_normals_is_summarised_without_draws():
     assert_allclose(student_as_mixture(5), exact_summary(stats.t(5, loc=1)), rtol=1e-5)
     # The ends of the interval lie in different components, with a gap between them where the density is zero.
-    _, _, lower, upper, p_positive, _, median, _ = mixture([0.9, 0.1], [-50.0, 80.0], [0.1, 2.0])
+    _, _, lower, upper, p_positive, _, median, *_ = mixture([0.9, 0.1], [-50.0, 80.0], [0.1, 2.0])
     ends = stats.norm.ppf([0.025 / 0.9, 0.5 / 0.9, 0.75], [-50, -50, 80], [0.1, 0.1, 2])
     assert_allclose([lower, median, upper, p_positive], [*ends, 0.1], rtol=1e-4)
 
@@ -99,3 +99,17 @@ def test_a_mixture_with_heavy_tails_has_quantiles_but_no_moments(freedom, missin
     found = dict(zip(STATISTICS, student_as_mixture(freedom)))
     assert [name for name, value in found.items() if np.isnan(value)] == missing
     assert_allclose(found["upper"], stats.t.ppf(0.975, freedom, loc=1), rtol=1e-3)
+
+
+def test_any_mass_of_the_interval():
+    x = np.linspace(-10, 10, 4000)
+    weights = stats.norm.pdf(x, 1)[None] / stats.norm.pdf(x, 1).sum()
+    by_points = summarise(weights, x[:, None], exactly, ci_prob=0.8)
+    by_formula = summarise_mixtures(np.ones((1, 1)), np.ones((1, 1)), np.ones((1, 1)), lambda x: x[:, :0], ci_prob=0.8)
+    for found in (by_points, by_formula):
+        assert_allclose(found[0, 0, 2:4], stats.norm.interval(0.8, 1), atol=1e-3)
+
+
+def test_the_error_of_a_mass_is_about_a_binomials():
+    found = summary(np.random.default_rng(0).normal(1, 1, 4000), errors=independent)
+    assert found["p_mcse"] == pytest.approx(np.sqrt(0.84 * 0.16 / 4000), rel=0.2)

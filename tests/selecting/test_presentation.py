@@ -39,8 +39,8 @@ def test_the_verdict_states_the_exact_ranges(ridge):
     inside = (scales > 0.99 * low) & (scales < 1.01 * high)
     error = 5 * result.table["mcse"].to_numpy()
     assert (gaps - error)[inside].max() < 0.5 < (gaps + error)[~inside].min()
-    assert "optimistic" in line(result, "Mind")
-    assert "; free_energy does not aim at prediction" in line(result, "Mind")
+    assert "optimistic" in line(result, "Caution")
+    assert "; free_energy does not aim at prediction" in line(result, "Caution")
     assert "waic" in line(result, "Criteria")
 
 

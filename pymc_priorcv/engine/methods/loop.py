@@ -154,8 +154,9 @@ class Engine(Method):
         match work:
             case asked.RunFits(states, purpose):
                 once = problem.optional if problem.settings.warm_start else ()
+                for_tail = [state for state in states if self._lacks_a_tail(problem, state)]
                 try:
-                    self.store.fit(states, purpose, partial(self._frame, problem), once)
+                    self.store.fit(states, purpose, partial(self._frame, problem), once, for_tail)
                 finally:
                     self._scoring_since = self.clock.elapsed
                     for group in groups:
@@ -183,6 +184,14 @@ class Engine(Method):
                 groups[number].promote(candidates)
             case _:
                 raise NotImplementedError(work)
+
+    def _lacks_a_tail(self, problem: Problem, state: State) -> bool:
+        """Whether a posterior of all the data has a tail in a hierarchy's scale that the fits so far have cut off."""
+        history = self.store.history(state.candidate)
+        if not (problem.spreads and state.fold.whole and history.fits):
+            return False
+        pooled = self.block(state.candidate).pooled(history)
+        return bool(pooled and pooled.lack_a_tail([state.candidate], problem.spreads)[0])
 
     def _frame(self, problem: Problem, state: State) -> Guess | None:
         """Guess the centre and covariance of a posterior that is to be sampled, or return None.

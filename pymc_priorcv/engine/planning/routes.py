@@ -106,6 +106,7 @@ def unjudged(problem: Problem, scores: Scores, need: Need) -> int:
         # This goal is mainly about the estimates, so a lattice's own error in prediction is let stand.
         doubted &= details["approximation"].to_numpy() > policy.LARGE_CORRECTION
     if problem.needed_statistic and "estimate" in details:
-        doubted |= details["estimate"].sel(statistic=problem.needed_statistic).isnull().any("quantity").to_numpy()
+        of_claims, of_others = (details["estimate"].sel(statistic=x) for x in ("mean", problem.needed_statistic))
+        doubted |= of_others.where(details["threshold"].isnull(), of_claims).isnull().any("quantity").to_numpy()
     required = np.array([candidate.key not in problem.optional for candidate in problem.candidates])
     return int((doubted & required & problem.contending).sum())

@@ -35,6 +35,8 @@ class Request:
     once: bool = False
     #: Whether a leave-out fit is as long and as careful as any other.
     in_full: bool = False
+    #: Whether the fit is made for a tail that the others lack. It is then as long as any, and takes small steps.
+    for_tail: bool = False
 
 
 def frame_for(request: Request, start: np.ndarray, guesser: Guesser) -> Guess:
@@ -58,20 +60,22 @@ def job_for(request: Request, frame: Guess, settings: Settings, seed: int, infor
     ``informed`` says that the frame comes from earlier draws. Whether to compile is decided later.
     """
     candidate, fold = request.state.candidate, request.state.fold
+    length = settings.chain_length if fold.unit is None or request.in_full else settings.short_draws
+    is_brief = request.warm_start and not (request.failed or request.in_full or request.for_tail)
     return Job(
         hyper=candidate.hyper,
         weights=fold.weights(candidate.density.observations),
         centre=frame.centre,
         root=frame.root,
         seed=seed,
-        draws=settings.chain_length if fold.unit is None or request.in_full else settings.short_draws,
+        draws=settings.draws if request.for_tail else length,
         tune=_tuning_steps(request, frame, settings),
         chains=settings.chains,
         cores=settings.cores,
-        target_accept=max(settings.target_accept, policy.ACCEPT[request.care]),
+        target_accept=max(settings.target_accept, policy.ACCEPT[max(request.care, request.for_tail)]),
         native=False,
         thin=request.thin,
-        depth=settings.depth if request.warm_start and not (request.failed or request.in_full) else policy.DEPTH,
+        depth=settings.depth if is_brief else policy.DEPTH,
         correlated=informed and not frame.accurate and frame.root.ndim == 2 and not request.care,
     )
 

@@ -95,15 +95,26 @@ class FitStore:
         self._splits = splits
         self._restore()
 
-    def fit(self, states: Sequence[State], purpose: Purpose, guesser: Guesser, once: Container[str] = ()) -> None:
+    def fit(
+        self,
+        states: Sequence[State],
+        purpose: Purpose,
+        guesser: Guesser,
+        once: Container[str] = (),
+        for_tail: Container[State] = (),
+    ) -> None:
         """Sample these posteriors. Where a checkpoint holds others in their place, those are taken in instead.
 
         A bad fit is not repeated if its candidate's key is in ``once``. If the time runs out, the finished fits are
         kept, and OutOfTime is raised.
         """
-        self._run(
-            [Request(s, self.history(s.candidate).care, once=s.candidate.key in once) for s in states], purpose, guesser
-        )
+        requests = [
+            Request(
+                state, self.history(state.candidate).care, once=state.candidate.key in once, for_tail=state in for_tail
+            )
+            for state in states
+        ]
+        self._run(requests, purpose, guesser)
 
     def fit_apart(self, candidate: Candidate) -> Fit:
         """Return a fit of the candidate to all the data: a stored one if it is long enough, or else a new one.
@@ -177,7 +188,7 @@ class FitStore:
             if fit.mixes_slowly and (request.care or not fit.state.fold.whole):
                 slow.append(fit)
             elif _worth_repeating(fit, request.care):
-                careful.append(Request(fit.state, request.care + 1, fit))
+                careful.append(Request(fit.state, request.care + 1, fit, for_tail=request.for_tail))
         if len(results) < len(tasks):
             raise OutOfTime
         if careful:
@@ -205,7 +216,7 @@ class FitStore:
         suits_an_ensemble = (
             request.warm_start and candidate.density.cheap_scores and candidate.density not in self._used_nuts
         )
-        if suits_an_ensemble and frame.draws is not None:
+        if suits_an_ensemble and frame.draws is not None and not request.for_tail:
             starts = np.resize(frame.draws, (ensemble.MEMBERS * job.chains, len(start)))
             return Task(name, ensemble.sample, candidate.density, replace(job, starts=starts))
         return Task(name, *sampler_for(self.space, candidate), job)

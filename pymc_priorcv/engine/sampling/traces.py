@@ -18,7 +18,7 @@ from pymc_priorcv.model.graph.layout import join
 from pymc_priorcv.model.graph.precision import has_single_precision
 from pymc_priorcv.model.graph.program import Program, building
 from pymc_priorcv.model.probing import guarded
-from pymc_priorcv.model.quantities import labelled
+from pymc_priorcv.model.readers import labelled
 from pymc_priorcv.numerics.invariance import is_invariant
 from pymc_priorcv.upstream import compat
 

@@ -105,5 +105,7 @@ def _estimates(problem: Problem, rows: Sequence[np.ndarray | None]) -> xr.Datase
         "estimate": (("candidate", "quantity", "statistic"), [blank if row is None else row for row in rows]),
         "owner": ("quantity", np.array(list(owners.values()), dtype=object)),
         "null": ("quantity", problem.quantities.null),
+        "threshold": ("quantity", problem.quantities.threshold),
+        "ci_prob": ((), problem.settings.ci_prob),
     }
     return xr.Dataset(variables, {"quantity": np.array(list(owners), dtype=object), "statistic": list(STATISTICS)})

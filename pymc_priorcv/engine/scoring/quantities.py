@@ -8,7 +8,7 @@ import numpy as np
 from pymc_priorcv.core import policy
 from pymc_priorcv.engine.points.posteriors import Posteriors
 from pymc_priorcv.numerics.moves import MOVES, move_errors
-from pymc_priorcv.numerics.summaries import STATISTICS, summarise
+from pymc_priorcv.numerics.summaries import STATISTICS, summarise, unit_of_errors
 
 #: Where skewness is not corrected, this share of it counts as error in the mean, in standard deviations.
 _SKEW_DOUBT = 0.1
@@ -33,6 +33,7 @@ def _summaries(posteriors: Posteriors) -> np.ndarray:
     """
     quantities, candidates = posteriors.problem.quantities, posteriors.candidates
     assert quantities is not None
+    is_claim, ci_prob = quantities.is_claim, posteriors.problem.settings.ci_prob
     sample = posteriors.points.sample(posteriors)
     result = np.empty((len(candidates), len(quantities.owners), len(STATISTICS)))
     drawn = np.arange(len(quantities.owners))
@@ -42,14 +43,16 @@ def _summaries(posteriors: Posteriors) -> np.ndarray:
     for rows in quantities.alike(candidates) if len(drawn) else []:
         values = quantities.at(candidates[rows[0]], sample.draws)
         result[np.ix_(np.asarray(rows), drawn)] = summarise(
-            sample.weights[rows], values[:, drawn], sample.errors, quantities.null[drawn]
+            sample.weights[rows], values[:, drawn], sample.errors, quantities.null[drawn], ci_prob
         )
         if sample.other_weights is not None:
             shift = (sample.other_weights[rows] - sample.weights[rows]) @ np.nan_to_num(values)
-            result[rows] = _allowing_for(shift, result[rows])
+            result[rows] = _allowing_for(shift, result[rows], is_claim)
         if sample.beyond is not None:
             points, weights = sample.beyond
-            result[rows] = _allowing_for_unseen(weights[rows], quantities.at(candidates[rows[0]], points), result[rows])
+            result[rows] = _allowing_for_unseen(
+                weights[rows], quantities.at(candidates[rows[0]], points), result[rows], is_claim
+            )
     if sample.unsettled is not None:
         result[sample.unsettled] = np.nan
     if sample.coarse is not None:
@@ -61,7 +64,9 @@ def _summaries(posteriors: Posteriors) -> np.ndarray:
         too_skewed = ~(sample.skewness < policy.TOO_SKEWED)
         result[too_skewed[..., None] & _SHAPE] = np.nan
     result[:, following_undrawn(posteriors, partial(quantities.at, candidates[0]))] = np.nan
-    return result
+    # A claim's mean is its mass above zero.
+    result[is_claim & np.isnan(result[..., _MASSES[0]])] = np.nan
+    return quantities.without_intervals_of_claims(result)
 
 
 def errors_of_moves(posteriors: Posteriors) -> np.ndarray | None:
@@ -81,22 +86,27 @@ def errors_of_moves(posteriors: Posteriors) -> np.ndarray | None:
     result = np.empty((len(candidates), now.shape[1], len(MOVES)))
     for rows in problem.quantities.alike(candidates):
         values = problem.quantities.at(candidates[rows[0]], points.draws)
-        result[rows] = move_errors(np.nan_to_num(posteriors.draw_weights[rows]), values, reference, now, errors)
+        result[rows] = move_errors(
+            np.nan_to_num(posteriors.draw_weights[rows]), values, reference, now, errors, problem.settings.ci_prob
+        )
     return result
 
 
-def _allowing_for(shift: np.ndarray, summary: np.ndarray) -> np.ndarray:
+def _allowing_for(shift: np.ndarray, summary: np.ndarray, is_claim: np.ndarray) -> np.ndarray:
     """Add a possible (rows, quantities) bias of the means to their Monte Carlo error, in place.
 
     Where it is large beside the sd, the whole summary becomes NaN.
     """
     summary[..., _MCSE] = np.hypot(summary[..., _MCSE], shift)
-    varies = summary[..., _SD] > _ROUNDING * np.abs(summary[..., _MEAN])
-    summary[varies & (np.abs(shift) > policy.ESTIMATE_BIAS * summary[..., _SD])] = np.nan
+    unit = unit_of_errors(summary[..., _SD], is_claim)
+    varies = unit > _ROUNDING * np.abs(summary[..., _MEAN])
+    summary[varies & (np.abs(shift) > policy.ESTIMATE_BIAS * unit)] = np.nan
     return summary
 
 
-def _allowing_for_unseen(weights: np.ndarray, values: np.ndarray, summary: np.ndarray) -> np.ndarray:
+def _allowing_for_unseen(
+    weights: np.ndarray, values: np.ndarray, summary: np.ndarray, is_claim: np.ndarray
+) -> np.ndarray:
     """Allow in the summaries for posterior mass where no draw is, given its ``weights`` and the ``values`` there.
 
     Mass w at a distance d from the mean would add w d to the mean, which counts as bias, and w d² to the variance.
@@ -104,7 +114,7 @@ def _allowing_for_unseen(weights: np.ndarray, values: np.ndarray, summary: np.nd
     """
     for own_weights, own in zip(weights, summary):
         offsets = np.nan_to_num(values - own[:, _MEAN])
-        own[:] = _allowing_for(own_weights @ offsets, own)
+        own[:] = _allowing_for(own_weights @ offsets, own, is_claim)
         own[own_weights @ np.square(offsets) > policy.UNSEEN_VARIANCE * np.square(own[:, _SD]), _SD] = np.nan
     return summary
 

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 import pytensor.tensor as pt
-from pymc.logprob.transforms import CircularTransform
+from pymc.logprob.transforms import CircularTransform, LogOddsTransform, LogTransform
 from pytensor.gradient import NullTypeGradError, grad
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.graph.utils import MethodNotDefined
@@ -164,6 +164,7 @@ class Density:
         swept = [x for x in self.priors.values() if depends([x], self.hypers)]
         self._swept = self.program([total(swept)])
         self._fixed = self.program([total([x for x in self.priors.values() if x not in swept])])
+        self._sums_of_priors: dict[tuple[str, ...], Program] = {}
         self._backward = self.program(self.backward)
         self._forward = Program([*self.naturals, *self.hypers], self.forward)
 
@@ -175,6 +176,8 @@ class Density:
         #: (parameters,) masks of the angles, and of the whole numbers.
         self.periodic = np.repeat([_is_circular(transforms[rv]) for rv in free], sizes)
         self.discrete = np.repeat([not rv.dtype.startswith("float") for rv in free], sizes)
+        #: A mask of the logs and logits, whose variables are positive.
+        self.positive = np.repeat([isinstance(transforms[rv], LogTransform | LogOddsTransform) for rv in free], sizes)
 
     def _trackable(self, terms: Terms) -> tuple[Layout, list[Variable]]:
         """Return the layout and the graphs of the Deterministics to track.
@@ -288,6 +291,13 @@ class Density:
             return dict.fromkeys(terms, self._swept)
         with building():
             return {places: self.program([total(own)]) for places, own in terms.items()}
+
+    def log_prior_of(self, names: tuple[str, ...], points: np.ndarray, hyper: Hyper) -> np.ndarray:
+        """Return the sum of some of the prior's terms at each point, as (points, 1)."""
+        if names not in self._sums_of_priors:
+            with building():
+                self._sums_of_priors[names] = self.program([total([self.priors[name] for name in names])])
+        return self._flat(self._sums_of_priors[names], points, hyper)
 
     def log_prior_at(self, points: np.ndarray, hypers: Sequence[np.ndarray]) -> np.ndarray:
         """Return the log prior at each point, under the matching row of the stacked hyperparameters, as (points,)."""

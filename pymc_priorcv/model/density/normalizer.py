@@ -19,7 +19,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RNGConsumerOp
 
 from pymc_priorcv.core.aliases import Model, Node, Op, Transform, Variable
-from pymc_priorcv.core.status import Reason, Status
+from pymc_priorcv.core.status import Doubt, Reason, Status
 from pymc_priorcv.model.editing.clone import added_transform
 from pymc_priorcv.model.graph.rewrites import is_random
 from pymc_priorcv.upstream import compat
@@ -66,27 +66,46 @@ def log_integral(terms: Terms) -> tuple[float, Status]:
     If the integral is unknown, the log is NaN and the status gives the reason. Otherwise the status is None.
     """
     model = terms.model
-    for potential in model.potentials:
-        if potential.name not in terms.pointwise:
-            return math.nan, Reason.POTENTIAL(potential.name)
-    total = 0.0
-    for rv, item in zip(model.free_RVs, terms.natural_layout.entries):
-        if any(type(_core(node.op)) in _IMPROPER for node in nested_nodes(model, rv)):
-            return math.nan, Reason.IMPROPER(rv.name)
-        if not is_normalised(model, rv):
-            return math.nan, Reason.UNKNOWN_INTEGRAL("density", rv.name)
-        transform = _restriction(model, rv)
-        if transform is None:
-            continue
-        only_orders = type(transform) is Ordered and not getattr(transform, "positive", False)
-        if not only_orders or not _is_exchangeable(rv):
-            return math.nan, Reason.RESTRICTED(rv.name)
-        # Each of the k! orders of exchangeable variables is equally likely.
-        total -= np.prod(item.shape[:-1]) * math.lgamma(item.shape[-1] + 1)
+    for doubt in unnormalised(terms).values():
+        return math.nan, doubt
     for rv in model.observed_RVs:
         if not is_normalised(model, rv):
             return math.nan, Reason.UNKNOWN_INTEGRAL("likelihood", rv.name)
-    return float(total), None
+    return log_share_in_order(terms), None
+
+
+def unnormalised(terms: Terms) -> dict[str, Doubt]:
+    """Return, by name, the terms of the prior whose integral is not known, with the reason."""
+    model = terms.model
+    doubts = {x.name: Reason.POTENTIAL(x.name) for x in model.potentials if x.name not in terms.pointwise}
+    for rv in model.free_RVs:
+        if any(type(_core(node.op)) in _IMPROPER for node in nested_nodes(model, rv)):
+            doubts[rv.name] = Reason.IMPROPER(rv.name)
+        elif not is_normalised(model, rv):
+            doubts[rv.name] = Reason.UNKNOWN_INTEGRAL("density", rv.name)
+        elif is_restricted(model, rv) and not _is_only_ordered(model, rv):
+            doubts[rv.name] = Reason.RESTRICTED(rv.name)
+    return doubts
+
+
+def log_share_in_order(terms: Terms) -> float:
+    """Return the log of the prior mass that is left when exchangeable variables are kept in order.
+
+    Each of the k! orders of k entries is equally likely.
+    """
+    pairs = zip(terms.model.free_RVs, terms.natural_layout.entries)
+    shapes = [item.shape for rv, item in pairs if _is_only_ordered(terms.model, rv)]
+    return -float(sum(np.prod(shape[:-1]) * math.lgamma(shape[-1] + 1) for shape in shapes))
+
+
+def is_restricted(model: Model, rv: Variable) -> bool:
+    """Whether the user added a transform, which may cut off some of the variable's support."""
+    return _restriction(model, rv) is not None
+
+
+def _is_only_ordered(model: Model, rv: Variable) -> bool:
+    transform = _restriction(model, rv)
+    return type(transform) is Ordered and not getattr(transform, "positive", False) and _is_exchangeable(rv)
 
 
 def is_normalised(model: Model, rv: Variable) -> bool:

@@ -228,10 +228,10 @@ class _Growth:
         return moved
 
     def _is_positive(self, place: int) -> bool:
-        """Whether the variable's support has no negative numbers, and goes beyond the 1 of a proportion."""
+        """Whether the variable's support has no negative numbers, and it is no proportion. A Uniform may be a scale."""
         ends = []
         for far in (-_FAR, _FAR):
             point = list(self._start)
             point[place] = np.full_like(point[place], far)
             ends.append(self._backward(point)[place])
-        return bool(np.min(ends) >= 0 and np.max(ends) > 1)
+        return bool(np.min(ends) >= 0 and (np.max(ends) > 1 or family_name(self._free[place]) == "Uniform"))

@@ -131,6 +131,6 @@ def weakened(keys: Keys, key: str, widened: Callable[[float], object]) -> Row:
         return {key: np.minimum(keys.current(key), 1)}
     if family == "LogitNormal":
         return {key: np.maximum(keys.current(key), _FLAT_LOGIT)}
-    if family == "StickBreakingWeights":  # A larger alpha is another prior, and no weaker one.
+    if family in ("StickBreakingWeights", "Mixture"):  # Other weights give another prior, and no weaker one.
         return {}
     return {key: widened(policy.WEAK)}

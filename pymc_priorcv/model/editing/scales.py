@@ -1,7 +1,7 @@
 """Find the priors that a person chose, and the key by which each one's scale is varied about a fixed centre."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
@@ -13,7 +13,8 @@ from pymc_priorcv.upstream import compat
 
 from .alternatives import bounds
 from .keys import Keys, random_parents, reaches_data
-from .parameters import Parameter, family_name, parameters, take_apart
+from .parameters import Parameter, family_name, parameters, take_apart, with_parameters
+from .paths import Path, PositiveMean, Proportion, Scale, Shift, Weight
 from .roles import imputed, terms_reached
 
 #: For each family: a parameter, and the power of the scale to which it is proportional. A family on the positive
@@ -40,31 +41,24 @@ _SCALES: dict[str, tuple[str, int]] = {
     "MatrixNormal": ("rowchol", 1),
     "CAR": ("tau", -2),
 }
+#: The families whose centre is the mean of a positive number.
+_POSITIVE = ("Gamma", "InverseGamma", "Wald", "Poisson", "NegativeBinomial")
 #: Why a family's scale is not varied.
 _REASONS = {
     **dict.fromkeys(("Flat", "HalfFlat"), "a flat prior has no scale"),
     **dict.fromkeys(("Uniform", "Triangular", "Pareto"), "its scale moves its bounds; sweep those with select_prior"),
 }
+_CENTRE = "a centre is moved only by .tipping(key)"
+_SHAPE = "a shape or a bound; try others in scenarios"
 _NO_DATA = "it reaches no data, so whatever is computed from it rests on its prior"
-
-
-@dataclass(frozen=True)
-class Scale:
-    """The key that sets a prior's scale: at ``factor`` times the scale, it has ``factor ** power`` times its value.
-
-    PyMC's density is then too high by ``factor ** excess``. That is NaN where it lacks some other constant.
-    """
-
-    key: str
-    power: int
-    excess: float = 0.0
 
 
 @dataclass(frozen=True)
 class CheckedPriors:
     """How a check covers each prior. A free variable is in just one of the first four, unless it is imputed."""
 
-    scales: list[Scale]
+    #: The scales, and the weights of mixtures.
+    scales: list[Path]
     #: The Uniforms, which have only their bounds to check.
     bounded: list[str]
     #: By name, the variables whose priors set this one's scale, and are checked in its place.
@@ -73,6 +67,13 @@ class CheckedPriors:
     untested: dict[str, str]
     #: The free variables, imputed ones aside, on which an observed variable or a Potential depends.
     reaching: list[str]
+    #: By key, why each other hyperparameter of the checked priors is not varied.
+    unvaried: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def spreads(self) -> tuple[str, ...]:
+        """The variables that set the scales of others."""
+        return tuple(dict.fromkeys(name for setters in self.indirect.values() for name in setters))
 
 
 def find_scales(keys: Keys, offsets: Mapping[str, Sequence[str]]) -> CheckedPriors:
@@ -81,7 +82,7 @@ def find_scales(keys: Keys, offsets: Mapping[str, Sequence[str]]) -> CheckedPrio
     ``offsets`` has, for each standard variable of a non-centred form, the variables that set its scale.
     """
     model, missing = keys.model, imputed(keys.model)
-    scales: list[Scale] = []
+    scales: list[Path] = []
     varied, bounded, untested, setters = set(), [], {}, {}
     for rv in model.free_RVs:
         if rv.name in missing:
@@ -95,7 +96,7 @@ def find_scales(keys: Keys, offsets: Mapping[str, Sequence[str]]) -> CheckedPrio
             varied.add(rv.name)
         elif family_name(rv) == "Uniform" and bounds(keys, rv):
             bounded.append(rv.name)
-        elif hyperpriors := _scale_hyperpriors(model, rv):
+        elif hyperpriors := scale_hyperpriors(model, rv):
             setters[rv.name] = hyperpriors
         else:
             family = family_name(rv)
@@ -115,18 +116,19 @@ def find_scales(keys: Keys, offsets: Mapping[str, Sequence[str]]) -> CheckedPrio
     return CheckedPriors(scales, bounded, indirect, untested, reaching)
 
 
-def _scale_hyperpriors(model: Model, rv: Variable) -> list[str]:
+def scale_hyperpriors(model: Model, rv: Variable) -> list[str]:
     """The free variables from which the variable's scale is computed."""
     scales = [x for x in parameters(rv).values() if x.name == _SCALES.get(x.family, ("", 0))[0]]
     return list(dict.fromkeys(parent.name for x in scales for parent in random_parents(model, x)))
 
 
-def _scale(keys: Keys, rv: Variable, path: str, parameter: Parameter) -> Scale | None:
-    """The scale that this parameter sets, or None if it sets none or a hyperprior sets it."""
-    name, power = _SCALES.get(parameter.family, ("", 0))
+def _scale(keys: Keys, rv: Variable, path: str, parameter: Parameter) -> Path | None:
+    """The scale or the weights that this parameter sets, or None if it sets neither or a hyperprior sets it."""
+    key, (name, power) = f"{rv.name}.{path}", _SCALES.get(parameter.family, ("", 0))
+    if parameter.family == "Mixture":
+        return Weight(key) if np.ndim(keys.current(key)) else None
     if parameter.name != name:
         return None
-    key = f"{rv.name}.{path}"
     if keys.current(key) is None:
         # A multiple of the noise, as in a horseshoe, is a choice of its own.
         if parameter.form or not all(reaches_data(keys.model, x) for x in random_parents(keys.model, parameter)):
@@ -151,6 +153,65 @@ def _excess(keys: Keys, rv: Variable, parameter: Parameter) -> float:
     fields = [x for x in keys.model.free_RVs if family_name(x) == "ICAR"]
     sets_a_field = any(rv in random_parents(keys.model, parameters(x)["sigma"]) for x in fields)
     return np.nan if sets_a_field or (parameter.name == "eta" and not compat.MATRICES_ARE_NORMALISED) else 0.0
+
+
+def centres(keys: Keys, rv: Variable) -> list[Path]:
+    """Return a path for each fixed centre of a variable's prior."""
+    named, paths = parameters(rv), list[Path]()
+    for path, parameter in named.items():
+        key = f"{rv.name}.{path}"
+        if parameter.name != ("alpha" if parameter.family == "Cauchy" else "mu") or not _is_fixed(keys, key):
+            continue
+        name, power = _SCALES.get(parameter.family, ("", 0))
+        if parameter.family == "Beta":
+            paths.append(Proportion(key))
+        elif parameter.family in _POSITIVE:
+            paths.append(PositiveMean(key))
+        elif scale := named.get(path.removesuffix(parameter.name) + name):
+            values = keys.value(scale.expression)
+            values = np.diagonal(values, axis1=-2, axis2=-1) if scale.core_ndim == 2 else values
+            paths.append(Shift(key, float(np.mean(values ** (1 / power)))))
+    return paths
+
+
+def _is_fixed(keys: Keys, key: str) -> bool:
+    """Whether a key is a hyperparameter: it has finite values, and no prior of its own."""
+    value = keys.current(key)
+    return value is not None and bool(np.isfinite(value).all())
+
+
+def unvaried(keys: Keys, priors: CheckedPriors, offsets: Container[str]) -> dict[str, str]:
+    """Return, by key, why each other hyperparameter of the checked priors is not varied.
+
+    Of the ways to write a prior, it is read in the one that has its scale.
+    """
+    varied, reasons = {path.key for path in priors.scales}, {}
+    for name in priors.reaching:
+        if name in priors.untested or name in priors.bounded or name in offsets:
+            continue
+        rv = keys.model.named_vars[name]
+        named = {f"{name}.{path}": parameter for path, parameter in parameters(rv).items()}
+        own = [key for key, parameter in named.items() if parameter.form is None]
+        for key, parameter in named.items():
+            if key in varied and parameter.form:
+                stem = key.removesuffix(parameter.name)
+                own = [x for x in own if x.removeprefix(stem) not in parameter.form.stored]
+                own += [stem + x for x in parameter.form.names]
+        of_centres = {path.key for path in centres(keys, rv)}
+        for key in own:
+            if key not in varied and _is_fixed(keys, key):
+                reasons[key] = _CENTRE if key in of_centres else _SHAPE
+    return reasons
+
+
+def widened(prior: Variable, factor: float) -> Variable:
+    """Return a distribution with its scale multiplied by a factor, if it has a location and a scale."""
+    values = {
+        path: parameter.expression * factor
+        for path, parameter in parameters(prior).items()
+        if _SCALES.get(parameter.family) == (parameter.name, 1) and parameter.form is None
+    }
+    return with_parameters(prior, values) if values else prior
 
 
 def has_hyperprior(model: Model, rv: Variable) -> bool:

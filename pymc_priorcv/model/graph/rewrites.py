@@ -1,6 +1,7 @@
 """Substitute in graphs, and simplify them."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
 
 import numpy as np
 import pytensor.tensor as pt
@@ -21,6 +22,7 @@ from pytensor.tensor.random.op import RNGConsumerOp
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.rewriting.math import local_pow_specialize
 from pytensor.tensor.rewriting.shape import ShapeFeature
+from pytensor.tensor.subtensor import AdvancedSubtensor
 
 from pymc_priorcv.upstream import compat
 
@@ -89,6 +91,26 @@ def unchecked(outputs: Sequence[Variable]) -> list[Variable]:
     while nodes := checks(result):
         result = substitute(result, {node.outputs[0]: node.inputs[0] for node in nodes})
     return result
+
+
+def indexed_first(outputs: Sequence[Variable]) -> list[Variable]:
+    """Write each f(x)[index] as f(x[index]), so that a link which is applied by group is applied by observation."""
+    memo: dict[Variable, Variable] = {}
+    for node in toposort(outputs):
+        inputs = [memo.get(x, x) for x in node.inputs]
+        links = []
+        while isinstance(node.op, AdvancedSubtensor) and (own := inputs[0].owner) and _is_link(own):
+            links.append(own.op)
+            inputs[0] = own.inputs[0]
+        if links:
+            memo[node.outputs[0]] = reduce(lambda x, link: link(x), reversed(links), node.op(*inputs))
+        elif any(new is not old for new, old in zip(inputs, node.inputs)):
+            memo.update(zip(node.outputs, node.clone_with_new_inputs(inputs).outputs))
+    return [memo.get(x, x) for x in outputs]
+
+
+def _is_link(node: Apply) -> bool:
+    return isinstance(node.op, Elemwise) and len(node.inputs) == len(node.outputs) == 1
 
 
 def simplify(outputs: Sequence[Variable]) -> list[Variable]:

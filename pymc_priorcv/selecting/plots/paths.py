@@ -8,7 +8,6 @@ import numpy as np
 
 from pymc_priorcv.core.criteria import WAIC
 from pymc_priorcv.core.errors import unknown
-from pymc_priorcv.core.policy import INTERVAL
 from pymc_priorcv.output.canvas import (
     along,
     ink,
@@ -20,7 +19,7 @@ from pymc_priorcv.output.canvas import (
     pick_axis,
     returned,
 )
-from pymc_priorcv.output.estimates import value_range
+from pymc_priorcv.output.estimates import interval_name, value_range
 from pymc_priorcv.output.view import View, plain
 
 #: By default this many variables are shown.
@@ -98,7 +97,7 @@ def _quantities(view: View, rows: np.ndarray) -> _Paths:
     estimates = view.data["estimate"]
     mean, lower, upper = (estimates.sel(statistic=name).to_numpy()[rows] for name in ("mean", "lower", "upper"))
     labels, owners = list(view.data["quantity"].values), list(view.data["owner"].values)
-    return _Paths(labels, owners, mean, lower, upper, f"and {INTERVAL:.0%} interval")
+    return _Paths(labels, owners, mean, lower, upper, f"and {interval_name(view.data)}")
 
 
 def _parameters(view: View, rows: np.ndarray) -> _Paths:

@@ -16,7 +16,7 @@ from pymc_priorcv.core.errors import NotLatentError
 from pymc_priorcv.model.density.joint import Density, Hyper
 from pymc_priorcv.model.graph.degrees import bottlenecks, degrees
 from pymc_priorcv.model.graph.program import fix_shapes
-from pymc_priorcv.model.graph.rewrites import placeholder, simplify, substitute, unchecked
+from pymc_priorcv.model.graph.rewrites import indexed_first, placeholder, simplify, substitute, unchecked
 
 #: Checks are made this far from the model's start, whose zeros and ties could hide a dependence.
 _JITTER = 0.05
@@ -72,7 +72,7 @@ class Graphs:
         """
         if not raw:
             return []
-        return self.fixed(simplify(unchecked(raw)))
+        return self.fixed(simplify(indexed_first(unchecked(raw))))
 
     def _shape_at_start(self, graph: Variable) -> tuple[int, ...]:
         return self.density.program([graph])(*self._arguments(self.start))[0].shape

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Self
 
@@ -193,6 +193,8 @@ class Draws(Points):
         """
         pooled, weights, plain = self.pooled, posteriors.weights.values, self.conditional is None
         coverage = pooled.coverage(posteriors.candidates, weights, self.fit_size)
+        lack_a_tail = pooled.lack_a_tail(posteriors.candidates, self.problem.spreads)
+        coverage = replace(coverage, covered=coverage.covered & ~lack_a_tail)
         leave_out = review_leave_out(pooled, posteriors, coverage.covered)
         unseen = unseen_mass(pooled, posteriors, self.modes, leave_out.refitted)
         folds = review_folds(pooled, posteriors, coverage.covered, self.modes, probe=plain)

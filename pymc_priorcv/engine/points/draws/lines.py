@@ -77,6 +77,7 @@ class Lines:
         _, log_ratio = probing.log_prior_ratios([self.candidate, candidate], nodes.points)
         return float(normalise(nodes.without + log_ratio)[1] - normalise(nodes.whole + log_ratio)[1])
 
+    @np.errstate(all="ignore")
     def _lay(self, unit: int) -> _Nodes:
         """Place nodes on a line through each draw, and weight them for the posteriors with and without the unit."""
         lines = self._draws[:, None] + _NODES[:, None] * self._direction(unit)

@@ -16,6 +16,7 @@ from pymc_priorcv.engine.sampling.probes import Probes
 from pymc_priorcv.model import probing
 from pymc_priorcv.model.candidate import Candidate
 from pymc_priorcv.model.editing.start import prior_draws
+from pymc_priorcv.model.implied import mixture_centres
 from pymc_priorcv.numerics import exploration
 
 from .pooled import Pooled
@@ -86,6 +87,8 @@ def find_modes(
         return []
     candidates = list(draws)
     starts = [np.concatenate([_starts(c, models[c], draws[c], rng), further_starts]) for c in candidates]
+    # Each candidate needs as many as the others, which may have more for a mixture.
+    starts = [np.resize(own, (max(map(len, starts)), own.shape[1])) for own in starts]
     scale = np.maximum(np.min([fit.spread for fit in pooled.fits], axis=0), 1e-300)
     if all(c.density.cheap_scores for c in candidates):
         every, centre = np.concatenate(starts), np.mean(list(draws.values()), axis=(0, 1))
@@ -119,7 +122,7 @@ def _new(candidate: Candidate, ends: np.ndarray, known: Sequence[Mode]) -> np.nd
 
 
 def _starts(candidate: Candidate, model: Any, draws: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Return starting points for climbs: prior draws, crosses of prior and posterior draws, and far-out points."""
+    """Return starts for climbs: prior draws, their crosses with the posterior, far points and mixtures' parts."""
     density, own, size = candidate.density, draws[:_STARTS], draws.shape[1]
     naturals = prior_draws(model, 2 * _STARTS, rng)
     prior = probing.guarded(partial(density.unconstrained, hyper=candidate.hyper), naturals, size)
@@ -129,7 +132,11 @@ def _starts(candidate: Candidate, model: Any, draws: np.ndarray, rng: np.random.
     crosses = np.where(rng.random(own.shape).argsort(axis=1) < from_prior, prior[_STARTS:], own)
     steps = rng.standard_normal((_STARTS // 2, size)) * np.geomspace(_NEAREST, _FURTHEST, _STARTS // 2)[:, None]
     around = own + np.concatenate([steps, -steps]) * draws.std(axis=0)
-    return np.concatenate([prior[:_STARTS], crosses, np.where(density.discrete, around.round(), around)])
+    centres = mixture_centres(candidate)
+    at_parts = np.tile(own[0], (len(centres), 1))
+    for start, (span, centre) in zip(at_parts, centres):
+        start[span] = centre
+    return np.concatenate([prior[:_STARTS], crosses, np.where(density.discrete, around.round(), around), at_parts])
 
 
 def _modes_among(

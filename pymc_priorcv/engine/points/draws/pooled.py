@@ -11,6 +11,7 @@ import numpy as np
 from pymc_priorcv.core import policy
 from pymc_priorcv.engine.sampling.fit import Fit, State
 from pymc_priorcv.engine.sampling.frames import Guess, root_of
+from pymc_priorcv.model import probing
 from pymc_priorcv.model.candidate import Candidate
 from pymc_priorcv.model.folds import Fold
 from pymc_priorcv.numerics import controls, tails
@@ -20,6 +21,9 @@ from pymc_priorcv.numerics.pooling import Design, Pool, normalise, resistance
 
 #: A chain's draws count in full towards an overlap while at least this share of them is effective.
 _MIXES_WELL = 1 / 3
+#: The rise of a log ratio of priors is measured over this share of the draws, at which it is highest. It is due to the
+#: fit's own prior if that falls by the second number for each unit of the rise.
+_TOP, _FALL = 0.1, 0.4
 #: Control variates are centred on one candidate for so many draws of a fit, and on at most so many. More would overfit.
 _DRAWS_PER_CENTRE, _MOST_CENTRES = 500, 6
 #: Weights give a posterior's covariance once they have this many effective draws, and this many for each parameter.
@@ -143,6 +147,19 @@ class Pooled:
         linked = self.variance_within(self.shares(weights)) <= policy.LINK_VARIANCE
         return Coverage((fitted | sound) & linked & self.pool.solved, sizes, ks)
 
+    def lack_a_tail(self, candidates: Sequence[Candidate], spreads: tuple[str, ...]) -> np.ndarray:
+        """Return whether each candidate's prior on a hierarchy's scales has a tail that every anchor's prior cut off.
+
+        The likelihood of such a scale falls only as a power. So where the ratio of the priors still rises at the last
+        draws, much mass may lie beyond them, along a curved ridge that no probe follows.
+        """
+        lacking = np.full(len(candidates), bool(spreads))
+        for fit in (fit for fit in self.fits if spreads and fit.state.fold.whole):
+            own = probing.log_priors_of(spreads, fit.state.candidate, fit.draws)
+            for row in np.flatnonzero(lacking):
+                lacking[row] = _is_cut_off(probing.log_priors_of(spreads, candidates[row], fit.draws) - own, own)
+        return lacking
+
     def with_controls(self, candidates: Sequence[Candidate], draws: int) -> Self:
         """Return a copy whose weights are calibrated by control variates, where the model and the fits allow it.
 
@@ -188,6 +205,15 @@ class Pooled:
         rows = (self.points - centre) * np.sqrt(weights)[:, None]
         chosen = np.random.default_rng(0).choice(len(weights), policy.RESAMPLED, p=weights / weights.sum())
         return Guess(centre, root_of(rows, accurate or not fold.whole), accurate, self.points[chosen])
+
+
+def _is_cut_off(log_ratios: np.ndarray, log_priors: np.ndarray) -> bool:
+    """Whether a log ratio to a fit's prior still rises at the last draws, because that prior falls there."""
+    top = np.argsort(log_ratios)[-int(_TOP * len(log_ratios)) - 2 :]
+    if not np.ptp(log_ratios[top]) > policy.RISING_RATIO:
+        return False
+    (variance, covariance), _ = np.cov(log_ratios[top], log_priors[top])
+    return bool(covariance < -_FALL * variance)
 
 
 def _design(fits: Sequence[Fit]) -> Design:

@@ -71,7 +71,9 @@ def review(points: "Lattices", posteriors: Posteriors, basis: Basis) -> Review:
         sizes[basis] = posteriors.holdout.effective_sizes
     if basis is not Basis.LEAVE_OUT:
         del sizes[Basis.LEAVE_OUT]
-    of_signs = precision.of_signs(points, posteriors.weights.values).max(axis=2) / policy.FINE
+    is_claim = np.tile(problem.quantities.is_claim, 2) if problem.quantities and problem.quantities.owners else False
+    tolerance = np.where(is_claim, policy.FINE_CLAIM, policy.FINE)
+    of_signs = (precision.of_signs(points, posteriors.weights.values) / tolerance).max(axis=2)
     unsettled = np.fmax(precision.of_moments(points, weights), of_signs)
     needs = [
         NodeNeeds(*thinnest, hints, unsampled, own)
@@ -80,7 +82,10 @@ def review(points: "Lattices", posteriors: Posteriors, basis: Basis) -> Review:
         )
     ]
     log_evidence = np.where(sizes[Basis.POSTERIOR][:, 0] >= fewest, posteriors.weights.log_total, np.nan)
-    return Review(doubts, {}, {"log_evidence": log_evidence}, needs)
+    diagnostics = {"log_evidence": log_evidence}
+    if problem.goal.compares_with_current:
+        diagnostics["log_evidence_mcse"] = np.linalg.norm(posteriors.log_evidence[1], axis=1)
+    return Review(doubts, {}, diagnostics, needs)
 
 
 def _thinnest(sizes: Mapping[Basis, np.ndarray]) -> list[tuple[float, Basis, int]]:

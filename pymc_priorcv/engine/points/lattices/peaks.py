@@ -21,6 +21,7 @@ from pymc_priorcv.model import probing
 from pymc_priorcv.model.candidate import Candidate
 from pymc_priorcv.model.editing.start import prior_draws
 from pymc_priorcv.model.graph.program import building
+from pymc_priorcv.model.implied import mixture_centres
 from pymc_priorcv.numerics import tails
 from pymc_priorcv.numerics.frames import Frame
 from pymc_priorcv.numerics.latent.ascent import Level, ascend, follow_ridge, patch_at, profiles
@@ -30,6 +31,8 @@ from .scans import Scan, Scanner
 
 #: In unconstrained units: a climb's first guess at the posterior's width, and how far out some climbs start.
 _FIRST_WIDTH, _FAR = 0.3, 4.0
+#: The first guess at the width of a mixture's part. It grows quickly if it is too small.
+_NARROW = 1e-4
 #: In standard deviations. Peaks are distinct beyond the first distance, and a centre is taken within the second.
 _DISTINCT, _TAKEN = 2.0, 0.1
 #: With fewer effective nodes than this, a posterior's weighted moments mean nothing, and its peak is climbed to.
@@ -151,7 +154,7 @@ class _Search:
         return peaks > min(2, len(self.conditional.outer)) or len(self.ignored) > 1
 
     def from_afar(self, shares_starts: bool) -> None:
-        """Climb from far out, from a draw of the prior, and from the highest summits of a quick scan of it.
+        """Climb from far out, from a draw of the prior, from its mixtures' parts, and from a quick scan's summits.
 
         Candidates with one evidence can share the far starts out. One parameter is scanned by :meth:`along`.
         """
@@ -163,6 +166,7 @@ class _Search:
             starts[candidate] = [
                 Frame(start, frame) for start in (_prior_draw(conditional, candidate, self._rng), *own)
             ]
+            starts[candidate] += _at_parts_of_mixtures(conditional, candidate)
             if len(conditional.outer) > 1:
                 starts[candidate] += scanner.everywhere(2 * _QUICK.points(conditional)).summits[:_FIRST_SUMMITS]
         self._climb_from(starts)
@@ -232,6 +236,16 @@ def _prior_draw(conditional: Conditional, candidate: Candidate, rng: np.random.G
     unconstrain = partial(candidate.density.unconstrained, hyper=candidate.hyper)
     [drawn] = probing.guarded(unconstrain, naturals, len(conditional.start))
     return np.where(np.isfinite(drawn), drawn, conditional.start)[conditional.outer]
+
+
+def _at_parts_of_mixtures(conditional: Conditional, candidate: Candidate) -> list[Frame]:
+    """Return a start at the centre of each part of a mixture prior, since a narrow part makes a mode of its own."""
+    starts, outer = [], conditional.outer
+    for span, centre in mixture_centres(candidate):
+        if (is_own := (span.start <= outer) & (outer < span.stop)).any():
+            widths = np.where(is_own, _NARROW, _FIRST_WIDTH)
+            starts.append(Frame(np.where(is_own, centre, conditional.start[outer]), np.diag(widths)))
+    return starts
 
 
 def _log_posterior(conditional: Conditional, candidates: Sequence[Candidate], fold: int | None = None) -> Level:

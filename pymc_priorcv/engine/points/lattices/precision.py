@@ -48,13 +48,17 @@ def of_signs(points: "Lattices", weights: np.ndarray) -> np.ndarray:
     The weights are (rows, points), and the result is (rows, lattices, signs).
 
     Where the outer parameters alone decide the sign, a node falls wholly on one side. The error is then about
-    4 p (1 - p) times the heaviest node's weight. The nodes of a single line are regular, and can be interpolated.
+    4 p (1 - p) times the heaviest node's weight. The nodes of a single line are regular, so that any quantity but a
+    claim can be interpolated between them.
     """
     quantities, count = points.problem.quantities, len(points.lattices)
-    if quantities is None or not quantities.owners or points.dimensions * count <= 1:
+    if quantities is None or not quantities.owners:
         return np.zeros((len(weights), count, 2))
+    has_error = np.tile(quantities.is_claim | (points.dimensions * count > 1), 2) & bool(points.dimensions)
+    if not has_error.any():
+        return np.zeros((len(weights), count, len(has_error)))
     first, opposite = points.signs
     decided, p = weights @ (first != opposite) < _DECIDED, weights @ first
     by_node = points.by_node(weights)
     heaviest = np.column_stack([by_node[:, points.nodes.lattice == number].max(axis=1) for number in range(count)])
-    return heaviest[..., None] * (decided * 4 * p * (1 - p))[:, None]
+    return heaviest[..., None] * (has_error * decided * 4 * p * (1 - p))[:, None]

@@ -64,7 +64,8 @@ def _from_marginals(points: "Lattices", masses: np.ndarray) -> tuple[np.ndarray,
     above, below = points.draws[::2, entries[numbers]], points.draws[1::2, entries[numbers]]
     assert points.problem.quantities is not None
     null = points.problem.quantities.null[numbers]
-    return numbers, summarise_mixtures(masses, (above + below) / 2, (above - below) / 2, points.nodes.errors, null)
+    means, sds = (above + below) / 2, (above - below) / 2
+    return numbers, summarise_mixtures(masses, means, sds, points.nodes.errors, null, points.problem.settings.ci_prob)
 
 
 def _misses_a_ridge(points: "Lattices", posteriors: Posteriors) -> np.ndarray:
