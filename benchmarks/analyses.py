@@ -8,7 +8,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from scipy import stats
-from scipy.special import log_expit, ndtr
+from scipy.special import log_expit, logsumexp, ndtr
 
 #: Each family's distribution in SciPy, from its parameters as a check names them.
 FAMILIES = {
@@ -143,7 +143,8 @@ class Analysis:
         self.points = {name: (edges[1:] + edges[:-1]) / 2 for name, edges in self.edges.items()}
         with np.errstate(all="ignore"):
             logs = np.nan_to_num(self.log_likelihood(self.points["b"][:, None], self.points["s"]), nan=-np.inf)
-        self.likelihood = np.exp(logs - logs.max())
+        self.level = logs.max()
+        self.likelihood = np.exp(logs - self.level)
 
     def prior_of_second(self, rng):
         return _prior_of_positive(rng, self.size)
@@ -161,6 +162,14 @@ class Analysis:
         b, s = (priors[name].masses(self.edges[name]) for name in "bs")
         of_b, of_s = b * (self.likelihood @ s), s * (b @ self.likelihood)
         return np.log(of_b.sum()), {"b": of_b / of_b.sum(), "s": of_s / of_s.sum()}
+
+    def log_bayes_factor(self, priors, name, value):
+        """For these priors, against the null that fixes one parameter."""
+        [other] = set("bs") - {name}
+        points = self.points | {name: np.array([value], float)}
+        with np.errstate(all="ignore"):
+            logs = np.nan_to_num(self.log_likelihood(points["b"][:, None], points["s"]).ravel(), nan=-np.inf)
+        return self.posterior(priors)[0] + self.level - logsumexp(logs, b=priors[other].masses(self.edges[other]))
 
     def draws(self, rng, count=4000):
         """Independent draws from the posterior."""
@@ -192,6 +201,22 @@ class Sample(Analysis):
 
     def log_likelihood(self, b, s):
         return -len(self.y) * (np.log(s) + (self.size**2 + (b - self.estimate) ** 2) / (2 * s**2))
+
+
+class Slope(Analysis):
+    """A regression through the origin, with unknown noise."""
+
+    def simulate(self, rng):
+        self.x = rng.normal(size=200)
+        self.y = rng.uniform(0, 0.3) * self.x + rng.normal(size=200)
+        self.estimate, self.error, self.size = self.x @ self.y / (self.x @ self.x), 200**-0.5, 1.0
+
+    def observe(self, b, s):
+        pm.Normal("y", b * self.x, s, observed=self.y)
+
+    def log_likelihood(self, b, s):
+        squares = self.y @ self.y - 2 * b * (self.x @ self.y) + b**2 * (self.x @ self.x)
+        return -len(self.y) * np.log(s) - squares / (2 * s**2)
 
 
 class Studies(Analysis):

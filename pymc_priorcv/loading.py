@@ -4,6 +4,8 @@ import os
 
 from .checking.result import PriorCheck
 from .checking.saving import read_check
+from .comparing.evidence.result import BayesFactor, read_bayes_factor
+from .comparing.result import Comparison, read_comparison
 from .output import storage
 from .selecting.result import PriorSelection
 from .selecting.study.result import PriorStudy, read_study
@@ -11,7 +13,7 @@ from .validating.result import Validation
 from .validating.saving import read_validation
 
 
-def load(path: str | os.PathLike) -> PriorSelection | PriorCheck | Validation | PriorStudy:
+def load(path: str | os.PathLike) -> PriorSelection | PriorCheck | Validation | PriorStudy | Comparison | BayesFactor:
     """Read a result that any ``save`` method wrote, on either PyMC stack.
 
     Parameters
@@ -21,7 +23,7 @@ def load(path: str | os.PathLike) -> PriorSelection | PriorCheck | Validation | 
 
     Returns
     -------
-    PriorSelection, PriorCheck, Validation or PriorStudy
+    PriorSelection, PriorCheck, Validation, PriorStudy, Comparison or BayesFactor
         With its tables, verdict and plots, but no model or posterior.
 
     Examples
@@ -39,6 +41,10 @@ def load(path: str | os.PathLike) -> PriorSelection | PriorCheck | Validation | 
     kind = storage.format_of(path)
     if kind == storage.VALIDATION_FORMAT:
         return Validation(*read_validation(path))
+    if kind == storage.COMPARISON_FORMAT:
+        return read_comparison(path)
+    if kind == storage.BAYES_FACTOR_FORMAT:
+        return read_bayes_factor(path)
     if kind == storage.STUDY_FORMAT:
         return read_study(path)
     if kind == storage.CHECK_FORMAT:

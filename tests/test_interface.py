@@ -12,6 +12,7 @@ from support import quietly, regression, regression_data
 import pymc_priorcv as pcv
 
 ENTRY_POINTS = [pcv.select_prior, pcv.optimize_prior, pcv.check_priors, pcv.cross_validate, pcv.simulation_study]
+ENTRY_POINTS += [pcv.compare, pcv.bayes_factor]
 X, Y = regression_data(12, 2)
 CALLS = {
     pcv.select_prior: [{"beta.sigma": [0.1, 1]}],
@@ -25,7 +26,7 @@ def test_a_shared_argument_has_one_default_and_stands_in_the_signature():
     defaults = {}
     for function in ENTRY_POINTS:
         parameters = inspect.signature(function).parameters
-        assert {"draws", "max_fits", "max_time", "checkpoint", "groups"} <= set(parameters)
+        assert {"draws", "max_fits", "max_time", "checkpoint"} <= set(parameters)
         for name, parameter in parameters.items():
             assert parameter.kind is not parameter.VAR_KEYWORD
             assert defaults.setdefault(name, parameter.default) == parameter.default, name

@@ -37,6 +37,7 @@ LAYERS = [
     ["validating"],
     ["selecting"],
     ["checking"],
+    ["comparing"],
     [""],
 ]
 
@@ -60,9 +61,8 @@ def test_a_page_runs_as_it_stands(page, tmp_path, monkeypatch):
     if page.stem == "bambi":
         pytest.importorskip("bambi")
     monkeypatch.chdir(tmp_path)
-    results = [
-        x for x in run_page(page).values() if isinstance(x, pcv.PriorCheck | pcv.Validation | pcv.PriorSelection)
-    ]
+    kinds = pcv.PriorCheck | pcv.Validation | pcv.PriorSelection | pcv.Comparison | pcv.BayesFactor
+    results = [x for x in run_page(page).values() if isinstance(x, kinds)]
     assert results
     for result in results:
         is_check = isinstance(result, pcv.PriorCheck)

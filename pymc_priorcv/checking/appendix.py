@@ -105,6 +105,7 @@ def _estimates(data: xr.Dataset, quantities: np.ndarray) -> list[Block]:
         "Intervals are equal-tailed credible intervals. The prior share is a lower bound on the part of the posterior "
         f"precision that the priors give, and the worth is the number of {noun}s that would give as much. A small "
         f"share does not show that the priors leave an estimate where it is: its range does. "
+        "The priors' own interval is not known where they are improper, or their tails too heavy to settle it. "
         f"A ratio's share differs from that of its logarithm, which is the more telling.{rest}",
     ]
 
@@ -119,8 +120,9 @@ def _findings(record: Record) -> list[Block]:
             rows.append([key, found.kind.value, _number(round(found.shift, 2)), gain, found.advice])
         result = [
             "The shift is the largest move of a quantity, in posterior standard deviations, when a prior's scale is "
-            "halved or doubled. The gain is how much better the best scale tried would predict, in nats of log "
-            "predictive density over all the data, with its standard error.",
+            "halved or doubled. For a claim it is twice the move of its probability. The gain is how much better the "
+            "best scale tried would predict, in nats of log predictive density over all the data, with its standard "
+            "error.",
             Table(rows),
             Figure(
                 partial(plot_findings, record.findings, None),
@@ -146,6 +148,8 @@ def _scenarios(data: xr.Dataset, quantities: np.ndarray) -> list[Block]:
     result: list[Block] = [
         Items(definitions),
         Table(evidence),
+        "A prior that is merely wider is never contradicted. A variation counts only if it also predicts about as "
+        "well.",
         Figure(partial(plot_scenarios, data, list(labels[quantities]), None), caption),
     ]
     for quantity in quantities:

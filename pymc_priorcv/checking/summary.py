@@ -26,6 +26,7 @@ def lines(record: Record) -> list[Line]:
         routes = [f"{name} through {listing(setters)}" for name, setters in indirect.items()]
         checked += f"; also {listing(routes, _UNTESTED_NAMED)}"
     result = [("Warning", fault.removesuffix("."))] if fault else []
+    result += [("Warning", note.removesuffix(".")) for note in record.notes if note.startswith("idata was not used")]
     result += [*_on_conclusions(record), *_on_findings(record), ("Checked", checked)]
     result += [*words.stop_line(view), *remarks.lines(view)]
     if groups := [f"{listing(names, _UNTESTED_NAMED)} ({why})" for why, names in record.untested_by_reason().items()]:

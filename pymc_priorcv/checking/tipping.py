@@ -175,7 +175,7 @@ def lines_to_follow(data: xr.Dataset, keys: Sequence[str], beyond: float) -> lis
 
 def steps_to_fill(data: xr.Dataset, keys: Sequence[str]) -> list[tuple[str, float]]:
     """Return (key, step) for the whole steps between two rows, wherever a nearer tipping point may hide there."""
-    nearest, result = np.nan_to_num(np.abs(Tipping.of(data, keys).step), nan=np.inf), []
+    nearest, result = np.nan_to_num(np.abs(Tipping.of(data, keys).step), nan=np.inf), list[tuple[str, float]]()
     for line in lines(data, keys):
         for start, end, is_clear in zip(np.abs(line.steps), np.abs(line.steps[1:]), line.is_clear):
             if (data["can_tip"].values & ~is_clear & (line.reach == start) & (nearest > start)).any():

@@ -56,5 +56,7 @@ class Goal:
 RANKING = Goal(Reference.BEST)
 #: Does any candidate predict clearly better than the current prior, or move its estimates?
 GAINS = Goal(Reference.CURRENT, policy.CLEARLY_WORSE)
+#: What is each candidate's evidence? None may be rough for being far behind.
+EVIDENCE = Goal(Reference.CURRENT)
 #: How well is each unit predicted?
 UNIT_SCORES = Goal(Reference.NONE)

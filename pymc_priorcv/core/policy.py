@@ -105,6 +105,13 @@ FULL_REFITS = 4
 #: integrated, integration is tried too. Such a unit's weights have a heavy tail, in which its error can hide.
 TOTAL_ERROR_WANTED, UNIT_ERROR_WANTED = AS_GOOD / 2, AS_GOOD / 25
 
+# --- Comparisons.
+
+#: Below this difference in elpd, its normal approximation is poor, and no model is called better (Sivula and others).
+CLEAR_LEAD = 4.0
+#: Models are scored again, at most so many times, while a numerical error above this could change their ranking.
+RANKING_ERROR, RANKING_ROUNDS = AS_GOOD / 4, 2
+
 # --- Fits.
 
 #: A fit past any of these is not used: R-hat, the share of divergences, and the effective sample size.

@@ -139,7 +139,7 @@ class Quantities:
 
     def _checked(self, asked: Any) -> dict[str, str | Function]:
         """Check the user's ``quantities``, and return by label each function or the model's name for each variable."""
-        wanted = _by_label(asked)
+        wanted = by_label(asked)
         model = self._keys.model
         options = [x.name for x in model.free_RVs + model.deterministics if not is_random([x], model.basic_RVs)]
         for label, name in wanted.items():
@@ -246,7 +246,7 @@ def _checked_claims(claims: Any, quantities: Mapping[str, object]) -> dict[str, 
     return dict(claims)
 
 
-def _by_label(asked: Any) -> dict[str, str | Function]:
+def by_label(asked: Any) -> dict[str, str | Function]:
     """The user's ``quantities`` as a dict. A name that comes with no label is its own."""
     if isinstance(asked, Mapping):
         pairs = list(asked.items())

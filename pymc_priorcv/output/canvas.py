@@ -15,7 +15,7 @@ from .view import View, is_geometric, is_multiple, plain
 #: The least width and height of a figure, in inches, which leave room for a legend of four columns below it.
 _LEAST_WIDTH, _LEAST_HEIGHT = 7.5, 4.2
 #: A log axis of up to this many decades has too few powers of ten, and is also marked at 2 and 5 times them.
-_FEW_DECADES = 1.6
+_FEW_DECADES = 2.1
 
 
 def ink() -> Any:

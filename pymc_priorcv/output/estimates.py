@@ -85,6 +85,10 @@ class Moves:
     threshold: np.ndarray
     #: (rows, quantities): the error of a margin that is near zero, or NaN if the margin cannot change its sign.
     margin_errors: np.ndarray
+    #: (rows, quantities): the mass above the null value.
+    p_above: np.ndarray
+    #: The mass of the intervals.
+    ci_prob: float
 
     @classmethod
     def of(cls, data: xr.Dataset, rows: np.ndarray, reference: int) -> "Moves":
@@ -121,6 +125,8 @@ class Moves:
             spread=spread,
             noise=_error_of_difference(statistic("mcse")[rows] / spread),
             threshold=threshold,
+            p_above=statistic("p_above")[rows],
+            ci_prob=ci_prob,
             margin_errors=errors[rows] / slope,
         )
 
@@ -175,7 +181,11 @@ class Moves:
         A margin of exactly zero is that of a count whose interval ends at its null value, and is not in doubt.
         """
         nearest = np.abs(self.margins).min(axis=-1)
-        return (nearest > 0) & (nearest < np.maximum(NARROW_MARGIN, DECISIVE * self.margin_errors))
+        # A skewed interval can end near its null value in sds, and yet have much mass between the two.
+        in_probits = np.where(
+            self.is_claim, nearest, np.abs(np.abs(ndtri(self.p_above)) - ndtri((1 + self.ci_prob) / 2))
+        )
+        return (nearest > 0) & (in_probits < np.maximum(NARROW_MARGIN, DECISIVE * self.margin_errors))
 
     def null_label(self, quantity: int) -> str:
         return number_label(self.null[quantity]) if self.null[quantity] else "zero"

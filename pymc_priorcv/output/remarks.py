@@ -33,6 +33,9 @@ def remarks(view: View) -> list[Remark]:
     if restored := scope.get("restored"):
         fact = f"the model holds other values of {_quoted(restored)} than its fit had, and the fit's were scored"
         found.append(Remark("Data", fact, "To score the model's present data, pass the model without a fit"))
+    if names := view.data.attrs.get("own_units"):
+        fact = f"the scores and predictions of {names} are in the data's own units, and not the model's"
+        found.append(Remark("Units", fact, "The elpd has the Jacobian in it"))
     if view.data.attrs["horizon"]:
         fact = "the forecasts take each predictor's future values as known"
         found.append(Remark("Assumes", fact, "Lag or leave out any that would not be"))

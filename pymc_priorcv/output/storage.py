@@ -17,9 +17,17 @@ from pymc_priorcv.core.criteria import CRITERIA
 from .view import View
 
 FORMAT, CHECK_FORMAT, VALIDATION_FORMAT = "pymc_priorcv result", "pymc_priorcv check", "pymc_priorcv validation"
-STUDY_FORMAT = "pymc_priorcv study"
+STUDY_FORMAT, COMPARISON_FORMAT = "pymc_priorcv study", "pymc_priorcv comparison"
+BAYES_FACTOR_FORMAT = "pymc_priorcv Bayes factor"
 #: Each version adds variables and attributes, which readers take as optional.
-VERSIONS = {FORMAT: 4, CHECK_FORMAT: 2, VALIDATION_FORMAT: 2, STUDY_FORMAT: 1}
+VERSIONS = {
+    FORMAT: 4,
+    CHECK_FORMAT: 2,
+    VALIDATION_FORMAT: 2,
+    STUDY_FORMAT: 1,
+    COMPARISON_FORMAT: 1,
+    BAYES_FACTOR_FORMAT: 1,
+}
 
 #: A sweep's dataset and notes.
 Saved = tuple[xr.Dataset, Sequence[str]]

@@ -20,6 +20,7 @@ from pymc_priorcv.output import document, estimates, storage, words
 from pymc_priorcv.output.elpd import elpd_data
 from pymc_priorcv.output.view import View
 from pymc_priorcv.validating.result import Validation, validate
+from pymc_priorcv.validating.validator import Validator
 
 from . import report, tables, verdict
 from .cautions import cautions
@@ -431,7 +432,7 @@ class PriorSelection:
         -12.3
         """
         sweep = self._live()
-        return validate(sweep, sweep.validation_of(self._rows[self._find(candidate)]), progressbar=False)
+        return validate(Validator(sweep, sweep.validation_of(self._rows[self._find(candidate)])), progressbar=False)
 
     def plot(self, criteria: Sequence[str] | str = (), *, ax: Any = None) -> Any:
         """Plot each candidate's loss against the best.

@@ -24,7 +24,7 @@ def table(view: View) -> pd.DataFrame:
     columns = dict(zip(view.criteria, view.data["score"].to_numpy().T))
     for name in ("elpd_diff", "dse", "mcse", "reliable"):
         columns[name] = view.data[name].to_numpy()
-    return _beside_keys(view, columns)
+    return beside_keys(view, columns)
 
 
 def diagnostics(view: View) -> pd.DataFrame:
@@ -41,10 +41,10 @@ def diagnostics(view: View) -> pd.DataFrame:
     columns["waicr_reliable"] = view.trusted(WAICR.name)
     columns["reliable"] = view.reliable
     columns["problem"] = view.problems
-    return _beside_keys(view, columns)
+    return beside_keys(view, columns)
 
 
-def _beside_keys(view: View, columns: dict[str, np.ndarray]) -> pd.DataFrame:
+def beside_keys(view: View, columns: dict[str, np.ndarray]) -> pd.DataFrame:
     """Return a data frame of the grid's keys and then these columns. A key named like a column gets "_value" added."""
     keys = pd.DataFrame([view.values(row) for row in range(view.count)])
     keys = keys.rename(columns={key: f"{key}_value" for key in view.keys if key in columns})

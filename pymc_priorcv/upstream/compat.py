@@ -146,6 +146,11 @@ def comparison(frame: pd.DataFrame) -> pd.DataFrame:
     return renamed.assign(elpd_diff=0.0 - frame["elpd_diff"], scale="log")
 
 
+def stacking_weights(scores: Mapping[str, object]) -> pd.Series:
+    """Return ArviZ's stacking weight of each of some results of :func:`elpd_data`. ArviZ 1 rounds them by default."""
+    return az.compare(dict(scores), method="stacking", **({"round_to": "none"} if ARVIZ_1 else {}))["weight"]
+
+
 def elpd_data(
     pointwise: xr.DataArray,
     error: float,

@@ -7,7 +7,7 @@ from typing import Any
 
 from pymc_priorcv.core.clock import Clock
 from pymc_priorcv.core.goal import UNIT_SCORES
-from pymc_priorcv.core.settings import make_settings
+from pymc_priorcv.core.settings import Settings, make_settings
 from pymc_priorcv.engine.sweep import PathLike, Sweep
 from pymc_priorcv.engine.targets.forecasts import split_for
 from pymc_priorcv.model.editing.source import Source
@@ -15,6 +15,7 @@ from pymc_priorcv.model.graph.program import building
 from pymc_priorcv.model.space import Space
 
 from .result import Validation, validate
+from .validator import Validator
 
 
 def cross_validate(
@@ -26,6 +27,7 @@ def cross_validate(
     var_names: Sequence[str] | None = None,
     quantities: Any = None,
     ci_prob: float = 0.95,
+    back_transform: Any = None,
     method: str = "auto",
     max_refits: int = 100,
     max_fits: int | None = None,
@@ -57,6 +59,9 @@ def cross_validate(
         What ``influence`` follows: names of variables, or ``{label: function}``. By default, the top-level parameters.
     ci_prob
         The mass of the equal-tailed intervals in ``influence``.
+    back_transform
+        For a model of a transformed response: the monotone function from what it observes to the data's own units, such
+        as ``np.exp``, or ``{variable: function}``. An MMM's own scale is undone unasked, before this function.
     method, max_time, executor, checkpoint, random_seed, progressbar
         As in :func:`select_prior`.
     max_refits, max_fits, draws, tune, chains, cores, target_accept
@@ -103,18 +108,20 @@ def cross_validate(
         cores=cores,
         target_accept=target_accept,
     )
+    space = space_of(model, idata, var_names, groups, cv)
+    options = {"executor": executor, "checkpoint": checkpoint, "cv": cv, "quantities": quantities, "clock": clock}
+    return validate(validator_of(space, settings, idata, back_transform, **options), progressbar)
+
+
+def space_of(model: Any, idata: Any, var_names: Sequence[str] | None, groups: Any, cv: Any) -> Space:
+    """Return the space whose one candidate is the model's current prior."""
     source = Source.of_one_model(model, idata)
     with building():
-        space = Space(source, [{}], var_names, groups, split=split_for(cv))
-    sweep = Sweep(
-        space,
-        replace(settings, goal=UNIT_SCORES),
-        idata=idata,
-        executor=executor,
-        checkpoint=checkpoint,
-        cv=cv,
-        quantities=quantities,
-        clock=clock,
-    )
+        return Space(source, [{}], var_names, groups, split=split_for(cv))
+
+
+def validator_of(space: Space, settings: Settings, idata: Any, back_transform: Any, **options: Any) -> Validator:
+    """Check a request, and return its validator, which has yet to be run. The ``options`` are those of a ``Sweep``."""
+    sweep = Sweep(space, replace(settings, goal=UNIT_SCORES), idata=idata, **options)
     # The one candidate is the current prior, so there is no other to compare it with.
-    return validate(sweep, replace(sweep.problem, current=None), progressbar)
+    return Validator(sweep, replace(sweep.problem, current=None), back_transform)

@@ -66,6 +66,7 @@ class Predictor:
 
     ``cells`` has a row for each cell: its ``variable``'s number, its ``position`` in the scored data and its ``place``
     in the whole variable, its ``observed`` value, and the numbers of its ``observation``, ``test`` and ``posterior``.
+    It also says whether its likelihood ``is_mass``. ``values`` has a row for each observed value, tested or not.
     """
 
     def __init__(self, problem: Problem, candidate: Candidate) -> None:
@@ -85,10 +86,11 @@ class Predictor:
             frame["position"] = place if is_whole else np.arange(len(place))
             frame["observation"] = np.arange(span.start, span.stop).repeat(entries)
             frame["observed"] = values.ravel()[frame["position"]].astype(float)
-            frames.append(frame[terms.filtered[term].ravel()[place]] if term in terms.filtered else frame)
             with building():
                 graph = outcomes.simulation_graph(terms, term, candidate.hyper)
                 censoring = outcomes.censoring(terms, graph, values, candidate.hyper)
+                frame["is_mass"] = outcomes.is_mass(terms, term, values, censoring)[frame["position"]]
+            frames.append(frame[terms.filtered[term].ravel()[place]] if term in terms.filtered else frame)
             shape = values.shape if is_whole else whole.shape
             graph = censoring.latent if censoring else graph
             self.variables.append(Observed(whole.name, term, shape, values.dtype, graph, censoring))
@@ -96,8 +98,9 @@ class Predictor:
         tested = problem.splits.tested if problem.scheme else np.arange(layout.size)
         posterior = problem.splits.fold_of if problem.scheme else observations.unit_of
         tests = pd.DataFrame({"observation": tested, "test": np.arange(len(tested)), "posterior": posterior})
-        columns = ["variable", "place", "position", "observation", "observed"]
-        self.cells = (pd.concat(frames) if frames else pd.DataFrame(columns=columns, dtype=int)).merge(tests)
+        columns = ["variable", "place", "position", "observation", "observed", "is_mass"]
+        self.values = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=columns, dtype=int)
+        self.cells = self.values.merge(tests)
         self._drawers: dict[int, Drawer] = {}
 
     def predict(self, parts: Iterable[Part], count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

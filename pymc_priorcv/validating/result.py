@@ -14,8 +14,6 @@ from pymc_priorcv.core import policy
 from pymc_priorcv.core.errors import PriorSelectionWarning, counted, unknown
 from pymc_priorcv.core.files import writable
 from pymc_priorcv.core.settings import whole_number
-from pymc_priorcv.engine.problem import Problem
-from pymc_priorcv.engine.sweep import Sweep
 from pymc_priorcv.output import document, html, words
 from pymc_priorcv.output.elpd import elpd_data
 from pymc_priorcv.output.view import View
@@ -65,7 +63,7 @@ class Validation:
         self.notes = list(notes)
 
     def _part(self, name: str) -> xr.Dataset:
-        """Return the dataset "tests", "influence", "pareto_k" or "predictions", from the file or computed once."""
+        """Return a dataset such as "tests" or "influence", from the file or computed once."""
         if name not in self._parts:
             if self._live is None:
                 raise ValueError(f"This file has no {name}: there were none, or too many to save.")
@@ -166,13 +164,33 @@ class Validation:
         return frame
 
     @cached_property
+    def horizons(self) -> pd.DataFrame:
+        """How good the forecasts are, by how far ahead they look.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One row per variable and number of time points ``ahead``: the number of ``tests``, their mean ``elpd``, and
+            their ``rmse``, ``mae``, ``crps`` and ``coverage``. A score that ``scores`` withholds is NaN.
+
+        Examples
+        --------
+        >>> ahead = pcv.cross_validate(model, cv=pcv.future(6, horizon=2), random_seed=1, progressbar=False)
+        >>> ahead.horizons["tests"].to_dict()
+        {('y', 1): 4, ('y', 2): 3}
+        """
+        if not self._view.data.attrs["horizon"] or "ahead" not in self._part("tests"):
+            raise ValueError("This validation has no forecasts by horizon. Run it with cv=pcv.future(start, horizon).")
+        return tables.horizons(self._view, self._part("tests"))
+
+    @cached_property
     def influence(self) -> pd.DataFrame:
         """The posterior of each quantity with each unit left out.
 
         Returns
         -------
         pandas.DataFrame
-            One row per ``unit`` and ``quantity``: the ``mean``, ``sd``, and 95% interval from ``lower`` to ``upper``.
+            One row per ``unit`` and ``quantity``: the ``mean``, ``sd``, and interval from ``lower`` to ``upper``.
             ``shift`` is the move of the mean in sds of the whole posterior, and ``mcse`` the mean's numerical error.
             With ``cv``, the units are the folds. What cannot be trusted is NaN.
 
@@ -260,7 +278,13 @@ class Validation:
         """Return the datasets that a file keeps, computing those that are missing and not too large."""
         parts = self._parts
         if live := self._live:
-            names = ["pareto_k", "tests", *(["influence"] if live.influence_rows <= policy.MAX_INFLUENCE else [])]
+            names = [
+                "pareto_k",
+                "design",
+                "estimates",
+                "tests",
+                *(["influence"] if live.influence_rows <= policy.MAX_INFLUENCE else []),
+            ]
             parts = {name: self._part(name) for name in names}
             if live.has_data and (draws := min(_SAVED_DRAWS, _SAVED_VALUES // live.size)):
                 parts["predictions"] = live.predictions(draws)
@@ -281,7 +305,8 @@ class Validation:
             scores = tables.scores(self._view, self._part("tests"))
         if "influence" in self._parts or (live and not is_stopped and live.influence_rows <= _PRINTED_ROWS):
             moves = self._part("influence")
-        return summary.lines(self._view, scores, moves, self.notes[: self._view.data.attrs["warnings"]])
+        ahead = self.horizons if scores is not None and "ahead" in self._part("tests") else None
+        return summary.lines(self._view, scores, ahead, moves, self.notes[: self._view.data.attrs["warnings"]])
 
     def __repr__(self) -> str:
         return words.as_text(self._lines())
@@ -297,11 +322,16 @@ def _warn(message: str, stacklevel: int = 3) -> None:
     warnings.warn(message, PriorSelectionWarning, stacklevel=stacklevel)
 
 
-def validate(sweep: Sweep, problem: Problem, progressbar: bool) -> Validation:
-    """Cross-validate a problem's one contender, and return the result. Warnings point at the user's line of code."""
-    with sweep.store.runner.showing(progressbar):
-        live = Validator(sweep, problem)
+def validate(live: Validator, progressbar: bool) -> Validation:
+    """Run a validator, and return its result. Warnings point at the user's line of code."""
+    with live.sweep.store.runner.showing(progressbar):
+        live.run()
     for doubt in live.doubts:
         warnings.warn(doubt, PriorSelectionWarning, stacklevel=3)
+    return result_of(live)
+
+
+def result_of(live: Validator) -> Validation:
+    """Return the result of a validator that has been run."""
     notes = [*live.doubts, *words.worth_reading(View(live.data), live.notes)]
     return Validation(live.data.assign_attrs(warnings=len(live.doubts)), notes, {}, live)

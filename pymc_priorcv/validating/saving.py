@@ -24,28 +24,56 @@ from pymc_priorcv.output.storage import (
 
 
 def write_validation(path: Path, data: xr.Dataset, notes: Sequence[str], parts: Mapping[str, xr.Dataset]) -> None:
-    """Write a validation to one netCDF file: a group ``units`` like a saved result, and a group for each part."""
+    write_groups(path, groups_of(data, notes, parts))
+
+
+def groups_of(
+    data: xr.Dataset, notes: Sequence[str], parts: Mapping[str, xr.Dataset], root: str = ""
+) -> dict[str, xr.Dataset]:
+    """Lay a validation out as netCDF groups under ``root``: ``units`` like a saved result, and one for each part."""
     attrs = {
         "format": VALIDATION_FORMAT,
         "format_version": VERSIONS[VALIDATION_FORMAT],
         "parts": json.dumps(list(parts)),
     }
     groups = {name: _with_plain_names(part) if name == "predictions" else part for name, part in parts.items()}
-    write_groups(path, {"/": xr.Dataset(attrs=attrs), "units": stamped(data, notes)} | groups)
+    groups = {"units": stamped(data, notes)} | groups
+    return {root or "/": xr.Dataset(attrs=attrs)} | {f"{root}/{name}": own for name, own in groups.items()}
 
 
-def read_validation(path: str | os.PathLike) -> tuple[xr.Dataset, list[str], dict[str, xr.Dataset]]:
+def read_validation(path: str | os.PathLike, root: str = "") -> tuple[xr.Dataset, list[str], dict[str, xr.Dataset]]:
     """Read a saved validation, and return its dataset of units, its notes and its parts by name."""
     path = Path(path).expanduser()
-    root = read_group(path, "/")
-    unstamp(path, root, VALIDATION_FORMAT)
+    head = read_group(path, root or "/")
+    unstamp(path, head, VALIDATION_FORMAT)
     with reading(path):
-        parts = {name: read_group(path, name) for name in json.loads(root.attrs["parts"])}
+        parts = {name: read_group(path, f"{root}/{name}") for name in json.loads(head.attrs["parts"])}
         if "predictions" in parts:
             parts["predictions"] = _with_own_names(parts["predictions"])
         if "tests" in parts and "obstacle" not in parts["tests"]:
             parts["tests"] = _with_obstacles(parts["tests"])
-    return *read(path, "units"), parts
+    data, notes = read(path, f"{root}/units")
+    if "design" not in parts:
+        parts["design"] = _design_of_version_1(data, parts["tests"])
+    if "estimates" not in parts and "influence" in parts:
+        parts["estimates"] = parts["influence"][["whole"]]
+    return data, notes, parts
+
+
+def _design_of_version_1(data: xr.Dataset, tests: xr.Dataset) -> xr.Dataset:
+    """Describe the tested values of a file of version 1, with each unit as one observation.
+
+    A variable whose predictions are all whole numbers is taken to have masses.
+    """
+    cells = tests.to_dataframe().drop_duplicates(["variable", "place"])
+    is_whole = (cells[["lower", "upper"]] % 1 == 0).all(axis=1).groupby(cells["variable"]).transform("all")
+    numbers = np.arange(data.sizes["unit"])
+    by_unit = {"label": data["unit"].to_numpy().astype(object), "unit_number": numbers, "row": numbers}
+    by_value = {"value": cells["observed"], "is_mass": np.where(is_whole, 1, np.nan), "of": cells["unit"]}
+    variables = {name: ("observation", own) for name, own in by_unit.items()}
+    return xr.Dataset(
+        variables | {name: ("entry", np.asarray(own)) for name, own in by_value.items()}, attrs={"rows": len(numbers)}
+    )
 
 
 def _with_obstacles(tests: xr.Dataset) -> xr.Dataset:

@@ -32,7 +32,9 @@ def _largest_move(data: xr.Dataset) -> str:
     return text
 
 
-def lines(view: View, scored: pd.DataFrame | None, moves: xr.Dataset | None, doubts: list[str]) -> list[Line]:
+def lines(
+    view: View, scored: pd.DataFrame | None, ahead: pd.DataFrame | None, moves: xr.Dataset | None, doubts: list[str]
+) -> list[Line]:
     """Return a validation's printed summary as (heading, text) lines, with scores and influence if they are given."""
     frame, fits = table(view), int(view.data.attrs["fits"])
     counts = Counter(frame["how"]).most_common()
@@ -49,10 +51,21 @@ def lines(view: View, scored: pd.DataFrame | None, moves: xr.Dataset | None, dou
         result.append(("Scores", "not computed yet. .scores does that"))
     else:
         result += [("Scores", _scores_in_words(name, row)) for name, row in scored.head(_VARIABLES).iterrows()]
+    if ahead is not None:
+        result += [("Ahead", text) for name, own in ahead.groupby("variable") if (text := _by_horizon(name, own))]
     if moves is not None and moves.sizes["quantity"]:
         result.append(("Influence", _largest_move(moves)))
     result += [("Warning", doubt) for doubt in doubts if doubt != view.data.attrs.get("stopped")]
     return result + words.time_line(view)
+
+
+def _by_horizon(name: object, rows: pd.DataFrame) -> str:
+    """Give a variable's CRPS at its nearest and furthest horizon, or return "" if it has only one."""
+    crps = rows["crps"].droplevel("variable").dropna()
+    if len(crps) < 2:
+        return ""
+    first, last = (f"{number_label(crps[steps])} at {counted(steps, 'step')}" for steps in crps.index[[0, -1]])
+    return f"{name}: CRPS {first}, and {last}. .horizons has the rest"
 
 
 def _scores_in_words(name: object, row: pd.Series) -> str:

@@ -102,6 +102,24 @@ def scores(view: View, tests: xr.Dataset) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("variable")
 
 
+def horizons(view: View, tests: xr.Dataset) -> pd.DataFrame:
+    """Return the data frame of ``Validation.horizons``: the mean scores of the tests that look equally far ahead."""
+    overall, rows = scores(view, tests), {}
+    for (name, ahead), cells in tests.to_dataframe().groupby(["variable", "ahead"]).indices.items():
+        own = tests.isel(cell=cells)
+        values, is_reliable = losses(own).query("certain == 0"), overall.loc[name, "reliable"]
+        elpd = own["elpd"].values[np.unique(own["test"], return_index=True)[1]]
+        row = {score: values[_LOSS_OF[score]].mean() for score in ("rmse", "mae", "crps", "coverage")}
+        row = {
+            score: value if is_reliable and np.isfinite(overall.loc[name, score]) else np.nan
+            for score, value in row.items()
+        }
+        rows[name, int(ahead)] = (
+            {"tests": len(elpd), "elpd": elpd.mean() if is_reliable else np.nan} | row | {"rmse": row["rmse"] ** 0.5}
+        )
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis(["variable", "ahead"])
+
+
 def _suited_scores(own: pd.DataFrame, obstacle: str) -> tuple[list[str], str]:
     """The scores besides the elpd that suit a variable's values, and why any others are withheld."""
     if obstacle or own.empty:

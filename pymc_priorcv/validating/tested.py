@@ -15,15 +15,17 @@ from .predictions import Observed, Predictor
 _DEPENDENT = 3.3
 
 
-def described(predictor: Predictor, draws: np.ndarray, points: np.ndarray) -> pd.DataFrame:
+def described(
+    predictor: Predictor, draws: np.ndarray, points: np.ndarray, observed: np.ndarray, signs: np.ndarray
+) -> pd.DataFrame:
     """Summarise each cell's predictions beside its observed value, as a data frame with a row for each cell.
 
-    ``draws`` is (draws, cells), and ``points`` is a few (points, parameters) of the posterior.
+    ``draws`` is (draws, cells), and ``points`` is a few (points, parameters) of the posterior. The draws and the
+    ``observed`` values are in the data's own units, and ``signs`` is -1 where the function to those units decreases.
 
     ``obstacle`` says why its variable has no score but the elpd, and is otherwise empty.
     """
     cells = predictor.cells
-    observed = cells["observed"].to_numpy(float)
     parts = [
         pd.DataFrame(scoring_rules.describe(draws[:, part], observed[part], policy.PREDICTION_INTERVAL))
         for part in chunks(max(len(cells), 1), len(draws))
@@ -36,7 +38,7 @@ def described(predictor: Predictor, draws: np.ndarray, points: np.ndarray) -> pd
         own = frame.iloc[rows].assign(angle=variable.is_angle)
         own["nominal"] = variable.is_categorical and not own["zero_or_one"].all()
         own["obstacle"] = _obstacle(variable, own, predictor.variables)
-        if variable.censoring and (side := variable.censoring.side[positions]).any():
+        if variable.censoring and (side := variable.censoring.side[positions] * signs[rows]).any():
             predictors = [values[positions] for values in predictor.parameters(variable, points[0])]
             own = _under_censoring(own.assign(censored=side), draws[:, rows], predictors)
         frame.iloc[rows] = own

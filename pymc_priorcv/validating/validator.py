@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -12,12 +13,16 @@ from pymc_priorcv.core.grid import Grid
 from pymc_priorcv.core.settings import Stream
 from pymc_priorcv.engine.problem import Problem
 from pymc_priorcv.engine.scoring import units
+from pymc_priorcv.engine.scoring.quantities import summaries
 from pymc_priorcv.engine.scoring.scores import Column
+from pymc_priorcv.engine.scoring.units import UnitScores
 from pymc_priorcv.engine.sweep import Sweep
 from pymc_priorcv.numerics.summaries import STATISTICS
 
 from . import influence
+from .own_units import OwnUnits
 from .predictions import Predictor
+from .records import design, unit_of_observations
 from .samples import Samples
 from .tested import described
 
@@ -28,12 +33,42 @@ _TRIAL_POINTS = 8
 class Validator:
     """Scores each unit under one prior, and computes its predictions and influence on request.
 
-    ``data`` is laid out as a sweep of one candidate, with more variables on each unit.
+    ``data`` is laid out as a sweep of one candidate, with more variables on each unit. Making one only checks the
+    request, and :meth:`run` does the work.
     """
 
-    def __init__(self, sweep: Sweep, problem: Problem) -> None:
-        self.problem, [self.candidate], target = problem, problem.contenders, problem.settings.target
+    found: UnitScores
+
+    def __init__(self, sweep: Sweep, problem: Problem, back_transform: Any = None) -> None:
+        self.sweep, self.problem, [self.candidate] = sweep, problem, problem.contenders
+        self.predictor = Predictor(problem, self.candidate)
+        self._own_units = OwnUnits(back_transform, self.candidate.variant.terms.model, self.predictor.variables)
+        values = self.predictor.values
+        self._observed = self._own_units(values, values["observed"].to_numpy(float)[None])[0]
+        slopes = self._own_units.slopes(values) if self._own_units.functions else np.ones(len(values))
+        self._signs = np.where(slopes < 0, -1, 1)
+        log_slopes = np.log(np.abs(np.where(values["is_mass"] == 1, 1, slopes)))
+        #: (observations,): what each one's log density loses in the data's own units.
+        self._log_jacobians = np.bincount(
+            values["observation"].to_numpy(int), log_slopes, problem.observations.layout.size
+        )
+
+    def run(self, more_draws: bool = False) -> None:
+        """Score the units. With ``more_draws``, do so again by integration or with a further fit, if that is better."""
+        sweep, problem, target = self.sweep, self.problem, self.problem.settings.target
+        if more_draws:
+            problem = replace(
+                problem, settings=replace(problem.settings, warm_start=False), wanted=frozenset([self.candidate.key])
+            )
         scores, found = sweep.evaluator.unit_scores(problem)
+        if more_draws and found.badness >= self.found.badness:
+            return
+        vars(self).pop("_samples", None)
+        unit_of = unit_of_observations(problem)
+        is_tested = unit_of >= 0
+        found = replace(
+            found, elpd=found.elpd - np.bincount(unit_of[is_tested], self._log_jacobians[is_tested], len(found.elpd))
+        )
         self.found, self.reliable = found, found.reliable
         status = None if found.reliable.all() else scores.columns[target].status[0]
         column = Column(-found.elpd.sum(keepdims=True), [status], [scores.first.error], -found.elpd[None])
@@ -41,7 +76,6 @@ class Validator:
         scores = replace(scores, columns={target: column}, details=details)
         data, self.notes, self.doubts = sweep.finish(problem, scores, Grid([{}], []))
 
-        unit_of = self._unit_of_observations()
         by_unit = {
             "unit_size": np.bincount(unit_of[unit_of >= 0], minlength=len(found.reliable)),
             "unit_mcse": found.mcse,
@@ -50,24 +84,20 @@ class Validator:
             "how": found.how,
         }
         self.data = data.assign({name: ("unit", values) for name, values in by_unit.items()})
-        self.data.attrs["level_mcse"] = found.total_error
+        self.data["training_loss"] = self.data["training_loss"] + self._log_jacobians.sum()
+        self.data.attrs |= {
+            "level_mcse": found.total_error,
+            "own_units": listing(map(repr, self._own_units.functions)) if self._own_units.functions else "",
+        }
         if len(doubted := self.data["unit"].to_numpy()[~found.reliable]):
             self.doubts.append(
                 f"{len(doubted):,} of {counted(len(found.reliable), 'score')} cannot be trusted ({listing(doubted)}): "
                 f"{status}."
             )
 
-    def _unit_of_observations(self) -> np.ndarray:
-        """Return each observation's row in the table of units, or -1 if it is not tested, as (observations,)."""
-        if not self.problem.scheme:
-            return self.problem.observations.unit_of
-        result = np.full(self.problem.observations.layout.size, -1)
-        result[self.problem.splits.tested] = units.unit_of_tests(self.problem)
-        return result
-
     def _variable_of_units(self) -> np.ndarray:
         """Return the name of each unit's variable, or "" for a unit that spans several, as (units,)."""
-        layout, unit_of = self.problem.observations.layout, self._unit_of_observations()
+        layout, unit_of = self.problem.observations.layout, unit_of_observations(self.problem)
         result, seen = np.full(units.count(self.problem), "", dtype=object), np.zeros(units.count(self.problem), bool)
         for item, span in zip(layout.entries, layout.slices):
             own = np.setdiff1d(unit_of[span], [-1])
@@ -87,19 +117,38 @@ class Validator:
             result.append(Samples(posteriors, None if own.all() else own))
         return result
 
-    @cached_property
-    def _predictor(self) -> Predictor:
-        return Predictor(self.problem, self.candidate)
-
     @property
     def has_data(self) -> bool:
-        return bool(self._predictor.variables)
+        return bool(self.predictor.variables)
 
     @property
     def size(self) -> int:
         """The number of observed values, or of their tests if that is larger."""
-        values = sum(int(np.prod(variable.shape)) for variable in self._predictor.variables)
-        return max(1, values, len(self._predictor.cells))
+        values = sum(int(np.prod(variable.shape)) for variable in self.predictor.variables)
+        return max(1, values, len(self.predictor.cells))
+
+    def design(self) -> xr.Dataset:
+        """Return the observations and their folds, with each observed ``value`` in the data's own units."""
+        values = self.predictor.values
+        variables = {
+            "value": self._observed,
+            "is_mass": values["is_mass"].to_numpy(float),
+            "of": values["observation"].to_numpy(int),
+        }
+        return design(self.problem).assign({name: ("entry", own) for name, own in variables.items()})
+
+    @np.errstate(all="ignore")
+    def estimates(self) -> xr.Dataset:
+        """Summarise each quantity under all the data."""
+        assert self.problem.quantities is not None
+        owners = self.problem.quantities.owners
+        whole = np.full((len(owners), len(STATISTICS)), np.nan)
+        if owners and self.found.sources and self.reliable.any():
+            posteriors, _ = self.found.sources[0]
+            posteriors.problem = self.problem
+            [whole] = summaries(posteriors)
+        coords = {"quantity": np.array(list(owners), dtype=object), "statistic": np.array(STATISTICS, dtype=object)}
+        return xr.Dataset({"whole": (["quantity", "statistic"], whole)}, coords)
 
     def pareto_k(self) -> xr.Dataset:
         return xr.Dataset({"pareto_k": ("unit", self.found.pareto_k)})
@@ -109,8 +158,10 @@ class Validator:
         """Return (count, cells) held-out predictions, and as (cells,) whether they can be trusted."""
         rng = np.random.default_rng(self.problem.settings.stream(Stream.PREDICTIONS))
         parts = (part for samples in self._samples for part in samples.parts())
-        draws, trusted = self._predictor.predict(parts, count, rng)
-        return draws, trusted & self.reliable[self._unit_of_observations()[self._predictor.cells["observation"]]]
+        draws, trusted = self.predictor.predict(parts, count, rng)
+        return self._own_units(self.predictor.cells, draws), trusted & self.reliable[
+            unit_of_observations(self.problem)[self.predictor.cells["observation"]]
+        ]
 
     def predictions(self, count: int) -> xr.Dataset:
         """Return ``count`` held-out draws of each scored variable, with NaN for those that cannot be trusted.
@@ -125,31 +176,44 @@ class Validator:
                 f"Pass draws={policy.MAX_PREDICTED // size} or fewer."
             )
         draws, trusted = self._predicted(count)
-        draws[:, ~(trusted & self._predictor.joint)] = np.nan
-        return self._predictor.as_dataset(draws).assign_attrs(missing=int(np.isnan(draws).any(axis=0).sum()))
+        draws[:, ~(trusted & self.predictor.joint)] = np.nan
+        return self.predictor.as_dataset(draws).assign_attrs(missing=int(np.isnan(draws).any(axis=0).sum()))
 
     def tests(self) -> xr.Dataset:
         """Summarise each held-out prediction for the scores and plots, as a dataset along ``cell``.
 
         If there are too many values to draw, the summaries are NaN.
         """
-        cells, count = self._predictor.cells, min(policy.SCORED_DRAWS, policy.MAX_PREDICTED // self.size)
+        cells, count = self.predictor.cells, min(policy.SCORED_DRAWS, policy.MAX_PREDICTED // self.size)
         draws, trusted = np.full((2, len(cells)), np.nan), np.ones(len(cells), bool)
         if count >= policy.FEWEST_SCORED_DRAWS:
             draws, trusted = self._predicted(count)
         samples = self._samples[0].draws if self._samples else self.candidate.density.start[None]
         with np.errstate(all="ignore"):
-            frame = described(self._predictor, draws, samples[:: max(1, len(samples) // _TRIAL_POINTS)])
+            rows = self.predictor.values.reset_index().merge(cells[["variable", "place"]], how="right")["index"]
+            points = samples[:: max(1, len(samples) // _TRIAL_POINTS)]
+            frame = described(self.predictor, draws, points, self._observed[rows], self._signs[rows])
+        if self.problem.scheme and self.problem.scheme.ahead is not None:
+            tests = cells["test"].to_numpy(int)
+            frame = frame.assign(ahead=self.problem.scheme.ahead[tests], test=tests, elpd=self._elpd_of_tests()[tests])
         if count < policy.FEWEST_SCORED_DRAWS:
             frame["obstacle"] = f"it has over {policy.MAX_PREDICTED // policy.FEWEST_SCORED_DRAWS:,} values to predict"
-        names = np.array([variable.name for variable in self._predictor.variables], dtype=object)
+        names = np.array([variable.name for variable in self.predictor.variables], dtype=object)
         frame = frame.assign(
             trusted=trusted,
-            unit=self._unit_of_observations()[cells["observation"].to_numpy(int)],
+            unit=unit_of_observations(self.problem)[cells["observation"].to_numpy(int)],
             place=cells["place"].to_numpy(int),
             variable=names[cells["variable"].to_numpy(int)],
         )
         return xr.Dataset({name: ("cell", own.to_numpy()) for name, own in frame.items()}, attrs={"draws": count})
+
+    def _elpd_of_tests(self) -> np.ndarray:
+        """Return each test's log predictive density under its fold, as (tests,)."""
+        splits = self.problem.splits
+        if not self.found.sources:
+            return np.full(len(splits.tested), np.nan)
+        [log_means] = self.found.sources[0][0].folds.values
+        return log_means[splits.count :] - log_means[splits.fold_of] - self._log_jacobians[splits.tested]
 
     @property
     def influence_rows(self) -> int:

@@ -88,7 +88,9 @@ def _on_estimates(problem: Problem, scores: Scores) -> list[str]:
     if "estimate" not in scores.details:
         return []
     reliable = scores.columns[problem.settings.target].trusted
-    withheld = scores.details["estimate"][reliable].isnull().any(["candidate", "statistic"])
+    withheld = scores.details["estimate"][reliable].isnull()
+    has_no_interval = scores.details["threshold"].notnull() & withheld["statistic"].isin(["lower", "upper"])
+    withheld = (withheld & ~has_no_interval).any(["candidate", "statistic"])
     names = dict.fromkeys(scores.details["owner"].to_numpy()[withheld])
     if not names:
         return []

@@ -1,7 +1,11 @@
 """The request for forecasts."""
 
 from dataclasses import dataclass
+from datetime import date
 from typing import Any
+
+import numpy as np
+import pandas as pd
 
 from pymc_priorcv.core.settings import whole_number
 from pymc_priorcv.model.density.splitting import Split
@@ -11,20 +15,20 @@ from pymc_priorcv.model.density.splitting import Split
 class Future:
     """See :func:`future`."""
 
-    start: int
+    start: int | pd.Timestamp
     horizon: int
     step: int
     time: Any
     known_ahead: bool = False
 
 
-def future(start: int, horizon: int = 1, step: int = 1, time: Any = None, *, known_ahead: bool = False) -> Future:
+def future(start: Any, horizon: int = 1, step: int = 1, time: Any = None, *, known_ahead: bool = False) -> Future:
     """Folds for ``cv=`` that score forecasts: train on the past, and test on what follows.
 
     Parameters
     ----------
     start
-        How many time points the first fold trains on.
+        How many time points the first fold trains on, or the first date to forecast.
     horizon
         How many time points each fold tests. Those near the end test what is left.
     step
@@ -55,12 +59,25 @@ def future(start: int, horizon: int = 1, step: int = 1, time: Any = None, *, kno
     >>> print(pcv.select_prior(model, {"mu.sigma": [0.1, 10, 100]}, cv=folds, progressbar=False))
     Scored:   3 candidates by cv on 7 forecasts up to 2 steps ahead from 4 origins (averaged for each of 4 ...
     """
-    start = whole_number("start", start, 1)
+    start = (
+        _date(start) if isinstance(start, str | date | np.datetime64 | pd.Period) else whole_number("start", start, 1)
+    )
     horizon = whole_number("horizon", horizon, 1)
     step = whole_number("step", step, 1)
     if not isinstance(known_ahead, bool):
         raise TypeError(f"known_ahead must be True or False; got {known_ahead!r}.")
     return Future(start, horizon, step, time, known_ahead)
+
+
+def _date(start: Any) -> pd.Timestamp:
+    """Return a date, a period's first day or an ISO date in text as a timestamp."""
+    try:
+        result = start.start_time if isinstance(start, pd.Period) else pd.to_datetime(start, format="ISO8601")
+    except ValueError:
+        result = pd.NaT
+    if result is pd.NaT:
+        raise ValueError(f"start must be a number of time points, or a date such as '2024-01-31'; got {start!r}.")
+    return result
 
 
 def split_for(cv: Any) -> Split:

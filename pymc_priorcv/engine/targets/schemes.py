@@ -2,11 +2,12 @@
 
 import numbers
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import singledispatch
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from pymc_priorcv.core import policy
 from pymc_priorcv.core.errors import listing
@@ -36,6 +37,8 @@ class Scheme:
     times: np.ndarray | None = None
     future: Future | None = None
     warnings: Sequence[str] = ()
+    #: For forecasts, how many time points each test looks ahead.
+    ahead: np.ndarray | None = None
 
     @property
     def horizon(self) -> int:
@@ -209,19 +212,23 @@ def _forecasts(future: Future, space: Space) -> Scheme:
     """Build a fold for each forecast origin, and refuse a model that would see data from after an origin."""
     line = timeline(space, future.time)
     ranks, labels = line.ranks, line.labels
-    if future.start > ranks.max() or future.start <= ranks.min():
+    start = line.count_before(future.start) if isinstance(future.start, pd.Timestamp) else future.start
+    if start > ranks.max() or start <= ranks.min():
         raise ValueError(
-            f"future(start={future.start}) leaves nothing to {'test' if future.start > ranks.max() else 'train on'}. "
+            f"future(start={future.start}) leaves nothing to {'test' if start > ranks.max() else 'train on'}. "
             f"The data have {len(labels)} time points, so start must lie between {ranks.min() + 1} and {ranks.max()}."
         )
     check_direction(space, ranks)
     warnings = [] if future.time is None else contradicted(space, ranks)
     if future.time is None:
         check_latent_series(space)
-    check_unscored(space, line, future.start)
-    origins = range(future.start, ranks.max() + 1, future.step)
+    check_unscored(space, line, start)
+    origins = [
+        x for x in range(start, ranks.max() + 1, future.step) if ((ranks >= x) & (ranks < x + future.horizon)).any()
+    ]
     pairs = ((ranks < origin, (ranks >= origin) & (ranks < origin + future.horizon)) for origin in origins)
-    splits = _splits(pair for pair in pairs if pair[1].any())
+    splits = _splits(pairs)
     check_lags(splits, space, ranks, future.known_ahead)
+    ahead = ranks[splits.tested] - np.array(origins)[splits.fold_of] + 1
     tested_ranks = ranks[splits.tested[splits.first_tests]]
-    return Scheme(splits, tested_ranks, labels[tested_ranks], future, warnings)
+    return Scheme(splits, tested_ranks, labels[tested_ranks], replace(future, start=start), warnings, ahead)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import tzinfo
 from typing import Any
 
 import numpy as np
@@ -35,11 +36,22 @@ class Timeline:
         The distinct times in order, as dates or as floats.
     dims
         The scored variables' dimensions along which time changes.
+    zone
+        The time zone of the user's dates, if they had one. ``times`` are then in UTC.
     """
 
     ranks: np.ndarray
     times: pd.Index
     dims: frozenset[str]
+    zone: tzinfo | None = None
+
+    def count_before(self, date: pd.Timestamp) -> int:
+        """Count the distinct times before a date. One with no time zone is read in that of the data."""
+        if not isinstance(self.times, pd.DatetimeIndex):
+            raise ValueError("start is a date, and the observations have none. Pass time=, or a number of time points.")
+        if self.zone is None:
+            return int((self.times < date.tz_localize(None)).sum())
+        return int((self.times < (date if date.tz else date.tz_localize(self.zone)).tz_convert(None)).sum())
 
     @property
     def labels(self) -> np.ndarray:
@@ -69,7 +81,11 @@ def timeline(space: Space, time: Any = None) -> Timeline:
         for axis, name in enumerate(names[: own.ndim]):
             if name and (np.fmax.reduce(own, axis) > np.fmin.reduce(own, axis)).any():
                 dims.add(name)
-    return Timeline(ranks, distinct, frozenset(dims))
+    coords = space.candidates[0].variant.terms.model.coords
+    given = [coords.get(dim) for dim in dims] if time is None else [space.source.column(time)]
+    firsts = [np.ravel(np.asarray(coords.get(x) if isinstance(x, str) else x, dtype=object))[0] for x in given]
+    zone = next((first.tzinfo for first in firsts if getattr(first, "tzinfo", None)), None)
+    return Timeline(ranks, distinct, frozenset(dims), zone)
 
 
 def contradicted(space: Space, ranks: np.ndarray) -> list[str]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pymc as pm
+import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pymc.distributions.censored import CensoredRV
 from pytensor.graph.traversal import ancestors
@@ -14,10 +15,14 @@ from scipy.stats import rankdata
 from pymc_priorcv.core.aliases import Op, Variable
 from pymc_priorcv.model.graph.program import Program
 from pymc_priorcv.model.graph.rewrites import depends, is_random, substitute
-from pymc_priorcv.upstream.pymc import CustomSymbolicDistRV
+from pymc_priorcv.upstream.pymc import CustomSymbolicDistRV, Hurdle
 
 from .joint import Hyper
+from .normalizer import is_normalised, nested_nodes
 from .terms import Terms
+
+#: These may make whole numbers of a continuous variable.
+_ROUNDING = (ps.Floor, ps.Ceil, ps.RoundHalfToEven)
 
 
 def simulation_graph(terms: Terms, name: str, hyper: Hyper) -> Variable:
@@ -110,3 +115,19 @@ def _known_ahead(values: np.ndarray, bounds: np.ndarray) -> np.ndarray:
         return bounds
     has_one_ceiling = is_censored.any() and (values[is_censored] == values.max()).all()
     return np.full(len(values), values.max() if has_one_ceiling else np.inf)
+
+
+def is_mass(terms: Terms, name: str, values: np.ndarray, censored: Censoring | None) -> np.ndarray:
+    """Return 1 for each observed value whose likelihood is a mass, 0 for a density, and NaN where that is not known."""
+    rv, flat = terms.model.named_vars[name], values.ravel()
+    if not rv.dtype.startswith("float"):
+        return np.ones(len(flat))
+    ops = [node.op for node in nested_nodes(terms.model, rv)]
+    if any(isinstance(getattr(op, "scalar_op", None), _ROUNDING) for op in ops) and (flat == flat.round()).all():
+        return np.full(len(flat), np.nan)
+    result = np.zeros(len(flat)) if is_normalised(terms.model, rv) else np.where(flat == flat.round(), np.nan, 0)
+    if any(type(op) is Hurdle.rv_type for op in ops):
+        result[flat == 0] = 1
+    if censored:
+        result[(censored.side != 0) | (flat <= censored.lower) | (flat >= censored.upper)] = 1
+    return result

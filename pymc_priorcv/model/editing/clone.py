@@ -5,7 +5,7 @@ variables with the original, so the copy is made here.
 """
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -25,6 +25,7 @@ from pymc_priorcv.model.graph.precision import (
     is_single,
     node_in_double,
 )
+from pymc_priorcv.model.graph.rewrites import depends
 from pymc_priorcv.upstream.pymc import default_transform, set_dims
 
 from .parameters import rebuilt
@@ -61,6 +62,17 @@ def copy_model(
     variables in ``new_families`` have a new family and so get a new default transform.
     """
     return _copy_with(_Copier(edits or {}), model, observed or {}, new_families)
+
+
+def without(model: Model, edits: Mapping[Variable, Edit], idle: Collection[Variable]) -> Model:
+    """Return a copy in which some free variables are replaced by other graphs, and so are no longer its variables.
+
+    The ``idle`` variables are left out too, with the Deterministics that are computed from them.
+    """
+    gone = {*edits, *idle, *(x for x in model.deterministics if depends([x], idle))}
+    new = _copy_with(_Copier(edits), model, {}, (), gone)
+    new.priorcv_annotations = Annotations(renamed=annotations(model).renamed)
+    return new
 
 
 def model_in_double(model: Model) -> Model:
@@ -101,25 +113,30 @@ class Snapshot:
 
 
 def _copy_with(
-    copier: "_Copier", model: Model, observed: Mapping[Variable, Variable], new_families: tuple[Variable, ...]
+    copier: "_Copier",
+    model: Model,
+    observed: Mapping[Variable, Variable],
+    new_families: tuple[Variable, ...],
+    gone: Collection[Variable] = (),
 ) -> Model:
     """Build a new model from the copier's copies of the variables, with their dims, transforms and initial values."""
     new = pm.Model(name=model.name, model=None, check_bounds=model.check_bounds)
     new.priorcv_annotations = annotations(model)
     set_dims(new, model.coords, {dim: copier(length) for dim, length in model.dim_lengths.items()})
     for name, variable in model.named_vars.items():
-        copier(variable).name = name
-        new.named_vars[name] = copier(variable)
-    new.named_vars_to_dims.update(model.named_vars_to_dims)
+        if variable not in gone:
+            copier(variable).name = name
+            new.named_vars[name] = copier(variable)
+    new.named_vars_to_dims.update({name: x for name, x in model.named_vars_to_dims.items() if name in new.named_vars})
     for group in ("free_RVs", "observed_RVs", "potentials", "deterministics", "data_vars"):
         members = dict.fromkeys(getattr(model, group))  # CausalPy lists one twice.
-        getattr(new, group).extend(map(copier, members))
+        getattr(new, group).extend(copier(x) for x in members if x not in gone)
 
     for rv in model.observed_RVs:
         value = observed[rv] if rv in observed else copier(model.rvs_to_values[rv])
         new.create_value_var(copier(rv), default_transform=None, transform=None, value_var=value)
         copier(rv).tag.observations = value
-    for rv in model.free_RVs:
+    for rv in (rv for rv in model.free_RVs if rv not in gone):
         transform, initval = model.rvs_to_transforms[rv], model.rvs_to_initial_values.get(rv)
         default = None
         if rv in new_families:

@@ -96,3 +96,20 @@ def other_observations(model: Model, fit: Any) -> list[str]:
         if present.size != fitted.size or not np.allclose(present, fitted, rtol=_SAME_DATA, atol=0):
             names.append(rv.name)
     return names
+
+
+def target_scale(model: Model) -> dict[str, np.ndarray]:
+    """Return, by observed variable, the factors by which pymc-marketing divided its data, in that variable's shape."""
+    if not {"target_scale", "target_data"} <= {data.name for data in model.data_vars}:
+        return {}
+    scale, target = (
+        xr.DataArray(model[name].get_value(), dims=model.named_vars_to_dims.get(name) or ())
+        for name in ("target_scale", "target_data")
+    )
+    result = {}
+    for rv in (rv for rv in model.observed_RVs if set(model.named_vars_to_dims.get(rv.name) or ()) == set(target.dims)):
+        dims = model.named_vars_to_dims[rv.name]
+        factors = scale.broadcast_like(target).transpose(*dims).to_numpy()
+        if np.allclose(observed_value(model, rv) * factors, target.transpose(*dims), rtol=_SAME_DATA):
+            result[rv.name] = factors
+    return result

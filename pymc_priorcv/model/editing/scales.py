@@ -204,6 +204,12 @@ def unvaried(keys: Keys, priors: CheckedPriors, offsets: Container[str]) -> dict
     return reasons
 
 
+def scale_of(rv: Variable) -> Variable | None:
+    """Return the graph of a variable's scale, if its family stores one."""
+    own = parameters(rv).get(_SCALES.get(family_name(rv), ("", 0))[0])
+    return own.expression if own and own.form is None and _SCALES[own.family][1] == 1 else None
+
+
 def widened(prior: Variable, factor: float) -> Variable:
     """Return a distribution with its scale multiplied by a factor, if it has a location and a scale."""
     values = {

@@ -156,7 +156,7 @@ class Pooled:
         lacking = np.full(len(candidates), bool(spreads))
         for fit in (fit for fit in self.fits if spreads and fit.state.fold.whole):
             own = probing.log_priors_of(spreads, fit.state.candidate, fit.draws)
-            for row in np.flatnonzero(lacking):
+            for row in np.flatnonzero(lacking).tolist():
                 lacking[row] = _is_cut_off(probing.log_priors_of(spreads, candidates[row], fit.draws) - own, own)
         return lacking
 
