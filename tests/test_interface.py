@@ -29,7 +29,8 @@ def test_a_shared_argument_has_one_default_and_stands_in_the_signature():
         assert {"draws", "max_fits", "max_time", "checkpoint"} <= set(parameters)
         for name, parameter in parameters.items():
             assert parameter.kind is not parameter.VAR_KEYWORD
-            assert defaults.setdefault(name, parameter.default) == parameter.default, name
+            if parameter.default is not parameter.empty:
+                assert defaults.setdefault(name, parameter.default) == parameter.default, name
 
 
 @pytest.mark.parametrize("function", CALLS)

@@ -49,7 +49,7 @@ class PriorCheck:
     ...     y = pm.Normal("y", mu, 1, observed=[0.3, -0.4, 1.1, 0.6, 0.2, 0.9, -0.1, 0.5, 1.4, 2.0])
     >>> check = pcv.check_priors(model, progressbar=False)
     >>> print(check)
-    Estimate: mu is 0.634 (95% interval 0.022 to 1.25). Its mean is from 0.59 to 0.65 under the priors tried...
+    Estimate: mu is 0.634 (95% interval 0.022 to 1.25). Its mean is from 0.591 to 0.65 under the nearby ...
     """
 
     def __init__(self, record: Record, sweeps: Mapping[str, PriorSelection], live: LiveCheck | None = None) -> None:

@@ -128,11 +128,11 @@ def compare(
             cv = SameFolds(scheme, plain_labels(np.array(space.observations.layout.labels)), cv)
     # A mismatch is found before any work.
     orders = paired({name: live.get(name) or given[name] for name in models})
+    estimated = [own.problem.quantities for own in live.values()]
+    named = list(dict.fromkeys(label for own in estimated if own and own.are_named for label in own.owners))
 
     def result() -> Comparison:
-        return Comparison(
-            {name: given.get(name) or result_of(live[name]) for name in models}, orders, quantities is not None
-        )
+        return Comparison({name: given.get(name) or result_of(live[name]) for name in models}, orders, named)
 
     pending = list(live)
     for number in range(1 + policy.RANKING_ROUNDS):

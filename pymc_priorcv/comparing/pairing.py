@@ -6,7 +6,6 @@ A *design* is the dataset of ``Validator.design``: the observations, their folds
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -191,35 +190,3 @@ def _side(name: str, model: Validation | Validator) -> Side:
             else counted(folds, "fold")
         )
     return Side(name, design, units, left_out)
-
-
-def labels_of_units(validation: Validation, labels: Any) -> np.ndarray:
-    """Return the user's label of each unit, from labels of the observations or of the units themselves."""
-    design, units = validation._part("design"), validation._view.data["unit"].values
-    unit_of, rows = design["unit_number"].values, design["row"].values
-    if isinstance(labels, pd.Series):
-        for own in (design["label"].values, units):
-            # Row numbers are no labels, and a Series is then taken in its order, as groups takes it.
-            wanted = plain_labels(own)
-            is_named = (own is units and len(units) < len(unit_of)) or not wanted.equals(
-                pd.RangeIndex(len(own)).astype(str)
-            )
-            if is_named and labels.index.is_unique and set(wanted) == set(labels.index.map(str)):
-                labels = labels.set_axis(labels.index.map(str))[wanted].to_numpy()
-                break
-    if isinstance(labels, str) or np.ndim(labels) > 1:
-        if live := validation._live:
-            labels = live.problem.observations.lined_up(live.problem.space.source.column(labels), "labels")
-        elif isinstance(labels, str):
-            raise ValueError(f"A loaded comparison has no model in which to look {labels!r} up. Pass the labels.")
-    flat = pd.Series(np.ravel(np.asarray(labels)))
-    if len(flat) == design.attrs["rows"]:
-        flat = flat.iloc[rows]
-    if len(flat) == len(unit_of):
-        by_unit = flat[unit_of >= 0].groupby(unit_of[unit_of >= 0])
-        if (is_split := by_unit.nunique() > 1).any():
-            raise ValueError(f"The group {units[is_split.argmax()]!r} has several labels, and its score is one number.")
-        flat = by_unit.first()
-    if len(flat) != len(units) or flat.isna().any():
-        raise ValueError(f"Give a label for each of the {len(unit_of):,} observations, or of the {len(units):,} units.")
-    return flat.to_numpy()

@@ -28,8 +28,12 @@ def _in_legend(name: str) -> str:
 def plot_differences(ranking: Ranking, ax: Any) -> Any:
     """Plot each model's difference in elpd from the best, with two standard errors."""
     table, y = ranking.table, -np.arange(len(ranking.names))
-    [panel] = panels(ax, 1, size=(7.5, 1.5 + 0.4 * len(y)))
+    [panel] = panels(ax, 1, size=(7.5, 1.5 + 0.45 * len(y)))
     panel.errorbar(table["elpd_diff"], y, xerr=DECISIVE * table["dse"], fmt="o", color="C0")
+    # Beside one large difference, the small ones could not be read off the axis.
+    for height, row in list(zip(y, table.itertuples()))[1 : ranking.reliable.sum()]:
+        text = f"{row.elpd_diff:,.1f} ± {DECISIVE * row.dse:,.1f}"
+        panel.annotate(text, (row.elpd_diff, height), (-4, 5), textcoords="offset points", ha="right", size="small")
     for height in y[~ranking.reliable]:
         panel.text(
             0.5, height, "not judged", transform=panel.get_yaxis_transform(), ha="center", va="center", alpha=0.7

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,8 @@ from pymc_priorcv.validating.result import Validation
 from pymc_priorcv.validating.saving import groups_of, read_validation
 
 from . import plots, summary
-from .pairing import labels_of_units, paired
+from .labels import labels_of_units
+from .pairing import paired
 from .ranking import Ranking
 
 _PLOTS = ("differences", "units")
@@ -54,9 +55,11 @@ class Comparison:
     """
 
     def __init__(
-        self, validations: Mapping[str, Validation], orders: Mapping[str, np.ndarray], has_quantities: bool = False
+        self, validations: Mapping[str, Validation], orders: Mapping[str, np.ndarray], named: Sequence[str] = ()
     ) -> None:
-        self.validations, self._orders, self._has_quantities = dict(validations), orders, has_quantities
+        self.validations, self._orders = dict(validations), orders
+        #: The labels of the quantities that the user named.
+        self._named = list(named)
         self._ranking = Ranking({name: own._view for name, own in validations.items()}, orders)
         self.notes = [f"{name}: {note}" for name, own in validations.items() for note in own.notes]
 
@@ -100,8 +103,8 @@ class Comparison:
         ----------
         labels
             What ``groups`` takes, for the first model that was given: a label for each observation, or a column's or a
-            dimension's name. It may also be one label for each unit. A Series whose index has the units' or the
-            observations' labels is matched by those. A group must lie within one label.
+            dimension's name. It may also be a dict from each group's name to its label. A Series whose index has
+            the units' or the observations' labels is matched by those. A group must lie within one label.
 
         Returns
         -------
@@ -134,7 +137,8 @@ class Comparison:
             name: self.validations[name]._part("estimates")["whole"].to_pandas()[COLUMNS].rename(index=str)
             for name in self._ranking.names
         }
-        return pd.concat(frames, names=["model", "quantity"]).rename_axis(columns=None).reset_index()
+        frame = pd.concat(frames, names=["model", "quantity"]).rename_axis(columns=None).reset_index()
+        return frame[frame["quantity"].isin(self._named)].reset_index(drop=True) if self._named else frame
 
     def plot(self, kind: str = "differences", *, by: Any = None, ax: Any = None) -> Any:
         """Plot each model's difference from the best, or where that arises.
@@ -189,11 +193,11 @@ class Comparison:
         file = document.report_file(path)
         blocks: list[document.Block] = [document.Heading(summary.TITLE, 1), summary.method(self._ranking)]
         blocks.append(document.Items([f"{heading}: {text}" for heading, text in self._lines()]))
-        blocks += [document.Heading("Scores"), document.table_of(self.table.dropna(axis=1, how="all"))]
+        blocks += [document.Heading("Scores"), document.table_of(self.table.dropna(axis=1, how="all")), summary.COLUMNS]
         if self._ranking.reliable.sum() > 1:
             blocks.append(document.Figure(self.plot, "Each model's difference from the best."))
             blocks.append(document.Figure(partial(self.plot, "units"), "Where the differences arise."))
-        if self._has_quantities:
+        if self._named:
             estimates = self.estimates.set_index(["quantity", "model"]).sort_index(level=0, sort_remaining=False)
             blocks += [document.Heading("Estimates"), document.table_of(estimates[["mean", "sd", "lower", "upper"]])]
         return document.publish(summary.TITLE, blocks, file)
@@ -213,18 +217,18 @@ class Comparison:
         True
         """
         file, kind = writable(path), storage.COMPARISON_FORMAT
-        attrs = {"names": json.dumps(list(self.validations)), "has_quantities": int(self._has_quantities)}
+        attrs = {"names": json.dumps(list(self.validations)), "named": json.dumps(self._named)}
         groups = {"/": xr.Dataset(attrs=attrs | {"format": kind, "format_version": storage.VERSIONS[kind]})}
         for number, own in enumerate(self.validations.values()):
             groups |= groups_of(own._view.data, own.notes, own._saved_parts(), f"model_{number}")
         storage.write_groups(file, groups)
 
     def __reduce__(self) -> tuple:
-        return Comparison, (self.validations, self._orders, self._has_quantities)
+        return Comparison, (self.validations, self._orders, self._named)
 
     def _lines(self) -> list[words.Line]:
         views = {name: own._view for name, own in self.validations.items()}
-        return summary.lines(self._ranking, views, self.estimates if self._has_quantities else None)
+        return summary.lines(self._ranking, views, self.estimates if self._named else None)
 
     def __repr__(self) -> str:
         return words.as_text(self._lines())
@@ -239,4 +243,4 @@ def read_comparison(path: str | os.PathLike) -> Comparison:
     storage.unstamp(path, root, storage.COMPARISON_FORMAT)
     names = json.loads(root.attrs["names"])
     validations = {name: Validation(*read_validation(path, f"model_{number}")) for number, name in enumerate(names)}
-    return Comparison(validations, paired(validations), bool(root.attrs["has_quantities"]))
+    return Comparison(validations, paired(validations), json.loads(root.attrs["named"]))

@@ -1,6 +1,6 @@
 """The printed summary of a comparison, and its method in words."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,13 @@ from pymc_priorcv.output.words import Line, nats
 from .ranking import Ranking
 
 TITLE = "Comparison of models"
+COLUMNS = (
+    "se is the standard error of the elpd. elpd_diff is the difference from the best model, dse its standard error, and "
+    "mcse its numerical error. rmse and mae are the root mean square and mean absolute errors of the predictive mean, "
+    "crps is the continuous ranked probability score, and brier the Brier score: lower is better. coverage is the share "
+    f"of observations within their {policy.PREDICTION_INTERVAL:.0%} intervals. It is higher for counts, whose intervals "
+    "include their ends."
+)
 #: With fewer units than this, the normal approximation to a difference is rough.
 _FEW_UNITS = 100
 #: So many models, and so many quantities, get a line.
@@ -32,7 +39,8 @@ def lines(ranking: Ranking, views: Mapping[str, View], estimates: pd.DataFrame |
     if estimates is not None:
         trusted = estimates[estimates["model"].isin(np.array(ranking.names)[ranking.reliable])]
         shared = [(label, rows) for label, rows in trusted.groupby("quantity", sort=False) if len(rows) > 1]
-        result += [("Estimate", _on_quantity(str(label), rows)) for label, rows in shared[:_QUANTITIES]]
+        worse = np.array(ranking.names)[ranking.is_clearly_worse].tolist()
+        result += [("Estimate", _on_quantity(str(label), rows, worse)) for label, rows in shared[:_QUANTITIES]]
     result.append(
         ("Compared", f"{counted(len(views), 'model')} by {words.criterion_in_words(view)}, on {words.tested(view)}")
     )
@@ -82,15 +90,16 @@ def _on_carriers(ranking: Ranking, row: int) -> str:
     return f"over half of {lead} comes from {listing(labels, len(labels))}. On the other {others:,}, {left}"
 
 
-def _on_quantity(label: str, rows: pd.DataFrame) -> str:
-    """Give a quantity under the two models in which it is least and greatest."""
+def _on_quantity(label: str, rows: pd.DataFrame, worse: Container[str]) -> str:
+    """Give a quantity under the two models in which it is least and greatest, and mark any that is clearly worse."""
     known = rows.dropna(subset="mean").sort_values("mean")
     if len(known) < 2:
         return f"{label} is withheld under {listing(rows['model'][rows['mean'].isna()])}"
     texts = []
     for own in known.iloc[[0, -1]].itertuples():
         interval = f" ({number_label(own.lower)} to {number_label(own.upper)})" if np.isfinite(own.upper) else ""
-        texts.append(f"{number_label(own.mean)}{interval} under {own.model}")
+        model = f"{own.model}{' (a clearly worse model)' if own.model in worse else ''}"
+        texts.append(f"{number_label(own.mean)}{interval} under {model}")
     return f"{label} runs from {texts[0]} to {texts[1]}"
 
 

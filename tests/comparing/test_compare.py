@@ -96,7 +96,10 @@ def test_by_takes_what_groups_takes(three):
 def test_groups_are_not_split():
     groups = np.arange(48) // 4
     found = compare({"a": linear(FIRST), "b": linear(SECOND)}, groups=groups)
-    assert found.by(groups % 2).equals(found.by(np.arange(12) % 2))
+    by_name = {group: group % 2 for group in reversed(range(12))}
+    assert found.by(groups % 2).equals(found.by(by_name)) and found.by(by_name).equals(found.by(pd.Series(by_name)))
+    with pytest.raises(ValueError, match="which group is which"):
+        found.by(np.arange(12) % 2)
     with pytest.raises(ValueError, match="several labels"):
         found.by(np.arange(48) % 2)
 
@@ -166,6 +169,11 @@ def test_estimates_under_each_model_that_has_them():
         {("both", "level"): both[0], ("both", "third"): both[2], ("one", "level"): one[0]}, abs=0.003
     )
     assert "level runs from" in str(found)
+    only = compare({"one": linear(FIRST), "both": linear(BOTH)}, quantities={"third": quantities["third"]})
+    assert only.estimates[["model", "quantity"]].values.tolist() == [["both", "third"]]
+    strong = {"one": linear(FIRST, Y + X[:, 2]), "both": linear(BOTH, Y + X[:, 2])}
+    text = str(compare(strong, quantities=quantities))
+    assert "under one (a clearly worse model)" in text and "both (a clearly" not in text
     with pytest.raises(ValueError, match="Unknown quantity"):
         compare({"one": linear(FIRST), "both": linear(BOTH)}, quantities=["c"])
 

@@ -65,7 +65,9 @@ def test_the_error_of_a_move_is_its_spread_over_samples():
         even, (tilted, _) = np.full(len(x), 1 / len(x)), normalise(0.2 * x - 0.2 * x**2)
         widths = [np.ptp(np.quantile(x, [0.025, 0.975], weights=w, method="inverted_cdf")) for w in (tilted, even)]
         moves.append([(tilted - even) @ x, np.log(widths[0] / widths[1])])
-        errors.append(move_errors(tilted[None], x[:, None], even, x[:, None], lambda a: np.linalg.norm(a, axis=1)))
+        errors.append(
+            move_errors(tilted[None], x[:, None], even, x[:, None], lambda a: np.linalg.norm(a, axis=1), 0.95)
+        )
     of_mean, of_width = np.mean(errors, axis=0).ravel() / np.std(moves, axis=0)
     assert 0.85 < of_mean < 1.15 and 0.85 < of_width < 1.4
 

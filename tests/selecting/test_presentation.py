@@ -141,7 +141,7 @@ def test_a_saved_result_is_whole(ridge, tmp_path):
         assert (str(loaded), loaded.notes) == (str(result), result.notes)
     assert loaded.best == result.best
     assert [path.name for path in tmp_path.iterdir()] == ["result.nc"]
-    assert xr.load_dataset(tmp_path / "result.nc").attrs["format_version"] == 3
+    assert xr.load_dataset(tmp_path / "result.nc").attrs["format_version"] == 4
     with pytest.raises(ValueError, match="holds no model"):
         _ = loaded.best_idata
 
@@ -180,7 +180,7 @@ def test_bad_files(ridge, tmp_path, monkeypatch):
             pcv.load(path)
     for other, message in (
         (xr.Dataset({"a": 1}), "not one written by"),
-        (data.assign_attrs(format_version=4), "Upgrade"),
+        (data.assign_attrs(format_version=99), "Upgrade"),
     ):
         other.to_netcdf(path, engine="h5netcdf")
         with pytest.raises(ValueError, match=message):

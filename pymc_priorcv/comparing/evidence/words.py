@@ -14,8 +14,9 @@ from pymc_priorcv.output.view import View, is_multiple
 from pymc_priorcv.output.words import Line
 
 TITLE = "Bayes factor"
+_MODERATE = 3
 #: The usual bands of evidence, by the factor at which each starts (Jeffreys, 1961; Lee and Wagenmakers, 2013).
-BANDS = {1: "weak", 3: "moderate", 10: "strong", 30: "very strong", 100: "extreme"}
+BANDS = {1: "weak", _MODERATE: "moderate", 10: "strong", 30: "very strong", 100: "extreme"}
 #: Beyond this power of ten, a factor is written by its exponent. So many tested quantities get a line.
 _PLAIN_DIGITS, _QUANTITIES = 4, 3
 
@@ -63,7 +64,7 @@ def lines(view: View) -> list[Line]:
         inverse = f", or {factor_label(-value)} for the null" if value < 0 else ""
         verdict = strength(value) if abs(value) > policy.DECISIVE * error else "no evidence for either"
         numerical = f"{error:.2f}" if error >= 0.01 else "under 0.01"
-        text = f"{factor_label(value)} for the model against {null_label(view)}{inverse}: {verdict}"
+        text = f"{factor_label(value)} for the model against {null_label(view)}{inverse}: {verdict}, under the current prior"
         text += f" (its log is {value:.2f}, with a numerical error of {numerical})"
     result = [("Factor", text), *_on_curves(view)]
     if "estimate" in data:
@@ -100,7 +101,11 @@ def _place(view: View, row: int) -> str:
 
 def _on_sides(view: View, logs: np.ndarray, known: np.ndarray) -> str:
     if (logs[known] > 0).all() or (logs[known] < 0).all():
-        return f"it favours the {'model' if logs[known[0]] > 0 else 'null'} under all of those"
+        text = f"it favours the {'model' if logs[known[0]] > 0 else 'null'} under all of those"
+        weakest = known[np.abs(logs[known]).argmin()]
+        if abs(logs[weakest]) < np.log(_MODERATE):
+            return f"{text}, but only weakly at {_place(view, weakest)}. Under other priors it may change sides"
+        return text
     places = []
     for axis in (axis for axis in range(len(view.axes)) if view.ordered(axis)):
         for rows in (rows for rows, is_current in curves(view, axis) if is_current):
