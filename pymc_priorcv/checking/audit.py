@@ -111,7 +111,8 @@ class Audit:
 
     def __init__(self, sweep: Sweep, priors: CheckedPriors) -> None:
         assert sweep.space.source.keys is not None
-        sweep.problem = replace(sweep.problem, spreads=priors.spreads)
+        long_tailed = (*priors.spreads, *sweep.space.candidates[0].density.on_log_scale)
+        sweep.problem = replace(sweep.problem, long_tailed=tuple(dict.fromkeys(long_tailed)))
         self.sweep, self.priors, self.base = sweep, priors, sweep.space.candidates[0]
         self.keys, self.untested = sweep.space.source.keys, dict(priors.untested)
         self.ranges: list[Range] = []
@@ -348,7 +349,7 @@ class Audit:
             alone = replace(self._problem([]), contenders=[self.base], quantities=None)
             if not self._is_quicker_from_a_fit():
                 return sweep.evaluator.evaluate(alone).sample
-            sweep.evaluator.evaluate(replace(alone, settings=alone.settings.by_sampling(), predicts=False))
+            sweep.evaluator.evaluate(replace(alone, settings=alone.settings.by_sampling()).without_scores())
             sweep.lean_on_fit()
         fits = sweep.store.history(self.base).anchors_at(self.base)
         return fits[0].draws[:: max(1, fits[0].count // policy.RESAMPLED)] if fits else None

@@ -55,6 +55,8 @@ class Pull:
         scale of effects that the data find larger than their noise.
     held_still
         The curvature where the other parameters do not follow.
+    is_positive
+        Whether the entry cannot fall below zero.
     """
 
     mean: np.ndarray
@@ -62,6 +64,7 @@ class Pull:
     slope: np.ndarray
     curvature: np.ndarray
     held_still: np.ndarray
+    is_positive: np.ndarray
 
     @property
     def _notable(self) -> float:
@@ -83,7 +86,8 @@ class Pull:
         """By how much the data would widen the prior's scale for the entry that needs it most, or 1."""
         excess = self.slope**2 - self.curvature
         notable = (self.information > 0) & (1 + excess / self.information > self._notable)
-        return float(np.max(np.sqrt(excess) / self.information / self.sd, where=notable, initial=1))
+        room = np.where(self.is_positive & (self.slope < 0), self.mean, np.inf)
+        return float(np.max(np.minimum(np.sqrt(excess) / self.information, room) / self.sd, where=notable, initial=1))
 
     def passes(self, bound: np.ndarray, outwards: int) -> np.ndarray:
         """Return whether the likelihood still rises notably at a bound, going outwards, as (entries,)."""
@@ -140,7 +144,7 @@ def pulls(candidate: Candidate, sample: np.ndarray, names: Sequence[str]) -> dic
     slope[entries] = at_draws.mean(axis=0) - followers @ total.mean(axis=0)
     curvature[entries], held_still[entries] = curvatures(followers), curvatures(0 * followers)
     values = natural(draws)
-    columns = values.mean(axis=0), values.std(axis=0), slope, curvature, held_still
+    columns = values.mean(axis=0), values.std(axis=0), slope, curvature, held_still, density.positive
     return {name: Pull(*(column[span] for column in columns)) for name, span in spans.items()}
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from pymc_priorcv.core import policy
-from pymc_priorcv.core.criteria import FREE_ENERGY, WAIC, Need
+from pymc_priorcv.core.criteria import Need
 from pymc_priorcv.core.errors import unknown
 from pymc_priorcv.engine.planning.routes import without_new_fits
 from pymc_priorcv.engine.problem import Problem
@@ -30,6 +30,7 @@ from .layout import CURRENT, PENDING, WEAK, Role
 from .ranges import Range, present_value
 from .rounds import Round
 from .tipping import FURTHEST
+from .weak import is_within_reach
 
 #: The search for tipping points goes out to these steps in turn, and fills in those between where a point may hide.
 _RINGS: Sequence[Sequence[float]] = ((1, 2), (4,), (FURTHEST,))
@@ -180,18 +181,25 @@ class Scenarios:
             if not (candidates := self._lacking(names)):
                 return
             optional = frozenset(() if required else (candidate.key for candidate in candidates))
-            problem = replace(self._problem(candidates), optional=optional)
+            problem = replace(self._problem(candidates), optional=optional, wanted=self._needing_own_fit(candidates))
             if self._round(problem if fits else without_new_fits(problem)):
                 return
 
+    def _needing_own_fit(self, candidates: Sequence[Candidate]) -> frozenset[str]:
+        """Return the key of "all weak", if it is among the candidates and the current draws serve it poorly.
+
+        The priors' share rests on its variance, which reweighting to a wider posterior understates.
+        """
+        weak, sample = self.audit.weak.candidate, self.audit.sample
+        if weak is None or weak not in candidates or sample is None or is_within_reach(weak, self.audit.base, sample):
+            return frozenset()
+        return frozenset([weak.key])
+
     def _problem(self, candidates: Sequence[Candidate]) -> Problem:
         """Return the problem of estimating the quantities under some candidates, with nothing left out."""
-        problem = self.sweep.problem
-        criterion = WAIC if problem.observations.count > 1 else FREE_ENERGY
-        settings = replace(problem.settings, criterion=criterion, include=(), anchors=len(candidates))
-        return replace(
-            problem, settings=settings, contenders=candidates, current=self.audit.base, scheme=None, predicts=False
-        )
+        problem = self.sweep.problem.without_scores()
+        settings = replace(problem.settings, anchors=len(candidates))
+        return replace(problem, settings=settings, contenders=candidates, current=self.audit.base)
 
     def _round(self, problem: Problem) -> bool:
         """Score a problem unless the time is up, and return whether all rounds that stood before still agree with it.

@@ -128,19 +128,16 @@ class Suspicions:
         """Return the candidate with the bound moved as far as the likelihood stays defined, and the new bound.
 
         It is None if the likelihood is undefined beyond the bound, which then belongs to the likelihood. It is also
-        None if the posterior is symmetric in the variable's sign, as where only its square is used.
+        None if the posterior is symmetric in the variable's sign.
         """
         draws = {rv: values[:: max(1, len(values) // _TRIED)] for rv, values in self.draws.items()}
         inside = draws[bound.rv]
         for prior, end in bound.releases():
             beyond = 2 * bound.value - inside if end is None else bound.value + _MOST_OF_THE_WAY * (end - bound.value)
             if candidate := self.space.beside({}, {bound.rv.name: prior}):
-                before, mirrored, after = (
-                    _log_posterior(candidate, draws | {bound.rv: np.where(binds, values, inside)})
-                    for values in (inside, -inside, beyond)
-                )
+                after = _log_posterior(candidate, draws | {bound.rv: np.where(binds, beyond, inside)})
                 if np.isfinite(after).mean() > _MOST_OF_THE_WAY:
-                    return None if np.allclose(before, mirrored, rtol=0, atol=_ROUNDING) else (candidate, end)
+                    return None if _is_symmetric(candidate, draws, bound.rv, binds) else (candidate, end)
         return None
 
     def of_tails(self) -> Iterator[Alternative]:
@@ -181,6 +178,20 @@ def _log_posterior(candidate: Candidate, draws: Mapping[Variable, np.ndarray]) -
     with np.errstate(all="ignore"):
         points = candidate.density.unconstrained(join(list(draws.values())), candidate.hyper)
         return probing.log_posterior(candidate, points)
+
+
+def _is_symmetric(candidate: Candidate, draws: dict[Variable, np.ndarray], rv: Variable, entries: np.ndarray) -> bool:
+    """Whether the posterior is the same with these entries' signs changed, alone or together with another variable's.
+
+    The first holds where only a square is used, and the second for a factor of a symmetric variable.
+    """
+
+    def mirrored(x: Variable) -> dict[Variable, np.ndarray]:
+        return {x: np.where(entries if draws[x].shape == draws[rv].shape else True, -draws[x], draws[x])}
+
+    before = _log_posterior(candidate, draws)
+    after = (_log_posterior(candidate, draws | mirrored(rv) | mirrored(other)) for other in draws)
+    return any(np.allclose(before, own, rtol=0, atol=_ROUNDING) for own in after)
 
 
 def _like(rv: Variable, tensor: Variable) -> Variable:

@@ -91,4 +91,4 @@ def is_within_reach(candidate: Candidate, current: Candidate, sample: np.ndarray
         return False
     with np.errstate(all="ignore"):
         weights, _ = normalise(probing.log_prior_ratios([current, candidate], sample)[1])
-    return bool(tails.effective_size(weights) > policy.COVERAGE * len(sample))
+    return bool(tails.effective_size(weights) > policy.WELL_SERVED * len(sample))

@@ -137,8 +137,7 @@ def compare(
     pending = list(live)
     for number in range(1 + policy.RANKING_ROUNDS):
         for name in pending:
-            with live[name].sweep.store.runner.showing(progressbar):
-                live[name].run(more_draws=number > 0)
+            live[name].run(progressbar, more_draws=number > 0)
         pending = [
             name for name in result()._ranking.in_doubt() if name in live and not clock.is_up and max_fits is None
         ]

@@ -16,11 +16,11 @@ from .ranking import Ranking
 
 TITLE = "Comparison of models"
 COLUMNS = (
-    "se is the standard error of the elpd. elpd_diff is the difference from the best model, dse its standard error, and "
-    "mcse its numerical error. rmse and mae are the root mean square and mean absolute errors of the predictive mean, "
-    "crps is the continuous ranked probability score, and brier the Brier score: lower is better. coverage is the share "
-    f"of observations within their {policy.PREDICTION_INTERVAL:.0%} intervals. It is higher for counts, whose intervals "
-    "include their ends."
+    "se is the standard error of the elpd. elpd_diff is the difference from the best model, dse its standard error, "
+    "and mcse its numerical error. rmse and mae are the root mean square and mean absolute errors of the predictive "
+    "mean, crps is the continuous ranked probability score, and brier the Brier score: lower is better. coverage is "
+    f"the share of observations within their {policy.PREDICTION_INTERVAL:.0%} intervals. It is higher for counts, "
+    "whose intervals include their ends."
 )
 #: With fewer units than this, the normal approximation to a difference is rough.
 _FEW_UNITS = 100

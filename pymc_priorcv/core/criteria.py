@@ -66,7 +66,7 @@ class Criterion:
     @property
     def pointwise(self) -> bool:
         """Whether it is a sum with one part for each unit or test point."""
-        return self.need is Need.POSTERIOR and self.mean_over is not MeanOver.TOTAL
+        return self.need is Need.POSTERIOR and self.mean_over is not MeanOver.TOTAL and self is not ESTIMATES
 
     @property
     def asymptotic(self) -> bool:
@@ -89,10 +89,12 @@ FREE_ENERGY = Criterion("free_energy", "Free energy", mean_over=MeanOver.TOTAL, 
 WAICR = Criterion("waicr", "WAICR", Need.EXPANSION, default=True)
 WAICRS = Criterion("waicrs", "WAICRS", Need.EXPANSION)
 GENERALIZATION = Criterion("generalization", "Generalization loss", mean_over=MeanOver.TEST_POINTS, searchable=False)
+#: It stands for a criterion where only the estimates are wanted, so that nothing is computed for each unit.
+ESTIMATES = Criterion("estimates", "Estimates", predictive=False)
 
 #: By name, in the order of the table's columns.
 CRITERIA = {c.name: c for c in (CV, LOO, ISCV, WAIC, DIC, FREE_ENERGY, WAICR, WAICRS, GENERALIZATION)}
 
 
 def named(name: str) -> Criterion:
-    return CRITERIA[name]
+    return ESTIMATES if name == ESTIMATES.name else CRITERIA[name]

@@ -97,6 +97,8 @@ PROMISING, RISING, EXTENSIONS = 1.0, 0.05, 3
 MAX_PREDICTED, MAX_INFLUENCE = 50_000_000, 200_000
 #: Scores rest on this many predictions of each observation, or on fewer where those are too many, down to the second.
 SCORED_DRAWS, FEWEST_SCORED_DRAWS = 2000, 500
+#: They are too many beyond this number over all the observations, whose mean then has little noise left.
+SCORED_VALUES = 500_000
 #: The mass of the central interval whose coverage is scored.
 PREDICTION_INTERVAL = 0.9
 #: So many leave-out fits at a time cost little beside a compilation, and are not shortened.
@@ -133,6 +135,8 @@ PARTIAL_SHARE, PARTIAL_DRAWS = 0.25, 250
 FEW_ITERATIONS = 12_000
 #: It moves to numba at this many leapfrog steps, which cost NumPy about as much as compiling does.
 INTERPRETED_STEPS = 30_000
+#: An ensemble, whose chains step together, gives way to NUTS if its draws would need more steps than this.
+ENSEMBLE_STEPS = 8000
 #: Observations times parameters, from which fits start at the MLE: finding the posterior costs more than sampling it.
 START_AT_MLE = 1_000_000
 #: Log-likelihood values kept between passes, over all fits: 480 MB. The rest are computed again.
@@ -278,6 +282,8 @@ CORRECTED_PAIRS = 60_000
 #: The share of that correction that counts as error, and the size from which its series has failed for a unit. Up to
 #: that size a held-out score was within 0.08 nats of exact, on rare events. At four times the size it was off by 3.
 CORRECTION_DOUBT, LARGE_CORRECTION = 0.5, 0.03
+#: A total counts large corrections in full as error, and is withheld only once a unit's is twice that size.
+FAILED_CORRECTION = 2 * LARGE_CORRECTION
 #: The absolute score, unlike a difference, may be off by this much more, times the root of the number of observations:
 #: a tenth of its data error.
 LEVEL_ERROR = 0.05

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from . import policy
-from .criteria import CRITERIA, CV, GENERALIZATION, LOO, Criterion, Need
+from .criteria import CRITERIA, CV, ESTIMATES, GENERALIZATION, LOO, Criterion, Need
 from .errors import unknown
 from .goal import RANKING, Goal
 
@@ -107,6 +107,8 @@ class Settings:
 
         The default ones are left out where each unit's own score is wanted. The loss on held-out data comes last.
         """
+        if self.criterion is ESTIMATES:
+            return [ESTIMATES]
         usual = [c for c in CRITERIA.values() if c.default and (self.needs_posterior or c.asymptotic)]
         chosen = [c for c in CRITERIA.values() if c in self.asked or (c in usual and not self.goal.wants_each_unit)]
         return sorted(chosen, key=lambda criterion: criterion is GENERALIZATION)

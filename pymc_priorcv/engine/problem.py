@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pymc_priorcv.core.criteria import ESTIMATES
 from pymc_priorcv.core.goal import Goal
 from pymc_priorcv.core.grid import is_numeric
 from pymc_priorcv.core.settings import Settings
@@ -44,10 +45,8 @@ class Problem:
         The keys of candidates that are not worth a second method.
     wanted
         The keys of candidates whose draws are too few, and that should get a further fit.
-    predicts
-        Whether the scores matter at all, and not only the estimates.
-    spreads
-        The names of the variables that are known to set the scale of others, as in a hierarchy.
+    long_tailed
+        The names of the variables whose likelihood may level off, as that of a hierarchy's scale or of a ceiling does.
     """
 
     space: Space
@@ -60,8 +59,7 @@ class Problem:
     quantities: Quantities | None = None
     optional: frozenset[str] = frozenset()
     wanted: frozenset[str] = frozenset()
-    predicts: bool = True
-    spreads: tuple[str, ...] = ()
+    long_tailed: tuple[str, ...] = ()
 
     @cached_property
     def candidates(self) -> list[Candidate]:
@@ -77,6 +75,11 @@ class Problem:
     @property
     def goal(self) -> Goal:
         return self.settings.goal
+
+    @property
+    def predicts(self) -> bool:
+        """Whether any score is wanted, and not only the estimates."""
+        return self.settings.criterion is not ESTIMATES
 
     @property
     def needed_statistic(self) -> str | None:
@@ -116,6 +119,10 @@ class Problem:
     def only(self, contenders: Sequence[Candidate]) -> "Problem":
         """Return the problem with only these contenders, no current prior and nothing to estimate."""
         return replace(self, contenders=contenders, current=None, quantities=None)
+
+    def without_scores(self) -> "Problem":
+        """Return the problem of the estimates alone."""
+        return replace(self, settings=replace(self.settings, criterion=ESTIMATES, include=()), scheme=None, tests=None)
 
     def log_integral(self, candidate: Candidate) -> tuple[float, Status]:
         """Return the log normalising constant of a candidate's prior, and any reason why it is unknown."""

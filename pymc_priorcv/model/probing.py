@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -105,9 +106,20 @@ def log_priors(candidates: Sequence[Candidate], points: np.ndarray) -> np.ndarra
     return result
 
 
-def log_priors_of(names: tuple[str, ...], candidate: Candidate, points: np.ndarray) -> np.ndarray:
-    """Return the log prior density of the named variables alone at each point, as (points,), or NaN where it raises."""
-    return guarded(lambda x: candidate.density.log_prior_of(names, x, candidate.hyper), points, 1)[:, 0]
+def log_priors_of(name: str, candidates: Sequence[Candidate], points: np.ndarray) -> list[np.ndarray]:
+    """Return one variable's (points,) log prior under each candidate, or NaN where it raises.
+
+    Candidates that agree in that prior get the very same array.
+    """
+    found: dict[tuple, np.ndarray] = {}
+    result = []
+    for candidate in candidates:
+        density, hyper = candidate.density, candidate.hyper
+        key = density, *(np.asarray(hyper[place]).tobytes() for place in density.hypers_of_priors[name])
+        if key not in found:
+            found[key] = guarded(partial(density.log_prior_of, name, hyper=hyper), points, 1)[:, 0]
+        result.append(found[key])
+    return result
 
 
 def log_prior_ratios(candidates: Sequence[Candidate], points: np.ndarray) -> np.ndarray:

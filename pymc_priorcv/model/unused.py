@@ -35,7 +35,8 @@ def unused_entries(candidate: Candidate, name: str) -> np.ndarray:
 
     @np.errstate(all="ignore")
     def rest(points: np.ndarray) -> np.ndarray:
-        return probing.log_likelihood(candidate, points) + probing.log_priors_of(others, candidate, points)
+        priors = [probing.log_priors_of(other, [candidate], points)[0] for other in others]
+        return np.sum([probing.log_likelihood(candidate, points), *priors], axis=0)
 
     trials = trial_points(density)
     trials = trials[np.isfinite(rest(trials))]

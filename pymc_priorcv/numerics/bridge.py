@@ -20,6 +20,8 @@ _JITTER = 1e-9
 _PROPOSAL_MULTIPLE = 2
 #: In nats. This far beyond all the log ratios, each term of the bridge's equation is 0 or 1, so its root is inside.
 _BRACKET = 50
+#: Far proposals can make that bracket as wide as a float allows, and it may have to be halved all the way.
+_MOST_STEPS = 3000
 #: The posterior's draws are autocorrelated, so their error comes from the means of this many batches.
 _BATCHES = 20
 
@@ -92,7 +94,7 @@ def log_evidence(
     low, high = finite.min(initial=np.inf) - _BRACKET, finite.max(initial=-np.inf) + _BRACKET
     if not imbalance(low) > 0 > imbalance(high):
         return np.nan, np.inf
-    log_z = brentq(imbalance, low, high)
+    log_z = brentq(imbalance, low, high, maxiter=_MOST_STEPS)
     return float(log_z), _standard_error(expit(at_proposal - log_z), expit(log_z - at_posterior))
 
 

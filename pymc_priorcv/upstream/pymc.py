@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from pymc.distributions.custom import CustomSymbolicDistRV
-from pymc.distributions.mixture import _Hurdle
+from pymc.distributions.mixture import _BaseMixtureRV, _Hurdle
 from pymc.distributions.multivariate import _LKJCholeskyCov, quaddist_chol
 from pymc.distributions.timeseries import GARCH11RV, AutoRegressiveRV, EulerMaruyamaRV, RandomWalkRV
 from pymc.distributions.transforms import _default_transform
@@ -12,6 +12,8 @@ from pymc.step_methods.compound import BlockedStep
 
 from pymc_priorcv.core.aliases import Model, Op, Transform, Variable
 
+#: The operation behind every mixture. Its inputs are a generator, the weights and the components.
+BaseMixtureRV = _BaseMixtureRV
 #: The distribution behind ``pm.HurdleGamma`` and ``pm.HurdleLogNormal``.
 Hurdle = _Hurdle
 #: The distribution behind ``pm.LKJCholeskyCov``: that of the packed Cholesky factor.

@@ -6,22 +6,35 @@ import numpy as np
 
 from pymc_priorcv.engine.scoring.quantities import summaries as checked_summaries
 from pymc_priorcv.numerics.latent.designs import scatter
+from pymc_priorcv.numerics.pooling import normalise
 from pymc_priorcv.numerics.summaries import STATISTICS, summarise
 
 from .samples import Part, Samples
 
 
-def summaries(samples: Samples) -> tuple[np.ndarray, np.ndarray]:
-    """Summarise each quantity under the whole posterior, and under each held-out posterior.
+def rough_moves(samples: Samples) -> np.ndarray:
+    """Return the (quantities,) largest move of each mean over the held-out posteriors, by plain weights and in sds."""
+    assert samples.problem.quantities is not None
+    values = samples.problem.quantities.at(samples.candidate, samples.draws)
+    offsets = values - samples.weights @ values
+    weights, _ = normalise(samples.plain_log_weights)
+    return np.abs(np.nan_to_num(weights) @ offsets).max(axis=0) / np.sqrt(samples.weights @ np.square(offsets))
+
+
+def summaries(samples: Samples, chosen: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
+    """Summarise the ``chosen`` quantities under the whole posterior, and under each held-out posterior.
 
     The shapes are (quantities, statistics) and (posteriors, quantities, statistics). What cannot be trusted is NaN.
     """
     quantities = samples.problem.quantities
     assert quantities is not None
-    values_at = partial(quantities.at, samples.candidate)
+
+    def values_at(draws: np.ndarray) -> np.ndarray:
+        return quantities.at(samples.candidate, draws)[:, chosen]
+
     summarised = partial(summarise, ci_prob=samples.problem.settings.ci_prob)
     [whole] = summarised(samples.weights[None], values_at(samples.draws), partial(_errors, samples.batches))
-    result = np.full((samples.count, len(quantities.owners), len(STATISTICS)), np.nan)
+    result = np.full((samples.count, *whole.shape), np.nan)
     for part in samples.parts() if samples.is_settled else ():
         values, errors = values_at(part.draws), partial(_errors, part.batches)
         # Other units' own parameters were drawn again too, so a quantity that reads any needs each unit's alone.
@@ -34,10 +47,10 @@ def summaries(samples: Samples) -> tuple[np.ndarray, np.ndarray]:
                 result[part.numbers[row]] = summarised(own[None], values_at(_draws_of(part, row)), errors)
         result[part.numbers[~part.trusted]] = np.nan
     # What is withheld for all the data, as for mass beyond the draws, is no better known without a unit.
-    [of_engine] = checked_summaries(samples.posteriors)
+    of_engine = checked_summaries(samples.posteriors)[0, chosen]
     is_withheld = np.isnan(of_engine) & np.isin(STATISTICS, ("mean", "sd", "mcse"))
     is_withheld[np.isnan(of_engine).all(axis=1)] = True
-    whole, result = map(quantities.without_intervals_of_claims, (whole, result))
+    is_withheld |= quantities.is_claim[chosen, None] & np.isin(STATISTICS, ("lower", "upper"))
     return np.where(is_withheld, np.nan, whole), np.where(is_withheld, np.nan, result)
 
 

@@ -14,6 +14,7 @@ from pymc_priorcv.core import policy
 from pymc_priorcv.core.errors import PriorSelectionWarning, counted, unknown
 from pymc_priorcv.core.files import writable
 from pymc_priorcv.core.settings import whole_number
+from pymc_priorcv.engine.sampling.display import waiting
 from pymc_priorcv.output import document, html, words
 from pymc_priorcv.output.elpd import elpd_data
 from pymc_priorcv.output.view import View
@@ -23,8 +24,8 @@ from .saving import first_draws, write_validation
 from .validator import Validator
 
 _PLOTS = ("predictions", "calibration", "scores", "influence")
-#: A summary computes the scores of at most so many values, and at most so many rows of influence.
-_PRINTED_VALUES, _PRINTED_ROWS = 5000, 10_000
+#: A summary computes the scores and influence of at most so many values, if new draws take under so many seconds.
+_PRINTED_VALUES, _PRINTED_SECONDS = 5000, 2.0
 #: A file has so many draws of each prediction, or as many as make so many values.
 _SAVED_DRAWS, _SAVED_VALUES = 1000, 5_000_000
 
@@ -67,7 +68,8 @@ class Validation:
         if name not in self._parts:
             if self._live is None:
                 raise ValueError(f"This file has no {name}: there were none, or too many to save.")
-            self._parts[name] = getattr(self._live, name)()
+            with waiting(f"Computing the held-out {name.replace('_', ' ')}", self._live.progressbar):
+                self._parts[name] = getattr(self._live, name)()
         return self._parts[name]
 
     @cached_property
@@ -297,14 +299,14 @@ class Validation:
     def _lines(self) -> list[words.Line]:
         """Return the printed summary, as (heading, text) lines.
 
-        Scores and influence are not computed for it if they are large, or if the call was stopped.
+        Scores and influence are not computed for it if that would be slow, or if the call was stopped.
         """
         live, is_stopped = self._live, "stopped" in self._view.data.attrs
-        scores = moves = None
-        if "tests" in self._parts or (live and not is_stopped and live.size <= _PRINTED_VALUES):
-            scores = tables.scores(self._view, self._part("tests"))
-        if "influence" in self._parts or (live and not is_stopped and live.influence_rows <= _PRINTED_ROWS):
-            moves = self._part("influence")
+        is_quick = live and not is_stopped and live.size <= _PRINTED_VALUES and live.seconds_to_draw < _PRINTED_SECONDS
+        scores = tables.scores(self._view, self._part("tests")) if "tests" in self._parts or is_quick else None
+        moves = self._parts.get("influence")
+        if moves is None and live and is_quick and live.influence_rows <= policy.MAX_INFLUENCE:
+            moves = self._part("leading_influence")
         ahead = self.horizons if scores is not None and "ahead" in self._part("tests") else None
         return summary.lines(self._view, scores, ahead, moves, self.notes[: self._view.data.attrs["warnings"]])
 
@@ -324,8 +326,7 @@ def _warn(message: str, stacklevel: int = 3) -> None:
 
 def validate(live: Validator, progressbar: bool) -> Validation:
     """Run a validator, and return its result. Warnings point at the user's line of code."""
-    with live.sweep.store.runner.showing(progressbar):
-        live.run()
+    live.run(progressbar)
     for doubt in live.doubts:
         warnings.warn(doubt, PriorSelectionWarning, stacklevel=3)
     return result_of(live)

@@ -110,24 +110,36 @@ class Samples:
         Those for which no way is accurate come last, with their plain importance weights.
         """
         yield from self._shared
-        left = np.setdiff1d(np.flatnonzero(self.wanted), np.concatenate([part.numbers for part in self._shared]))
+        left = self._left
         if self._conditional and len(left) and (size := self._affordable_points(len(left))):
             for number, weights in tilted(self.posteriors, self.basis, left.tolist()):
                 yield self._drawn_anew(self._conditional, number, weights, size)
         elif len(left):
             terms = self.posteriors.terms
             was_plain = ~np.isin(left, terms.integrated) & bool(terms.integrated or not self._conditional)
-            log_weights = self._plain_log_weights[left]
+            log_weights = self.plain_log_weights[left]
             trusted = was_plain & _are_accurate(log_weights, self._log_means[left], 0, np.inf)
             yield Part(left, self.draws, log_weights, trusted, self.batches)
+
+    @property
+    def _left(self) -> np.ndarray:
+        """The numbers of the wanted posteriors that no shared draws serve."""
+        return np.setdiff1d(np.flatnonzero(self.wanted), np.concatenate([part.numbers for part in self._shared]))
+
+    @property
+    def seconds_to_draw(self) -> float:
+        """About how long it takes to draw those that are left anew, from sizes alone."""
+        if not (self._conditional and (count := len(self._left))):
+            return 0.0
+        return self._seconds(count, self._affordable_points(count))
 
     @cached_property
     def _shared(self) -> list[Part]:
         """The parts in which many posteriors share draws: by plain weights, or with units' own parameters redrawn."""
         least = policy.COVERAGE * min(float(tails.effective_size(self.weights)), self.problem.settings.total_draws)
-        is_accurate = _are_accurate(self._plain_log_weights, self._log_means, least, self.problem.goal.most_k)
+        is_accurate = _are_accurate(self.plain_log_weights, self._log_means, least, self.problem.goal.most_k)
         easy, hard = np.flatnonzero(self.wanted & is_accurate), np.flatnonzero(self.wanted & ~is_accurate)
-        log_weights = self._plain_log_weights[easy] if len(easy) < self.count else self._plain_log_weights
+        log_weights = self.plain_log_weights[easy] if len(easy) < self.count else self.plain_log_weights
         parts = [Part(easy, self.draws, log_weights, np.ones(len(easy), bool), self.batches)]
         may_integrate = self.problem.settings.integrates_own or self._conditional
         if len(hard) and may_integrate and self.basis is Basis.LEAVE_OUT:
@@ -135,7 +147,7 @@ class Samples:
         return parts
 
     @cached_property
-    def _plain_log_weights(self) -> np.ndarray:
+    def plain_log_weights(self) -> np.ndarray:
         """The log importance weights from the whole posterior to each held-out one, as (posteriors, draws).
 
         Each is the draw's own log weight minus log p(what is left out | draw), with no smoothing.
@@ -202,11 +214,16 @@ class Samples:
     def _affordable_points(self, posteriors: int) -> int:
         """Return how many points there is time to solve for each of so many posteriors, or 0 if too few."""
         assert self._conditional is not None
-        solving = posteriors * self._conditional.costs.solve
-        predicting = posteriors * policy.SCORED_DRAWS * self.problem.observations.layout.size * _PER_VALUE
-        if _FEWEST_POINTS * solving + predicting > _MOST_SECONDS:
+        if self._seconds(posteriors, _FEWEST_POINTS) > _MOST_SECONDS:
             return 0
-        return int(np.clip(policy.NODE_SECONDS / solving, _FEWEST_POINTS, policy.SCORED_DRAWS // 2))
+        in_time = policy.NODE_SECONDS / (posteriors * self._conditional.costs.solve)
+        return int(np.clip(in_time, _FEWEST_POINTS, policy.SCORED_DRAWS // 2))
+
+    def _seconds(self, posteriors: int, points: int) -> float:
+        """Estimate the seconds to solve so many points for each of so many posteriors, and to predict from them."""
+        assert self._conditional is not None
+        predicting = policy.SCORED_DRAWS * self.problem.observations.layout.size * _PER_VALUE
+        return posteriors * (points * self._conditional.costs.solve + predicting)
 
     def _drawn_anew(self, conditional: Conditional, number: int, weights: np.ndarray, size: int) -> Part:
         """Draw one held-out posterior anew: resample the outer parameters, and draw the inner ones given them.
@@ -225,7 +242,7 @@ class Samples:
 
         is_solved = np.isfinite(inner).all(axis=(1, 2))
         if copies[~is_solved].sum() > policy.LOST * copies.sum():
-            return Part(np.array([number]), self.draws, self._plain_log_weights[[number]], np.zeros(1, bool))
+            return Part(np.array([number]), self.draws, self.plain_log_weights[[number]], np.zeros(1, bool))
         draws = conditional.parameters(outer[is_solved], inner[is_solved]).reshape(-1, len(conditional.start))
         if self._corrects_skewness:
             exact = partial(probing.weighted_log_posterior, self.candidate.density, self.candidate.hyper, 1.0 * trained)

@@ -27,8 +27,8 @@ def _largest_move(data: xr.Dataset) -> str:
         return "not known, since the posterior could not be computed precisely enough"
     most = own.loc[own["shift"].abs().idxmax()]
     text = f"{most['quantity']} moves most without {most['unit']!r}, by {most['shift']:+.2f} sd"
-    if len(unknown := moves["unit"][moves["shift"].isna()].unique()):
-        text += f". Some moves are not known, without {listing(unknown)}"
+    if len(unknown := own["unit"][own["shift"].isna()]):
+        text += f". Some of its moves are not known, without {listing(unknown)}"
     return text
 
 

@@ -145,11 +145,16 @@ def influence(data: xr.Dataset) -> pd.DataFrame:
 
 
 def by_interest(data: xr.Dataset) -> list[str]:
-    """Return the quantities' labels, ordered by the largest move that leaving out a unit causes.
+    """Return the quantities' labels, ordered by the largest move that leaving out a unit causes."""
+    moves, labels = influence(data), data["quantity"].to_numpy()
+    largest = moves["shift"].abs().groupby(moves["quantity"]).max().reindex(labels).to_numpy()
+    return list(map(str, labels[in_order_of_interest(data["owner"].values.tolist(), largest, data.sizes["unit"])]))
+
+
+def in_order_of_interest(owners: list[str], moves: np.ndarray, units: int) -> np.ndarray:
+    """Return the quantities' indices by falling move, given the variable that each belongs to.
 
     The entries of a variable that has one for most units come last, since each unit is bound to move its own.
     """
-    moves, owners = influence(data), data["owner"].to_series()
-    order = pd.DataFrame({"is_by_unit": 2 * owners.map(owners.value_counts()) > max(2, data.sizes["unit"])})
-    order["move"] = -moves["shift"].abs().groupby(moves["quantity"]).max()
-    return list(map(str, order.sort_values(["is_by_unit", "move"]).index))
+    entries = pd.Series(owners).groupby(owners).transform("size").to_numpy()
+    return np.lexsort((-moves, 2 * entries > max(2, units)))

@@ -19,7 +19,7 @@ from pymc_priorcv.engine.scoring.units import UnitScores
 from pymc_priorcv.engine.sweep import Sweep
 from pymc_priorcv.numerics.summaries import STATISTICS
 
-from . import influence
+from . import influence, tables
 from .own_units import OwnUnits
 from .predictions import Predictor
 from .records import design, unit_of_observations
@@ -28,6 +28,8 @@ from .tested import described
 
 #: About so many posterior draws are used to tell whether an observation has only one possible value.
 _TRIAL_POINTS = 8
+#: The quantity that moves most is sought among so many.
+_LEADING = 2
 
 
 class Validator:
@@ -38,6 +40,7 @@ class Validator:
     """
 
     found: UnitScores
+    progressbar: bool
 
     def __init__(self, sweep: Sweep, problem: Problem, back_transform: Any = None) -> None:
         self.sweep, self.problem, [self.candidate] = sweep, problem, problem.contenders
@@ -53,14 +56,16 @@ class Validator:
             values["observation"].to_numpy(int), log_slopes, problem.observations.layout.size
         )
 
-    def run(self, more_draws: bool = False) -> None:
+    def run(self, progressbar: bool, more_draws: bool = False) -> None:
         """Score the units. With ``more_draws``, do so again by integration or with a further fit, if that is better."""
         sweep, problem, target = self.sweep, self.problem, self.problem.settings.target
         if more_draws:
             problem = replace(
                 problem, settings=replace(problem.settings, warm_start=False), wanted=frozenset([self.candidate.key])
             )
-        scores, found = sweep.evaluator.unit_scores(problem)
+        self.progressbar = progressbar
+        with sweep.store.runner.showing(progressbar):
+            scores, found = sweep.evaluator.unit_scores(problem)
         if more_draws and found.badness >= self.found.badness:
             return
         vars(self).pop("_samples", None)
@@ -116,6 +121,12 @@ class Validator:
             posteriors.problem = self.problem
             result.append(Samples(posteriors, None if own.all() else own))
         return result
+
+    @property
+    def seconds_to_draw(self) -> float:
+        """About how long it takes to draw anew the held-out posteriors that no weights reach."""
+        with np.errstate(all="ignore"):
+            return sum(samples.seconds_to_draw for samples in self._samples)
 
     @property
     def has_data(self) -> bool:
@@ -184,7 +195,8 @@ class Validator:
 
         If there are too many values to draw, the summaries are NaN.
         """
-        cells, count = self.predictor.cells, min(policy.SCORED_DRAWS, policy.MAX_PREDICTED // self.size)
+        enough = int(np.clip(policy.SCORED_VALUES // self.size, policy.FEWEST_SCORED_DRAWS, policy.SCORED_DRAWS))
+        cells, count = self.predictor.cells, min(enough, policy.MAX_PREDICTED // self.size)
         draws, trusted = np.full((2, len(cells)), np.nan), np.ones(len(cells), bool)
         if count >= policy.FEWEST_SCORED_DRAWS:
             draws, trusted = self._predicted(count)
@@ -235,21 +247,32 @@ class Validator:
         return [f"from {time.removesuffix('.0').removesuffix('T00:00:00')} on" for time in firsts]
 
     @np.errstate(all="ignore")
-    def influence(self) -> xr.Dataset:
-        """Summarise each quantity under all the data (``whole``), and with each unit left out (``without``)."""
+    def leading_influence(self) -> xr.Dataset:
+        """Return :meth:`influence` for the few quantities that plain importance weights show to move most."""
+        assert self.problem.quantities is not None
+        owners = list(self.problem.quantities.owners.values())
+        if len(owners) <= _LEADING or not self._samples:
+            return self.influence()
+        moves = influence.rough_moves(self._samples[0])
+        return self.influence(np.sort(tables.in_order_of_interest(owners, moves, self._samples[0].count)[:_LEADING]))
+
+    @np.errstate(all="ignore")
+    def influence(self, chosen: np.ndarray | slice = slice(None)) -> xr.Dataset:
+        """Summarise the ``chosen`` quantities under all the data (``whole``), and without each unit (``without``)."""
         if self.influence_rows > policy.MAX_INFLUENCE:
             raise ValueError(
                 f"The influence of every unit on every quantity has {self.influence_rows:,} rows, and the limit is "
                 f"{policy.MAX_INFLUENCE:,}. Name fewer quantities, or leave out groups."
             )
         assert self.problem.quantities is not None
-        labels = {"unit": self._posterior_labels, "quantity": list(self.problem.quantities.owners)}
+        names, owners = np.array(list(self.problem.quantities.owners.items()), dtype=object).reshape(-1, 2)[chosen].T
+        labels = {"unit": self._posterior_labels, "quantity": list(names)}
         without = np.full((*map(len, labels.values()), len(STATISTICS)), np.nan)
         whole = without[0].copy()
         if self._samples and self.influence_rows:
-            whole, without = influence.summaries(self._samples[0])
+            whole, without = influence.summaries(self._samples[0], chosen)
             for samples in self._samples[1:]:
-                without[samples.wanted] = influence.summaries(samples)[1][samples.wanted]
+                without[samples.wanted] = influence.summaries(samples, chosen)[1][samples.wanted]
             doubted = ~self.reliable
             if self.problem.scheme:
                 doubted = self.problem.splits.fold_of[doubted[units.unit_of_tests(self.problem)]]
@@ -258,6 +281,6 @@ class Validator:
         variables = {
             "whole": (["quantity", "statistic"], whole),
             "without": (["unit", "quantity", "statistic"], without),
-            "owner": ("quantity", np.array(list(self.problem.quantities.owners.values()), dtype=object)),
+            "owner": ("quantity", owners),
         }
         return xr.Dataset(variables, coords, {"ci_prob": self.problem.settings.ci_prob})

@@ -64,8 +64,8 @@ def lines(view: View) -> list[Line]:
         inverse = f", or {factor_label(-value)} for the null" if value < 0 else ""
         verdict = strength(value) if abs(value) > policy.DECISIVE * error else "no evidence for either"
         numerical = f"{error:.2f}" if error >= 0.01 else "under 0.01"
-        text = f"{factor_label(value)} for the model against {null_label(view)}{inverse}: {verdict}, under the current prior"
-        text += f" (its log is {value:.2f}, with a numerical error of {numerical})"
+        text = f"{factor_label(value)} for the model against {null_label(view)}{inverse}: {verdict}"
+        text += f", under the current prior (its log is {value:.2f}, with a numerical error of {numerical})"
     result = [("Factor", text), *_on_curves(view)]
     if "estimate" in data:
         for label, own in (

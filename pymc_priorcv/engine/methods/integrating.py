@@ -75,8 +75,8 @@ class Integrating(Engine):
             own_effects = 2 * len(conditionals[0].inner) > problem.observations.count
             return "" if own_effects and problem.settings.target.leaves_out else "it needs the same fits"
         cost = sum(costs.integration(own, len(_families(own, problem.candidates))) for own in conditionals)
-        # Where a good sample is at hand, the risk of nodes that never suffice is not taken.
-        if problem.settings.warm_start:
+        # Where a good sample is at hand, or integration has failed once, nodes that may never suffice are not risked.
+        if problem.settings.warm_start or self._rank:
             cost *= 2 ** max(0, len(conditionals[0].outer) - policy.DENSE_DIMENSIONS)
         return "" if cost <= costs.sampling(problem, conditionals[0]) else "sampling is cheaper"
 

@@ -71,6 +71,7 @@ class Engine(Method):
         with self.clock.limit(grace=True), contextlib.suppress(OutOfTime):
             self.store.expect(problem.candidates, question.splits)
         self._leader, self._scoring_since = None, self.clock.elapsed
+        self.store.runner.show_work("Locating the posteriors")
         with np.errstate(all="ignore"), self.clock.limit(), contextlib.suppress(OutOfTime):
             for groups in self.groups(problem, candidates):
                 try:
@@ -107,6 +108,7 @@ class Engine(Method):
         since = self.store.size
         while work := next_work(question, [group.progress() for group in groups], self._budget(problem, since)):
             start = self.clock.elapsed
+            self.store.runner.show_work(work.doing)
             with self.clock.limit(grace=isinstance(work, _IN_GRACE)):
                 check_time()
                 self._perform(work, problem, question, groups)
@@ -186,12 +188,12 @@ class Engine(Method):
                 raise NotImplementedError(work)
 
     def _lacks_a_tail(self, problem: Problem, state: State) -> bool:
-        """Whether a posterior of all the data has a tail in a hierarchy's scale that the fits so far have cut off."""
+        """Whether a posterior of all the data has a long tail that the fits so far have cut off."""
         history = self.store.history(state.candidate)
-        if not (problem.spreads and state.fold.whole and history.fits):
+        if not (problem.long_tailed and state.fold.whole and history.fits):
             return False
         pooled = self.block(state.candidate).pooled(history)
-        return bool(pooled and pooled.lack_a_tail([state.candidate], problem.spreads)[0])
+        return bool(pooled and pooled.lack_a_tail([state.candidate], problem.long_tailed)[0])
 
     def _frame(self, problem: Problem, state: State) -> Guess | None:
         """Guess the centre and covariance of a posterior that is to be sampled, or return None.

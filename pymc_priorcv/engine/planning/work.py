@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from pymc_priorcv.core.criteria import Basis
 from pymc_priorcv.engine.sampling.fit import State
@@ -12,11 +13,15 @@ from pymc_priorcv.model.candidate import Candidate
 class Work:
     """The base class of all that the planner can ask for."""
 
+    #: What the progress display says meanwhile.
+    doing: ClassVar[str] = "Scoring"
+
 
 @dataclass(frozen=True)
 class RunFits(Work):
     """Sample these posteriors, and charge the fits to a budget."""
 
+    doing = "Sampling"
     states: Sequence[State]
     purpose: Purpose
 
@@ -39,6 +44,7 @@ class Assess(Work):
 class IntegrateOwn(Work):
     """Integrate out the own parameters of these units, the hardest first, at each draw."""
 
+    doing = "Leaving out the hard units"
     group: int
     units: Sequence[int]
 
@@ -78,6 +84,7 @@ class CoverUnsampled(Work):
 class DoubleLattices(Work):
     """Double the number of nodes in these lattices of a group."""
 
+    doing = "Refining the integration"
     group: int
     lattices: Sequence[int]
 

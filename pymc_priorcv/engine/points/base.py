@@ -150,8 +150,10 @@ class Sample:
     ----------
     unsettled
         (candidates,): whether the sample may have missed some mass.
-    coarse, skewness
-        (candidates, quantities): whether too few points decide the mass above zero, and the skewness that they lack.
+    errors_of_signs
+        (candidates, 2 × quantities): the error of the masses above zero and the null value, if few points decide them.
+    skewness
+        (candidates, quantities): the skewness that the draws lack.
     other_weights
         The weights if approximate terms are off by their error.
     beyond
@@ -164,7 +166,7 @@ class Sample:
     weights: np.ndarray
     errors: Errors
     unsettled: np.ndarray | None = None
-    coarse: np.ndarray | None = None
+    errors_of_signs: np.ndarray | None = None
     skewness: np.ndarray | None = None
     other_weights: np.ndarray | None = None
     beyond: tuple[np.ndarray, np.ndarray] | None = None

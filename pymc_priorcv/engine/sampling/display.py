@@ -1,5 +1,6 @@
-"""One progress bar, with a few lines of findings under it."""
+"""One progress bar, with the work at hand and a few lines of findings under it."""
 
+import contextlib
 from collections.abc import Iterable, Sequence
 
 from rich.console import Console, RenderableType
@@ -14,6 +15,8 @@ class Display(Progress):
     """
 
     lines: Sequence[str] = ()
+    #: What is being done now.
+    work = ""
 
     def __init__(self, noun: str, total: int) -> None:
         columns = (TextColumn(f"{noun.capitalize()}s"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
@@ -22,5 +25,10 @@ class Display(Progress):
 
     def get_renderables(self) -> Iterable[RenderableType]:
         yield from super().get_renderables()
-        for line in self.lines:
+        for line in filter(None, [self.work, *self.lines]):
             yield Text(line, no_wrap=True, overflow="ellipsis")
+
+
+def waiting(work: str, is_shown: bool) -> contextlib.AbstractContextManager:
+    """Return a context in which a line says what is being done. It leaves no trace."""
+    return Console(stderr=True).status(work) if is_shown else contextlib.nullcontext()

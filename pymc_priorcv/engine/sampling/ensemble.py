@@ -12,7 +12,7 @@ Margossian and others (2025), Nested R-hat: assessing the convergence of MCMC wh
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -31,14 +31,18 @@ LogDensity = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 #: So many short chains are laid end to end for each of a job's. Any that fail to mix then show as autocorrelation.
 MEMBERS = 8
-#: Tuning has two stages of so many iterations. The scales of the moves are measured between them.
-_STAGE = 14
+#: Tuning has stages of so many iterations. Between them the moves are whitened again, at most so many times.
+_STAGE, _MOST_WHITENINGS = 14, 4
+#: That ends once the step has this size, or has grown by less than this factor.
+_GOOD_STEP, _WORTHWHILE = 0.15, 1.3
+#: Correlations need so many points for each parameter. Their eigenvalues are at least this share of the largest.
+_POINTS_PER_PARAMETER, _LEAST_EIGENVALUE = 4, 1e-12
 #: The first step size, in standard deviations. Its log changes by this multiple of the excess acceptance.
 _FIRST_STEP, _GAIN = 0.25, 2.0
 #: A trajectory's length is uniform up to half a period of a unit normal, which leaves such draws uncorrelated.
 _LONGEST_TIME = np.pi
 #: NUTS is the quicker for a posterior that needs more steps than this for the longest trajectory.
-_MOST_STEPS = 48
+_MOST_STEPS = 128
 #: A trajectory whose energy grows by more than this has diverged, as in NUTS.
 _DIVERGENT = 1000
 #: With this share of effective draws, tuning has lasted for three autocorrelation times, and the starts are forgotten.
@@ -108,10 +112,31 @@ class Kernel:
         )
         return Transition(chains, acceptance, energy_error > _DIVERGENT)
 
-    def rescaled(self, points: np.ndarray) -> "Kernel":
-        """Return the kernel with each move in units of its standard deviation over these points."""
+    def whitened(self, visited: Sequence[Chains]) -> "Kernel":
+        """Return the kernel with moves in which these chains' points and gradients are spread alike.
+
+        With A the covariance of the points and B that of the gradients, the new covariance Σ solves Σ B Σ = A. For a
+        normal posterior that is its own, however few the points. Without a matrix ``root`` only the scales change.
+        """
+        points, slopes = (np.concatenate([getattr(chains, x) for chains in visited]) for x in ("points", "slope"))
         moves = np.linalg.solve(self.root, points.T).T if self.root.ndim == 2 else points / self.root
-        return replace(self, root=self.root * moves.std(axis=0))
+        slopes = self._in_moves(slopes)
+        scales = np.sqrt(moves.std(axis=0) / slopes.std(axis=0))
+        if not (np.isfinite(scales).all() and scales.all()):
+            return self
+        if self.root.ndim == 1 or len(points) < _POINTS_PER_PARAMETER * len(scales):
+            return replace(self, root=self.root * scales)
+        of_moves, of_slopes = (np.atleast_2d(np.cov(x.T)) for x in (moves / scales, slopes * scales))
+        root = _power(of_slopes, 1 / 2)
+        inverse = np.linalg.inv(root)
+        covariance = inverse @ _power(root @ of_moves @ root, 1 / 2) @ inverse
+        return replace(self, root=self.root * scales @ _power(covariance, 1 / 2))
+
+
+def _power(matrix: np.ndarray, exponent: float) -> np.ndarray:
+    """Raise a symmetric matrix to a power, with its eigenvalues kept positive."""
+    values, vectors = np.linalg.eigh(matrix)
+    return vectors * values.clip(_LEAST_EIGENVALUE * values.max()) ** exponent @ vectors.T
 
 
 def sample(density: Density, job: Job) -> Arrays:
@@ -139,16 +164,19 @@ def _log_density(density: Density, job: Job) -> LogDensity:
 
 
 def _run(log_density: LogDensity, job: Job) -> Arrays | None:
-    """Tune in two stages, sample, and return the draws, or None if the steps would have to be too short."""
+    """Tune in stages, sample, and return the draws, or None if the steps would have to be too short."""
     assert job.starts is not None
     rng = np.random.default_rng(job.seed)
     kernel, chains = Kernel(log_density, job.root, _FIRST_STEP), Chains(job.starts, *log_density(job.starts))
     kernel, visited = _tuned(kernel, chains, job.target_accept, rng)
-    if kernel.step * _MOST_STEPS < _LONGEST_TIME / 2:
-        return None
-    kernel = kernel.rescaled(np.concatenate([chains.points for chains in visited[_STAGE // 2 :]]))
-    kernel, visited = _tuned(kernel, visited[-1], job.target_accept, rng)
-    if kernel.step * _MOST_STEPS < _LONGEST_TIME:
+    for _ in range(_MOST_WHITENINGS):
+        before = kernel.step
+        kernel = kernel.whitened(visited[_STAGE // 2 :])
+        kernel, visited = _tuned(kernel, visited[-1], job.target_accept, rng)
+        if kernel.step > _GOOD_STEP or kernel.step < _WORTHWHILE * before:
+            break
+    steps = _LONGEST_TIME / kernel.step
+    if steps > _MOST_STEPS or steps / 2 * job.draws / MEMBERS > policy.ENSEMBLE_STEPS:
         return None
 
     transitions = [kernel(visited[-1], rng)]

@@ -109,6 +109,7 @@ class Runner:
                     yield
                 finally:
                     self.show([])
+                    self.show_work("")
                     display.update(display.bar, visible=bool(self.asked))
                     self._display = None
 
@@ -120,6 +121,11 @@ class Runner:
         """Replace the lines of plain text under the progress bar, if there is one. They go when the call ends."""
         if self._display:
             self._display.lines = list(lines)
+
+    def show_work(self, work: str) -> None:
+        """Say under the progress bar, if there is one, what is being done now."""
+        if self._display:
+            self._display.work = work
 
     def run(self, tasks: Sequence[Task]) -> dict[int, Arrays | None]:
         """Run the tasks, and return each one's result by its index in the list.

@@ -216,7 +216,7 @@ class FitStore:
         suits_an_ensemble = (
             request.warm_start and candidate.density.cheap_scores and candidate.density not in self._used_nuts
         )
-        if suits_an_ensemble and frame.draws is not None and not request.for_tail:
+        if suits_an_ensemble and frame.draws is not None:
             starts = np.resize(frame.draws, (ensemble.MEMBERS * job.chains, len(start)))
             return Task(name, ensemble.sample, candidate.density, replace(job, starts=starts))
         return Task(name, *sampler_for(self.space, candidate), job)

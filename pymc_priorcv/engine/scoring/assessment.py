@@ -176,18 +176,20 @@ class Assessment:
         unpaired, paired = self._approximation(target, self.loss)
         # Criteria with one basis rest on the same posteriors, and the target speaks for its own.
         predictive = {c.basis: c for c in [*losses, target] if c.basis in _HELD_OUT}
-        failed = {
-            basis: np.abs(self._change(c, losses[c])) > policy.LARGE_CORRECTION for basis, c in predictive.items()
-        }
+        most = policy.LARGE_CORRECTION if problem.goal.wants_each_unit else policy.FAILED_CORRECTION
+        failed = {basis: np.abs(self._change(c, losses[c])) > most for basis, c in predictive.items()}
         diagnostics = {
             "approximation": np.linalg.norm(paired, axis=1),
-            "training_loss": -posteriors.predictive.values.sum(axis=1),
-            "waic_variance": posteriors.moments.variance.max(axis=1),
             "free_energy_mcse": self._free_energy_error(losses.get(FREE_ENERGY)),
         }
-        labels, mean, sd = parameter_paths(posteriors)
+        paths: Sequence[Path | None] = [None] * len(self.scores)
+        if problem.predicts:
+            diagnostics["training_loss"] = -posteriors.predictive.values.sum(axis=1)
+            diagnostics["waic_variance"] = posteriors.moments.variance.max(axis=1)
+            labels, means, sds = parameter_paths(posteriors)
+            paths = [(labels, mean, sd) for mean, sd in zip(means, sds)]
         estimates = summaries(posteriors) if problem.quantities and problem.quantities.owners else None
-        moves = None if estimates is None else errors_of_moves(posteriors)
+        moves = errors_of_moves(posteriors) if estimates is not None and problem.predicts else None
         late_doubt = self.points.terms.doubt(posteriors)
 
         scores = []
@@ -203,7 +205,7 @@ class Assessment:
                 diagnostics={**score.diagnostics, **{name: values[row] for name, values in diagnostics.items()}},
                 totals={criterion: float(values[row]) for criterion, values in totals.items()},
                 impossible=impossible,
-                path=(labels, mean[row], sd[row]),
+                path=paths[row],
             )
             if estimates is not None and not own_doubt:
                 score = replace(score, summary=estimates[row], move_errors=None if moves is None else moves[row])

@@ -92,6 +92,11 @@ def free_energy(posteriors: Posteriors) -> Loss:
     return Loss((log_integrals - log_evidence)[:, None], lambda: -posteriors.weights.values, -errors)
 
 
+def total_weight(posteriors: Posteriors) -> Loss:
+    """Compute minus the log of the sum of the weights, which is the free energy up to the points' own constant."""
+    return Loss(-posteriors.weights.log_total[:, None], lambda: -posteriors.weights.values)
+
+
 def by_folds(posteriors: Posteriors) -> Loss:
     """Compute each tested observation's cross-validation loss under the folds of ``cv``.
 
@@ -122,6 +127,7 @@ ESTIMATORS: dict[Criterion, Estimator] = {
     criteria.DIC: dic,
     criteria.FREE_ENERGY: free_energy,
     criteria.GENERALIZATION: generalization,
+    criteria.ESTIMATES: total_weight,
 }
 
 

@@ -14,7 +14,7 @@ from pymc_priorcv.numerics.summaries import STATISTICS, summarise, unit_of_error
 _SKEW_DOUBT = 0.1
 #: An sd below this share of the mean is rounding.
 _ROUNDING = 1e-9
-_MEAN, _SD, _MCSE = (STATISTICS.index(name) for name in ("mean", "sd", "mcse"))
+_MEAN, _SD, _MCSE, _P_MCSE = (STATISTICS.index(name) for name in ("mean", "sd", "mcse", "p_mcse"))
 _MASSES = [STATISTICS.index(name) for name in ("p_positive", "p_above")]
 #: The statistics that skewness moves most.
 _SHAPE = np.isin(STATISTICS, ("lower", "upper", "p_positive", "p_above"))
@@ -55,9 +55,11 @@ def _summaries(posteriors: Posteriors) -> np.ndarray:
             )
     if sample.unsettled is not None:
         result[sample.unsettled] = np.nan
-    if sample.coarse is not None:
-        for statistic, coarse in zip(_MASSES, np.split(sample.coarse, 2, axis=1)):
-            result[..., statistic] = np.where(coarse, np.nan, result[..., statistic])
+    if sample.errors_of_signs is not None:
+        errors = np.split(sample.errors_of_signs, 2, axis=1)
+        for statistic, error in zip(_MASSES, errors):
+            result[..., statistic] = np.where(error > policy.COARSE, np.nan, result[..., statistic])
+        result[..., _P_MCSE] = np.maximum(result[..., _P_MCSE], errors[1])
     if sample.skewness is not None:
         bias = _SKEW_DOUBT * sample.skewness * np.nan_to_num(result[..., _SD])
         result[..., _MCSE] = np.hypot(result[..., _MCSE], bias)

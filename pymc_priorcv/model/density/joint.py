@@ -164,7 +164,7 @@ class Density:
         swept = [x for x in self.priors.values() if depends([x], self.hypers)]
         self._swept = self.program([total(swept)])
         self._fixed = self.program([total([x for x in self.priors.values() if x not in swept])])
-        self._sums_of_priors: dict[tuple[str, ...], Program] = {}
+        self._single_priors: dict[str, Program] = {}
         self._backward = self.program(self.backward)
         self._forward = Program([*self.naturals, *self.hypers], self.forward)
 
@@ -178,6 +178,8 @@ class Density:
         self.discrete = np.repeat([not rv.dtype.startswith("float") for rv in free], sizes)
         #: A mask of the logs and logits, whose variables are positive.
         self.positive = np.repeat([isinstance(transforms[rv], LogTransform | LogOddsTransform) for rv in free], sizes)
+        #: By name, the inputs that are the logs of their variables.
+        self.on_log_scale = {rv.name: x for rv, x in zip(free, self.values) if isinstance(transforms[rv], LogTransform)}
 
     def _trackable(self, terms: Terms) -> tuple[Layout, list[Variable]]:
         """Return the layout and the graphs of the Deterministics to track.
@@ -283,21 +285,27 @@ class Density:
         Each is computed once for all the candidates that agree in them, as most do when one prior is varied at a time.
         """
         terms: dict[tuple[int, ...], list[Variable]] = {}
-        for term in self.priors.values():
-            inputs = set(ancestors([term]))
-            if places := tuple(place for place, x in enumerate(self.hypers) if x in inputs):
+        for name, term in self.priors.items():
+            if places := self.hypers_of_priors[name]:
                 terms.setdefault(places, []).append(term)
         if len(terms) == 1:
             return dict.fromkeys(terms, self._swept)
         with building():
             return {places: self.program([total(own)]) for places, own in terms.items()}
 
-    def log_prior_of(self, names: tuple[str, ...], points: np.ndarray, hyper: Hyper) -> np.ndarray:
-        """Return the sum of some of the prior's terms at each point, as (points, 1)."""
-        if names not in self._sums_of_priors:
+    @cached_property
+    def hypers_of_priors(self) -> dict[str, tuple[int, ...]]:
+        """By name, the positions of the hyperparameters on which each term of the prior depends."""
+        inputs = {name: set(ancestors([term])) for name, term in self.priors.items()}
+        return {name: tuple(place for place, x in enumerate(self.hypers) if x in own) for name, own in inputs.items()}
+
+    def log_prior_of(self, name: str, points: np.ndarray, hyper: Hyper) -> np.ndarray:
+        """Return one variable's log prior at each point, as (points, 1). That of a log has no Jacobian."""
+        if name not in self._single_priors:
             with building():
-                self._sums_of_priors[names] = self.program([total([self.priors[name] for name in names])])
-        return self._flat(self._sums_of_priors[names], points, hyper)
+                jacobian = self.on_log_scale[name].sum() if name in self.on_log_scale else 0
+                self._single_priors[name] = self.program([self.priors[name] - jacobian])
+        return self._flat(self._single_priors[name], points, hyper)
 
     def log_prior_at(self, points: np.ndarray, hypers: Sequence[np.ndarray]) -> np.ndarray:
         """Return the log prior at each point, under the matching row of the stacked hyperparameters, as (points,)."""

@@ -7,9 +7,7 @@ simulated forward from the observed past.
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from pymc.distributions.custom import CustomDistRV
 from pytensor.graph.traversal import ancestors
-from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 
 from pymc_priorcv.core.aliases import Variable
@@ -17,6 +15,7 @@ from pymc_priorcv.model.graph.layout import join
 from pymc_priorcv.model.graph.program import Program
 from pymc_priorcv.model.graph.rewrites import is_random, simplify, substitute
 
+from .batches import Batched, batched
 from .dependence import terms_interact
 from .splitting import steps
 from .state_space import one_step_moments
@@ -49,15 +48,14 @@ def drawer(terms: Terms, name: str, graph: Variable, hyper: Sequence[np.ndarray]
 
     ``graph`` simulates the variable, which must not be one joint MvNormal or MvStudentT term. This builds graphs.
     """
-    hyper, op = hyper[: len(terms.hypers)], graph.owner.op
+    hyper = hyper[: len(terms.hypers)]
     data = dict(zip(terms.observed, terms.data(hyper)))[name]
     if name in terms.filtered:
         return _of_filter(terms, graph, hyper)
     if name in terms.series or terms_interact(terms, name, data):
         return _NormalSteps(terms, name, hyper)
-    is_plain = isinstance(op, RandomVariable) and not isinstance(op, CustomDistRV)
-    if is_plain and not is_random(op.dist_params(graph.owner)):
-        return _all_at_once(terms, graph, hyper, data.shape)
+    if (distribution := batched(graph)) and not is_random(distribution.parameters):
+        return _all_at_once(terms, distribution, hyper, data.shape, graph.owner.op.ndim_supp)
     return _point_by_point(terms, graph, hyper, data.shape)
 
 
@@ -66,26 +64,27 @@ def _of_naturals(terms: Terms, graphs: Sequence[Variable]) -> Program:
     return Program([*terms.naturals, *terms.hypers.values()], graphs)
 
 
-def _all_at_once(terms: Terms, graph: Variable, hyper: Sequence[np.ndarray], shape: tuple[int, ...]) -> Drawer:
+def _all_at_once(
+    terms: Terms, distribution: Batched, hyper: Sequence[np.ndarray], shape: tuple[int, ...], ndim_supp: int
+) -> Drawer:
     """Return a drawer that computes the distribution's parameters at all the points at once.
 
     It then draws only the observations that are asked for.
     """
-    op = graph.owner.op
-    program = _of_naturals(terms, op.dist_params(graph.owner))
-    batch_shape = shape[: len(shape) - op.ndim_supp]
+    program = _of_naturals(terms, distribution.parameters)
+    batch_shape = shape[: len(shape) - ndim_supp]
     entries = int(np.prod(shape[len(batch_shape) :]))
 
     def draw(naturals: Naturals, positions: np.ndarray, _: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         observations, column = np.unique(positions // entries, return_inverse=True)
         index, parameters = np.unravel_index(observations, batch_shape or (1,)), []
-        for values, ndim in zip(program.map(naturals, hyper), op.ndims_params):
+        for values, ndim in zip(program.map(naturals, hyper), distribution.ndims):
             core = values.shape[values.ndim - ndim :]
             padded = np.expand_dims(values, tuple(range(1, 2 + len(index) + ndim - values.ndim)))
             whole = np.broadcast_to(padded, (len(values), *(batch_shape or (1,)), *core))
-            parameters.append(whole[:, *index])  # type: ignore[arg-type]
-        drawn = np.asarray(op.rng_fn(rng, *parameters, parameters[0].shape[:2]))
-        return drawn.reshape(len(drawn), len(observations), entries)[:, column, positions % entries]
+            parameters.append(whole[:, *index].reshape(-1, *core))  # type: ignore[arg-type]
+        drawn = distribution.draw(rng, parameters)
+        return drawn.reshape(-1, len(observations), entries)[:, column, positions % entries]
 
     return draw
 

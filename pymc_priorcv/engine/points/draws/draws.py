@@ -193,7 +193,7 @@ class Draws(Points):
         """
         pooled, weights, plain = self.pooled, posteriors.weights.values, self.conditional is None
         coverage = pooled.coverage(posteriors.candidates, weights, self.fit_size)
-        lack_a_tail = pooled.lack_a_tail(posteriors.candidates, self.problem.spreads)
+        lack_a_tail = pooled.lack_a_tail(posteriors.candidates, self.problem.long_tailed)
         coverage = replace(coverage, covered=coverage.covered & ~lack_a_tail)
         leave_out = review_leave_out(pooled, posteriors, coverage.covered)
         unseen = unseen_mass(pooled, posteriors, self.modes, leave_out.refitted)
@@ -207,7 +207,9 @@ class Draws(Points):
             # A check counts a little unseen mass in the errors of a gain and of an estimate, and judges by those.
             beyond = unseen.beyond[row]
             is_counted = self.problem.goal.has_threshold and basis is not Basis.FOLDS and beyond < policy.COUNTED
-            allowed = policy.UNSEEN + (2 * beyond if is_counted else 0)
+            allowed = np.full(self.problem.observations.count, policy.UNSEEN + (2 * beyond if is_counted else 0))
+            # A unit's own fit is short, and has a narrow range. What lies beyond that goes into the error.
+            allowed[list(pooled.refitted)] += policy.COUNTED * is_counted
             # A conditional has integrated over the places where the plain leave-out posteriors lack mass.
             lacking = np.flatnonzero(unseen.without[row] > allowed).tolist() if plain else []
             has_unseen = beyond > policy.UNSEEN or (bias[basis][row, 0] > policy.UNSEEN_EFFECT and not lacking)

@@ -54,12 +54,14 @@ def review_leave_out(pooled: Pooled, posteriors: Posteriors, covered: np.ndarray
     """
     candidates, weights, count = posteriors.candidates, posteriors.weights, len(covered)
     fitted, refitted = {fit.state for fit in pooled.fits}, pooled.refitted
-    suspects = _suspects(posteriors)
-    suspects[:, list(refitted)] = True
-    suspects &= covered[:, None]
     review = LeaveOutReview(
         [{} for _ in candidates], np.full(count, np.nan), np.zeros(count), [{} for _ in candidates], {}
     )
+    if not posteriors.problem.predicts:
+        return review
+    suspects = _suspects(posteriors)
+    suspects[:, list(refitted)] = True
+    suspects &= covered[:, None]
     if not suspects.any():
         return review
     own_shares = pooled.shares(weights.values)

@@ -147,17 +147,20 @@ class Pooled:
         linked = self.variance_within(self.shares(weights)) <= policy.LINK_VARIANCE
         return Coverage((fitted | sound) & linked & self.pool.solved, sizes, ks)
 
-    def lack_a_tail(self, candidates: Sequence[Candidate], spreads: tuple[str, ...]) -> np.ndarray:
-        """Return whether each candidate's prior on a hierarchy's scales has a tail that every anchor's prior cut off.
+    def lack_a_tail(self, candidates: Sequence[Candidate], names: Sequence[str]) -> np.ndarray:
+        """Return whether each candidate's prior has a tail, in a named variable, that every anchor's prior cut off.
 
-        The likelihood of such a scale falls only as a power. So where the ratio of the priors still rises at the last
-        draws, much mass may lie beyond them, along a curved ridge that no probe follows.
+        The likelihood of a scale or a ceiling falls only as a power, or not at all. So where the ratio of the priors
+        still rises at the last draws, much mass may lie beyond them, along a curved ridge that no probe follows.
         """
-        lacking = np.full(len(candidates), bool(spreads))
-        for fit in (fit for fit in self.fits if spreads and fit.state.fold.whole):
-            own = probing.log_priors_of(spreads, fit.state.candidate, fit.draws)
-            for row in np.flatnonzero(lacking).tolist():
-                lacking[row] = _is_cut_off(probing.log_priors_of(spreads, candidates[row], fit.draws) - own, own)
+        lacking = np.full(len(candidates), bool(names))
+        for fit in (fit for fit in self.fits if fit.state.fold.whole):
+            rows, is_cut_off = np.flatnonzero(lacking), np.zeros(len(candidates), bool)
+            in_question = [candidates[row] for row in rows]
+            for name in names if in_question else ():
+                own, *others = probing.log_priors_of(name, [fit.state.candidate, *in_question], fit.draws)
+                is_cut_off[rows] |= [other is not own and _is_cut_off(other - own, own) for other in others]
+            lacking &= is_cut_off
         return lacking
 
     def with_controls(self, candidates: Sequence[Candidate], draws: int) -> Self:

@@ -109,7 +109,7 @@ def unseen_mass(
     """
     rests = pooled.shares(posteriors.weights.values) >= policy.RESTS
     beyond, in_modes, effect = np.zeros((3, len(rests)))
-    shape = posteriors.leave_out.values.shape
+    shape = len(rests), posteriors.problem.observations.count
     without, bounding = np.zeros(shape), np.zeros(shape, dtype=bool)
     anchors = [k for k, fit in enumerate(pooled.fits) if fit.state.fold.whole]
     for probes, log_weights, within in weighted_probes(pooled, posteriors, anchors, modes):
@@ -120,6 +120,8 @@ def unseen_mass(
             in_modes = np.fmax(in_modes, mass)
         else:
             beyond = np.fmax(beyond, mass)
+        if not posteriors.problem.predicts:
+            continue
         masses, found_bounding = _without_each_unit(pooled, posteriors, probes, log_weights, within, refitted)
         # Probes know nothing of an integral, which has covered the places where the plain leave-out posterior lies.
         integrated = list(posteriors.terms.integrated)
@@ -179,5 +181,8 @@ def _without_each_unit(
                 log_sums[:, unit] = logsumexp(new - terms[:, unit], axis=1)
         added = relative_mass(log_sums - losses)
         masses += added
-        bounding |= impossible.any(axis=0) & (added > _BOUNDING_MASS)
+        for unit in np.flatnonzero(impossible.any(axis=0)).tolist():
+            at_impossible = logsumexp(log_weights[:, chosen[impossible[:, unit]]] - FLOOR, axis=1)
+            mass = np.minimum(added[:, unit], relative_mass(at_impossible - losses[:, unit]))
+            bounding[:, unit] |= mass > _BOUNDING_MASS
     return masses, bounding

@@ -56,13 +56,14 @@ def review(points: "Lattices", posteriors: Posteriors, basis: Basis) -> Review:
     """
     problem, weights = points.problem, points.by_node(posteriors.weights.values)
     sizes = {Basis.POSTERIOR: tails.effective_size(weights)[:, None]}
-    sizes[Basis.LEAVE_OUT] = posteriors.leave_out.effective_sizes
+    if problem.predicts:
+        sizes[Basis.LEAVE_OUT] = posteriors.leave_out.effective_sizes
     if problem.scheme:
         sizes[Basis.FOLDS] = posteriors.folds.effective_sizes
     # One node is exact, so it must pass in spite of rounding.
     fewest = min(policy.FEWEST_NODES * (1 + points.dimensions), 0.99 * len(points.nodes))
     doubts = {kind: [_too_few(problem, kind, thin) for thin in ~(own >= fewest)] for kind, own in sizes.items()}
-    shares = trials.shares(points, posteriors)
+    shares = trials.shares(points, posteriors, without_data=problem.predicts)
     for kind in shares.of_mass:
         for row in np.flatnonzero(shares.lacks_mass(kind)).tolist():
             doubts[kind][row] = doubts[kind][row] or Reason.FEW_NODES("the far parts of its posterior")
@@ -70,7 +71,7 @@ def review(points: "Lattices", posteriors: Posteriors, basis: Basis) -> Review:
     if basis is Basis.HOLDOUT:
         sizes[basis] = posteriors.holdout.effective_sizes
     if basis is not Basis.LEAVE_OUT:
-        del sizes[Basis.LEAVE_OUT]
+        sizes.pop(Basis.LEAVE_OUT, None)
     is_claim = np.tile(problem.quantities.is_claim, 2) if problem.quantities and problem.quantities.owners else False
     tolerance = np.where(is_claim, policy.FINE_CLAIM, policy.FINE)
     of_signs = (precision.of_signs(points, posteriors.weights.values) / tolerance).max(axis=2)

@@ -47,7 +47,7 @@ def sample(points: "Lattices", posteriors: Posteriors) -> Sample:
         weights=weights,
         errors=inner.errors(kept, points.nodes.errors, np.nan_to_num(masses).max()),
         unsettled=imprecise | lacks_variance | _misses_a_ridge(points, posteriors),
-        coarse=precision.of_signs(points, masses).max(axis=1, initial=0) > policy.COARSE,
+        errors_of_signs=precision.of_signs(points, masses).max(axis=1, initial=0),
         skewness=_skewness(points, posteriors, masses, reweighted),
         other_weights=_under_other_order(points.terms, weights, inner.node[kept]),
         known=_from_marginals(points, masses) if points.conditional.gives_marginals else None,
