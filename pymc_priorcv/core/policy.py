@@ -118,6 +118,8 @@ RANKING_ERROR, RANKING_ROUNDS = AS_GOOD / 4, 2
 
 #: A fit past any of these is not used: R-hat, the share of divergences, and the effective sample size.
 RHAT_LIMIT, DIVERGENT_LIMIT, FEWEST_EFFECTIVE = 1.05, 0.005, 100
+#: With R-hat above this, chains are in different places. More care seldom joins them, and their spread is no guide.
+HOPELESS_RHAT = 1.3
 #: R-hat above this, the usual advice, only earns a note.
 RHAT_NOTE = 1.01
 #: Tuning steps: nutpie's default, fewer where the posterior's shape is known, and PyMC's default for hard fits.

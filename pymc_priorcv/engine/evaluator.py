@@ -15,7 +15,7 @@ from pymc_priorcv.core.settings import Settings
 from .methods.expanding import Expanding, refusal
 from .methods.integrating import Integrating, Options
 from .methods.reweighting import Reweighting
-from .planning.routes import Route, Shortfall, along, next_route, unjudged
+from .planning.routes import Route, Shortfall, along, next_route, unjudged, without_new_fits
 from .problem import Problem
 from .sampling.store import FitStore
 from .scoring.assessment import Score
@@ -76,6 +76,8 @@ class Evaluator:
             raise outcome.errors[0]
         if outcome.scores is not None:
             self._note(outcome.errors)
+            outcome = self._finer(problem, outcome)
+            assert outcome.scores is not None
             return outcome.method, outcome.scores
         if need is Need.POSTERIOR:
             if settings.max_fits == 0 and settings.method != "integrate":
@@ -85,6 +87,17 @@ class Evaluator:
             raise refusal(settings.criterion, outcome.obstacle)
         why = outcome.obstacle or f"computing it failed ({one_line(outcome.errors[0])})"
         return None, Scores.withheld(problem, settings.columns_with(need), why)
+
+    def _finer(self, problem: Problem, outcome: _Outcome) -> _Outcome:
+        """Return the scores from the user's draws in place of rough ones by integration, if they are more precise."""
+        settings = problem.settings
+        may_choose = settings.automatic and settings.warm_start and problem.goal.seeks_winner
+        if not (may_choose and isinstance(outcome.method, Integrating)):
+            return outcome
+        if (error := _largest_error(problem, outcome)) <= policy.TOTAL_ERROR_WANTED:
+            return outcome
+        by_draws = self._tried(without_new_fits(problem), Need.POSTERIOR, self.methods[-1:])
+        return by_draws if _largest_error(problem, by_draws) < error else outcome
 
     def unit_scores(self, problem: Problem) -> tuple[Scores, UnitScores]:
         """Score each unit under the problem's one candidate.
@@ -167,6 +180,13 @@ class Evaluator:
                 _, more = self.best(replace(problem, peak=scores.peak) if scores.peak else problem, need)
                 scores |= more
         return scores
+
+
+def _largest_error(problem: Problem, outcome: _Outcome) -> float:
+    """Return the largest numerical error of any candidate's own score, or infinity if a contender is unjudged."""
+    if outcome.scores is None or unjudged(problem, outcome.scores, Need.POSTERIOR):
+        return np.inf
+    return max(error.size for error in outcome.scores.columns[problem.settings.target].errors)
 
 
 def _shortfall(problem: Problem, found: UnitScores) -> Shortfall:

@@ -119,13 +119,21 @@ class Sweep:
         #: The user's own fit, if it is used.
         self.given: Fit | None = None
         if given and space.current:
-            doubt = traces.doubt_about(space.current, given["points"])
-            doubt = doubt or str(self.store.adopt(space.current, traces.with_jumps(space.current, given)) or "")
-            if doubt:
+            if doubt := self._adopt(space.current, given):
                 self.warnings.append(f"idata was not used: {doubt}.")
             else:
                 self.given = self.store.history(space.current).anchors_at(space.current)[-1]
                 self.lean_on_fit()
+
+    def _adopt(self, current: Candidate, given: Arrays) -> str:
+        """Put the user's fit in the store, and return why it cannot be used, or an empty string.
+
+        One that diverged is stored in any case, since it still guides the next.
+        """
+        if given["diverging"].mean() > policy.DIVERGENT_LIMIT:
+            return f"{self.store.adopt(current, given)}{traces.place_of_divergences(current, given)}"
+        doubt = traces.doubt_about(current, given["points"])
+        return doubt or str(self.store.adopt(current, traces.with_jumps(current, given)) or "")
 
     def lean_on_fit(self) -> None:
         """If the current prior has a usable fit, change the settings so that further fits start from it."""

@@ -25,6 +25,7 @@ from pymc_priorcv.engine.problem import Problem
 from pymc_priorcv.engine.sampling.fit import State
 from pymc_priorcv.engine.sampling.frames import Guess, root_of
 from pymc_priorcv.engine.sampling.history import Purpose
+from pymc_priorcv.engine.sampling.requests import guess_from
 from pymc_priorcv.engine.sampling.store import FitStore
 from pymc_priorcv.engine.scoring.assessment import Score
 from pymc_priorcv.engine.scoring.scores import Method
@@ -157,8 +158,9 @@ class Engine(Method):
             case asked.RunFits(states, purpose):
                 once = problem.optional if problem.settings.warm_start else ()
                 for_tail = [state for state in states if self._lacks_a_tail(problem, state)]
+                persist = problem.predicts or not problem.settings.warm_start
                 try:
-                    self.store.fit(states, purpose, partial(self._frame, problem), once, for_tail)
+                    self.store.fit(states, purpose, partial(self._frame, problem), once, for_tail, persist)
                 finally:
                     self._scoring_since = self.clock.elapsed
                     for group in groups:
@@ -198,11 +200,14 @@ class Engine(Method):
     def _frame(self, problem: Problem, state: State) -> Guess | None:
         """Guess the centre and covariance of a posterior that is to be sampled, or return None.
 
-        The guess comes from earlier fits, or else from the maximum of the likelihood.
+        The guess comes from earlier fits, even one that diverged, or else from the maximum of the likelihood.
         """
         history = self.store.history(state.candidate)
         if history.fits and (pooled := self.block(state.candidate).pooled(history)):
             return pooled.frame(state)
+        for fit in history.unusable:
+            if fit.state.fold.whole and fit.divergent and fit.rhat < policy.HOPELESS_RHAT:
+                return guess_from(fit)
         if problem.peak and not history.attempts:
             candidate, centre, rows = problem.peak
             if candidate.block == state.candidate.block:

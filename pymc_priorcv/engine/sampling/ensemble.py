@@ -41,12 +41,14 @@ _POINTS_PER_PARAMETER, _LEAST_EIGENVALUE = 4, 1e-12
 _FIRST_STEP, _GAIN = 0.25, 2.0
 #: A trajectory's length is uniform up to half a period of a unit normal, which leaves such draws uncorrelated.
 _LONGEST_TIME = np.pi
-#: NUTS is the quicker for a posterior that needs more steps than this for the longest trajectory.
+#: A trajectory has at most so many steps.
 _MOST_STEPS = 128
 #: A trajectory whose energy grows by more than this has diverged, as in NUTS.
 _DIVERGENT = 1000
 #: With this share of effective draws, tuning has lasted for three autocorrelation times, and the starts are forgotten.
 _LEAST_EFFECTIVE = 0.1
+#: A further run is this many times as long as seems to be needed.
+_MARGIN = 1.3
 
 
 @dataclass(frozen=True)
@@ -145,8 +147,7 @@ def sample(density: Density, job: Job) -> Arrays:
     The result is as from :func:`nuts.sample`, but only one by NUTS has ``n_steps``.
     """
     with np.errstate(all="ignore"):
-        arrays = _run(_log_density(density, job), job)
-    return arrays if arrays and _has_mixed(arrays) else nuts.sample(density, job)
+        return _run(_log_density(density, job), job) or nuts.sample(density, job)
 
 
 def _log_density(density: Density, job: Job) -> LogDensity:
@@ -164,33 +165,47 @@ def _log_density(density: Density, job: Job) -> LogDensity:
 
 
 def _run(log_density: LogDensity, job: Job) -> Arrays | None:
-    """Tune in stages, sample, and return the draws, or None if the steps would have to be too short."""
+    """Tune and sample. Return None if the chains diverge, or would need too many steps to mix.
+
+    A run that mixes slowly serves as further tuning, and the next is longer and thinned.
+    """
     assert job.starts is not None
     rng = np.random.default_rng(job.seed)
     kernel, chains = Kernel(log_density, job.root, _FIRST_STEP), Chains(job.starts, *log_density(job.starts))
     kernel, visited = _tuned(kernel, chains, job.target_accept, rng)
     for _ in range(_MOST_WHITENINGS):
         before = kernel.step
-        kernel = kernel.whitened(visited[_STAGE // 2 :])
-        kernel, visited = _tuned(kernel, visited[-1], job.target_accept, rng)
+        kernel, visited = _tuned(kernel.whitened(visited[_STAGE // 2 :]), visited[-1], job.target_accept, rng)
         if kernel.step > _GOOD_STEP or kernel.step < _WORTHWHILE * before:
             break
-    steps = _LONGEST_TIME / kernel.step
-    if steps > _MOST_STEPS or steps / 2 * job.draws / MEMBERS > policy.ENSEMBLE_STEPS:
-        return None
 
-    transitions = [kernel(visited[-1], rng)]
-    while len(transitions) * MEMBERS < job.draws:
-        transitions.append(kernel(transitions[-1].chains, rng))
+    length, thin, steps_left = math.ceil(job.draws / MEMBERS), 1, float(policy.ENSEMBLE_STEPS)
+    while (steps_left := steps_left - length * thin * _LONGEST_TIME / 2 / kernel.step) > 0:
+        transitions = [kernel(visited[-1], rng)]
+        while len(transitions) < length * thin:
+            transitions.append(kernel(transitions[-1].chains, rng))
+        arrays = _end_to_end(transitions[thin - 1 :: thin], job)
+        if not np.isfinite(arrays["lp"]).all() or arrays["diverging"].mean() > policy.DIVERGENT_LIMIT:
+            return None
+        if (slowness := _slowness(arrays)) <= 1:
+            return arrays
+        visited = [transition.chains for transition in transitions]
+        kernel, visited = _tuned(kernel.whitened(visited), visited[-1], job.target_accept, rng)
+        thin = math.ceil(thin * _MARGIN * slowness)
+    return None
 
-    def end_to_end(by_iteration: list[np.ndarray]) -> np.ndarray:
+
+def _end_to_end(transitions: Sequence[Transition], job: Job) -> Arrays:
+    """Lay the members' draws end to end, as the job's chains."""
+
+    def laid(by_iteration: list[np.ndarray]) -> np.ndarray:
         by_member = np.stack(by_iteration, axis=1)
         return by_member.reshape(job.chains, -1, *by_member.shape[2:])[:, : job.draws]
 
     return {
-        "points": end_to_end([t.chains.points for t in transitions]),
-        "lp": end_to_end([t.chains.level for t in transitions]),
-        "diverging": end_to_end([t.diverging for t in transitions]),
+        "points": laid([t.chains.points for t in transitions]),
+        "lp": laid([t.chains.level for t in transitions]),
+        "diverging": laid([t.diverging for t in transitions]),
     }
 
 
@@ -209,9 +224,8 @@ def _tuned(kernel: Kernel, chains: Chains, target: float, rng: np.random.Generat
     return replace(kernel, step=np.exp(np.mean(log_steps[_STAGE // 2 :]))), visited
 
 
-def _has_mixed(arrays: Arrays) -> bool:
-    """Whether the draws have finite densities, few divergences, a low R-hat and enough effective draws."""
-    if not np.isfinite(arrays["lp"]).all() or arrays["diverging"].mean() > policy.DIVERGENT_LIMIT:
-        return False
+def _slowness(arrays: Arrays) -> float:
+    """Return by what factor the chains are too short, for their R-hat or for their effective draws."""
     rhat, ess = tails.convergence(np.dstack([arrays["points"], arrays["lp"]]))
-    return rhat <= policy.RHAT_LIMIT and ess >= _LEAST_EFFECTIVE * arrays["lp"].size
+    factors = (rhat - 1) / (policy.RHAT_LIMIT - 1), _LEAST_EFFECTIVE * arrays["lp"].size / ess
+    return float(np.nan_to_num(np.max(factors), nan=policy.ENSEMBLE_STEPS, posinf=policy.ENSEMBLE_STEPS))

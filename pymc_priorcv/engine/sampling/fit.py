@@ -190,10 +190,10 @@ class Fit:
         """Why the fit cannot be used, or None if it can."""
         if not self.finite:
             return Reason.NOT_FINITE()
-        if "lp" in self.arrays and not is_same_density(self.level, self.arrays["lp"].ravel()):
-            return Reason.WRONG_DENSITY()
         if self.divergent:
             return Reason.DIVERGED(self.divergences / self.count)
+        if "lp" in self.arrays and not is_same_density(self.level, self.arrays["lp"].ravel()):
+            return Reason.WRONG_DENSITY()
         if self.rhat > max(policy.RHAT_LIMIT, 1 + _SHORT_RUN / self.length):
             return Reason.CHAINS_DISAGREE(self.rhat)
         if self.ess < min(policy.FEWEST_EFFECTIVE, self.count / _SHORT_RUN):

@@ -7,6 +7,8 @@ import numpy as np
 
 from pymc_priorcv.core import policy
 from pymc_priorcv.core.settings import Settings
+from pymc_priorcv.model import probing
+from pymc_priorcv.model.candidate import Candidate
 
 from .fit import Fit, State
 from .frames import Guess, root_of
@@ -17,6 +19,9 @@ Guesser = Callable[[State], Guess | None]
 
 #: A slow fit's correlations are taken over if it has this many draws for each parameter.
 _DRAWS_PER_PARAMETER = 10
+#: Chains start within the first of these scales at which so many trial points have a log-density that is less than this
+#: multiple of the centre's.
+_SCALES, _TRIAL_STARTS, _STUCK = (1.0, 0.3, 0.1, 0.03, 0.01), 16, 1e6
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,8 @@ class Request:
     thin: int = 1
     warm_start: bool = False
     once: bool = False
+    #: Whether a fit is repeated even if its chains are far apart.
+    persists: bool = True
     #: Whether a leave-out fit is as long and as careful as any other.
     in_full: bool = False
     #: Whether the fit is made for a tail that the others lack. It is then as long as any, and takes small steps.
@@ -46,12 +53,33 @@ def frame_for(request: Request, start: np.ndarray, guesser: Guesser) -> Guess:
     if not (density.differentiable and density.smooth):
         return plain
     if failed and failed.mixes_slowly:
-        centre = failed.draws.mean(axis=0)
-        rows = (failed.draws - centre) / failed.count**0.5
-        return Guess(centre, root_of(rows, failed.count > _DRAWS_PER_PARAMETER * len(centre)))
-    frame = guesser(request.state) or plain
+        return guess_from(failed)
+    if (frame := guesser(request.state)) is None:
+        return replace(plain, root=plain.root * _safe_scale(candidate, start))
     possible = np.isfinite(density.log_prior(frame.centre[None], [candidate.hyper])).all()
     return frame if possible else replace(frame, centre=start)
+
+
+def _safe_scale(candidate: Candidate, start: np.ndarray) -> float:
+    """Return 1, or the first smaller scale within which chains can start without being stuck for good.
+
+    That happens where the log-density has fallen so far that its slope allows no step.
+    """
+    offsets = np.random.default_rng(0).uniform(-1, 1, (_TRIAL_STARTS, len(start)))
+    with np.errstate(all="ignore"):
+        [level] = probing.log_posterior(candidate, start[None])
+        for scale in _SCALES:
+            levels = probing.log_posterior(candidate, start + scale * offsets)
+            if (levels[np.isfinite(levels)] > level - _STUCK * (1 + abs(level))).all():
+                break
+    return scale
+
+
+def guess_from(fit: Fit) -> Guess:
+    """The centre and shape of a faulty fit's draws."""
+    centre = fit.draws.mean(axis=0)
+    rows = (fit.draws - centre) / fit.count**0.5
+    return Guess(centre, root_of(rows, fit.count > _DRAWS_PER_PARAMETER * len(centre)))
 
 
 def job_for(request: Request, frame: Guess, settings: Settings, seed: int, informed: bool) -> Job:

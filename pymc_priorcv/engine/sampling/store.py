@@ -86,8 +86,15 @@ class FitStore:
         return Reason.NO_START(listing(blamed)) if start is None else None
 
     def adopt(self, candidate: Candidate, arrays: Arrays) -> Status:
-        """Use the user's fit as an anchor. Returns what is wrong with it."""
-        return self._record(State(candidate), Purpose.GIVEN, arrays).fault
+        """Use the user's fit as an anchor, and return what is wrong with it.
+
+        If it diverged, further fits aim at a higher acceptance rate than it had.
+        """
+        care = 0
+        if arrays["diverging"].mean() > policy.DIVERGENT_LIMIT:
+            accepted = np.mean(arrays.get("accepted", 0))
+            care = 1 + int(accepted > policy.ACCEPT[1])
+        return self._record(State(candidate), Purpose.GIVEN, arrays, care).fault
 
     def expect(self, candidates: Sequence[Candidate], splits: Splits | None) -> None:
         """Say what is about to be scored, so that a checkpoint's fits of it can be recognised."""
@@ -102,15 +109,20 @@ class FitStore:
         guesser: Guesser,
         once: Container[str] = (),
         for_tail: Container[State] = (),
+        persist: bool = True,
     ) -> None:
         """Sample these posteriors. Where a checkpoint holds others in their place, those are taken in instead.
 
-        A bad fit is not repeated if its candidate's key is in ``once``. If the time runs out, the finished fits are
-        kept, and OutOfTime is raised.
+        A bad fit is not repeated if its candidate's key is in ``once``. Nor, unless it is to ``persist``, is one whose
+        chains are far apart. If the time runs out, the finished fits are kept, and OutOfTime is raised.
         """
         requests = [
             Request(
-                state, self.history(state.candidate).care, once=state.candidate.key in once, for_tail=state in for_tail
+                state,
+                self.history(state.candidate).care,
+                once=state.candidate.key in once,
+                persists=persist,
+                for_tail=state in for_tail,
             )
             for state in states
         ]
@@ -183,12 +195,19 @@ class FitStore:
         for number, arrays in results.items():
             request = requests[number]
             fit = self._record(request.state, purpose, arrays, request.care).fit
-            if fit is None or request.thin > 1 or request.once:
+            if (
+                fit is None
+                or request.thin > 1
+                or request.once
+                or (fit.rhat > policy.HOPELESS_RHAT and not request.persists)
+            ):
                 continue
             if fit.mixes_slowly and (request.care or not fit.state.fold.whole):
                 slow.append(fit)
             elif _worth_repeating(fit, request.care):
-                careful.append(Request(fit.state, request.care + 1, fit, for_tail=request.for_tail))
+                careful.append(
+                    Request(fit.state, request.care + 1, fit, persists=request.persists, for_tail=request.for_tail)
+                )
         if len(results) < len(tasks):
             raise OutOfTime
         if careful:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from pytensor.graph.traversal import ancestors
+from scipy.stats import binom
 
 from pymc_priorcv.core.aliases import Model
 from pymc_priorcv.core.errors import listing
@@ -19,7 +20,7 @@ from pymc_priorcv.model.graph.precision import has_single_precision
 from pymc_priorcv.model.graph.program import Program, building
 from pymc_priorcv.model.probing import guarded
 from pymc_priorcv.model.readers import labelled
-from pymc_priorcv.numerics.invariance import is_invariant
+from pymc_priorcv.numerics.invariance import FALSE_ALARM, is_invariant
 from pymc_priorcv.upstream import compat
 
 from .discrete import refreshed
@@ -41,6 +42,8 @@ _LEAST_DISTINCT = 0.95
 #: Stein's identities are tested on the means of this many batches, since draws are autocorrelated. There are two for
 #: each parameter, so one fails only beyond the second number of standard errors: by chance, three times in a million.
 _STEIN_BATCHES, _STEIN_LIMIT = 40, 5.5
+#: A parameter's values are low, or high, in this share of the draws.
+_QUARTER = 0.25
 
 
 def to_idata(candidate: Candidate, arrays: Arrays) -> Any:
@@ -240,6 +243,22 @@ def doubt_about(candidate: Candidate, points: np.ndarray) -> str:
             "or chains that have not converged; pass a converged fit by pm.sample"
         )
     return ""
+
+
+def place_of_divergences(candidate: Candidate, arrays: Arrays) -> str:
+    """Say where a fit diverged, as in ", mostly at low values of tau", or return an empty string.
+
+    Most divergent draws must lie in the lowest or highest quarter of that parameter, and more than chance explains.
+    """
+    density, diverging = candidate.density, arrays["diverging"].ravel().astype(bool)
+    values = join(density.natural(np.concatenate(arrays["points"]), candidate.hyper))
+    low, high = np.quantile(values, [_QUARTER, 1 - _QUARTER], axis=0)
+    counts = np.array([(values[diverging] < low).sum(axis=0), (values[diverging] > high).sum(axis=0)])
+    chance = counts.size * binom.sf(counts.max() - 1, diverging.sum(), _QUARTER)
+    if 2 * counts.max() <= diverging.sum() or chance > FALSE_ALARM:
+        return ""
+    side, parameter = np.unravel_index(counts.argmax(), counts.shape)
+    return f", mostly at {('low', 'high')[side]} values of {density.natural_layout.labels[parameter]}"
 
 
 def with_jumps(candidate: Candidate, arrays: Arrays) -> Arrays:
