@@ -8,6 +8,7 @@ from . import (
     accuracy,
     deadlines,
     evaluator,
+    everyday,
     factors,
     generated,
     held_out,
@@ -23,6 +24,7 @@ from . import (
 )
 
 PARTS = {
+    "everyday": everyday.run,
     "speed": lambda: speed.run(speed.SMALL, warm_calls=3),
     "scaling": scaling.run,
     "accuracy": accuracy.run,
@@ -34,7 +36,7 @@ PARTS = {
     "lags": lags.run,
     "samplers": samplers.run,
     "planted": planted.run,
-    "statements": lambda: statements.run(1000, 300),
+    "statements": lambda: statements.run(3000, 300),
     "factors": lambda: factors.run(0, 200),
     "comparing": lambda: [factors.costs(), factors.cost_of_comparing()],
     "checks": lambda: speed.run(speed.CHECKS, warm_calls=3),

@@ -3,14 +3,10 @@
 Also what a Bayes factor and a comparison cost.
 """
 
-import multiprocessing
-import os
 import resource
 import sys
-import tempfile
 import time
 import warnings
-from concurrent.futures import ProcessPoolExecutor
 
 import arviz as az
 import numpy as np
@@ -20,6 +16,7 @@ import pymc_priorcv as pcv
 
 from . import analyses
 from .analyses import Prior, rebuilt
+from .everyday import in_a_new_process, timed
 from .statements import STARTS, as_fit
 
 KINDS = [*analyses.KINDS, analyses.Slope, analyses.Studies]
@@ -73,11 +70,6 @@ def run(first=0, count=200):
     print(f"{len(wrong)} wrong and {answered} answered, of {count}")
 
 
-def timed(function):
-    began = time.process_time()
-    return function(), time.process_time() - began
-
-
 def savage_dickey(model, idata, name):
     idata["prior"] = pm.sample_prior_predictive(4000, model=model, random_seed=1)["prior"]
     return np.log(float(az.bayes_factor(idata, name, 0)[name].sel(bf_type="BF10")))
@@ -116,10 +108,7 @@ def cost(case):
 def costs():
     print("| Test | Exact log | A fit, s | `bayes_factor` | Savage-Dickey | `pm.sample_smc` | Peak GB |")
     for case in CASES:
-        with tempfile.TemporaryDirectory() as cache:
-            os.environ["PYTENSOR_FLAGS"] = f"base_compiledir={cache}"
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                print(pool.submit(cost, case).result(), flush=True)
+        print(in_a_new_process(cost, case), flush=True)
 
 
 def cost_of_comparing():

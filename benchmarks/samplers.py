@@ -1,11 +1,7 @@
 """What each route to a sample costs, in CPU seconds with empty caches, on a job that it is chosen for."""
 
-import multiprocessing
-import os
-import tempfile
 import time
 import warnings
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +11,8 @@ from pymc_priorcv.engine.sampling import ensemble, nuts
 from pymc_priorcv.engine.sampling.job import Job
 from pymc_priorcv.model.editing.source import Source
 from pymc_priorcv.model.space import Space
+
+from .everyday import in_a_new_process
 
 #: By name: the draws and tuning steps of a chain, the number of chains, and the number of fits.
 JOBS = {
@@ -43,17 +41,13 @@ def seconds(name, route):
     return time.process_time() - began
 
 
-def in_a_new_process(name, route):
-    with tempfile.TemporaryDirectory() as cache:
-        os.environ["PYTENSOR_FLAGS"] = f"base_compiledir={cache}"
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            return pool.submit(seconds, name, route).result()
-
-
 def run():
     print(f"| Job | {' | '.join(ROUTES)} |")
     for name in JOBS:
-        print(f"| {name} | {' | '.join(f'{in_a_new_process(name, route):.1f}' for route in ROUTES)} |", flush=True)
+        print(
+            f"| {name} | {' | '.join(f'{in_a_new_process(seconds, name, route):.1f}' for route in ROUTES)} |",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

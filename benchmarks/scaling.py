@@ -1,10 +1,9 @@
-"""How the CPU time grows when a job is ten times as large. Each pair runs in a process of its own, after a warm-up."""
+"""How each step's CPU time and the peak memory grow with ten times the rows, groups, priors or draws.
 
-import json
+The model is a regression with group effects and known noise. Its posterior is drawn exactly, so no sampler is timed.
+"""
+
 import resource
-import subprocess
-import sys
-import time
 import warnings
 
 import numpy as np
@@ -12,68 +11,48 @@ import pymc as pm
 
 import pymc_priorcv as pcv
 
-from . import cases
+from .everyday import QUIET, in_a_new_process, printed, timed
+from .statements import as_fit
 
-OPTIONS = {"random_seed": 1, "cores": 1, "progressbar": False}
+SMALL = {"rows": 500, "groups": 10, "priors": 5, "draws": 2000}
 
 
-def crossed_effects(count):
-    """Ten candidates, with ten observations for each effect. One factor has four fifths of the effects."""
-    rng, levels, n = np.random.default_rng(0), {"a": count * 4 // 5, "b": count // 5}, 10 * count
-    index = {name: rng.integers(size, size=n) for name, size in levels.items()}
-    y = rng.normal(0, 0.5, levels["a"])[index["a"]] + rng.normal(0, 0.3, levels["b"])[index["b"]] + rng.normal(size=n)
+def fitted(rows, groups, priors, draws):
+    """The model, with a prior for each coefficient and one for the groups, and a fit of it."""
+    rng, group = np.random.default_rng(0), np.arange(rows) % groups
+    X = rng.normal(size=(rows, priors - 1))
+    design = np.c_[X, np.eye(groups)[group]]
+    y = design @ rng.normal(0, 0.5, design.shape[1]) + rng.normal(size=rows)
     with pm.Model() as model:
-        mean = pm.Normal("mu", 0, 5)
-        for name, size in levels.items():
-            mean += (pm.HalfNormal(f"tau_{name}", 1) * pm.Normal(f"z_{name}", shape=size))[index[name]]
-        pm.Normal("y", mean, pm.HalfNormal("sigma", 1), observed=y)
-    return pcv.select_prior(model, {"tau_a.sigma": np.geomspace(0.03, 3, 10)}, **OPTIONS).table["reliable"].mean()
+        weights = pm.math.stack([pm.Normal(f"b{i}", 0, 5) for i in range(priors - 1)])
+        pm.Normal("y", X @ weights + pm.Normal("effect", 0, 0.7, shape=groups)[group], 1, observed=y)
+    scales = np.repeat([5, 0.7], [priors - 1, groups])
+    covariance = np.linalg.inv(design.T @ design + np.diag(scales**-2.0))
+    sample = rng.multivariate_normal(covariance @ design.T @ y, covariance, draws)
+    return model, as_fit({f"b{i}": sample[:, i] for i in range(priors - 1)} | {"effect": sample[:, priors - 1 :]})
 
 
-def forecast_origins(count):
-    """Ten candidates of a regression, which forecast the second half of the data one step ahead."""
-    case = cases.regression(2 * count, 6)
-    result = pcv.select_prior(cases.model_of(case), {case.key: case.grid(10)}, cv=pcv.future(count), **OPTIONS)
-    return result.table["reliable"].mean()
-
-
-def priors(count):
-    """A check, with no fit, of a regression with 300 rows, and a prior for the noise and for each coefficient."""
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(300, count - 1))
-    y = X @ rng.normal(0, 0.5, count - 1) + rng.normal(size=300)
-    with pm.Model() as model:
-        weights = [pm.Normal(f"b{i}", 0, 5) for i in range(count - 1)]
-        pm.Normal("y", X @ pm.math.stack(weights), pm.HalfNormal("sigma", 3), observed=y)
-    return (pcv.check_priors(model, **OPTIONS).table["finding"] != "unknown").mean()
-
-
-#: Each job gives the share of its rows that were judged. These are the smaller sizes.
-SIZES = {crossed_effects: 50, forecast_origins: 200, priors: 10}
+def steps(sizes):
+    model, idata = fitted(**sizes)
+    check, checking = timed(lambda: printed(pcv.check_priors(model, idata, **QUIET)))
+    _, reporting = timed(check.report)
+    held_out, validating = timed(lambda: printed(pcv.cross_validate(model, idata, **QUIET)))
+    assert (check.table["finding"] != "unknown").all() and held_out.table["reliable"].all()
+    return np.array([checking, reporting, validating, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20])
 
 
 def measure(name):
     warnings.simplefilter("ignore")
-    [job] = [job for job in SIZES if job.__name__ == name]
-    job(SIZES[job])
-    seconds, judged = [], []
-    for size in (SIZES[job], 10 * SIZES[job]):
-        start = time.process_time()
-        judged.append(job(size))
-        seconds.append(time.process_time() - start)
-    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
-    return [*seconds, seconds[1] / seconds[0], memory, min(judged)]
+    steps(SMALL)  # A warm-up.
+    return steps(SMALL), steps(SMALL | {name: 10 * SMALL[name]})
 
 
 def run():
-    print("| What grows | From | CPU s | Ten times as many | Ratio | Peak GB | Judged |")
-    print("|---" * 7 + "|")
-    for job, size in SIZES.items():
-        command = [sys.executable, "-m", "benchmarks.scaling", job.__name__]
-        done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True)
-        figures = [f"{x:.3g}" for x in json.loads(done.stdout.splitlines()[-1])]
-        print("|", " | ".join([job.__name__.replace("_", " "), str(size), *figures]), "|", flush=True)
+    print("| What grows | Check, s | Its report, s | Validation, s | Peak GB |")
+    for name, size in SMALL.items():
+        cells = [f"{a:.1f} to {b:.1f} ({b / a:.1f}×)" for a, b in zip(*in_a_new_process(measure, name))]
+        print(f"| {size:,} to {10 * size:,} {name} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":
-    print(json.dumps(measure(sys.argv[1])))
+    run()

@@ -183,7 +183,7 @@ PROBED_TERMS = 300_000_000
 #: They are integrated at as many draws as take this many values, but at no fewer than the second number.
 #: At most so many units that share parameters are integrated.
 OWN_VALUES, OWN_DRAWS, MAX_TURNS = 15_000_000, 500, 6
-#: The larger budget of values for a validation, which has only one prior and needs its absolute score.
+#: The larger budget of values where the scores themselves are wanted, and not only a check's differences.
 THOROUGH_VALUES = 60_000_000
 #: A Gaussian part is integrated at as many draws as take so many seconds, but at no fewer than the second number.
 GAUSSIAN_SECONDS, FEWEST_GAUSSIAN_DRAWS = 1.0, 200

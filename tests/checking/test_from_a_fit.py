@@ -4,9 +4,12 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
+from scipy.special import softmax
 from support import FULL, EffectPerCount, as_fit, gaussian, quietly, regression, regression_data
 
 import pymc_priorcv as pcv
+from pymc_priorcv.checking.pulls import pulls
+from pymc_priorcv.checking.suspicions import Suspicions
 from pymc_priorcv.model import probing
 from pymc_priorcv.model.editing.source import Source
 from pymc_priorcv.model.space import Space
@@ -113,3 +116,45 @@ def test_rounding_is_told_from_a_high_density():
     [candidate] = Space(Source(model), [{"size.sigma": 10}]).candidates
     assert probing.has_digits(candidate, np.log([[2], [1e6]])).all()
     assert not probing.has_digits(candidate, np.linspace(37, 50, 30)[:, None]).any()
+
+
+def test_a_factor_of_a_symmetric_variable_has_no_bound_to_move(no_sampling):
+    """With lam below zero and z negated, the product is the same."""
+    y = np.array([0.1, -0.4, 0.3, 0.2])
+    with pm.Model() as model:
+        scale = pt.tanh(pm.HalfNormal("lam", 1, shape=4))
+        pm.Normal("y", scale * pm.Normal("z", shape=4), 30, observed=y)
+    rng = np.random.default_rng(0)
+    fit = as_fit(lam=np.abs(rng.normal(size=(4000, 4))), z=rng.normal(size=(4000, 4)))
+    audit = check(model, fit, max_fits=0)._live.audit
+    signs = Suspicions(audit.sweep.space, audit.priors, audit.sample)
+    assert signs.crowded_at_zero == ["lam"] and not list(signs.of_bounds({}, ()))
+
+
+def test_the_data_pull_a_rate_no_further_than_to_zero():
+    with pm.Model() as model:
+        pm.Poisson("y", pm.Gamma("rate", 0.5, 0.5), observed=np.zeros(30, int))
+    [candidate] = Space(Source(model), [{}]).candidates
+    rates = np.random.default_rng(0).gamma(0.5, 1 / 30.5, (1000, 1))
+    assert pulls(candidate, np.log(rates), ["rate"])["rate"].factor == 1
+
+
+def test_a_wider_prior_reaches_the_ridge_of_a_ceiling_and_a_speed():
+    """The data fix little but the product of the two, so wider priors give the ceiling a long tail."""
+    x = np.linspace(0, 1, 20)
+    y = np.tanh(x) + np.random.default_rng(0).normal(0, 0.15, 20)
+    with pm.Model() as model:
+        pm.Normal("y", pm.HalfNormal("top", 1) * pt.tanh(pm.LogNormal("speed", 0, 1) * x), 0.15, observed=y)
+    top, speed = (own.ravel() for own in np.meshgrid(np.geomspace(0.2, 12, 500), np.geomspace(0.02, 30, 500)))
+    fitted = -np.square(y - top[:, None] * np.tanh(speed[:, None] * x)).sum(axis=1) / 0.045 - np.log(speed) ** 2 / 2
+
+    def masses(scale):
+        return softmax(fitted + np.log(top) - (top / scale) ** 2 / 2)
+
+    rng = np.random.default_rng(0)
+    rows, jitter = rng.choice(len(top), 4000, p=masses(1)), np.exp(rng.uniform(-0.004, 0.004, (2, 4000)))
+    fit = as_fit(top=top[rows] * jitter[0], speed=speed[rows] * jitter[1])
+    found = check(model, fit, quantities=["top"], method="reweight", scenarios={"wide": {"top.sigma": 3}})
+    row = found._record.scenarios["estimate"].sel(scenario="wide", quantity="top").to_series()
+    assert row["mean"] == pytest.approx(masses(3) @ top, abs=4 * row["mcse"])
+    assert row["mcse"] < (masses(3) - masses(1)) @ top / 8

@@ -3,9 +3,13 @@
 import numpy as np
 import pymc as pm
 import pytest
+import xarray as xr
 from scipy import stats
 from scipy.special import logsumexp
 from support import FULL, Linear, as_fit, noted, sweep, validate
+
+from pymc_priorcv.engine.points.draws.draws import Draws
+from pymc_priorcv.engine.scoring.assessment import Assessment
 
 pytestmark = pytest.mark.filterwarnings("ignore::pymc_priorcv.PriorSelectionWarning")
 Y = np.random.default_rng(3).normal(1, 1, 20)
@@ -91,3 +95,34 @@ def test_a_far_switch_point_that_the_chains_missed_is_restored(no_sampling):
     result = sweep(model, {"rate.lam": [0.3]}, idata=fit, max_fits=0, quantities=["at"], **FULL)
     assert masses[:15].sum() > 0.1
     assert result.estimates["mean"].iloc[0] == pytest.approx(masses @ np.arange(1, 30), abs=0.5)
+
+
+@pytest.mark.parametrize("is_placed", [True, False])
+def test_a_divergent_fit_says_where_it_diverged(is_placed, no_sampling):
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("m"), pm.HalfNormal("tau"), observed=Y)
+    rng = np.random.default_rng(0)
+    m, tau = (x.ravel() for x in np.meshgrid(np.linspace(-0.5, 2.5, 900), np.linspace(0.4, 3, 900)))
+    joint = -(m**2 + tau**2) / 2 - 20 * np.log(tau) - (20 * (m - Y.mean()) ** 2 + 20 * Y.var()) / (2 * tau**2)
+    rows = rng.choice(len(m), 4000, p=np.exp(joint - logsumexp(joint)))
+    fit = as_fit(m=m[rows], tau=tau[rows])
+    diverging = (tau[rows] < np.quantile(tau[rows], 0.02)) if is_placed else rng.random(4000) < 0.02
+    fit["sample_stats"] = xr.Dataset({"diverging": (("chain", "draw"), diverging.reshape(4, -1))})
+    text = str(validate(model, fit))
+    assert "transitions diverged" in text and ("mostly at low values of tau" in text) == ("mostly" in text) == is_placed
+
+
+def test_a_sweep_keeps_the_draws_where_integration_is_rougher(no_sampling, monkeypatch):
+    truth = Linear(np.linspace(0, 1, 20)[:, None], Y, 1.0)
+    options = FULL | {"idata": truth.fit(), "method": "auto"}
+    exact = sweep(truth.model, {"b.sigma": [0.8, 1]}, **options)
+    monkeypatch.setattr(Assessment, "_approximation", rough_integration)
+    found = sweep(truth.model, {"b.sigma": [0.8, 1]}, **options)
+    assert "integration" in str(exact) and "integration" not in str(found)
+    np.testing.assert_allclose(20 * found.table["loo"], 20 * exact.table["loo"], atol=0.05)
+
+
+def rough_integration(assessment, _, loss):
+    """An error of 0.3 nats that all the candidates share."""
+    count = len(loss.parts)
+    return np.zeros(count), np.full((count, 2), 0.22 * (not isinstance(assessment.points, Draws)))

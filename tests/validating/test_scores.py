@@ -6,7 +6,7 @@ import pytensor.tensor as pt
 import pytest
 from scipy import stats
 from scipy.special import log_expit, logsumexp, softmax
-from support import validate
+from support import Linear, validate
 
 import pymc_priorcv as pcv
 from pymc_priorcv.engine.methods.integrating import Integrating
@@ -116,3 +116,30 @@ def test_a_rate_with_no_event_and_a_parameter_that_checks_itself():
         pm.Poisson("y", 0.01 * share(rate, pt.all(rate > 0)), observed=np.zeros(5, int))
     check = pcv.check_priors(model, random_seed=1, progressbar=False)
     assert check.conclusions.loc["rate", "mean"] == pytest.approx(1 / 2.05, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("family", "parameters", "zeros", "mean"),
+    [
+        (pm.ZeroInflatedPoisson, {"mu": 2}, 0.3 + 0.7 * np.exp(-2), 1.4),
+        (pm.HurdlePoisson, {"mu": 0.5}, 0.3, 0.7 * 0.5 / (1 - np.exp(-0.5))),
+        (pm.HurdleNegativeBinomial, {"mu": 2, "alpha": 1}, 0.3, 0.7 * 3),
+        (pm.HurdleGamma, {"alpha": 3, "beta": 2}, 0.3, 1.05),
+    ],
+)
+def test_mixtures_are_drawn_in_batches(family, parameters, zeros, mean, monkeypatch, no_sampling):
+    monkeypatch.setattr("pymc_priorcv.model.density.replicates._point_by_point", None)
+    with pm.Model() as model:
+        family("y", psi=pm.Beta("psi", 7e4, 3e4), **parameters, observed=[0, 1, 2, 0, 1, 3])
+    draws = validate(model).predictions(4000)["y"].values
+    assert [(draws == 0).mean(), draws.mean()] == pytest.approx([zeros, mean], rel=0.04)
+
+
+def test_the_printed_influence_is_the_largest_of_the_table(no_sampling):
+    X = np.random.default_rng(0).normal(size=(30, 6))
+    truth = Linear(X, X[:, 3] * np.where(np.arange(30) == 11, 6, 0), 1.0)
+    found = validate(truth.model, truth.fit())
+    text = str(found)
+    most = found.influence.loc[found.influence["shift"].abs().idxmax()]
+    assert f"{most['quantity']} moves most without {most['unit']!r}, by {most['shift']:+.2f} sd" in text
+    assert str(found) == text

@@ -122,7 +122,7 @@ def _first_conditional(
         gaussian = GaussianPart(problem, [candidate])
     if gaussian and 2 * len(gaussian.outer) < problem.observations.count:
         return gaussian
-    own = OwnParameters(Reach(candidate, draws), hard, thorough=problem.goal.wants_each_unit)
+    own = OwnParameters(Reach(candidate, draws), hard, thorough=not problem.goal.has_threshold)
     serves_most = 2 * len(set(hard) & set(own.units)) > len(hard)
     if gaussian and not (serves_most and np.isin(np.concatenate(own.blocks), gaussian.outer).any()):
         return gaussian
