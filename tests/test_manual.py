@@ -73,7 +73,7 @@ def test_a_page_runs_as_it_stands(page, tmp_path, monkeypatch):
 def test_the_worked_example(tmp_path):
     done = subprocess.run([sys.executable, "-m", "pymc_priorcv"], cwd=tmp_path, capture_output=True, text=True)
     assert re.search(r"Best: +beta.sigma = 0\.[1-4]", done.stdout), done.stderr
-    assert re.search("Estimate: +link to NASDAQ", done.stdout) and "Held out: 48 observations" in done.stdout
+    assert re.search("Estimate: +link to NASDAQ", done.stdout) and re.search("Held out: +48 observations", done.stdout)
     assert (tmp_path / "prior_selection.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -99,7 +99,7 @@ class PriorCheck:
         Examples
         --------
         >>> check.table.loc["mu.sigma", "finding"]
-        'harmless'
+        'sensitive'
         """
         findings = self._record.findings
         rows = [
