@@ -22,6 +22,8 @@ UNASKED_WORK = 1e9
 #: Above the first Pareto k there is no variance: weights are smoothed, and an sd is withheld. Above the second, no
 #: sample of a usable size settles the mean: a candidate's weights are not trusted, and a mean is withheld.
 FINITE_VARIANCE, FINITE_MEAN = 0.5, 0.7
+#: Above this there is no fourth moment, so that an estimate's error is itself in doubt. Tipping points need that error.
+FINITE_KURTOSIS = 0.25
 
 # --- The verdict.
 

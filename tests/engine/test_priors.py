@@ -222,3 +222,13 @@ def test_a_joint_term_that_cannot_be_split_has_only_a_free_energy():
         pm.Multinomial("y", 10, pm.Dirichlet("p", np.ones(3)), observed=[2, 3, 5])
     with pytest.raises(ValueError, match="single joint term.*free_energy"):
         sweep(model, {"p.a": [1, 2]})
+
+
+def test_a_mixture_is_not_taken_for_its_wide_part(no_sampling):
+    """Far from its narrow part, the log density is a parabola to the last digit."""
+    y, b = np.array([7.0, 9.5, 8.0, 10.5]), np.linspace(-10, 25, 7001)
+    with pm.Model() as model:
+        pm.Normal("y", pm.NormalMixture("b", [0.1, 0.9], [9, 0], [0.2, 3], initval=-40), 3, observed=y)
+    found = sweep(model, {"b.w": [[0.1, 0.9]]}, method="integrate", quantities=["b"])
+    masses = (0.1 * stats.norm.pdf(b, 9, 0.2) + 0.9 * stats.norm.pdf(b, 0, 3)) * stats.norm.pdf(b, y.mean(), 1.5)
+    assert found.estimates["mean"].iloc[0] == pytest.approx(masses @ b / masses.sum(), abs=0.03)

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 import pytensor.scalar as ps
+from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.elemwise import CAReduce, Elemwise
 from pytensor.tensor.math import Dot, Sum
 from pytensor.tensor.sort import SortOp
+from pytensor.tensor.special import LogSoftmax, Softmax
 
 from pymc_priorcv.core.aliases import Node, Variable
 
@@ -24,10 +26,19 @@ def degrees(outputs: Sequence[Variable], inputs: Sequence[Variable]) -> dict[Var
 
     An operation that is not known is taken as linear, so a finite degree needs a numerical check.
     """
-    known: dict[Variable, float] = dict.fromkeys(inputs, 1)
+    return _propagated(outputs, dict.fromkeys(inputs, 1))
+
+
+def _propagated(outputs: Sequence[Variable], known: dict[Variable, float]) -> dict[Variable, float]:
+    """Add the degrees of the variables that depend on the ``known`` ones, through inner graphs too."""
     for node in toposort(outputs):
         input_degrees = [known.get(x, 0) for x in node.inputs]
-        if any(input_degrees):
+        if not any(input_degrees):
+            continue
+        if isinstance(op := getattr(node.op, "core_op", node.op), OpFromGraph):
+            inner = _propagated(op.inner_outputs, {x: own for x, own in zip(op.inner_inputs, input_degrees) if own})
+            known |= {x: max(1, inner.get(own, 0)) for x, own in zip(node.outputs, op.inner_outputs)}
+        else:
             for output in node.outputs:
                 is_real = getattr(output, "dtype", "").startswith("float")
                 known[output] = _degree(node, input_degrees) if is_real else math.inf
@@ -39,7 +50,7 @@ def _degree(node: Node, input_degrees: list[float]) -> float:
     op = getattr(node.op, "core_op", node.op)
     if isinstance(op, Elemwise):
         return _elementwise_degree(node, op.scalar_op, input_degrees)
-    if isinstance(op, CAReduce | SortOp) and not isinstance(op, Sum):
+    if isinstance(op, CAReduce | SortOp | Softmax | LogSoftmax) and not isinstance(op, Sum):
         return math.inf
     if is_factorisation(node) and input_degrees[0]:
         return math.inf

@@ -194,6 +194,9 @@ class Draws(Points):
         pooled, weights, plain = self.pooled, posteriors.weights.values, self.conditional is None
         coverage = pooled.coverage(posteriors.candidates, weights, self.fit_size)
         lack_a_tail = pooled.lack_a_tail(posteriors.candidates, self.problem.long_tailed)
+        if not self.problem.predicts:
+            has_no_fit = [not self.history.anchors_at(candidate) for candidate in posteriors.candidates]
+            lack_a_tail |= (coverage.pareto_k > policy.FINITE_KURTOSIS) & has_no_fit
         coverage = replace(coverage, covered=coverage.covered & ~lack_a_tail)
         leave_out = review_leave_out(pooled, posteriors, coverage.covered)
         unseen = unseen_mass(pooled, posteriors, self.modes, leave_out.refitted)
