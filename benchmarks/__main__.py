@@ -36,7 +36,7 @@ PARTS = {
     "lags": lags.run,
     "samplers": samplers.run,
     "planted": planted.run,
-    "statements": lambda: statements.run(3000, 300),
+    "statements": lambda: statements.run(4000, 300),
     "factors": lambda: factors.run(0, 200),
     "comparing": lambda: [factors.costs(), factors.cost_of_comparing()],
     "checks": lambda: speed.run(speed.CHECKS, warm_calls=3),

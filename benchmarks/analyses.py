@@ -94,7 +94,9 @@ def _edges(centres, width, positive=False):
         return np.append(0, np.unique([*width * np.geomspace(1e-5, 1e4, 500), *width * np.geomspace(0.2, 5, 200)]))
     first, *others = centres
     near = [centre + width / 100 * np.sinh(np.linspace(-6, 6, 121)) for centre in others]
-    return np.unique(np.concatenate([first + width * np.sinh(np.linspace(-8, 8, 901)), *near]))
+    # A prior in conflict puts the posterior between the centres, where the likelihood is steep.
+    between = [np.linspace(first, centre, int(5 * abs(centre - first) / width)) for centre in others]
+    return np.unique(np.concatenate([first + width * np.sinh(np.linspace(-8, 8, 901)), *near, *between]))
 
 
 def _prior_of_effect(rng, estimate, error):
