@@ -328,6 +328,7 @@ class Audit:
         """Extend this prior's range if its ends call for that, and tell whether it grew.
 
         Beside the user's fit a scale may cost a new one. Scales are then added singly, until the prior must change.
+        A sensitive prior gets none while another is in conflict, since that has to be mended first.
         """
         found, view = outcome.finding, View(outcome.data)
         scales = Scales(view, range_.variation())
@@ -336,6 +337,8 @@ class Audit:
         if view.integrated or not self.sweep.problem.settings.warm_start:
             return range_.extend(scales, stride=2)
         is_settled = found.kind in (Kind.CONFLICT, Kind.CHANGE) and not found.rivals
+        if found.kind is Kind.SENSITIVE:
+            is_settled = any(other.finding.kind is Kind.CONFLICT for other in self.outcomes.values())
         return not is_settled and range_.extend(scales, stride=1)
 
     def _sample(self) -> np.ndarray | None:

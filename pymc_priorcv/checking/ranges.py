@@ -172,7 +172,7 @@ class Range:
     def extend(self, scales: Scales, stride: int) -> bool:
         """Extend the range where its ends call for that, and return whether any step was added.
 
-        An end at which the gain still rises gets ``stride`` more steps. The wide end gets two if the evidence still
+        An end at which the gain still rises gets ``stride`` more steps. So does the wide end if the evidence still
         rises there.
         """
         if not (self.is_scale and self._symbolic) or self._extensions == policy.EXTENSIONS:
@@ -182,7 +182,7 @@ class Range:
             if (direction > 0 or self.may_narrow) and scales.gain_still_rises(direction):
                 further |= {end + direction * (1 + step) for step in range(stride)}
         if scales.evidence_still_rises and np.isfinite(scales.log_bayes_factors[-1]):
-            further |= {self.steps[-1] + 1, self.steps[-1] + 2}
+            further |= {self.steps[-1] + 1 + step for step in range(stride)}
         self.steps = sorted({*self.steps, *further})
         self._extensions += bool(further)
         return bool(further)

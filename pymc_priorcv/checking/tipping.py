@@ -25,6 +25,7 @@ _CLOSE, _STRAIGHT = 0.25, 1.0
 _KEPT = 0.75
 #: A margin approaches zero only if it does so by more than this, which noise can give.
 _NOTICEABLE = 0.02
+_SD_OF_UNIFORM = 12**-0.5
 
 
 @dataclass(frozen=True)
@@ -95,9 +96,11 @@ class Tipping:
         is_scale = data["role"].values[rows[1]] == Role.SCALE.value
         self.key[quantity], self.mark[quantity], self.present[quantity] = key, data["mark"].values[rows[1]], present
         self.value[quantity] = start * (end / start) ** share if is_scale else start + share * (end - start)
-        self.error[quantity] = abs(error * (end - start) / rise)
         self.step[quantity], self.near[quantity], self.far[quantity] = near + share * (far - near), near, far
         self.is_refined[quantity] = abs(far - near) < _CLOSE + _ROUNDING and abs(rise) <= _STRAIGHT
+        # Where the margin may not be straight, the point could lie anywhere between the two rows.
+        of_interpolation = 0 if self.is_refined[quantity] else _SD_OF_UNIFORM
+        self.error[quantity] = abs(end - start) * np.hypot(error / rise, of_interpolation)
 
 
 def varied_keys(data: xr.Dataset) -> list[str]:
