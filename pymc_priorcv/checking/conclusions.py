@@ -61,7 +61,7 @@ def robust(moves: Moves) -> pd.arrays.BooleanArray:
     """
     is_clear = np.abs(moves.margins).min(axis=2) > policy.DECISIVE * moves.margin_errors
     flips = moves.flips.any(axis=0)
-    return _nullable(~flips, (moves.flips & is_clear & is_clear[0]).any(axis=0) | is_clear.all(axis=0))
+    return _nullable(np.asarray(~flips), (moves.flips & is_clear & is_clear[0]).any(axis=0) | is_clear.all(axis=0))
 
 
 def claims(data: xr.Dataset) -> pd.DataFrame:

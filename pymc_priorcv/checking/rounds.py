@@ -57,10 +57,16 @@ class Round:
         return np.isnan(deciding).sum() + np.isnan(summary).mean()
 
     def is_rough(self, key: str) -> bool:
-        """Whether some claim's probability under a candidate is imprecise, and within its error of the threshold."""
+        """Whether a candidate's errors are in doubt, or too large for some claim's distance from its threshold.
+
+        They are in doubt where it has no fit of its own, and its importance weights have no fourth moment.
+        """
+        details, row = self.scores.details, self.by_key[key]
+        if "pareto_k" in details and details["pareto_k"][row] > policy.FINITE_KURTOSIS and not details["fits"][row]:
+            return True
         if not (self.problem.quantities and self.problem.quantities.is_claim.any()):
             return False
-        margins, errors = self._margins_of_claims[:, self.by_key[key]]
+        margins, errors = self._margins_of_claims[:, row]
         return bool(((errors > policy.MARGIN_ERROR) & (np.abs(margins) < _ERRORS * errors)).any())
 
     @cached_property

@@ -164,7 +164,7 @@ class Scenarios:
         return [c for name, c in candidates.items() if c and (name not in sources or sources[name].gaps(c.key) >= 1)]
 
     def _sharpen(self, names: Iterable[str]) -> None:
-        """Compute again those of the named scenarios in which a claim is too imprecise for its threshold."""
+        """Compute again those of the named scenarios whose estimates are too rough."""
         sources, candidates = self.sources(), {name: self.named[name].candidate for name in names}
         rough = [c for name, c in candidates.items() if c and name in sources and sources[name].is_rough(c.key)]
         if rough := [candidate for candidate in rough if candidate.key not in self._sharpened]:
@@ -250,6 +250,8 @@ class Scenarios:
         """
         keys, quantities = [own.key for own in self.audit.ranges], self.sweep.problem.quantities
         assert quantities is not None
+        if fits:
+            self._sharpen([WEAK])
         self.search(keys, fits=False)
         if not (fits and quantities.are_named):
             return

@@ -50,7 +50,7 @@ def _on_findings(record: Record) -> list[Line]:
     harmless = record.of_kind(Kind.HARMLESS)
     result += [("Borderline", f"{key}: {found.advice}") for key, found in harmless.items() if found.rivals]
     if clear := {key: found for key, found in harmless.items() if not found.rivals}:
-        scope = ["if halved or doubled, with no sign of a wrong scale, centre, tail or bound"]
+        scope = ["if any scale is halved or doubled, with no sign of a wrong scale, centre, tail or bound"]
         if unjudged := [key for key, found in clear.items() if np.isnan(found.gain)]:
             scope.append(f"prediction could not be judged{'' if len(unjudged) == len(clear) else ' for some'}")
         result.append(("Harmless", f"{listing(clear)} ({'; '.join(scope)})"))

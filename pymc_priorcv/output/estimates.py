@@ -161,7 +161,7 @@ class Moves:
     @property
     def holds(self) -> np.ndarray:
         """Whether each claim holds, or each interval excludes its null value, as (rows, quantities)."""
-        return (self.margins > 0).any(axis=-1)
+        return np.asarray((self.margins > 0).any(axis=-1))
 
     @property
     def is_known(self) -> np.ndarray:

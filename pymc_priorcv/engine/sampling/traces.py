@@ -102,7 +102,7 @@ def from_idata(candidate: Candidate, idata: Any) -> Arrays:
         raise ValueError(f"idata has draws that are impossible under this model. {ADVICE}")
     stats = _read_statistics(idata, shape)
     _check_same_density(candidate, points.reshape(*shape, -1), lp.reshape(shape), stats)
-    diverging = stats.get("diverging", np.zeros((*shape, 1))).any(axis=2)
+    diverging = np.asarray(stats.get("diverging", np.zeros((*shape, 1))).any(axis=2))
     arrays = {"points": points.reshape(*shape, -1), "diverging": diverging, "lp": lp.reshape(shape)}
     return arrays | {ours: stats[theirs].mean(axis=2) for theirs, ours in _ADAPTATION.items() if theirs in stats}
 

@@ -156,7 +156,7 @@ class Pooled:
         lacking = np.full(len(candidates), bool(names))
         for fit in (fit for fit in self.fits if fit.state.fold.whole):
             rows, is_cut_off = np.flatnonzero(lacking), np.zeros(len(candidates), bool)
-            in_question = [candidates[row] for row in rows]
+            in_question = [candidates[row] for row in rows.tolist()]
             for name in names if in_question else ():
                 own, *others = probing.log_priors_of(name, [fit.state.candidate, *in_question], fit.draws)
                 is_cut_off[rows] |= [other is not own and _is_cut_off(other - own, own) for other in others]
