@@ -286,7 +286,7 @@ CORRECTED_PAIRS = 60_000
 #: The share of that correction that counts as error, and the size from which its series has failed for a unit. Up to
 #: that size a held-out score was within 0.08 nats of exact, on rare events. At four times the size it was off by 3.
 CORRECTION_DOUBT, LARGE_CORRECTION = 0.5, 0.03
-#: A total counts large corrections in full as error, and is withheld only once a unit's is twice that size.
+#: The ranking score counts large corrections in full as error, and is withheld only once a unit's is twice that size.
 FAILED_CORRECTION = 2 * LARGE_CORRECTION
 #: The absolute score, unlike a difference, may be off by this much more, times the root of the number of observations:
 #: a tenth of its data error.

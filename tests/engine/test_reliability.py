@@ -202,3 +202,8 @@ def test_one_lucky_probe_does_not_make_a_slight_mode_heavy(monkeypatch):
     fit = as_fit(m=np.random.default_rng(0).choice(nodes, 4000, p=weights))
     found = sweep(model, {"m.sigma": [3]}, idata=fit, **FULL).estimates
     assert found["sd"].item() == pytest.approx(np.sqrt(np.cov(nodes, aweights=weights)), rel=0.05)
+
+
+def test_a_column_with_no_error_is_empty_where_a_correction_is_large():
+    found = generated.trial(problems.counts, 13014, criterion="waic")
+    assert found["reliable"] == 1 and found["column_error"] <= 1

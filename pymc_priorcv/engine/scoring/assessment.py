@@ -176,8 +176,12 @@ class Assessment:
         unpaired, paired = self._approximation(target, self.loss)
         # Criteria with one basis rest on the same posteriors, and the target speaks for its own.
         predictive = {c.basis: c for c in [*losses, target] if c.basis in _HELD_OUT}
-        most = policy.LARGE_CORRECTION if problem.goal.wants_each_unit else policy.FAILED_CORRECTION
-        failed = {basis: np.abs(self._change(c, losses[c])) > most for basis, c in predictive.items()}
+        # Only the target's total has an error, which can allow for a large correction.
+        limits = {} if problem.goal.wants_each_unit else {target: policy.FAILED_CORRECTION}
+        failed = {
+            basis: np.abs(self._change(c, losses[c])) > limits.get(c, policy.LARGE_CORRECTION)
+            for basis, c in predictive.items()
+        }
         diagnostics = {
             "approximation": np.linalg.norm(paired, axis=1),
             "free_energy_mcse": self._free_energy_error(losses.get(FREE_ENERGY)),
