@@ -53,7 +53,7 @@ def _on_findings(record: Record) -> list[Line]:
         scope = ["if any scale is halved or doubled, with no sign of a wrong scale, centre, tail or bound"]
         if unjudged := [key for key, found in clear.items() if np.isnan(found.gain)]:
             scope.append(f"prediction could not be judged{'' if len(unjudged) == len(clear) else ' for some'}")
-        result.append(("Harmless", f"{listing(clear)} ({'; '.join(scope)})"))
+        result.append(("Harmless", f"{listing(sorted(clear))} ({'; '.join(scope)})"))
     return result
 
 
