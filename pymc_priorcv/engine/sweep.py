@@ -29,7 +29,7 @@ from .results.ordering import sign_of_time
 from .sampling import traces
 from .sampling.checkpoint import Checkpoint, stored_seed
 from .sampling.fit import Fit
-from .sampling.job import Arrays
+from .sampling.job import Arrays, has_diverged
 from .sampling.runner import Runner, as_executor
 from .sampling.store import FitStore
 from .scoring.scores import Scores
@@ -130,7 +130,7 @@ class Sweep:
 
         One that diverged is stored in any case, since it still guides the next.
         """
-        if given["diverging"].mean() > policy.DIVERGENT_LIMIT:
+        if has_diverged(given):
             return f"{self.store.adopt(current, given)}{traces.place_of_divergences(current, given)}"
         doubt = traces.doubt_about(current, given["points"])
         return doubt or str(self.store.adopt(current, traces.with_jumps(current, given)) or "")

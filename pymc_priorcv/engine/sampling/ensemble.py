@@ -24,7 +24,7 @@ from pymc_priorcv.model.probing import guarded
 from pymc_priorcv.numerics import tails
 
 from . import nuts
-from .job import Arrays, Job
+from .job import Arrays, Job, has_diverged
 
 #: From (chains, parameters) points to their log posterior and its gradient.
 LogDensity = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -185,7 +185,7 @@ def _run(log_density: LogDensity, job: Job) -> Arrays | None:
         while len(transitions) < length * thin:
             transitions.append(kernel(transitions[-1].chains, rng))
         arrays = _end_to_end(transitions[thin - 1 :: thin], job)
-        if not np.isfinite(arrays["lp"]).all() or arrays["diverging"].mean() > policy.DIVERGENT_LIMIT:
+        if not np.isfinite(arrays["lp"]).all() or has_diverged(arrays):
             return None
         if (slowness := _slowness(arrays)) <= 1:
             return arrays

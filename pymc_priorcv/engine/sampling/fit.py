@@ -17,7 +17,7 @@ from pymc_priorcv.numerics import bridge, exploration, tails
 from pymc_priorcv.numerics.folds.splits import Splits
 from pymc_priorcv.numerics.pooling import antithetic_share
 
-from .job import Arrays
+from .job import Arrays, has_diverged
 from .probes import Probes
 
 #: The log priors of this many candidates are kept: a working set, and the anchors.
@@ -178,7 +178,7 @@ class Fit:
 
     @property
     def divergent(self) -> bool:
-        return self.divergences > policy.DIVERGENT_LIMIT * self.count
+        return has_diverged(self.arrays)
 
     @property
     def mixes_slowly(self) -> bool:

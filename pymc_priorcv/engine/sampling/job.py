@@ -56,6 +56,11 @@ class Job:
         return values[:, self.thin - 1 :: self.thin]
 
 
+def has_diverged(arrays: Arrays) -> bool:
+    """Whether too many of a fit's transitions diverged for its draws to be used."""
+    return bool(arrays["diverging"].mean() > policy.DIVERGENT_LIMIT)
+
+
 def unit_root(size: int) -> np.ndarray:
     """The identity, in the form that ``Job.root`` has for so many parameters."""
     return np.eye(size) if size <= DENSE else np.ones(size)

@@ -19,8 +19,8 @@ Guesser = Callable[[State], Guess | None]
 
 #: A slow fit's correlations are taken over if it has this many draws for each parameter.
 _DRAWS_PER_PARAMETER = 10
-#: Chains start within the first of these scales at which so many trial points have a log-density that is less than this
-#: multiple of the centre's.
+#: Chains start within the first of these scales at which none of so many trial points is stuck. One is if its
+#: log-density has fallen by this multiple of the size of the centre's.
 _SCALES, _TRIAL_STARTS, _STUCK = (1.0, 0.3, 0.1, 0.03, 0.01), 16, 1e6
 
 

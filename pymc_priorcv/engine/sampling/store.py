@@ -20,7 +20,7 @@ from pymc_priorcv.numerics.folds.splits import Splits
 from . import ensemble
 from .fit import Fit, State
 from .history import Attempt, History, Purpose
-from .job import Arrays
+from .job import Arrays, has_diverged
 from .requests import Guesser, Request, frame_for, job_for
 from .resuming import Resumption, file_name
 from .runner import Runner, Task
@@ -91,7 +91,7 @@ class FitStore:
         If it diverged, further fits aim at a higher acceptance rate than it had.
         """
         care = 0
-        if arrays["diverging"].mean() > policy.DIVERGENT_LIMIT:
+        if has_diverged(arrays):
             accepted = np.mean(arrays.get("accepted", 0))
             care = 1 + int(accepted > policy.ACCEPT[1])
         return self._record(State(candidate), Purpose.GIVEN, arrays, care).fault
